@@ -1,0 +1,1 @@
+"""Weights in and out: Orbax checkpoints, Hugging Face folders and tokenizers."""

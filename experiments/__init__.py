@@ -1,0 +1,1 @@
+"""Commands, corpus readers, studies and reports."""

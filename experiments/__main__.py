@@ -1,0 +1,5 @@
+"""`python -m geomjax.experiments` is the `geomjax` command."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,101 @@
+"""The `geomjax` command: picks a subcommand, parses its flags, and turns mistakes into one message."""
+
+import difflib
+import importlib
+import logging
+import pkgutil
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import NoReturn
+
+from absl import flags
+
+import geomjax
+from geomjax.errors import InputError
+
+from . import commands
+
+_HELP = {"--help", "-h", "-help"}
+
+
+def main() -> NoReturn:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Runs one command line, and returns its exit status."""
+    _log_to_stderr()
+    try:
+        _dispatch(arguments)
+    except KeyboardInterrupt:
+        print("\ngeomjax: stopped. What was saved is kept: run the same command to go on.", file=sys.stderr)
+        return 130
+    except Exception as error:
+        if not _is_mendable(error):
+            raise
+        print(f"geomjax: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _dispatch(arguments: Sequence[str]) -> None:
+    if not arguments or arguments[0] in _HELP | {"help"}:
+        print(_overview())
+        return
+    if arguments[0] == "--version":
+        print(geomjax.__version__)
+        return
+    name, *rest = arguments
+    command = _load_command(name)
+    flag_values = flags.FlagValues()
+    command.define_flags(flag_values)
+    if _HELP.intersection(rest):
+        print(_command_help(name, command, flag_values))
+        return
+    stray = flag_values([name, *rest])[1:]
+    if stray:
+        raise InputError(f"unexpected argument {stray[0]!r}. Write each as --flag=value: see {name} --help.")
+    command.run(flag_values)
+
+
+def _is_mendable(error: Exception) -> bool:
+    from ..stats.errors import TableError  # Loads pandas, so only once something has gone wrong.
+
+    return isinstance(error, InputError | TableError | flags.Error | OSError)
+
+
+def _command_names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(commands.__path__) if module.name[0] != "_"]
+
+
+def _load_command(name: str) -> ModuleType:
+    if name not in _command_names():
+        near = difflib.get_close_matches(name, _command_names(), n=1)
+        hint = f"Did you mean {near[0]}?" if near else "See geomjax --help."
+        raise InputError(f"there is no command {name!r}. {hint}")
+    return importlib.import_module(f"{commands.__name__}.{name}")
+
+
+def _overview() -> str:
+    rows = [f"  {name:<13}{(_load_command(name).__doc__ or '').splitlines()[0]}" for name in _command_names()]
+    return "\n".join(
+        ["usage: geomjax COMMAND [--flag=value ...]", "", *rows, "", "geomjax COMMAND --help shows its flags."]
+    )
+
+
+def _command_help(name: str, command: ModuleType, flag_values: flags.FlagValues) -> str:
+    lines = [f"usage: geomjax {name} [--flag=value ...]", "", (command.__doc__ or "").strip(), "", "Flags:"]
+    for flag_name in flag_values:
+        flag = flag_values[flag_name]
+        summary = flag.help.split(";\n")[0]  # absl appends a line of its own to repeatable flags.
+        default = "" if flag.default in (None, [], "") else f" Default: {flag.default_as_str}."
+        lines += [f"  --{flag_name}", flags.text_wrap(summary + default, length=100, indent=" " * 6)]
+    return "\n".join([*lines, "  --flagfile", "      Read further flags from this file, one a line."])
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("geomjax")
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

@@ -1,0 +1,1 @@
+"""Correlations and intervals that name what they generalise over. NumPy, SciPy and pandas only."""
