@@ -1,0 +1,45 @@
+"""The report kit: describe a page as data, and `write_page` saves it with its figures.
+
+    def draw(canvas):                          # A matplotlib Figure, already styled and sized.
+        axes = canvas.subplots()
+        axes.plot(table["layer"], table["estimate"], color=COLORS[0])
+
+    blocks = ["A paragraph.", Figure("depth", "A caption.", draw), Details("Every layer", [Table(table)])]
+    section = Section("Depth", blocks)
+    findings = [Finding(f"The last layer scores {interval(0.41, 0.3, 0.52)}.", section=section)]
+    save_table(table, out / "depth.csv")
+    write_page(Page("A title", findings=findings, sections=[section]), out)
+
+Every string is shown as typed: none is read as HTML or as mathematics. Nothing here loads JAX or pyplot.
+"""
+
+from .blocks import Block, Details, Figure, Finding, Note, Page, Section, Table
+from .files import save_table
+from .page import write_page
+from .style import COLORS, DIVERGING, GREY, INK, color_map, legend
+from .wording import count, interval, join, number, p_value, percent
+
+__all__ = [
+    "COLORS",
+    "DIVERGING",
+    "GREY",
+    "INK",
+    "Block",
+    "Details",
+    "Figure",
+    "Finding",
+    "Note",
+    "Page",
+    "Section",
+    "Table",
+    "color_map",
+    "count",
+    "interval",
+    "join",
+    "legend",
+    "number",
+    "p_value",
+    "percent",
+    "save_table",
+    "write_page",
+]

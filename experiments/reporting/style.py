@@ -1,0 +1,97 @@
+"""One look for every figure, and its rendering to PNG and PDF."""
+
+import io
+import itertools
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import matplotlib.figure
+import matplotlib.style
+from matplotlib import lines, ticker
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+from .blocks import Figure
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart, less its yellow; then two of Paul Tol's.
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933")
+INK = "#1F2430"
+GREY = "#8A909C"
+DIVERGING = "RdBu_r"  # For signed values: blue below zero, red above.
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+_STYLE: dict[str, Any] = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": GREY,
+    "axes.grid": True,
+    "axes.labelcolor": INK,
+    "axes.linewidth": 0.6,
+    "axes.prop_cycle": f"cycler(color={list(COLORS)})",
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 9.5,
+    "figure.labelsize": 9,
+    "font.size": 9,
+    "grid.color": "#E8EAEE",
+    "grid.linewidth": 0.6,
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+    "text.color": INK,
+    "text.parse_math": False,  # A `$` in a user's label is a dollar.
+    "xtick.color": GREY,
+    "xtick.labelcolor": INK,
+    "xtick.labelsize": 8,
+    "ytick.color": GREY,
+    "ytick.labelcolor": INK,
+    "ytick.labelsize": 8,
+}
+DPI = 170
+
+
+def color_map(keys: Iterable[_Key]) -> dict[_Key, str]:
+    """A colour for each distinct key, in order of appearance. Past eight keys, colours repeat."""
+    return dict(zip(dict.fromkeys(keys), itertools.cycle(COLORS)))
+
+
+def legend(canvas: matplotlib.figure.Figure, entries: Mapping[Any, str | Mapping[str, Any]]) -> None:
+    """Puts one legend above all panels. Each label maps to a colour, or to the properties of a line."""
+    styles = [{"color": style} if isinstance(style, str) else style for style in entries.values()]
+    handles = [lines.Line2D([], [], **style) for style in styles]
+    labels = [str(label) for label in entries]
+    inches_each = 0.7 + 0.07 * max(map(len, labels), default=0)
+    columns = max(1, min(len(labels), int(canvas.get_figwidth() / inches_each)))
+    canvas.legend(handles, labels, loc="outside upper center", ncols=columns)
+
+
+def render(figure: Figure) -> dict[str, bytes]:
+    """The figure's files by extension: PNG, and PDF if it is for papers. Equal figures give equal bytes."""
+    with matplotlib.style.context(["default", _STYLE]):
+        canvas = matplotlib.figure.Figure((figure.width, figure.height), dpi=DPI, layout="constrained")
+        FigureCanvasAgg(canvas)
+        figure.draw(canvas)
+        _spell_out_log_ticks(canvas)
+        if engine := canvas.get_layout_engine():  # Laid out once, not once more for every format.
+            engine.execute(canvas)
+            canvas.set_layout_engine(None)
+        files = {"png": _save(canvas, "png", {"Software": None})}
+        if figure.for_papers:
+            files["pdf"] = _save(canvas, "pdf", {"CreationDate": None})
+    return files
+
+
+def _save(canvas: matplotlib.figure.Figure, extension: str, metadata: dict[str, None]) -> bytes:
+    buffer = io.BytesIO()
+    canvas.savefig(buffer, format=extension, metadata=metadata)
+    return buffer.getvalue()
+
+
+def _spell_out_log_ticks(canvas: matplotlib.figure.Figure) -> None:
+    """Matplotlib writes logarithmic ticks as mathematics, which this style would show as raw source."""
+    for axes in canvas.axes:
+        for axis in (axes.xaxis, axes.yaxis):
+            if isinstance(axis.get_major_formatter(), ticker.LogFormatterMathtext):
+                axis.set_major_formatter(ticker.FuncFormatter(lambda x, _: f"{x:g}".replace("-", "−")))
+            if isinstance(axis.get_minor_formatter(), ticker.LogFormatterMathtext):
+                axis.set_minor_formatter(ticker.LogFormatter())

@@ -1,0 +1,47 @@
+"""Numbers and lists as they are written in sentences."""
+
+import math
+from collections.abc import Iterable
+
+MISSING = "–"
+
+
+def number(value: float, digits: int = 2) -> str:
+    """A fixed number of decimals, with a true minus sign: −0.31. A missing value is a dash."""
+    return MISSING if math.isnan(value) else f"{value:z,.{digits}f}".replace("-", "−")
+
+
+def interval(estimate: float, low: float, high: float, digits: int = 2) -> str:
+    """0.41 [0.30, 0.52], or the estimate alone where it has no interval."""
+    if math.isnan(low) or math.isnan(high):
+        return number(estimate, digits)
+    return f"{number(estimate, digits)} [{number(low, digits)}, {number(high, digits)}]"
+
+
+def percent(share: float) -> str:
+    """A share of 1, never rounded to all or none: 61%, 1.4%, over 99%."""
+    if math.isnan(share):
+        return MISSING
+    if 0.995 <= share < 1:
+        return "over 99%"
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    return f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
+
+
+def p_value(p: float, name: str = "p") -> str:
+    """p = 0.012, or p < 0.001."""
+    return f"{name} < 0.001" if p < 0.001 else f"{name} = {number(p, 3 if p < 0.1 else 2)}"
+
+
+def count(n: int, noun: str, plural: str | None = None) -> str:
+    """1 run, or 3 runs."""
+    return f"{n:,} {noun if n == 1 else plural or noun + 's'}"
+
+
+def join(items: Iterable[object], most: int = 8) -> str:
+    """a, b and c. Items past the first `most` are only counted."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most:] = [f"{len(words) - most} more"]
+    return " and ".join([", ".join(words[:-1]), words[-1]]) if len(words) > 1 else "".join(words)

@@ -1,0 +1,107 @@
+import html.parser
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from geomjax.experiments import reporting
+from geomjax.experiments.reporting import Details, Figure, Finding, Note, Page, Section, Table, style
+
+MARKUP = '<b>"a" & b</b> costs $5^$ or $\\6'
+
+
+class Parsed(html.parser.HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def values(self, attribute):
+        return [attrs[attribute] for _, attrs in self.tags if attribute in attrs]
+
+
+def draw_markup(canvas):
+    canvas.subplots().set_title(MARKUP)
+    reporting.legend(canvas, {MARKUP: "red"})
+
+
+def test_users_text_stays_text_everywhere(tmp_path):
+    table = Table(pd.DataFrame({MARKUP: [MARKUP]}), MARKUP)
+    section = Section(
+        MARKUP, [MARKUP, Note(MARKUP), Details(MARKUP, [table]), Figure("f", MARKUP, draw_markup)]
+    )
+    page = Page(MARKUP, subtitle=MARKUP, findings=[Finding(MARKUP, label=MARKUP)], sections=[section])
+    parsed = Parsed(reporting.write_page(page, tmp_path))
+    assert "b" not in [tag for tag, _ in parsed.tags]
+    assert parsed.text.count(MARKUP) == 13
+    assert parsed.values("alt") == [MARKUP]
+
+
+def test_page_is_self_contained_and_figures_are_saved_under_safe_distinct_names(tmp_path):
+    figures = [Figure(name, "", draw_markup, height=1, width=5) for name in ("../A b", "a/b")]
+    unsaved = Figure("detail", "", draw_markup, height=1, width=5, for_papers=False)
+    section = Section("Evidence", [*figures, Section("Evidence", [unsaved])])
+    page = Page("Title", findings=[Finding("It holds.", section=section)], sections=[section])
+    parsed = Parsed(reporting.write_page(page, tmp_path / "out"))
+    assert [source[:22] for source in parsed.values("src")] == ["data:image/png;base64,"] * 3
+    assert parsed.values("href") == ["#evidence"]
+    assert parsed.values("id") == ["evidence", "evidence-2"]
+    files = {path.name: path.read_bytes()[:4] for path in tmp_path.rglob("a-b*")}
+    assert files == {"a-b.pdf": b"%PDF", "a-b-2.pdf": b"%PDF", "a-b.png": b"\x89PNG", "a-b-2.png": b"\x89PNG"}
+    assert len(list((tmp_path / "out" / "figures").iterdir())) == 4
+
+
+def test_log_ticks_are_numbers_and_legends_keep_leading_underscores():
+    canvases = []
+
+    def draw(canvas):
+        canvas.subplots().semilogx([1, 1000], [0, 1])
+        reporting.legend(canvas, {"_base": "red"})
+        canvases.append(canvas)
+
+    style.render(Figure("f", "", draw, for_papers=False))
+    assert "100" in [label.get_text() for label in canvases[0].axes[0].get_xticklabels()]
+    assert [text.get_text() for text in canvases[0].legends[0].get_texts()] == ["_base"]
+
+
+def test_tables_round_and_say_what_they_leave_out(tmp_path):
+    rows = pd.DataFrame({"x": [-0.126, np.nan, 7.0], "ok": [True, False, True]})
+    page = Page("T", sections=[Section("S", [Table(rows, max_rows=2), Table(rows.head(0))])])
+    text = Parsed(reporting.write_page(page, tmp_path)).text
+    assert "−0.13yes\n–no" in text
+    assert "7.00" not in text
+    assert "The first 2 of 3 rows." in text
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
+    reporting.save_table(pd.DataFrame({"a": [1]}), tmp_path / "t.csv")
+
+    def fill_disk(path, content):
+        path.write_text("half")
+        raise OSError("no space left")
+
+    monkeypatch.setattr("etils.epath.Path.write_bytes", fill_disk)
+    with pytest.raises(OSError, match="no space"):
+        reporting.save_table(pd.DataFrame({"a": [2]}), tmp_path / "t.csv")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"t.csv": "a\n1\n"}
+
+
+def test_wording():
+    assert reporting.interval(-0.001, -0.3, 0.3) == "0.00 [−0.30, 0.30]"
+    assert reporting.interval(0.5, math.nan, math.nan) == "0.50"
+    assert [reporting.percent(x) for x in (0, 0.014, 0.61, 0.999, 1)] == [
+        "0%",
+        "1.4%",
+        "61%",
+        "over 99%",
+        "100%",
+    ]
+    assert [reporting.p_value(p) for p in (1e-5, 0.05, 0.4)] == ["p < 0.001", "p = 0.050", "p = 0.40"]
+    assert [reporting.join("abc"[:n], most=2) for n in range(4)] == ["", "a", "a and b", "a, b and 1 more"]
