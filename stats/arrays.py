@@ -1,0 +1,36 @@
+"""Array types, and the batch size that keeps working arrays in the processor's cache."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating]
+Ints: TypeAlias = NDArray[np.integer]
+
+_BATCH_ELEMENTS = 1 << 16
+
+# A spread this far below the size of the values is rounding error, and counts as no spread.
+ROUNDING = 1e-13
+
+
+def batches(total: int, width: int, elements: int = _BATCH_ELEMENTS) -> Iterator[slice]:
+    """Cuts `total` items of `width` elements each into slices of about `elements` elements."""
+    size = max(1, elements // max(width, 1))
+    for start in range(0, total, size):
+        yield slice(start, min(start + size, total))
+
+
+def renumber(codes: Ints) -> Ints:
+    """Replaces codes by 0, 1, 2, ..., keeping their order."""
+    return np.unique(codes, return_inverse=True)[1]
+
+
+def segment_starts(*keys: np.ndarray) -> Ints:
+    """The positions at which any of the sorted keys changes, beginning with 0."""
+    is_start = np.zeros(len(keys[0]), bool)
+    is_start[:1] = True
+    for key in keys:
+        is_start[1:] |= key[1:] != key[:-1]
+    return np.flatnonzero(is_start)

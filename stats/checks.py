@@ -1,0 +1,71 @@
+"""Checks of columns and options, each with a message that names the cause and the mend."""
+
+import difflib
+import numbers
+from collections.abc import Hashable, Iterable, Sequence
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from .arrays import Floats
+from .errors import TableError
+
+
+def column(table: pd.DataFrame, name: Hashable) -> pd.Series:
+    if not isinstance(table, pd.DataFrame):
+        raise TableError(f"the table must be a pandas DataFrame, not a {type(table).__name__}.")
+    if not isinstance(name, Hashable) or name not in table.columns:
+        raise TableError(f"the table has no column {name!r}. {_nearest(str(name), table.columns)}")
+    found = table[name]
+    if isinstance(found, pd.DataFrame):
+        raise TableError(f"the table has {found.shape[1]} columns named {name!r}. Rename all but one.")
+    return cast(pd.Series, found)
+
+
+def numeric_column(table: pd.DataFrame, name: Hashable) -> Floats:
+    """The column as float64, with NaN in its empty cells."""
+    cells = column(table, name)
+    if cells.dtype.kind in "mM":
+        return (cells - cells.min()).dt.total_seconds().to_numpy(float, na_value=np.nan)
+    if cells.dtype.kind not in "biuf":
+        cells = cells.astype(object).replace("", None)
+        parsed = cast(pd.Series, pd.to_numeric(cells, errors="coerce"))
+        unreadable = np.flatnonzero(parsed.isna() & cells.notna())
+        if len(unreadable):
+            row = unreadable[0]
+            raise TableError(
+                f"column {name!r} must hold numbers, but data row {row + 1} has {cells.iloc[row]!r}. "
+                "Correct the cell, or leave it empty."
+            )
+        cells = parsed
+    return cells.to_numpy(float, na_value=np.nan)
+
+
+def column_list(names: str | Sequence[str] | None) -> list[str]:
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def one_of(option: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise TableError(f"{option} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def share(option: str, value: float) -> None:
+    if not (isinstance(value, numbers.Real) and 0 < value < 1):
+        raise TableError(f"{option} must lie between 0 and 1, like 0.95, not {value!r}.")
+
+
+def whole_number(option: str, value: int, *, least: int) -> None:
+    if not (isinstance(value, numbers.Integral) and value >= least):
+        raise TableError(f"{option} must be a whole number, {least} or more, not {value!r}.")
+
+
+def _nearest(name: str, columns: Iterable[Hashable]) -> str:
+    by_folded = {str(column).casefold(): repr(column) for column in columns}
+    near = [by_folded[match] for match in difflib.get_close_matches(name.casefold(), by_folded, n=3)]
+    if near:
+        return f"Did you mean {' or '.join(near)}?"
+    return f"Its columns are {', '.join(list(by_folded.values())[:30])}."

@@ -1,0 +1,193 @@
+"""Correlations within and across runs, with intervals."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from . import checks, single_correlation
+from .arrays import Floats, Ints, segment_starts
+from .coefficients import Coefficient
+from .errors import TableError
+from .groups import Group, Roles, group_codes, split
+from .intervals import RESAMPLES, Options
+from .pooling import left_out_note, pool
+from .results import NO_ROWS, Result, beside, result_table
+
+
+def correlate(
+    table: pd.DataFrame,
+    *,
+    x: str,
+    y: str,
+    run: str | None = None,
+    along: str | None = None,
+    task: str | None = None,
+    by: str | Sequence[str] | None = None,
+    method: str = "spearman",
+    transform: str = "levels",
+    seed: int = 0,
+    tasks: str = "fixed",
+    sentence: str | None = None,
+    partial: str | None = None,
+    interval: str = "t",
+    confidence: float = 0.95,
+    resamples: int = RESAMPLES,
+) -> pd.DataFrame:
+    """Correlates two columns, and gives an interval that fits the structure of the table.
+
+    The correlation is taken within each run, and runs are combined as tanh(mean artanh r), within each
+    task first. With `run` but neither `along` nor `sentence`, each run is one point.
+
+    Args:
+      table: a row per observation.
+      x: a column of numbers.
+      y: another.
+      run: the column that names the run. Runs are independent; the rows of one run are not.
+      along: the column that orders a run's checkpoints, such as the step.
+      task: the column that names the task of each run.
+      by: columns whose every combination gets a row of the result.
+      method: `spearman` or `pearson`.
+      transform: `levels`, `pairs` (all differences) or `successive` (differences of neighbours).
+      seed: of the resampling.
+      tasks: `fixed` for these very tasks, or `sampled` to generalise to new ones.
+      sentence: the column that names the sentence. Alone, the correlation is across each run's sentences.
+        With `along`, it is along each sentence's checkpoints, and then averaged.
+      partial: a column to partial out of both, such as the sentence's length.
+      interval: `t`, or for many units `percentile` or `bca`.
+      confidence: of the interval.
+      resamples: how many to draw, where there is no closed form.
+
+    Returns:
+      A row per group: the `by` columns, estimate, low, high, p, p_adjusted (Benjamini–Hochberg over these
+      rows), n_runs, n_units, generalises_over, n_dropped (rows not used) and note.
+
+    >>> scores = pd.DataFrame({"x": [1, 2, 3, 4, 5], "y": [2, 1, 4, 3, 5]})
+    >>> correlate(scores, x="x", y="y")[["estimate", "p"]].round(3).values.tolist()
+    [[0.8, 0.133]]
+    """
+    options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed)
+    roles = Roles(task=task, run=run, sentence=sentence, along=along)
+    roles.check_tasks(tasks)
+    coefficient = _coefficient(x, y, partial, method, transform, roles)
+    within_runs = along is not None or sentence is not None
+    labels, groups = split(table, coefficient.columns, roles, by, one_row_each=within_runs or run is not None)
+    if within_runs:
+        series = _correlate_series(groups, coefficient, roles)
+        results = [
+            _within_runs(*both, coefficient, roles, options) for both in zip(groups, series, strict=True)
+        ]
+    else:
+        are_runs = run is not None or task is not None
+        results = [
+            single_correlation.across_rows(group, coefficient, options, are_runs=are_runs)
+            if group.n_rows
+            else Result(n_dropped=group.n_dropped, note=NO_ROWS)
+            for group in groups
+        ]
+    return result_table(labels, results)
+
+
+def correlate_runs(
+    table: pd.DataFrame,
+    *,
+    x: str,
+    y: str,
+    run: str | None = None,
+    along: str | None = None,
+    task: str | None = None,
+    by: str | Sequence[str] | None = None,
+    method: str = "spearman",
+    transform: str = "levels",
+    sentence: str | None = None,
+    partial: str | None = None,
+) -> pd.DataFrame:
+    """The correlation within each run, with no resampling. `pool_correlations` combines them.
+
+    The arguments are those of `correlate`. The result has a row per group and run (and per sentence, if both
+    `sentence` and `along` are given): their labels, estimate, n_points, n_dropped and note.
+
+    >>> curve = pd.DataFrame({"run": "a", "step": [1, 2, 3, 4], "x": [1, 3, 2, 4]})
+    >>> correlate_runs(curve, x="x", y="step", run="run", along="step")["estimate"].round(2).tolist()
+    [0.8]
+    """
+    roles = Roles(task=task, run=run, sentence=sentence, along=along)
+    coefficient = _coefficient(x, y, partial, method, transform, roles)
+    within_runs = along is not None or sentence is not None
+    names = [*checks.column_list(by), task, run, sentence if along is not None else None]
+    names = checks.column_list([name for name in names if name is not None])
+    _, groups = split(table, coefficient.columns, roles, by, one_row_each=within_runs)
+
+    # Every series of the table gets a row, even one with no usable point.
+    code = group_codes(table, names)
+    _, first_rows, sizes = np.unique(code, return_index=True, return_counts=True)
+    r, n_points = np.full(len(sizes), np.nan), np.zeros(len(sizes), int)
+    notes = np.full(len(sizes), NO_ROWS, object)
+    for group, series in zip(groups, _correlate_series(groups, coefficient, roles), strict=True):
+        at = code[group.rows[series.starts]]
+        r[at], n_points[at], notes[at] = series.r, series.lengths, series.reasons
+    results = pd.DataFrame(
+        {"estimate": r, "n_points": n_points, "n_dropped": sizes - n_points, "note": notes}
+    )
+    return beside(table.iloc[first_rows].loc[:, names].reset_index(drop=True), results)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Series:
+    """The series of one group: a run each, or a run and a sentence."""
+
+    starts: Ints
+    lengths: Ints
+    r: Floats
+    reasons: np.ndarray
+
+
+def _coefficient(
+    x: str, y: str, partial: str | None, method: str, transform: str, roles: Roles
+) -> Coefficient:
+    coefficient = Coefficient((x, y) if partial is None else (x, y, partial), method, transform)
+    if transform != "levels" and roles.along is None:
+        raise TableError(f"transform {transform!r} needs the order of the rows. Name it with `along`.")
+    return coefficient
+
+
+def _correlate_series(groups: list[Group], coefficient: Coefficient, roles: Roles) -> list[_Series]:
+    """All groups go through together, so that series of one length are computed as one array."""
+    starts = [
+        segment_starts(group.run, group.sentence) if roles.along is not None else group.run_starts
+        for group in groups
+    ]
+    offsets = np.cumsum([0] + [group.n_rows for group in groups])
+    r, reasons = coefficient.of_series(
+        np.concatenate([group.values for group in groups], axis=1),
+        np.concatenate([own + offset for own, offset in zip(starts, offsets, strict=False)]),
+    )
+    cuts = np.cumsum([len(own) for own in starts])[:-1]
+    return [
+        _Series(own, np.diff(own, append=group.n_rows), own_r, own_reasons)
+        for group, own, own_r, own_reasons in zip(
+            groups, starts, np.split(r, cuts), np.split(reasons, cuts), strict=True
+        )
+    ]
+
+
+def _within_runs(
+    group: Group, series: _Series, coefficient: Coefficient, roles: Roles, options: Options
+) -> Result:
+    per_sentence = roles.along is not None and roles.sentence is not None
+    defined = ~np.isnan(series.r)
+    note = left_out_note(series.reasons, "series" if per_sentence else "runs")
+    if not defined.any():
+        return Result(n_dropped=group.n_dropped + group.n_rows, note=note or NO_ROWS)
+    r = series.r[defined]
+    usable = group if defined.all() else group.select(np.repeat(defined, series.lengths))
+    if roles.along is None:
+        result = single_correlation.across_sentences(usable, r, coefficient, options)
+    elif len(defined) == 1 and options.tasks == "fixed":
+        result = single_correlation.along_one_run(usable.values, r[0], coefficient, options)
+    else:
+        rows = group.select(series.starts[defined])
+        rows = dataclasses.replace(rows, values=np.array([r, series.lengths[defined]]))
+        result = pool(rows, options, sentences=per_sentence)
+    return dataclasses.replace(result, n_runs=usable.n_runs, n_dropped=usable.n_dropped).noting(note)

@@ -1,0 +1,122 @@
+"""What is resampled, and so what an interval generalises over.
+
+A resample is a vector of counts on each of two axes: how often each run is drawn, and how often each point
+(a row, a checkpoint or a sentence) is. All runs share the points' counts, which crosses the two.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from . import memory
+from .arrays import Floats, Ints
+
+TASKS = ("fixed", "sampled")
+TOO_SHORT = "too short for its memory: the interval may be too narrow"
+
+
+@dataclasses.dataclass(frozen=True)
+class Units:
+    """Things that are drawn with replacement, alone or in circular blocks of neighbours."""
+
+    size: int
+    unit_of: Ints | None = None  # each place on the axis -> its unit, or -1 for a place that is not drawn
+    block: int = 1
+    fitted: int = 1  # means that were estimated from these units, each costing a degree of freedom
+
+    @property
+    def n(self) -> float:
+        return self.size / self.block
+
+    @property
+    def df(self) -> float:
+        return self.n - self.fitted
+
+    def draw(self, rng: np.random.Generator, resamples: int) -> Floats:
+        """[resamples, places]: how often each place is drawn."""
+        drawn = rng.integers(self.size, size=(resamples, math.ceil(self.n)))
+        if self.block > 1:
+            drawn = (drawn[..., None] + np.arange(self.block)).reshape(resamples, -1)
+            drawn = drawn[:, : self.size] % self.size
+        drawn += self.size * np.arange(resamples)[:, None]
+        counts = np.bincount(drawn.ravel(), minlength=resamples * self.size)
+        return self._on_axis(counts.reshape(resamples, self.size).astype(float))
+
+    def without(self, parts: Ints, n_parts: int) -> Floats:
+        """[parts, places]: counts that leave out one of `n_parts` parts each, for a jackknife."""
+        units = np.arange(self.size)
+        part_of = units * n_parts // self.size if self.block > 1 else units % n_parts
+        return self._on_axis((part_of != parts[:, None]).astype(float))
+
+    def _on_axis(self, counts: Floats) -> Floats:
+        return counts if self.unit_of is None else np.where(self.unit_of < 0, 1, counts[:, self.unit_of])
+
+
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """A way to resample. One with nothing to draw gives no interval, and its note says why."""
+
+    generalises_over: str
+    strata: tuple[Units, ...] = ()  # drawn separately, on the axis of runs
+    points: Units | None = None
+    n_borrowing: int = 0  # fixed tasks that have one run
+    note: str = ""
+
+
+def over_rows(n_rows: int, *, fitted: int = 1, name: str = "new rows") -> Design:
+    if n_rows <= fitted:
+        return Design(name, note="a single row gives no interval")
+    return Design(name, points=Units(n_rows, fitted=fitted))
+
+
+def over_checkpoints(series: Sequence[Floats]) -> Design:
+    """Blocks of one run's checkpoints, as long as the memory of `series` asks for."""
+    if len(series[0]) < 6:
+        return Design("this run", note="too few checkpoints for an interval")
+    blocks = Units(len(series[0]), block=memory.block_length(series))
+    return Design("this run", points=blocks, note=TOO_SHORT if memory.is_too_short(series) else "")
+
+
+def over_runs(task_of_run: Ints, tasks: str) -> Design:
+    """Whole runs within each task, or whole tasks where they are a sample."""
+    sizes = np.bincount(task_of_run)
+    if tasks == "sampled":
+        if len(sizes) == 1:
+            return Design("new tasks", note="a single task gives no interval over tasks")
+        return Design("new tasks", strata=(Units(len(sizes), task_of_run),))
+    name = "new seeds" if len(sizes) == 1 else "new seeds, these tasks"
+    if len(task_of_run) == 1:
+        return Design(name, note="a single run gives no interval over seeds")
+    if sizes.max() == 1:
+        return Design(name, note="no task has two runs, so the spread of seeds is unknown")
+    strata = tuple(
+        Units(int(size), np.where(task_of_run == task, np.cumsum(task_of_run == task) - 1, -1))
+        for task, size in enumerate(sizes)
+        if size > 1
+    )
+    n_single = len(sizes) - len(strata)
+    note = f"{n_single} of {len(sizes)} tasks have one run, and borrow the variance of the others"
+    return Design(name, strata, n_borrowing=n_single, note=note if n_single else "")
+
+
+def over_sentences(n_sentences: int, task_of_run: Ints, tasks: str) -> Design:
+    """Sentences, the same draw for every run, crossed with the runs where they can be drawn too."""
+    runs = over_runs(task_of_run, tasks)
+    alone = tasks == "fixed" and not runs.strata
+    name = "new sentences" if alone else _WITH_SENTENCES[runs.generalises_over]
+    if n_sentences == 1:
+        return Design(name, note="a single sentence gives no interval over sentences")
+    if alone:
+        return Design(name, points=Units(n_sentences), note=runs.note if len(task_of_run) > 1 else "")
+    return dataclasses.replace(
+        runs, generalises_over=name, points=Units(n_sentences) if runs.strata else None
+    )
+
+
+_WITH_SENTENCES = {
+    "new seeds": "new seeds and sentences",
+    "new seeds, these tasks": "new seeds and sentences, these tasks",
+    "new tasks": "new tasks and sentences",
+}

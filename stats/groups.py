@@ -1,0 +1,165 @@
+"""Splits a table into its `by` groups, as arrays in an order that does not depend on the table's."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from . import checks
+from .arrays import Floats, Ints, renumber, segment_starts
+from .errors import TableError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Roles:
+    """The columns that give a table its structure. A run is known by its task and its label together."""
+
+    task: str | None = None
+    run: str | None = None
+    sentence: str | None = None
+    along: str | None = None
+
+    def named(self) -> list[str]:
+        return [name for name in (self.task, self.run, self.sentence, self.along) if name is not None]
+
+    def check_tasks(self, tasks: str) -> None:
+        if tasks == "sampled" and self.task is None:
+            raise TableError("tasks can be sampled only if they are known. Name their column with `task`.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """The usable rows of one group, sorted by task, run, sentence and position along the run."""
+
+    values: Floats  # [columns, rows]
+    rows: Ints  # positions in the table
+    task: Ints  # The three labels are numbered from 0, and are all 0 where no column has the role.
+    run: Ints
+    sentence: Ints
+    along: Floats
+    n_dropped: int
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows)
+
+    @functools.cached_property
+    def run_starts(self) -> Ints:
+        return segment_starts(self.run)
+
+    @property
+    def n_runs(self) -> int:
+        return len(self.run_starts)
+
+    @property
+    def task_of_run(self) -> Ints:
+        return self.task[self.run_starts]
+
+    def run_slices(self) -> list[slice]:
+        edges = [*self.run_starts, self.n_rows]
+        return [slice(edges[run], edges[run + 1]) for run in range(self.n_runs)]
+
+    def select(self, keep: np.ndarray) -> "Group":
+        """The rows at a mask or at rising positions. The others are counted as dropped."""
+        rows = self.rows[keep]
+        task, run, sentence = (renumber(codes[keep]) for codes in (self.task, self.run, self.sentence))
+        n_dropped = self.n_dropped + self.n_rows - len(rows)
+        return Group(self.values[:, keep], rows, task, run, sentence, self.along[keep], n_dropped)
+
+    def with_a_run_per_row(self) -> "Group":
+        return dataclasses.replace(self, run=np.arange(self.n_rows))
+
+
+def split(
+    table: pd.DataFrame,
+    values: Sequence[str],
+    roles: Roles,
+    by: str | Sequence[str] | None,
+    *,
+    one_row_each: bool,
+) -> tuple[pd.DataFrame, list[Group]]:
+    """Returns the labels of the groups, a row each, and the groups.
+
+    Rows that lack a finite value or a label are dropped and counted. With `one_row_each`, so are exact
+    repeats, and any other rows that share all their roles are refused.
+    """
+    by = checks.column_list(by)
+    named = roles.named()
+    for name in [*values, *named, *by]:
+        checks.column(table, name)
+    if len(table) == 0:
+        raise TableError("the table has no rows.")
+    for name in {roles.along, roles.sentence}.intersection(by):
+        raise TableError(f"column {name!r} is in `by`, so it cannot also vary within a group. Name it once.")
+
+    numbers = np.array([checks.numeric_column(table, name) for name in values]).reshape(-1, len(table))
+    along = np.zeros(len(table)) if roles.along is None else checks.numeric_column(table, roles.along)
+    task, run, sentence = (label_codes(table, name) for name in (roles.task, roles.run, roles.sentence))
+    usable = np.isfinite(numbers).all(axis=0) & np.isfinite(along)
+    usable &= (task >= 0) & (run >= 0) & (sentence >= 0)
+    run = task * (run.max() + 1) + run
+    group = group_codes(table, by)
+
+    rows = np.flatnonzero(usable)
+    keys = [group, run, sentence, along]
+    tie_breakers = [] if one_row_each else list(numbers)
+    rows = rows[np.lexsort([key[rows] for key in reversed(keys + tie_breakers)])]
+    if one_row_each:
+        rows = _without_repeats(table, rows, keys, [*by, *named])
+
+    _, first_rows, sizes = np.unique(group, return_index=True, return_counts=True)
+    pieces = np.split(rows, np.searchsorted(group[rows], np.arange(1, len(sizes))))
+    groups = [
+        Group(
+            values=numbers[:, piece],
+            rows=piece,
+            task=renumber(task[piece]),
+            run=renumber(run[piece]),
+            sentence=renumber(sentence[piece]),
+            along=along[piece],
+            n_dropped=int(size - len(piece)),
+        )
+        for piece, size in zip(pieces, sizes, strict=True)
+    ]
+    return table.iloc[first_rows].loc[:, by].reset_index(drop=True), groups
+
+
+def label_codes(table: pd.DataFrame, name: str | None) -> Ints:
+    """Numbers the labels of a column in their sorted order, with -1 for an empty cell."""
+    if name is None:
+        return np.zeros(len(table), np.int64)
+    return pd.factorize(checks.column(table, name), sort=True)[0].astype(np.int64)
+
+
+def group_codes(table: pd.DataFrame, by: Sequence[str]) -> Ints:
+    """Numbers the combinations of some columns from 0. An empty cell is a label like any other."""
+    group = np.zeros(len(table), np.int64)
+    for name in by:
+        codes = label_codes(table, name) + 1
+        group = pd.factorize(group * (codes.max() + 1) + codes, sort=True)[0]
+    return group
+
+
+def _without_repeats(table: pd.DataFrame, rows: Ints, keys: list[np.ndarray], names: list[str]) -> Ints:
+    starts = segment_starts(*(key[rows] for key in keys))
+    if len(starts) == len(rows):
+        return rows
+    first = np.repeat(rows[starts], np.diff(starts, append=len(rows)))
+    later, first = rows[rows != first], first[rows != first]
+    differing = {}
+    for position, name in enumerate(table.columns):
+        cells = table.iloc[:, position]
+        a, b = (cells.iloc[side].astype(str).fillna("").to_numpy() for side in (first, later))
+        if (a != b).any():
+            differing[name] = first[np.argmax(a != b)]
+    if not differing:
+        return rows[starts]
+    example = next(iter(differing.values()))
+    where = ", ".join(f"{name}={table[name].iloc[example]}" for name in dict.fromkeys(names))
+    raise TableError(
+        f"several rows have {where}, and they differ in {', '.join(map(repr, differing))}. "
+        "Name the column that tells them apart (in `by`, or as `run`, `task`, `along` or `sentence`), "
+        "or keep only the rows that you mean."
+    )

@@ -1,0 +1,95 @@
+"""The one resampler: evaluates a statistic under the counts that a design draws."""
+
+import abc
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .arrays import Floats, Ints, batches
+from .designs import Units
+
+_MOST_JACKKNIFE_PARTS = 2_000
+
+
+class Statistic(abc.ABC):
+    """A number computed from a resample."""
+
+    estimate: float  # its value on the data as they are
+    scale: float  # the size of the numbers that go into it, to tell spread from rounding
+    width: int  # array elements that one resample needs
+
+    @abc.abstractmethod
+    def __call__(self, run_counts: Floats | None, point_counts: Floats | None) -> Floats:
+        """[resamples, runs], [resamples, points] -> [resamples]. None leaves that axis as it is."""
+
+    def variance_over_runs(self, stratum: Units, rng: np.random.Generator, resamples: int) -> float:
+        """The bootstrap variance when only this stratum is drawn."""
+        return finite_variance(replicates(self, [stratum], None, rng, resamples))
+
+
+class RunAverage(Statistic):
+    """A value per run, averaged within each task and then over the tasks."""
+
+    def __init__(
+        self,
+        values: Floats,
+        task_of_run: Ints,
+        resampled: Callable[[Floats], Floats] | None = None,
+        width: int = 0,
+    ) -> None:
+        """`resampled` maps counts of points [resamples, points] to the runs' values [resamples, runs]."""
+        sizes = np.bincount(task_of_run)
+        self._values, self._resampled = values, resampled
+        self._weights = 1 / (len(sizes) * sizes[task_of_run])
+        self.estimate = float(self._weights @ values)
+        self.scale = float(np.abs(values).max())
+        self.width = max(width, len(values))
+
+    def __call__(self, run_counts: Floats | None, point_counts: Floats | None) -> Floats:
+        values = self._values
+        if point_counts is not None and self._resampled is not None:
+            values = self._resampled(point_counts)
+        weights = self._weights if run_counts is None else self._weights * run_counts
+        return np.sum(weights * values, axis=-1) / np.sum(weights, axis=-1)
+
+    def variance_over_runs(self, stratum: Units, rng: np.random.Generator, resamples: int) -> float:
+        """A mean's bootstrap variance has a closed form: the limit of infinitely many resamples."""
+        assert stratum.unit_of is not None
+        drawn = stratum.unit_of >= 0
+        shares = np.bincount(stratum.unit_of[drawn], (self._weights * self._values)[drawn])
+        return float(np.sum((shares - shares.mean()) ** 2))
+
+
+def replicates(
+    statistic: Statistic,
+    strata: Sequence[Units],
+    points: Units | None,
+    rng: np.random.Generator,
+    resamples: int,
+) -> Floats:
+    """The statistic in each of many resamples, computed a batch at a time to bound the memory."""
+    result = np.empty(resamples)
+    for batch in batches(resamples, statistic.width):
+        size = batch.stop - batch.start
+        run_counts = np.prod([stratum.draw(rng, size) for stratum in strata], axis=0) if strata else None
+        result[batch] = statistic(run_counts, None if points is None else points.draw(rng, size))
+    return result
+
+
+def jackknife(statistic: Statistic, units: Units, *, of_runs: bool) -> Floats:
+    """The statistic with each unit left out in turn, or each of 2,000 parts where there are more units."""
+    n_parts = min(math.floor(units.n), _MOST_JACKKNIFE_PARTS)
+    result = np.empty(n_parts)
+    for batch in batches(n_parts, statistic.width):
+        counts = units.without(np.arange(n_parts)[batch], n_parts)
+        if of_runs and units.unit_of is not None:
+            # The runs that stay stand in for the one left out, so that their task keeps its weight.
+            counts = np.where(units.unit_of < 0, 1, counts * n_parts / (n_parts - 1))
+        result[batch] = statistic(counts, None) if of_runs else statistic(None, counts)
+    return result
+
+
+def finite_variance(values: Floats) -> float:
+    finite = values[np.isfinite(values)]
+    return float(np.var(finite, ddof=1)) if len(finite) > 1 else math.nan
