@@ -1,0 +1,37 @@
+"""Weights with all that is needed to use them, wherever they came from."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from geomjax.beam_search import Search
+from geomjax.models import Transformer
+
+
+class Tokenizer(Protocol):
+    """`source` selects the encoder's side of an encoder-decoder. Otherwise the side is the last stack's."""
+
+    def encode(self, texts: Sequence[str], *, source: bool = False) -> list[list[int]]:
+        """Ids with the special tokens that the model expects, never cut.
+
+        An encoder-decoder's target ends with its end token, and has no start token.
+        """
+        ...
+
+    def pieces(self, ids: Sequence[int], *, source: bool = False) -> list[str]:
+        """A readable label for each id."""
+        ...
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of generated ids, without special tokens."""
+        ...
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """One model's weights, with its tokenizer. `model.apply(params, batch)` runs it."""
+
+    model: Transformer
+    params: Any = dataclasses.field(repr=False)
+    tokenizer: Tokenizer = dataclasses.field(repr=False)
+    search: Search | None = None  # An encoder-decoder's start and end tokens, and how it translates.

@@ -1,0 +1,102 @@
+"""The SentencePiece vocabularies of our own runs."""
+
+import collections
+import dataclasses
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import sentencepiece
+
+from geomjax.errors import InputError
+
+END_ID, UNKNOWN_ID, PAD_ID = 0, 1, 2
+"""As in Marian, the pad token also starts decoding, and its embedding is zero."""
+
+_BYTE_PIECES = 256
+_THREADS = 4  # Fixed, because the pieces found depend on it.
+
+
+class Vocabulary:
+    """One side's pieces."""
+
+    def __init__(self, serialised: bytes) -> None:
+        self.serialised = serialised
+        self._processor: Any = sentencepiece.SentencePieceProcessor(model_proto=serialised)
+
+    @classmethod
+    def train(cls, sentences: Sequence[str], size: int) -> "Vocabulary":
+        """At most `size` pieces. Where the characters would fill half of them, the rarer are spelt as bytes."""
+        counts = collections.Counter("".join(sentences).replace(" ", ""))
+        spell_bytes = len(counts) > size // 2
+        room = size // 2 - _BYTE_PIECES // 2 if spell_bytes else len(counts)
+        coverage = sum(count for _, count in counts.most_common(max(room, 1))) / counts.total()
+        if room < 1 or coverage < _LEAST_COVERAGE:
+            needed = 2 * _characters_covering(counts, _LEAST_COVERAGE) + _BYTE_PIECES
+            needed = min(needed, 2 * len(counts))
+            raise InputError(
+                f"{size} pieces are too few for {len(counts)} characters: ask for {needed} or more"
+            )
+        model = io.BytesIO()
+        trainer: Any = sentencepiece.SentencePieceTrainer
+        try:
+            trainer.train(
+                sentence_iterator=iter(sentences),
+                model_writer=model,
+                vocab_size=size,
+                hard_vocab_limit=False,
+                character_coverage=coverage,
+                byte_fallback=spell_bytes,
+                eos_id=END_ID,
+                unk_id=UNKNOWN_ID,
+                pad_id=PAD_ID,
+                bos_id=-1,
+                num_threads=_THREADS,
+                minloglevel=2,
+            )
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"SentencePiece cannot find {size} pieces: {error}") from error
+        return cls(model.getvalue())
+
+    def __len__(self) -> int:
+        return self._processor.get_piece_size()
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._processor.encode(list(texts), add_eos=True)
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return self._processor.id_to_piece([int(piece) for piece in ids])
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._processor.decode(
+            [int(piece) for piece in ids if piece not in (END_ID, UNKNOWN_ID, PAD_ID)]
+        )
+
+
+_LEAST_COVERAGE = 0.98  # SentencePiece accepts no less.
+
+
+def _characters_covering(counts: collections.Counter[str], share: float) -> int:
+    left = share * counts.total()
+    for number, (_, count) in enumerate(counts.most_common(), 1):
+        left -= count
+        if left <= 0:
+            return number
+    return len(counts)
+
+
+@dataclasses.dataclass(frozen=True)
+class VocabularyPair:
+    """A run's `Tokenizer`: its task's source vocabulary, and the study's target vocabulary."""
+
+    source: Vocabulary
+    target: Vocabulary
+
+    def encode(self, texts: Sequence[str], *, source: bool = False) -> list[list[int]]:
+        return (self.source if source else self.target).encode(texts)
+
+    def pieces(self, ids: Sequence[int], *, source: bool = False) -> list[str]:
+        return (self.source if source else self.target).pieces(ids)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.target.decode(ids)

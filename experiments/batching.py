@@ -1,0 +1,52 @@
+"""Sentences into padded batches of few shapes, since each shape is compiled."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from geomjax.errors import InputError
+from geomjax.models import Batch, StackConfig, Tokens
+
+from ..checkpoints.bundle import Checkpoint
+
+Ids = Sequence[int]
+
+
+def padded_length(length: int) -> int:
+    """The next of 16, 32, 64, 96, 128, 192, 256, ..."""
+    power = max(16, 1 << (int(length) - 1).bit_length())
+    return power * 3 // 4 if power > 64 and length <= power * 3 // 4 else power
+
+
+def by_length(lengths: Sequence[int], *, tokens: int, max_rows: int) -> Iterator[tuple[np.ndarray, int, int]]:
+    """Groups sentences of like length. Yields their indices, and the rows and length to pad them to.
+
+    The rows depend on the padded length alone, so there is one shape for each padded length.
+    """
+    order = np.argsort(lengths, kind="stable")
+    padded = np.array([padded_length(lengths[index]) for index in order])
+    for length in map(int, np.unique(padded)):
+        members, rows = order[padded == length], min(max(tokens // length, 1), max_rows)
+        for start in range(0, len(members), rows):
+            yield members[start : start + rows], rows, length
+
+
+def decoder_input(checkpoint: Checkpoint, target: Ids) -> list[int]:
+    """An encoder-decoder reads its start token, then the target without its end token."""
+    return list(target) if checkpoint.search is None else [checkpoint.search.start_id, *target[:-1]]
+
+
+def make_batch(
+    checkpoint: Checkpoint, targets: Sequence[Ids], sources: Sequence[Ids] | None, shape: tuple[int, int]
+) -> Batch:
+    """`targets` are ids as the tokenizer gives them. Both sides are padded to `shape`."""
+    tokens = Tokens.pad([decoder_input(checkpoint, target) for target in targets], shape)
+    return Batch(tokens, None if sources is None else Tokens.pad(sources, shape))
+
+
+def check_fits(ids: Ids, stack: StackConfig, where: str) -> None:
+    """Refuses a sentence that is longer than the stack's positions, rather than cut it."""
+    if stack.max_positions is not None and len(ids) > stack.max_positions:
+        raise InputError(
+            f"{where} has {len(ids)} tokens, but the model has {stack.max_positions} positions. Split or remove it."
+        )

@@ -1,0 +1,63 @@
+"""Lines of text from files as people save them: plain or gzipped, UTF-8 or UTF-16, with any line ends."""
+
+import codecs
+import contextlib
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+
+from geomjax.errors import InputError
+
+_GZIP_MARK = b"\x1f\x8b"
+
+
+def read_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
+    """Streams each line with its number, from 1. Only a line feed ends one: U+2028 and the like are text."""
+    number = 0
+    try:
+        with _open_text(epath.Path(path)) as file:
+            for number, raw in enumerate(file, 1):
+                line = raw.removesuffix("\n").removesuffix("\r")
+                if "\0" in line or not _is_valid(line):
+                    raise InputError(
+                        f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8."
+                    )
+                if number == 1 and raw.count("\r") > 1 and not raw.endswith("\n"):
+                    raise InputError(
+                        f"{path}: lines end in bare carriage returns. Save it with Unix line ends."
+                    )
+                yield number, line
+    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
+        raise InputError(f"{path}, line {number + 1}: the file is damaged or cut short ({error}).") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}. Check the path.") from error
+
+
+@contextlib.contextmanager
+def _open_text(path: epath.Path) -> Iterator[io.TextIOWrapper]:
+    with path.open("rb") as raw:
+        file: Any = gzip.GzipFile(fileobj=raw) if _starts_with(raw, _GZIP_MARK) else raw
+        if _starts_with(file, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            yield io.TextIOWrapper(file, "utf-16", newline="\n")
+        else:
+            # Bad bytes are let through as surrogates, so that the message can name their line.
+            yield io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline="\n")
+
+
+def _starts_with(file: Any, *marks: bytes) -> bool:
+    start = file.read(2)
+    file.seek(0)
+    return start in marks
+
+
+def _is_valid(line: str) -> bool:
+    try:
+        line.encode()
+    except UnicodeEncodeError:
+        return False
+    return True

@@ -1,0 +1,154 @@
+"""Runs the model with a ledger, and checks that the terms sum."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, Int
+
+from geomjax.errors import InputError
+from geomjax.indicators import indicators, length
+from geomjax.ledger import Layout, Ledger, Reduction, Scheme, Slots, Stream, Terms
+from geomjax.models import Batch, Transformer, TransformerConfig
+from geomjax.schemes import find_scheme
+
+__all__ = ["Decomposition", "decompose", "logit_contributions", "term_names", "whole_terms"]
+
+
+class Decomposition(struct.PyTreeNode):
+    """Layer 0 is the embedding, and layer l the output of block l. Values at padding mean nothing."""
+
+    names: tuple[str, ...] = struct.field(pytree_node=False)
+    values: Any  # What the reduction returned, with axes (L + 1, K, ...).
+    embedding: Stream  # The last layer, from the ordinary forward pass.
+    error: Float[Array, "L+1 B T"]  # ‖Σz − e‖ / ‖e‖; 0 at padding.
+    error_over_terms: Float[Array, "L+1 B T"]  # ‖Σz − e‖ / Σ‖z‖: far smaller where terms cancel.
+    cancellation: Float[Array, "L+1 B T"]  # Σ‖z‖ / ‖e‖; 0 at padding.
+
+
+def whole_terms(z: Terms, e: Stream) -> Terms:
+    """The reduction that keeps whole vectors."""
+    return z
+
+
+def decompose(
+    model: Transformer,
+    params: Any,
+    batch: Batch,
+    scheme: str | Scheme = "sublayer",
+    *,
+    reduce: Reduction = indicators,
+    stack: str | None = None,
+    chunk: int | None = None,
+) -> Decomposition:
+    """Splits every layer of a stack into terms, and applies `reduce` to each layer as it is computed.
+
+    Pure: it works under `jit` (with all but `params` and `batch` static), `vmap` and `grad`.
+
+    Args:
+        model: The Transformer.
+        params: Its weights. Terms are computed in their type, with full-precision products.
+        batch: What it reads.
+        scheme: A `Scheme`, or the name of one.
+        reduce: Turns a layer's terms and embedding into arrays; by default the four indicators.
+        stack: "encoder" or "decoder"; by default the last.
+        chunk: Carry only this many terms at a time, to bound memory. Each chunk repeats the forward pass.
+    """
+    scheme = find_scheme(scheme)
+    layout = _layout(model.config, batch, stack)
+    names = scheme.names(layout)
+    source_only = stack == "encoder" and batch.source is not None
+    tokens = batch.source if source_only and batch.source else batch.tokens
+
+    def run(numbers: Int[Array, " K"], read: Reduction) -> Any:
+        ledger = Ledger(scheme, read, Slots(numbers, names, layout))
+        with jax.default_matmul_precision("highest"):
+            if source_only:
+                return model.apply(params, tokens, ledger, method=Transformer.encode)
+            return model.apply(params, batch, ledger=ledger)
+
+    if chunk is None or chunk >= len(names):
+        output = run(
+            jnp.arange(len(names)), lambda z, e: (reduce(z, e), _sizes(z.sum(0), length(z).sum(0), e))
+        )
+        embedding, (values, sizes) = output.embedding, output.layers
+    else:
+        embedding, values, sizes = _in_chunks(run, reduce, len(names), chunk)
+
+    miss, of_embedding, of_terms = sizes
+
+    def ratio(above: Array, below: Array) -> Array:
+        return jnp.where(tokens.mask & (above != 0), above / below, 0)
+
+    errors = ratio(miss, of_embedding), ratio(miss, of_terms), ratio(of_terms, of_embedding)
+    return Decomposition(names, values, embedding, *jax.lax.stop_gradient(errors))
+
+
+def term_names(
+    config: TransformerConfig, batch: Batch, scheme: str | Scheme, *, stack: str | None = None
+) -> tuple[str, ...]:
+    """The names that `decompose` would give, without running the model."""
+    return find_scheme(scheme).names(_layout(config, batch, stack))
+
+
+def logit_contributions(
+    model: Transformer,
+    params: Any,
+    batch: Batch,
+    ids: Int[Array, "B T"],
+    scheme: str | Scheme = "sublayer",
+    *,
+    chunk: int | None = None,
+) -> Float[Array, "K B T"]:
+    """What each last-layer term adds to the logit of `ids`, at each position. They sum to that logit.
+
+    A term z adds g·z, where g is the logit's gradient: the token's unembedding, for a linear head. BERT's head
+    is replaced by its tangent, with its norm's scale held fixed. The rest, logit − g·e, goes to "bias".
+    """
+
+    def logit_of(embedding: Stream) -> Any:
+        return model.apply(params, embedding, ids, method=Transformer.held_logit)
+
+    with jax.default_matmul_precision("highest"):
+        output: Any = model.apply(params, batch)
+        logits, pull_back = jax.vjp(logit_of, output.embedding)
+        (gradient,) = pull_back(jnp.ones_like(logits))
+    split = decompose(
+        model, params, batch, scheme, reduce=lambda z, _: jnp.sum(z * gradient, -1), chunk=chunk
+    )
+    rest = logits - jnp.sum(output.embedding * gradient, -1)
+    return split.values[-1].at[split.names.index("bias")].add(rest)
+
+
+def _layout(config: TransformerConfig, batch: Batch, stack: str | None) -> Layout:
+    chosen = config.stack(stack)
+    if batch.source is None:
+        return Layout(chosen.layers, chosen.heads, batch.tokens.ids.shape[1], None)
+    if stack == "encoder":
+        return Layout(chosen.layers, chosen.heads, batch.source.ids.shape[1], None)
+    return Layout(chosen.layers, chosen.heads, batch.tokens.ids.shape[1], batch.source.ids.shape[1])
+
+
+def _sizes(total: Stream, total_length: Array, embedding: Stream) -> tuple[Array, Array, Array]:
+    return length(total - embedding), length(embedding), total_length
+
+
+def _in_chunks(run: Any, reduce: Reduction, count: int, chunk: int) -> tuple[Stream, Any, Any]:
+    """Only the running sum of the terms is kept from one chunk to the next."""
+    if chunk < 1:
+        raise InputError(f"a chunk needs at least one term, not {chunk}.")
+    # Numbers past the last term name nothing, so those terms stay zero.
+    numbers = jnp.arange(-(-count // chunk) * chunk).reshape(-1, chunk)
+
+    def read(numbers: Array) -> Any:
+        return run(numbers, lambda z, e: (reduce(z, e), (z.sum(0), length(z).sum(0)), e)).layers
+
+    def add_chunk(carry: Any, numbers: Array) -> tuple[Any, Any]:
+        values, sums, embeddings = read(numbers)
+        return (jax.tree.map(jnp.add, carry[0], sums), embeddings), values
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(read, numbers[0])[1:])
+    (sums, embeddings), values = jax.lax.scan(add_chunk, zeros, numbers)
+    values = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(x.shape[1], -1, *x.shape[3:])[:, :count], values)
+    return embeddings[-1], values, _sizes(*sums, embeddings)

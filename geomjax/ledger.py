@@ -1,0 +1,131 @@
+"""The ledger: terms that travel beside the residual stream, and always sum to it.
+
+The model computes its stream the ordinary way, and tells the ledger what each branch and norm did. A `Scheme`
+decides how the terms respond. Axis letters are those of `geomjax.models`.
+"""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, Int
+
+__all__ = ["Branch", "Layout", "Reduction", "Rescaling", "Scheme", "Slots", "Stream", "Terms"]
+
+Stream = Float[Array, "B T D"]
+Terms = Float[Array, "K B T D"]
+Reduction = Callable[[Terms, Stream], Any]
+"""Turns one layer's terms and embedding into a pytree of arrays, each with the terms on its first axis."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Rescaling:
+    """A norm turned x into `(x - mean) * scale + offset`. RMSNorm has neither mean nor offset."""
+
+    scale: Stream
+    mean: Float[Array, "B T 1"] | None = None
+    offset: Float[Array, " D"] | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Branch:
+    """A branch turned `input` into `output`. Maps that no scheme calls cost nothing."""
+
+    kind: str  # "self_attention", "cross_attention" or "feed_forward"
+    layer: Int[Array, ""]  # From 1. Traced, because layers are scanned.
+    input: Stream
+    output: Stream
+    constant: Float[Array, " D"]  # W_O b_V + b_O, or the feed-forward output bias.
+    # Self-attention under its real weights, without biases; or the feed-forward Jacobian at `input`.
+    linear: Callable[[Stream], Stream] | None = None
+    # Feed-forward only: that Jacobian with the gate held fixed (the same, where there is no gate).
+    linear_fixed_gate: Callable[[Stream], Stream] | None = None
+    # Attention only: `output - constant`, split by head.
+    by_head: Callable[[], Float[Array, "H B T D"]] | None = None
+    # Attention only: the part of `output - constant` that came from one position; 0 where there is none.
+    from_position: Callable[[Int[Array, ""]], Stream] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The sizes that a scheme may need to name its terms."""
+
+    layers: int
+    heads: int
+    length: int
+    source_length: int | None  # None without cross-attention.
+
+
+class Slots(struct.PyTreeNode):
+    """Which of a scheme's terms this pass carries: all of them, or one chunk."""
+
+    numbers: Int[Array, " K"]  # Indices into `names`.
+    names: tuple[str, ...] = struct.field(pytree_node=False)
+    layout: Layout = struct.field(pytree_node=False)
+
+    def put(self, term: str | int | Array, value: Float[Array, "..."]) -> Terms:
+        """Terms that are all zero, except that the one with this name or number is `value`."""
+        number = self.names.index(term) if isinstance(term, str) else term
+        return jnp.where((self.numbers == number)[:, None, None, None], value, 0)
+
+    def put_each(self, first: int | Array, values: Float[Array, "N B T D"]) -> Terms:
+        """Terms that are all zero, except that those numbered from `first` on are `values`."""
+        return values.at[self.numbers - first].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+class Scheme(abc.ABC):
+    """Rules by which terms follow the stream. Make subclasses frozen dataclasses, so that `jit` can hash them.
+
+    A term's response may depend on that term and on the event, but not on other terms: they may be in another
+    chunk.
+    """
+
+    @abc.abstractmethod
+    def names(self, layout: Layout) -> tuple[str, ...]:
+        """The terms' names. One is "bias"."""
+
+    @abc.abstractmethod
+    def start(self, slots: Slots, embedding: Stream, positions: Int[Array, "B T"]) -> Terms:
+        """Splits the embedding, before any norm."""
+
+    @abc.abstractmethod
+    def split_branch(self, slots: Slots, terms: Terms, branch: Branch) -> Terms:
+        """Splits `branch.output`, given terms that sum to `branch.input`."""
+
+    @abc.abstractmethod
+    def split_norm(self, slots: Slots, terms: Terms, norm: Rescaling) -> Terms:
+        """Splits a norm's output, given terms that sum to its input."""
+
+
+class Ledger(struct.PyTreeNode):
+    """Terms with their scheme, as the model passes them around. `Ledger()` is idle, and costs nothing."""
+
+    scheme: Scheme | None = struct.field(pytree_node=False, default=None)
+    reduce: Reduction | None = struct.field(pytree_node=False, default=None)
+    slots: Any = None
+    terms: Any = None
+
+    def opened(self, embedding: Stream, positions: Int[Array, "B T"]) -> "Ledger":
+        if self.scheme is None:
+            return self
+        return self.replace(terms=self.scheme.start(self.slots, embedding, positions))
+
+    def through_branch(self, branch: Branch) -> "Ledger":
+        if self.scheme is None:
+            return self
+        return self.replace(terms=self.scheme.split_branch(self.slots, self.terms, branch))
+
+    def through_norm(self, norm: Rescaling) -> "Ledger":
+        if self.scheme is None:
+            return self
+        return self.replace(terms=self.scheme.split_norm(self.slots, self.terms, norm))
+
+    def __add__(self, other: "Ledger") -> "Ledger":
+        return self.replace(terms=jax.tree.map(jnp.add, self.terms, other.terms))
+
+    def read(self, stream: Stream) -> Any:
+        return None if self.reduce is None else self.reduce(self.terms, stream)

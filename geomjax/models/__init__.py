@@ -1,0 +1,21 @@
+"""The one Transformer. A model family is a config and a table of weight names.
+
+Axis letters, in shapes and as suffixes of names: B rows of a batch, T positions in this stack, S positions
+attended to, D width, F feed-forward width, H heads, G key-value heads, R heads that share one of those,
+C channels of a head, V vocabulary, L layers, K terms.
+"""
+
+from .config import HeadConfig, RelativeBias, Rotary, StackConfig, TransformerConfig
+from .inputs import Batch, Tokens
+from .transformer import Transformer
+
+__all__ = [
+    "Batch",
+    "HeadConfig",
+    "RelativeBias",
+    "Rotary",
+    "StackConfig",
+    "Tokens",
+    "Transformer",
+    "TransformerConfig",
+]

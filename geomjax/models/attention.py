@@ -1,0 +1,126 @@
+"""Multi-head attention, for self- and cross-attention alike."""
+
+import functools
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from geomjax.ledger import Branch, Stream
+
+from .config import StackConfig
+from .layers import Linear, Norm, widened
+from .positions import rotate
+
+
+class KeysValues(NamedTuple):
+    keys: Float[Array, "*L B G S C"]
+    values: Float[Array, "*L B G S C"]
+
+
+class View(NamedTuple):
+    """What the queries of one layer may see, and where it lies."""
+
+    visible: Bool[Array, "B T S"]
+    query_positions: Int[Array, "B T"]
+    key_positions: Int[Array, "B S"]
+    score_bias: Float[Array, "B H T S"] | None = None
+    frequencies: Float[Array, " P"] | None = None  # Rotary.
+
+
+def masked_softmax(scores: Array, visible: Array) -> Array:
+    """Hidden keys weigh exactly 0 however low the real scores are, also in a row that sees nothing."""
+    wide = widened(scores)
+    weights = jax.nn.softmax(jnp.where(visible, wide, jnp.finfo(wide.dtype).min))
+    return jnp.where(visible, weights, 0).astype(scores.dtype)
+
+
+class Attention(nn.Module):
+    config: StackConfig
+    kind: str
+
+    def setup(self) -> None:
+        config = self.config
+        project = functools.partial(Linear, config, config.width, use_bias=config.query_key_value_bias)
+        self.query = project(config.heads * config.head_width)
+        self.key = project(config.groups * config.head_width)
+        self.value = project(config.groups * config.head_width)
+        self.output = Linear(
+            config, config.heads * config.head_width, config.width, config.attention_output_bias
+        )
+        if config.query_key_norm:
+            self.query_norm, self.key_norm = Norm(config), Norm(config)
+
+    def project(self, x: Stream, view: View | None = None) -> KeysValues:
+        """The keys and values that x offers."""
+        keys = self._split_heads(self.key(x))
+        if self.config.query_key_norm:
+            keys, _ = self.key_norm(keys)
+        return KeysValues(self._rotated(keys, view), self._split_heads(self.value(x)))
+
+    def __call__(self, x: Stream, offered: KeysValues, view: View, layer: Int[Array, ""]) -> Branch:
+        config = self.config
+        weights_BHTS = self._weights(x, offered.keys, view)
+        mixed_BHTC = self._mix(weights_BHTS, offered.values)
+        output = self.output(self._join_heads(mixed_BHTC))
+
+        value_bias_G1C = self.value.bias.reshape(config.groups, 1, config.head_width)
+        value_bias_H1C = jnp.repeat(value_bias_G1C, config.heads // config.groups, axis=0)
+
+        def send(weights_BHTS: Array, values_BGSC: Array) -> Stream:
+            return self.output.linear(self._join_heads(self._mix(weights_BHTS, values_BGSC)))
+
+        def by_head() -> Float[Array, "H B T D"]:
+            kernel_HCD = self.output.kernel.reshape(config.heads, config.head_width, config.width)
+            return jnp.einsum("bhtc,hcd->hbtd", mixed_BHTC - value_bias_H1C, kernel_HCD)
+
+        def from_position(position: Int[Array, ""]) -> Stream:
+            chosen_B11S = (view.key_positions == position)[:, None, None, :]
+            return send(weights_BHTS * chosen_B11S, offered.values - value_bias_G1C)
+
+        def linear(z: Stream) -> Stream:
+            return send(weights_BHTS, self._split_heads(self.value.linear(z)))
+
+        return Branch(
+            kind=self.kind,
+            layer=layer,
+            input=x,
+            output=output,
+            constant=self.output(value_bias_H1C.reshape(-1)),  # Since the weights sum to 1.
+            linear=linear if self.kind == "self_attention" else None,
+            by_head=by_head,
+            from_position=from_position,
+        )
+
+    def _weights(self, x: Stream, keys_BGSC: Array, view: View) -> Float[Array, "B H T S"]:
+        config = self.config
+        queries_BHTC = self._split_heads(self.query(x))
+        if config.query_key_norm:
+            queries_BHTC, _ = self.query_norm(queries_BHTC)
+        queries_BHTC = self._rotated(queries_BHTC, view) * (config.attention_scale or config.head_width**-0.5)
+        scores_BHTS = self._per_group("bgtc,bgsc->bgts", queries_BHTC, keys_BGSC)
+        if view.score_bias is not None:
+            scores_BHTS += view.score_bias
+        return masked_softmax(scores_BHTS, view.visible[:, None])
+
+    def _mix(self, weights_BHTS: Array, values_BGSC: Array) -> Float[Array, "B H T C"]:
+        return self._per_group("bgts,bgsc->bgtc", weights_BHTS, values_BGSC)
+
+    def _per_group(self, subscripts: str, per_head: Array, per_group: Array) -> Array:
+        """Head h meets key-value head h // R: the R heads of a group pass as R times as many queries."""
+        rows, heads, length, last = per_head.shape
+        product = jnp.einsum(subscripts, per_head.reshape(rows, self.config.groups, -1, last), per_group)
+        return product.reshape(rows, heads, length, -1)
+
+    def _rotated(self, x_BHTC: Array, view: View | None) -> Array:
+        if self.config.rotary is None or view is None or view.frequencies is None:
+            return x_BHTC
+        return rotate(x_BHTC, view.query_positions, view.frequencies, self.config.rotary.interleaved)
+
+    def _split_heads(self, x: Array) -> Float[Array, "B H T C"]:
+        return x.reshape(*x.shape[:2], -1, self.config.head_width).swapaxes(1, 2)
+
+    def _join_heads(self, x_BHTC: Array) -> Array:
+        return x_BHTC.swapaxes(1, 2).reshape(x_BHTC.shape[0], x_BHTC.shape[2], -1)

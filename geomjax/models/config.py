@@ -1,0 +1,141 @@
+"""Frozen, hashable descriptions of a Transformer."""
+
+import dataclasses
+from typing import Any, Literal
+
+from geomjax.errors import InputError
+
+Activation = Literal["relu", "gelu", "gelu_tanh", "swish"]
+StackName = Literal["encoder", "decoder"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rotary:
+    """Rotates pair i of each head's leading channels by `position * frequencies[i]`."""
+
+    frequencies: tuple[float, ...]
+    interleaved: bool = False  # Pairs are neighbours (GPT-J), not half the rotated channels apart.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RelativeBias:
+    """T5's learned attention bias, by bucketed distance, shared by all layers of a stack."""
+
+    buckets: int = 32
+    max_distance: int = 128
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StackConfig:
+    """An encoder or a decoder: an embedding and a stack of blocks."""
+
+    vocabulary_size: int
+    width: int
+    layers: int
+    heads: int
+    head_width: int
+    feed_forward_width: int
+    max_positions: int | None = None  # None where no length is too long.
+
+    embedding_scale: float = 1.0
+    embedding_norm: bool = False
+    token_types: int = 0
+    absolute_positions: Literal["sinusoidal", "learned"] | None = None
+    rotary: Rotary | None = None
+    relative_bias: RelativeBias | None = None
+
+    norm: Literal["layer", "rms"] = "layer"
+    norm_epsilon: float = 1e-5
+    # "after" normalises the stream; "before" a branch's input; "both" a branch's input and its output.
+    norm_placement: Literal["before", "after", "both"] = "after"
+    final_norm: bool = False
+    parallel_branches: bool = False
+
+    key_value_heads: int | None = None  # None for one per head.
+    attention_scale: float | None = None  # None for 1 / sqrt(head_width).
+    query_key_value_bias: bool = True
+    attention_output_bias: bool = True
+    query_key_norm: bool = False
+    window: int | None = None  # How many positions a windowed layer sees, its own included.
+    windowed_layers: tuple[int, ...] = ()  # Numbered from 1.
+    windowed_rotary: Rotary | None = None  # None where windowed layers rotate like the others.
+
+    activation: Activation = "relu"
+    gated: bool = False
+    feed_forward_bias: bool = True
+
+    def __post_init__(self) -> None:
+        if self.heads % self.groups:
+            raise InputError(f"{self.heads} heads cannot share {self.groups} key-value heads evenly.")
+        if self.parallel_branches and self.norm_placement == "after":
+            raise InputError("parallel branches need their norms before them.")
+        if self.absolute_positions and self.max_positions is None:
+            raise InputError(f"{self.absolute_positions} positions need max_positions.")
+        if self.windowed_layers and self.window is None:
+            raise InputError("windowed_layers need a window.")
+
+    @property
+    def groups(self) -> int:
+        return self.key_value_heads or self.heads
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HeadConfig:
+    """The map from the last layer to logits."""
+
+    tied: bool = True  # To the token embeddings of the last stack.
+    bias: bool = False
+    input_scale: float = 1.0
+    transform: Activation | None = None  # BERT's dense layer, activation and norm before the unembedding.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TransformerConfig:
+    """An encoder, a causal decoder, or both, joined by cross-attention."""
+
+    encoder: StackConfig | None = None
+    decoder: StackConfig | None = None
+    head: HeadConfig | None = None
+
+    def __post_init__(self) -> None:
+        if self.encoder is None and self.decoder is None:
+            raise InputError("a Transformer needs an encoder or a decoder.")
+
+    @property
+    def is_encoder_decoder(self) -> bool:
+        return self.encoder is not None and self.decoder is not None
+
+    @property
+    def last_stack(self) -> StackName:
+        return "encoder" if self.decoder is None else "decoder"
+
+    def stack(self, name: str | None = None) -> StackConfig:
+        """The named stack, or by default the last."""
+        stack = {"encoder": self.encoder, "decoder": self.decoder}.get(name or self.last_stack)
+        if stack is None:
+            raise InputError(f"this model has no {name}. Leave the stack out to use its {self.last_stack}.")
+        return stack
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "TransformerConfig":
+        """Undoes `dataclasses.asdict`, after a trip through JSON."""
+        return _restore(cls, fields)
+
+
+_NESTED = {
+    "encoder": StackConfig,
+    "decoder": StackConfig,
+    "head": HeadConfig,
+    "rotary": Rotary,
+    "windowed_rotary": Rotary,
+    "relative_bias": RelativeBias,
+}
+
+
+def _restore(kind: type, fields: dict[str, Any]) -> Any:
+    def restore(name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return _restore(_NESTED[name], value)
+        return tuple(value) if isinstance(value, list) else value
+
+    return kind(**{name: restore(name, value) for name, value in fields.items()})

@@ -1,0 +1,40 @@
+"""From the last layer to logits."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .config import HeadConfig, StackConfig
+from .layers import ACTIVATIONS, Linear, Norm, weight_initializer, widened
+
+
+class Head(nn.Module):
+    config: HeadConfig
+    stack: StackConfig
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "... D"], token_embedding: Float[Array, "V D"], only: Array | None = None
+    ) -> Float[Array, "..."]:
+        """All V logits of each token; or the logit of one id for each, given as `only`."""
+        config, stack = self.config, self.stack
+        x = x * config.input_scale
+        if config.transform:
+            x = ACTIVATIONS[config.transform](
+                Linear(stack, stack.width, stack.width, True, name="transform")(x)
+            )
+            normed, norm = Norm(stack, name="norm")(x)
+            # The same value, but derivatives hold the norm's scale fixed, as the ledger does.
+            centred = x if norm.mean is None else x - norm.mean
+            still = jax.lax.stop_gradient(centred)
+            x = normed if only is None else normed - still * (norm.scale - jax.lax.stop_gradient(norm.scale))
+        unembedding = token_embedding
+        if not config.tied:
+            unembedding = self.param("unembedding", weight_initializer(stack), token_embedding.shape)
+        bias = self.param("bias", nn.initializers.zeros, (stack.vocabulary_size,)) if config.bias else None
+        if only is None:
+            logits = (x.reshape(-1, stack.width) @ unembedding.T).reshape(*x.shape[:-1], -1)
+            return widened(logits if bias is None else logits + bias)
+        logits = jnp.sum(x * jnp.take(unembedding, only, axis=0), -1)
+        return widened(logits if bias is None else logits + jnp.take(bias, only))

@@ -1,0 +1,123 @@
+"""The parts that act on each token alone: linear maps, norms, the feed-forward branch and dropout."""
+
+import functools
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from geomjax.ledger import Branch, Rescaling, Stream
+
+from .config import StackConfig
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
+    "swish": jax.nn.silu,
+}
+
+
+def weight_initializer(config: StackConfig) -> nn.initializers.Initializer:
+    """About the customary 0.02 at width 512, and larger for narrow models, which learn slowly from that."""
+    return nn.initializers.normal(0.5 / config.width**0.5)
+
+
+def widened(x: Array) -> Array:
+    """At least float32: sums and exponentials lose too much in bfloat16."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+class Linear(nn.Module):
+    """x W + b, with the linear part and the constant available apart."""
+
+    config: StackConfig
+    inputs: int
+    outputs: int
+    use_bias: bool
+
+    def setup(self) -> None:
+        self.kernel = self.param("kernel", weight_initializer(self.config), (self.inputs, self.outputs))
+        if self.use_bias:
+            self.bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
+        else:
+            self.bias = jnp.zeros(self.outputs, self.kernel.dtype)
+
+    def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
+        return self.linear(x) + self.bias if self.use_bias else self.linear(x)
+
+    def linear(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
+        # As one matrix product: XLA's CPU backend transposes operands that have more axes.
+        return (x.reshape(-1, self.inputs) @ self.kernel).reshape(*x.shape[:-1], self.outputs)
+
+
+class Norm(nn.Module):
+    """LayerNorm or RMSNorm over the last axis. Returns its output, and what it did."""
+
+    config: StackConfig
+
+    @nn.compact
+    def __call__(self, x: Array) -> tuple[Array, Rescaling]:
+        gain = self.param("gain", nn.initializers.ones, x.shape[-1:])
+        wide = widened(x)
+        if self.config.norm == "rms":
+            scale = gain * jax.lax.rsqrt(jnp.mean(wide**2, -1, keepdims=True) + self.config.norm_epsilon)
+            return (wide * scale).astype(x.dtype), Rescaling(scale)
+        offset = self.param("offset", nn.initializers.zeros, x.shape[-1:])
+        mean = jnp.mean(wide, -1, keepdims=True)
+        variance = jnp.mean((wide - mean) ** 2, -1, keepdims=True)
+        scale = gain * jax.lax.rsqrt(variance + self.config.norm_epsilon)
+        return ((wide - mean) * scale + offset).astype(x.dtype), Rescaling(scale, mean, offset)
+
+
+class FeedForward(nn.Module):
+    """down(act(up(x))), or down(act(gate(x)) * up(x))."""
+
+    config: StackConfig
+
+    def setup(self) -> None:
+        config = self.config
+        linear = functools.partial(Linear, config, use_bias=config.feed_forward_bias)
+        self.up = linear(config.width, config.feed_forward_width)
+        self.down = linear(config.feed_forward_width, config.width)
+        if config.gated:
+            self.gate = linear(config.width, config.feed_forward_width)
+
+    def __call__(self, x: Stream, layer: Int[Array, ""]) -> Branch:
+        gated, activate = self.config.gated, ACTIVATIONS[self.config.activation]
+        before_BTF = self.gate(x) if gated else self.up(x)
+        active_BTF = activate(before_BTF)
+        up_BTF = self.up(x) if gated else 1
+
+        def tangent(z: Stream) -> Stream:
+            slope_BTF = jax.jvp(activate, (before_BTF,), (jnp.ones_like(before_BTF),))[1]
+            if not gated:
+                return self.down.linear(slope_BTF * self.up.linear(z))
+            return self.down.linear(active_BTF * self.up.linear(z) + up_BTF * slope_BTF * self.gate.linear(z))
+
+        def fixed_gate(z: Stream) -> Stream:
+            return self.down.linear(active_BTF * self.up.linear(z))
+
+        output = self.down(active_BTF * up_BTF)
+        return Branch(
+            kind="feed_forward",
+            layer=layer,
+            input=x,
+            output=output,
+            constant=self.down.bias,
+            linear=tangent,
+            linear_fixed_gate=fixed_gate if gated else tangent,
+        )
+
+
+def dropout(x: Stream, rate: float, key: Array | None) -> Stream:
+    """A row's mask does not depend on how many rows follow it, so padding a batch changes nothing."""
+    if key is None or rate == 0:
+        return x
+    # Random bits are dear on a CPU, so each 32 decide two elements. The rate is kept to 1 part in 65,536.
+    with jax.threefry_partitionable(True):
+        words = jax.random.bits(key, (*x.shape[:-1], (x.shape[-1] + 1) // 2), jnp.uint32)
+    draws = jnp.concatenate([words >> 16, words & 0xFFFF], -1)[..., : x.shape[-1]]
+    return jnp.where(draws >= round(rate * 2**16), x / (1 - rate), 0)

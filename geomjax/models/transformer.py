@@ -1,0 +1,84 @@
+"""The whole model: one or two stacks, and a head."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from geomjax.errors import InputError
+from geomjax.ledger import Ledger, Stream
+
+from .cache import Cache
+from .config import TransformerConfig
+from .head import Head
+from .inputs import Batch, Tokens
+from .stack import Source, Stack, StackOutput
+
+_IDLE = Ledger()
+
+
+class Output(NamedTuple):
+    embedding: Stream  # The last layer of the last stack.
+    logits: Float[Array, "B T V"] | None  # None without a head. Under `jit`, free unless used.
+    layers: Any  # What the ledger read at layers 0 to L, stacked; None without a ledger.
+
+
+class Transformer(nn.Module):
+    """`model.apply(params, batch)` is pure, and computes in the type of `params`.
+
+    `geomjax.decomposition.decompose` calls it with a ledger, to have terms returned beside the outputs.
+    """
+
+    config: TransformerConfig
+    dropout_rate: float = 0.0
+
+    def setup(self) -> None:
+        config = self.config
+        if config.encoder:
+            self.encoder = Stack(config.encoder, False, False, self.dropout_rate)
+        if config.decoder:
+            self.decoder = Stack(config.decoder, True, config.is_encoder_decoder, self.dropout_rate)
+        if config.head:
+            self.head = Head(config.head, config.stack())
+
+    def __call__(self, batch: Batch, *, ledger: Ledger = _IDLE, dropout_key: Array | None = None) -> Output:
+        if (batch.source is not None) != self.config.is_encoder_decoder:
+            raise InputError("a batch has a source if, and only if, the model is an encoder-decoder.")
+        source_key, key = (None, None) if dropout_key is None else jax.random.split(dropout_key)
+        source = batch.source and self.read_source(batch.source, source_key)
+        output = self._last_stack()(batch.tokens, ledger, source, dropout_key=key)
+        return Output(output.embedding, self.config.head and self.logits(output.embedding), output.layers)
+
+    def logits(self, embedding: Float[Array, "... D"]) -> Float[Array, "... V"]:
+        """The head alone."""
+        return self._head()(embedding, self._last_stack().token_embedding)
+
+    def held_logit(self, embedding: Float[Array, "... D"], ids: Int[Array, "..."]) -> Float[Array, "..."]:
+        """The logit of one id a token. Derivatives hold the scale of the head's norm fixed, as the ledger does."""
+        return self._head()(embedding, self._last_stack().token_embedding, ids)
+
+    def initial_params(self, key: Array) -> Any:
+        """Freshly drawn weights, for `apply`."""
+        one = jnp.ones((1, 1), jnp.int32)
+        tokens = Tokens.from_mask(0 * one, one)
+        return self.init(key, Batch(tokens, tokens if self.config.is_encoder_decoder else None))
+
+    def encode(self, tokens: Tokens, ledger: Ledger = _IDLE, dropout_key: Array | None = None) -> StackOutput:
+        return self.encoder(tokens, ledger, dropout_key=dropout_key)
+
+    def read_source(self, tokens: Tokens, dropout_key: Array | None = None) -> Source:
+        return self.decoder.read_source(tokens, self.encode(tokens, dropout_key=dropout_key).embedding)
+
+    def decode_step(self, tokens: Tokens, source: Source | None, cache: Cache) -> tuple[Array, Cache | None]:
+        output = self.decoder(tokens, _IDLE, source, cache)
+        return self.logits(output.embedding), output.cache
+
+    def _last_stack(self) -> Stack:
+        return self.decoder if self.config.decoder else self.encoder
+
+    def _head(self) -> Head:
+        if self.config.head is None:
+            raise InputError("this model has no language-model head, and so no logits.")
+        return self.head
