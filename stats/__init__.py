@@ -1,8 +1,30 @@
 """Correlations and intervals that name what they generalise over. NumPy, SciPy and pandas only."""
 
 from .adjustment import adjust_p_values
+from .comparison import compare
 from .correlation import correlate, correlate_runs
 from .errors import TableError
+from .general import bootstrap, mean_interval
+from .planning import seeds_needed
 from .pooling import pool_correlations
+from .reading import read_table
+from .sums import FromSums
+from .trajectories import compare_trajectories, warping_distances
+from .variance import variance_components
 
-__all__ = ["TableError", "adjust_p_values", "correlate", "correlate_runs", "pool_correlations"]
+__all__ = [
+    "FromSums",
+    "TableError",
+    "adjust_p_values",
+    "bootstrap",
+    "compare",
+    "compare_trajectories",
+    "correlate",
+    "correlate_runs",
+    "mean_interval",
+    "pool_correlations",
+    "read_table",
+    "seeds_needed",
+    "variance_components",
+    "warping_distances",
+]

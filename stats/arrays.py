@@ -22,7 +22,7 @@ def batches(total: int, width: int, elements: int = _BATCH_ELEMENTS) -> Iterator
         yield slice(start, min(start + size, total))
 
 
-def renumber(codes: Ints) -> Ints:
+def renumber(codes: Ints | Floats) -> Ints:
     """Replaces codes by 0, 1, 2, ..., keeping their order."""
     return np.unique(codes, return_inverse=True)[1]
 

@@ -12,10 +12,14 @@ from .arrays import Floats
 from .errors import TableError
 
 
-def column(table: pd.DataFrame, name: Hashable) -> pd.Series:
+def data_frame(table: object) -> pd.DataFrame:
     if not isinstance(table, pd.DataFrame):
         raise TableError(f"the table must be a pandas DataFrame, not a {type(table).__name__}.")
-    if not isinstance(name, Hashable) or name not in table.columns:
+    return table
+
+
+def column(table: pd.DataFrame, name: Hashable) -> pd.Series:
+    if not isinstance(name, Hashable) or name not in data_frame(table).columns:
         raise TableError(f"the table has no column {name!r}. {_nearest(str(name), table.columns)}")
     found = table[name]
     if isinstance(found, pd.DataFrame):
@@ -33,7 +37,9 @@ def numeric_column(table: pd.DataFrame, name: Hashable) -> Floats:
         parsed = cast(pd.Series, pd.to_numeric(cells, errors="coerce"))
         unreadable = np.flatnonzero(parsed.isna() & cells.notna())
         if len(unreadable):
-            row = unreadable[0]
+            # In a column of decimal commas, the culprit is the cell that is no number at all.
+            is_word = ~cells.iloc[unreadable].astype(str).str.fullmatch(r"[-+\d.,eE]*\d").to_numpy(bool)
+            row = unreadable[np.argmax(is_word)]
             raise TableError(
                 f"column {name!r} must hold numbers, but data row {row + 1} has {cells.iloc[row]!r}. "
                 "Correct the cell, or leave it empty."
@@ -46,6 +52,13 @@ def column_list(names: str | Sequence[str] | None) -> list[str]:
     if names is None:
         return []
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def is_label(label: Hashable, typed: Hashable) -> bool:
+    """Whether `typed`, which may be text from a command line, means this label: `1e-3` means 0.001."""
+    if isinstance(label, numbers.Real) and isinstance(typed, str):
+        return str(label) == typed or bool(pd.to_numeric(typed, errors="coerce") == label)
+    return label == typed or str(label) == str(typed)
 
 
 def one_of(option: str, value: str, choices: Sequence[str]) -> None:

@@ -64,6 +64,12 @@ class Design:
     n_borrowing: int = 0  # fixed tasks that have one run
     note: str = ""
 
+    def of_conditions(self, *, several_tasks: bool) -> "Design":
+        """The same design, worded for strata that are conditions, or the conditions of each task."""
+        name = self.generalises_over if several_tasks else self.generalises_over.removesuffix(", these tasks")
+        stratum = "task-condition cell" if several_tasks else "condition"
+        return dataclasses.replace(self, generalises_over=name, note=self.note.replace("task", stratum))
+
 
 def over_rows(n_rows: int, *, fitted: int = 1, name: str = "new rows") -> Design:
     if n_rows <= fitted:
@@ -97,7 +103,7 @@ def over_runs(task_of_run: Ints, tasks: str) -> Design:
         if size > 1
     )
     n_single = len(sizes) - len(strata)
-    note = f"{n_single} of {len(sizes)} tasks have one run, and borrow the variance of the others"
+    note = f"{n_single} of {len(sizes)} tasks with one run: variance borrowed from the others"
     return Design(name, strata, n_borrowing=n_single, note=note if n_single else "")
 
 

@@ -54,6 +54,10 @@ class Group:
         return len(self.run_starts)
 
     @property
+    def n_sentences(self) -> int:
+        return int(self.sentence.max()) + 1
+
+    @property
     def task_of_run(self) -> Ints:
         return self.task[self.run_starts]
 
@@ -62,7 +66,7 @@ class Group:
         return [slice(edges[run], edges[run + 1]) for run in range(self.n_runs)]
 
     def select(self, keep: np.ndarray) -> "Group":
-        """The rows at a mask or at rising positions. The others are counted as dropped."""
+        """The rows at a mask or at some positions. The others are counted as dropped."""
         rows = self.rows[keep]
         task, run, sentence = (renumber(codes[keep]) for codes in (self.task, self.run, self.sentence))
         n_dropped = self.n_dropped + self.n_rows - len(rows)
@@ -79,17 +83,19 @@ def split(
     by: str | Sequence[str] | None,
     *,
     one_row_each: bool,
+    shown: pd.DataFrame | None = None,
 ) -> tuple[pd.DataFrame, list[Group]]:
     """Returns the labels of the groups, a row each, and the groups.
 
     Rows that lack a finite value or a label are dropped and counted. With `one_row_each`, so are exact
-    repeats, and any other rows that share all their roles are refused.
+    repeats, and any other rows that share all their roles are refused. That message quotes `shown`, if the
+    caller has recoded a column of the user's table.
     """
     by = checks.column_list(by)
     named = roles.named()
     for name in [*values, *named, *by]:
         checks.column(table, name)
-    if len(table) == 0:
+    if len(checks.data_frame(table)) == 0:
         raise TableError("the table has no rows.")
     for name in {roles.along, roles.sentence}.intersection(by):
         raise TableError(f"column {name!r} is in `by`, so it cannot also vary within a group. Name it once.")
@@ -107,7 +113,7 @@ def split(
     tie_breakers = [] if one_row_each else list(numbers)
     rows = rows[np.lexsort([key[rows] for key in reversed(keys + tie_breakers)])]
     if one_row_each:
-        rows = _without_repeats(table, rows, keys, [*by, *named])
+        rows = _without_repeats(table if shown is None else shown, rows, keys, [*by, *named])
 
     _, first_rows, sizes = np.unique(group, return_index=True, return_counts=True)
     pieces = np.split(rows, np.searchsorted(group[rows], np.arange(1, len(sizes))))

@@ -112,9 +112,11 @@ def spread_over_runs(statistic: Statistic, design: Design, options: Options) -> 
 def _by_t(result: Result, statistic: Statistic, design: Design, options: Options) -> Result:
     spreads = [spread_over_runs(statistic, design, options)] if design.strata else []
     if points := design.points:
-        values = replicates(statistic, (), points, options.rng(), options.resamples)
-        spreads.append(Spread(finite_variance(values) * points.n / points.df, points.df))
-        result = result.noting(_undefined_note(values))
+        variance = statistic.exact_variance_over_points(points)
+        if variance is None:
+            values = replicates(statistic, (), points, options.rng(), options.resamples)
+            variance, result = finite_variance(values), result.noting(_undefined_note(values))
+        spreads.append(Spread(variance * points.n / points.df, points.df))
     return with_t_interval(result, spreads, options.confidence, statistic.scale)
 
 

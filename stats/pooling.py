@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from . import designs
-from .arrays import Floats
 from .coefficients import fisher_z
 from .errors import TableError
 from .groups import Group, Roles, split
 from .intervals import RESAMPLES, Options, infer
 from .resampling import RunAverage
 from .results import Result, result_table
+from .sums import Mean
 
 
 def pool_correlations(
@@ -61,16 +61,8 @@ def pool(series: Group, options: Options, *, sentences: bool) -> Result:
     r, length = series.values
     z = fisher_z(r, length)
     if sentences:
-        totals, present = np.zeros((2, series.sentence.max() + 1, series.n_runs))
-        totals[series.sentence, series.run], present[series.sentence, series.run] = z, 1
-
-        def run_means(counts: Floats) -> Floats:
-            with np.errstate(invalid="ignore"):
-                return (counts @ totals) / (counts @ present)
-
-        means = totals.sum(axis=0) / present.sum(axis=0)
-        statistic = RunAverage(means, series.task_of_run, run_means, len(totals))
-        design = designs.over_sentences(len(totals), series.task_of_run, options.tasks)
+        statistic = Mean(z, None, series.run, series.sentence, series.task_of_run)
+        design = designs.over_sentences(series.n_sentences, series.task_of_run, options.tasks)
     else:
         statistic = RunAverage(z, series.task_of_run)
         design = designs.over_runs(series.task_of_run, options.tasks)

@@ -27,6 +27,10 @@ class Statistic(abc.ABC):
         """The bootstrap variance when only this stratum is drawn."""
         return finite_variance(replicates(self, [stratum], None, rng, resamples))
 
+    def exact_variance_over_points(self, points: Units) -> float | None:
+        """The bootstrap variance when only points are drawn, if it has a closed form."""
+        return None
+
 
 class RunAverage(Statistic):
     """A value per run, averaged within each task and then over the tasks."""

@@ -63,7 +63,7 @@ def across_rows(group: Group, coefficient: Coefficient, options: Options, *, are
 
 def across_sentences(group: Group, r: Floats, coefficient: Coefficient, options: Options) -> Result:
     """The sentences of each run are its points, and `r` holds each run's correlation."""
-    n_sentences = int(group.sentence.max()) + 1
+    n_sentences = group.n_sentences
     design = designs.over_sentences(n_sentences, group.task_of_run, options.tasks)
     if n_sentences < _FEWEST_FOR_AN_INTERVAL:
         design = Design(design.generalises_over, note="too few sentences for an interval")

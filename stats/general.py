@@ -1,0 +1,172 @@
+"""Intervals for any statistic, and for means."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from . import checks, designs
+from .arrays import Ints, renumber
+from .errors import TableError
+from .groups import Group, Roles, split
+from .intervals import RESAMPLES, Options, infer
+from .results import NO_ROWS, Result, result_table
+from .sums import FromSums, Mean, OfSums
+from .table_statistic import OfTable
+
+
+def bootstrap(
+    table: pd.DataFrame,
+    *,
+    statistic: Callable[[pd.DataFrame], float] | FromSums,
+    run: str | None = None,
+    along: str | None = None,
+    task: str | None = None,
+    sentence: str | None = None,
+    by: str | Sequence[str] | None = None,
+    tasks: str = "fixed",
+    interval: str = "t",
+    confidence: float = 0.95,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """An interval for any statistic, resampling whatever the table's structure makes independent.
+
+    `statistic` is either of:
+
+    - A function from a DataFrame to a number. It gets the whole of a group, and then each resample of it, in
+      which a run or sentence that is drawn again has a new label (`a#2`). It must not depend on the order of
+      the rows, and it sees their empty cells.
+    - A `FromSums`, which is far faster. It is taken per run, and averaged within and then over tasks.
+
+    The other arguments and the result are those of `correlate`. The p-value tests against zero.
+
+    >>> runs = pd.DataFrame({"run": range(5), "bleu": [30.0, 31.0, 29.5, 32.0, 30.5]})
+    >>> bootstrap(runs, statistic=lambda t: t["bleu"].median(), run="run", resamples=200)["estimate"].item()
+    30.5
+    """
+    options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed)
+    roles = Roles(task=task, run=run, sentence=sentence, along=along)
+    if isinstance(statistic, FromSums):
+        function = statistic.function
+        columns = [statistic.columns] if isinstance(statistic.columns, str) else list(statistic.columns)
+
+        def of_sums(group: Group, point: Ints) -> OfSums:
+            return OfSums(function, group.values, group.run, point, group.task_of_run)
+
+        return _for_each_group(table, columns, of_sums, roles, by, options)
+    if not callable(statistic):
+        raise TableError(
+            "statistic must be a function or a FromSums. For a column's mean, use mean_interval."
+        )
+    table = _in_order_of_content(checks.data_frame(table))
+
+    def of_table(group: Group, point: Ints) -> OfTable:
+        drawn = [name for name in (run, task if tasks == "sampled" else None) if name is not None]
+        sentences = checks.column_list(sentence)
+        rows = table.iloc[group.rows]
+        return OfTable(statistic, rows, group.run, point, run_columns=drawn, point_columns=sentences)
+
+    return _for_each_group(table, [], of_table, roles, by, options)
+
+
+def mean_interval(
+    table: pd.DataFrame,
+    *,
+    value: str,
+    weight: str | None = None,
+    run: str | None = None,
+    along: str | None = None,
+    task: str | None = None,
+    sentence: str | None = None,
+    by: str | Sequence[str] | None = None,
+    tasks: str = "fixed",
+    interval: str = "t",
+    confidence: float = 0.95,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """An interval for the mean of the column `value`.
+
+    The mean is taken per run, as Σ weight · value / Σ weight if `weight` names a column. Runs then count
+    equally within their task, and tasks equally. The other arguments and the result are those of `correlate`.
+
+    >>> runs = pd.DataFrame({"run": range(3), "bleu": [30.0, 31.0, 32.0]})
+    >>> mean_interval(runs, value="bleu", run="run")[["estimate", "low", "high"]].round(2).values.tolist()
+    [[31.0, 28.52, 33.48]]
+    """
+    options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed)
+    roles = Roles(task=task, run=run, sentence=sentence, along=along)
+    if weight is not None:
+        weights = checks.numeric_column(table, weight)
+        for row in np.flatnonzero(weights < 0):
+            raise TableError(f"weights cannot be negative, but data row {row + 1} of {weight!r} is.")
+
+    def mean(group: Group, point: Ints) -> Mean:
+        weights = None if weight is None else group.values[1]
+        return Mean(group.values[0], weights, group.run, point, group.task_of_run)
+
+    def has_weight(group: Group) -> Group:
+        return group if weight is None or group.values[1].all() else group.select(group.values[1] > 0)
+
+    columns = [value] if weight is None else [value, weight]
+    return _for_each_group(table, columns, mean, roles, by, options, has_weight)
+
+
+def _for_each_group(
+    table: pd.DataFrame,
+    columns: list[str],
+    make: Callable[[Group, Ints], OfSums | OfTable],
+    roles: Roles,
+    by: str | Sequence[str] | None,
+    options: Options,
+    prepare: Callable[[Group], Group] = lambda group: group,
+) -> pd.DataFrame:
+    roles.check_tasks(options.tasks)
+    # A function of the table may need several rows to a checkpoint, such as one for each of two conditions.
+    one_row_each = bool(columns) and (roles.along is not None or roles.sentence is not None)
+    labels, groups = split(table, columns, roles, by, one_row_each=one_row_each)
+    return result_table(labels, [_of_group(prepare(group), make, roles, options) for group in groups])
+
+
+def _of_group(
+    group: Group, make: Callable[[Group, Ints], OfSums | OfTable], roles: Roles, options: Options
+) -> Result:
+    if group.n_rows == 0:
+        return Result(n_dropped=group.n_dropped, note=NO_ROWS)
+    rows_alone = roles.along is None and roles.sentence is None
+    if rows_alone and roles.run is None and roles.task is not None:
+        group = group.with_a_run_per_row()
+    in_blocks = roles.along is not None and group.n_runs == 1 and options.tasks == "fixed"
+
+    if not roles.named():
+        statistic, design = make(group, np.arange(group.n_rows)), designs.over_rows(group.n_rows)
+    elif roles.sentence is not None:
+        statistic = make(group, group.sentence)
+        design = designs.over_sentences(group.n_sentences, group.task_of_run, options.tasks)
+    elif in_blocks:
+        statistic = make(group, renumber(group.along))
+        influence = statistic.without_each_point() - statistic.estimate
+        design = designs.over_checkpoints([np.nan_to_num(influence, posinf=0, neginf=0)])
+    else:
+        statistic = make(group, np.zeros(group.n_rows, int))
+        design = designs.over_runs(group.task_of_run, options.tasks)
+
+    if not math.isfinite(statistic.estimate):
+        result = Result(note="the statistic is undefined on these rows")
+    else:
+        result = infer(statistic, design, options)
+    if rows_alone and roles.run is not None and len(group.values) and group.n_rows > group.n_runs:
+        result = result.noting(f"up to {np.bincount(group.run).max()} rows of a run were combined")
+    return dataclasses.replace(result, n_runs=group.n_runs, n_dropped=group.n_dropped)
+
+
+def _in_order_of_content(table: pd.DataFrame) -> pd.DataFrame:
+    """So that a shuffled table gives the same resamples."""
+    try:
+        hashes = pd.util.hash_pandas_object(table, index=False)  # pyright: ignore
+    except TypeError:  # Cells such as lists have no hash.
+        hashes = pd.util.hash_pandas_object(table.astype(str), index=False)  # pyright: ignore
+    return table.iloc[np.argsort(hashes.to_numpy(), kind="stable")]

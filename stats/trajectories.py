@@ -1,0 +1,181 @@
+"""Are trajectories closer between the seeds of one task than between tasks?"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from . import checks, permutation
+from .arrays import ROUNDING, Floats, Ints, batches
+from .groups import Group, Roles, split
+from .pooling import left_out_note
+from .results import NO_ROWS, beside, join_notes, result_table
+from .warping import pairwise_distances
+
+_FEWEST_POINTS = 3
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Test:
+    estimate: float = math.nan
+    within: float = math.nan
+    across: float = math.nan
+    p: float = math.nan
+    p_min: float = math.nan
+    exact: bool = False
+    n_runs: int
+    n_tasks: int
+    n_units: int
+    generalises_over: str = "new seeds, these tasks"
+    n_dropped: int
+    note: str
+
+
+def compare_trajectories(
+    table: pd.DataFrame,
+    *,
+    value: str,
+    run: str,
+    along: str,
+    task: str,
+    by: str | Sequence[str] | None = None,
+    seed: int = 0,
+    resamples: int = 9_999,
+) -> pd.DataFrame:
+    """Tests whether runs of one task lie closer together than runs of different tasks.
+
+    The distances are those of `warping_distances`. Task labels are permuted over runs: in every way where
+    there are at most 50,000, and otherwise `resamples` times at random.
+
+    Returns:
+      A row per group: estimate (across - within, so positive where seeds are closer), within and across (mean
+      distances), p (one-sided), p_adjusted, p_min (the smallest p that these numbers of runs allow), exact,
+      n_tasks, and the counts and note of `correlate`.
+    """
+    checks.whole_number("seed", seed, least=0)
+    checks.whole_number("resamples", resamples, least=100)
+    for name in (run, along, task):
+        checks.column(table, name)
+    labels, groups = split(table, [value], Roles(task=task, run=run, along=along), by, one_row_each=True)
+    return result_table(labels, [_test(*_standardised(group, value), seed, resamples) for group in groups])
+
+
+def warping_distances(
+    table: pd.DataFrame,
+    *,
+    value: str,
+    run: str,
+    along: str,
+    task: str | None = None,
+    by: str | Sequence[str] | None = None,
+) -> pd.DataFrame:
+    """The dynamic-time-warping distance between every two runs of each group.
+
+    Each series is standardised by its mean and sample standard deviation, and all are then cut to their
+    common last step. The cost of matching two points is their absolute difference. Runs that are constant or
+    have under three points are left out, as `note` says.
+
+    Returns:
+      A row per pair: the `by` columns, task_a and task_b (if `task` is given), run_a, run_b, distance, note.
+
+    >>> curves = pd.DataFrame({"run": list("aaabbb"), "step": [1, 2, 3] * 2, "y": [1, 2, 3, 30, 20, 10]})
+    >>> warping_distances(curves, value="y", run="run", along="step")["distance"].tolist()
+    [4.0]
+    """
+    for name in (run, along):
+        checks.column(table, name)
+    labels, groups = split(table, [value], Roles(task=task, run=run, along=along), by, one_row_each=True)
+    pieces = []
+    for group in groups:
+        group, note = _standardised(group, value)
+        if group.n_runs < 2:
+            pieces.append(pd.DataFrame({"distance": [math.nan], "note": join_notes(note, "under two runs")}))
+            continue
+        sides = dict(zip("ab", np.triu_indices(group.n_runs, 1), strict=True))
+        names = {
+            f"{role}_{side}": table[name].iloc[group.rows[group.run_starts[runs]]].to_numpy(object)
+            for role, name in (("task", task), ("run", run))
+            for side, runs in sides.items()
+            if name is not None
+        }
+        pieces.append(pd.DataFrame({**names, "distance": _distances(group), "note": note}))
+    columns = [*(["task_a", "task_b"] if task is not None else []), "run_a", "run_b", "distance", "note"]
+    labels = labels.iloc[np.repeat(np.arange(len(groups)), [len(piece) for piece in pieces])]
+    return beside(
+        labels.reset_index(drop=True), pd.concat(pieces, ignore_index=True).reindex(columns=columns)
+    )
+
+
+def _standardised(group: Group, value: str) -> tuple[Group, str]:
+    if group.n_rows == 0:
+        return group, NO_ROWS
+    scores, reasons = np.zeros(group.n_rows), np.full(group.n_runs, "", object)
+    for run, rows in enumerate(group.run_slices()):
+        series = group.values[0, rows]
+        if len(series) < _FEWEST_POINTS:
+            reasons[run] = f"fewer than {_FEWEST_POINTS} points"
+        elif np.ptp(series) <= ROUNDING * np.abs(series).max():
+            reasons[run] = f"{value} is constant"
+        else:
+            scores[rows] = (series - series.mean()) / series.std(ddof=1)
+    note = left_out_note(reasons, "runs")
+    group = dataclasses.replace(group, values=scores[None]).select(reasons[group.run] == "")
+    if group.n_rows == 0:
+        return group, note
+
+    last_steps = [group.along[rows][-1] for rows in group.run_slices()]
+    keep = group.along <= min(last_steps)
+    if np.bincount(group.run, keep).min() < _FEWEST_POINTS:
+        why = f"a run has fewer than {_FEWEST_POINTS} points up to the common last step"
+        return group.select(np.zeros(group.n_rows, bool)), join_notes(note, why)
+    if keep.mean() < 0.5:
+        note = join_notes(note, "a short run cuts off most of the others' points")
+    return group.select(keep), note
+
+
+def _distances(group: Group) -> Floats:
+    return pairwise_distances([group.values[0, rows] for rows in group.run_slices()])
+
+
+def _test(group: Group, note: str, seed: int, resamples: int) -> _Test:
+    task, n = group.task_of_run, group.n_runs
+    sizes = np.bincount(task)
+    result = _Test(n_runs=n, n_tasks=len(sizes), n_units=n, n_dropped=group.n_dropped, note=note)
+    if n == 0:
+        return result
+    if len(sizes) < 2 or sizes.max() < 2:
+        why = "fewer than two tasks" if len(sizes) < 2 else "no task has two runs"
+        return dataclasses.replace(result, note=join_notes(note, why))
+
+    distances, same = _distances(group), _same_task(task)
+    within, across = float(distances[same].mean()), float(distances[~same].mean())
+    result = dataclasses.replace(result, estimate=across - within, within=within, across=across)
+    if distances.max() < 1e-9:
+        return dataclasses.replace(result, note=join_notes(note, "all runs have the same trajectory"))
+
+    n_partitions = permutation.count_partitions(sizes)
+    exact = n_partitions <= permutation.MOST_EXACT
+    if exact:
+        dealt = _all_partitions(tuple(sorted(sizes.tolist())))
+    else:
+        dealt = np.random.default_rng(seed).permuted(np.tile(task, (resamples, 1)), axis=1)
+    # The number of pairs within tasks is fixed, so across - within is largest where their sum is smallest.
+    sums = np.concatenate([_same_task(dealt[batch]) @ distances for batch in batches(len(dealt), len(same))])
+    p = permutation.p_value(-distances[same].sum(), -sums, exact=exact)
+    p_min = 1 / (n_partitions if exact else resamples + 1)
+    floor = f"too few runs to tell: p cannot go below {p_min:.2g}" if p_min >= 0.05 else ""
+    return dataclasses.replace(result, p=p, p_min=p_min, exact=exact, note=join_notes(note, floor))
+
+
+def _same_task(task: Ints) -> np.ndarray:
+    """[..., runs] -> [..., pairs]"""
+    first, second = np.triu_indices(task.shape[-1], 1)
+    return task[..., first] == task[..., second]
+
+
+@functools.lru_cache(maxsize=8)
+def _all_partitions(sizes: tuple[int, ...]) -> Ints:
+    return permutation.partitions(np.array(sizes))
