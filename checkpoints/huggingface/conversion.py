@@ -1,0 +1,137 @@
+"""Fills our weights from stored tensors. Every weight is filled, and every tensor accounted for."""
+
+import fnmatch
+import functools
+import logging
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
+
+from geomjax.errors import InputError
+from geomjax.models import Transformer, TransformerConfig
+
+from .plan import Plan, Shape
+from .tensors import Tensor
+
+_LOG = logging.getLogger(__name__)
+_BASE_MODEL = re.compile(r"^((model|language_model|transformer|bert|roberta|distilbert|gpt_neox)\.)+")
+_OLD_NORMS = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
+_HALF_PRECISION_ROUNDING = 2**-8
+_MOST_NAMED = 5
+
+
+class _Part(NamedTuple):
+    """One layer of one of our weights."""
+
+    names: list[str]  # Any of these holds it.
+    shape: Shape  # As stored.
+
+
+def by_plain_name(tensors: Iterable[Tensor]) -> dict[str, Tensor]:
+    """Under the names that a base model of today would give them."""
+    named: dict[str, Tensor] = {}
+    for tensor in tensors:
+        name = _BASE_MODEL.sub("", tensor.name)
+        for old, new in _OLD_NORMS.items():
+            name = name.replace(old, new)
+        if name in named:
+            raise InputError(f"one tensor is stored twice, as {named[name].name} and {tensor.name}.")
+        named[name] = tensor
+    return named
+
+
+@functools.cache
+def weight_shapes(config: TransformerConfig) -> dict[str, Shape]:
+    params = jax.eval_shape(Transformer(config).initial_params, jax.random.key(0))["params"]
+    return {str(path): x.shape for path, x in traverse_util.flatten_dict(params, sep="/").items()}
+
+
+def convert(plan: Plan, tensors: Mapping[str, Tensor], dtype: np.dtype) -> Any:
+    """The `params` of `Transformer(plan.config)`. Names and shapes are checked before anything is read."""
+    shapes = weight_shapes(plan.config)
+    parts = {path: _parts(plan, path, shape) for path, shape in shapes.items()}
+    _check(plan, tensors, [part for layers in parts.values() for part in layers])
+    wide = jnp.promote_types(dtype, np.float32)
+    made: dict[Any, jax.Array] = {}  # So that a table which both stacks share is held once.
+
+    def fill(path: str) -> jax.Array:
+        stored, weight = plan.stored(path), np.empty(shapes[path], dtype)
+        if stored not in made:
+            for layer, part in enumerate(parts[path]):
+                x = _read([tensors[name] for name in part.names if name in tensors])
+                weight[layer if "/blocks/" in path else ...] = stored.convert(
+                    x.astype(wide, copy=False), layer
+                )
+            made[stored] = jnp.asarray(weight)
+        return made[stored]
+
+    return {"params": traverse_util.unflatten_dict({path: fill(path) for path in shapes}, sep="/")}
+
+
+def _parts(plan: Plan, path: str, shape: Shape) -> list[_Part]:
+    stored = plan.stored(path)
+    if "/blocks/" not in path:
+        return [_Part([stored.name, *stored.copies], stored.shape(shape))]
+    return [_Part([stored.name.format(layer)], stored.shape(shape[1:])) for layer in range(shape[0])]
+
+
+def _check(plan: Plan, tensors: Mapping[str, Tensor], parts: Sequence[_Part]) -> None:
+    missing = {part.names[0] for part in parts if not any(name in tensors for name in part.names)}
+    used = {name: part.shape for part in parts for name in part.names if name in tensors}
+    spare = [name for name in tensors if name not in used and name not in plan.fixed]
+    spare = [name for name in spare if not _matches(name, plan.redundant)]
+    unknown = [tensors[name].name for name in spare if not _matches(name, plan.set_aside)]
+    faults = [f"lack {_some(missing)}"] * bool(missing) + [f"have unknown tensors {_some(unknown)}"] * bool(
+        unknown
+    )
+    if faults:
+        raise InputError(f"the weights {', and '.join(faults)}. Check that config.json belongs with them.")
+    for name, shape in used.items():
+        tensor = tensors[name]
+        if tensor.shape != shape:
+            raise InputError(
+                f"{tensor.name} has shape {tensor.shape}, but config.json implies {shape}. "
+                "Check that they belong together."
+            )
+        if not tensor.is_float:
+            raise InputError(f"{tensor.name} is quantised. Use the model's floating-point weights.")
+    for name, values in plan.fixed.items():
+        if name in tensors and not _about_equal(tensors[name].read().astype(np.float32), values):
+            raise InputError(
+                f"{tensors[name].name} is not this family's fixed table, and no other is implemented."
+            )
+    if spare:
+        _LOG.info(
+            "Setting aside what is no part of the stacks: %s.", _some(tensors[name].name for name in spare)
+        )
+
+
+def _read(copies: Sequence[Tensor]) -> np.ndarray:
+    first, *others = copies
+    x = first.read()
+    for other in others:
+        if not np.array_equal(x, other.read(), equal_nan=True):
+            raise InputError(
+                f"config.json ties {first.name} to {other.name}, but they differ. "
+                "Set tie_word_embeddings to false if they were trained apart."
+            )
+    return x
+
+
+def _about_equal(x: np.ndarray, y: np.ndarray) -> bool:
+    return x.shape == y.shape and np.allclose(x, y, rtol=0, atol=_HALF_PRECISION_ROUNDING)
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _some(names: Iterable[str]) -> str:
+    names = sorted(names)
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

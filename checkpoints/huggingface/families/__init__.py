@@ -1,0 +1,59 @@
+"""Each family translates config.json into our config, and names where our weights are stored."""
+
+from collections.abc import Callable, Collection
+
+from geomjax.errors import InputError
+
+from ..plan import Contents, Plan
+from ..settings import Settings
+from .bart import bart, marian
+from .bert import bert, distilbert, roberta
+from .gpt import gpt2, gpt_neox, gptj
+from .llama import gemma3, gemma3_text, llama, qwen2, qwen3
+from .t5 import t5
+
+_BY_MODEL_TYPE: dict[str, Callable[[Settings, Contents], Plan]] = {
+    "bart": bart,
+    "bert": bert,
+    "distilbert": distilbert,
+    "gemma3": gemma3,
+    "gemma3_text": gemma3_text,
+    "gpt2": gpt2,
+    "gpt_neox": gpt_neox,
+    "gptj": gptj,
+    "llama": llama,
+    "marian": marian,
+    "qwen2": qwen2,
+    "qwen3": qwen3,
+    "roberta": roberta,
+    "t5": t5,
+    "xlm-roberta": roberta,
+}
+_LANGUAGE_MODELS = (
+    "LM",
+    "LMHeadModel",
+    "DoubleHeadsModel",
+    "MTModel",
+    "ForPreTraining",
+    "ForConditionalGeneration",
+)
+
+
+def make_plan(settings: Settings, names: Collection[str]) -> Plan:
+    """The tensors' `names` decide only what head the model has."""
+    model_type = settings.text("model_type")
+    if model_type not in _BY_MODEL_TYPE:
+        raise InputError(
+            f"its family, {model_type}, is not one that geomjax knows: {', '.join(_BY_MODEL_TYPE)}."
+        )
+    if any(name.startswith("AutoModel") for name in settings.section("auto_map").values):
+        raise InputError(
+            "config.json has an auto_map, so the model is defined by code, which geomjax never runs."
+        )
+    settings.require(quantization_config=None, pruned_heads={}, add_cross_attention=False)
+    architecture = "".join(map(str, settings.items("architectures")[:1]))
+    if architecture.endswith(_LANGUAGE_MODELS):
+        contents = Contents(names, "language_model")
+    else:
+        contents = Contents(names, "task" if "For" in architecture else "base")
+    return _BY_MODEL_TYPE[model_type](settings, contents)

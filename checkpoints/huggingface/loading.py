@@ -1,0 +1,75 @@
+"""From a name or a folder to a `Checkpoint`."""
+
+import math
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+from jax.typing import DTypeLike
+
+from geomjax.errors import InputError
+from geomjax.models import Transformer, TransformerConfig
+
+from ..bundle import Checkpoint
+from .conversion import by_plain_name, convert, weight_shapes
+from .families import make_plan
+from .files import ModelFiles, find_files
+from .generation import read_search
+from .settings import Settings
+from .tensors import open_tensors
+from .tokenizer import read_tokenizer
+
+
+def load_pretrained(
+    name_or_folder: str | os.PathLike[str], *, revision: str | None = None, dtype: DTypeLike = np.float32
+) -> Checkpoint:
+    """Loads a Hugging Face model with its tokenizer. No code from the model's folder is ever run.
+
+    Args:
+        name_or_folder: A folder written by `save_pretrained`, or a name on the Hub, such as "gpt2".
+        revision: A branch, tag or commit on the Hub, such as Pythia's "step1000".
+        dtype: The type of the weights, in which the model then computes. float64 needs `jax.enable_x64`.
+
+    Raises:
+        InputError: A file or tensor is missing, unknown or misshapen, a setting is not implemented, the Hub
+            cannot be reached, or the weights would not fit in memory.
+    """
+    dtype = np.dtype(dtype)
+    if not jnp.issubdtype(dtype, jnp.floating):
+        raise InputError(f"weights cannot be {dtype}. Ask for float32, float64 or bfloat16.")
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise InputError("JAX would round float64 to float32. Load and run inside `with jax.enable_x64():`.")
+    try:
+        return _load(find_files(name_or_folder, revision), dtype)
+    except InputError as error:
+        raise InputError(f"cannot load {name_or_folder}: {error}") from error.__cause__
+
+
+def _load(files: ModelFiles, dtype: np.dtype) -> Checkpoint:
+    # All that can be refused without the weights comes before their download.
+    settings = Settings(files.json("config.json"))
+    outline = make_plan(settings, ()).config
+    _check_memory(outline, dtype)
+    tokenizer = read_tokenizer(files, settings.text("model_type"), outline)
+    search = read_search(files, settings, outline.stack()) if outline.is_encoder_decoder else None
+
+    tensors = by_plain_name(open_tensors(files))
+    plan = make_plan(settings, tensors)
+    params = convert(plan, tensors, dtype)
+    return Checkpoint(model=Transformer(plan.config), params=params, tokenizer=tokenizer, search=search)
+
+
+def _check_memory(config: TransformerConfig, dtype: np.dtype) -> None:
+    sizes = [math.prod(shape) * dtype.itemsize for shape in weight_shapes(config).values()]
+    if device := jax.local_devices()[0].memory_stats():
+        needed, free = sum(sizes), device["bytes_limit"] - device["bytes_in_use"]
+    else:  # Each weight is assembled, then copied.
+        needed, free = sum(sizes) + max(sizes), psutil.virtual_memory().available
+    if needed > free:
+        narrower = "float32, " if dtype.itemsize > 4 else ""
+        raise InputError(
+            f"its weights need {needed / 2**30:.1f} GiB in {dtype}, but {free / 2**30:.1f} GiB is free. "
+            f"Use {narrower}a smaller model or a machine with more memory."
+        )

@@ -1,0 +1,27 @@
+"""Tokenizers that give the ids transformers would, never cut or padded."""
+
+from geomjax.errors import InputError
+from geomjax.models import TransformerConfig
+
+from ...bundle import Tokenizer
+from ..files import ModelFiles
+from . import pipeline, sentence_piece
+from .options import Options
+from .sides import Side, SidedTokenizer
+
+
+def read_tokenizer(files: ModelFiles, model_type: str, config: TransformerConfig) -> Tokenizer:
+    source, target = _read_sides(files, model_type, Options.read(files))
+    sizes = (config.encoder or config.stack()).vocabulary_size, config.stack().vocabulary_size
+    return SidedTokenizer(source, target, *sizes)
+
+
+def _read_sides(files: ModelFiles, model_type: str, options: Options) -> tuple[Side, Side]:
+    if "source.spm" in files or (model_type == "marian" and "tokenizer.json" not in files):
+        return sentence_piece.marian(files, options)
+    side = pipeline.read(files, model_type, options) or sentence_piece.read(files, model_type, options)
+    if side is None:
+        raise InputError(
+            "it has no tokenizer.json, nor any other vocabulary. Save its tokenizer there with save_pretrained."
+        )
+    return side, side

@@ -1,0 +1,124 @@
+"""Vocabularies that the `tokenizers` library runs: tokenizer.json, or older files described as one."""
+
+import functools
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import tokenizers
+
+from geomjax.errors import InputError
+
+from ..files import ModelFiles
+from .options import Options, id_of, read_ids
+
+Description = dict[str, Any]  # The content of a tokenizer.json.
+
+_BERT_TOKENS = {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "cls": "[CLS]", "mask": "[MASK]"}
+_ROBERTA_TOKENS = {"unk": "<unk>", "sep": "</s>", "pad": "<pad>", "cls": "<s>", "mask": "<mask>"}
+_BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+
+
+class PipelineSide:
+    def __init__(self, description: Description) -> None:
+        text = json.dumps(description | {"truncation": None, "padding": None})
+        try:
+            tokenizer: Any = tokenizers.Tokenizer.from_str(text)
+            # From version 1, only a compiled tokenizer encodes.
+            self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        except Exception as error:  # Before version 1, the library raises nothing narrower.
+            raise InputError(f"the tokenizer cannot be read: {error}. Copy or download it again.") from error
+        self._spells_bytes = (description.get("decoder") or {}).get("type") == "ByteLevel"
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [list(encoding.ids) for encoding in self._tokenizer.encode_batch(list(texts))]
+
+    def piece(self, number: int) -> str | None:
+        """Byte-level tokens are shown as their text, with SentencePiece's mark for a space."""
+        token = self._tokenizer.id_to_token(number)
+        if not token or not self._spells_bytes or not set(token) <= _byte_of_letter().keys():
+            return token
+        text = bytes(map(_byte_of_letter().__getitem__, token)).decode(errors="backslashreplace")
+        return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text).replace(" ", "▁")
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._tokenizer.decode(list(ids), skip_special_tokens=True)
+
+
+def read(files: ModelFiles, model_type: str, options: Options) -> PipelineSide | None:
+    if "tokenizer.json" in files:
+        description = files.json("tokenizer.json")
+    elif "vocab.txt" in files:
+        description = _word_pieces(files, options)
+    elif "vocab.json" in files or "merges.txt" in files:
+        description = _byte_pairs(files, model_type, options)
+    else:
+        return None
+    return PipelineSide(description)
+
+
+def _word_pieces(files: ModelFiles, options: Options) -> Description:
+    ids = {token: number for number, token in enumerate(files.lines("vocab.txt"))}
+    unknown = options.token("unk", "[UNK]")
+    id_of(unknown, ids)
+    model = {"unk_token": unknown, "continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+    return {
+        "version": "1.0",
+        "added_tokens": _added_tokens(ids, options, _BERT_TOKENS),
+        "normalizer": {
+            "type": "BertNormalizer",
+            "clean_text": True,
+            "handle_chinese_chars": options.flag("tokenize_chinese_chars", True),
+            "strip_accents": options.values.get("strip_accents"),
+            "lowercase": options.flag("do_lower_case", True),
+        },
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "model": {"type": "WordPiece", "vocab": ids, **model},
+        "post_processor": _between(ids, options, _BERT_TOKENS),
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+    }
+
+
+def _byte_pairs(files: ModelFiles, model_type: str, options: Options) -> Description:
+    if model_type not in ("gpt2", "gptj", "roberta", "bart"):
+        raise InputError(
+            f"tokenizer.json is missing, and vocab.json does not say how {model_type} splits text."
+        )
+    ids = read_ids(files, "vocab.json")
+    merges = [line for line in files.lines("merges.txt") if line and not line.startswith("#version")]
+    wrapped = model_type in ("roberta", "bart")
+    usual = _ROBERTA_TOKENS if wrapped else {"eos": "<|endoftext|>"}
+    return {
+        "version": "1.0",
+        "added_tokens": _added_tokens(ids, options, usual),
+        "normalizer": None,
+        "pre_tokenizer": _BYTE_LEVEL | {"add_prefix_space": options.flag("add_prefix_space", False)},
+        "model": {"type": "BPE", "vocab": ids, "merges": merges},
+        "post_processor": _between(ids, options, usual) if wrapped else None,
+        "decoder": _BYTE_LEVEL,
+    }
+
+
+def _between(ids: dict[str, int], options: Options, usual: dict[str, str]) -> Description:
+    tokens = {role: options.token(role, usual[role]) for role in ("cls", "sep")}
+    return {"type": "BertProcessing"} | {role: [token, id_of(token, ids)] for role, token in tokens.items()}
+
+
+def _added_tokens(ids: dict[str, int], options: Options, usual: dict[str, str]) -> list[Description]:
+    special = options.special_tokens(**usual)
+    tokens = {token: {"id": ids[token], "content": token} for token in special & ids.keys()}
+    tokens |= {token["content"]: token for token in options.added_tokens()}
+    return [
+        {"single_word": False, "lstrip": text == "<mask>", "rstrip": False}
+        | {"normalized": text not in special, "special": text in special}
+        | token
+        for text, token in sorted(tokens.items(), key=lambda item: item[1]["id"])
+    ]
+
+
+@functools.cache
+def _byte_of_letter() -> dict[str, int]:
+    """GPT-2 spells a visible Latin-1 byte as itself, and the others, in order, from U+0100 on."""
+    visible = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
+    hidden = [byte for byte in range(256) if byte not in visible]
+    return {chr(byte): byte for byte in visible} | {chr(256 + n): byte for n, byte in enumerate(hidden)}

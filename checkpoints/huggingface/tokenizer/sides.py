@@ -1,0 +1,45 @@
+"""The `Tokenizer` that every kind of vocabulary file is read into."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Protocol
+
+from geomjax.errors import InputError
+
+
+class Side(Protocol):
+    """The vocabulary of one stack."""
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
+
+    def piece(self, number: int) -> str | None: ...
+
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class SidedTokenizer:
+    source: Side
+    target: Side
+    source_size: int  # Rows of the embedding table, which may be more or fewer than the tokens.
+    target_size: int
+
+    def encode(self, texts: Sequence[str], *, source: bool = False) -> list[list[int]]:
+        if isinstance(texts, str):
+            raise InputError("encode takes a list of texts. Put the text in a list.")
+        side, size = (self.source, self.source_size) if source else (self.target, self.target_size)
+        rows = side.encode(texts)
+        highest = max((max(row, default=0) for row in rows), default=0)
+        if highest >= size:
+            raise InputError(
+                f"the token {side.piece(highest)!r} has id {highest}, but the model embeds only {size} tokens. "
+                "Check that the tokenizer belongs to the model."
+            )
+        return rows
+
+    def pieces(self, ids: Sequence[int], *, source: bool = False) -> list[str]:
+        side = self.source if source else self.target
+        return [side.piece(int(number)) or f"<unused {number}>" for number in ids]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.target.decode([int(number) for number in ids])
