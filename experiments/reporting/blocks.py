@@ -68,7 +68,7 @@ class Finding:
     """A result in plain sentences, for the top of the page or as a block.
 
     Attributes:
-        text: The result.
+        text: The result. Where it has several lines, each is shown on its own.
         label: A few words set in bold before it, such as the question that it answers.
         section: The section of the same page that holds the evidence, to link to.
     """

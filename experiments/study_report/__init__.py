@@ -1,0 +1,5 @@
+"""From a study's tables to statistics, findings and figures. Nothing here loads JAX."""
+
+from .report import write_report
+
+__all__ = ["write_report"]

@@ -1,0 +1,242 @@
+"""Question 1: does an indicator follow corpus-level quality over training?"""
+
+import functools
+
+import numpy as np
+import pandas as pd
+
+from ..reporting import (
+    GREY,
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Note,
+    Section,
+    Table,
+    color_map,
+    count,
+    legend,
+    number,
+    percent,
+)
+from . import figures, verdicts
+from .answer import Answer
+from .corpus_statistics import KEYS, TRANSFORMS, correlate_corpus, sign_disagreements
+from .study import SERIES, Study, score_name
+
+_TITLE = "Corpus-level quality"
+_LABEL = "Does an indicator follow quality over training?"
+_COLUMNS = {
+    "p_adjusted": "adjusted p",
+    "step_control": "against step",
+    "other_seed": "against another seed",
+    "excess_p_adjusted": "adjusted p of excess",
+    "exceeds_other_seed": "exceeds",
+}
+
+
+def corpus_quality(study: Study) -> list[Answer]:
+    if study.geometry.empty or study.score is None:
+        absent = "geometry.csv" if study.geometry.empty else "scores in quality.csv"
+        return [Answer.left_out(_TITLE, f"the study has no {absent}", _LABEL)]
+    corpus = correlate_corpus(study)
+    tables = {"correlations": corpus.pooled, "correlations_by_run": corpus.runs}
+    pooled, runs = (table.loc[table["decoding"] == study.decoding] for table in tables.values())
+    score = score_name(study.score)
+    sentences = [_verdict(scheme, family, runs, score) for scheme, family in verdicts.schemes(pooled)]
+    blocks: list[Block] = [Finding(sentence) for sentence in sentences]
+    if pooled["estimate"].isna().all():
+        return [Answer(Section(_TITLE, blocks), sentences, _LABEL, tables)]
+
+    blocks += [
+        f"Spearman's ρ between each series ({study.decoding} decoding) and {score} is taken within a run, of the "
+        "values (levels), of the differences between all pairs of checkpoints (pairs) and of the changes "
+        f"between neighbours (successive). The verdicts count levels. {verdicts.generalises(pooled)}",
+        *([Note("Loss falls as quality rises, so a negative ρ means that the indicator rises with quality.")]
+          if study.score == "loss" else []),
+        _overview(pooled, score),
+        Table(_summary(pooled, runs), _SUMMARY_CAPTION),
+        Section("The two controls", _controls(pooled, runs, score)),
+    ]  # fmt: skip
+    answer = Answer(Section(_TITLE, blocks), sentences, _LABEL, tables)
+    return [answer, _signs(runs, score)]
+
+
+def _verdict(scheme: str, pooled: pd.DataFrame, runs: pd.DataFrame, score: str) -> str:
+    levels = pooled.loc[pooled["transform"] == "levels"]
+    exceeding = len(pooled.loc[pooled["exceeds_other_seed"]].drop_duplicates(SERIES))
+    if exceeding:
+        verb = "follows its" if exceeding == 1 else "follow their"
+        control = (
+            f"; under some transform, {exceeding} {verb} own run's {score} more closely than another seed's"
+        )
+    elif verdicts.is_clear(levels).any():
+        control = f", but none is shown to follow its own run's {score} more closely than another seed's"
+    else:
+        control = ""
+    return f"Under {scheme}, {verdicts.follows(levels, score, verdicts.repool(runs, KEYS), control)}."
+
+
+def _by_transform(pooled: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    panels = {name: pooled.loc[pooled["transform"] == name] for name in TRANSFORMS}
+    return {name: table for name, table in panels.items() if table["estimate"].notna().any()}
+
+
+def _overview(pooled: pd.DataFrame, score: str) -> Figure:
+    marked = pooled.assign(starred=verdicts.is_clear(pooled), boxed=pooled["exceeds_other_seed"])
+    caption = (
+        f"ρ with {score}, pooled over runs. A star marks an adjusted p below 0.05, and a frame a series that "
+        "exceeds the other-seed control. Hatched series are constant or undefined."
+    )
+    return figures.overview("corpus-overview", caption, _by_transform(marked), scale=f"ρ with {score}")
+
+
+_SUMMARY_CAPTION = (
+    "Sizes describe single runs: the median and largest |ρ| over all runs and series, and the share above 0.9. "
+    "The controls are median sizes too. Evenly spaced steps have no successive changes to correlate."
+)
+
+
+def _summary(pooled: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for scheme, of_scheme in verdicts.schemes(pooled):
+        for transform, family in _by_transform(of_scheme).items():
+            single = verdicts.rows_of(runs, family.iloc[0].to_dict(), ["scheme", "transform"])
+            sizes = single["estimate"].dropna().abs()
+            rows.append(
+                {
+                    "scheme": scheme,
+                    "transform": transform,
+                    "series": int(family["estimate"].count()),
+                    "clear of zero": int(verdicts.is_clear(family).sum()),
+                    "exceed other seed": int(family["exceeds_other_seed"].sum()),
+                    "median size": sizes.median(),
+                    "largest": sizes.max(),
+                    "above 0.9": percent(float((sizes > 0.9).mean())),
+                    "step control": verdicts.median_size(single, "step_control"),
+                    "other-seed control": verdicts.median_size(single, "other_seed"),
+                    "own, in those runs": verdicts.median_size(single.dropna(subset="other_seed")),
+                }
+            )
+    return pd.DataFrame(rows).drop(columns=[] if _has_lone_runs(runs) else "own, in those runs")
+
+
+def _has_lone_runs(runs: pd.DataFrame) -> bool:
+    """Whether the other-seed control covers some of the tasks but not all."""
+    return 0 < runs.dropna(subset="other_seed")["task"].nunique() < runs["task"].nunique()
+
+
+def _controls(pooled: pd.DataFrame, runs: pd.DataFrame, score: str) -> list[Block]:
+    blocks: list[Block] = [
+        "Any two curves that rise and level off correlate. So each indicator is also correlated with the step, "
+        f"and with the {score} of other seeds of its task. Only what exceeds the second is specific to a run. "
+        "The excess is the difference of the two on Fisher's z scale, brought back by tanh."
+    ]
+    if pooled["other_seed"].notna().any():
+        blocks += [Finding(_excess(scheme, family, runs)) for scheme, family in verdicts.schemes(pooled)]
+        blocks.append(control_figure(runs, score))
+    else:
+        blocks.append(Note("The other-seed control is left out, as it needs two seeds of one task."))
+    last = verdicts.with_runs(verdicts.last_layer(pooled), runs, KEYS)
+    caption = f"The last layer's correlations with {score}, beside both controls."
+    if _has_lone_runs(runs):
+        caption += (
+            " The other-seed control covers only tasks with several seeds, so do not read the excess here."
+        )
+    marks = {"other_seed": f"another seed's {score}", "step_control": "the step"}
+    if panels := _by_transform(last):
+        blocks.append(figures.intervals("corpus-intervals", caption, panels, marks=marks, label="ρ"))
+    for transform, family in _by_transform(pooled).items():
+        table = Table(verdicts.listing(family, _COLUMNS), "All of them are in correlations.csv.")
+        blocks.append(Details(f"Every series: {transform}", [table]))
+    return blocks
+
+
+def _excess(scheme: str, pooled: pd.DataFrame, runs: pd.DataFrame) -> str:
+    tested = pooled.dropna(subset="excess_p")
+    if tested.empty:
+        return f"Under {scheme}, the excess has no interval."
+    exceeding = tested.loc[tested["exceeds_other_seed"]]
+    candidates = exceeding if len(exceeding) else tested
+    top = verdicts.largest(candidates, candidates["excess"].abs())
+    size = verdicts.picked(
+        top, len(tested), verdicts.repool(runs.assign(z=np.arctanh(runs["excess"])), KEYS, verdicts.pool_z)
+    )
+    found = f"{len(exceeding)} of {len(tested)} correlations {'exceeds' if len(exceeding) == 1 else 'exceed'} the control"
+    if exceeding.empty:
+        is_small = verdicts.is_weak(tested.assign(low=tested["excess_low"], high=tested["excess_high"]))
+        found = (
+            f"none of {len(tested)} correlations differs from the control by {verdicts.WEAK} or more"
+            if is_small
+            else f"there are too few runs to tell whether any of {len(tested)} correlations exceeds the control"
+        )
+    return (
+        f"Under {scheme}, {found}. The largest {'excess' if len(exceeding) else 'difference'} is "
+        f"that of {verdicts.name(top)} ({top['transform']}): {size}."
+    )
+
+
+def control_figure(runs: pd.DataFrame, score: str) -> Figure:
+    caption = (
+        f"Each point is one series of one run. On the diagonal, another seed's {score} fits the indicator as well "
+        "as the run's own does."
+    )
+    draw = functools.partial(
+        _draw_controls, panels=_by_transform(runs.dropna(subset="other_seed")), score=score
+    )
+    return Figure("corpus-other-seed", caption, draw, height=3.5)
+
+
+def _draw_controls(canvas: figures.Canvas, panels: dict[str, pd.DataFrame], score: str) -> None:
+    colors = color_map(figures.ordered(pd.concat(panels.values())["scheme"]))
+    grid = canvas.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    dots = {"marker": "o", "linestyle": "", "markeredgewidth": 0}
+    for axes, (transform, table) in zip(grid, panels.items(), strict=True):
+        axes.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
+        for scheme, rows in verdicts.schemes(table):
+            axes.plot(
+                rows["other_seed"], rows["estimate"], color=colors[scheme], markersize=3, alpha=0.55, **dots
+            )
+        axes.set(
+            title=transform, xlabel=f"ρ with another seed's {score}", xlim=(-1.05, 1.05), ylim=(-1.05, 1.05)
+        )
+        axes.set(xticks=[-1, -0.5, 0, 0.5, 1], yticks=[-1, -0.5, 0, 0.5, 1])
+    grid[0].set_ylabel(f"ρ with the run's own {score}")
+    legend(canvas, {scheme: {"color": color, **dots} for scheme, color in colors.items()})
+
+
+def _signs(runs: pd.DataFrame, score: str) -> Answer:
+    title, label = "Disagreements in sign", "Do seeds agree in sign?"
+    levels = runs.loc[runs["transform"] == "levels"].dropna(subset="estimate")
+    comparable = levels.loc[levels.duplicated([*SERIES, "task"])].drop_duplicates(SERIES)
+    if comparable.empty:
+        return Answer.left_out(title, "no task has two runs to compare")
+    everything = sign_disagreements(runs)
+    found = everything.loc[everything["transform"] == "levels"].drop(columns=["decoding", "transform"])
+    tables = {"sign_disagreements": everything}
+    series = count(len(comparable), "series", "series")
+    if found.empty:
+        sentence = f"Seeds of one task agree on the sign of ρ with {score} in each of {series}."
+        return Answer(Section(title, [Finding(sentence)]), [sentence], label, tables)
+
+    top = found.iloc[0].to_dict()
+    sentence = (
+        f"Seeds of one task disagree on the sign of ρ with {score} in {len(found.drop_duplicates(SERIES))} of "
+        f"{series}, in {len(found.loc[found['marked']].drop_duplicates(SERIES)) or 'none'} of them beyond "
+        f"±{verdicts.WEAK} on both sides. The starkest is {top['scheme']} {verdicts.name(top)} in {top['task']}, "
+        f"from {number(top['lowest'])} to {number(top['highest'])}."
+    )
+    table = found.rename(columns={"lowest": "lowest ρ", "highest": "highest ρ", "n_runs": "seeds"})
+    table = table.rename(columns={"marked": f"beyond ±{verdicts.WEAK}"})
+    blocks: list[Block] = [
+        Finding(sentence),
+        "For these series, a study of one seed could have reported either direction. This describes the runs "
+        "at hand and is not a test: a series unrelated to quality disagrees by chance, the more often the "
+        "more seeds there are.",
+        Details(
+            "The series that disagree, starkest first",
+            [Table(table, "Levels. All transforms are in sign_disagreements.csv.")],
+        ),
+    ]
+    return Answer(Section(title, blocks), [sentence], label, tables)

@@ -1,0 +1,153 @@
+"""Question 3: do forced and beam decoding give the same series?"""
+
+import functools
+
+import pandas as pd
+
+from ... import stats
+from ...stats.coefficients import fisher_z
+from ..reporting import (
+    INK,
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Section,
+    Table,
+    color_map,
+    count,
+    legend,
+    number,
+    percent,
+)
+from . import figures, verdicts
+from .answer import Answer
+from .learning import draw_runs
+from .study import SERIES, Study
+
+_TITLE = "Forced against beam"
+_LABEL = "Do forced and beam decoding give the same series?"
+_CLOSE = 0.9  # Two series with a correlation above this are said to move alike.
+_KEYS = ["transform", *SERIES]
+
+
+def forced_against_beam(study: Study) -> Answer:
+    sides = [
+        study.geometry.loc[study.geometry["decoding"] == name]
+        .drop(columns="decoding")
+        .rename(columns={"value": name})
+        for name in ("forced", "beam")
+    ]
+    keys = ["task", "run", "step", *SERIES]
+    table = sides[0].loc[:, [*keys, "forced"]].merge(sides[1].loc[:, [*keys, "beam"]], on=keys)
+    if table.empty:
+        return Answer.left_out(_TITLE, "the study was not measured under both decodings", _LABEL)
+
+    runs = pd.concat(
+        [_per_run(table, transform) for transform in ("levels", "successive")], ignore_index=True
+    )
+    runs = runs.merge(_gaps(table), on=[*SERIES, "run"])
+    pooled = verdicts.pool(runs, _KEYS).drop(columns=["p", "p_adjusted"])  # Zero is not the question here.
+    pooled = pooled.merge(runs.groupby(_KEYS)["gap"].median().reset_index(), on=_KEYS)
+    tables = {"decodings": pooled, "decodings_by_run": runs}
+    levels, level_runs = (rows.loc[rows["transform"] == "levels"] for rows in (pooled, runs))
+    sentences = [_verdict(scheme, family, level_runs) for scheme, family in verdicts.schemes(levels)]
+    blocks: list[Block] = [Finding(sentence) for sentence in sentences]
+    if levels["estimate"].notna().any():
+        blocks += _evidence(study, table, pooled, runs)
+    return Answer(Section(_TITLE, blocks), sentences, _LABEL, tables)
+
+
+def _per_run(table: pd.DataFrame, transform: str) -> pd.DataFrame:
+    runs = stats.correlate_runs(
+        table, x="forced", y="beam", run="run", along="step", task="task", by=SERIES, transform=transform
+    )
+    runs.insert(0, "transform", transform)
+    return runs
+
+
+def _gaps(table: pd.DataFrame) -> pd.DataFrame:
+    """Mean |forced − beam| as a share of the beam series' range: a correlation is blind to an offset."""
+    series = table.assign(gap=(table["forced"] - table["beam"]).abs()).groupby([*SERIES, "run"])
+    span = series["beam"].max() - series["beam"].min()
+    return (series["gap"].mean() / span.where(span > 0)).rename("gap").reset_index()
+
+
+def _verdict(scheme: str, family: pd.DataFrame, runs: pd.DataFrame) -> str:
+    runs = runs.loc[runs["scheme"] == scheme]
+    defined = family.dropna(subset="estimate")
+    if defined.empty:
+        return f"Under {scheme}, no series can be compared ({verdicts.usual_note(runs)})."
+
+    # One average for each run, so that the verdict picks no series.
+    runs = runs.dropna(subset="estimate")
+    z = fisher_z(runs["estimate"].to_numpy(), runs["n_points"].to_numpy())
+    means = runs.assign(z=z).groupby(["scheme", "task", "run"], as_index=False)["z"].mean()
+    mean = verdicts.pool_z(means, ["scheme"]).iloc[0]
+    if mean["low"] > _CLOSE:
+        answer = "they move alike" + ("" if (defined["low"] > _CLOSE).all() else " on average")
+    elif len(means) > 1 and (runs["estimate"] > 1 - 1e-9).all():
+        answer = "they rank the checkpoints identically in every run"
+    elif mean["high"] < _CLOSE:
+        answer = "they agree only in part" if mean["low"] > 0 else "they differ"
+    else:
+        answer = "there are too few runs to tell whether they move alike"
+    return (
+        f"Under {scheme}, {answer}: ρ averages {verdicts.with_interval(mean.to_dict())} over "
+        f"{count(len(defined), 'series', 'series')}, and the median gap is {percent(float(runs['gap'].median()))} of a series' range."
+    )
+
+
+def _weakest(scheme: str, family: pd.DataFrame, runs: pd.DataFrame) -> str:
+    weakest = verdicts.largest(family, -family["estimate"])
+    result = verdicts.picked(weakest, len(family), verdicts.repool(runs, _KEYS))
+    return f"The weakest under {scheme} is {verdicts.name(weakest)}: ρ = {result}."
+
+
+def _evidence(study: Study, table: pd.DataFrame, pooled: pd.DataFrame, runs: pd.DataFrame) -> list[Block]:
+    panels = dict(list(pooled.dropna(subset="estimate").groupby("transform")))
+    levels = panels["levels"]
+    examples = {}
+    for scheme, family in verdicts.schemes(levels):
+        ranked = family.sort_values("estimate").to_dict("records")
+        for kind, series in [("median", ranked[len(ranked) // 2]), ("weakest", ranked[0])]:
+            title = f"{scheme}, {kind}\n{verdicts.name(series)}"
+            examples[title] = verdicts.rows_of(table, series, SERIES)
+    draw = functools.partial(_draw_examples, examples=examples, tasks=study.tasks)
+
+    single = runs.loc[runs["transform"] == "levels"].dropna(subset="estimate")
+    last = verdicts.last_layer(single)["estimate"]
+    listing = verdicts.listing(levels.assign(gap=levels["gap"].map(percent)), {"gap": "gap"})
+    return [
+        "Under forced decoding the decoder reads the reference, and under beam decoding its own hypothesis. "
+        f"Spearman's ρ between the two is taken along each run's checkpoints, and above {_CLOSE} they are said "
+        "to move alike. As ρ ignores an offset, the gap gives their mean absolute difference too. Among the last "
+        f"layer's {len(last)} series of single runs, the median ρ is {number(float(last.median()), 3)} and the lowest "
+        f"{number(float(last.min()), 3)}. {verdicts.generalises(levels)}",
+        " ".join(_weakest(scheme, family, single) for scheme, family in verdicts.schemes(levels)),
+        figures.overview(
+            "decodings-overview",
+            "ρ between forced and beam decoding, pooled over runs. Successive changes are the sterner test, as "
+            "they leave out a steady drift.",
+            {str(name): rows for name, rows in panels.items()},
+            scale="ρ, forced with beam",
+        ),
+        Figure(
+            "decodings-examples",
+            "The series of median and of weakest agreement, for one seed of each task.",
+            draw,
+            height=2.8,
+        ),
+        Details("Every series: levels", [Table(listing, "All of them are in decodings.csv.")]),
+    ]
+
+
+def _draw_examples(canvas: figures.Canvas, examples: dict[str, pd.DataFrame], tasks: dict[str, str]) -> None:
+    dashed = {"linestyle": (0, (2, 1.5))}
+    for axes, (title, rows) in zip(canvas.subplots(1, len(examples)), examples.items(), strict=True):
+        rows = rows.loc[rows["run"] == rows.groupby("task")["run"].transform("min")]
+        draw_runs(axes, rows, "beam", tasks)
+        draw_runs(axes, rows, "forced", tasks, **dashed)
+        axes.set_title(title, size=7.5)
+        axes.set_xlabel("step")
+    legend(canvas, {**color_map(tasks.values()), "beam ": INK, "forced ": {"color": INK, **dashed}})

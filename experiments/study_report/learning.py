@@ -1,0 +1,174 @@
+"""How far each task got, and how its indicators moved on the way."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+
+from ..reporting import (
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Note,
+    Section,
+    Table,
+    color_map,
+    count,
+    join,
+    legend,
+    number,
+)
+from .answer import Answer
+from .figures import Axes, Canvas, ordered, steps_axis
+from .study import Study, score_name
+
+_MOST_FOLDED_LAYERS = 6
+_MOST_TERMS = 8
+
+
+def learning_curves(study: Study) -> Answer:
+    title = "Learning curves"
+    stopped = _stopped(study)
+    if study.score is None:
+        note = "Learning curves are left out, as the study has no scores in quality.csv."
+        return Answer(Section(title, [Note(note)]), [f"{note} {stopped}".strip()], label="Training.")
+
+    final = _final_scores(study, study.score)
+    panels = {score_name(score): (study.quality, score) for score in study.scores}
+    if len(study.training):
+        panels["training loss"] = (study.training, "loss")
+    rows = -(-len(panels) // 4)
+    figure = Figure(
+        "learning-curves",
+        "Each line is one run, coloured by its task.",
+        functools.partial(_draw_curves, panels=panels, tasks=study.tasks, rows=rows),
+        height=0.5 + 2.3 * rows,
+        width=min(9, 2 + 3 * len(panels)),
+    )
+    table = final.rename(
+        columns={"step": "last step", **{score: score_name(score) for score in study.scores}}
+    )
+    blocks: list[Block] = [figure, Details("Each run's last scores", [Table(table)])]
+    blocks += [Note(stopped)] if stopped else []
+    sentences = [_how_far(final, study), *([stopped] if stopped else [])]
+    return Answer(Section(title, [Finding(sentences[0]), *blocks]), sentences, label="How far training got.")
+
+
+def _final_scores(study: Study, score: str) -> pd.DataFrame:
+    last = study.quality.dropna(subset=score).sort_values(["task", "run", "step"]).groupby("run").tail(1)
+    return last.loc[:, ["task", "run", "step", *study.scores]]
+
+
+def _how_far(final: pd.DataFrame, study: Study) -> str:
+    score = str(study.score)
+    finished = final.loc[~final["run"].isin(list(study.diverged))]
+    if finished.empty:
+        return "No run finished its training."
+    digits = 1 if finished[score].abs().max() >= 10 else 2
+    parts = []
+    for task, runs in finished.groupby("task"):
+        values = runs[score].to_numpy(float)
+        spread = (
+            f", {number(values.min(), digits)} to {number(values.max(), digits)}" if len(values) > 1 else ""
+        )
+        parts.append(f"{number(values.mean(), digits)} for {task} ({count(len(values), 'run')}{spread})")
+    first, last = finished["step"].min(), finished["step"].max()
+    when = f"step {last:,.0f}" if first == last else f"steps {first:,.0f} to {last:,.0f}"
+    return f"At the last checkpoint ({when}), mean {score_name(score)} is {join(parts)}."
+
+
+def _stopped(study: Study) -> str:
+    runs = [f"{run} at step {step:,}" for run, step in sorted(study.diverged.items())]
+    if not runs:
+        return ""
+    return (
+        f"{count(len(runs), 'run')} diverged: {join(runs, most=len(runs))}. "
+        "Checkpoints before a divergence enter the correlations, but not the comparison of tasks."
+    )
+
+
+def draw_runs(axes: Axes, table: pd.DataFrame, column: str, tasks: dict[str, str], **style: object) -> None:
+    """One line for each run, along its steps, in the colour of its task."""
+    colors = color_map(tasks.values())
+    for run, rows in table.dropna(subset=column).sort_values("step").groupby("run"):
+        look = {
+            "linewidth": 1.0 if len(rows) < 100 else 0.7,
+            "marker": "." if len(rows) < 4 else "",
+            "alpha": 0.85,
+        }
+        color = colors.get(tasks.get(str(run), ""), "grey")
+        axes.plot(rows["step"].to_numpy(float), rows[column].to_numpy(float), color=color, **look | style)
+    steps_axis(axes)
+
+
+def _draw_curves(
+    canvas: Canvas, panels: dict[str, tuple[pd.DataFrame, str]], tasks: dict[str, str], rows: int
+) -> None:
+    for place, (title, (table, column)) in enumerate(panels.items(), 1):
+        axes = canvas.add_subplot(rows, -(-len(panels) // rows), place)
+        draw_runs(axes, table, column, tasks)
+        axes.set(title=title, xlabel="step")
+    legend(canvas, color_map(tasks.values()))
+
+
+def trajectories(study: Study) -> Answer:
+    title = "Indicator trajectories"
+    if study.geometry.empty:
+        return Answer.left_out(title, "the study has no geometry.csv")
+    shown = study.shown
+    blocks: list[Block] = [
+        "Each scheme splits an embedding e into terms z that sum to it. An indicator compares one term with the "
+        "whole, averaged over tokens: cosine is their cosine, norm_ratio is ‖z‖/‖e‖, importance is z·e/‖e‖² and "
+        "distance is ‖z − e‖. A series is one indicator of one term at one layer, over a run's checkpoints."
+    ]
+    for scheme in ordered(shown["scheme"].unique()):
+        table = shown.loc[shown["scheme"] == scheme]
+        *earlier, last = sorted(table["layer"].unique())
+        earlier = [layer for layer in earlier if layer != 0]
+        spread = np.linspace(0, len(earlier) - 1, min(len(earlier), _MOST_FOLDED_LAYERS)).round().astype(int)
+        blocks.append(_trajectory_figure(study, table, last, for_papers=True))
+        if folded := [earlier[place] for place in spread]:
+            figures = [_trajectory_figure(study, table, layer, for_papers=False) for layer in folded]
+            blocks.append(Details(f"{scheme}: layer{'s' * (len(folded) > 1)} {join(folded)}", figures))
+    return Answer(Section(title, blocks))
+
+
+def _trajectory_figure(study: Study, table: pd.DataFrame, layer: int, *, for_papers: bool) -> Figure:
+    table = table.loc[table["layer"] == layer]
+    scheme, terms, indicators = (
+        table["scheme"].iloc[0],
+        ordered(table["term"].unique()),
+        ordered(table["indicator"].unique()),
+    )
+    caption = f"{scheme}, layer {layer}, {study.decoding} decoding. Each line is one seed."
+    if len(terms) > _MOST_TERMS:
+        caption += f" These are the first {_MOST_TERMS} of {len(terms)} terms."
+        terms = terms[:_MOST_TERMS]
+    draw = functools.partial(
+        _draw_trajectories, table=table, terms=terms, indicators=indicators, tasks=study.tasks
+    )
+    size = {"height": 0.9 + 1.2 * len(indicators), "width": min(9, 2.2 + 1.7 * len(terms))}
+    return Figure(f"trajectories-{scheme}-layer-{layer}", caption, draw, for_papers=for_papers, **size)
+
+
+def _draw_trajectories(
+    canvas: Canvas, table: pd.DataFrame, terms: list[str], indicators: list[str], tasks: dict[str, str]
+) -> None:
+    grid = canvas.subplots(len(indicators), len(terms), squeeze=False)
+    span = np.array([table["step"].min(), table["step"].max()], float)
+    span += np.array([-1, 1]) * max(0.04 * (span[1] - span[0]), 0.5)
+    for (row, column), axes in np.ndenumerate(grid):
+        series = table.loc[(table["indicator"] == indicators[row]) & (table["term"] == terms[column])]
+        draw_runs(axes, series, "value", tasks)
+        axes.set_xlim(*span)
+        axes.locator_params(axis="y", nbins=3)
+        axes.ticklabel_format(axis="y", useOffset=False)
+        axes.tick_params(labelsize=7, length=2, pad=2)
+        axes.set_title(terms[column] if row == 0 else "", y=1)
+        axes.set_ylabel(indicators[row] if column == 0 else "")
+        if row < len(indicators) - 1:
+            axes.set_xticks([])
+    canvas.align_ylabels()
+    canvas.supxlabel("step")
+    legend(canvas, color_map(tasks.values()))

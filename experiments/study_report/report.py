@@ -1,0 +1,126 @@
+"""Puts the answers together as one page."""
+
+import collections
+import logging
+import os
+from collections.abc import Iterator
+
+import pandas as pd
+from etils import epath
+
+from ..reporting import Block, Details, Finding, Page, Section, Table, count, join, save_table, write_page
+from .answer import Answer
+from .corpus import corpus_quality
+from .decodings import forced_against_beam
+from .learning import learning_curves, trajectories
+from .seeds import seeds_against_tasks
+from .sentences import sentence_quality
+from .study import SERIES, Study, read_study
+
+_log = logging.getLogger(__name__)
+
+
+def write_report(
+    study: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, *, quality: str | None = None
+) -> epath.Path:
+    """Writes report.html, correlations.csv, further tables and figures/, and returns the path of the page.
+
+    Args:
+        study: The folder with geometry.csv and quality.csv, and perhaps sentences/, training.csv and
+            manifest.json. A question whose table is absent is left out, with a note.
+        out: The folder to write to. By default, the study's own.
+        quality: The column of quality.csv that indicators are compared with. By default, the first of bleu,
+            chrf, comet and loss that changes during every run, and chrf for single sentences.
+    """
+    tables = read_study(study, quality)
+    folder = tables.folder if out is None else epath.Path(out).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)  # Fails now, if it must, and not after the work.
+    _log.info("Reporting on %s.", _size(tables))
+    answers = list(answer_questions(tables, quality))
+
+    findings = [
+        Finding("\n".join(a.sentences), label=a.label, section=a.section) for a in answers if a.sentences
+    ]
+    findings.append(Finding(_READING + _borrowing(tables), label="Reading these."))
+    page = Page(
+        "Geometry and quality over training",
+        subtitle=f"{tables.folder.resolve().name}: {_size(tables)}.",
+        findings=findings,
+        sections=[*(answer.section for answer in answers), _about(tables, answers)],
+    )
+    for answer in answers:
+        for name, table in answer.tables.items():
+            save_table(table, folder / f"{name}.csv")
+    path = write_page(page, folder)
+    _log.info("Wrote %s.", path)
+    return path
+
+
+def answer_questions(study: Study, quality: str | None) -> Iterator[Answer]:
+    yield learning_curves(study)
+    yield trajectories(study)
+    yield from corpus_quality(study)
+    yield sentence_quality(study, quality)
+    yield forced_against_beam(study)
+    yield seeds_against_tasks(study)
+
+
+_READING = (
+    "A series is one indicator of one term at one layer; ρ is Spearman's, and brackets hold 95% intervals. Counts "
+    "are adjusted for the number of series tried (a false discovery rate of 5%), and a series picked as the "
+    "strongest or weakest gets a second interval, which allows for that (Bonferroni)."
+)
+
+
+def _borrowing(study: Study) -> str:
+    seeds = collections.Counter(study.tasks.values())
+    lone = [task for task, n in seeds.items() if n == 1]
+    if not 0 < len(lone) < len(seeds):
+        return ""
+    return (
+        f" Tasks with a single run ({join(lone)}) are taken to vary between seeds as much as the others do."
+    )
+
+
+def _size(study: Study) -> str:
+    parts = [count(len(set(study.tasks.values())), "task"), count(len(study.tasks), "run")]
+    steps = (study.geometry if len(study.geometry) else study.quality).groupby("run")["step"].nunique()
+    fewest = f"{steps.min():,} to " if steps.min() < steps.max() else ""
+    parts.append(f"{fewest}{count(int(steps.max()), 'checkpoint')} a run")
+    if len(study.geometry):
+        values = study.shown.groupby([*SERIES, "run"])["value"]
+        varies = (values.max() > values.min()).groupby(SERIES).any()
+        constant = f" and {(~varies).sum()} that do not" * (not varies.all())
+        parts.append(f"{varies.sum()} series that change over training{constant}")
+    return ", ".join(parts)
+
+
+def _about(study: Study, answers: list[Answer]) -> Section:
+    blocks: list[Block] = []
+    if files := [f"{name}.csv" for answer in answers for name in answer.tables]:
+        blocks.append(f"The numbers behind this page are saved beside it, in {join(files, most=len(files))}.")
+    manifest = study.manifest
+    if not manifest:
+        blocks.append("The study has no manifest.json, so its settings are not known.")
+    if isinstance(error := manifest.get("max_reconstruction_error"), int | float):
+        blocks.append(f"The terms sum to their embedding with a relative error of at most {error:.1e}.")
+    titles = {
+        "data": "Data",
+        "flags": "Flags",
+        "signatures": "Signatures of the scores",
+        "inputs": "Inputs (SHA-256)",
+        "versions": "Versions",
+    }
+    for key, title in titles.items():
+        if isinstance(entries := manifest.get(key), dict) and entries:
+            rows = pd.DataFrame(
+                {"name": list(entries), "value": [_spelt(value) for value in entries.values()]}
+            )
+            blocks.append(Details(title, [Table(rows)]))
+    return Section("About this study", blocks)
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {_spelt(entry)}" for key, entry in value.items())
+    return "; ".join(map(_spelt, value)) if isinstance(value, list) else str(value)

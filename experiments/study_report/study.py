@@ -1,0 +1,211 @@
+"""Reads and checks the tables of a study folder."""
+
+import dataclasses
+import difflib
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from etils import epath
+
+from geomjax.errors import InputError
+
+from ... import stats
+from ..reporting import join
+
+FORMAT_VERSION = 1
+SERIES = ["scheme", "layer", "term", "indicator"]  # With a decoding and a run, these name one series.
+SCORES = {"bleu": "BLEU", "chrf": "chrF++", "comet": "COMET", "loss": "held-out loss"}  # By preference.
+_LABELS = ["task", "run", "decoding", "scheme", "term", "indicator"]
+_EXTENSIONS = ["csv", "csv.gz", "tsv", "tsv.gz", "parquet"]
+_ROUNDING = 1e-6  # A float32 series that moves less than this, relative to 1 or to itself, does not move.
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """A study's tables. An absent one is empty, and has its usual columns.
+
+    Attributes:
+        folder: Where they were read.
+        geometry: task, run, step, decoding, the SERIES columns and value, which is never missing.
+        quality: task, run, step and the scores.
+        training: task, run, step and the training loss.
+        manifest: As saved.
+        scores: The columns of `quality` that hold scores.
+        score: The one that indicators are compared with, if there is any.
+    """
+
+    folder: epath.Path
+    geometry: pd.DataFrame
+    quality: pd.DataFrame
+    training: pd.DataFrame
+    manifest: dict[str, Any]
+    scores: list[str]
+    score: str | None
+
+    @property
+    def decoding(self) -> str:
+        """The decoding that the page shows: beam, as quality is that of the beam output, if it was measured."""
+        measured = sorted(self.geometry["decoding"].unique())
+        return "beam" if "beam" in measured or not measured else measured[0]
+
+    @property
+    def shown(self) -> pd.DataFrame:
+        return self.geometry.loc[self.geometry["decoding"] == self.decoding]
+
+    @property
+    def tasks(self) -> dict[str, str]:
+        """The task of each run."""
+        runs = pd.concat(
+            [table[["task", "run"]].drop_duplicates() for table in (self.quality, self.geometry)]
+        )
+        return dict(sorted(zip(runs["run"], runs["task"], strict=True), key=lambda pair: pair[::-1]))
+
+    @property
+    def diverged(self) -> dict[str, int]:
+        return self.manifest.get("diverged") or {}
+
+
+def score_name(score: str) -> str:
+    return SCORES.get(score, score)
+
+
+def read_study(folder: str | os.PathLike[str], score: str | None) -> Study:
+    folder = epath.Path(folder).expanduser()
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give --study the folder that holds geometry.csv.")
+    manifest = _read_manifest(folder / "manifest.json")
+    geometry = _read(folder, "geometry", ["run", "step", "decoding", *SERIES], ["value"])
+    quality = _read(folder, "quality", ["run", "step"], [])
+    if geometry.empty and quality.empty:
+        raise InputError(
+            f"{folder} has no rows of geometry.csv or quality.csv. Measure its checkpoints first, "
+            "with geomjax measure."
+        )
+    _check_runs(geometry, quality, folder)
+    scores = _find_scores(quality, folder)
+    geometry = geometry.dropna(subset="value")
+    geometry["value"] = flatten_rounding(geometry, ["run", "decoding", *SERIES])
+    training = _read(folder, "training", ["run", "step"], ["loss"])
+    return Study(folder, geometry, quality, training, manifest, scores, _choose(score, scores, quality))
+
+
+def flatten_rounding(table: pd.DataFrame, series: list[str]) -> pd.Series:
+    """The values, with a series that only wobbles by rounding made constant, so that no noise is ranked."""
+    values = table.groupby(series, observed=True, sort=False)["value"]
+    low, high = values.transform("min"), values.transform("max")
+    return table["value"].mask(is_rounding(low, high) & table["value"].notna(), low)
+
+
+def is_rounding(low: Any, high: Any) -> Any:
+    return high - low <= _ROUNDING * np.maximum(1, np.abs(high))
+
+
+def _read_manifest(path: epath.Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    try:
+        manifest = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Restore it, or move it away.") from error
+    version = manifest.get("format_version") if isinstance(manifest, dict) else None
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format_version {version!r}, and this geomjax reads only version {FORMAT_VERSION}. "
+            "Upgrade geomjax, or write the report with the version that made the study."
+        )
+    return manifest
+
+
+def _read(folder: epath.Path, name: str, keys: list[str], values: list[str]) -> pd.DataFrame:
+    """The table of that name, with one row for each combination of its keys."""
+    paths = [path for extension in _EXTENSIONS if (path := folder / f"{name}.{extension}").exists()]
+    if len(paths) > 1:
+        raise InputError(
+            f"{folder} has both {join(path.name for path in paths)}. Keep only one of them there."
+        )
+    if not paths:
+        return pd.DataFrame(columns=["task", *keys, *values])
+    path = paths[0]
+    table = stats.read_table(path)
+    require_columns(list(table.columns), [*keys, *values], path)
+    if "task" not in table:
+        table["task"] = "all"
+    for column in ["task", *keys]:
+        if table[column].isna().any():
+            raise InputError(
+                f"{path} has empty cells in its column {column!r}. Fill them, or drop those rows."
+            )
+    for column in ["task", *keys, *values]:
+        table[column] = table[column].astype(str) if column in _LABELS else _numbers(table[column], path)
+    table = table.drop_duplicates() if table.duplicated(keys).any() else table
+    if (repeated := table.duplicated(keys)).any():
+        _refuse_repeats(table, keys, table.loc[repeated].iloc[0], path)
+    return table
+
+
+def require_columns(found: Sequence[str], needed: Sequence[str], path: epath.Path) -> None:
+    if missing := [column for column in needed if column not in found]:
+        raise InputError(f"{path} lacks {join(map(repr, missing))}. Its columns are {join(found, most=20)}.")
+
+
+def _numbers(column: pd.Series, path: epath.Path) -> pd.Series:
+    numbers = pd.Series(pd.to_numeric(column, errors="coerce"))
+    if (wrong := numbers.isna() & column.notna()).any():
+        raise InputError(
+            f"{path} has {column[wrong].iloc[0]!r} in its column {column.name!r}, which takes numbers."
+        )
+    return numbers.replace([np.inf, -np.inf], np.nan)
+
+
+def _refuse_repeats(table: pd.DataFrame, keys: list[str], row: pd.Series, path: epath.Path) -> None:
+    rows = table.loc[(table[keys] == row[keys]).all(axis=1)]
+    differing = [column for column in table if rows[column].nunique(dropna=False) > 1]
+    where = ", ".join(f"{key} {row[key]}" for key in keys)
+    raise InputError(
+        f"{path} has {len(rows)} rows for {where}, which differ in {join(differing)}. "
+        "Keep one, or give each run a name of its own."
+    )
+
+
+def _check_runs(geometry: pd.DataFrame, quality: pd.DataFrame, folder: epath.Path) -> None:
+    runs = pd.concat(
+        [table[["run", "task"]].drop_duplicates() for table in (geometry, quality)]
+    ).drop_duplicates()
+    if (shared := runs.loc[runs.duplicated("run", keep=False)]).size:
+        run = shared["run"].iloc[0]
+        raise InputError(
+            f"in {folder}, run {run!r} belongs to the tasks {join(shared.loc[shared['run'] == run, 'task'])}. "
+            "Give each run one task, the same in both tables."
+        )
+    if len(geometry) and len(quality) and not set(geometry["run"]) & set(quality["run"]):
+        raise InputError(
+            f"in {folder}, the geometry has runs such as {geometry['run'].iloc[0]!r} and the quality table "
+            f"{quality['run'].iloc[0]!r}, and none is in both. Name the runs alike."
+        )
+
+
+def _find_scores(quality: pd.DataFrame, folder: epath.Path) -> list[str]:
+    """Every further column of numbers. One with a well-known name must be numbers."""
+    scores = []
+    for column in [*(name for name in SCORES if name in quality), *(n for n in quality if n not in SCORES)]:
+        is_other = column in ("task", "run", "seed", "step") or str(column).startswith("Unnamed")
+        if column in SCORES or (not is_other and pd.api.types.is_numeric_dtype(quality[column])):
+            quality[column] = _numbers(quality[column], folder / "quality.csv").astype(float)
+            if quality[column].notna().any():
+                scores.append(column)
+    return scores
+
+
+def _choose(score: str | None, scores: list[str], quality: pd.DataFrame) -> str | None:
+    if score is None:  # A very short study may have a BLEU of 0 throughout.
+        moving = [name for name in scores if quality.groupby("run")[name].nunique().min() > 1]
+        return next(iter(moving or scores), None)
+    if score not in scores:
+        near = difflib.get_close_matches(score.lower(), scores, n=1)
+        hint = f"Did you mean {near[0]}?" if near else f"Its scores are: {join(scores) or 'none'}."
+        raise InputError(f"--quality={score} is not a score of this study's quality.csv. {hint}")
+    return score

@@ -1,0 +1,164 @@
+"""Sentences that claim no more than their intervals support.
+
+A family is a table with a row for each series that was tried: its SERIES labels and a result from `stats`.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from ... import stats
+from ..reporting import count, interval, number
+from .figures import ordered
+from .study import SERIES
+
+LEVEL = 0.05
+WEAK = 0.3  # A correlation smaller than this is called weak.
+
+Row: TypeAlias = Mapping[Any, Any]
+# Estimates one series of a family again, at another confidence.
+Reestimate: TypeAlias = Callable[[Row, float], Row]
+
+
+def name(series: Row) -> str:
+    return f"layer {series['layer']:g} {series['term']} {series['indicator']}"
+
+
+def rows_of(table: pd.DataFrame, labels: Row, columns: list[str]) -> pd.DataFrame:
+    """The rows that have the same labels in those columns."""
+    return table.loc[(table[columns] == [labels[column] for column in columns]).all(axis=1)]
+
+
+def schemes(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    for scheme in ordered(table["scheme"].unique()):
+        yield scheme, table.loc[table["scheme"] == scheme]
+
+
+def largest(table: pd.DataFrame, sizes: Any) -> Row:
+    return table.iloc[int(pd.Series(sizes).argmax())].to_dict()
+
+
+def pool(runs: pd.DataFrame, by: list[str], confidence: float = 1 - LEVEL) -> pd.DataFrame:
+    """Correlations of single runs, pooled for new seeds of these tasks."""
+    return stats.pool_correlations(runs, run="run", task="task", by=by, confidence=confidence)
+
+
+def pool_z(runs: pd.DataFrame, by: list[str], confidence: float = 1 - LEVEL) -> pd.DataFrame:
+    """Like `pool`, for a column `z` that is on Fisher's scale already."""
+    pooled = stats.mean_interval(runs, value="z", run="run", task="task", by=by, confidence=confidence)
+    return pooled.assign(**{column: np.tanh(pooled[column]) for column in ("estimate", "low", "high")})
+
+
+def repool(runs: pd.DataFrame, by: list[str], how: Callable[..., pd.DataFrame] = pool) -> Reestimate:
+    return lambda series, confidence: how(rows_of(runs, series, by), by, confidence).iloc[0].to_dict()
+
+
+def picked(series: Row, among: int, reestimate: Reestimate) -> str:
+    """A series' result, and then a Bonferroni interval, which holds however it was picked among that many."""
+    usual = reestimate(series, 1 - LEVEL)
+    if among == 1 or pd.isna(usual["low"]):
+        return with_interval(usual)
+    wide = reestimate(series, 1 - LEVEL / among)
+    low, high = (number(wide[end], _digits(usual)) for end in ("low", "high"))
+    return f"{with_interval(usual)}, or [{low}, {high}] allowing for the pick"
+
+
+def with_interval(result: Row) -> str:
+    return interval(result["estimate"], result["low"], result["high"], _digits(result))
+
+
+def _digits(result: Row) -> int:
+    size = abs(result["estimate"])
+    return 2 + (0.98 < size < 1) + (0.999 < size < 1)
+
+
+def is_clear(family: pd.DataFrame) -> pd.Series:
+    return family["p_adjusted"] < LEVEL
+
+
+def is_weak(family: pd.DataFrame) -> bool:
+    """Whether all series are weak. That needs every test to pass, and so no adjustment (Berger, 1982)."""
+    return bool(((family["low"] > -WEAK) & (family["high"] < WEAK)).all())
+
+
+def median_size(table: pd.DataFrame, column: str = "estimate") -> float:
+    return float(table[column].abs().median())
+
+
+def usual_note(family: pd.DataFrame) -> str:
+    """Why most of these rows have no result."""
+    notes = family["note"].dropna()
+    return str(notes.mode().iloc[0]).split("; ")[-1] if len(notes) else "no reason was given"
+
+
+def follows(family: pd.DataFrame, what: str, reestimate: Reestimate, caveat: str = "") -> str:
+    """Says how many of the series follow `what`, then the caveat, then how closely the strongest does."""
+    defined = family.dropna(subset="estimate")
+    if defined.empty:
+        return f"no series can be correlated with {what} ({usual_note(family)})"
+    series = count(len(defined), "series", "series")
+    tested = defined.dropna(subset="p")
+    if tested.empty:
+        top = largest(defined, defined["estimate"].abs())
+        claim = f"there are too few runs to tell whether any of {series} follows {what}"
+        if "same value" in usual_note(defined):
+            claim = f"all runs give the same correlation with {what} in {series}"
+        return f"{claim}{caveat} (strongest: {name(top)}, ρ = {number(top['estimate'])} with no interval)"
+
+    over = tested["generalises_over"].mode().iloc[0]
+    what += "" if "seeds" in over else " in the runs at hand"
+    clear = tested.loc[is_clear(tested)]
+    if len(clear):
+        claim = f"{len(clear)} of {series} {'follows' if len(clear) == 1 else 'follow'} {what}"
+        claim += ", though only weakly" * is_weak(defined)
+    elif is_weak(defined):
+        claim = f"none of {series} follows {what} more than weakly"
+    else:
+        units = "runs or sentences" if "sentences" in over else "runs"
+        claim = f"there are too few {units} to tell whether any of {series} follows {what}"
+    candidates = clear if len(clear) else tested
+    top = largest(candidates, candidates["estimate"].abs())
+    untested = f"{len(defined) - len(tested)} could not be tested; of the rest, " * (
+        len(tested) < len(defined)
+    )
+    return f"{claim}{caveat} ({untested}strongest: {name(top)}, ρ = {picked(top, len(tested), reestimate)})"
+
+
+def generalises(family: pd.DataFrame) -> str:
+    """What the intervals of a family stand on, in the words of `stats`."""
+    tested = family.dropna(subset="low")
+    if tested.empty:
+        return f"There are no intervals: {usual_note(family.dropna(subset='estimate'))}."
+    usual = tested.loc[tested["n_runs"] == tested["n_runs"].max()]
+    note = "" if (usual["note"] == "").any() else f" Here {usual_note(usual)}."
+    return (
+        f"Intervals generalise over {usual['generalises_over'].iloc[0]}. They rest on "
+        f"{count(int(usual['n_runs'].max()), 'run')}, which typically count as "
+        f"{number(float(usual['n_units'].median()), 0)} independent units.{note}"
+    )
+
+
+def listing(table: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
+    """A family for the page: its labels, its estimates with their intervals, and some columns renamed."""
+    rows = table.dropna(subset="estimate")
+    result = rows.loc[:, SERIES].assign(
+        **{"estimate [95%]": [with_interval(row) for row in rows.to_dict("records")]}
+    )
+    for column, title in columns.items():
+        result[title] = rows[column].map(_small_p) if column.endswith("p_adjusted") else rows[column]
+    return result
+
+
+def _small_p(p: float) -> str:
+    return "< 0.001" if p < 0.001 else number(p, 3)
+
+
+def with_runs(pooled: pd.DataFrame, runs: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """Adds the column `runs`: a list of the runs' own estimates."""
+    return pooled.merge(runs.groupby(by)["estimate"].agg(list).rename("runs").reset_index(), on=by)
+
+
+def last_layer(table: pd.DataFrame) -> pd.DataFrame:
+    return table.loc[table["layer"] == table.groupby("scheme")["layer"].transform("max")]

@@ -1,0 +1,227 @@
+"""The report's verdicts and numbers. In most studies here, `sublayer` has an effect and `tokenwise` lacks it."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+
+from geomjax.experiments.study_report import corpus, decodings, learning, matching, seeds, sentences
+from geomjax.experiments.study_report.corpus_statistics import correlate_corpus
+from geomjax.experiments.study_report.study import SERIES, read_study
+from tests.experiments.planted_study import write_sentences, write_study
+
+
+def own_quality(run):
+    return run.quality + run.noise(0.5)
+
+
+def trend(run):
+    return run.progress + run.noise(0.05)
+
+
+def noise(run):
+    return run.noise()
+
+
+def planted(folder, sublayer, tokenwise, **options):
+    return read_study(write_study(folder, {"sublayer": sublayer, "tokenwise": tokenwise}, **options), None)
+
+
+def test_only_an_indicator_of_its_own_run_exceeds_the_control(tmp_path):
+    answer, signs = corpus.corpus_quality(planted(tmp_path, own_quality, trend))
+    specific, shared = answer.sentences
+    assert "3 of 3 series follow BLEU; under some transform, 3 follow their own run's BLEU" in specific
+    assert "3 of 3 series follow BLEU, but none is shown to follow its own run's" in shared
+    assert signs.sentences == ["Seeds of one task agree on the sign of ρ with BLEU in each of 6 series."]
+
+
+@pytest.mark.parametrize(
+    ("size", "verdict"),
+    [
+        ({"seeds": 8, "steps": 60}, "none of 3 series follows BLEU more than weakly"),
+        ({"seeds": 2, "steps": 6}, "too few runs to tell"),
+        ({"seeds": 1, "steps": 20}, "with no interval"),
+    ],
+)
+def test_no_effect_is_told_from_too_little_evidence(tmp_path, size, verdict):
+    study = read_study(write_study(tmp_path, {"sublayer": noise}, **size), None)
+    assert verdict in corpus.corpus_quality(study)[0].sentences[0]
+
+
+def test_the_strongest_of_many_null_series_is_not_a_finding(tmp_path):
+    study = read_study(write_study(tmp_path, {"sublayer": noise}, tasks=1, seeds=5, steps=10, terms=80), None)
+    answer = corpus.corpus_quality(study)[0]
+    levels = answer.tables["correlations"].query("transform == 'levels'")
+    assert (levels["p"] < 0.05).any()
+    assert "too few runs to tell whether any of 80 series" in answer.sentences[0]
+
+    top = levels.loc[levels["estimate"].abs().idxmax()]
+    z = np.arctanh(
+        answer.tables["correlations_by_run"].query("transform == 'levels' and term == @top.term")["estimate"]
+    )
+    low, high = np.tanh(scipy.stats.ttest_1samp(z, 0).confidence_interval(1 - 0.05 / 80))
+    assert f"or [{low:.2f}, {high:.2f}] allowing for the pick".replace("-", "−") in answer.sentences[0]
+
+
+def test_seeds_that_disagree_in_sign_are_pointed_out(tmp_path):
+    study = planted(tmp_path, lambda run: trend(run) * (-1 if (run.task, run.seed) == (1, 0) else 1), trend)
+    signs = corpus.corpus_quality(study)[1]
+    assert "in 3 of 6 series, in 3 of them beyond ±0.3" in signs.sentences[0]
+    assert set(signs.tables["sign_disagreements"].query("transform == 'levels'")["task"]) == {"t1"}
+
+
+def test_controls_equal_scipy_on_ragged_runs(tmp_path):
+    write_study(tmp_path, {"sublayer": own_quality}, tasks=1, seeds=3, terms=1)
+    quality = pd.read_csv(tmp_path / "quality.csv")
+    quality.loc[(quality["seed"] == 1) & (quality["step"] > 1200), "bleu"] = np.nan
+    quality.sample(frac=1, random_state=0).to_csv(tmp_path / "quality.csv", index=False)
+    study = read_study(tmp_path, None)
+    result = correlate_corpus(study).runs.query("transform == 'levels' and run == 't0-s0'").iloc[0]
+
+    x = study.geometry.query("run == 't0-s0'")["value"].to_numpy()
+    bleu = quality.pivot(index="seed", columns="step", values="bleu").to_numpy()
+
+    def z(y, n):
+        return np.arctanh(min(scipy.stats.spearmanr(x[:n], y[:n]).statistic, 1 - 1 / n**2))
+
+    other, own = (z(bleu[1], 12) + z(bleu[2], 20)) / 2, (z(bleu[0], 12) + z(bleu[0], 20)) / 2
+    assert result["estimate"] == pytest.approx(scipy.stats.spearmanr(x, bleu[0]).statistic)
+    assert result["step_control"] == pytest.approx(scipy.stats.spearmanr(x, range(20)).statistic)
+    assert result["other_seed"] == pytest.approx(np.tanh(other))
+    assert result["excess"] == pytest.approx(np.tanh(own - other))
+
+
+def test_rounding_noise_is_not_correlated(tmp_path):
+    study = planted(tmp_path, lambda run: 1 + 1e-7 * run.progress, lambda run: 1 + 1e-4 * trend(run))
+    flat, small = corpus.corpus_quality(study)[0].sentences
+    assert "no series can be correlated with BLEU (the indicator is constant)" in flat
+    assert "3 of 3 series follow BLEU" in small
+
+
+def test_length_explains_one_sentence_effect_and_not_the_other(tmp_path):
+    study = planted(tmp_path, trend, trend, steps=5, terms=1, seeds=3)
+    write_sentences(tmp_path, {"sublayer": own_quality, "tokenwise": lambda run: run.length + run.noise(6)})
+    answer = sentences.sentence_quality(study, None)
+    assert (
+        "1 of 1 series follows chrF++ across sentences; with length partialled out, 1 does"
+        in answer.sentences[0]
+    )
+    assert (
+        "1 of 1 series follows chrF++ across sentences; with length partialled out, none"
+        in answer.sentences[1]
+    )
+
+    results = answer.tables["sentence_correlations"].set_index(["scheme", "across", "partial"])
+    assert results.loc[("sublayer", "checkpoints", "none"), "low"] > 0.9
+    assert results.loc[("sublayer", "checkpoints", "none"), "other_seed"] < 0.8
+    assert abs(results.loc[("tokenwise", "checkpoints", "none"), "estimate"]) < 0.15
+    last = [
+        pd.read_parquet(path).query("scheme == 'tokenwise'")
+        for path in tmp_path.glob("sentences/*-500.parquet")
+    ]
+    z = np.mean([np.arctanh(scipy.stats.spearmanr(rows["value"], rows["chrf"]).statistic) for rows in last])
+    assert results.loc[("tokenwise", "sentences", "none"), "estimate"] == pytest.approx(np.tanh(z))
+
+
+def test_a_score_of_the_last_checkpoint_alone_serves_across_sentences(tmp_path):
+    study = planted(tmp_path, trend, trend, steps=3, terms=1, seeds=2)
+    write_sentences(tmp_path, {"sublayer": own_quality})
+    for path in tmp_path.glob("sentences/*-300.parquet"):
+        pd.read_parquet(path).eval("comet = -chrf").to_parquet(path)
+    results = sentences.sentence_quality(study, "comet").tables["sentence_correlations"]
+    assert (results.query("across == 'sentences'")["estimate"] < -0.9).all()
+    assert results.query("across == 'checkpoints'")["estimate"].isna().all()
+
+
+def test_forced_against_beam(tmp_path):
+    forced = {
+        "sublayer": lambda run, beam: beam + 0.1 + run.noise(0.01),
+        "tokenwise": lambda run, beam: run.noise(),
+    }
+    answer = decodings.forced_against_beam(planted(tmp_path, trend, trend, forced=forced))
+    assert answer.sentences[0].startswith("Under sublayer, they move alike: ")
+    assert answer.sentences[1].startswith("Under tokenwise, they differ: ")
+    assert answer.tables["decodings"].query("scheme == 'sublayer'")["gap"].between(0.08, 0.12).all()
+
+
+def test_a_slower_task_differs_by_step_but_not_at_matched_quality(tmp_path):
+    def quality(run):
+        return 50 * run.progress / (1 + run.task) + run.noise(0.01)
+
+    def of_quality(run):
+        return np.sin(run.quality / 5) + run.noise(0.05)
+
+    def of_task(run):
+        return np.sin(run.quality / 5 + 2 * run.task) + 5 * run.task + run.noise(0.05)
+
+    answer = seeds.seeds_against_tasks(
+        planted(tmp_path, of_task, of_quality, quality=quality, seeds=5, steps=40)
+    )
+    assert (
+        "seeds are closer in 3 of 3 series, and at matched quality they are closer in 3"
+        in answer.sentences[0]
+    )
+    assert (
+        "seeds are closer in 3 of 3 series, but at matched quality none is beyond chance"
+        in answer.sentences[1]
+    )
+    shares = answer.tables["variance_shares"].query("matched_on == 'quality'").groupby("scheme")["low"]
+    assert shares.min()["sublayer"] > 0.9
+    assert shares.max()["tokenwise"] < 0.1
+
+
+@pytest.mark.parametrize(("n", "verdict"), [(2, "nothing below p = 0.33"), (7, "not shown to be closer")])
+def test_seeds_against_tasks_without_an_effect(tmp_path, n, verdict):
+    study = read_study(write_study(tmp_path, {"sublayer": trend}, seeds=n), None)
+    assert verdict in seeds.seeds_against_tasks(study).sentences[0]
+
+
+def test_matching_reads_a_falling_loss_at_its_first_crossing():
+    quality = pd.DataFrame({"task": "t", "run": list("aaaaabbbbb"), "step": [1, 2, 3, 4, 5] * 2})
+    quality["loss"] = [9, 5, 7, 3, 1, 8, 7, 6, 4, 4.5]
+    geometry = quality.assign(scheme="s", layer=1, term="t", indicator="i", value=quality["step"])
+    matched = matching.at_matched_quality(geometry, quality, "loss").query("level in (0, 19)")
+    assert matched["score"].tolist() == [8, 4, 8, 4]
+    assert matched["value"].tolist() == [1.25, 3.75, 1, 4]
+    apart = quality.assign(loss=quality["loss"] + 20 * (quality["run"] == "a"))
+    assert matching.at_matched_quality(geometry, apart, "loss").empty
+
+
+def test_a_diverged_run_is_named_and_does_not_cut_the_others_short(tmp_path):
+    write_study(tmp_path, {"sublayer": trend})
+    for name in ("geometry.csv", "quality.csv"):
+        pd.read_csv(tmp_path / name).query("run != 't0-s1' or step < 300").to_csv(
+            tmp_path / name, index=False
+        )
+    (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 1, "diverged": {"t0-s1": 250}}))
+    study = read_study(tmp_path, None)
+    how_far, stopped = learning.learning_curves(study).sentences
+    mean = study.quality.query("task == 't0' and step == 2000")["bleu"].mean()
+    assert f"(step 2,000), mean BLEU is {mean:.1f} for t0 (3 runs" in how_far
+    assert "1 run diverged: t0-s1 at step 250" in stopped
+    assert "at step 2,000" in seeds.seeds_against_tasks(study).sentences[0]
+
+
+def test_the_last_layer_of_the_published_study(shared, tmp_path):
+    geometry = pd.read_csv(shared / "published" / "geometry.csv.gz").query("layer == 6")
+    geometry.to_parquet(tmp_path / "geometry.parquet")
+    (tmp_path / "quality.csv.gz").symlink_to(shared / "published" / "quality.csv.gz")
+    study = read_study(tmp_path, None)
+
+    expected = pd.read_csv(shared / "published" / "expected-spearman-bleu.csv").query("layer == 6")
+    runs = correlate_corpus(study).runs.query("decoding == 'beam'")
+    both = expected.melt([*SERIES, "run", "checkpoints"], var_name="transform").merge(runs)
+    assert len(both) == 96 * 3
+    np.testing.assert_allclose(both["estimate"], both["value"], atol=1e-3)
+
+    agreement = decodings.forced_against_beam(study).tables["decodings_by_run"].query("transform == 'levels'")
+    assert agreement["estimate"].min() > 0.98
+    assert agreement["estimate"].median() == pytest.approx(0.999, abs=5e-4)
+
+    answer = seeds.seeds_against_tasks(study)
+    by_step = answer.tables["seeds_against_tasks"].query("matched_on == 'step'")
+    assert by_step.query("estimate > 0")["scheme"].value_counts().to_dict() == {"sublayer": 7, "tokenwise": 1}
+    assert np.isclose(by_step.query("scheme == 'sublayer'")["p"], 0.05).sum() == 4
+    assert all("too few runs to tell" in sentence for sentence in answer.sentences)
