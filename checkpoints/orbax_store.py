@@ -1,0 +1,113 @@
+"""The states of a group of runs, one Orbax checkpoint a step. No other module touches Orbax.
+
+A checkpoint has two items: `weights`, and `optimiser`, which only the last two steps keep. Each is a flat
+dictionary of arrays with a leading run axis, stored a run to a chunk so that one run is read alone.
+"""
+
+import logging
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Any
+
+import jax
+import numpy as np
+import tensorstore
+from etils import epath
+
+from geomjax.errors import InputError
+
+_RESUMABLE_STEPS = 2  # The older is there in case the newer gets damaged.
+
+
+def saved_steps(folder: epath.Path) -> list[int]:
+    """Only whole ones: Orbax renames a finished folder, or on a bucket marks it with a file."""
+    steps = [path for path in folder.iterdir() if path.name.isdecimal()] if folder.exists() else []
+    if "://" in str(folder):
+        steps = [path for path in steps if (path / "commit_success.txt").exists()]
+    return sorted(int(path.name) for path in steps)
+
+
+def read(folder: epath.Path, step: int, item: str, like: Any, runs: int | slice) -> Any:
+    """A pytree shaped as `like`, of NumPy arrays for the given runs, whatever devices wrote it."""
+    place = _absolute(folder / str(step) / item)
+    base = f"{place}/" if "://" in str(place) else {"driver": "file", "path": f"{place}/"}
+    store, context = {"driver": "ocdbt", "base": base}, tensorstore.Context()
+    try:
+        opening = [
+            tensorstore.open({"driver": "zarr3", "kvstore": store, "path": name}, read=True, context=context)
+            for name in _flat(like)
+        ]
+        reading = [array.result()[runs].read() for array in opening]
+        return jax.tree.unflatten(jax.tree.structure(like), [array.result() for array in reading])
+    except (ValueError, IndexError) as error:
+        cause = str(error).split(" [")[0]
+        raise InputError(
+            f"the checkpoint {folder / str(step)} is damaged ({cause}). Restore it from a copy; or, if it is "
+            "the last one, remove that folder and train again from the one before."
+        ) from error
+
+
+class Writer:
+    """Saves in the background. A failure surfaces at the next save, or on leaving the `with` block."""
+
+    def __init__(self, folder: epath.Path) -> None:
+        import orbax.checkpoint as ocp  # Slow to import, and reading does without it.
+
+        logging.getLogger("absl").setLevel(
+            logging.CRITICAL
+        )  # Orbax logs a traceback for what it also raises.
+        self._ocp: Any = ocp
+        self._folder = _absolute(folder)
+        options = ocp.CheckpointManagerOptions(cleanup_tmp_directories=True)
+        handlers = {
+            item: ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True)
+            for item in ("weights", "optimiser")
+        }
+        self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=handlers)
+
+    def save(self, step: int, items: Mapping[str, Any]) -> None:
+        self._wait()
+        arguments = {item: self._arguments(_flat(tree)) for item, tree in items.items()}
+        try:
+            self._manager.save(step, args=self._ocp.args.Composite(**arguments), force=True)
+        except (OSError, ValueError) as error:
+            raise self._failure(error) from error
+
+    def __enter__(self) -> "Writer":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if not isinstance(error, OSError):
+            self._wait()
+            self._manager.close()
+
+    def _arguments(self, arrays: dict[str, Any]) -> Any:
+        def one_run_a_chunk(array: Any) -> Any:
+            return self._ocp.SaveArgs(chunk_byte_size=array.nbytes // len(array), shard_axes=(0,))
+
+        return self._ocp.args.PyTreeSave(arrays, save_args=jax.tree.map(one_run_a_chunk, arrays))
+
+    def _wait(self) -> None:
+        try:
+            self._manager.wait_until_finished()
+        except (OSError, ValueError) as error:
+            raise self._failure(error) from error
+        if jax.process_index() == 0:
+            for step in saved_steps(self._folder)[:-_RESUMABLE_STEPS]:
+                (self._folder / str(step) / "optimiser").rmtree(missing_ok=True)
+
+    def _failure(self, error: Exception) -> OSError:
+        cause = str(error).split(" [")[0]
+        return OSError(
+            f"cannot save a checkpoint in {self._folder}: {cause}. Earlier ones are kept: mend that (is the disk "
+            "full?) and run the same command again."
+        )
+
+
+def _flat(tree: Any) -> dict[str, np.ndarray]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def _absolute(path: epath.Path) -> epath.Path:
+    return path if "://" in str(path) else path.resolve()

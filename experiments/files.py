@@ -1,0 +1,74 @@
+"""Writes that leave either the old file or the new one, never half of one."""
+
+import contextlib
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from typing import IO, Any
+
+import pandas as pd
+from etils import epath
+
+from geomjax.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[IO[bytes]]:
+    """A binary file that takes the place of `path` only once it is whole."""
+    path = epath.Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        with unfinished.open("wb") as file:
+            yield file
+        unfinished.replace(path)
+    except OSError as error:
+        raise OSError(
+            f"cannot write {path}: {error.strerror or error}. What was saved before is kept."
+        ) from error
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def save_bytes(content: bytes, path: PathLike) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+def save_table(table: pd.DataFrame, path: PathLike) -> None:
+    """Saves a table as UTF-8 CSV, without its index and at full precision."""
+    save_bytes(csv_bytes(table), path)
+
+
+def csv_bytes(table: pd.DataFrame, *, header: bool = True) -> bytes:
+    return table.to_csv(index=False, header=header, lineterminator="\n").encode()
+
+
+def save_parquet(table: pd.DataFrame, path: PathLike) -> None:
+    save_bytes(table.to_parquet(index=False, compression="zstd"), path)
+
+
+def save_json(content: Any, path: PathLike) -> None:
+    save_bytes(json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n", path)
+
+
+def read_json(path: PathLike) -> Any:
+    try:
+        return json.loads(epath.Path(path).read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}. Restore it from a copy.") from error
+
+
+def sha256(path: PathLike) -> str:
+    try:
+        with epath.Path(path).open("rb") as file:
+            digest = hashlib.sha256()
+            while block := file.read(1 << 20):
+                digest.update(block)
+            return digest.hexdigest()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}. Check the path.") from error

@@ -1,0 +1,64 @@
+"""manifest.json: what made a folder of results. Loads no JAX until one is written."""
+
+import importlib.metadata
+import platform
+from collections.abc import Mapping
+from typing import Any
+
+from etils import epath
+
+import geomjax
+from geomjax.errors import InputError
+
+from .files import PathLike, read_json, save_json
+
+FORMAT_VERSION = 1
+
+_PACKAGES = (
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "numpy",
+    "sentencepiece",
+    "sacrebleu",
+    "babel",
+)
+
+
+def write_manifest(
+    folder: PathLike, *, flags: Mapping[str, Any], inputs: Mapping[str, str], **more: Any
+) -> None:
+    """`inputs` maps each input file to its SHA-256. `more` holds `max_reconstruction_error` and the like."""
+    import jax
+
+    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "max_reconstruction_error": None,
+        "flags": dict(flags),
+        "inputs": dict(inputs),
+        "versions": {"geomjax": geomjax.__version__, "python": platform.python_version(), **versions},
+        "devices": [device.device_kind for device in jax.devices()],
+    }
+    save_json(manifest | more, epath.Path(folder) / "manifest.json")
+
+
+def update_manifest(folder: PathLike, **changes: Any) -> None:
+    save_json((read_manifest(folder) or {}) | changes, epath.Path(folder) / "manifest.json")
+
+
+def read_manifest(folder: PathLike) -> dict[str, Any] | None:
+    """None where the folder has none. A format that this version does not know is refused."""
+    path = epath.Path(folder) / "manifest.json"
+    if not path.exists():
+        return None
+    manifest = read_json(path)
+    version = manifest.get("format_version") if isinstance(manifest, dict) else None
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format_version {version}, but geomjax {geomjax.__version__} reads {FORMAT_VERSION}. "
+            "Upgrade geomjax, or choose another folder."
+        )
+    return manifest

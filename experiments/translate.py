@@ -1,0 +1,64 @@
+"""Beam search over any number of sentences."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from geomjax.beam_search import Hypotheses, Search, beam_search
+from geomjax.errors import InputError
+from geomjax.mapping import map_rows
+from geomjax.models import Tokens, Transformer
+
+from ..checkpoints.bundle import Checkpoint
+from .batching import Ids, by_length
+
+_TOKENS_A_BATCH = 1024
+
+
+def translate(
+    checkpoint: Checkpoint,
+    sources: Sequence[Ids],
+    search: Search | None = None,
+    limits: Sequence[int] | None = None,
+    *,
+    length_factor: float | None = None,
+    max_rows: int = 64,
+) -> list[list[int]]:
+    """Each source's best translation, with its end token, which is forced at the sentence's limit.
+
+    That limit is the least of `search.max_length`, the sentence's entry in `limits`, and
+    `length_limit(its length, length_factor)`.
+    """
+    search = search or checkpoint.search
+    if search is None:
+        raise InputError("only an encoder-decoder can translate.")
+    longest = min(search.max_length, checkpoint.model.config.stack().max_positions or search.max_length)
+
+    def limit(length: int) -> int:
+        return longest if length_factor is None else min(longest, length_limit(length, length_factor))
+
+    lengths = [len(source) for source in sources]
+    own_limits = np.minimum([limit(length) for length in lengths], longest if limits is None else limits)
+    translations: list[list[int]] = [[] for _ in sources]
+    max_rows = min(max_rows, 1 << (len(sources) - 1).bit_length())
+    for members, rows, length in by_length(lengths, tokens=_TOKENS_A_BATCH, max_rows=max_rows):
+        tokens = Tokens.pad([sources[index] for index in members], (rows, length))
+        row_limits = np.resize(own_limits[members], rows).astype(np.int32)
+        static = (checkpoint.model, dataclasses.replace(search, max_length=limit(length)))
+        found = map_rows(_search, static, checkpoint.params, tokens, row_limits)
+        for row, index in enumerate(members):
+            translations[index] = found.ids[row, : found.lengths[row]].tolist()
+    if not all(translations):
+        raise InputError("beam search found no translation: the model's scores are not finite.")
+    return translations
+
+
+def length_limit(source_length: int, factor: float) -> int:
+    """Stops an untrained model from babbling for long. The constant leaves room for the shortest sources."""
+    return int(factor * source_length) + 8
+
+
+def _search(model: Transformer, search: Search, params: Any, tokens: Tokens, limits: Any) -> Hypotheses:
+    return beam_search(model, params, tokens, search, limits)
