@@ -25,6 +25,7 @@ class Search:
     length_penalty: float = 1.0  # A hypothesis scores its log-probability over length ** length_penalty.
     banned_ids: tuple[int, ...] = ()
     first_id: int | None = None  # Forced as the first token, as BART's is.
+    renormalise: bool = False  # Share the banned tokens' probability among the rest, as OPUS-MT asks.
 
 
 class Hypotheses(NamedTuple):
@@ -72,6 +73,8 @@ def beam_search(
         def advance(state: _State) -> _State:
             logits_BWV, cache = _decode(model, params, encoded, state, search)
             scores_BWV = _allowed(jax.nn.log_softmax(logits_BWV), state.step, limit_B, search)
+            if search.renormalise:
+                scores_BWV = jax.nn.log_softmax(scores_BWV)
             return _select(state._replace(cache=cache), scores_BWV, limit_B, search)
 
         return jax.lax.while_loop(lambda state: state.open.any(), advance, start).best
