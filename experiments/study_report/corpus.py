@@ -17,13 +17,13 @@ from ..reporting import (
     color_map,
     count,
     legend,
-    number,
     percent,
 )
 from . import figures, verdicts
 from .answer import Answer
-from .corpus_statistics import KEYS, TRANSFORMS, correlate_corpus, sign_disagreements
-from .study import SERIES, Study, score_name
+from .corpus_statistics import KEYS, TRANSFORMS, correlate_corpus
+from .signs import sign_disagreements
+from .study import SERIES, Study, has, score_name
 
 _TITLE = "Corpus-level quality"
 _LABEL = "Does an indicator follow quality over training?"
@@ -46,21 +46,25 @@ def corpus_quality(study: Study) -> list[Answer]:
     score = score_name(study.score)
     sentences = [_verdict(scheme, family, runs, score) for scheme, family in verdicts.schemes(pooled)]
     blocks: list[Block] = [Finding(sentence) for sentence in sentences]
-    if pooled["estimate"].isna().all():
+    if not has(pooled, "estimate"):
         return [Answer(Section(_TITLE, blocks), sentences, _LABEL, tables)]
 
+    blocks.append(
+        f"Spearman's ρ between each series ({study.decoding} decoding) and {score} is taken within a run: of "
+        "the values (levels), of the differences between all pairs of checkpoints (pairs), and of the "
+        f"changes between neighbours (successive). The verdicts count levels. {verdicts.generalises(pooled)}"
+    )
+    if study.score == "loss":
+        blocks.append(
+            Note("Loss falls as quality rises, so an indicator with a negative ρ rises with quality.")
+        )
     blocks += [
-        f"Spearman's ρ between each series ({study.decoding} decoding) and {score} is taken within a run, of the "
-        "values (levels), of the differences between all pairs of checkpoints (pairs) and of the changes "
-        f"between neighbours (successive). The verdicts count levels. {verdicts.generalises(pooled)}",
-        *([Note("Loss falls as quality rises, so a negative ρ means that the indicator rises with quality.")]
-          if study.score == "loss" else []),
         _overview(pooled, score),
         Table(_summary(pooled, runs), _SUMMARY_CAPTION),
         Section("The two controls", _controls(pooled, runs, score)),
-    ]  # fmt: skip
+    ]
     answer = Answer(Section(_TITLE, blocks), sentences, _LABEL, tables)
-    return [answer, _signs(runs, score)]
+    return [answer, sign_disagreements(runs, score)]
 
 
 def _verdict(scheme: str, pooled: pd.DataFrame, runs: pd.DataFrame, score: str) -> str:
@@ -80,7 +84,7 @@ def _verdict(scheme: str, pooled: pd.DataFrame, runs: pd.DataFrame, score: str) 
 
 def _by_transform(pooled: pd.DataFrame) -> dict[str, pd.DataFrame]:
     panels = {name: pooled.loc[pooled["transform"] == name] for name in TRANSFORMS}
-    return {name: table for name, table in panels.items() if table["estimate"].notna().any()}
+    return {name: table for name, table in panels.items() if has(table, "estimate")}
 
 
 def _overview(pooled: pd.DataFrame, score: str) -> Figure:
@@ -93,8 +97,8 @@ def _overview(pooled: pd.DataFrame, score: str) -> Figure:
 
 
 _SUMMARY_CAPTION = (
-    "Sizes describe single runs: the median and largest |ρ| over all runs and series, and the share above 0.9. "
-    "The controls are median sizes too. Evenly spaced steps have no successive changes to correlate."
+    "Sizes describe single runs: the median and largest |ρ| over all runs and series, and the share above "
+    "0.9. The controls are median sizes too. Evenly spaced steps have no successive changes to correlate."
 )
 
 
@@ -108,12 +112,12 @@ def _summary(pooled: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
                 {
                     "scheme": scheme,
                     "transform": transform,
-                    "series": int(family["estimate"].count()),
-                    "clear of zero": int(verdicts.is_clear(family).sum()),
-                    "exceed other seed": int(family["exceeds_other_seed"].sum()),
+                    "series": family["estimate"].count(),
+                    "clear of zero": sum(verdicts.is_clear(family)),
+                    "exceed other seed": sum(family["exceeds_other_seed"]),
                     "median size": sizes.median(),
                     "largest": sizes.max(),
-                    "above 0.9": percent(float((sizes > 0.9).mean())),
+                    "above 0.9": percent(sum(sizes > 0.9) / len(sizes)),
                     "step control": verdicts.median_size(single, "step_control"),
                     "other-seed control": verdicts.median_size(single, "other_seed"),
                     "own, in those runs": verdicts.median_size(single.dropna(subset="other_seed")),
@@ -124,26 +128,24 @@ def _summary(pooled: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
 
 def _has_lone_runs(runs: pd.DataFrame) -> bool:
     """Whether the other-seed control covers some of the tasks but not all."""
-    return 0 < runs.dropna(subset="other_seed")["task"].nunique() < runs["task"].nunique()
+    return 0 < len(set(runs.dropna(subset="other_seed")["task"])) < len(set(runs["task"]))
 
 
 def _controls(pooled: pd.DataFrame, runs: pd.DataFrame, score: str) -> list[Block]:
     blocks: list[Block] = [
-        "Any two curves that rise and level off correlate. So each indicator is also correlated with the step, "
-        f"and with the {score} of other seeds of its task. Only what exceeds the second is specific to a run. "
-        "The excess is the difference of the two on Fisher's z scale, brought back by tanh."
+        "Any two curves that rise and level off correlate. So each indicator is also correlated with the "
+        f"step, and with the {score} of other seeds of its task. Only what exceeds the second is specific to "
+        "a run. The excess is the difference of the two on Fisher's z scale, brought back by tanh."
     ]
-    if pooled["other_seed"].notna().any():
+    if has(pooled, "other_seed"):
         blocks += [Finding(_excess(scheme, family, runs)) for scheme, family in verdicts.schemes(pooled)]
-        blocks.append(control_figure(runs, score))
+        blocks.append(_control_figure(runs, score))
     else:
         blocks.append(Note("The other-seed control is left out, as it needs two seeds of one task."))
     last = verdicts.with_runs(verdicts.last_layer(pooled), runs, KEYS)
     caption = f"The last layer's correlations with {score}, beside both controls."
     if _has_lone_runs(runs):
-        caption += (
-            " The other-seed control covers only tasks with several seeds, so do not read the excess here."
-        )
+        caption += " The other-seed control pools only the tasks that have several seeds."
     marks = {"other_seed": f"another seed's {score}", "step_control": "the step"}
     if panels := _by_transform(last):
         blocks.append(figures.intervals("corpus-intervals", caption, panels, marks=marks, label="ρ"))
@@ -160,27 +162,25 @@ def _excess(scheme: str, pooled: pd.DataFrame, runs: pd.DataFrame) -> str:
     exceeding = tested.loc[tested["exceeds_other_seed"]]
     candidates = exceeding if len(exceeding) else tested
     top = verdicts.largest(candidates, candidates["excess"].abs())
-    size = verdicts.picked(
-        top, len(tested), verdicts.repool(runs.assign(z=np.arctanh(runs["excess"])), KEYS, verdicts.pool_z)
-    )
-    found = f"{len(exceeding)} of {len(tested)} correlations {'exceeds' if len(exceeding) == 1 else 'exceed'} the control"
-    if exceeding.empty:
-        is_small = verdicts.is_weak(tested.assign(low=tested["excess_low"], high=tested["excess_high"]))
-        found = (
-            f"none of {len(tested)} correlations differs from the control by {verdicts.WEAK} or more"
-            if is_small
-            else f"there are too few runs to tell whether any of {len(tested)} correlations exceeds the control"
-        )
+    repool = verdicts.repool(runs.assign(z=np.arctanh(runs["excess"])), KEYS, verdicts.pool_z)
+    size = verdicts.picked(top, len(tested), repool)
+    tried = count(len(tested), "correlation")
+    if len(exceeding):
+        found = f"the control is exceeded by {len(exceeding)} of {tried}"
+    elif verdicts.is_weak(tested.assign(low=tested["excess_low"], high=tested["excess_high"])):
+        found = f"none of {tried} differs from the control by {verdicts.WEAK} or more"
+    else:
+        found = f"there are too few runs to tell whether any of {tried} exceeds the control"
     return (
         f"Under {scheme}, {found}. The largest {'excess' if len(exceeding) else 'difference'} is "
         f"that of {verdicts.name(top)} ({top['transform']}): {size}."
     )
 
 
-def control_figure(runs: pd.DataFrame, score: str) -> Figure:
+def _control_figure(runs: pd.DataFrame, score: str) -> Figure:
     caption = (
-        f"Each point is one series of one run. On the diagonal, another seed's {score} fits the indicator as well "
-        "as the run's own does."
+        f"Each point is one series of one run. On the diagonal, another seed's {score} fits the indicator "
+        "as well as the run's own does."
     )
     draw = functools.partial(
         _draw_controls, panels=_by_transform(runs.dropna(subset="other_seed")), score=score
@@ -204,39 +204,3 @@ def _draw_controls(canvas: figures.Canvas, panels: dict[str, pd.DataFrame], scor
         axes.set(xticks=[-1, -0.5, 0, 0.5, 1], yticks=[-1, -0.5, 0, 0.5, 1])
     grid[0].set_ylabel(f"ρ with the run's own {score}")
     legend(canvas, {scheme: {"color": color, **dots} for scheme, color in colors.items()})
-
-
-def _signs(runs: pd.DataFrame, score: str) -> Answer:
-    title, label = "Disagreements in sign", "Do seeds agree in sign?"
-    levels = runs.loc[runs["transform"] == "levels"].dropna(subset="estimate")
-    comparable = levels.loc[levels.duplicated([*SERIES, "task"])].drop_duplicates(SERIES)
-    if comparable.empty:
-        return Answer.left_out(title, "no task has two runs to compare")
-    everything = sign_disagreements(runs)
-    found = everything.loc[everything["transform"] == "levels"].drop(columns=["decoding", "transform"])
-    tables = {"sign_disagreements": everything}
-    series = count(len(comparable), "series", "series")
-    if found.empty:
-        sentence = f"Seeds of one task agree on the sign of ρ with {score} in each of {series}."
-        return Answer(Section(title, [Finding(sentence)]), [sentence], label, tables)
-
-    top = found.iloc[0].to_dict()
-    sentence = (
-        f"Seeds of one task disagree on the sign of ρ with {score} in {len(found.drop_duplicates(SERIES))} of "
-        f"{series}, in {len(found.loc[found['marked']].drop_duplicates(SERIES)) or 'none'} of them beyond "
-        f"±{verdicts.WEAK} on both sides. The starkest is {top['scheme']} {verdicts.name(top)} in {top['task']}, "
-        f"from {number(top['lowest'])} to {number(top['highest'])}."
-    )
-    table = found.rename(columns={"lowest": "lowest ρ", "highest": "highest ρ", "n_runs": "seeds"})
-    table = table.rename(columns={"marked": f"beyond ±{verdicts.WEAK}"})
-    blocks: list[Block] = [
-        Finding(sentence),
-        "For these series, a study of one seed could have reported either direction. This describes the runs "
-        "at hand and is not a test: a series unrelated to quality disagrees by chance, the more often the "
-        "more seeds there are.",
-        Details(
-            "The series that disagree, starkest first",
-            [Table(table, "Levels. All transforms are in sign_disagreements.csv.")],
-        ),
-    ]
-    return Answer(Section(title, blocks), [sentence], label, tables)

@@ -8,7 +8,7 @@ import pandas as pd
 from ... import stats
 from ...stats.coefficients import fisher_z
 from .study import SERIES, Study
-from .verdicts import LEVEL, WEAK, pool, pool_z
+from .verdicts import LEVEL, pool, pool_z
 
 TRANSFORMS = ["levels", "pairs", "successive"]
 KEYS = ["decoding", "transform", *SERIES]
@@ -92,7 +92,7 @@ def _first_notes(pooled: pd.DataFrame, runs: pd.DataFrame) -> pd.Series:
 
 
 def other_seeds(tasks: dict[str, str], most: int) -> pd.DataFrame:
-    """Pairs each run with the next few of its task, in a circle, so that all lend their quality equally often."""
+    """Pairs each run with the next few of its task, in a circle, so that all are lent equally often."""
     pairs = []
     for task in dict.fromkeys(tasks.values()):
         runs = [run for run in tasks if tasks[run] == task]
@@ -117,30 +117,19 @@ def _other_seed_control(
     run_keys = [*KEYS, "task", "run"]
     pairs = _per_run(crossed, "other_score", "other").merge(own, on=run_keys, suffixes=("", "_own"))
     is_cut = pairs["n_points"] < pairs["n_points_own"]
-    if is_cut.any():
+    if any(is_cut):
         cut = crossed.merge(pairs.loc[is_cut, ["run", "other"]].drop_duplicates())
         again = pairs.loc[:, [*run_keys, "other"]].merge(_per_run(cut, "score", "other"), "left")
         pairs["estimate_own"] = pairs["estimate_own"].mask(is_cut, again["estimate"])
 
     pairs = pairs.dropna(subset=["estimate", "estimate_own"])
+    if pairs.empty:
+        return {"other_seed": pairs, "excess": pairs}
     z_other, z_own = (
         fisher_z(pairs[r].to_numpy(), pairs["n_points"].to_numpy()) for r in ("estimate", "estimate_own")
     )
-    means = (
-        pairs.assign(other_seed=z_other, excess=z_own - z_other)
-        .groupby(run_keys)[["other_seed", "excess"]]
-        .mean()
-    )
-    return {name: means.assign(z=z, estimate=np.tanh(z)).reset_index() for name, z in means.items()}
-
-
-def sign_disagreements(runs: pd.DataFrame) -> pd.DataFrame:
-    """Series in which seeds of one task correlate in opposite directions. Marked: neither side is weak."""
-    spans = (
-        runs.groupby([*KEYS, "task"])["estimate"]
-        .agg(lowest="min", highest="max", n_runs="count")
-        .reset_index()
-    )
-    spans = spans.loc[(spans["lowest"] < 0) & (spans["highest"] > 0)]
-    margin = np.minimum(-spans["lowest"], spans["highest"])
-    return spans.assign(marked=margin >= WEAK).iloc[np.argsort(-margin.to_numpy(), kind="stable")]
+    pairs = pairs.assign(other_seed=z_other, excess=z_own - z_other)
+    means = pairs.pivot_table(["other_seed", "excess"], run_keys, aggfunc="mean").reset_index()
+    return {
+        name: means.assign(z=means[name], estimate=np.tanh(means[name])) for name in ("other_seed", "excess")
+    }

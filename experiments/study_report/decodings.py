@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pandas as pd
 
 from ... import stats
@@ -15,7 +16,6 @@ from ..reporting import (
     Section,
     Table,
     color_map,
-    count,
     legend,
     number,
     percent,
@@ -23,7 +23,7 @@ from ..reporting import (
 from . import figures, verdicts
 from .answer import Answer
 from .learning import draw_runs
-from .study import SERIES, Study
+from .study import SERIES, Study, has
 
 _TITLE = "Forced against beam"
 _LABEL = "Do forced and beam decoding give the same series?"
@@ -53,7 +53,7 @@ def forced_against_beam(study: Study) -> Answer:
     levels, level_runs = (rows.loc[rows["transform"] == "levels"] for rows in (pooled, runs))
     sentences = [_verdict(scheme, family, level_runs) for scheme, family in verdicts.schemes(levels)]
     blocks: list[Block] = [Finding(sentence) for sentence in sentences]
-    if levels["estimate"].notna().any():
+    if has(levels, "estimate"):
         blocks += _evidence(study, table, pooled, runs)
     return Answer(Section(_TITLE, blocks), sentences, _LABEL, tables)
 
@@ -68,9 +68,10 @@ def _per_run(table: pd.DataFrame, transform: str) -> pd.DataFrame:
 
 def _gaps(table: pd.DataFrame) -> pd.DataFrame:
     """Mean |forced − beam| as a share of the beam series' range: a correlation is blind to an offset."""
-    series = table.assign(gap=(table["forced"] - table["beam"]).abs()).groupby([*SERIES, "run"])
-    span = series["beam"].max() - series["beam"].min()
-    return (series["gap"].mean() / span.where(span > 0)).rename("gap").reset_index()
+    series = table.assign(gap=abs(table["forced"] - table["beam"])).groupby([*SERIES, "run"])
+    spans = series.agg(gap=("gap", "mean"), low=("beam", "min"), high=("beam", "max")).reset_index()
+    span = spans["high"] - spans["low"]
+    return spans.loc[:, [*SERIES, "run"]].assign(gap=spans["gap"] / span.where(span > 0))
 
 
 def _verdict(scheme: str, family: pd.DataFrame, runs: pd.DataFrame) -> str:
@@ -82,11 +83,11 @@ def _verdict(scheme: str, family: pd.DataFrame, runs: pd.DataFrame) -> str:
     # One average for each run, so that the verdict picks no series.
     runs = runs.dropna(subset="estimate")
     z = fisher_z(runs["estimate"].to_numpy(), runs["n_points"].to_numpy())
-    means = runs.assign(z=z).groupby(["scheme", "task", "run"], as_index=False)["z"].mean()
+    means = runs.assign(z=z).pivot_table("z", ["scheme", "task", "run"], aggfunc="mean").reset_index()
     mean = verdicts.pool_z(means, ["scheme"]).iloc[0]
     if mean["low"] > _CLOSE:
-        answer = "they move alike" + ("" if (defined["low"] > _CLOSE).all() else " on average")
-    elif len(means) > 1 and (runs["estimate"] > 1 - 1e-9).all():
+        answer = "they move alike" + ("" if all(defined["low"] > _CLOSE) else " on average")
+    elif len(means) > 1 and all(runs["estimate"] > 1 - 1e-9):
         answer = "they rank the checkpoints identically in every run"
     elif mean["high"] < _CLOSE:
         answer = "they agree only in part" if mean["low"] > 0 else "they differ"
@@ -94,7 +95,7 @@ def _verdict(scheme: str, family: pd.DataFrame, runs: pd.DataFrame) -> str:
         answer = "there are too few runs to tell whether they move alike"
     return (
         f"Under {scheme}, {answer}: ρ averages {verdicts.with_interval(mean.to_dict())} over "
-        f"{count(len(defined), 'series', 'series')}, and the median gap is {percent(float(runs['gap'].median()))} of a series' range."
+        f"{len(defined)} series, and the median gap is {percent(np.median(runs['gap']))} of a series' range."
     )
 
 
@@ -116,19 +117,19 @@ def _evidence(study: Study, table: pd.DataFrame, pooled: pd.DataFrame, runs: pd.
     draw = functools.partial(_draw_examples, examples=examples, tasks=study.tasks)
 
     single = runs.loc[runs["transform"] == "levels"].dropna(subset="estimate")
-    last = verdicts.last_layer(single)["estimate"]
+    last = verdicts.last_layer(single)["estimate"].to_numpy()
     listing = verdicts.listing(levels.assign(gap=levels["gap"].map(percent)), {"gap": "gap"})
     return [
         "Under forced decoding the decoder reads the reference, and under beam decoding its own hypothesis. "
-        f"Spearman's ρ between the two is taken along each run's checkpoints, and above {_CLOSE} they are said "
-        "to move alike. As ρ ignores an offset, the gap gives their mean absolute difference too. Among the last "
-        f"layer's {len(last)} series of single runs, the median ρ is {number(float(last.median()), 3)} and the lowest "
-        f"{number(float(last.min()), 3)}. {verdicts.generalises(levels)}",
+        f"Spearman's ρ between the two is taken along each run's checkpoints, and above {_CLOSE} they are "
+        "said to move alike. As ρ ignores an offset, the gap gives their mean absolute difference too. Among "
+        f"the last layer's {len(last)} series of single runs, the median ρ is {number(np.median(last), 3)} "
+        f"and the lowest {number(min(last), 3)}. {verdicts.generalises(levels)}",
         " ".join(_weakest(scheme, family, single) for scheme, family in verdicts.schemes(levels)),
         figures.overview(
             "decodings-overview",
-            "ρ between forced and beam decoding, pooled over runs. Successive changes are the sterner test, as "
-            "they leave out a steady drift.",
+            "ρ between forced and beam decoding, pooled over runs. Successive changes are the sterner test, "
+            "as they leave out a steady drift.",
             {str(name): rows for name, rows in panels.items()},
             scale="ρ, forced with beam",
         ),

@@ -14,6 +14,7 @@ import pandas as pd
 from matplotlib import ticker
 
 from ..reporting import COLORS, DIVERGING, GREY, INK, Figure, legend
+from .study import has
 
 Canvas = matplotlib.figure.Figure
 Axes = matplotlib.axes.Axes
@@ -29,7 +30,7 @@ _CROWDED = 28  # Beyond this, cells have no numbers.
 
 
 class _Layout(NamedTuple):
-    """Where each (scheme, term) and (indicator, layer) stands in a panel, and how many panels stand abreast."""
+    """Where each (scheme, term) and (indicator, layer) stands, and how many panels stand abreast."""
 
     rows: Mapping[tuple, float]
     columns: Mapping[tuple, float]
@@ -163,8 +164,8 @@ def intervals(
 ) -> Figure:
     """A panel of intervals for each table, which has a row for each series of one layer.
 
-    The tables hold `estimate`, `low`, `high` and perhaps `runs` (a list of estimates). `marks` names up to two further
-    columns to draw beside them, each with its legend.
+    The tables hold `estimate`, `low`, `high` and perhaps `runs` (a list of estimates). `marks` names up to
+    two further columns to draw beside them, each with its legend.
     """
     series = pd.concat(panels.values())
     terms = [(s, term) for s, terms in _split(series, "scheme", "term").items() for term in ordered(terms)]
@@ -199,7 +200,7 @@ def _draw_intervals(
         axes.hlines(y, table["low"], table["high"], color=COLORS[0], linewidth=1.6, zorder=3)
         axes.plot(table["estimate"], y, "o", color=COLORS[0], markersize=3.6, zorder=4)
         for (column, meaning), style in zip(marks.items(), further, strict=False):
-            if table[column].notna().any():
+            if has(table, column):
                 axes.plot(table[column], y, zorder=5, **style)
                 shown[meaning] = style
         axes.set(

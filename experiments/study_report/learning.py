@@ -1,6 +1,7 @@
 """How far each task got, and how its indicators moved on the way."""
 
 import functools
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -88,7 +89,7 @@ def _stopped(study: Study) -> str:
     )
 
 
-def draw_runs(axes: Axes, table: pd.DataFrame, column: str, tasks: dict[str, str], **style: object) -> None:
+def draw_runs(axes: Axes, table: pd.DataFrame, column: str, tasks: dict[str, str], **style: Any) -> None:
     """One line for each run, along its steps, in the colour of its task."""
     colors = color_map(tasks.values())
     for run, rows in table.dropna(subset=column).sort_values("step").groupby("run"):
@@ -118,9 +119,9 @@ def trajectories(study: Study) -> Answer:
         return Answer.left_out(title, "the study has no geometry.csv")
     shown = study.shown
     blocks: list[Block] = [
-        "Each scheme splits an embedding e into terms z that sum to it. An indicator compares one term with the "
-        "whole, averaged over tokens: cosine is their cosine, norm_ratio is ‖z‖/‖e‖, importance is z·e/‖e‖² and "
-        "distance is ‖z − e‖. A series is one indicator of one term at one layer, over a run's checkpoints."
+        "Each scheme splits an embedding e into terms z that sum to it. An indicator compares a term with "
+        "the whole, averaged over tokens: cosine is their cosine, norm_ratio is ‖z‖/‖e‖, importance is "
+        "z·e/‖e‖² and distance is ‖z − e‖. A series is one indicator of one term at one layer, over training."
     ]
     for scheme in ordered(shown["scheme"].unique()):
         table = shown.loc[shown["scheme"] == scheme]

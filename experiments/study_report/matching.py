@@ -18,7 +18,7 @@ def at_matched_quality(geometry: pd.DataFrame, quality: pd.DataFrame, score: str
     values = geometry.pivot(index=["task", "run", "step"], columns=SERIES, values="value")
     scores = quality.set_index(["task", "run", "step"])[score].reindex(values.index).dropna()
     curves = [curve for _, curve in scores.groupby(["task", "run"])]
-    if len(curves) < geometry["run"].nunique():
+    if len(curves) < len(set(geometry["run"])):
         return pd.DataFrame()
     direction = 1 if sum(curve.iloc[-1] - curve.iloc[0] for curve in curves) >= 0 else -1  # A loss falls.
     low = max(direction * curve.iloc[0] for curve in curves)
@@ -34,7 +34,7 @@ def at_matched_quality(geometry: pd.DataFrame, quality: pd.DataFrame, score: str
         own = values.loc[curve.index].to_numpy(float)
         between = own[before] + share[:, None] * (own[after] - own[before])
         series = values.columns.to_frame(index=False)
-        task, run, _ = curve.index[0]
+        task, run = (curve.index.get_level_values(name)[0] for name in ("task", "run"))
         parts += [
             series.assign(
                 task=task, run=run, level=level, score=direction * levels[level], value=between[level]

@@ -66,9 +66,9 @@ def answer_questions(study: Study, quality: str | None) -> Iterator[Answer]:
 
 
 _READING = (
-    "A series is one indicator of one term at one layer; ρ is Spearman's, and brackets hold 95% intervals. Counts "
-    "are adjusted for the number of series tried (a false discovery rate of 5%), and a series picked as the "
-    "strongest or weakest gets a second interval, which allows for that (Bonferroni)."
+    "A series is one indicator of one term at one layer; ρ is Spearman's, and brackets hold 95% intervals. "
+    "Counts are adjusted for the number of series tried (a false discovery rate of 5%), and a series picked "
+    "as the strongest or weakest gets a second interval, which allows for that (Bonferroni)."
 )
 
 
@@ -84,14 +84,18 @@ def _borrowing(study: Study) -> str:
 
 def _size(study: Study) -> str:
     parts = [count(len(set(study.tasks.values())), "task"), count(len(study.tasks), "run")]
-    steps = (study.geometry if len(study.geometry) else study.quality).groupby("run")["step"].nunique()
-    fewest = f"{steps.min():,} to " if steps.min() < steps.max() else ""
-    parts.append(f"{fewest}{count(int(steps.max()), 'checkpoint')} a run")
+    steps = (
+        (study.geometry if len(study.geometry) else study.quality).groupby("run")["step"].nunique().tolist()
+    )
+    fewest = f"{min(steps):,} to " if min(steps) < max(steps) else ""
+    parts.append(f"{fewest}{count(max(steps), 'checkpoint')} a run")
     if len(study.geometry):
-        values = study.shown.groupby([*SERIES, "run"])["value"]
-        varies = (values.max() > values.min()).groupby(SERIES).any()
-        constant = f" and {(~varies).sum()} that do not" * (not varies.all())
-        parts.append(f"{varies.sum()} series that change over training{constant}")
+        distinct = study.shown.groupby([*SERIES, "run"])["value"].nunique().reset_index()
+        total, varying = (
+            len(rows.drop_duplicates(SERIES)) for rows in (distinct, distinct.query("value > 1"))
+        )
+        constant = f" and {total - varying} that do not" * (varying < total)
+        parts.append(f"{varying} series that change over training{constant}")
     return ", ".join(parts)
 
 

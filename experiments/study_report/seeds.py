@@ -1,221 +1,195 @@
 """Question 4: are trajectories closer between seeds of one task than between tasks?"""
 
 import functools
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ... import stats
-from ..reporting import (
-    GREY,
-    INK,
-    Block,
-    Details,
-    Figure,
-    Finding,
-    Note,
-    Section,
-    Table,
-    color_map,
-    count,
-    legend,
-    number,
-    p_value,
-    percent,
-)
+from .. import reporting
+from ..reporting import Block, Details, Figure, Finding, Note, Section, Table, percent
 from . import figures, verdicts
 from .answer import Answer
 from .matching import at_matched_quality
-from .study import SERIES, Study, flatten_rounding, score_name
+from .study import SERIES, Study, flatten_rounding, has, score_name
 
 _TITLE = "Seeds against tasks"
 _LABEL = "Are seeds of one task closer than different tasks?"
-_FAMILY = ["matched_on", "scheme"]
+_UNMATCHED = (
+    "The comparison at matched quality is left out: it needs a range of quality that every run passes "
+    "through, over at least three checkpoints."
+)
+
+
+class _View(NamedTuple):
+    """Runs lined up by step or by quality: their trajectories, and the last point that all of them reach."""
+
+    trajectories: pd.DataFrame
+    along: str
+    title: str
+    end: pd.DataFrame
+    end_title: str
 
 
 def seeds_against_tasks(study: Study) -> Answer:
     if study.geometry.empty:
         return Answer.left_out(_TITLE, "the study has no geometry.csv", _LABEL)
-    table = study.shown.loc[~study.shown["run"].isin(list(study.diverged))]
+    table = study.shown.loc[lambda rows: ~rows["run"].isin(list(study.diverged))]
     seeds = table.groupby("task")["run"].nunique()
     if len(seeds) < 2 or seeds.max() < 2:
         sentence = "Too few runs to tell: this needs two tasks, and two seeds of one of them."
         return Answer(Section(_TITLE, [Note(sentence)]), [sentence], _LABEL)
 
-    last_step = table.groupby("run")["step"].max().min()
-    last_step = table.loc[table["step"] <= last_step].groupby("step")["run"].nunique().iloc[::-1].idxmax()
-    views = {"step": (table, "step", table.loc[table["step"] == last_step])}
-    titles = {"step": ("by step", f"at step {last_step:,.0f}")}
-    matched = at_matched_quality(table, study.quality, study.score) if study.score else pd.DataFrame()
-    if len(matched):
-        best = matched.loc[matched["level"] == matched["level"].max()]
-        views["quality"] = (matched, "level", best)
-        score, first, last = (
-            score_name(str(study.score)),
-            *(number(rows["score"].iloc[0]) for rows in (matched, best)),
-        )
-        titles["quality"] = (f"at matched {score}, {first} to {last}", f"where {score} first reaches {last}")
-
+    views = dict(_views(study, table))
     roles = {"value": "value", "run": "run", "task": "task", "by": SERIES}
-    distances = _stack(
-        {on: stats.compare_trajectories(rows, along=along, **roles) for on, (rows, along, _) in views.items()}
-    )
-    shares = _stack(
-        {
-            on: stats.variance_components(end.assign(value=flatten_rounding(end, SERIES)), **roles)
-            for on, (_, _, end) in views.items()
-        }
-    )
+    distances, shares = {}, {}
+    for on, view in views.items():
+        distances[on] = stats.compare_trajectories(view.trajectories, along=view.along, **roles)
+        end = view.end.assign(value=flatten_rounding(view.end, SERIES))
+        shares[on] = stats.variance_components(end, **roles)
+    distances, shares = _stack(distances, study.decoding), _stack(shares, study.decoding)
+
     sentences = [
-        _verdict(scheme, family, shares.loc[shares["scheme"] == scheme], titles["step"][1])
+        f"Under {scheme}, {_closeness(family)}{_median_share(shares, scheme, views['step'].end_title)}."
         for scheme, family in verdicts.schemes(distances)
     ]
     blocks: list[Block] = [Finding(sentence) for sentence in sentences]
-    if not len(matched):
-        blocks.append(
-            Note(
-                "The comparison at matched quality is left out: it needs a range of quality that every run passes through, over at least three checkpoints."
-            )
-        )
-    blocks += _distance_evidence(distances, {on: title for on, (title, _) in titles.items()})
-    blocks += _share_evidence(shares, {on: title for on, (_, title) in titles.items()})
+    blocks += [] if "quality" in views else [Note(_UNMATCHED)]
+    blocks += _distance_evidence(_panels(distances, {on: view.title for on, view in views.items()}))
+    blocks += _share_evidence(_panels(shares, {on: view.end_title for on, view in views.items()}))
     tables = {"seeds_against_tasks": distances, "variance_shares": shares}
-    for result in tables.values():
-        result.insert(0, "decoding", study.decoding)
     return Answer(Section(_TITLE, blocks), sentences, _LABEL, tables)
 
 
-def _stack(results: dict[str, pd.DataFrame]) -> pd.DataFrame:
+def _views(study: Study, table: pd.DataFrame) -> Iterator[tuple[str, _View]]:
+    runs_at = table.groupby("step")["run"].nunique()
+    step = runs_at.iloc[::-1].idxmax()  # The last step that the most runs have.
+    yield "step", _View(table, "step", "by step", table.loc[table["step"] == step], f"at step {step:,.0f}")
+
+    if study.score and len(matched := at_matched_quality(table, study.quality, study.score)):
+        end = matched.loc[matched["level"] == matched["level"].max()]
+        score = score_name(study.score)
+        first, last = (reporting.number(rows["score"].iloc[0]) for rows in (matched, end))
+        title = f"at matched {score}, {first} to {last}"
+        yield "quality", _View(matched, "level", title, end, f"where {score} first reaches {last}")
+
+
+def _stack(results: dict[str, pd.DataFrame], decoding: str) -> pd.DataFrame:
     table = pd.concat(results, names=["matched_on"]).reset_index(0).reset_index(drop=True)
-    return stats.adjust_p_values(table, by=_FAMILY)
+    table.insert(0, "decoding", decoding)
+    return stats.adjust_p_values(table, by=["matched_on", "scheme"])
 
 
 def _on(table: pd.DataFrame, matched_on: str) -> pd.DataFrame:
     return table.loc[table["matched_on"] == matched_on]
 
 
-def _verdict(scheme: str, distances: pd.DataFrame, shares: pd.DataFrame, when: str) -> str:
+def _closeness(distances: pd.DataFrame) -> str:
     tested, matched = (_on(distances, on).dropna(subset="p") for on in ("step", "quality"))
     if tested.empty:
-        clause = f"no trajectories can be compared ({verdicts.usual_note(distances)})"
+        return f"no trajectories can be compared ({verdicts.usual_note(distances)})"
+    clear, still = verdicts.is_clear(tested).sum(), verdicts.is_clear(matched).sum()
+    floor = min(tested["p_min"])
+    series = f"{len(tested)} series"
+    too_few = (
+        f"there are too few runs to tell: seeds look closer in {sum(tested['estimate'] > 0)} of {series}"
+    )
+    if clear:
+        clause = f"seeds are closer in {clear} of {series}"
+    elif floor >= verdicts.LEVEL:
+        clause = f"{too_few}, but these runs allow nothing below {reporting.p_value(floor)}"
+    elif floor * len(tested) >= verdicts.LEVEL:  # A lone series could not have stood out.
+        clause = f"{too_few}, none beyond chance"
     else:
-        series = count(len(tested), "series", "series")
-        clear, closer = int(verdicts.is_clear(tested).sum()), int((tested["estimate"] > 0).sum())
-        floor = float(tested["p_min"].min())
-        if clear:
-            clause = f"seeds are closer in {clear} of {series}"
-        elif floor >= verdicts.LEVEL:
-            clause = (
-                f"there are too few runs to tell: seeds look closer in {closer} of {series}, but these runs allow "
-                f"nothing below {p_value(floor)}"
-            )
-        elif floor * len(tested) >= verdicts.LEVEL:  # A lone series could not have stood out.
-            clause = f"there are too few runs to tell: seeds look closer in {closer} of {series}, none beyond chance"
-        else:
-            clause = f"seeds are not shown to be closer in any of {series}"
-        if len(matched) and (clear or verdicts.is_clear(matched).any()):
-            still = int(verdicts.is_clear(matched).sum())
-            clause += f", {'and' if clear and still else 'but'} at matched quality {f'they are closer in {still}' if still else 'none is beyond chance'}"
+        clause = f"seeds are not shown to be closer in any of {series}"
+    if still:
+        return f"{clause}, {'and' if clear else 'but'} at matched quality they are closer in {still}"
+    return f"{clause}, but at matched quality none is beyond chance" if clear and len(matched) else clause
 
-    defined = _on(shares, "step").dropna(subset="estimate").sort_values("estimate")
+
+def _median_share(shares: pd.DataFrame, scheme: str, when: str) -> str:
+    defined = _on(shares.loc[shares["scheme"] == scheme], "step").dropna(subset="estimate")
     if defined.empty:
-        return f"Under {scheme}, {clause}."
-    middle = defined.iloc[(len(defined) - 1) // 2].to_dict()
-    return f"Under {scheme}, {clause}; {when}, the task accounts for {_share(middle)} of the median series' variance."
-
-
-def _share(result: verdicts.Row) -> str:
-    bounds = "" if pd.isna(result["low"]) else f" [{percent(result['low'])}, {percent(result['high'])}]"
-    return percent(result["estimate"]) + bounds
+        return ""
+    middle = defined.sort_values("estimate").iloc[(len(defined) - 1) // 2]
+    bounds = "" if pd.isna(middle["low"]) else f" [{percent(middle['low'])}, {percent(middle['high'])}]"
+    share = percent(middle["estimate"]) + bounds
+    return f"; {when}, the task accounts for {share} of the median series' variance"
 
 
 def _panels(table: pd.DataFrame, titles: dict[str, str]) -> dict[str, pd.DataFrame]:
     table = table.assign(starred=verdicts.is_clear(table))
-    return {title: _on(table, on) for on, title in titles.items() if _on(table, on)["estimate"].notna().any()}
+    return {title: _on(table, on) for on, title in titles.items() if has(_on(table, on), "estimate")}
 
 
-def _distance_evidence(distances: pd.DataFrame, titles: dict[str, str]) -> list[Block]:
-    panels = {title: rows.dropna(subset="estimate") for title, rows in _panels(distances, titles).items()}
+def _distance_evidence(panels: dict[str, pd.DataFrame]) -> list[Block]:
     if not panels:
         return []
+    panels = {title: rows.dropna(subset="estimate") for title, rows in panels.items()}
     summary = [
         {
             "compared": title,
             "scheme": scheme,
             "layers": layers,
             "series": len(rows),
-            "seeds look closer": int((rows["estimate"] > 0).sum()),
-            "p ≤ 0.05": int((rows["p"] <= verdicts.LEVEL + 1e-12).sum()),
-            "adjusted p < 0.05": int(rows["starred"].sum()),
+            "seeds look closer": sum(rows["estimate"] > 0),
+            "p ≤ 0.05": sum(rows["p"] <= verdicts.LEVEL),
+            "adjusted p < 0.05": sum(rows["starred"]),
             "smallest possible p": rows["p_min"].min(),
         }
         for title, table in panels.items()
         for scheme, family in verdicts.schemes(table)
         for layers, rows in [("all", family), ("last", verdicts.last_layer(family))]
     ]
-    caption = "Each point is one series. Above the diagonal, seeds of one task are closer to each other than to other tasks."
+    caption = (
+        "Each point is one series. Above the diagonal, seeds of one task are closer than different tasks."
+    )
+    draw = functools.partial(_draw_distances, panels=panels)
     return [
         "Each series is standardised, and every two runs get their dynamic-time-warping distance. The test "
-        "permutes task labels over runs, and so speaks of new seeds of these tasks. A task that learns more slowly differs "
-        "for that reason alone, so runs are also compared at matched quality: each is read where it first "
-        "reaches the same scores.",
-        Figure(
-            "seeds-against-tasks",
-            caption,
-            functools.partial(_draw_distances, panels=panels),
-            height=3.8,
-            width=0.8 + 3.8 * len(panels),
-        ),
+        "permutes task labels over runs, and so speaks of new seeds of these tasks. A task that learns more "
+        "slowly differs for that reason alone, so runs are also compared at matched quality: each is read "
+        "where it first reaches the same scores.",
+        Figure("seeds-against-tasks", caption, draw, height=3.8, width=1.4 + 3.6 * len(panels)),
         Table(pd.DataFrame(summary), "Every series is in seeds_against_tasks.csv.", digits=4),
     ]
 
 
 def _draw_distances(canvas: figures.Canvas, panels: dict[str, pd.DataFrame]) -> None:
-    colors = color_map(figures.ordered(pd.concat(panels.values())["scheme"]))
+    colors = reporting.color_map(figures.ordered(pd.concat(panels.values())["scheme"]))
     dots = {"marker": "o", "linestyle": "", "markeredgewidth": 0.8}
-    for axes, (title, table) in zip(
-        canvas.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
-    ):
-        axes.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
-        for scheme, rows in verdicts.schemes(table):
-            faces = np.where(rows["starred"], colors[scheme], "none").tolist()
-            axes.scatter(
-                rows["within"],
-                rows["across"],
-                18,
-                facecolors=faces,
-                edgecolors=colors[scheme],
-                linewidths=0.8,
-                clip_on=False,
-            )
-        limits = (0, 1.05 * table[["within", "across"]].to_numpy().max() or 1)
-        axes.set(
-            title=title,
-            xlabel="mean distance within tasks",
-            ylabel="mean distance across tasks",
-            xlim=limits,
-            ylim=limits,
-        )
-    hollow = {scheme: {"color": color, "markerfacecolor": "none", **dots} for scheme, color in colors.items()}
-    legend(canvas, hollow | {"filled: adjusted p < 0.05": {"color": INK, **dots}})
+    hollow = {"markerfacecolor": "none", **dots}
+    grid = canvas.subplots(1, len(panels), squeeze=False)[0]
+    for axes, (title, table) in zip(grid, panels.items(), strict=True):
+        axes.axline((0, 0), slope=1, color=reporting.GREY, linewidth=0.8)
+        for scheme, family in verdicts.schemes(table):
+            for is_starred, rows in family.groupby("starred"):
+                style = dots if is_starred else hollow
+                axes.plot(rows["within"], rows["across"], color=colors[scheme], **style)
+        limits = np.array([0, 1.05]) * (table[["within", "across"]].to_numpy().max() or 1)
+        axes.set(title=title, xlim=limits, ylim=limits)
+        axes.set(xlabel="mean distance within tasks", ylabel="mean distance across tasks")
+    entries = {scheme: {"color": color, **hollow} for scheme, color in colors.items()}
+    reporting.legend(canvas, entries | {"adjusted p < 0.05": {"color": reporting.INK, **dots}})
 
 
-def _share_evidence(shares: pd.DataFrame, titles: dict[str, str]) -> list[Block]:
-    panels = _panels(shares, titles)
+def _share_evidence(panels: dict[str, pd.DataFrame]) -> list[Block]:
     if not panels:
         return []
+    n_tasks = max(pd.concat(panels.values())["n_units"])
     caption = (
-        "The share of an indicator's variance between runs that is due to the task; the rest is due to the seed. "
-        "A star marks tasks that differ, at an adjusted p below 0.05."
+        "The share of an indicator's variance between runs that is due to the task; the rest is due to the "
+        "seed. A star marks tasks that differ, at an adjusted p below 0.05."
     )
     blocks: list[Block] = [
         "Distances compare shapes. Variance shares compare values, by a one-way random-effects model. Their "
-        f"intervals generalise over new tasks, and rest on {count(int(shares['n_units'].max()), 'task')}.",
+        f"intervals generalise over new tasks, and rest on {n_tasks} tasks.",
         figures.overview("variance-shares", caption, panels, scale="share due to the task", signed=False),
     ]
     for title, table in panels.items():
-        listing = Table(
-            verdicts.listing(table, {"p_adjusted": "adjusted p"}), "All of them are in variance_shares.csv."
-        )
+        rows = verdicts.listing(table, {"p_adjusted": "adjusted p"})
+        listing = Table(rows, "All of them are in variance_shares.csv.")
         blocks.append(Details(f"Every share, with its interval: {title}", [listing]))
     return [Section("Variance shares", blocks)]

@@ -53,7 +53,7 @@ def read_sentences(study: Study, asked: str | None) -> Sentences | None:
     for run, is_flat in is_rounding(low, high).iterrows():
         values.loc[values.index.get_level_values("run") == run, is_flat] = 0  # A constant, whichever.
     rows = rows.reset_index()
-    rows["task"] = rows["run"].map(study.tasks)
+    rows["task"] = rows["run"].map(study.tasks.get)
     return Sentences(rows, values.reset_index(drop=True), score)
 
 

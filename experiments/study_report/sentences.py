@@ -10,7 +10,7 @@ from . import figures, verdicts
 from .answer import Answer
 from .corpus_statistics import other_seeds
 from .sentence_table import Sentences, read_sentences
-from .study import SERIES, Study, score_name
+from .study import SERIES, Study, has, score_name
 
 _TITLE = "Sentence-level quality"
 _LABEL = "Does an indicator follow the quality of single sentences?"
@@ -71,7 +71,7 @@ class _Correlator:
 
 def sentence_quality(study: Study, asked: str | None) -> Answer:
     sentences = None if study.geometry.empty else read_sentences(study, asked)
-    if sentences is None or not sentences.rows["score"].notna().any():
+    if sentences is None or not has(sentences.rows, "score"):
         return Answer.left_out(_TITLE, "the study has no scored sentences in sentences/", _LABEL)
     correlator = _Correlator(sentences, study.tasks)
     results = correlator.everything()
@@ -99,8 +99,8 @@ def sentence_quality(study: Study, asked: str | None) -> Answer:
         )
     if asked and asked != sentences.score:
         blocks.append(Note(f"Sentences have no {score_name(asked)}, so this section uses {score}."))
-    if results["estimate"].notna().any():
-        blocks += _evidence(results, score, sentences.rows["sentence"].nunique())
+    if has(results, "estimate"):
+        blocks += _evidence(results, score, len(set(sentences.rows["sentence"])))
     return Answer(Section(_TITLE, blocks), headlines, _LABEL, {"sentence_correlations": results})
 
 
@@ -111,7 +111,7 @@ def _family(table: pd.DataFrame, across: str, partial: str) -> pd.DataFrame:
 def _verdict(plain: pd.DataFrame, partial: pd.DataFrame, what: str, correlator: _Correlator) -> str:
     clear = int(verdicts.is_clear(partial).sum())
     does = {0: "none is shown to", 1: "1 does"}.get(clear, f"{clear} do")
-    is_news = partial["p"].notna().any() and (clear or verdicts.is_clear(plain).any())
+    is_news = has(partial, "p") and (clear or any(verdicts.is_clear(plain)))
     return verdicts.follows(
         plain, what, correlator, f"; with length partialled out, {does}" if is_news else ""
     )
@@ -130,7 +130,7 @@ def _control(family: pd.DataFrame) -> str:
 def _evidence(results: pd.DataFrame, score: str, n_sentences: int) -> list[Block]:
     results = results.assign(starred=verdicts.is_clear(results))
     panels = {title: _family(results, *design) for design, title in _DESIGNS.items()}
-    panels = {title: table for title, table in panels.items() if table["estimate"].notna().any()}
+    panels = {title: table for title, table in panels.items() if has(table, "estimate")}
     last = {title.replace(", ", ",\n"): verdicts.last_layer(table) for title, table in panels.items()}
     columns = {"p_adjusted": "adjusted p", "n_runs": "runs"}
     caption = f"ρ with a sentence's {score}, pooled over runs. A star marks an adjusted p below 0.05."
@@ -142,11 +142,11 @@ def _evidence(results: pd.DataFrame, score: str, n_sentences: int) -> list[Block
         label="ρ",
     )
     return [
-        f"Across sentences asks whether, at each run's last checkpoint, an indicator picks out the better of "
-        f"{count(n_sentences, 'sentence')}. Across checkpoints follows one sentence through training, and then "
-        "averages over sentences; it leaves out any whose score never changes, and it shares the trend of "
-        "training, as corpus-level correlations do. Length can move both an indicator and a score, so each "
-        f"is also given with length partialled out. {verdicts.generalises(results)}",
+        "Across sentences asks whether, at each run's last checkpoint, an indicator picks out the better "
+        f"of {count(n_sentences, 'sentence')}. Across checkpoints follows one sentence through training, and "
+        "then averages over sentences; it leaves out any whose score never changes, and it shares the trend "
+        "of training, as corpus-level correlations do. Length can move both an indicator and a score, so "
+        f"each is also given with length partialled out. {verdicts.generalises(results)}",
         figures.overview("sentence-overview", caption, panels, scale=f"ρ with {score}"),
         Details("The last layer, with intervals", [intervals]),
         *(

@@ -48,7 +48,7 @@ class Study:
 
     @property
     def decoding(self) -> str:
-        """The decoding that the page shows: beam, as quality is that of the beam output, if it was measured."""
+        """The decoding that the page shows: beam if it was measured, as quality is that of its output."""
         measured = sorted(self.geometry["decoding"].unique())
         return "beam" if "beam" in measured or not measured else measured[0]
 
@@ -67,6 +67,11 @@ class Study:
     @property
     def diverged(self) -> dict[str, int]:
         return self.manifest.get("diverged") or {}
+
+
+def has(table: pd.DataFrame, column: str) -> bool:
+    """Whether any cell of the column is filled."""
+    return bool(table.loc[:, column].notna().any())
 
 
 def score_name(score: str) -> str:
@@ -97,7 +102,7 @@ def flatten_rounding(table: pd.DataFrame, series: list[str]) -> pd.Series:
     """The values, with a series that only wobbles by rounding made constant, so that no noise is ranked."""
     values = table.groupby(series, observed=True, sort=False)["value"]
     low, high = values.transform("min"), values.transform("max")
-    return table["value"].mask(is_rounding(low, high) & table["value"].notna(), low)
+    return table.loc[:, "value"].mask(is_rounding(low, high) & table["value"].notna(), low)
 
 
 def is_rounding(low: Any, high: Any) -> Any:
@@ -135,12 +140,14 @@ def _read(folder: epath.Path, name: str, keys: list[str], values: list[str]) -> 
     if "task" not in table:
         table["task"] = "all"
     for column in ["task", *keys]:
-        if table[column].isna().any():
+        if table.loc[:, column].isna().any():
             raise InputError(
                 f"{path} has empty cells in its column {column!r}. Fill them, or drop those rows."
             )
     for column in ["task", *keys, *values]:
-        table[column] = table[column].astype(str) if column in _LABELS else _numbers(table[column], path)
+        table[column] = (
+            table[column].astype(str) if column in _LABELS else _numbers(table.loc[:, column], path)
+        )
     table = table.drop_duplicates() if table.duplicated(keys).any() else table
     if (repeated := table.duplicated(keys)).any():
         _refuse_repeats(table, keys, table.loc[repeated].iloc[0], path)
@@ -156,7 +163,7 @@ def _numbers(column: pd.Series, path: epath.Path) -> pd.Series:
     numbers = pd.Series(pd.to_numeric(column, errors="coerce"))
     if (wrong := numbers.isna() & column.notna()).any():
         raise InputError(
-            f"{path} has {column[wrong].iloc[0]!r} in its column {column.name!r}, which takes numbers."
+            f"{path} has {column.loc[wrong].iloc[0]!r} in its column {column.name!r}, which takes numbers."
         )
     return numbers.replace([np.inf, -np.inf], np.nan)
 
@@ -175,12 +182,12 @@ def _check_runs(geometry: pd.DataFrame, quality: pd.DataFrame, folder: epath.Pat
     runs = pd.concat(
         [table[["run", "task"]].drop_duplicates() for table in (geometry, quality)]
     ).drop_duplicates()
-    if (shared := runs.loc[runs.duplicated("run", keep=False)]).size:
-        run = shared["run"].iloc[0]
-        raise InputError(
-            f"in {folder}, run {run!r} belongs to the tasks {join(shared.loc[shared['run'] == run, 'task'])}. "
-            "Give each run one task, the same in both tables."
-        )
+    for run, tasks in runs.groupby("run")["task"]:
+        if len(tasks) > 1:
+            raise InputError(
+                f"in {folder}, run {run!r} belongs to the tasks {join(tasks)}. "
+                "Give each run one task, the same in both tables."
+            )
     if len(geometry) and len(quality) and not set(geometry["run"]) & set(quality["run"]):
         raise InputError(
             f"in {folder}, the geometry has runs such as {geometry['run'].iloc[0]!r} and the quality table "
@@ -194,15 +201,15 @@ def _find_scores(quality: pd.DataFrame, folder: epath.Path) -> list[str]:
     for column in [*(name for name in SCORES if name in quality), *(n for n in quality if n not in SCORES)]:
         is_other = column in ("task", "run", "seed", "step") or str(column).startswith("Unnamed")
         if column in SCORES or (not is_other and pd.api.types.is_numeric_dtype(quality[column])):
-            quality[column] = _numbers(quality[column], folder / "quality.csv").astype(float)
-            if quality[column].notna().any():
+            quality[column] = _numbers(quality.loc[:, column], folder / "quality.csv").astype(float)
+            if has(quality, column):
                 scores.append(column)
     return scores
 
 
 def _choose(score: str | None, scores: list[str], quality: pd.DataFrame) -> str | None:
     if score is None:  # A very short study may have a BLEU of 0 throughout.
-        moving = [name for name in scores if quality.groupby("run")[name].nunique().min() > 1]
+        moving = [name for name in scores if min(quality.groupby("run")[name].nunique()) > 1]
         return next(iter(moving or scores), None)
     if score not in scores:
         near = difflib.get_close_matches(score.lower(), scores, n=1)

@@ -75,7 +75,7 @@ def _digits(result: Row) -> int:
 
 
 def is_clear(family: pd.DataFrame) -> pd.Series:
-    return family["p_adjusted"] < LEVEL
+    return family.loc[:, "p_adjusted"] < LEVEL
 
 
 def is_weak(family: pd.DataFrame) -> bool:
@@ -84,7 +84,7 @@ def is_weak(family: pd.DataFrame) -> bool:
 
 
 def median_size(table: pd.DataFrame, column: str = "estimate") -> float:
-    return float(table[column].abs().median())
+    return table.loc[:, column].abs().median()
 
 
 def usual_note(family: pd.DataFrame) -> str:
@@ -157,7 +157,7 @@ def _small_p(p: float) -> str:
 
 def with_runs(pooled: pd.DataFrame, runs: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     """Adds the column `runs`: a list of the runs' own estimates."""
-    return pooled.merge(runs.groupby(by)["estimate"].agg(list).rename("runs").reset_index(), on=by)
+    return pooled.merge(runs.groupby(by).agg(runs=("estimate", list)).reset_index(), on=by)
 
 
 def last_layer(table: pd.DataFrame) -> pd.DataFrame:

@@ -46,7 +46,7 @@ def test_the_command_writes_everything_without_jax(tmp_path):
         edit(study / name, lambda table: table.replace({"task": {"t0": "<i>$a^$"}}))
     write_sentences(study, SERIES, sentences=12)
     before = sorted(study.rglob("*"))
-    script = "import sys; from geomjax.experiments import cli; sys.exit(cli.run(sys.argv[1:]) or 'jax' in sys.modules)"
+    script = "import sys, geomjax.experiments.cli as c; sys.exit(c.run(sys.argv[1:]) or 'jax' in sys.modules)"
     subprocess.run(
         [sys.executable, "-c", script, "report", f"--study={study}", f"--out={tmp_path / 'out'}"], check=True
     )

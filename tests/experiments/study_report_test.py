@@ -1,4 +1,4 @@
-"""The report's verdicts and numbers. In most studies here, `sublayer` has an effect and `tokenwise` lacks it."""
+"""Verdicts and numbers. In most studies here, `sublayer` has an effect and `tokenwise` lacks it."""
 
 import json
 
@@ -59,7 +59,9 @@ def test_the_strongest_of_many_null_series_is_not_a_finding(tmp_path):
 
     top = levels.loc[levels["estimate"].abs().idxmax()]
     z = np.arctanh(
-        answer.tables["correlations_by_run"].query("transform == 'levels' and term == @top.term")["estimate"]
+        answer.tables["correlations_by_run"].query(
+            "transform == 'levels' and term == @top.term", local_dict={"top": top}
+        )["estimate"]
     )
     low, high = np.tanh(scipy.stats.ttest_1samp(z, 0).confidence_interval(1 - 0.05 / 80))
     assert f"or [{low:.2f}, {high:.2f}] allowing for the pick".replace("-", "−") in answer.sentences[0]
