@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.floating]
 Ints: TypeAlias = NDArray[np.integer]
 
-_BATCH_ELEMENTS = 1 << 16
+_BATCH_ELEMENTS = 1 << 14
 
 # A spread this far below the size of the values is rounding error, and counts as no spread.
 ROUNDING = 1e-13

@@ -11,22 +11,7 @@ from .delimited import Cells
 from .errors import TableError
 
 # These mean "missing" only among numbers. Among words, `nan` and `NA` may be a language and a country.
-_MISSING = {
-    "",
-    "na",
-    "n/a",
-    "nan",
-    "<na>",
-    "null",
-    "none",
-    "-",
-    "–",
-    "—",
-    "#n/a",
-    "#div/0!",
-    "#num!",
-    "#value!",
-}
+_MISSING = {"", "na", "n/a", "nan", "<na>", "null", "-", "–", "—", "#n/a", "#div/0!", "#num!", "#value!"}
 _GROUPING = " \u00a0\u202f'’"
 _OTHER_MARK = {".": ",", ",": "."}
 _PADDED = re.compile(r"0\d+")
@@ -53,7 +38,7 @@ class _Column:
         distinct = [cell.strip() for cell in distinct]
         filled = [cell for cell in distinct if cell.casefold() not in _MISSING]
         marks = {mark for mark, number in _NUMBER.items() if all(map(number.fullmatch, filled))}
-        # 007 is a label, and so is a column whose only word is `none`.
+        # 007 is a label, and so is a column whose only word is `NA`.
         is_label = any(map(_PADDED.fullmatch, filled)) or (not filled and any(map(str.isalpha, distinct)))
         return cls(codes, distinct, filled, set() if is_label else marks)
 

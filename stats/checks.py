@@ -54,11 +54,14 @@ def column_list(names: str | Sequence[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
-def is_label(label: Hashable, typed: Hashable) -> bool:
-    """Whether `typed`, which may be text from a command line, means this label: `1e-3` means 0.001."""
-    if isinstance(label, numbers.Real) and isinstance(typed, str):
-        return str(label) == typed or bool(pd.to_numeric(typed, errors="coerce") == label)
-    return label == typed or str(label) == str(typed)
+def label_named(typed: Hashable, labels: Sequence[Hashable], column: str) -> Hashable:
+    """The label that `typed` means. It may be text from a command line, where `1e-3` means 0.001."""
+    number = pd.to_numeric(typed, errors="coerce") if isinstance(typed, str) else typed
+    for label in labels:
+        if str(label) == str(typed) or label == number:
+            return label
+    shown = ", ".join(map(str, labels[:20])) + ", ..." * (len(labels) > 20)
+    raise TableError(f"column {column!r} has no value {typed!r}. It has {shown}.")
 
 
 def one_of(option: str, value: str, choices: Sequence[str]) -> None:

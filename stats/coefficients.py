@@ -66,7 +66,7 @@ class Coefficient:
                     previous[variable] = series, self.unit_scores(series)
             scores = [unit for _, unit in previous]
             r[chosen] = from_unit_scores(scores)
-            for row in np.flatnonzero(np.isnan(r[chosen]) | (_dot(scores[0], scores[0]) == 0)):
+            for row in np.flatnonzero(np.isnan(r[chosen])):
                 reasons[chosen[row]] = self._reason(scores[0][row], scores[1][row])
         return r, reasons
 
@@ -90,8 +90,7 @@ class ResampledCorrelation:
         self.width = points.shape[1]
         self._pairs = np.triu_indices(values.shape[1], 1) if coefficient.transform == "pairs" else None
         self._ranked = coefficient.method == "spearman"
-        points = _rescaled(points) if not self._ranked else points
-        self._points = points - points.mean(axis=1, keepdims=True) if not self._ranked else points
+        self._points = _rescaled(points - points.mean(axis=1, keepdims=True))
         self._sorted = [_SortedValues(variable) for variable in points] if self._ranked else []
 
     def __call__(self, counts: Floats) -> Floats:
@@ -107,7 +106,8 @@ class ResampledCorrelation:
             return _partial(r[0, 1], *(np.where(norms[2] > 0, r[i, 2], 0) for i in (0, 1)))
 
     def _rank_products(self, counts: Floats) -> dict[tuple[int, int], Floats]:
-        ranks = [variable.centred_ranks(counts) for variable in self._sorted]
+        whole = counts.astype(np.int64)  # Integers add up several times faster.
+        ranks = [variable.centred_ranks(whole) for variable in self._sorted]
         weighted = [counts * variable for variable in ranks]
         return {(i, j): _dot(weighted[i], ranks[j]) for j in range(len(ranks)) for i in range(j + 1)}
 
@@ -129,14 +129,14 @@ class _SortedValues:
         _, self._level, sizes = np.unique(values, return_inverse=True, return_counts=True)
         self._ends = None if len(sizes) == len(values) else np.cumsum(sizes) - 1
 
-    def centred_ranks(self, counts: Floats) -> Floats:
+    def centred_ranks(self, counts: Ints) -> Floats:
         """Twice (average rank - mean rank), which is the count below a value less the count above it."""
         up_to = np.cumsum(counts.take(self._order, axis=1), axis=1)
         if self._ends is not None:
             up_to = up_to.take(self._ends, axis=1)
         ranks = up_to - up_to[:, -1:]
         ranks[:, 1:] += up_to[:, :-1]
-        return ranks.take(self._level, axis=1)
+        return ranks.astype(float).take(self._level, axis=1)
 
 
 def transformed(series: Floats, transform: str) -> Floats:

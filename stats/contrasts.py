@@ -1,4 +1,4 @@
-"""Lines up two conditions, by seed where they share seeds, as one set of values whose mean is their difference."""
+"""Lines up two conditions, by seed where they share seeds, as values whose mean is their difference."""
 
 import dataclasses
 from collections.abc import Hashable, Sequence
@@ -46,7 +46,7 @@ def contrasts(
     side, names = pd.factorize(checks.column(table, condition), sort=True)
     if len(names) < 2:
         raise TableError(f"a comparison needs two conditions, but column {condition!r} has {len(names)}.")
-    base = 0 if baseline is None else _position(baseline, list(names), condition)
+    base = 0 if baseline is None else list(names).index(checks.label_named(baseline, list(names), condition))
 
     # With the condition in the place of `along`, a run has a row for each, and repeats are refused.
     numbered = table.copy(deep=False)
@@ -66,21 +66,12 @@ def contrasts(
     return beside(labels, compared), found
 
 
-def _position(baseline: Hashable, names: list[Hashable], condition: str) -> int:
-    for position, name in enumerate(names):
-        if checks.is_label(name, baseline):
-            return position
-    raise TableError(
-        f"column {condition!r} has no value {baseline!r}. It has {', '.join(map(str, names[:20]))}."
-    )
-
-
 def _contrast(group: Group, other: int, paired: bool | None) -> Contrast:
     for label in ("task", "sentence"):
         group = group.select(_on_both_sides(getattr(group, label), group.along == other))
     is_other = group.along == other
     runs = [np.unique(group.run[is_other == side]) for side in (False, True)]
-    n_shared, n_fewer = len(np.intersect1d(*runs)), min(map(len, runs))
+    n_shared, n_fewer = len(np.intersect1d(runs[0], runs[1])), min(map(len, runs))
     if paired is None:
         paired = n_shared > 0 and (n_shared == max(map(len, runs)) or n_shared >= max(2, n_fewer / 2))
 

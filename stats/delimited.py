@@ -7,7 +7,7 @@ import io
 import itertools
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from .errors import TableError
@@ -18,13 +18,13 @@ _DELIMITERS = "\t;,|"  # The first wins a tie: a comma is the likeliest to stand
 _SAMPLE_ROWS = 200
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 
-_Row: TypeAlias = tuple[int, list[str]]  # the number of its line, and its cells
+_Row: TypeAlias = tuple[int, tuple[str, ...]]  # the number of its line, and its cells
 
 
 @dataclasses.dataclass(frozen=True)
 class Cells:
     header: list[str]
-    rows: list[list[str]]
+    rows: list[tuple[str, ...]]
     lines: list[int]
     delimiter: str
 
@@ -72,7 +72,7 @@ def _rows(text: str, delimiter: str, *, strict: bool, quotes: bool = True) -> It
     try:
         for cells in reader:
             if _is_filled(cells):
-                yield line, cells
+                yield line, tuple(cells)
             line = reader.line_num + 1
     except csv.Error as error:
         if strict:
@@ -125,5 +125,5 @@ def _header_position(sample: list[_Row]) -> int:
     return next((position for position, cells in enumerate(filled) if len(cells) > 1), 0)
 
 
-def _is_filled(cells: list[str]) -> bool:
+def _is_filled(cells: Sequence[str]) -> bool:
     return any(map(str.strip, cells))

@@ -8,13 +8,19 @@ import numpy as np
 from .arrays import Floats
 
 _FEWEST_BLOCKS = 3
+_MEMORIES_IN_A_BLOCK = 4
 _FEWEST_INDEPENDENT_POINTS = 10
 
 
 def block_length(series: Sequence[Floats]) -> int:
-    """The longest length that any of the series asks for: at least √n, and leaving three blocks or more."""
+    """The longest of √n, Politis and White's length and four memories, but leaving three blocks or more.
+
+    Their length balances the bias of the variance against its noise. Student's t pays for the noise and
+    nothing pays for the bias, so on slow series it is too short: with it alone, 95% intervals cover 0.86.
+    """
     n = len(series[0])
-    wanted = max(math.sqrt(n), *(politis_white(one) for one in series))
+    shortest_memory = n / max(independent_points(one) for one in series)
+    wanted = max(math.sqrt(n), _MEMORIES_IN_A_BLOCK * shortest_memory, *map(politis_white, series))
     return max(1, min(round(wanted), n // _FEWEST_BLOCKS))
 
 
@@ -38,7 +44,7 @@ def politis_white(series: Floats) -> float:
 
 
 def independent_points(series: Floats) -> float:
-    """n / (1 + 2 Σ ρ), summing autocorrelations until the first that is not positive."""
+    """n over the memory 1 + 2 Σ ρ, summing autocorrelations until the first that is not positive."""
     rho = np.append(autocorrelation(series), 0)
     return len(series) / float(1 + 2 * rho[1 : np.argmax(rho <= 0)].sum())
 

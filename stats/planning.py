@@ -52,16 +52,17 @@ def seeds_needed(
     """The seeds needed for each task and condition, given the spread between the seeds of this table.
 
     Give either `width`, the whole width wanted of the t interval, or `difference`, the smallest difference
-    between two conditions that a two-sided t-test should find with probability `power`. With `condition`, both
-    refer to the comparison that `compare` would make. Without it, `width` refers to the mean, and `difference`
-    to two unpaired conditions that each spread like this table. All are of the mean over these tasks.
+    between two conditions that a two-sided t-test should find with probability `power`. With `condition`,
+    both refer to the comparison that `compare` would make. Without it, `width` refers to the mean, and
+    `difference` to two unpaired conditions that each spread like this table. Tasks are fixed, and averaged.
 
     Returns:
       A row per group: seeds; low and high, the seeds needed at either end of the interval of the spread; sd,
       pooled within tasks (of the differences, if paired); plans_for; and the counts and note of `correlate`.
 
-    >>> seeds_needed(pd.DataFrame({"bleu": [29.0, 30.0, 31.0]}), value="bleu", difference=1)["seeds"].item()
-    17
+    >>> pilot = pd.DataFrame({"bleu": [29.0, 30.0, 31.0]})
+    >>> seeds_needed(pilot, value="bleu", difference=1)["seeds"].tolist()
+    [17]
     """
     goal = _Goal(width, difference, power, confidence)
     roles = Roles(task=task, run=run)

@@ -88,7 +88,8 @@ def _of_one_series(
 ) -> Result:
     if abs(r) > 1 - 1e-12:
         note = "the correlation is perfect in every resample, so the spread is unknown"
-        return Result(estimate=r, generalises_over=design.generalises_over, note=note)
+        n_units = design.points.df + 1 if design.points else 1
+        return Result(estimate=r, n_units=n_units, generalises_over=design.generalises_over, note=note)
     correlation = ResampledCorrelation(values, coefficient)
     to_z = _uncapped_z(r, values.shape[1])
     statistic = RunAverage(

@@ -54,7 +54,8 @@ def variance_components(
       _high), and the counts and note of `correlate`. The units are tasks.
 
     >>> runs = pd.DataFrame({"task": list("aabbcc"), "bleu": [10, 12, 20, 22, 30, 32]})
-    >>> variance_components(runs, value="bleu", task="task")[["task_variance", "seed_variance"]].values.tolist()
+    >>> parts = variance_components(runs, value="bleu", task="task")
+    >>> parts[["task_variance", "seed_variance"]].values.tolist()
     [[99.0, 2.0]]
     """
     checks.share("confidence", confidence)
@@ -143,7 +144,10 @@ def _share_bounds(
 def _task_variance_bounds(
     means: Floats, sizes: Ints, seed_variance: float, seed_df: int, confidence: float
 ) -> tuple[float, float]:
-    """The modified large-sample interval (Ting and others, 1990) of var(task means) - seed variance · mean 1/n."""
+    """The modified large-sample interval of a - b (Ting and others, 1990).
+
+    a is the variance of the tasks' means, and b the part of it that seeds explain.
+    """
     task_df, tail = len(sizes) - 1, (1 - confidence) / 2
     a, b = float(np.var(means, ddof=1)), seed_variance * float(np.mean(1 / sizes))
     (a_down, a_up), (b_down, b_up) = (
