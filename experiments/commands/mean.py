@@ -1,0 +1,21 @@
+"""Give the mean of a column, with an interval over runs, tasks, checkpoints or sentences.
+
+    geomjax mean --table=study/quality.csv --where=step=2000 --value=bleu --run=run --by=task
+    geomjax mean --table=losses.csv --value=loss --weight=length --run=seed --sentence=sentence
+
+Prints CSV, a row per --by group.
+"""
+
+from absl import flags
+
+from . import _tables
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    _tables.define_table(flag_values, "value", "run", "along", "task", "sentence")
+    flags.DEFINE_string("weight", None, "A column that weights the rows of a run.", flag_values)
+    _tables.define_interval(flag_values)
+
+
+def run(flag_values: flags.FlagValues) -> None:
+    _tables.print_result("mean_interval", flag_values, required=["value"])

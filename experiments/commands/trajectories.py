@@ -1,0 +1,28 @@
+"""Test whether trajectories are closer between seeds than between tasks, by time warping.
+
+    geomjax trajectories --table=study/geometry.csv --where=decoding=beam --value=value \\
+        --run=run --along=step --task=task --by=scheme,layer,term,indicator
+
+Prints CSV, a row per --by group. p_min is the smallest p-value that these numbers of runs allow.
+"""
+
+from absl import flags
+
+from . import _tables
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    _tables.define_table(flag_values, "value", "run", "along", "task")
+    flags.DEFINE_bool("distances", False, "Print the distance of every pair of runs instead.", flag_values)
+    _tables.define_sampling(flag_values, 9_999)
+
+
+def run(flag_values: flags.FlagValues) -> None:
+    series = ["value", "run", "along"]
+    if flag_values.distances:
+        unused = ["distances", "resamples", "seed"]
+        _tables.print_result("warping_distances", flag_values, required=series, skip=unused)
+    else:
+        _tables.print_result(
+            "compare_trajectories", flag_values, required=[*series, "task"], skip=["distances"]
+        )

@@ -1,0 +1,92 @@
+"""The commands that print a function of geomjax.stats."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from geomjax import stats
+from geomjax.experiments import cli
+
+CURVES = {"run": "seed", "along": "step", "task": "task"}
+SEEDS = {"value": "bleu", "run": "seed", "by": "step"}
+
+
+@pytest.fixture
+def table():
+    index = pd.MultiIndex.from_product([["deu", "rus"], range(3), range(8)], names=["task", "seed", "step"])
+    return pd.DataFrame(np.random.default_rng(0).random((48, 2)), index, ["cosine", "bleu"]).reset_index()
+
+
+@pytest.fixture
+def geomjax(table, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table.to_csv("table.csv", sep=";", decimal=",", index=False)
+
+    def geomjax(*arguments):
+        status = cli.run(arguments)
+        return status, *capsys.readouterr()
+
+    return geomjax
+
+
+def assert_prints(outcome, expected):
+    status, out, err = outcome
+    assert status == 0, err
+    printed, wanted = (pd.read_csv(io.StringIO(text)) for text in (out, expected.to_csv(index=False)))
+    pd.testing.assert_frame_equal(printed, wanted)
+
+
+@pytest.mark.parametrize(
+    ("command", "function", "options"),
+    [
+        ("correlate", stats.correlate, {"x": "cosine", "y": "bleu"}),
+        ("correlate", stats.correlate, {"x": "cosine", "y": "bleu", **CURVES, "transform": "pairs"}),
+        ("correlate", stats.correlate, {"x": "cosine", "y": "bleu", **CURVES, "tasks": "sampled"}),
+        ("mean", stats.mean_interval, {"value": "bleu", "weight": "cosine", "interval": "bca", "seed": 3}),
+        ("compare", stats.compare, {**SEEDS, "condition": "task", "baseline": "rus", "paired": False}),
+        ("variance", stats.variance_components, {**SEEDS, "task": "task", "confidence": 0.9}),
+        ("seeds", stats.seeds_needed, {**SEEDS, "condition": "task", "difference": 0.1}),
+        ("trajectories", stats.compare_trajectories, {"value": "cosine", **CURVES}),
+        ("trajectories --distances", stats.warping_distances, {"value": "cosine", **CURVES}),
+        ("adjust", stats.adjust_p_values, {"p": "cosine", "method": "holm"}),
+    ],
+)
+def test_commands_print_what_the_library_returns(geomjax, table, command, function, options):
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    assert_prints(geomjax(*command.split(), "--table=table.csv", *flags), function(table, **options))
+
+
+def test_join_matches_by_label_and_where_selects(geomjax, table):
+    table.drop(columns="bleu").to_csv("geometry.csv", index=False)
+    table.drop(columns="cosine")[:0:-1].to_parquet("quality.parquet")
+    table.loc[0, "bleu"] = np.nan
+    flags = "--x=cosine --y=bleu --run=seed --along=step --by=task --where=seed=0,2.0"
+    expected = stats.correlate(
+        table[table.seed != 1], x="cosine", y="bleu", run="seed", along="step", by="task"
+    )
+    assert expected.n_dropped.tolist() == [1, 0]
+    assert_prints(
+        geomjax("correlate", "--table=geometry.csv", "--join=quality.parquet", *flags.split()), expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--x=cosine --y=bleu", "--table is missing"),
+        ("--table=table.csv --x=cosine", "--y is missing"),
+        ("--table=nothing.csv --x=cosine --y=bleu", "no such file"),
+        ("--table=table.csv --x=cosine --y=blue", "Did you mean 'bleu'?"),
+        ("--table=table.csv --x=cosine --y=bleu --run=seed --along=step", "differ in 'task'"),
+        ("--table=table.csv --x=cosine --y=bleu --where=task=fra", "It has deu, rus"),
+        ("--table=table.csv --x=cosine --y=bleu --where=task", "has no value"),
+        ("--table=table.csv --x=cosine --y=chrf --join=scores.csv", "several rows for one step"),
+    ],
+)
+def test_a_mistake_gets_one_message(geomjax, tmp_path, flags, message):
+    (tmp_path / "scores.csv").write_text("step,chrf\n1,2\n1,3\n")
+    status, out, err = geomjax("correlate", *flags.split())
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
