@@ -18,6 +18,10 @@ class Answer:
     label: str = ""
     tables: Mapping[str, pd.DataFrame] = dataclasses.field(default_factory=dict)
 
+    @property
+    def has_evidence(self) -> bool:
+        return not all(isinstance(block, Note) for block in self.section.blocks)
+
     @classmethod
     def left_out(cls, title: str, reason: str, label: str = "") -> Self:
         note = f"Left out, as {reason}."

@@ -114,7 +114,7 @@ def _summary(pooled: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
                     "transform": transform,
                     "series": family["estimate"].count(),
                     "clear of zero": sum(verdicts.is_clear(family)),
-                    "exceed other seed": sum(family["exceeds_other_seed"]),
+                    "exceed other seed": family["exceeds_other_seed"].sum(min_count=1),
                     "median size": sizes.median(),
                     "largest": sizes.max(),
                     "above 0.9": percent(sum(sizes > 0.9) / len(sizes)),

@@ -65,7 +65,10 @@ def correlate_corpus(study: Study) -> Corpus:
         pooled["excess"]
     )  # Over the runs that have a control.
     is_larger = np.abs(own) > np.abs(np.arctanh(pooled["other_seed"]))
-    pooled["exceeds_other_seed"] = (pooled["excess_p_adjusted"] < LEVEL) & is_larger
+    exceeds = (pooled["excess_p_adjusted"] < LEVEL) & is_larger
+    pooled["exceeds_other_seed"] = exceeds.astype("boolean").mask(
+        pooled["excess_p"].isna()
+    )  # Untested is not no.
     for result in (runs, pooled):
         result.insert(0, "quality", str(study.score))
     return Corpus(runs, pooled)

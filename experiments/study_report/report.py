@@ -39,7 +39,9 @@ def write_report(
     answers = list(answer_questions(tables, quality))
 
     findings = [
-        Finding("\n".join(a.sentences), label=a.label, section=a.section) for a in answers if a.sentences
+        Finding("\n".join(a.sentences), label=a.label, section=a.section if a.has_evidence else None)
+        for a in answers
+        if a.sentences
     ]
     findings.append(Finding(_READING + _borrowing(tables), label="Reading these."))
     page = Page(

@@ -122,6 +122,11 @@ def _read_manifest(path: epath.Path) -> dict[str, Any]:
             f"{path} has format_version {version!r}, and this geomjax reads only version {FORMAT_VERSION}. "
             "Upgrade geomjax, or write the report with the version that made the study."
         )
+    diverged = manifest.get("diverged") or {}
+    if not isinstance(diverged, dict) or not all(isinstance(step, int) for step in diverged.values()):
+        raise InputError(
+            f"in {path}, diverged must give a step for each run, not {diverged!r}. Restore the file."
+        )
     return manifest
 
 

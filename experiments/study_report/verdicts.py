@@ -75,7 +75,7 @@ def _digits(result: Row) -> int:
 
 
 def is_clear(family: pd.DataFrame) -> pd.Series:
-    return family.loc[:, "p_adjusted"] < LEVEL
+    return family.loc[:, "p_adjusted"] < LEVEL - 1e-12  # A permutation test can land on the level itself.
 
 
 def is_weak(family: pd.DataFrame) -> bool:
@@ -132,7 +132,7 @@ def generalises(family: pd.DataFrame) -> str:
     if tested.empty:
         return f"There are no intervals: {usual_note(family.dropna(subset='estimate'))}."
     usual = tested.loc[tested["n_runs"] == tested["n_runs"].max()]
-    note = "" if (usual["note"] == "").any() else f" Here {usual_note(usual)}."
+    note = "" if (usual["note"] == "").any() else f" Note: {usual_note(usual)}."
     return (
         f"Intervals generalise over {usual['generalises_over'].iloc[0]}. They rest on "
         f"{count(int(usual['n_runs'].max()), 'run')}, which typically count as "
