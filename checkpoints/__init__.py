@@ -1,6 +1,7 @@
 """Weights in and out: Orbax checkpoints, Hugging Face folders and tokenizers."""
 
 from .bundle import Checkpoint, Tokenizer
+from .huggingface.export import export_marian
 from .huggingface.loading import load_pretrained
 
-__all__ = ["Checkpoint", "Tokenizer", "load_pretrained"]
+__all__ = ["Checkpoint", "Tokenizer", "export_marian", "load_pretrained"]

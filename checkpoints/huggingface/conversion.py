@@ -48,7 +48,8 @@ def by_plain_name(tensors: Iterable[Tensor]) -> dict[str, Tensor]:
 @functools.cache
 def weight_shapes(config: TransformerConfig) -> dict[str, Shape]:
     params = jax.eval_shape(Transformer(config).initial_params, jax.random.key(0))["params"]
-    return {str(path): x.shape for path, x in traverse_util.flatten_dict(params, sep="/").items()}
+    by_path: Any = traverse_util.flatten_dict(params, sep="/")
+    return {path: x.shape for path, x in by_path.items()}
 
 
 def convert(plan: Plan, tensors: Mapping[str, Tensor], dtype: np.dtype) -> Any:

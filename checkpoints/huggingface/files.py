@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import errors, utils
 
 from geomjax.errors import InputError
 
@@ -63,9 +63,10 @@ def find_files(name_or_folder: str | os.PathLike[str], revision: str | None) -> 
     if folder.is_file():
         raise InputError("it is a file. Give the folder that holds config.json and the weights.")
     try:
-        return _on_hub(name, revision)
+        utils.validate_repo_id(name)
     except errors.HFValidationError as error:
         raise InputError("there is no such folder, nor is it a name on the Hugging Face Hub.") from error
+    return _on_hub(name, revision)
 
 
 def _in_folder(name: str, folder: pathlib.Path) -> ModelFiles:
@@ -75,13 +76,13 @@ def _in_folder(name: str, folder: pathlib.Path) -> ModelFiles:
 def _on_hub(name: str, revision: str | None) -> ModelFiles:
     try:
         info = huggingface_hub.model_info(name, revision=revision, timeout=_PATIENCE_SECONDS)
-    except (errors.HTTPError, OSError) as error:
+    except Exception as error:  # Network errors are those of an HTTP library that changes by version.
         return _in_cache(name, revision, _explain(error, revision))
 
     def fetch(file: str) -> pathlib.Path:
         try:
             return pathlib.Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
-        except (errors.HTTPError, OSError) as error:
+        except Exception as error:
             raise InputError(f"{file} did not download: {_explain(error, revision)}") from error
 
     return ModelFiles(name, {file.rfilename for file in info.siblings or []}, fetch)

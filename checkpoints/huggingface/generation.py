@@ -24,7 +24,6 @@ _IDLE = {
     "repetition_penalty": 1,
     "encoder_repetition_penalty": 1,
     "num_beam_groups": 1,
-    "renormalize_logits": False,
     "begin_suppress_tokens": [],
     "sequence_bias": [],
     "exponential_decay_length_penalty": None,
@@ -70,4 +69,5 @@ def read_search(files: ModelFiles, config: Settings, decoder: StackConfig) -> Se
         length_penalty=settings.number("length_penalty", 1.0),
         banned_ids=tuple(sorted(banned)),
         first_id=named_token("forced_bos_token_id") if "forced_bos_token_id" in settings else None,
+        renormalise=settings.flag("renormalize_logits", False),
     )

@@ -80,7 +80,7 @@ def _torch() -> Any:
         return importlib.import_module("torch")
     except ImportError as error:
         raise InputError(
-            "its weights are only in pytorch_model.bin, and reading that needs PyTorch. Run `pip install torch`."
+            "its weights are only in pytorch_model.bin, which needs PyTorch. Run `pip install torch`."
         ) from error
 
 

@@ -1,4 +1,4 @@
-"""Llama, Qwen2, Qwen3 and Gemma 3: decoders with RMSNorm, rotary positions and gated feed-forward branches."""
+"""Llama, Qwen2, Qwen3 and Gemma 3: decoders with RMSNorm, rotary positions and a gated feed-forward."""
 
 import dataclasses
 from collections.abc import Callable

@@ -10,7 +10,7 @@ from .bart import token_embeddings
 def t5(settings: Settings, contents: Contents) -> Plan:
     encoder = _stack(settings, settings.integer("num_layers"))
     decoder = _stack(settings, settings.integer("num_decoder_layers", encoder.layers))
-    # transformers 4 scales the head's input where it is tied. Version 5 calls every T5 tied, and says so apart.
+    # transformers 4 scales the head's input if it is tied. Version 5 calls every T5 tied, and has a flag.
     said_tied = settings.flag("tie_word_embeddings", True)
     scaled = settings.flag("scale_decoder_outputs", said_tied)
     tied = said_tied and (scaled or "lm_head.weight" not in contents.names)

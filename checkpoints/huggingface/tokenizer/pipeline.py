@@ -10,6 +10,7 @@ import tokenizers
 from geomjax.errors import InputError
 
 from ..files import ModelFiles
+from ..settings import Settings
 from .options import Options, id_of, read_ids
 
 Description = dict[str, Any]  # The content of a tokenizer.json.
@@ -17,6 +18,12 @@ Description = dict[str, Any]  # The content of a tokenizer.json.
 _BERT_TOKENS = {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "cls": "[CLS]", "mask": "[MASK]"}
 _ROBERTA_TOKENS = {"unk": "<unk>", "sep": "</s>", "pad": "<pad>", "cls": "<s>", "mask": "<mask>"}
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+_OVERRIDES = [
+    ("normalizer", "BertNormalizer", "lowercase", "do_lower_case"),
+    ("normalizer", "BertNormalizer", "strip_accents", "strip_accents"),
+    ("normalizer", "BertNormalizer", "handle_chinese_chars", "tokenize_chinese_chars"),
+    ("pre_tokenizer", "ByteLevel", "add_prefix_space", "add_prefix_space"),
+]
 
 
 class PipelineSide:
@@ -47,7 +54,9 @@ class PipelineSide:
 
 def read(files: ModelFiles, model_type: str, options: Options) -> PipelineSide | None:
     if "tokenizer.json" in files:
-        description = files.json("tokenizer.json")
+        description = _with_options(files.json("tokenizer.json"), options)
+        if model_type in ("t5", "xlm-roberta"):
+            description = _without_loose_spaces(description)
     elif "vocab.txt" in files:
         description = _word_pieces(files, options)
     elif "vocab.json" in files or "merges.txt" in files:
@@ -55,6 +64,25 @@ def read(files: ModelFiles, model_type: str, options: Options) -> PipelineSide |
     else:
         return None
     return PipelineSide(description)
+
+
+def _with_options(description: Description, options: Options) -> Description:
+    """As in transformers, tokenizer_config.json overrides a few settings, and may add tokens."""
+    saved = Settings(description, "tokenizer.json")
+    for part, kind, name, option in _OVERRIDES:
+        if saved.section(part).values.get("type") == kind and option in options:
+            description[part][name] = options.flag(option, False)
+    known = {token.get("content") for token in saved.items("added_tokens") if isinstance(token, dict)}
+    further = [token for token in _added_tokens({}, options, {}) if token["content"] not in known]
+    return description | {"added_tokens": saved.items("added_tokens") + further}
+
+
+def _without_loose_spaces(description: Description) -> Description:
+    """Some files make a token of a space that ends the text. SentencePiece and transformers do not."""
+    splitter = description.get("pre_tokenizer") or {}
+    if splitter.get("type") == "Metaspace":
+        splitter = {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, splitter]}
+    return description | {"pre_tokenizer": splitter or None}
 
 
 def _word_pieces(files: ModelFiles, options: Options) -> Description:
@@ -86,6 +114,7 @@ def _byte_pairs(files: ModelFiles, model_type: str, options: Options) -> Descrip
         )
     ids = read_ids(files, "vocab.json")
     merges = [line for line in files.lines("merges.txt") if line and not line.startswith("#version")]
+    options.require(add_bos_token=False, add_eos_token=False)
     wrapped = model_type in ("roberta", "bart")
     usual = _ROBERTA_TOKENS if wrapped else {"eos": "<|endoftext|>"}
     return {

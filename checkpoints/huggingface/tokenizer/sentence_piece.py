@@ -64,6 +64,14 @@ class SentencePieceSide:
         return pieces
 
 
+class _LlamaSide(SentencePieceSide):
+    """A space opens the text once, where SentencePiece would put one after every special token too."""
+
+    def _split(self, text: str) -> list[str]:
+        opened = not text or text.startswith(" ") or self._whole.match(text)
+        return super()._split(text if opened else f" {text}")
+
+
 def marian(files: ModelFiles, options: Options) -> tuple[SentencePieceSide, SentencePieceSide]:
     def side(model: str, vocabulary: str) -> SentencePieceSide:
         end = [options.token("eos", "</s>")]
@@ -103,7 +111,11 @@ def read(files: ModelFiles, model_type: str, options: Options) -> SentencePieceS
     else:
         raise InputError(f"{file} is not a vocabulary of {model_type}. Save the tokenizer as tokenizer.json.")
     ids = {piece: number for number, piece in enumerate(pieces)}
-    return SentencePieceSide(processor, ids, options, before=before, after=after, special=special)
+    kind = SentencePieceSide
+    if model_type == "llama" and not options.flag("legacy", False):
+        kind = _LlamaSide
+        processor.override_normalizer_spec(add_dummy_prefix=False)
+    return kind(processor, ids, options, before=before, after=after, special=special)
 
 
 def _open(files: ModelFiles, file: str) -> Any:

@@ -32,7 +32,7 @@ class SidedTokenizer:
         highest = max((max(row, default=0) for row in rows), default=0)
         if highest >= size:
             raise InputError(
-                f"the token {side.piece(highest)!r} has id {highest}, but the model embeds only {size} tokens. "
+                f"the token {side.piece(highest)!r} has id {highest}, but the model embeds only {size}. "
                 "Check that the tokenizer belongs to the model."
             )
         return rows

@@ -1,0 +1,36 @@
+"""Write a translation run as a Marian folder that transformers loads.
+
+    geomjax export --study=out/demo --run=rus-eng-s0 --out=models/rus-eng
+    geomjax export --study=out/demo --run=rus-eng-s0 --step=500 --out=models/rus-eng-500
+
+The folder holds the weights, both vocabularies and the settings of beam search.
+"""
+
+import logging
+
+from absl import flags
+
+from geomjax.errors import InputError
+
+_LOG = logging.getLogger(__name__)
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_string("study", None, "The folder that geomjax study or train wrote.", flag_values)
+    flags.DEFINE_string("run", None, "The run to export, as the study's tables name it.", flag_values)
+    flags.DEFINE_integer(
+        "step", None, "The checkpoint to export. Default: the last.", flag_values=flag_values
+    )
+    flags.DEFINE_string("out", None, "The folder to write. It must be new or empty.", flag_values)
+
+
+def run(flag_values: flags.FlagValues) -> None:
+    for name in ("study", "run", "out"):
+        if not flag_values[name].value:
+            raise InputError(f"--{name} is missing. {flag_values[name].help}")
+
+    from ...checkpoints import export_marian
+    from ...checkpoints.study import load_run
+
+    export_marian(load_run(flag_values.study, flag_values.run, flag_values.step), flag_values.out)
+    _LOG.info("Wrote %s.", flag_values.out)

@@ -1,0 +1,294 @@
+"""The loader's strictness and messages, on a tiny GPT-2 written here. tests/parity checks its numbers."""
+
+import json
+import logging
+import sys
+import types
+
+import huggingface_hub
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import safetensors.numpy
+from huggingface_hub import errors
+
+from geomjax.checkpoints import load_pretrained
+from geomjax.errors import InputError
+
+CONFIG = {
+    "model_type": "gpt2",
+    "architectures": ["GPT2LMHeadModel"],
+    "vocab_size": 8,
+    "n_embd": 4,
+    "n_layer": 2,
+    "n_head": 2,
+    "n_positions": 6,
+}
+LLAMA = {
+    "model_type": "llama",
+    "hidden_size": 4,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "intermediate_size": 4,
+    "max_position_embeddings": 6,
+}
+TOKENS = ["a", "b", "Ġ", "Ġb", "Ã", "©", "Ċ", "<|endoftext|>"]
+
+
+def random_tensors(seed=0):
+    modules = {"ln_1": (4,), "ln_2": (4,), "attn.c_attn": (4, 12), "attn.c_proj": (4, 4)}
+    modules |= {"mlp.c_fc": (4, 16), "mlp.c_proj": (16, 4)}
+    modules = {f"h.{layer}.{name}": shape for layer in (0, 1) for name, shape in modules.items()} | {
+        "ln_f": (4,)
+    }
+    shapes = {"wte.weight": (8, 4), "wpe.weight": (6, 4)}
+    for name, shape in modules.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
+    generator = np.random.default_rng(seed)
+    return {
+        f"transformer.{name}": generator.normal(size=shape).astype(np.float32)
+        for name, shape in shapes.items()
+    }
+
+
+def write_model(folder, tensors=None, **settings):
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(CONFIG | settings))
+    (folder / "vocab.json").write_text(json.dumps({token: n for n, token in enumerate(TOKENS)}))
+    (folder / "merges.txt").write_text("#version: 0.2\nĠ b\n", "utf-8")
+    safetensors.numpy.save_file(tensors or random_tensors(), folder / "model.safetensors")
+    return folder
+
+
+def test_weights_land_in_their_places(tmp_path):
+    tensors, checkpoint = random_tensors(), load_pretrained(write_model(tmp_path))
+    key = checkpoint.params["params"]["decoder"]["blocks"]["self_attention"]["key"]
+    np.testing.assert_array_equal(key["kernel"][1], tensors["transformer.h.1.attn.c_attn.weight"][:, 4:8])
+    np.testing.assert_array_equal(key["bias"][0], tensors["transformer.h.0.attn.c_attn.bias"][4:8])
+    assert checkpoint.search is None
+
+
+def test_checkpoints_of_one_shape_compile_once(tmp_path):
+    traces = []
+
+    def total(model, params):
+        traces.append(model)
+        return params["params"]["decoder"]["token_embedding"].sum()
+
+    loaded = [
+        load_pretrained(write_model(tmp_path / str(n), random_tensors(n), resid_pdrop=n / 10)) for n in (0, 1)
+    ]
+    totals = {float(jax.jit(total, static_argnums=0)(one.model, one.params)) for one in loaded}
+    assert (len(totals), len(traces)) == (2, 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
+def test_half_precision_shards(tmp_path, dtype):
+    halves = {name: x.astype(dtype) for name, x in random_tensors().items()}
+    whole = load_pretrained(write_model(tmp_path, {name: x.astype(np.float32) for name, x in halves.items()}))
+    (tmp_path / "model.safetensors").unlink()
+    places = {name: f"part-{n % 2}.safetensors" for n, name in enumerate(halves)}
+    for shard in set(places.values()):
+        safetensors.numpy.save_file(
+            {name: x for name, x in halves.items() if places[name] == shard}, tmp_path / shard
+        )
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    sharded = load_pretrained(tmp_path)
+    jax.tree.map(lambda x, y: np.testing.assert_array_equal(x, y, strict=True), sharded.params, whole.params)
+
+    (tmp_path / "part-1.safetensors").unlink()
+    with pytest.raises(InputError, match=r"part-1\.safetensors is missing"):
+        load_pretrained(tmp_path)
+
+
+def test_float64_is_never_rounded_quietly(tmp_path):
+    with pytest.raises(InputError, match="enable_x64"):
+        load_pretrained(write_model(tmp_path), dtype=np.float64)
+    with jax.enable_x64():
+        params = load_pretrained(tmp_path, dtype=np.float64).params
+    assert {x.dtype for x in jax.tree.leaves(params)} == {np.dtype(np.float64)}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("transformer.h.1.ln_2.bias", None, r"lack h\.1\.ln_2\.bias"),
+        ("transformer.h.2.ln_1.bias", np.zeros(4), r"unknown tensors transformer\.h\.2\.ln_1\.bias"),
+        (
+            "transformer.h.0.mlp.c_fc.weight",
+            np.zeros((16, 4)),
+            r"c_fc\.weight has shape \(16, 4\).*\(4, 16\)",
+        ),
+        ("transformer.ln_f.bias", np.zeros(4, np.int8), r"ln_f\.bias is quantised"),
+        ("lm_head.weight", np.zeros((8, 4)), r"ties transformer\.wte\.weight to lm_head\.weight"),
+        ("ln_f.bias", np.zeros(4), "stored twice"),
+    ],
+)
+def test_a_faulty_tensor_is_refused_by_name(tmp_path, name, value, message):
+    tensors = {key: x for key, x in (random_tensors() | {name: value}).items() if x is not None}
+    with pytest.raises(InputError, match=message):
+        load_pretrained(write_model(tmp_path, tensors))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model_type": "mamba"}, "family, mamba, .* marian"),
+        ({"activation_function": "mish"}, 'activation_function = "mish"'),
+        ({"add_cross_attention": True}, "add_cross_attention = true"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"pruned_heads": {"0": [1]}}, "pruned_heads"),
+        ({"auto_map": {"AutoModel": "own.Model"}}, "never runs"),
+        ({"n_layer": None}, "lacks the setting n_layer"),
+        ({"n_layer": "2"}, "n_layer .* whole number"),
+        ({"n_head": 3}, "n_head = 3 does not divide"),
+        ({"tie_word_embeddings": False}, r"lack lm_head\.weight"),
+        ({"vocab_size": 2**31 - 1, "n_embd": 2**14}, "GiB is free"),
+        (LLAMA | {"rope_scaling": {"type": "dynamic", "factor": 2}}, 'rope_scaling .* type = "dynamic"'),
+        (LLAMA | {"rope_parameters": {"rope_type": "yarn"}}, 'rope_type = "yarn"'),
+        (LLAMA | {"model_type": "gemma3_text", "final_logit_softcapping": 30}, "final_logit_softcapping"),
+        (
+            LLAMA | {"model_type": "bert", "position_embedding_type": "relative_key"},
+            "position_embedding_type",
+        ),
+    ],
+)
+def test_a_setting_is_refused_by_name(tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
+        load_pretrained(write_model(tmp_path, **settings))
+
+
+def test_a_task_head_is_set_aside_aloud(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("geomjax"), "propagate", True)
+    tensors = random_tensors() | {
+        "score.weight": np.zeros((2, 4)),
+        "transformer.h.0.attn.bias": np.ones(1, bool),
+    }
+    with caplog.at_level(logging.INFO, "geomjax"):
+        checkpoint = load_pretrained(
+            write_model(tmp_path, tensors, architectures=["GPT2ForSequenceClassification"])
+        )
+    assert checkpoint.model.config.head is None
+    assert "score.weight" in caplog.text
+    assert "attn.bias" not in caplog.text
+
+
+@pytest.mark.parametrize("file", ["config.json", "model.safetensors", "vocab.json", "merges.txt"])
+@pytest.mark.parametrize("fault", ["missing", "cut"])
+def test_a_missing_or_damaged_file_is_named(tmp_path, file, fault):
+    path = write_model(tmp_path) / file
+    if fault == "missing":
+        path.unlink()
+    else:
+        path.write_bytes(path.read_bytes()[:-4])
+    with pytest.raises(InputError, match=file):
+        load_pretrained(tmp_path)
+
+
+def test_a_pickle_without_pytorch_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    (write_model(tmp_path) / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
+    with pytest.raises(InputError, match="pip install torch"):
+        load_pretrained(tmp_path)
+
+
+def test_byte_level_pieces_are_readable(tmp_path):
+    tokenizer = load_pretrained(write_model(tmp_path)).tokenizer
+    (ids,) = tokenizer.encode(["a bé\n<|endoftext|>"])
+    assert ids == [0, 3, 4, 5, 6, 7]
+    assert tokenizer.pieces(np.array(ids)) == ["a", "▁b", r"\xc3", r"\xa9", r"\n", "<|endoftext|>"]
+    assert tokenizer.decode(np.array(ids)) == "a bé\n"
+
+
+def test_word_pieces_from_a_file_saved_on_windows(tmp_path):
+    (write_model(tmp_path) / "vocab.txt").write_text(
+        "[UNK]\n[CLS]\n[SEP]\ncat\n##s\n", "utf-8-sig", newline="\r\n"
+    )
+    assert load_pretrained(tmp_path).tokenizer.encode(["Cats dog", ""]) == [[1, 3, 4, 0, 2], [1, 2]]
+
+
+def test_stored_truncation_and_padding_are_switched_off(tmp_path):
+    padding = {
+        "strategy": {"Fixed": 2},
+        "direction": "Right",
+        "pad_id": 0,
+        "pad_type_id": 0,
+        "pad_token": "?",
+    }
+    description = {
+        "version": "1.0",
+        "truncation": {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0},
+        "padding": padding,
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "model": {
+            "type": "WordLevel",
+            "vocab": {token: n for n, token in enumerate("?abcdefgh")},
+            "unk_token": "?",
+        },
+    }
+    (write_model(tmp_path) / "tokenizer.json").write_text(json.dumps(description))
+    tokenizer = load_pretrained(tmp_path).tokenizer
+    assert tokenizer.encode(["a b c", "a"]) == [[1, 2, 3], [1]]
+    with pytest.raises(InputError, match="'h' has id 8, but the model embeds only 8"):
+        tokenizer.encode(["h"])
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Stands in for the Hub and its cache. Holds one model, in two formats."""
+    state = types.SimpleNamespace(folder=write_model(tmp_path), fetched=[], error=None, cached=None)
+    (tmp_path / "pytorch_model.bin").touch()
+
+    def model_info(name, **_):
+        if state.error:
+            raise state.error
+        return types.SimpleNamespace(
+            siblings=[types.SimpleNamespace(rfilename=x.name) for x in tmp_path.iterdir()]
+        )
+
+    def download(name, file, revision):
+        state.fetched.append((file, revision))
+        return tmp_path / file
+
+    monkeypatch.setattr(huggingface_hub, "model_info", model_info)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: state.cached)
+    return state
+
+
+def test_only_the_files_needed_are_fetched(hub):
+    load_pretrained("someone/tiny", revision="step8")
+    needed = ["config.json", "vocab.json", "merges.txt", "model.safetensors"]
+    assert hub.fetched == [(file, "step8") for file in needed]
+
+
+def test_a_model_too_large_is_refused_before_its_download(hub):
+    write_model(hub.folder, vocab_size=2**31 - 1, n_embd=2**14)
+    with pytest.raises(InputError, match="GiB is free"):
+        load_pretrained("someone/huge")
+    assert hub.fetched == [("config.json", None)]
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (ConnectionError("no route"), r"cannot be reached \(no route\)"),
+        (errors.OfflineModeIsEnabled(), "HF_HUB_OFFLINE"),
+    ],
+)
+def test_without_a_network_only_earlier_downloads_load(hub, error, message):
+    hub.error = error
+    with pytest.raises(InputError, match=f"cannot load someone/tiny: .*{message}"):
+        load_pretrained("someone/tiny")
+    hub.cached = str(hub.folder / "config.json")
+    assert load_pretrained("someone/tiny").model.config.stack().layers == 2
+
+
+def test_a_path_that_is_no_folder(tmp_path):
+    with pytest.raises(InputError, match="no such folder"):
+        load_pretrained(tmp_path / "absent")
+    with pytest.raises(InputError, match="it is a file"):
+        load_pretrained(write_model(tmp_path) / "config.json")
+    with pytest.raises(InputError, match="no revision step8"):
+        load_pretrained(tmp_path, revision="step8")
