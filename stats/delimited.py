@@ -16,6 +16,7 @@ _log = logging.getLogger(__name__)
 
 _DELIMITERS = "\t;,|"  # The first wins a tie: a comma is the likeliest to stand inside a cell.
 _SAMPLE_ROWS = 200
+_TOTALS = ("total", "totals", "grand total")
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 
 _Row: TypeAlias = tuple[int, tuple[str, ...]]  # the number of its line, and its cells
@@ -56,8 +57,22 @@ def split_cells(text: str) -> Cells:
                 f"line {line} has {len(cells)} cells, but the header on line {header_line} names {width}. "
                 f"Complete or remove the line, and put quotes around any cell that holds {delimiter!r}."
             )
+    _refuse_a_summary_row(body, width)
     names = [name or f"column {position + 1}" for position, name in enumerate(header[:width])]
     return Cells(names, [cells[:width] for _, cells in body], [line for line, _ in body], delimiter)
+
+
+def _refuse_a_summary_row(body: list[_Row], width: int) -> None:
+    """A spreadsheet's last row of totals or means would pass for one more observation."""
+    *others, (line, last) = body
+    label = last[0].strip().rstrip(":").casefold()
+    if label not in (*_TOTALS, "sum", "mean", "average", "avg") or not others:
+        return
+    labels = {cells[0].strip() for _, cells in others}
+    # `mean` may as well be the name of a method, in a full row among other names.
+    is_out_of_place = not all(map(str.strip, last[:width])) or all(map(_NUMBER.fullmatch, labels))
+    if last[0].strip() not in labels and (label in _TOTALS or is_out_of_place):
+        raise TableError(f"line {line} ({last[0]!r}) seems to sum up the others. Remove it, or rename it.")
 
 
 def _rows(text: str, delimiter: str, *, strict: bool, quotes: bool = True) -> Iterator[_Row]:

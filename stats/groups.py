@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import logging
+import unicodedata
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,8 @@ import pandas as pd
 from . import checks
 from .arrays import Floats, Ints, renumber, segment_starts
 from .errors import TableError
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -136,7 +140,20 @@ def label_codes(table: pd.DataFrame, name: str | None) -> Ints:
     """Numbers the labels of a column in their sorted order, with -1 for an empty cell."""
     if name is None:
         return np.zeros(len(table), np.int64)
-    return pd.factorize(checks.column(table, name), sort=True)[0].astype(np.int64)
+    codes, labels = pd.factorize(checks.column(table, name), sort=True)
+    if labels.dtype.kind == "O":
+        _warn_of_lookalikes(labels, name)
+    return codes.astype(np.int64)
+
+
+def _warn_of_lookalikes(labels: Iterable[object], name: str) -> None:
+    """A slip of the keyboard would otherwise make a run or a task of its own, unnoticed."""
+    seen: dict[str, object] = {}
+    for label in labels:
+        plain = unicodedata.normalize("NFKC", str(label)).casefold().strip().rstrip(".")
+        if seen.setdefault(plain, label) != label:
+            _log.warning("Column %r has both %r and %r, which count as different.", name, seen[plain], label)
+            return
 
 
 def group_codes(table: pd.DataFrame, by: Sequence[str]) -> Ints:

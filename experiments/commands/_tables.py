@@ -1,5 +1,6 @@
 """What the statistics commands share: their flags, reading the table, and printing the result as CSV."""
 
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -84,9 +85,10 @@ def print_result(
 
     given: dict[str, Any] = flag_values.flag_values_dict()
     arguments = {name: value for name, value in given.items() if name not in (*_INPUT, *skip) and value != ""}
-    getattr(stats, function)(_read(flag_values), **arguments).to_csv(
-        sys.stdout, index=False, lineterminator="\n"
-    )
+    result = getattr(stats, function)(_read(flag_values), **arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Whatever the locale, so that read_table can read it back.
+    result.to_csv(sys.stdout, index=False, lineterminator="\n")
 
 
 def _read(flag_values: flags.FlagValues) -> "pd.DataFrame":

@@ -1,5 +1,7 @@
 """Whatever the input, a result is a proper interval or has a stated reason, and a mistake has one message."""
 
+import logging
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,6 +122,12 @@ def test_a_forgotten_grouping_column_is_named(table):
 def test_mistakes_are_named(table, change, message):
     with pytest.raises(stats.TableError, match=message):
         stats.correlate(table.assign(word="high", note="a"), **{**CURVES, **change})
+
+
+def test_labels_that_look_alike_get_a_warning(table, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("geomjax"), "propagate", True)  # The command line turns it off.
+    stats.correlate(table.assign(run=table.run.map({0: "rus", 1: "RUS", 2: "deu"})), **CURVES)
+    assert "both 'RUS' and 'rus'" in caplog.text
 
 
 def test_an_empty_table_is_refused(table):

@@ -63,6 +63,10 @@ def test_labels_stay_as_typed(read):
     assert table.dropout.tolist() == ["none", "0.1", "0.2"]
 
 
+def test_mean_may_be_the_name_of_a_method(read):
+    assert read("pooling,x\nmax,1\nmean,2\n").pooling.tolist() == ["max", "mean"]
+
+
 def test_a_quote_in_unquoted_tsv_swallows_no_row(read):
     table = read('text\tx\n"Hello\t1\nthere\u2028you\t2\nbye"\t3\n')
     assert table.to_numpy().tolist() == [['"Hello', 1], ["there\u2028you", 2], ['bye"', 3]]
@@ -91,6 +95,8 @@ def test_an_ambiguous_number_is_refused_until_the_mark_is_given(read, cell, comm
         ("a,b\n", "t.csv", "no rows under the header"),
         ("1,2\n3,4\n", "t.csv", "only numbers"),
         ("a,b\nx,1,5\ny,2,5\n", "t.csv", "line 2 has 3 cells"),
+        (PLAIN + "Total,6000,1", "t.csv", "line 5 .* sum up"),
+        ("seed,x\n0,1\n1,3\nMean,2\n", "t.csv", "line 4 .* sum up"),
         (PLAIN + "d,40", "t.csv", "line 5 has 2 cells"),
         ('a,b\n1,2\n"x,3\n4,5\n', "t.csv", "line 3 has a quote"),
         ("a,b\né,1\n".encode("cp1252"), "t.csv", "line 2 is not UTF-8"),
