@@ -1,6 +1,8 @@
 """Exact decompositions of Transformer embeddings, over many seeds, with honest intervals."""
 
+import importlib as _importlib
 import os as _os
+import typing as _typing
 
 __version__ = "0.1.0"
 
@@ -8,3 +10,14 @@ __version__ = "0.1.0"
 _here = _os.path.dirname(_os.path.abspath(__file__))
 if not _os.path.isdir(_os.path.join(_here, "stats")):
     __path__.append(_os.path.dirname(_here))
+
+
+def __getattr__(name: str) -> _typing.Any:
+    """`geomjax.load` is imported when first used, so that `import geomjax.stats` loads no JAX."""
+    if name != "load":
+        raise AttributeError(f"module 'geomjax' has no attribute {name!r}")
+    return _importlib.import_module("geomjax.experiments.decomposing.model").load
+
+
+def __dir__() -> list[str]:
+    return [*globals(), "load"]

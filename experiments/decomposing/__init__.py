@@ -1,0 +1,1 @@
+"""Text in, named terms out: what `geomjax.load` returns, and the work of `geomjax decompose`."""

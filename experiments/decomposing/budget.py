@@ -1,0 +1,143 @@
+"""How many sentences, and how many terms, to carry at a time within a memory budget."""
+
+import bisect
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import psutil
+
+from geomjax.errors import InputError
+
+from ..batching import padded_length
+from .request import Request, Sentence
+
+GIGABYTE = 2**30
+_MOST_BY_DEFAULT_ON_CPU = 2 * GIGABYTE  # Larger batches are no faster there.
+
+
+class Plan(NamedTuple):
+    rows: int
+    chunk: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Working memory, beside the weights."""
+
+    request: Request
+    itemsize: int
+    gigabytes: float | None = None  # None for most of what is free.
+    batch_size: int = 32
+    option_prefix: str = ""  # "--" on the command line.
+
+    def __post_init__(self) -> None:
+        if self.gigabytes is not None and not self.gigabytes > 0:
+            raise InputError(f"{self.option_prefix}memory_gb must be above 0, not {self.gigabytes}.")
+
+    def check(self, sentence: Sentence, length: int | None = None) -> None:
+        """Refuses a sentence that does not fit even alone, and a term at a time."""
+        length, prefix = length or sentence.longer_side, self.option_prefix
+        mends = [f"leave out {prefix}vectors"] * self.request.vectors
+        mends += [f"choose {prefix}scheme=sublayer"] * (len(self.request.names(length, length)) > 5)
+        self._refuse_beyond(
+            self._least(padded_length(length)), f"{sentence.where}, at {length} tokens,", mends
+        )
+
+    def check_results(self, sentences: Sequence[Sentence]) -> None:
+        """For callers that keep every result."""
+        request, free = self.request, psutil.virtual_memory().available
+        need = sum(self._values(one) * len(request.indicators) * self.itemsize for one in sentences)
+        need += sum(map(self.vector_bytes, sentences)) * request.vectors
+        if need > 0.8 * free:
+            raise InputError(
+                f"the results would take {need / GIGABYTE:.3g} GB, but {free / GIGABYTE:.3g} GB is free. "
+                f"Pass fewer texts{', leave out vectors' * request.vectors}, or use geomjax decompose."
+            )
+
+    def vector_bytes(self, sentence: Sentence) -> int:
+        return self._values(sentence) * self.request.config.stack(self.request.stack).width * self.itemsize
+
+    def beam_rows(self, sentence: Sentence, limit: int, beam_size: int) -> int:
+        """How many sources of this length may be translated at a time."""
+        stack, length = self.request.config.stack(), padded_length(sentence.longer_side)
+        cache = 4 * stack.layers * (2 * beam_size * limit + length) * stack.groups * stack.head_width
+        scores = (
+            4 * stack.heads * (length**2 + 2 * beam_size**2 * limit) + 6 * beam_size * stack.vocabulary_size
+        )
+        need = self.itemsize * (cache + scores + 6 * length * stack.feed_forward_width)
+        self._refuse_beyond(need, f"translating {sentence.where}", [f"lower {self.option_prefix}beam_size"])
+        return min(self.batch_size, _power_of_two_within(int(self._ceiling(free_memory()) // need)))
+
+    def plan(self, length: int, sentences: int) -> Plan:
+        """All terms at once if one sentence allows it, since each further chunk repeats the forward pass."""
+        allowed = self._ceiling(free_memory())
+        if self.gigabytes is None and jax.default_backend() == "cpu":
+            allowed = min(allowed, max(_MOST_BY_DEFAULT_ON_CPU, 2 * self._least(length)))
+        terms = len(self.request.names(length, length))
+        allowed = max(
+            allowed, self._least(length)
+        )  # `check` let it through; free memory may since have fallen.
+        if self.needed(length, Plan(1, terms)) > allowed:
+            most = bisect.bisect(range(1, terms), allowed, key=lambda n: self.needed(length, Plan(1, n)))
+            chunks = -(-terms // _power_of_two_within(most))
+            return Plan(1, -(-terms // chunks))
+        # Powers of two, so that like calls share a compiled shape.
+        choices = sorted({min(1 << power, self.batch_size) for power in range(sentences.bit_length())})
+        return Plan(max(n for n in choices if self.needed(length, Plan(n, terms)) <= allowed), terms)
+
+    def needed(self, length: int, plan: Plan) -> int:
+        """Bytes for one batch, from above. The factors count the copies that XLA keeps."""
+        request, config = self.request, self.request.config
+        stack = config.stack(request.stack)
+        terms, layers = len(request.names(length, length)), stack.layers + 1
+        width = max(stack.width, stack.heads * stack.head_width)
+        inner = stack.feed_forward_width * (1 + stack.gated)
+        scores = stack.heads * length
+
+        forward = 10 * width + 3 * inner + 4 * scores + 3 * layers * width * request.has_source
+        ledger = plan.chunk * (6 * width + 2 * inner + scores * (request.has_source and request.terms_vary))
+        between_chunks = (4 * layers + stack.heads) * width * (plan.chunk < terms)
+        kept = 4 * layers * terms * len(request.indicators)
+        vectors = 4 * layers * terms * width * request.vectors
+        logits = 2 * stack.vocabulary_size * request.logits
+        one_block = 2 * width * (4 * width * (1 + request.has_source) + 2 * inner)
+        per_token = forward + ledger + between_chunks + kept + vectors + logits
+        return self.itemsize * (plan.rows * length * per_token + one_block)
+
+    def _values(self, sentence: Sentence) -> int:
+        """Layers times terms times tokens, and as if the embedding were one more term."""
+        length = len(sentence.ids) or sentence.longer_side
+        terms = self.request.names(length, len(sentence.source_ids or ()))
+        return (self.request.config.stack(self.request.stack).layers + 1) * (len(terms) + 1) * length
+
+    def _refuse_beyond(self, need: int, what: str, mends: list[str]) -> None:
+        free = free_memory()
+        if need <= self._ceiling(free):
+            return
+        more = [f"pass {self.option_prefix}memory_gb={1.06 * need / GIGABYTE:.2g}"] * (need < free)
+        advice = ", or ".join([*more, *mends, "split the text"])
+        raise InputError(
+            f"{what} needs about {need / GIGABYTE:.3g} GB, but {self._ceiling(free) / GIGABYTE:.3g} GB "
+            f"may be used. {advice[0].upper()}{advice[1:]}."
+        )
+
+    def _least(self, length: int) -> int:
+        all_terms = len(self.request.names(length, length))
+        return min(self.needed(length, Plan(1, chunk)) for chunk in (1, all_terms))
+
+    def _ceiling(self, free: int) -> float:
+        return 0.8 * free if self.gigabytes is None else min(self.gigabytes * GIGABYTE, free)
+
+
+def free_memory() -> int:
+    """Bytes free on the device; results pass through the host, so never more than there."""
+    host, device = psutil.virtual_memory().available, jax.local_devices()[0].memory_stats() or {}
+    if "bytes_limit" not in device:
+        return host
+    return min(host, device["bytes_limit"] - device.get("bytes_in_use", 0))
+
+
+def _power_of_two_within(limit: int) -> int:
+    return 1 << (max(limit, 1).bit_length() - 1)

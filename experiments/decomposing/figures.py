@@ -1,0 +1,84 @@
+"""The report's figures. Each draws on an empty canvas."""
+
+import functools
+from collections.abc import Sequence
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+from matplotlib import font_manager, ticker
+
+from ..reporting import DIVERGING, GREY, Figure, color_map, legend
+from .display import visible
+
+_CELL_INCHES = 0.27
+_LONGEST_LABEL = 22
+
+
+def draw_shares(canvas: matplotlib.figure.Figure, shares: pd.DataFrame) -> None:
+    axes, colors = canvas.subplots(), color_map(shares["term"])
+    axes.axhline(0, color=GREY, linewidth=0.6)
+    for term, rows in shares.groupby("term", sort=False):
+        axes.fill_between(
+            rows["layer"], rows["low"], rows["high"], color=colors[term], alpha=0.2, linewidth=0
+        )
+        axes.plot(rows["layer"], rows["estimate"], color=colors[term], marker="o")
+    axes.set(xlabel="layer", ylabel="share (mean importance)")
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(13, integer=True))
+    legend(canvas, colors)
+
+
+def draw_indicators(canvas: matplotlib.figure.Figure, geometry: pd.DataFrame) -> None:
+    colors, panels = color_map(geometry["term"]), geometry.groupby("indicator", sort=False)
+    grid = canvas.subplots(-(-len(panels) // 3), 3, squeeze=False).ravel()
+    for axes, (indicator, panel) in zip(grid, panels, strict=False):
+        for term, rows in panel.groupby("term", sort=False):
+            axes.plot(rows["layer"], rows["value"], color=colors[term], marker=".")
+        axes.set(title=str(indicator), xlabel="layer")
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+    for axes in grid[len(panels) :]:
+        axes.remove()
+    legend(canvas, colors)
+
+
+def heat_map(
+    name: str,
+    caption: str,
+    values: np.ndarray,
+    *,
+    rows: tuple[str, Sequence[str]],
+    columns: tuple[str, Sequence[str]],
+    scale: str = "importance",
+) -> Figure:
+    """`rows` and `columns` are each an axis title and its labels. Zero is white."""
+    row_labels, column_labels = (list(map(_drawable, labels)) for _, labels in (rows, columns))
+    beside, below = (0.075 * max(map(len, labels)) for labels in (row_labels, column_labels))
+    cell = min(_CELL_INCHES, max(0.13, 6.4 / max(values.shape)))
+    largest = float(np.abs(np.nan_to_num(values)).max()) or 1
+
+    def draw(canvas: matplotlib.figure.Figure) -> None:
+        axes = canvas.subplots()
+        mesh = axes.pcolormesh(values, cmap=DIVERGING, vmin=-largest, vmax=largest)
+        upright = below < cell
+        axes.set_xticks(np.arange(len(column_labels)) + 0.5, column_labels, rotation=0 if upright else 90)
+        axes.set_yticks(np.arange(len(row_labels)) + 0.5, row_labels)
+        axes.set(xlabel=columns[0], ylabel=rows[0])
+        axes.invert_yaxis()
+        axes.grid(False)
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(True)
+        canvas.colorbar(mesh, label=scale, aspect=max(8, cell * len(values) / 0.14), pad=0.03)
+
+    width, height = cell * values.shape[1] + beside + 1.5, cell * values.shape[0] + below + 0.6
+    return Figure(name, caption, draw, width=max(width, 3.2), height=max(height, 1.9))
+
+
+def _drawable(label: str) -> str:
+    """Characters that the font lacks are spelt as code points, not drawn as boxes that all look alike."""
+    text = "".join(c if ord(c) in _glyphs() else f"‹{ord(c):04X}›" for c in visible(label))
+    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+
+
+@functools.cache
+def _glyphs() -> frozenset[int]:
+    return frozenset(font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap())

@@ -1,0 +1,229 @@
+"""The Python interface: load a model, give it text, and get named terms."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from geomjax.errors import InputError
+from geomjax.ledger import Scheme
+
+from ...checkpoints import load_pretrained
+from ...checkpoints.bundle import Checkpoint
+from ...checkpoints.study import StudyCheckpoints, load_run
+from ..averaging import Exactness
+from ..translation.settings import Measuring
+from .budget import Budget
+from .preparing import Translator, tokenize
+from .request import FurtherIndicators, LogitChoice, Request, Sentence
+from .result import Result
+from .splitting import Splitter, dtype_of, precision
+from .totals import exactness_of, exactness_warning
+
+__all__ = ["Model", "load"]
+
+
+def load(
+    name_or_folder: str | os.PathLike[str],
+    *,
+    revision: str | None = None,
+    run: str | None = None,
+    step: int | None = None,
+    dtype: DTypeLike = "float32",
+) -> "Model":
+    """Loads a Hugging Face model, or one run of a study.
+
+    Args:
+        name_or_folder: A name on the Hub, such as "gpt2"; a model's folder; or a study's folder.
+        revision: A branch, tag or commit on the Hub.
+        run: A study's run, as its tables name it, such as "rus-eng-s0".
+        step: That run's checkpoint; by default the last.
+        dtype: "float32", or "float64" where terms cancel. JAX's global settings are left alone.
+    """
+    dtype = _float_type(dtype)
+    with precision(dtype):
+        if run is None and step is None and not _is_study(name_or_folder):
+            return Model(load_pretrained(name_or_folder, revision=revision, dtype=dtype))
+        if revision is not None:
+            raise InputError("a revision is for Hugging Face models. For a study, give the run and the step.")
+        if run is None:
+            names = [one.name for group in StudyCheckpoints(name_or_folder).groups() for one in group.runs]
+            if not names:
+                raise InputError(
+                    f"{name_or_folder} holds no trained runs. For a Hugging Face model, give a revision."
+                )
+            raise InputError(f"{name_or_folder} is a study. Say which run: {', '.join(names)}.")
+        checkpoint = load_run(name_or_folder, run, step)
+        params = jax.tree.map(lambda x: jnp.asarray(x, dtype), checkpoint.params)
+        return Model(dataclasses.replace(checkpoint, params=params))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A model that reads text. `checkpoint` holds the Transformer, weights and tokenizer underneath."""
+
+    checkpoint: Checkpoint
+
+    def decompose(
+        self,
+        text: str | Sequence[str],
+        target: str | Sequence[str] | None = None,
+        *,
+        scheme: str | Scheme = "sublayer",
+        stack: str | None = None,
+        indicators: FurtherIndicators = (),
+        vectors: bool = False,
+        logits: bool | str = False,
+        logit_of: str | int | None = None,
+        memory_gb: float | None = None,
+    ) -> Result | list[Result]:
+        """Splits every layer's embeddings of a text into terms that sum to them. A list gives a list.
+
+        Args:
+            text: What the model reads; for an encoder-decoder, the source.
+            target: What an encoder-decoder's decoder reads; by default its own translation.
+            scheme: "sublayer", "components", "heads", "tokenwise", "tokens", or a `Scheme` of your own.
+            stack: "encoder" or "decoder"; by default the last.
+            indicators: Functions of terms and embeddings, beside the usual four: a list, or a dict by name.
+            vectors: Keep the terms themselves.
+            logits: Split a logit at each position. True takes the text's next token, or the predicted one
+                where there is none; "predicted" takes the predicted one everywhere.
+            logit_of: Split this token's logit at every position instead: its text, its label or its id.
+            memory_gb: Working memory, beside the weights; by default set by what is free.
+        """
+        checkpoint, choice = self.checkpoint, self._logit_choice(logits, logit_of)
+        request = Request.of(
+            checkpoint.model.config,
+            scheme,
+            stack=stack,
+            indicators=indicators,
+            vectors=vectors,
+            logits=choice is not None,
+        )
+        budget = self._budget(request, memory_gb)
+        sentences = tokenize(checkpoint, request, _sentences(request, text, target))
+        if request.has_source and target is None:
+            sentences = self._translated(sentences, budget, None, Measuring.length_factor)
+        for sentence in sentences:
+            budget.check(sentence)
+        budget.check_results(sentences)
+
+        splits = sorted(
+            Splitter(checkpoint, budget, choice).split(sentences), key=lambda x: x.sentence.number
+        )
+        results, exactness = [split.result for split in splits], Exactness()
+        for result in results:
+            exactness.merge(exactness_of(result))
+        exactness_warning(exactness, dtype_of(checkpoint), 'geomjax.load(..., dtype="float64")')
+        return results[0] if isinstance(text, str) else results
+
+    def translate(
+        self,
+        text: str | Sequence[str],
+        *,
+        beam_size: int | None = None,
+        length_factor: float = Measuring.length_factor,
+    ) -> str | list[str]:
+        """An encoder-decoder's best translation by beam search. A list gives a list.
+
+        Args:
+            text: The source.
+            beam_size: The beam's width; by default the model's own.
+            length_factor: A translation may have this many tokens per source token, plus 8.
+        """
+        request = Request.of(self.checkpoint.model.config, "sublayer")
+        if not request.has_source:
+            raise InputError("only an encoder-decoder can translate.")
+        sentences = tokenize(self.checkpoint, request, _sentences(request, text, None))
+        translated = self._translated(sentences, self._budget(request, None), beam_size, length_factor)
+        return translated[0].text if isinstance(text, str) else [one.text for one in translated]
+
+    def __repr__(self) -> str:
+        config = self.checkpoint.model.config
+        stacks = [(name, getattr(config, name)) for name in ("encoder", "decoder")]
+        parts = [f"{name} of {stack.layers} layers, {stack.width} wide" for name, stack in stacks if stack]
+        return f"<Model: {'; '.join(parts)}; {dtype_of(self.checkpoint)}>"
+
+    def _budget(self, request: Request, memory_gb: float | None) -> Budget:
+        return Budget(request=request, itemsize=dtype_of(self.checkpoint).itemsize, gigabytes=memory_gb)
+
+    def _translated(
+        self, sentences: list[Sentence], budget: Budget, beam_size: int | None, length_factor: float
+    ) -> list[Sentence]:
+        translator = Translator(self.checkpoint, budget, beam_size, length_factor)
+        translated = translator.translate(sentences) if sentences else []
+        translator.warn("model.translate's length_factor")
+        return translated
+
+    def _logit_choice(self, logits: bool | str, token: str | int | None) -> LogitChoice | None:
+        if logits not in (False, True, "predicted"):
+            raise InputError(f"logits is True or 'predicted', not {logits!r}. Name a token with logit_of.")
+        if token is None:
+            return LogitChoice(predicted=logits == "predicted") if logits else None
+        if logits == "predicted":
+            raise InputError("give logits='predicted' or logit_of, not both.")
+        return LogitChoice(token_id=_token_id(self.checkpoint, token))
+
+
+def _sentences(request: Request, text: Any, target: Any) -> list[Sentence]:
+    if target is not None and not request.has_source:
+        raise InputError("only the decoder of an encoder-decoder reads a target. Leave it out.")
+    texts = _texts("text", text)
+    targets = [""] * len(texts) if target is None else _texts("target", target)
+    if len(targets) != len(texts):
+        raise InputError(f"there are {len(texts)} texts, but {len(targets)} targets. Give one for each.")
+    return [
+        Sentence(
+            where="the text" if isinstance(text, str) else f"text {number}",
+            number=number,
+            text=own_target if request.has_source else own_text,
+            source=own_text if request.has_source else None,
+        )
+        for number, (own_text, own_target) in enumerate(zip(texts, targets, strict=True))
+    ]
+
+
+def _texts(name: str, given: Any) -> list[str]:
+    texts = [given] if isinstance(given, str | bytes) or not np.iterable(given) else list(given)
+    for number, text in enumerate(texts):
+        if not isinstance(text, str) or not text:
+            where = f"the {name}" if text is given else f"{name} {number}"
+            raise InputError(f"{where} is {text!r}. Give a string that is not empty, or a list of them.")
+    return texts
+
+
+def _token_id(checkpoint: Checkpoint, token: str | int) -> int:
+    tokenizer, size = checkpoint.tokenizer, checkpoint.model.config.stack().vocabulary_size
+    if not isinstance(token, str):
+        if not isinstance(token, int | np.integer) or isinstance(token, bool) or not 0 <= token < size:
+            raise InputError(f"logit_of is a token's text, or an id from 0 to {size - 1}, not {token!r}.")
+        return int(token)
+    ids, added = tokenizer.encode([token, ""])
+    for special in added:
+        ids.remove(special)
+    if len(ids) == 1 and (
+        tokenizer.decode(ids).strip() or token.isspace()
+    ):  # An unknown token decodes to nothing.
+        return ids[0]
+    labels = tokenizer.pieces(range(size))
+    if token not in labels:
+        raise InputError(
+            f"{token!r} is not one token, but {tokenizer.pieces(ids)}. Choose one, or give an id."
+        )
+    return labels.index(token)
+
+
+def _float_type(dtype: DTypeLike) -> np.dtype:
+    for choice in map(np.dtype, ("float32", "float64")):
+        if dtype in (choice.name, choice.type, getattr(jnp, choice.name)):
+            return choice
+    raise InputError(f"terms are computed in float32 or float64, not {dtype}.")
+
+
+def _is_study(name_or_folder: str | os.PathLike[str]) -> bool:
+    return StudyCheckpoints(name_or_folder).model_file.exists()

@@ -1,0 +1,46 @@
+"""What `geomjax decompose` is asked to do. Each field is a flag. Loads nothing heavy."""
+
+import dataclasses
+
+from ..translation.settings import Measuring, flag
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    model: str = flag("", "A Hugging Face name or folder; or a study's folder, with --run.")
+    revision: str | None = flag(None, "The branch, tag or commit of a Hugging Face model.", kind=str)
+    run: str | None = flag(None, "A study's run, as its tables name it.", kind=str)
+    step: int | None = flag(None, "That run's checkpoint. Default: the last.", kind=int)
+    input: str = flag("", "The corpus, plain or gzipped. Blank lines are skipped.")
+    out: str = flag("", "The folder to write to.")
+    scheme: str = flag(
+        "sublayer",
+        "sublayer, components, heads, tokenwise, tokens, tokenwise_fixed_gate, tokens_fixed_gate, "
+        "or your own as module:attribute.",
+    )
+    indicator: tuple[str, ...] = flag(
+        (), "Your own, as module:attribute, beside the usual four. Repeatable.", repeated=True
+    )
+    stack: str | None = flag(
+        None, "The stack to split; by default the last.", kind=str, choices=("encoder", "decoder")
+    )
+    dtype: str = flag("float32", "The type that terms are computed in.", choices=("float32", "float64"))
+    decoding: str | None = flag(
+        None,
+        "Whether a decoder reads the given target or its own translation; by default the target, if given.",
+        kind=str,
+        choices=("forced", "beam"),
+    )
+    beam_size: int | None = flag(None, "The beam's width. Default: the model's own.", kind=int, least=1)
+    length_factor: float = flag(
+        Measuring.length_factor, "A translation may have this many tokens per source token, plus 8.", least=0
+    )
+    per_token: bool = flag(False, "Also write every token's indicators, to tokens/.")
+    logits: bool = flag(False, "Also write what each term adds to the next token's logit, to logits/.")
+    vectors: bool = flag(False, "Also write the terms themselves, to vectors/. They are large.")
+    heat_maps: int = flag(3, "How many sentences the report shows token by token.", least=0, below=101)
+    batch_size: int = flag(32, "The most sentences at a time.", least=1)
+    memory_gb: float | None = flag(
+        None, "Working memory, beside the weights. Default: set by what is free.", kind=float
+    )
+    overwrite: bool = flag(False, "Replace a different decomposition in --out. Other results never are.")

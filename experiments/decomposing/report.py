@@ -1,0 +1,206 @@
+"""The page: findings, each term's share by layer, and heat maps of a few sentences."""
+
+import dataclasses
+import functools
+import itertools
+import pathlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from ..averaging import Exactness
+from ..reporting import (
+    COLORS,
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Note,
+    Page,
+    Section,
+    Table,
+    count,
+    interval,
+    join,
+    number,
+)
+from . import figures
+from .display import visible
+from .examples import Example
+from .options import Options
+from .request import Request
+from .totals import MOST_BUNDLES
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """All that the page says."""
+
+    options: Options
+    request: Request
+    sentences: int
+    tokens: int
+    geometry: pd.DataFrame
+    shares: pd.DataFrame
+    exactness: Exactness
+    warnings: Sequence[str]
+    examples: Sequence[Example]
+    note_on_examples: str
+
+
+def make_page(outcome: Outcome) -> Page:
+    options = outcome.options
+    shares = Section("Shares by layer", list(_share_blocks(outcome)))
+    sections = [shares]
+    if len(set(outcome.geometry["term"])) <= len(COLORS) and not outcome.request.terms_vary:
+        sections.append(_other_indicators(outcome.geometry))
+    findings = [Finding(text, label="Caution.") for text in outcome.warnings]
+    findings += [_last_layer(outcome.shares, shares), _over_depth(outcome.shares, shares)]
+    if parts := _parts(outcome.geometry, outcome.request):
+        findings.append(parts)
+        sections += [parts.section] if parts.section else []
+    findings.append(_exactness(outcome.exactness, options.dtype))
+    if outcome.examples or outcome.note_on_examples:
+        sections.append(Section("Token by token", list(_example_blocks(outcome))))
+    reading = {"forced": ", reading the given targets", "beam": ", reading its own translations", None: ""}
+    subtitle = (
+        f"The {outcome.request.stack}{reading[options.decoding]}, under the {options.scheme} scheme: "
+        f"{count(outcome.sentences, 'sentence')}, {count(outcome.tokens, 'token')}."
+    )
+    name = options.run or pathlib.PurePath(options.model).name or options.model
+    version = options.revision or (options.step and f"step {options.step}")
+    title = f"What the embeddings of {name}{f' ({version})' if version else ''} are made of"
+    return Page(title, subtitle=subtitle, findings=findings, sections=sections)
+
+
+def _last_layer(shares: pd.DataFrame, section: Section) -> Finding:
+    layer = shares["layer"].max()
+    rows = shares.loc[shares["layer"] == layer].sort_values("estimate", ascending=False)
+    first, *rest = (f"{row['term']}, {_with_interval(row)}" for _, row in rows.iterrows())
+    others = f"; then {'; '.join(rest[:7])}" if rest else ""
+    return Finding(
+        f"At layer {layer} the largest share is {first}{others}.", label="Last layer.", section=section
+    )
+
+
+def _over_depth(shares: pd.DataFrame, section: Section) -> Finding:
+    defined = shares.dropna(subset="estimate")
+    leaders = defined.loc[defined.groupby("layer")["estimate"].idxmax()]
+    spans = []
+    for term, pairs in itertools.groupby(zip(leaders["term"], leaders["layer"], strict=True), lambda x: x[0]):
+        first, *later = (layer for _, layer in pairs)
+        spans.append(f"{term} at layers {first} to {later[-1]}" if later else f"{term} at layer {first}")
+    own = shares.loc[(shares["term"] == shares["term"].iloc[0]) & (shares["layer"] > 0)]
+    start, end = own.iloc[0], own.iloc[-1]
+    text = f"The largest share is {join(spans)}."
+    if len(own) > 1:
+        text += (
+            f" The share of {start['term']} goes from {_with_interval(start)} at layer 1 to "
+            f"{_with_interval(end)} at layer {end['layer']}."
+        )
+    return Finding(text, label="Over depth.", section=section)
+
+
+def _exactness(exactness: Exactness, dtype: str) -> Finding:
+    error, over_terms, cancellation = dataclasses.astuple(exactness)
+    text = (
+        f"In {dtype}, the terms' sum misses the model's own embedding by at most {error:.1e} of its length, "
+        f"and {over_terms:.1e} of their summed lengths. Those come to at most "
+        f"{number(cancellation, 1)} times its own."
+    )
+    return Finding(text, label="Exactness.")
+
+
+def _with_interval(row: pd.Series) -> str:
+    return interval(*row[["estimate", "low", "high"]], digits=3)
+
+
+def _share_blocks(outcome: Outcome) -> Iterator[Block]:
+    grouped = set(outcome.shares["term"]) != set(outcome.geometry["term"])
+    yield (
+        "A term's share is its importance, z·e / ‖e‖², averaged over all tokens. Shares sum to 1 at each "
+        "layer; one that is negative points against the embedding. Layer 0 is the embedding."
+        + " Terms of one kind are summed here; geometry.csv has each."
+        * grouped
+    )
+    if outcome.sentences == 1:
+        yield Note("One sentence gives no interval.")
+    bundled = f", resampled in {MOST_BUNDLES:,} bundles" * (outcome.sentences > MOST_BUNDLES)
+    caption = (
+        f"Each term's share by layer. Bands are 95% intervals over sentences{bundled}: they speak of other "
+        "sentences like these, and not of other seeds of the model."
+    )
+    yield Figure("shares", caption, functools.partial(figures.draw_shares, shares=outcome.shares), height=3.6)
+    cells = outcome.shares.assign(share=outcome.shares.apply(_with_interval, axis=1))
+    wide = cells.pivot(index="layer", columns="term", values="share").loc[:, cells["term"].unique()]
+    wide.insert(0, "layer", wide.index, allow_duplicates=True)
+    yield Details("The numbers", [Table(wide, "Also in shares.csv.")])
+
+
+def _other_indicators(geometry: pd.DataFrame) -> Section:
+    rest = geometry.loc[geometry["indicator"] != "importance"]
+    caption = (
+        "Means over all tokens, from geometry.csv. cosine is z·e / (‖z‖ ‖e‖), left out where a term is zero; "
+        "norm_ratio is ‖z‖ / ‖e‖; distance is ‖z − e‖."
+    )
+    draw, rows = (
+        functools.partial(figures.draw_indicators, geometry=rest),
+        -(-len(set(rest["indicator"])) // 3),
+    )
+    return Section("Other indicators", [Figure("indicators", caption, draw, height=0.5 + 2.3 * rows)])
+
+
+def _parts(geometry: pd.DataFrame, request: Request) -> Finding | None:
+    """For terms named kind.layer or kind.layer.head: what each leaves in the last layer."""
+    last = geometry.query("indicator == 'importance' and layer == layer.max()").set_index("term")["value"]
+    parts = last.index.to_series().str.extract(r"^(\w+)\.(\d+)(\.\d+)?$").dropna(subset=1).fillna("")
+    if request.terms_vary or parts.empty:
+        return None
+    parts = parts.assign(
+        row=parts[0] + parts[2].str.replace(".", " head "), block=parts[1].astype(int), value=last
+    )
+    grid = parts.pivot(index="row", columns="block", values="value").loc[parts["row"].unique()]
+    figure = figures.heat_map(
+        "parts",
+        "The share of the last layer that each part wrote.",
+        grid.to_numpy(),
+        rows=("", list(grid.index)),
+        columns=("layer that wrote it", list(map(str, grid.columns))),
+    )
+    top = join(f"{term} ({number(value, 3)})" for term, value in parts["value"].nlargest(3).items())
+    text = f"Of {count(len(parts), 'part')}, the largest shares of the last layer are those of {top}."
+    return Finding(text, label="Single parts.", section=Section("Single parts", [figure]))
+
+
+def _example_blocks(outcome: Outcome) -> Iterator[Block]:
+    if not outcome.examples:
+        yield Note(outcome.note_on_examples)
+        return
+    yield (
+        "The last layer's embedding at each position (a column), split by the input token that it came from "
+        "(a row), under the tokens scheme. The bias is not drawn. These are exact terms of the model "
+        "linearised at this input, not a forecast of what removing a token would do."
+    )
+    for example in outcome.examples:
+        result = example.result
+        text = result.text if result.source is None else f"{result.source} → {result.text}"
+        yield Section(f"Line {example.line}", [text, *_heat_maps(example, outcome.request)])
+
+
+def _heat_maps(example: Example, request: Request) -> Iterator[Block]:
+    result, name = example.result, f"sentence-{example.line}"
+    importance, length = result.indicators["importance"][-1], len(result.tokens)
+    error = f"Reconstruction error {result.error.max():.1e}."
+    columns = ("position, by the token it reads", result.tokens)
+    if request.has_source:
+        columns = ("position, by the target token it is to predict", example.predicts)
+        rows, caption = ("source token", result.source_tokens), f"Source to target. {error}"
+        yield figures.heat_map(f"{name}-source", caption, importance[length:-1], rows=rows, columns=columns)
+    rows, caption = ("input token", result.tokens), f"Token to token. {error}"
+    own = figures.heat_map(name, caption, importance[:length], rows=rows, columns=columns)
+    yield Details("What the target's own tokens give", [own]) if request.has_source else own
+    numbers = pd.DataFrame(importance.astype(np.float64), columns=list(map(visible, columns[1])))
+    numbers.insert(0, "token", [visible(result.term_tokens.get(term, "")) for term in result.terms], True)
+    numbers.insert(0, "term", list(result.terms), True)
+    yield Details("The numbers", [Table(numbers, digits=3)])
