@@ -13,8 +13,8 @@
 Every string is shown as typed: none is read as HTML or as mathematics. Nothing here loads JAX or pyplot.
 """
 
+from ..files import save_table
 from .blocks import Block, Details, Figure, Finding, Note, Page, Section, Table
-from .files import save_table
 from .page import write_page
 from .style import COLORS, DIVERGING, GREY, INK, color_map, legend
 from .wording import count, interval, join, number, p_value, percent

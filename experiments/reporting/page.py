@@ -15,9 +15,9 @@ from PIL import Image
 
 import geomjax
 
+from ..files import save_bytes
 from . import style, wording
 from .blocks import Block, Details, Figure, Page, Section, Table
-from .files import save_bytes
 
 
 def write_page(page: Page, out: str | os.PathLike[str]) -> epath.Path:

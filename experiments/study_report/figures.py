@@ -94,7 +94,7 @@ def _draw_overview(
     colors = matplotlib.cm.ScalarMappable(
         matplotlib.colors.Normalize(-1 if signed else 0, 1), DIVERGING if signed else "Purples"
     )
-    grid = canvas.subplots(len(panels) // abreast, abreast, squeeze=False)
+    grid = canvas.subplots(len(panels) // abreast, abreast, squeeze=False, gridspec_kw={"wspace": 0.07})
     every = 1 + len(columns) // 40
     for axes, (title, table) in zip(grid.flat, panels.items(), strict=True):
         _draw_cells(axes, table.dropna(subset="estimate"), layout, colors)
@@ -150,7 +150,7 @@ def _draw_cells(
         else:
             text = "*" if cell.get("starred") else ""
         color = "white" if abs(cell["estimate"]) > 0.58 else INK
-        size = 6.3 if len(columns) > _ROOMY else 7.5
+        size = 6.3 if len(columns) > _ROOMY else 7
         axes.text(x, y + 0.04, text, ha="center", va="center", size=size, color=color, in_layout=False)
 
 

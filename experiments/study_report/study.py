@@ -2,8 +2,8 @@
 
 import dataclasses
 import difflib
-import json
 import os
+import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +14,7 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ... import stats
+from ..files import read_json
 from ..reporting import join
 
 FORMAT_VERSION = 1
@@ -112,10 +113,7 @@ def is_rounding(low: Any, high: Any) -> Any:
 def _read_manifest(path: epath.Path) -> dict[str, Any]:
     if not path.exists():
         return {}
-    try:
-        manifest = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Restore it, or move it away.") from error
+    manifest = read_json(path)
     version = manifest.get("format_version") if isinstance(manifest, dict) else None
     if version != FORMAT_VERSION:
         raise InputError(
@@ -140,7 +138,7 @@ def _read(folder: epath.Path, name: str, keys: list[str], values: list[str]) -> 
     if not paths:
         return pd.DataFrame(columns=["task", *keys, *values])
     path = paths[0]
-    table = stats.read_table(path)
+    table = _read_anywhere(path)
     require_columns(list(table.columns), [*keys, *values], path)
     if "task" not in table:
         table["task"] = "all"
@@ -157,6 +155,16 @@ def _read(folder: epath.Path, name: str, keys: list[str], values: list[str]) -> 
     if (repeated := table.duplicated(keys)).any():
         _refuse_repeats(table, keys, table.loc[repeated].iloc[0], path)
     return table
+
+
+def _read_anywhere(path: epath.Path) -> pd.DataFrame:
+    """`stats` reads local files only, so one in a bucket is copied first."""
+    if "://" not in str(path):
+        return stats.read_table(path)
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = epath.Path(scratch) / path.name
+        copy.write_bytes(path.read_bytes())
+        return stats.read_table(copy)
 
 
 def require_columns(found: Sequence[str], needed: Sequence[str], path: epath.Path) -> None:

@@ -146,7 +146,7 @@ def spoil_sentences(folder):
             [],
             "has format_version 2",
         ),
-        (lambda f: (f / "manifest.json").write_text("{"), [], "manifest.json is not valid JSON"),
+        (lambda f: (f / "manifest.json").write_text("{"), [], "manifest.json is damaged"),
         (lambda f: None, ["--quality=blue"], "Did you mean bleu?"),
         (lambda f: None, ["--study=nowhere"], "nowhere is not a folder"),
         (lambda f: None, ["--study="], "--study is missing"),

@@ -4,6 +4,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+from etils import epath
 
 from geomjax.experiments import reporting
 from geomjax.experiments.reporting import Details, Figure, Finding, Note, Page, Section, Table, style
@@ -83,11 +84,10 @@ def test_tables_round_and_say_what_they_leave_out(tmp_path):
 def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
     reporting.save_table(pd.DataFrame({"a": [1]}), tmp_path / "t.csv")
 
-    def fill_disk(path, content):
-        path.write_text("half")
+    def fill_disk(path, target):
         raise OSError("no space left")
 
-    monkeypatch.setattr("etils.epath.Path.write_bytes", fill_disk)
+    monkeypatch.setattr(type(epath.Path(tmp_path)), "replace", fill_disk)
     with pytest.raises(OSError, match="no space"):
         reporting.save_table(pd.DataFrame({"a": [2]}), tmp_path / "t.csv")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"t.csv": "a\n1\n"}
