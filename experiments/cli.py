@@ -15,6 +15,7 @@ import geomjax
 from geomjax.errors import InputError
 
 from . import commands
+from .flag_files import resolve_flag_file
 
 _HELP = {"--help", "-h", "-help"}
 
@@ -53,7 +54,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if _HELP.intersection(rest):
         print(_command_help(name, command, flag_values))
         return
-    stray = flag_values([name, *rest])[1:]
+    stray = flag_values([name, *map(resolve_flag_file, rest)])[1:]
     if stray:
         raise InputError(f"unexpected argument {stray[0]!r}. Write each as --flag=value: see {name} --help.")
     command.run(flag_values)
@@ -80,7 +81,13 @@ def _load_command(name: str) -> ModuleType:
 def _overview() -> str:
     rows = [f"  {name:<13}{(_load_command(name).__doc__ or '').splitlines()[0]}" for name in _command_names()]
     return "\n".join(
-        ["usage: geomjax COMMAND [--flag=value ...]", "", *rows, "", "geomjax COMMAND --help shows its flags."]
+        [
+            "usage: geomjax COMMAND [--flag=value ...]",
+            "",
+            *rows,
+            "",
+            "geomjax COMMAND --help shows its flags.",
+        ]
     )
 
 

@@ -52,8 +52,8 @@ def save_parquet(table: pd.DataFrame, path: PathLike) -> None:
     save_bytes(table.to_parquet(index=False, compression="zstd"), path)
 
 
-def save_json(content: Any, path: PathLike) -> None:
-    save_bytes(json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n", path)
+def save_json(content: Any, path: PathLike, *, indent: int | None = 2) -> None:
+    save_bytes(json.dumps(content, indent=indent, ensure_ascii=False).encode() + b"\n", path)
 
 
 def read_json(path: PathLike) -> Any:

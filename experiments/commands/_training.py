@@ -1,0 +1,28 @@
+"""The flags that `study` and `train` share."""
+
+from typing import Any
+
+from absl import flags
+
+from ..flag_files import shipped_flag_file
+from ..translation.settings import Hardware, Training
+from . import _settings
+
+
+def define(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_string("out", None, "The study's folder. Give it again to resume or extend.", flag_values)
+    _settings.define(Training, flag_values)
+    _settings.define(Hardware, flag_values)
+
+
+def read(flag_values: flags.FlagValues) -> tuple[str, Training, Hardware]:
+    out = _settings.required(flag_values, "out", "Name a folder for the study.")
+    training = _settings.read(Training, flag_values, None if flag_values.task else _demo())
+    return out, training, _settings.read(Hardware, flag_values)
+
+
+def _demo() -> dict[str, Any]:
+    demo = flags.FlagValues()
+    _settings.define(Training, demo)
+    demo(["demo", f"--flagfile={shipped_flag_file('demo')}"])
+    return demo.flag_values_dict()

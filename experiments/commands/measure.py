@@ -1,0 +1,33 @@
+"""Turn checkpoints into tables of geometry and quality: the second stage of study.
+
+    geomjax measure --study=out/mine
+    geomjax measure --study=out/pythia --models=checkpoints.csv --test=sentences.txt
+
+The same command resumes, and measures only what is new.
+"""
+
+from absl import flags
+
+from ..translation.settings import External, Hardware, Measuring
+from . import _settings
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "study", None, "The study's folder: train's --out, or with --models a new one.", flag_values
+    )
+    for kind in (External, Measuring, Hardware):
+        _settings.define(kind, flag_values)
+
+
+def run(flag_values: flags.FlagValues) -> None:
+    from ..manifest import read_manifest
+
+    study = _settings.required(flag_values, "study", "Give the folder that geomjax train wrote.")
+    before = (read_manifest(study) or {}).get("flags")
+    measuring = _settings.read(Measuring, flag_values, before)
+    hardware, external = _settings.read(Hardware, flag_values), _settings.read(External, flag_values)
+
+    from ..translation.stages import run_measuring
+
+    run_measuring(study, measuring, hardware, external)

@@ -1,0 +1,97 @@
+"""Sets up JAX for a command: its devices, its hosts and its compilation cache."""
+
+import contextlib
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+
+import jax
+import psutil
+from jax.experimental import multihost_utils
+
+from geomjax.errors import InputError
+
+from .cache import cache_folder
+from .translation.settings import Hardware
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+
+
+def start(hardware: Hardware | None = None, runs: int | None = None) -> None:
+    """Call before JAX first computes; later, it keeps the devices that it has."""
+    hardware = hardware or Hardware()
+    keep_freed_memory()
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+    chosen = jax.config.jax_num_cpu_devices > 0 or "host_platform_device_count" in os.environ.get(
+        "XLA_FLAGS", ""
+    )
+    if not chosen and not hardware.coordinator:
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", cpu_devices(runs))
+    if hardware.coordinator and not jax.distributed.is_initialized():
+        _join(hardware)
+
+
+def cpu_devices(runs: int | None) -> int:
+    """Small models keep a core busy each far better than they share several, so each core becomes a device."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if runs is None:
+        return min(cores, 8)
+    # A few more devices than cores beat padding the runs to equal shares.
+    return next((count for count in range(cores, 2 * cores) if runs % count == 0), min(cores, runs))
+
+
+def keep_freed_memory() -> None:
+    """XLA takes fresh scratch memory at every call. Left alone, glibc maps and faults it in again each time."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        mallopt(_M_ARENA_MAX, 1)
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def device_memory() -> int:
+    """Bytes for each device. Totals, not what is free, so that every host finds the same."""
+    statistics = jax.local_devices()[0].memory_stats()
+    if statistics and "bytes_limit" in statistics:
+        return statistics["bytes_limit"]
+    return psutil.virtual_memory().total // jax.local_device_count()
+
+
+def is_leader() -> bool:
+    return jax.process_index() == 0
+
+
+def wait_for_all(name: str) -> None:
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices(name)
+
+
+@contextlib.contextmanager
+def leader_first(name: str) -> Iterator[None]:
+    """The other hosts enter only when the first has left, and so find what it wrote."""
+    if not is_leader():
+        wait_for_all(name)
+    yield
+    if is_leader():
+        wait_for_all(name)
+
+
+def _join(hardware: Hardware) -> None:
+    if hardware.coordinator == "auto":
+        try:
+            jax.distributed.initialize()
+        except ValueError as error:
+            raise InputError(
+                "--coordinator=auto found no cluster. Give HOST:PORT of the first host."
+            ) from error
+    elif hardware.process_count is None or hardware.process_index is None:
+        raise InputError("--coordinator=HOST:PORT needs --process_count and --process_index.")
+    else:
+        jax.distributed.initialize(hardware.coordinator, hardware.process_count, hardware.process_index)

@@ -1,0 +1,150 @@
+"""The `measure` stage, for checkpoints trained elsewhere: Pythia's steps, MultiBERTs' seeds, your own Marian runs."""
+
+import collections
+import dataclasses
+import functools
+import pathlib
+from typing import Any, NamedTuple
+
+import pandas as pd
+from etils import epath
+
+from geomjax.errors import InputError
+
+from ...checkpoints import Checkpoint, load_pretrained
+from ...stats import read_table
+from .. import devices
+from ..files import save_parquet, sha256
+from ..manifest import update_manifest, write_manifest
+from ..text import read_lines
+from .corpus import CorpusFile
+from .guards import existing_study
+from .measuring_stage import check_settings, read_test_set, record_settings
+from .settings import External, Measuring
+from .splitting import read_test
+from .tables import Unit, measure_units, record_file
+
+_KIND = "external study"
+_REQUIRED = ("task", "run", "step", "model")
+
+
+class _Row(NamedTuple):
+    task: str
+    run: str
+    seed: int | None
+    step: int
+    model: str
+    revision: str | None
+
+    def load(self, dtype: str, translates: bool | None = None) -> Checkpoint:
+        checkpoint = load_pretrained(self.model, revision=self.revision, dtype=dtype)
+        if translates not in (None, checkpoint.model.config.is_encoder_decoder):
+            raise InputError("the table mixes translation models with language models. Study them apart.")
+        return checkpoint
+
+    def identity(self) -> list[Any]:
+        """A folder is known by its weights, so that it may move but not change."""
+        folder = pathlib.Path(self.model)
+        weights = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
+        return [self.task, *(map(sha256, weights) if weights else (self.model, self.revision))]
+
+
+def measure_external(folder: epath.Path, external: External, settings: Measuring) -> None:
+    if not external.models or not external.test:
+        raise InputError(
+            "--models and --test go together: a table of models, and the text to measure them on."
+        )
+    rows = _read_rows(external.models)
+    test_file = CorpusFile.parse(external.test)
+    hashes = test_file.hashes()
+    models = {f"{row.run} at step {row.step}": row.identity() for row in rows}
+    with devices.leader_first("recorded"):
+        manifest = existing_study(folder, _KIND)
+        check_settings(folder, settings)
+        if manifest is not None and any((folder / "measurements").glob("*.json")):
+            _check_same_study(folder, manifest, models, hashes)
+            if devices.is_leader():
+                update_manifest(folder, models=models)
+        elif devices.is_leader():
+            test = _test_table(test_file, rows[0].load(settings.dtype).model.config.is_encoder_decoder)
+            write_manifest(
+                folder, flags=dataclasses.asdict(external), inputs=hashes, kind=_KIND, models=models
+            )
+            save_parquet(test, folder / "test.parquet")
+        record_settings(folder, settings)
+    test_set = read_test_set(folder)
+    translates = test_set.sources is not None
+    units = [Unit(*row[:4], functools.partial(row.load, settings.dtype, translates)) for row in rows]
+    measure_units(folder, units, test_set, settings, {})
+
+
+def _check_same_study(
+    folder: epath.Path, manifest: dict[str, Any], models: dict[str, Any], hashes: dict[str, str]
+) -> None:
+    if list(hashes.values()) != list(manifest["inputs"].values()):
+        raise InputError(
+            f"--test differs from the text that {folder} was measured on. Choose another --study."
+        )
+    for name, identity in manifest["models"].items():
+        run, _, step = name.rpartition(" at step ")
+        if record_file(folder, run, int(step)).exists() and models.get(name) != identity:
+            raise InputError(
+                f"{folder} has measured {name}, which the table now lacks or gives other weights. Rows may be "
+                "added; for any other change, choose another --study."
+            )
+
+
+def _test_table(file: CorpusFile, translates: bool) -> pd.DataFrame:
+    if translates:
+        pairs = read_test(file, collections.Counter())
+        table = pd.DataFrame([pair[:2] for pair in pairs], columns=["source", "reference"])
+    else:
+        if len(file.paths) > 1:
+            raise InputError("--test names two files, but a language model reads one: a sentence a line.")
+        table = pd.DataFrame(
+            {"reference": [line.strip() for _, line in read_lines(file.paths[0]) if line.strip()]}
+        )
+        if table.empty:
+            raise InputError(f"{file} is empty. Give a sentence a line.")
+    return table.reset_index(names="sentence")
+
+
+def _read_rows(path: str) -> list[_Row]:
+    table = read_table(path).rename(columns=lambda name: str(name).casefold())
+    if missing := [name for name in _REQUIRED if name not in table]:
+        raise InputError(f"{path} lacks the column {', '.join(missing)}. It has {', '.join(table.columns)}.")
+    rows = [_row(cells, path, number) for number, cells in enumerate(table.to_dict("records"), 1)]
+    if not rows:
+        raise InputError(f"{path} lists no models.")
+    if len({row.run for row in rows}) < len({(row.task, row.run) for row in rows}):
+        # Runs numbered afresh in each task are different runs.
+        rows = [row._replace(run=f"{row.task}-{row.run}") for row in rows]
+    (run, step), times = collections.Counter((row.run, row.step) for row in rows).most_common(1)[0]
+    if times > 1:
+        raise InputError(
+            f"{path} lists {run} at step {step} {times} times. Keep one row for each run and step."
+        )
+    return sorted(rows, key=lambda row: (row.task, row.run, row.step))
+
+
+def _row(cells: dict[Any, Any], path: str, number: int) -> _Row:
+    def text(name: str) -> str | None:
+        value = cells.get(name)
+        if value is None or pd.isna(value):
+            if name in _REQUIRED:
+                raise InputError(f"{path}, row {number}: {name} is empty.")
+            return None
+        return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+    def whole(name: str) -> int | None:
+        value = text(name)
+        if value is not None and not value.isdecimal():
+            raise InputError(f"{path}, row {number}: {name} is {value!r}, not a whole number.")
+        return None if value is None else int(value)
+
+    model = str(text("model"))
+    beside_table = pathlib.Path(path).parent / pathlib.Path(model).expanduser()
+    model = str(beside_table) if beside_table.is_dir() else model
+    return _Row(
+        str(text("task")), str(text("run")), whole("seed"), whole("step") or 0, model, text("revision")
+    )

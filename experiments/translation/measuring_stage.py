@@ -1,0 +1,72 @@
+"""The `measure` stage, for runs that geomjax trained."""
+
+import dataclasses
+import functools
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from etils import epath
+
+from geomjax.errors import InputError
+from geomjax.models import StackConfig, TransformerConfig
+
+from ...checkpoints.study import StudyCheckpoints
+from .. import devices
+from ..manifest import read_manifest, update_manifest
+from .guards import refuse_changes
+from .measurement import TestSet, series_of
+from .settings import Measuring
+from .tables import Unit, measure_units
+
+
+def measure(folder: epath.Path, settings: Measuring) -> None:
+    stored, manifest = StudyCheckpoints(folder), read_manifest(folder)
+    if manifest is None or not any(group.steps() for group in stored.groups()):
+        raise InputError(f"{folder} holds no checkpoints. Run geomjax train first, or give --models.")
+    check_settings(folder, settings)
+    units, diverged = [], {}
+    for group in stored.groups():
+        steps = group.steps()
+        for run, broke_at in (
+            zip(group.runs, group.record(steps[-1]).diverged_at, strict=True) if steps else ()
+        ):
+            if broke_at:
+                diverged[run.name] = int(broke_at)
+            sound = [step for step in steps if not broke_at or step < broke_at]
+            units += [
+                Unit(run.task, run.name, run.seed, step, functools.partial(stored.load, group, run, step))
+                for step in sound
+            ]
+    tasks = list(manifest["data"])
+    units.sort(key=lambda unit: (tasks.index(unit.task), unit.seed, unit.step))
+    record_settings(folder, settings)
+    measure_units(folder, units, read_test_set(folder), settings, diverged)
+
+
+def read_test_set(folder: epath.Path) -> TestSet:
+    table = pd.read_parquet(io.BytesIO((folder / "test.parquet").read_bytes()))
+    return TestSet(table["source"].tolist() if "source" in table else None, table["reference"].tolist())
+
+
+def check_settings(folder: epath.Path, settings: Measuring) -> None:
+    """Cheap, so that `study` can refuse a mistake before it trains."""
+    _check_schemes(settings.scheme)
+    manifest = read_manifest(folder)
+    if manifest and any((folder / "measurements").glob("*.json")):
+        mend = "Give the same flags; or to measure afresh, remove its measurements and sentences folders."
+        refuse_changes(folder, manifest["flags"], dataclasses.asdict(settings), mend)
+
+
+def record_settings(folder: epath.Path, settings: Measuring) -> None:
+    manifest: Any = read_manifest(folder)
+    if devices.is_leader():
+        update_manifest(folder, flags=manifest["flags"] | dataclasses.asdict(settings))
+
+
+def _check_schemes(schemes: Sequence[str]) -> None:
+    if not schemes or len(set(schemes)) < len(schemes):
+        raise InputError("--scheme needs one or more schemes, each once: --scheme=sublayer,tokenwise.")
+    stack = StackConfig(vocabulary_size=1, width=1, layers=1, heads=1, head_width=1, feed_forward_width=1)
+    series_of(TransformerConfig(encoder=stack, decoder=stack), schemes)

@@ -1,0 +1,155 @@
+"""From a study's files to its test pairs, vocabularies and tokenised training data, through the cache."""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import importlib.metadata
+import json
+import logging
+import math
+import pathlib
+import random
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from geomjax.errors import InputError
+
+from ...checkpoints.study import StudyCheckpoints
+from ...checkpoints.vocabulary import Vocabulary, VocabularyPair
+from ..cache import cached
+from .corpus import CorpusFile, Pair, parse_tasks
+from .sampling import file_shares
+from .settings import Training
+from .splitting import TestPair, hold_out, read_test, training_pairs
+from .token_store import TokenStore, write_store
+
+_LOG = logging.getLogger(__name__)
+
+_CACHE_VERSION = 1  # Raise it with any change to what is read, dropped or stored.
+_VOCABULARY_SAMPLE = 100_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """A study's files. They are known by their contents, so that they may move."""
+
+    tasks: dict[str, list[CorpusFile]]
+    test: CorpusFile | None
+    hashes: dict[str, str]
+
+    @classmethod
+    def find(cls, settings: Training) -> "Inputs":
+        tasks = parse_tasks(settings.task, settings.data_dir)
+        test = CorpusFile.parse(settings.test, settings.data_dir) if settings.test else None
+        files = dict.fromkeys([*(file for files in tasks.values() for file in files), *filter(None, [test])])
+        return cls(tasks, test, {path: digest for file in files for path, digest in file.hashes().items()})
+
+    def contents(self) -> dict[str, list]:
+        def of(file: CorpusFile) -> list[str]:
+            return [self.hashes[path] for path in file.paths]
+
+        tasks = [[name, [of(file) for file in files]] for name, files in self.tasks.items()]
+        return {"task": tasks, "test": of(self.test) if self.test else []}
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    test: list[TestPair]
+    test_dropped: dict[str, int]
+    tokenizers: dict[str, VocabularyPair]
+    stores: dict[str, TokenStore]
+
+
+def prepare(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> Prepared:
+    """A study that has begun keeps its own vocabularies, whatever SentencePiece would find today."""
+    text_key = [_CACHE_VERSION, inputs.contents(), settings.holdout_one_in, settings.max_test_pairs]
+    split = json.loads(
+        (cached("tests", text_key, functools.partial(_split, inputs, settings)) / "test").read_bytes()
+    )
+    test = [TestPair(*pair) for pair in split["pairs"]]
+
+    if stored.model_file.exists():
+        target, *sources = map(stored.vocabulary, [None, *inputs.tasks])
+    else:
+        sizes = [settings.source_vocabulary, settings.target_vocabulary]
+        key = [text_key, sizes, settings.temperature, importlib.metadata.version("sentencepiece")]
+        folder = cached("vocabularies", key, functools.partial(_train_vocabularies, inputs, settings, test))
+        target, *sources = (Vocabulary((folder / str(n)).read_bytes()) for n in range(len(inputs.tasks) + 1))
+
+    tokenizers = {
+        task: VocabularyPair(source, target) for task, source in zip(inputs.tasks, sources, strict=True)
+    }
+    stores = {}
+    for task, tokenizer in tokenizers.items():
+        pieces = hashlib.sha256(tokenizer.source.serialised + target.serialised).hexdigest()
+        fill = functools.partial(
+            write_store,
+            files=inputs.tasks[task],
+            test=test,
+            tokenizer=tokenizer,
+            max_length=settings.max_length,
+        )
+        stores[task] = TokenStore.open(cached("tokens", [text_key, task, pieces, settings.max_length], fill))
+        dropped = [
+            f"{n:,} {why.replace('_', ' ')}" for why, n in stores[task].counts.items() if n and why != "pairs"
+        ]
+        _LOG.info(
+            f"{task}: {stores[task].counts['pairs']:,} training pairs. Dropped: {', '.join(dropped) or 'none'}."
+        )
+    return Prepared(test, split["dropped"], tokenizers, stores)
+
+
+def _split(inputs: Inputs, settings: Training, folder: pathlib.Path) -> None:
+    dropped: collections.Counter[str] = collections.Counter()
+    if inputs.test:
+        pairs = read_test(inputs.test, dropped)
+    else:
+        pairs = hold_out(next(iter(inputs.tasks.values())), settings.holdout_one_in, settings.max_test_pairs)
+    (folder / "test").write_text(json.dumps({"pairs": pairs, "dropped": dropped}))
+
+
+def _train_vocabularies(
+    inputs: Inputs, settings: Training, test: Sequence[TestPair], folder: pathlib.Path
+) -> None:
+    """Each sees files in the proportions that training will, and no test sentence."""
+    _LOG.info("Reading the corpora and training vocabularies.")
+    files = dict.fromkeys(file for files in inputs.tasks.values() for file in files)
+    samples = {file: _sample(file, test) for file in files}
+
+    def train(shares: Mapping[CorpusFile, float], side: str, number: int) -> None:
+        total = min(_VOCABULARY_SAMPLE, sum(samples[file][0] for file in shares))
+        pairs = [
+            pair for file, share in shares.items() for pair in samples[file][1][: math.ceil(share * total)]
+        ]
+        try:
+            size = getattr(settings, f"{side}_vocabulary")
+            vocabulary = Vocabulary.train([getattr(pair, side) for pair in pairs], size)
+        except InputError as error:
+            raise InputError(f"--{side}_vocabulary: {error}.") from error
+        (folder / str(number)).write_bytes(vocabulary.serialised)
+
+    overall: dict[CorpusFile, float] = collections.defaultdict(float)
+    for number, members in enumerate(inputs.tasks.values(), 1):
+        shares = file_shares(np.array([samples[file][0] for file in members]), settings.temperature)
+        train(dict(zip(members, shares, strict=True)), "source", number)
+        for file, share in zip(members, shares, strict=True):
+            overall[file] += share / len(inputs.tasks)
+    train(overall, "target", 0)
+
+
+def _sample(file: CorpusFile, test: Sequence[TestPair]) -> tuple[int, list[Pair]]:
+    """How many training pairs the file has, and a shuffled reservoir sample of them."""
+    draw, kept, count = random.Random(0), [], 0
+    for count, pair in enumerate(training_pairs(file, test, collections.Counter()), 1):
+        if count <= _VOCABULARY_SAMPLE:
+            kept.append(pair)
+        elif (place := int(draw.random() * count)) < _VOCABULARY_SAMPLE:
+            kept[place] = pair
+    if not kept:
+        raise InputError(
+            f"every pair of {file} shares a sentence with the test pairs: none is left to train on."
+        )
+    draw.shuffle(kept)
+    return count, kept

@@ -1,0 +1,56 @@
+"""The random streams of a run. Each depends on its task, its seed and the step, and on nothing else."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from jaxtyping import Float, Int, UInt32
+
+from ...checkpoints.study import Run
+
+
+def stream_key(run: Run, stream: str, vary: Collection[str]) -> UInt32[np.ndarray, " 2"]:
+    """A stream that the study does not vary is that of seed 0."""
+    seed = run.seed if stream in vary else 0
+    return np.frombuffer(hashlib.sha256(f"{stream}/{seed}/{run.task}".encode()).digest()[:8], "<u4")
+
+
+def file_shares(sizes: Int[np.ndarray, " files"], temperature: float) -> Float[np.ndarray, " files"]:
+    weights = (sizes / sizes.max()) ** (1 / temperature)
+    return weights / weights.sum()
+
+
+class DataOrder:
+    """An endless sequence of a task's pairs, in epochs.
+
+    An epoch is about as long as the corpus, and each file has its share of it: whole copies of the file, then
+    a sample without replacement.
+    """
+
+    def __init__(self, key: UInt32[np.ndarray, " 2"], file_sizes: Sequence[int], temperature: float) -> None:
+        self._key, self._sizes = key, np.array(file_sizes)
+        self._quotas = np.maximum(
+            np.round(file_shares(self._sizes, temperature) * self._sizes.sum()), 1
+        ).astype(int)
+        self._remembered: tuple[int, np.ndarray] | None = None
+
+    def pairs(self, step: int, batch_size: int) -> Int[np.ndarray, " batch_size"]:
+        """The pairs of a step, counted from 1."""
+        epochs, places = np.divmod(np.arange((step - 1) * batch_size, step * batch_size), self._quotas.sum())
+        return np.concatenate(
+            [self._epoch(epoch)[places[epochs == epoch]] for epoch in range(epochs[0], epochs[-1] + 1)]
+        )
+
+    def _epoch(self, epoch: int) -> np.ndarray:
+        if self._remembered is None or self._remembered[0] != epoch:
+            generator = np.random.default_rng([*self._key.tolist(), epoch])
+            parts = []
+            for first, size, quota in zip(
+                self._sizes.cumsum() - self._sizes, self._sizes, self._quotas, strict=True
+            ):
+                copies, rest = divmod(quota, size)
+                parts += [first + np.arange(size)] * copies + [
+                    first + generator.choice(size, rest, replace=False)
+                ]
+            self._remembered = epoch, generator.permutation(np.concatenate(parts)).astype(np.int32)
+        return self._remembered[1]

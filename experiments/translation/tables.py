@@ -1,0 +1,124 @@
+"""Measures a study's checkpoints one by one, and gathers the results into its tables.
+
+Each checkpoint's results are saved as it is finished, in `measurements/`, and the tables are rebuilt from those.
+A stopped study therefore neither loses a row nor doubles one.
+"""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import pandas as pd
+from etils import epath
+from tqdm import tqdm
+
+from geomjax.errors import InputError
+
+from ...checkpoints.bundle import Checkpoint
+from ...checkpoints.study import file_name
+from .. import devices
+from ..averaging import Exactness
+from ..files import csv_bytes, read_json, replacing, save_json, save_parquet, save_table
+from ..manifest import update_manifest
+from .measurement import Measurement, TestSet, measure_checkpoint
+from .settings import Measuring
+
+_LOG = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Unit:
+    """One run at one step."""
+
+    task: str
+    run: str
+    seed: int | None
+    step: int
+    load: Callable[[], Checkpoint]
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        return {"task": self.task, "run": self.run, "seed": self.seed, "step": self.step}
+
+
+def measure_units(
+    folder: epath.Path, units: Sequence[Unit], test: TestSet, settings: Measuring, diverged: Mapping[str, int]
+) -> None:
+    """`diverged` holds the runs already known to have, whose later checkpoints are not among `units`."""
+    share = units[jax.process_index() :: jax.process_count()]
+    waiting = [unit for unit in share if not record_file(folder, unit.run, unit.step).exists()]
+    progress = {"total": len(share), "initial": len(share) - len(waiting), "disable": not devices.is_leader()}
+    for unit in tqdm(waiting, desc="Measuring", unit="checkpoint", mininterval=1, **progress):
+        try:
+            measurement = measure_checkpoint(unit.load(), test, settings)
+        except InputError as error:
+            raise InputError(f"{unit.run} at step {unit.step}: {error}") from error
+        _save(folder, unit, measurement)
+    devices.wait_for_all("measured")
+    if devices.is_leader():
+        _gather(folder, units, dict(diverged))
+
+
+def _save(folder: epath.Path, unit: Unit, measurement: Measurement | None) -> None:
+    if measurement is None:
+        save_json({"finite": False}, record_file(folder, unit.run, unit.step))
+        return
+    if measurement.sentences is not None:
+        save_parquet(
+            _labelled(measurement.sentences, unit),
+            folder / "sentences" / f"{_stem(unit.run, unit.step)}.parquet",
+        )
+    geometry = measurement.geometry.to_dict("list")
+    record = {
+        "finite": True,
+        "quality": measurement.quality,
+        "signatures": measurement.signatures,
+        "exactness": dataclasses.asdict(measurement.exactness),
+        "geometry": geometry
+        | {"value": [None if math.isnan(value) else value for value in geometry["value"]]},
+    }
+    save_json(
+        record, record_file(folder, unit.run, unit.step), indent=None
+    )  # Last, because it marks the unit as done.
+
+
+def _gather(folder: epath.Path, units: Sequence[Unit], diverged: dict[str, int]) -> None:
+    """Streams geometry.csv, which may be far larger than memory."""
+    quality, exactness, signatures, at_limit = [], Exactness(), {}, {}
+    with replacing(folder / "geometry.csv") as geometry:
+        for unit in units:
+            record = read_json(record_file(folder, unit.run, unit.step))
+            if not record["finite"]:
+                diverged[unit.run] = min(unit.step, diverged.get(unit.run, unit.step))
+                continue
+            geometry.write(csv_bytes(_labelled(pd.DataFrame(record["geometry"]), unit), header=not quality))
+            at_limit[unit.run] = record["quality"].pop("at_length_limit", 0)
+            quality.append(unit.labels | record["quality"])
+            exactness.merge(Exactness(**record["exactness"]))
+            signatures |= record["signatures"]
+        if not quality:
+            raise InputError("every run diverged before its first checkpoint. Try a lower --learning_rate.")
+    save_table(pd.DataFrame(quality).astype({"seed": "Int64"}), folder / "quality.csv")
+    facts = {"signatures": signatures, "diverged": diverged, "last_translations_at_length_limit": at_limit}
+    update_manifest(folder, **facts, **dataclasses.asdict(exactness))
+    exactness.warn()
+    if worst := max(at_limit.values()):
+        _LOG.info(
+            f"Up to {worst} of a run's last translations were ended by the limit that --length_factor sets."
+        )
+
+
+def _labelled(table: pd.DataFrame, unit: Unit) -> pd.DataFrame:
+    labels = pd.DataFrame(unit.labels, index=table.index).astype({"seed": "Int64"})
+    return pd.concat([labels, table], axis=1)
+
+
+def record_file(folder: epath.Path, run: str, step: int) -> epath.Path:
+    return folder / "measurements" / f"{_stem(run, step)}.json"
+
+
+def _stem(run: str, step: int) -> str:
+    return f"{file_name(run)}-{step:07}"

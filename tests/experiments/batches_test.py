@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from geomjax.checkpoints.study import Run
+from geomjax.checkpoints.vocabulary import PAD_ID, UNKNOWN_ID, Vocabulary
+from geomjax.errors import InputError
+from geomjax.experiments.translation.packing import Batches
+from geomjax.experiments.translation.sampling import DataOrder, stream_key
+from geomjax.experiments.translation.settings import STREAMS, Training
+from geomjax.experiments.translation.token_store import Side, TokenStore
+
+KEY = stream_key(Run("task", 0), "order", STREAMS)
+
+
+def store_of(lengths):
+    """Every token of pair i is 1000 + 100 i + its position."""
+
+    def side(lengths):
+        ids = np.concatenate([1000 + 100 * pair + np.arange(length) for pair, length in enumerate(lengths)])
+        return Side(ids, np.cumsum([0, *lengths]))
+
+    source, target = zip(*lengths, strict=True)
+    return TokenStore(side(source), side(target), (len(lengths),), {}, (max(source), max(target)))
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 20), st.integers(1, 20)), min_size=1, max_size=30), st.integers(1, 90)
+)
+def test_packing_keeps_every_pair_whole_and_together(lengths, step):
+    runs = [Run("task", 0), Run("task", 1)]
+    examples = Batches(runs, {"task": store_of(lengths)}, Training(batch_size=7), row_multiple=2).at(step)
+    source, target = examples.batch.source, examples.batch.tokens
+    assert source.ids.shape[1] % 2 == 0
+    for index, run in enumerate(runs):
+        drawn = DataOrder(stream_key(run, "order", STREAMS), [len(lengths)], 5).pairs(step, 7)
+        for number, pair in enumerate(drawn, 1):
+            left, right = source.sequences[index] == number, target.sequences[index] == number
+            expected = [list(1000 + 100 * pair + np.arange(length)) for length in lengths[pair]]
+            assert source.ids[index][left].tolist() == expected[0]
+            assert examples.labels[index][right].tolist() == expected[1]
+            assert target.ids[index][right].tolist() == [PAD_ID, *expected[1][:-1]]
+            assert target.positions[index][right].tolist() == list(range(lengths[pair][1]))
+            assert len({*left.nonzero()[0], *right.nonzero()[0]}) == 1
+
+
+def test_an_epoch_holds_each_pair_once_and_steps_need_no_history():
+    order = DataOrder(KEY, [60], 5)
+    drawn = np.concatenate([order.pairs(step, 8) for step in range(1, 16)])
+    assert sorted(drawn[:60]) == sorted(drawn[60:]) == list(range(60))
+    assert drawn[:60].tolist() != drawn[60:].tolist()
+    assert DataOrder(KEY, [60], 5).pairs(8, 8).tolist() == drawn[56:64].tolist()
+
+
+@pytest.mark.parametrize(("temperature", "share"), [(1, 0.1), (2, 0.25), (1000, 0.5)])
+def test_temperature_raises_the_share_of_a_small_file(temperature, share):
+    assert (DataOrder(KEY, [100, 900], temperature).pairs(1, 3000) < 100).mean() == pytest.approx(
+        share, abs=0.002
+    )
+
+
+@pytest.mark.parametrize("varied", STREAMS)
+def test_only_the_varied_stream_differs_between_seeds(varied):
+    def keys(task, seed):
+        return {stream: tuple(stream_key(Run(task, seed), stream, [varied])) for stream in STREAMS}
+
+    assert [stream for stream in STREAMS if keys("a", 0)[stream] != keys("a", 1)[stream]] == [varied]
+    assert len({*keys("a", 0).values(), *keys("b", 0).values()}) == 6
+
+
+def test_a_script_with_more_characters_than_pieces_is_spelt_in_bytes():
+    rare = [chr(0x4E00 + number) for number in range(600)]
+    vocabulary = Vocabulary.train(["the cat sat on the mat"] * 2000 + rare, 400)
+    (ids,) = vocabulary.encode([f"cat {rare[-1]}"])
+    assert UNKNOWN_ID not in ids
+    assert vocabulary.decode(ids) == f"cat {rare[-1]}"
+    with pytest.raises(InputError, match="too few for 600 characters: ask for 1200"):
+        Vocabulary.train(rare, 400)

@@ -1,0 +1,274 @@
+import json
+import shutil
+import time
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import sacrebleu
+from etils import epath
+
+from geomjax.checkpoints import orbax_store
+from geomjax.checkpoints.study import load_run
+from geomjax.decomposition import decompose
+from geomjax.errors import InputError
+from geomjax.experiments import cli
+from geomjax.experiments.translation import trainer
+from geomjax.experiments.translation.guards import holding
+from geomjax.models import Batch, Tokens
+from tests.tiny_study import finish, start, table, training_flags, write_corpora
+
+RUNS = ["near-s0", "near-s1", "<far>/$x$-s0", "<far>/$x$-s1"]
+
+
+@pytest.fixture(scope="module")
+def flags(tmp_path_factory):
+    data = tmp_path_factory.mktemp("data")
+    write_corpora(data)
+    return training_flags(data)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, flags):
+    folder = tmp_path_factory.mktemp("study")
+    assert cli.run(["study", f"--out={folder}", *flags]) == 0
+    return folder
+
+
+@pytest.fixture
+def copy(study, tmp_path):
+    return shutil.copytree(study, tmp_path / "copy")
+
+
+def train_and_measure(folder, *flags):
+    assert cli.run(["train", f"--out={folder}", *flags]) == 0
+    assert cli.run(["measure", f"--study={folder}"]) == 0
+
+
+def refusal(capsys, *arguments):
+    assert cli.run(list(arguments)) == 2
+    return capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_study_writes_the_fixed_files(study):
+    quality, geometry = table(study, "quality"), table(study, "geometry")
+    assert list(quality) == ["task", "run", "seed", "step", "bleu", "chrf", "loss"]
+    assert list(geometry)[4:] == ["decoding", "scheme", "layer", "term", "indicator", "value"]
+    assert quality[["run", "step"]].values.tolist() == [
+        [run, step] for run in RUNS for step in (10, 20, 30, 40)
+    ]
+    assert len(geometry) == 16 * 2 * (5 + 3) * 2 * 4
+    assert (quality.groupby("run").loss.last() < quality.groupby("run").loss.first()).all()
+    manifest = json.loads((study / "manifest.json").read_text())
+    assert 0 < manifest["max_reconstruction_error"] < 1e-5
+    assert manifest["data"]["<far>/$x$"]["target_in_test"] > manifest["data"]["near"]["target_in_test"] >= 12
+    assert "nw:2" in manifest["signatures"]["chrf"]
+    assert "&lt;far&gt;" in (study / "report.html").read_text()
+
+
+def test_the_tables_are_those_of_the_run_loaded_alone(study, monkeypatch):
+    """Recomputed a sentence at a time, without padding, batching or the measuring code."""
+    monkeypatch.chdir(study.parent)
+    checkpoint, test = load_run(study.name, RUNS[3], 30), pd.read_parquet(study / "test.parquet")
+    split = jax.jit(lambda batch: decompose(checkpoint.model, checkpoint.params, batch, "tokenwise"))
+    values, losses = [], []
+    for source, reference in zip(test.source, test.reference, strict=True):
+        (target,) = checkpoint.tokenizer.encode([reference])
+        read = Tokens.pad([[checkpoint.search.start_id, *target[:-1]]])
+        found = split(Batch(read, Tokens.pad(checkpoint.tokenizer.encode([source], source=True))))
+        values.append(np.asarray(found.values["cosine"])[1, 1, 0])
+        chances = jax.nn.log_softmax(
+            checkpoint.model.apply(checkpoint.params, found.embedding[0], method="logits")
+        )
+        losses += [-float(chances[place, token]) for place, token in enumerate(target)]
+
+    unit = f"run == {RUNS[3]!r} and step == 30"
+    series = f"{unit} and decoding == 'forced' and layer == 1 and term == 'source' and indicator == 'cosine'"
+    sentences, quality = (
+        pd.read_parquet(study / "sentences").query(series),
+        table(study, "quality").query(unit),
+    )
+    assert table(study, "geometry").query(series).value.item() == pytest.approx(
+        np.hstack(values).mean(), abs=1e-5
+    )
+    np.testing.assert_allclose(sentences.value, [row.mean() for row in values], atol=1e-5)
+    assert sentences.length.tolist() == [len(row) for row in values]
+    assert quality.loss.item() == pytest.approx(np.mean(losses), abs=1e-5)
+    hypotheses, references = list(sentences.hypothesis), [list(test.reference)]
+    assert quality.chrf.item() == pytest.approx(
+        sacrebleu.corpus_chrf(hypotheses, references, word_order=2).score
+    )
+    assert quality.bleu.item() == pytest.approx(sacrebleu.corpus_bleu(hypotheses, references).score)
+
+
+def test_a_study_killed_and_resumed_gives_the_tables_of_an_unbroken_one(study, flags, tmp_path):
+    for pattern in (
+        "checkpoints/group-0/20*",
+        "measurements/*.json",
+    ):  # During a save, and during measurement.
+        process = start("study", f"--out={tmp_path}", *flags)
+        while not any(tmp_path.glob(pattern)):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.005)
+        process.kill()
+        process.communicate()
+        assert not (tmp_path / "quality.csv").exists()
+    train_and_measure(tmp_path, *flags)
+    for name in ("training", "quality", "geometry"):
+        pd.testing.assert_frame_equal(table(tmp_path, name), table(study, name), check_exact=True)
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(tmp_path / "sentences"), pd.read_parquet(study / "sentences")
+    )
+
+
+def test_seeds_trained_apart_and_added_later_match_those_trained_together(study, flags, tmp_path):
+    train_and_measure(tmp_path, *flags, "--seeds=1", "--runs_at_once=1")
+    assert set(table(tmp_path, "quality").run) == {RUNS[0], RUNS[2]}
+    train_and_measure(tmp_path, *flags)
+    assert_same_within_rounding(tmp_path, study)
+
+
+def test_four_devices_give_the_results_of_one(study, flags, tmp_path):
+    """Three runs are padded to four devices; then the fourth run's batches are split four ways."""
+    finish(start("train", f"--out={tmp_path}", *flags, "--runs_at_once=3", devices=4))
+    finish(start("measure", f"--study={tmp_path}", devices=4))
+    assert_same_within_rounding(tmp_path, study)
+
+
+def test_two_processes_give_the_results_of_one(study, flags, tmp_path):
+    import socket
+
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        cluster = [f"--coordinator=127.0.0.1:{spare.getsockname()[1]}", "--process_count=2"]
+    processes = [
+        start("study", f"--out={tmp_path}", *flags, *cluster, f"--process_index={n}") for n in range(2)
+    ]
+    try:
+        for process in processes:
+            finish(process)
+    finally:
+        for process in processes:
+            process.kill()
+    assert len(json.loads((tmp_path / "manifest.json").read_text())["devices"]) == 2
+    assert_same_within_rounding(tmp_path, study)
+
+
+def assert_same_within_rounding(folder, study):
+    for name in ("training", "quality", "geometry"):
+        pd.testing.assert_frame_equal(table(folder, name), table(study, name), rtol=1e-4, atol=1e-4)
+    mine, theirs = (load_run(where, RUNS[3]).params["params"]["decoder"] for where in (folder, study))
+    np.testing.assert_allclose(mine["token_embedding"], theirs["token_embedding"], atol=1e-4)
+
+
+def test_a_diverged_seed_is_named_and_the_others_go_on(study, flags, tmp_path, monkeypatch):
+    real_step = trainer.Trainer.step
+
+    def spoil_first_run(self, state, *rest):
+        if state.progress.step[0] == 24:
+            state = state._replace(params=jax.tree.map(lambda x: x.at[0].set(np.inf), state.params))
+        return real_step(self, state, *rest)
+
+    monkeypatch.setattr(trainer.Trainer, "step", spoil_first_run)
+    assert cli.run(["study", f"--out={tmp_path}", *flags]) == 0
+    assert json.loads((tmp_path / "manifest.json").read_text())["diverged"] == {"near-s0": 25}
+    expected = table(study, "quality").query("run != 'near-s0' or step < 25").reset_index(drop=True)
+    pd.testing.assert_frame_equal(table(tmp_path, "quality"), expected)
+    assert "diverged" in (tmp_path / "report.html").read_text()
+    with pytest.raises(InputError, match="diverged at step 25"):
+        load_run(tmp_path, "near-s0")
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--dropout=0.2", "--dropout was 0.1, not 0.2"),
+        ("--beam_size=2", "--beam_size was 4, not 2"),
+        ("--seeds=1", "may rise but not fall"),
+        ("--task=more=b.tsv", "--task was"),
+        ("--test=b.tsv", "--test was None, not b.tsv"),
+    ],
+)
+def test_other_flags_in_the_same_folder_are_refused(copy, flags, capsys, flag, message):
+    before = (copy / "manifest.json").read_bytes()
+    assert message in refusal(capsys, "study", f"--out={copy}", *flags, flag)
+    assert (copy / "manifest.json").read_bytes() == before
+
+
+def test_corpora_may_move_but_not_change(copy, flags, tmp_path, capsys):
+    write_corpora(tmp_path)
+    command = ["train", f"--out={copy}", *flags, f"--data_dir={tmp_path}"]
+    assert cli.run(command) == 0
+    (tmp_path / "b.tsv").write_text("uusi\tnew\n")
+    assert "b.tsv differs" in refusal(capsys, *command)
+
+
+def test_a_folder_in_use_is_refused_naming_its_holder(copy, flags, capsys):
+    with holding(epath.Path(copy)):
+        assert "in use by process" in refusal(capsys, "train", f"--out={copy}", *flags)
+
+
+def test_a_truncated_checkpoint_is_named_and_training_resumes_before_it(copy, study, flags):
+    last = copy / "checkpoints/group-0/40"
+    for file in filter(lambda path: path.is_file(), last.glob("weights/**/d/*")):
+        file.write_bytes(file.read_bytes()[:20])
+    with pytest.raises(InputError, match="group-0/40 is damaged"):
+        load_run(copy, RUNS[0])
+    shutil.rmtree(last)
+    assert cli.run(["train", f"--out={copy}", *flags]) == 0
+    jax.tree.map(
+        np.testing.assert_array_equal, load_run(copy, RUNS[0]).params, load_run(study, RUNS[0]).params
+    )
+
+
+def test_a_failed_background_save_surfaces_and_loses_nothing(copy, flags):
+    """A limit on file size stands in for a full disk."""
+    import resource
+
+    shutil.rmtree(copy / "checkpoints/group-0/40")
+    process = start("train", f"--out={copy}", *flags)
+    while "training pairs" not in process.stderr.readline():
+        assert process.poll() is None
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (12_000, 12_000))
+    _, messages = process.communicate()
+    assert process.returncode == 2, messages
+    assert "cannot save a checkpoint" in messages
+    assert "Traceback" not in messages
+    assert orbax_store.saved_steps(epath.Path(copy / "checkpoints/group-0")) == [10, 20, 30]
+    assert cli.run(["train", f"--out={copy}", *flags]) == 0
+
+
+def test_an_unknown_format_version_is_refused(copy, capsys):
+    (copy / "manifest.json").write_text('{"format_version": 99}')
+    assert "format_version 99" in refusal(capsys, "measure", f"--study={copy}")
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--step=3", "Did you mean: steps"),
+        ("--seeds=0", "--seeds=0 is out of range"),
+        ("--dropout=nan", "--dropout=nan is out of range"),
+        ("--heads=3", "multiple of --heads"),
+        ("--vary=weights", "--vary cannot be 'weights'"),
+        ("--scheme=tokens", "differ by sentence"),
+        ("--max_length=2", "Raise --max_length"),
+        ("--task=bad=absent.tsv", "no file"),
+        ("--flagfile=absent", "absent"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(flags, tmp_path, capsys, flag, message):
+    long = tmp_path / "long.tsv"
+    long.write_text("ena dyo ena dyo\tone two one two\n")
+    assert message in refusal(
+        capsys, "study", f"--out={tmp_path / 'out'}", *flags, f"--task=long={long}", flag
+    )
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_test_sentence_too_long_for_the_model_is_refused_by_line(flags, tmp_path, capsys):
+    (tmp_path / "test.tsv").write_text("ena\tone\n" + "dyo " * 600 + "\ttwo\n")
+    message = refusal(capsys, "train", f"--out={tmp_path / 'out'}", *flags, f"--test={tmp_path / 'test.tsv'}")
+    assert "test.tsv, line 2 has" in message
+    assert "512 positions" in message

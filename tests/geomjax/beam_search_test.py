@@ -1,0 +1,51 @@
+import dataclasses
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+from geomjax.beam_search import Search, beam_search
+from geomjax.models import Batch, Tokens
+from tests.tiny_models import SOURCES, random_model
+
+START, END = 2, 0
+search_compiled = jax.jit(beam_search, static_argnums=(0, 3))
+
+
+@pytest.mark.parametrize("name", ["post-norm translator", "pre-norm translator"])
+def test_a_beam_that_holds_everything_finds_the_best_of_all_sequences(name):
+    words, longest = (3, 4, 5), 4
+    banned = tuple(set(range(19)) - {END, *words})
+    search = Search(start_id=START, end_id=END, max_length=longest, beam_size=36, banned_ids=banned)
+    every = [[*row, END] for length in range(longest) for row in itertools.product(words, repeat=length)]
+    labels, lengths = Tokens.pad(every), np.array([len(row) for row in every])
+    for seed in range(3):
+        model, params = random_model(name, seed=seed)
+        found = search_compiled(model, params, Tokens.pad(SOURCES), search)
+        for row, source in enumerate(SOURCES):
+            batch = Batch(
+                Tokens.pad([[START, *ids[:-1]] for ids in every]), Tokens.pad([source] * len(every))
+            )
+            chances = np.asarray(jax.nn.log_softmax(jax.jit(model.apply)(params, batch).logits))
+            chosen = np.take_along_axis(chances, labels.ids[..., None], -1)[..., 0] * labels.mask
+            scores = chosen[:, : longest - 1].sum(-1) / lengths  # The forced end token is certain.
+            assert found.ids[row, : found.lengths[row]].tolist() == every[scores.argmax()]
+            assert float(found.scores[row]) == pytest.approx(scores.max(), abs=1e-5)
+
+
+def test_a_translation_depends_on_its_own_row_and_limit_only():
+    model, params = random_model("post-norm translator")
+    search = Search(start_id=START, end_id=END, max_length=9, beam_size=3)
+    together = search_compiled(model, params, Tokens.pad(SOURCES, (3, 8)), search, np.array([5, 9, 9]))
+    alone = search_compiled(model, params, Tokens.pad(SOURCES[:1]), dataclasses.replace(search, max_length=5))
+    assert together.ids[0, :5].tolist() == alone.ids[0].tolist()
+    assert together.lengths[0] == alone.lengths[0]
+    assert together.lengths[2] == 0
+
+
+def test_a_banned_token_is_never_generated():
+    model, params = random_model("post-norm translator")
+    params["params"]["head"]["bias"][START] = 50
+    search = Search(start_id=START, end_id=END, max_length=5, banned_ids=(START,))
+    assert START not in search_compiled(model, params, Tokens.pad(SOURCES), search).ids

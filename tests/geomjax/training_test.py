@@ -1,0 +1,67 @@
+import functools
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+from geomjax.mapping import RunMesh
+from geomjax.models import HeadConfig, Tokens, Transformer, TransformerConfig
+from geomjax.training import Examples, Recipe, cross_entropy, initial_state, train_step
+from tests.tiny_models import TARGETS, batch_for, stack
+
+STACK = stack(layers=1, absolute_positions="sinusoidal", max_positions=8)
+MODEL = Transformer(TransformerConfig(decoder=STACK, head=HeadConfig()), dropout_rate=0.1)
+RECIPE = Recipe(steps=30, learning_rate=0.03, warmup_steps=3, zero_embedding_id=2)
+EXAMPLES = Examples(batch_for(MODEL), Tokens.pad([row[::-1] for row in TARGETS]).ids)
+
+
+def train(runs, loop, recipe=RECIPE, spoil=None):
+    mesh, keys = RunMesh.over(runs, jax.devices()[:1]), jax.vmap(jax.random.key)(np.arange(runs))
+    state = mesh.map(functools.partial(initial_state, MODEL, recipe), loop=loop)(keys)
+    if spoil is not None:
+        state = state._replace(params=jax.tree.map(lambda x: x.at[spoil].set(np.nan), state.params))
+    step = mesh.map(lambda state, key: train_step(MODEL, recipe, state, EXAMPLES, key), loop=loop)
+    losses = []
+    for _ in range(recipe.steps):
+        state, loss = step(state, keys)
+        losses.append(loss)
+    return state, np.array(losses)
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return train(1, loop=True)
+
+
+def test_a_run_learns_and_its_pad_embedding_stays_zero(alone):
+    state, losses = alone
+    assert losses[-1] < losses[0] / 2
+    assert not state.params["params"]["decoder"]["token_embedding"][0, 2].any()
+
+
+@pytest.mark.parametrize("loop", [True, False])
+def test_a_run_is_the_same_among_others_even_if_one_diverges(alone, loop):
+    state, losses = train(3, loop, spoil=1)
+    np.testing.assert_allclose(losses[:, 0], alone[1][:, 0], rtol=1e-4)
+    assert not np.allclose(losses[:, 0], losses[:, 2], rtol=1e-2)
+    assert state.progress.diverged_at.tolist() == [0, 1, 0]
+
+
+def test_bfloat16_follows_float32_and_keeps_float32_weights(alone):
+    state, losses = train(1, True, Recipe(**vars(RECIPE) | {"dtype": "bfloat16"}))
+    np.testing.assert_allclose(losses[:5], alone[1][:5], rtol=0.03)
+    assert not np.array_equal(losses, alone[1])
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(state.params)} == {"float32"}
+
+
+def test_smoothed_loss_is_optax_s():
+    logits, labels = np.random.default_rng(0).normal(size=(2, 3, 7)), np.array([[0, 1, 6], [3, 3, 2]])
+    expected = optax.softmax_cross_entropy(logits, optax.smooth_labels(np.eye(7)[labels], 0.2))
+    np.testing.assert_allclose(cross_entropy(logits, labels, 0.2), expected, rtol=1e-5)
+
+
+def test_the_rate_warms_up_and_decays():
+    linear = Recipe(steps=7, learning_rate=2.0, warmup_steps=4)
+    assert [float(linear.rate(step)) for step in range(1, 8)] == [0.5, 1, 1.5, 2, 1.5, 1, 0.5]
+    assert float(Recipe(steps=7, learning_rate=2.0, warmup_steps=4, decay="inverse_sqrt").rate(16)) == 1
