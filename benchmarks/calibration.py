@@ -149,6 +149,7 @@ def _runs_and_tasks() -> list[Case]:
         _pooled("runs: 3, successive", Curves([3], transform="successive")),
         _pooled("runs: 3 of 15 checkpoints, pairs", Curves([3], lengths=[15], transform="pairs")),
         _pooled("runs: 3, percentile", Curves([3]), "percentile", target=None, studies=SLOW),
+        _pooled("fixed tasks: 3 of 2 runs", Curves([2, 2, 2], task_sd=0.4)),
         _pooled("fixed tasks: 3 of 3 runs", Curves([3, 3, 3], task_sd=0.4)),
         _pooled(
             "fixed tasks: 2, 3, 5 runs, unequal spread",
@@ -212,8 +213,8 @@ def _rows() -> list[Case]:
 
 
 def _sentences() -> list[Case]:
-    def crossed(name: str, sizes: Sequence[int], seed_sd: float, task_sd: float = 0) -> Case:
-        scores = Scores(sizes, 50, task_sd, seed_sd, sentence_sd=1, noise_sd=0.7)
+    def crossed(name: str, sizes: list[int], seed_sd: float, task_sd: float = 0, noise: float = 0.7) -> Case:
+        scores = Scores(sizes, 50, task_sd, seed_sd, sentence_sd=1, noise_sd=noise)
         analyse = _mean(run="run", task="task", sentence="sentence", tasks="sampled" if task_sd else "fixed")
         return Case(f"crossed: {name}", scores.table, analyse, _exactly(0), _plain_mean, CROSSED)
 
@@ -230,6 +231,7 @@ def _sentences() -> list[Case]:
         crossed("mean, 3 runs, seeds dominate", [3], 1.0),
         crossed("mean, 3 runs, both matter", [3], 0.25),
         crossed("mean, 3 runs, sentences dominate", [3], 0.02),
+        crossed("mean, 3 runs, noise dominates", [3], 0.02, noise=5),
         crossed("mean, 10 runs, both matter", [10], 0.45),
         crossed("mean, 3 fixed tasks of 3 runs", [3] * 3, 0.45),
         crossed("mean, 3 sampled tasks of 2 runs", [2] * 3, 0.2, task_sd=0.3),

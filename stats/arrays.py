@@ -1,7 +1,7 @@
-"""Array types, and the batch size that keeps working arrays in the processor's cache."""
+"""Array types and small numerical helpers."""
 
-from collections.abc import Iterator
-from typing import TypeAlias
+from collections.abc import Callable, Iterator
+from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.floating]
 Ints: TypeAlias = NDArray[np.integer]
 
-_BATCH_ELEMENTS = 1 << 14
+_BATCH_ELEMENTS = 1 << 14  # Working arrays of this size stay in the processor's cache.
 
 # A spread this far below the size of the values is rounding error, and counts as no spread.
 ROUNDING = 1e-13
@@ -34,3 +34,10 @@ def segment_starts(*keys: np.ndarray) -> Ints:
     for key in keys:
         is_start[1:] |= key[1:] != key[:-1]
     return np.flatnonzero(is_start)
+
+
+def root(function: Callable[[float], float], low: float, high: float) -> float:
+    """Where a function that changes sign between `low` and `high` is zero."""
+    from scipy import optimize  # Slow to import, and seldom needed.
+
+    return cast(float, optimize.brentq(function, low, high, xtol=1e-15))

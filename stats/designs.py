@@ -64,6 +64,14 @@ class Design:
     n_borrowing: int = 0  # fixed tasks that have one run
     note: str = ""
 
+    def inflation(self, stratum: Units) -> float:
+        """What turns a stratum's bootstrap variance into its part of the estimate's variance.
+
+        That is n / (n - 1), and a share of what each task with one run borrows: Σ df · n · variance / Σ df.
+        """
+        borrowed = self.n_borrowing * stratum.df * stratum.n / sum(other.df for other in self.strata)
+        return stratum.n / stratum.df * (1 + borrowed)
+
     def of_conditions(self, *, several_tasks: bool) -> "Design":
         """The same design, worded for strata that are conditions, or the conditions of each task."""
         name = self.generalises_over if several_tasks else self.generalises_over.removesuffix(", these tasks")

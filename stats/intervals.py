@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from . import checks
-from .arrays import ROUNDING, Floats
+from .arrays import ROUNDING, root
 from .designs import TASKS, Design
-from .resampling import Statistic, finite_variance, jackknife, replicates
+from .resampling import Statistic, jackknife, replicates
 from .results import Result
 
 INTERVALS = ("t", "percentile", "bca")
@@ -93,30 +93,22 @@ def with_t_interval(result: Result, spreads: Sequence[Spread], confidence: float
 
     p = max(bounds)
     if low < high and excess(high) < 0:
-        p = math.exp(optimize.brentq(excess, low, high) if excess(low) > 0 else low)  # pyright: ignore
+        p = math.exp(root(excess, low, high) if excess(low) > 0 else low)
     half = half_width(1 - confidence)
     return dataclasses.replace(result, low=result.estimate - half, high=result.estimate + half, p=float(p))
 
 
-def spread_over_runs(statistic: Statistic, design: Design, options: Options) -> Spread:
-    rng, spreads = options.rng(), []
-    pooled_df = sum(stratum.df for stratum in design.strata)
-    for stratum in design.strata:
-        variance = statistic.variance_over_runs(stratum, rng, options.resamples) * stratum.n / stratum.df
-        # A task with one run adds the pooled variance of one run: Σ df · n · variance / Σ df.
-        borrowed = design.n_borrowing * stratum.df * stratum.n / pooled_df
-        spreads.append(Spread(variance * (1 + borrowed), stratum.df))
-    return welch(spreads)
-
-
 def _by_t(result: Result, statistic: Statistic, design: Design, options: Options) -> Result:
-    spreads = [spread_over_runs(statistic, design, options)] if design.strata else []
+    rng, resamples = options.rng(), options.resamples
+    strata = [
+        Spread(statistic.variance_over_runs(stratum, rng, resamples) * design.inflation(stratum), stratum.df)
+        for stratum in design.strata
+    ]
+    spreads = [welch(strata)] if strata else []
     if points := design.points:
-        variance = statistic.exact_variance_over_points(points)
-        if variance is None:
-            values = replicates(statistic, (), points, options.rng(), options.resamples)
-            variance, result = finite_variance(values), result.noting(_undefined_note(values))
+        variance, undefined = statistic.variance_over_points(design, options.rng(), resamples)
         spreads.append(Spread(variance * points.n / points.df, points.df))
+        result = result.noting(_undefined_note(undefined))
     return with_t_interval(result, spreads, options.confidence, statistic.scale)
 
 
@@ -124,7 +116,8 @@ def _by_quantiles(result: Result, statistic: Statistic, design: Design, options:
     if design.n_borrowing:
         return result.noting("only the t interval can borrow a variance")
     values = replicates(statistic, design.strata, design.points, options.rng(), options.resamples)
-    result, values = result.noting(_undefined_note(values)), values[np.isfinite(values)]
+    values = values[np.isfinite(values)]
+    result = result.noting(_undefined_note(1 - len(values) / options.resamples))
     rounding = ROUNDING * statistic.scale
     if len(values) < 2 or np.ptp(values) <= rounding:
         return result.noting(_NO_SPREAD)
@@ -159,6 +152,5 @@ def _acceleration(statistic: Statistic, design: Design) -> float:
     return 0.0 if squares == 0 else float(np.sum(influence**3) / (6 * squares**1.5))
 
 
-def _undefined_note(values: Floats) -> str:
-    share = np.mean(~np.isfinite(values))
+def _undefined_note(share: float) -> str:
     return f"undefined in {share:.0%} of the resamples, which were left out" if share >= 0.01 else ""

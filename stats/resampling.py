@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .arrays import Floats, Ints, batches
-from .designs import Units
+from .designs import Design, Units
 
 _MOST_JACKKNIFE_PARTS = 2_000
 
@@ -27,9 +27,12 @@ class Statistic(abc.ABC):
         """The bootstrap variance when only this stratum is drawn."""
         return finite_variance(replicates(self, [stratum], None, rng, resamples))
 
-    def exact_variance_over_points(self, points: Units) -> float | None:
-        """The bootstrap variance when only points are drawn, if it has a closed form."""
-        return None
+    def variance_over_points(
+        self, design: Design, rng: np.random.Generator, resamples: int
+    ) -> tuple[float, float]:
+        """The bootstrap variance when only points are drawn, and the share of resamples with no value."""
+        values = replicates(self, (), design.points, rng, resamples)
+        return finite_variance(values), float(np.mean(~np.isfinite(values)))
 
 
 class RunAverage(Statistic):
@@ -59,10 +62,36 @@ class RunAverage(Statistic):
 
     def variance_over_runs(self, stratum: Units, rng: np.random.Generator, resamples: int) -> float:
         """A mean's bootstrap variance has a closed form: the limit of infinitely many resamples."""
+        return float(np.sum(self._centred_shares(stratum, self._values) ** 2))
+
+    def variance_over_points(
+        self, design: Design, rng: np.random.Generator, resamples: int
+    ) -> tuple[float, float]:
+        """Leaves out the noise of one run on one point, which the variance over runs holds already."""
+        assert design.points is not None
+        covariance, undefined = self._covariance(design.points, rng, resamples)
+        variance = self._weights @ covariance @ self._weights
+        for stratum in design.strata:
+            of_units = self._centred_shares(stratum, self._centred_shares(stratum, covariance).T)
+            variance -= design.inflation(stratum) * np.trace(of_units)
+        return float(np.maximum(variance, 0)), undefined
+
+    def _covariance(self, points: Units, rng: np.random.Generator, resamples: int) -> tuple[Floats, float]:
+        """[runs, runs]: of the runs' values when points are drawn; and the share of resamples with none."""
+        assert self._resampled is not None
+        sizes = (batch.stop - batch.start for batch in batches(resamples, self.width))
+        values = np.concatenate([self._resampled(points.draw(rng, size)) for size in sizes])
+        values = values[np.isfinite(values).all(axis=1)]
+        if len(values) < 2:
+            return np.full((len(self._values),) * 2, np.nan), 1.0
+        return np.atleast_2d(np.cov(values.T)), 1 - len(values) / resamples
+
+    def _centred_shares(self, stratum: Units, values: Floats) -> Floats:
+        """[runs, ...] -> [units, ...]: what each unit adds to the average, less what a typical one does."""
         assert stratum.unit_of is not None
-        drawn = stratum.unit_of >= 0
-        shares = np.bincount(stratum.unit_of[drawn], (self._weights * self._values)[drawn])
-        return float(np.sum((shares - shares.mean()) ** 2))
+        drawn, shares = stratum.unit_of >= 0, np.zeros((stratum.size, *values.shape[1:]))
+        np.add.at(shares, stratum.unit_of[drawn], (self._weights * values.T).T[drawn])
+        return shares - shares.mean(axis=0)
 
 
 def replicates(

@@ -61,8 +61,9 @@ class Mean(OfSums):
         super().__init__(np.divide, np.array([weights * values, weights]), run, point, task_of_run)
         self.scale = float(np.abs(values).max())
 
-    def exact_variance_over_points(self, points: Units) -> float | None:
+    def _covariance(self, points: Units, rng: np.random.Generator, resamples: int) -> tuple[Floats, float]:
+        """It has a closed form where points are drawn singly, and all weigh the same."""
         totals, weights = self._cells
         if points.block > 1 or (weights != weights[0]).any():
-            return None
-        return float(np.var((totals / weights) @ self._weights) / points.size)
+            return super()._covariance(points, rng, resamples)
+        return np.atleast_2d(np.cov((totals / weights).T, ddof=0)) / points.size, 0.0

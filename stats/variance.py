@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import special
 
 from . import checks
-from .arrays import ROUNDING, Floats, Ints
+from .arrays import ROUNDING, Floats, Ints, root
 from .groups import Group, Roles, split
 from .results import result_table
 
@@ -136,7 +136,7 @@ def _share_bounds(
         quantile = special.fdtri(task_df, seed_df, level)
         if f_ratio(0) <= quantile:
             return 0.0
-        return optimize.brentq(lambda share: f_ratio(share) - quantile, 0, 1, xtol=1e-15)  # pyright: ignore
+        return root(lambda share: f_ratio(share) - quantile, 0, 1)
 
     return share_at((1 + confidence) / 2), share_at((1 - confidence) / 2)
 

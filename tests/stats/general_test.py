@@ -42,14 +42,18 @@ def test_a_weighted_mean_has_scipys_bootstrap_error():
     assert ends(result) == pytest.approx(list(expected), abs=0.02)
 
 
-def test_the_crossed_interval_adds_the_two_half_widths_in_quadrature():
+def test_the_crossed_interval_follows_from_the_two_way_analysis_of_variance():
     table = scores()
-    widths = [
-        np.ptp(scipy.stats.ttest_1samp(table.groupby(name).x.mean(), 0).confidence_interval())
-        for name in ("run", "sentence")
-    ]
+    x = table.x.to_numpy().reshape(4, 25)
+    noise = np.sum((x - x.mean(0) - x.mean(1, keepdims=True) + x.mean()) ** 2) / (3 * 24)
+    variances = [x.mean(1).var(ddof=1) / 4, (x.mean(0).var(ddof=1) - noise / 4) / 25]
+    half_width = np.sqrt(scipy.stats.t.ppf(0.975, [3, 24]) ** 2 @ variances)
     result = stats.mean_interval(table, value="x", run="run", sentence="sentence")
-    assert np.ptp(ends(result)) == pytest.approx(np.hypot(*widths))
+    assert ends(result) == pytest.approx([x.mean() - half_width, x.mean() + half_width])
+    drawn = stats.bootstrap(
+        table, statistic=stats.FromSums(lambda x: x / 25, ["x"]), run="run", sentence="sentence"
+    )
+    assert ends(drawn) == pytest.approx(ends(result), abs=0.02)
 
 
 @pytest.mark.parametrize(("interval", "tolerance"), [("t", 1e-9), ("percentile", 0.01), ("bca", 0.01)])
