@@ -65,9 +65,7 @@ def convert(plan: Plan, tensors: Mapping[str, Tensor], dtype: np.dtype) -> Any:
         if stored not in made:
             for layer, part in enumerate(parts[path]):
                 x = _read([tensors[name] for name in part.names if name in tensors])
-                weight[layer if "/blocks/" in path else ...] = stored.convert(
-                    x.astype(wide, copy=False), layer
-                )
+                weight[layer if "/blocks/" in path else ...] = stored.convert(x.astype(wide, copy=False), layer)
             made[stored] = jnp.asarray(weight)
         return made[stored]
 
@@ -87,9 +85,7 @@ def _check(plan: Plan, tensors: Mapping[str, Tensor], parts: Sequence[_Part]) ->
     spare = [name for name in tensors if name not in used and name not in plan.fixed]
     spare = [name for name in spare if not _matches(name, plan.redundant)]
     unknown = [tensors[name].name for name in spare if not _matches(name, plan.set_aside)]
-    faults = [f"lack {_some(missing)}"] * bool(missing) + [f"have unknown tensors {_some(unknown)}"] * bool(
-        unknown
-    )
+    faults = [f"lack {_some(missing)}"] * bool(missing) + [f"have unknown tensors {_some(unknown)}"] * bool(unknown)
     if faults:
         raise InputError(f"the weights {', and '.join(faults)}. Check that config.json belongs with them.")
     for name, shape in used.items():
@@ -103,13 +99,9 @@ def _check(plan: Plan, tensors: Mapping[str, Tensor], parts: Sequence[_Part]) ->
             raise InputError(f"{tensor.name} is quantised. Use the model's floating-point weights.")
     for name, values in plan.fixed.items():
         if name in tensors and not _about_equal(tensors[name].read().astype(np.float32), values):
-            raise InputError(
-                f"{tensors[name].name} is not this family's fixed table, and no other is implemented."
-            )
+            raise InputError(f"{tensors[name].name} is not this family's fixed table, and no other is implemented.")
     if spare:
-        _LOG.info(
-            "Setting aside what is no part of the stacks: %s.", _some(tensors[name].name for name in spare)
-        )
+        _LOG.info("Setting aside what is no part of the stacks: %s.", _some(tensors[name].name for name in spare))
 
 
 def _read(copies: Sequence[Tensor]) -> np.ndarray:

@@ -100,9 +100,7 @@ def _generation_settings(search: Search) -> dict[str, Any]:
 
 def _check_is_marian(config: TransformerConfig, read_back: TransformerConfig) -> None:
     """Whatever config.json cannot say would be lost, so the config must come back from it unchanged."""
-    ours, marian = (
-        traverse_util.flatten_dict(dataclasses.asdict(one), sep=".") for one in (config, read_back)
-    )
+    ours, marian = (traverse_util.flatten_dict(dataclasses.asdict(one), sep=".") for one in (config, read_back))
     if differing := [f"{name} = {value}" for name, value in ours.items() if marian.get(name) != value]:
         raise InputError(f"this run cannot be exported, since no Marian model has {', '.join(differing)}.")
 
@@ -114,9 +112,7 @@ def _tensors(plan: Plan, params: Any) -> dict[str, np.ndarray]:
         prefix = "" if str(path).startswith("head/") else "model."
         for layer, x in enumerate(weight if "/blocks/" in path else [weight]):
             x = x.T if stored.transposed else x
-            tensors[prefix + stored.name.format(layer)] = np.ascontiguousarray(
-                x[None] if stored.as_row else x
-            )
+            tensors[prefix + stored.name.format(layer)] = np.ascontiguousarray(x[None] if stored.as_row else x)
     return tensors
 
 

@@ -32,13 +32,13 @@ class ModelFiles:
 
     def text(self, file: str) -> str:
         try:
-            return self.path(file).read_bytes().decode("utf-8-sig")
+            return self.path(file).read_text("utf-8-sig")
         except UnicodeDecodeError as error:
             raise InputError(f"{file} is not UTF-8 text: {error}. Save it as UTF-8.") from error
 
     def lines(self, file: str) -> list[str]:
-        """Split at line feeds alone, since tokens may hold other line separators."""
-        return self.text(file).replace("\r\n", "\n").removesuffix("\n").split("\n")
+        """Not `splitlines`, since a token may be a separator such as U+2028."""
+        return self.text(file).removesuffix("\n").split("\n")
 
     def json(self, file: str, *, optional: bool = False) -> dict[str, Any]:
         if optional and file not in self:
@@ -101,9 +101,7 @@ def _explain(error: Exception, revision: str | None) -> str:
         return "the model is gated. Accept its terms on the Hugging Face Hub, then run `hf auth login`."
     if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404):
         wanted = f"model with a revision {revision}" if revision else "model"
-        return (
-            f"the Hugging Face Hub offers no such {wanted}. Check the name; if private, run `hf auth login`."
-        )
+        return f"the Hugging Face Hub offers no such {wanted}. Check the name; if private, run `hf auth login`."
     if isinstance(error, OSError) and error.errno and error.filename:
         return f"{error}. Set HF_HOME to a folder with room."
     if isinstance(error, errors.OfflineModeIsEnabled):

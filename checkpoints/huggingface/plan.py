@@ -37,9 +37,7 @@ class Stored:
         x = x[0] if self.as_row else x
         x = (x.T if self.transposed else x)[self.skipped_rows :]
         if self.third is not None:
-            x = x.reshape(*x.shape[:-1], self.fused_groups, 3, -1)[..., self.third, :].reshape(
-                *x.shape[:-1], -1
-            )
+            x = x.reshape(*x.shape[:-1], self.fused_groups, 3, -1)[..., self.third, :].reshape(*x.shape[:-1], -1)
         if self.over_layer_number:
             x = x / (layer + 1)
         return x + self.plus if self.plus else x
@@ -55,9 +53,7 @@ class Plan:
     table: Table
     redundant: tuple[str, ...] = ()  # Patterns of tensors that hold nothing learned, such as masks.
     set_aside: tuple[str, ...] = ()  # Patterns of task heads.
-    fixed: Mapping[str, np.ndarray] = dataclasses.field(
-        default_factory=dict
-    )  # If stored, they must be these.
+    fixed: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # If stored, they must be these.
 
     def stored(self, path: str) -> Stored:
         """The entry of one weight, such as `decoder/blocks/feed_forward/up/kernel`."""

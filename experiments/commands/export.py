@@ -18,9 +18,7 @@ _LOG = logging.getLogger(__name__)
 def define_flags(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_string("study", None, "The folder that geomjax study or train wrote.", flag_values)
     flags.DEFINE_string("run", None, "The run to export, as the study's tables name it.", flag_values)
-    flags.DEFINE_integer(
-        "step", None, "The checkpoint to export. Default: the last.", flag_values=flag_values
-    )
+    flags.DEFINE_integer("step", None, "The checkpoint to export. Default: the last.", flag_values=flag_values)
     flags.DEFINE_string("out", None, "The folder to write. It must be new or empty.", flag_values)
 
 

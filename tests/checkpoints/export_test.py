@@ -48,9 +48,7 @@ def test_what_marian_cannot_express_is_refused_by_name(tmp_path):
 
 def test_stored_positions_must_be_the_sinusoids(exported):
     path, name = exported / "model.safetensors", "model.encoder.embed_positions.weight"
-    path.write_bytes(
-        safetensors.numpy.save(safetensors.numpy.load(path.read_bytes()) | {name: np.ones((40, 16))})
-    )
+    path.write_bytes(safetensors.numpy.save(safetensors.numpy.load(path.read_bytes()) | {name: np.ones((40, 16))}))
     with pytest.raises(InputError, match=name):
         load_pretrained(exported)
 

@@ -39,17 +39,12 @@ TOKENS = ["a", "b", "Ġ", "Ġb", "Ã", "©", "Ċ", "<|endoftext|>"]
 def random_tensors(seed=0):
     modules = {"ln_1": (4,), "ln_2": (4,), "attn.c_attn": (4, 12), "attn.c_proj": (4, 4)}
     modules |= {"mlp.c_fc": (4, 16), "mlp.c_proj": (16, 4)}
-    modules = {f"h.{layer}.{name}": shape for layer in (0, 1) for name, shape in modules.items()} | {
-        "ln_f": (4,)
-    }
+    modules = {f"h.{layer}.{name}": shape for layer in (0, 1) for name, shape in modules.items()} | {"ln_f": (4,)}
     shapes = {"wte.weight": (8, 4), "wpe.weight": (6, 4)}
     for name, shape in modules.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
     generator = np.random.default_rng(seed)
-    return {
-        f"transformer.{name}": generator.normal(size=shape).astype(np.float32)
-        for name, shape in shapes.items()
-    }
+    return {f"transformer.{name}": generator.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
 
 
 def write_model(folder, tensors=None, **settings):
@@ -76,9 +71,7 @@ def test_checkpoints_of_one_shape_compile_once(tmp_path):
         traces.append(model)
         return params["params"]["decoder"]["token_embedding"].sum()
 
-    loaded = [
-        load_pretrained(write_model(tmp_path / str(n), random_tensors(n), resid_pdrop=n / 10)) for n in (0, 1)
-    ]
+    loaded = [load_pretrained(write_model(tmp_path / str(n), random_tensors(n), resid_pdrop=n / 10)) for n in (0, 1)]
     totals = {float(jax.jit(total, static_argnums=0)(one.model, one.params)) for one in loaded}
     assert (len(totals), len(traces)) == (2, 1)
 
@@ -90,9 +83,7 @@ def test_half_precision_shards(tmp_path, dtype):
     (tmp_path / "model.safetensors").unlink()
     places = {name: f"part-{n % 2}.safetensors" for n, name in enumerate(halves)}
     for shard in set(places.values()):
-        safetensors.numpy.save_file(
-            {name: x for name, x in halves.items() if places[name] == shard}, tmp_path / shard
-        )
+        safetensors.numpy.save_file({name: x for name, x in halves.items() if places[name] == shard}, tmp_path / shard)
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
     sharded = load_pretrained(tmp_path)
     jax.tree.map(lambda x, y: np.testing.assert_array_equal(x, y, strict=True), sharded.params, whole.params)
@@ -166,9 +157,7 @@ def test_a_task_head_is_set_aside_aloud(tmp_path, caplog, monkeypatch):
         "transformer.h.0.attn.bias": np.ones(1, bool),
     }
     with caplog.at_level(logging.INFO, "geomjax"):
-        checkpoint = load_pretrained(
-            write_model(tmp_path, tensors, architectures=["GPT2ForSequenceClassification"])
-        )
+        checkpoint = load_pretrained(write_model(tmp_path, tensors, architectures=["GPT2ForSequenceClassification"]))
     assert checkpoint.model.config.head is None
     assert "score.weight" in caplog.text
     assert "attn.bias" not in caplog.text
@@ -202,9 +191,7 @@ def test_byte_level_pieces_are_readable(tmp_path):
 
 
 def test_word_pieces_from_a_file_saved_on_windows(tmp_path):
-    (write_model(tmp_path) / "vocab.txt").write_text(
-        "[UNK]\n[CLS]\n[SEP]\ncat\n##s\n", "utf-8-sig", newline="\r\n"
-    )
+    (write_model(tmp_path) / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\ncat\n##s\n", "utf-8-sig", newline="\r\n")
     assert load_pretrained(tmp_path).tokenizer.encode(["Cats dog", ""]) == [[1, 3, 4, 0, 2], [1, 2]]
 
 
@@ -243,9 +230,7 @@ def hub(tmp_path, monkeypatch):
     def model_info(name, **_):
         if state.error:
             raise state.error
-        return types.SimpleNamespace(
-            siblings=[types.SimpleNamespace(rfilename=x.name) for x in tmp_path.iterdir()]
-        )
+        return types.SimpleNamespace(siblings=[types.SimpleNamespace(rfilename=x.name) for x in tmp_path.iterdir()])
 
     def download(name, file, revision):
         state.fetched.append((file, revision))

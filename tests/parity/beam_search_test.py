@@ -53,9 +53,7 @@ def make_endings_vary(model, source):
         if x.ndim == 2 and "embed_positions" not in name:
             x *= 2
     end, ids = model.config.eos_token_id, torch.tensor(source.ids).long()
-    embedding = model(input_ids=ids, decoder_input_ids=ids, output_hidden_states=True).decoder_hidden_states[
-        -1
-    ]
+    embedding = model(input_ids=ids, decoder_input_ids=ids, output_hidden_states=True).decoder_hidden_states[-1]
     logits = model.lm_head(embedding) + getattr(model, "final_logits_bias", 0)
     shortfall = torch.quantile(logits.max(-1).values - logits[..., end], 0.1)
     mean = embedding.mean((0, 1))

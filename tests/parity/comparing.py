@@ -66,18 +66,13 @@ def transformers_outputs(model, config, batch):
     else:
         given = inputs(batch.tokens)
         # Unless told, transformers counts padding among the positions. RoBERTa alone does not.
-        if (
-            "position_ids" in inspect.signature(model.forward).parameters
-            and "roberta" not in model.config.model_type
-        ):
+        if "position_ids" in inspect.signature(model.forward).parameters and "roberta" not in model.config.model_type:
             given["position_ids"] = torch.tensor(batch.tokens.positions).long()
         if batch.tokens.types is not None:
             given["token_type_ids"] = torch.tensor(batch.tokens.types).long()
         output = model(**given, output_hidden_states=True)
         found = {config.last_stack: real(output.hidden_states, batch.tokens)}
-    return found | (
-        {"logits": real([output.logits], batch.tokens)} if config.head and "logits" in output else {}
-    )
+    return found | ({"logits": real([output.logits], batch.tokens)} if config.head and "logits" in output else {})
 
 
 def largest_error(ours, theirs, *, relative=False):

@@ -26,10 +26,7 @@ def test_transformers_gives_the_same_ids_logits_and_translations(tmp_path):
     assert tokenizer(text_target=TARGETS)["input_ids"] == targets
 
     batch = batch_of(targets, sources[1:])
-    assert (
-        largest_error(geomjax_outputs(run, batch), transformers_outputs(model, run.model.config, batch))
-        < 1e-4
-    )
+    assert largest_error(geomjax_outputs(run, batch), transformers_outputs(model, run.model.config, batch)) < 1e-4
 
     best = jax.jit(beam_search, static_argnums=(0, 3))(run.model, run.params, Tokens.pad(sources), run.search)
     ours = [run.tokenizer.decode(ids[:n]) for ids, n in zip(best.ids.tolist(), best.lengths, strict=True)]

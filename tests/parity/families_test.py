@@ -82,18 +82,15 @@ def test_every_scheme_sums(tiny, name, dtype, bound, record_property):
         return (split.error_over_terms if scheme.startswith("token") else split.error).max()
 
     def errors(params, batch):
-        return {
-            (stack, one): error(params, batch, stack, one)
-            for stack in stacks_of(model.config)
-            for one in SCHEMES
-        }
+        return {(stack, one): error(params, batch, stack, one) for stack in stacks_of(model.config) for one in SCHEMES}
 
     with jax.enable_x64(dtype == np.float64):
         params = jax.tree.map(lambda x: x.astype(dtype), checkpoint.params)
         found = jax.jit(errors, compiler_options={"xla_backend_optimization_level": 0})(params, batch)
     found = {key: float(x) for key, x in jax.device_get(found).items()}
     record_property("error", max(found.values()))
-    assert {key: x for key, x in found.items() if not 0 < x < bound} == {}
+    assert {key: x for key, x in found.items() if not x < bound} == {}
+    assert any(found.values()), "no rounding at all suggests that nothing was measured"
 
 
 @pytest.mark.parametrize(

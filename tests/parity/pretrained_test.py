@@ -1,5 +1,6 @@
 """Released weights against transformers, and against the reference tables."""
 
+import jax
 import numpy as np
 import pytest
 import transformers
@@ -28,7 +29,7 @@ SENTENCES = [
 ]
 
 
-def relative_error(name, kind, dtype="float32"):
+def relative_error(name, kind, dtype):
     checkpoint = load_pretrained(name, dtype=dtype)
     config, encode = checkpoint.model.config, checkpoint.tokenizer.encode
     sources = encode(SENTENCES[::-1], source=True) if config.is_encoder_decoder else None
@@ -40,7 +41,10 @@ def relative_error(name, kind, dtype="float32"):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_hidden_states_and_logits(downloaded, name, record_property):
-    error = relative_error(downloaded(name), MODELS[name])
+    # Pythia's attention scores are so large that float32 rounding alone comes to about 1e-4.
+    dtype = "float64" if "pythia" in name else "float32"
+    with jax.enable_x64(dtype == "float64"):
+        error = relative_error(downloaded(name), MODELS[name], dtype)
     record_property("error", error)
     assert error < 1e-4
 
@@ -48,14 +52,10 @@ def test_hidden_states_and_logits(downloaded, name, record_property):
 @pytest.mark.parametrize(
     ("name", "table"), [(BERT, "bert-sublayer"), (GPT2, "gpt2-sublayer"), (GPT2, "gpt2-tokenwise")]
 )
-def test_indicators_agree_with_an_independent_implementation(
-    shared, downloaded, name, table, record_property
-):
+def test_indicators_agree_with_an_independent_implementation(shared, downloaded, name, table, record_property):
     sentences = (shared / "golden/sentences.txt").read_text("utf-8").splitlines()
     checkpoint, scheme = load_pretrained(downloaded(name)), table.split("-")[1]
-    record_property(
-        "error", assert_table_agrees(checkpoint, shared / f"golden/{table}.csv", scheme, sentences)
-    )
+    record_property("error", assert_table_agrees(checkpoint, shared / f"golden/{table}.csv", scheme, sentences))
 
 
 def test_t5_translates_english_to_german(downloaded):
@@ -63,13 +63,9 @@ def test_t5_translates_english_to_german(downloaded):
     prompts = [f"translate English to German: {sentence}" for sentence in SENTENCES]
     source = Tokens.pad(checkpoint.tokenizer.encode(prompts, source=True))
     best = beam_search(checkpoint.model, checkpoint.params, source, checkpoint.search)
-    ours = [
-        checkpoint.tokenizer.decode(ids[:n]) for ids, n in zip(best.ids.tolist(), best.lengths, strict=True)
-    ]
+    ours = [checkpoint.tokenizer.decode(ids[:n]) for ids, n in zip(best.ids.tolist(), best.lengths, strict=True)]
 
     theirs, scores = generated(MODELS[T5].from_pretrained(T5), source, num_beams=4, max_new_tokens=256)
-    assert ours == transformers.AutoTokenizer.from_pretrained(T5).batch_decode(
-        theirs, skip_special_tokens=True
-    )
+    assert ours == transformers.AutoTokenizer.from_pretrained(T5).batch_decode(theirs, skip_special_tokens=True)
     assert ours[0] == "Das Haus ist wunderbar."
     np.testing.assert_allclose(best.scores, scores, atol=1e-4)

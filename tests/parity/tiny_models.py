@@ -96,9 +96,7 @@ VARIANTS = {
     "distilbert-sinusoidal": ("DistilBertForMaskedLM", _DISTILBERT | {"sinusoidal_pos_embds": True}),
     "gpt2-scaled-by-layer": (
         "GPT2LMHeadModel",
-        _GPT
-        | _UNTIED
-        | {"scale_attn_weights": False, "scale_attn_by_inverse_layer_idx": True, "n_inner": 20},
+        _GPT | _UNTIED | {"scale_attn_weights": False, "scale_attn_by_inverse_layer_idx": True, "n_inner": 20},
     ),
     "gpt-neox-serial": (
         "GPTNeoXForCausalLM",
@@ -106,8 +104,7 @@ VARIANTS = {
     ),
     "llama-biased": (
         "LlamaForCausalLM",
-        _LLAMA
-        | {"attention_bias": True, "mlp_bias": True, "rope_scaling": {"type": "linear", "factor": 3.0}},
+        _LLAMA | {"attention_bias": True, "mlp_bias": True, "rope_scaling": {"type": "linear", "factor": 3.0}},
     ),
     "gemma3-with-vision": (
         "Gemma3ForConditionalGeneration",

@@ -113,9 +113,7 @@ def write_config(folder, family, size):
 
 def test_a_llama_vocabulary_alone(tmp_path):
     options = {"model_type": "bpe", "byte_fallback": True, "normalization_rule_name": "identity"}
-    train_pieces(
-        tmp_path / "tokenizer.model", TEXTS[:2], vocab_size=350, remove_extra_whitespaces=False, **options
-    )
+    train_pieces(tmp_path / "tokenizer.model", TEXTS[:2], vocab_size=350, remove_extra_whitespaces=False, **options)
     write_config(tmp_path, "llama", 350)
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"add_bos_token": True}))
     assert_alike(tmp_path, transformers.LlamaTokenizer.from_pretrained(tmp_path))
@@ -141,7 +139,5 @@ def test_marian(separate, tmp_path):
     assert tokenizer.encode(texts, source=True) == reference(texts)["input_ids"]
     targets = reference(text_target=texts)["input_ids"]
     assert tokenizer.encode(texts) == targets
-    assert [tokenizer.decode(ids) for ids in targets] == reference.batch_decode(
-        targets, skip_special_tokens=True
-    )
+    assert [tokenizer.decode(ids) for ids in targets] == reference.batch_decode(targets, skip_special_tokens=True)
     assert tokenizer.pieces(targets[0]) == reference.convert_ids_to_tokens(targets[0])

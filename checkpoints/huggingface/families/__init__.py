@@ -43,13 +43,9 @@ def make_plan(settings: Settings, names: Collection[str]) -> Plan:
     """The tensors' `names` decide only what head the model has."""
     model_type = settings.text("model_type")
     if model_type not in _BY_MODEL_TYPE:
-        raise InputError(
-            f"its family, {model_type}, is not one that geomjax knows: {', '.join(_BY_MODEL_TYPE)}."
-        )
+        raise InputError(f"its family, {model_type}, is not one that geomjax knows: {', '.join(_BY_MODEL_TYPE)}.")
     if any(name.startswith("AutoModel") for name in settings.section("auto_map").values):
-        raise InputError(
-            "config.json has an auto_map, so the model is defined by code, which geomjax never runs."
-        )
+        raise InputError("config.json has an auto_map, so the model is defined by code, which geomjax never runs.")
     settings.require(quantization_config=None, pruned_heads={}, add_cross_attention=False)
     architecture = "".join(map(str, settings.items("architectures")[:1]))
     if architecture.endswith(_LANGUAGE_MODELS):

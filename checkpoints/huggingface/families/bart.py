@@ -42,9 +42,7 @@ def bart(settings: Settings, contents: Contents) -> Plan:
         for side in _SIDES
     )
     # BART's own releases have no bias, and transformers then takes zeros.
-    return _plan(
-        settings, contents, encoder, decoder, shared=True, bias="final_logits_bias" in contents.names
-    )
+    return _plan(settings, contents, encoder, decoder, shared=True, bias="final_logits_bias" in contents.names)
 
 
 def token_embeddings(contents: Contents, *, shared: bool, tied: bool) -> Table:

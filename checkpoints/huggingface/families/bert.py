@@ -44,9 +44,7 @@ def roberta(settings: Settings, contents: Contents) -> Plan:
     table = under("encoder/blocks/", "encoder.layer.{}.", _BLOCK) | _head(
         settings, contents, "lm_head.", "dense", "layer_norm"
     )
-    table["encoder/position_embedding"] = Stored(
-        "embeddings.position_embeddings.weight", skipped_rows=skipped
-    )
+    table["encoder/position_embedding"] = Stored("embeddings.position_embeddings.weight", skipped_rows=skipped)
     return _plan(settings, contents, _stack(settings, skipped), table, "gelu", "lm_head.decoder.weight")
 
 
@@ -82,8 +80,7 @@ def _stack(settings: Settings, skipped_positions: int) -> StackConfig:
         heads=settings.integer("num_attention_heads"),
         head_width=settings.head_width("hidden_size", "num_attention_heads"),
         feed_forward_width=settings.integer("intermediate_size"),
-        max_positions=settings.integer("max_position_embeddings", least=skipped_positions + 1)
-        - skipped_positions,
+        max_positions=settings.integer("max_position_embeddings", least=skipped_positions + 1) - skipped_positions,
         embedding_norm=True,
         token_types=settings.integer("type_vocab_size", 2),
         absolute_positions="learned",

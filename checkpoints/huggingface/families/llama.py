@@ -47,9 +47,7 @@ def llama(settings: Settings, contents: Contents) -> Plan:
 
 
 def qwen2(settings: Settings, contents: Contents) -> Plan:
-    stack = _stack(
-        settings, query_key_value_bias=True, attention_output_bias=False, **_qwen_windows(settings)
-    )
+    stack = _stack(settings, query_key_value_bias=True, attention_output_bias=False, **_qwen_windows(settings))
     return _plan(settings, contents, stack)
 
 
@@ -60,15 +58,11 @@ def qwen3(settings: Settings, contents: Contents) -> Plan:
 
 def gemma3_text(settings: Settings, contents: Contents) -> Plan:
     settings = settings.with_defaults(**_GEMMA_DEFAULTS)
-    settings.require(
-        attn_logit_softcapping=None, final_logit_softcapping=None, use_bidirectional_attention=False
-    )
+    settings.require(attn_logit_softcapping=None, final_logit_softcapping=None, use_bidirectional_attention=False)
     by_kind = settings.section("rope_parameters")
     far = settings.section("rope_scaling").with_defaults(**by_kind.section(_FULL).values)
     far = far.with_defaults(rope_theta=settings.number("rope_theta", 1_000_000))
-    near = by_kind.section(_WINDOWED).with_defaults(
-        rope_theta=settings.number("rope_local_base_freq", 10_000)
-    )
+    near = by_kind.section(_WINDOWED).with_defaults(rope_theta=settings.number("rope_local_base_freq", 10_000))
     period = settings.integer("sliding_window_pattern", 6)
     stack = _stack(
         settings,
@@ -86,9 +80,7 @@ def gemma3_text(settings: Settings, contents: Contents) -> Plan:
 
 def gemma3(settings: Settings, contents: Contents) -> Plan:
     """The language model inside a Gemma 3 that also reads images."""
-    text = settings.section("text_config").with_defaults(
-        tie_word_embeddings=settings.flag("tie_word_embeddings", True)
-    )
+    text = settings.section("text_config").with_defaults(tie_word_embeddings=settings.flag("tie_word_embeddings", True))
     plan = gemma3_text(text, contents)
     return dataclasses.replace(plan, set_aside=(*plan.set_aside, "vision_tower.*", "multi_modal_projector.*"))
 

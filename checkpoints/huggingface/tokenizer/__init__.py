@@ -21,7 +21,5 @@ def _read_sides(files: ModelFiles, model_type: str, options: Options) -> tuple[S
         return sentence_piece.marian(files, options)
     side = pipeline.read(files, model_type, options) or sentence_piece.read(files, model_type, options)
     if side is None:
-        raise InputError(
-            "it has no tokenizer.json or other vocabulary. Save its tokenizer there with save_pretrained."
-        )
+        raise InputError("it has no tokenizer.json or other vocabulary. Save its tokenizer there with save_pretrained.")
     return side, side

@@ -17,9 +17,7 @@ class Options(Settings):
         if "added_tokens_decoder" not in values:
             added = files.json("added_tokens.json", optional=True)
             values |= files.json("special_tokens_map.json", optional=True)
-            values["added_tokens_decoder"] = {
-                str(number): {"content": text} for text, number in added.items()
-            }
+            values["added_tokens_decoder"] = {str(number): {"content": text} for text, number in added.items()}
         return cls(values, _FILE)
 
     def token(self, role: str, default: str) -> str:
@@ -41,9 +39,7 @@ class Options(Settings):
             listed = self.section("added_tokens_decoder").values.items()
             tokens = [token | {"id": int(number), "content": token["content"]} for number, token in listed]
         except (KeyError, TypeError, ValueError) as error:
-            raise InputError(
-                f"the added tokens in {self.file} should each have an id and a content."
-            ) from error
+            raise InputError(f"the added tokens in {self.file} should each have an id and a content.") from error
         return sorted(tokens, key=lambda token: token["id"])
 
 

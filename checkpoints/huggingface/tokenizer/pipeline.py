@@ -109,11 +109,11 @@ def _word_pieces(files: ModelFiles, options: Options) -> Description:
 
 def _byte_pairs(files: ModelFiles, model_type: str, options: Options) -> Description:
     if model_type not in ("gpt2", "gptj", "roberta", "bart"):
-        raise InputError(
-            f"tokenizer.json is missing, and vocab.json does not say how {model_type} splits text."
-        )
+        raise InputError(f"tokenizer.json is missing, and vocab.json does not say how {model_type} splits text.")
     ids = read_ids(files, "vocab.json")
     merges = [line for line in files.lines("merges.txt") if line and not line.startswith("#version")]
+    if not merges or any(line.count(" ") != 1 for line in merges):
+        raise InputError("merges.txt should hold two tokens on each line. Copy or download it again.")
     options.require(add_bos_token=False, add_eos_token=False)
     wrapped = model_type in ("roberta", "bart")
     usual = _ROBERTA_TOKENS if wrapped else {"eos": "<|endoftext|>"}

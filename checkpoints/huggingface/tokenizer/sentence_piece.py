@@ -60,8 +60,11 @@ class SentencePieceSide:
     def _split(self, text: str) -> list[str]:
         pieces = []
         for index, part in enumerate(self._whole.split(text)):
-            pieces += [part] if index % 2 else self._processor.encode(part, out_type=str)
+            pieces += [part] if index % 2 else self._split_plain(part)
         return pieces
+
+    def _split_plain(self, text: str) -> list[str]:
+        return self._processor.encode(text, out_type=str)
 
 
 class _LlamaSide(SentencePieceSide):
@@ -71,18 +74,19 @@ class _LlamaSide(SentencePieceSide):
         opened = not text or text.startswith(" ") or self._whole.match(text)
         return super()._split(text if opened else f" {text}")
 
+    def _split_plain(self, text: str) -> list[str]:
+        # SentencePiece's own space goes before this character, which merges with nothing, and leaves with it.
+        lead = "\U0010fffd"
+        return super()._split_plain(lead + text)[len(super()._split_plain(lead)) :]
+
 
 def marian(files: ModelFiles, options: Options) -> tuple[SentencePieceSide, SentencePieceSide]:
     def side(model: str, vocabulary: str) -> SentencePieceSide:
         end = [options.token("eos", "</s>")]
-        return SentencePieceSide(
-            _open(files, model), read_ids(files, vocabulary), options, after=end, tags=True
-        )
+        return SentencePieceSide(_open(files, model), read_ids(files, vocabulary), options, after=end, tags=True)
 
     separate = options.flag("separate_vocabs", False)
-    return side("source.spm", "vocab.json"), side(
-        "target.spm", "target_vocab.json" if separate else "vocab.json"
-    )
+    return side("source.spm", "vocab.json"), side("target.spm", "target_vocab.json" if separate else "vocab.json")
 
 
 def read(files: ModelFiles, model_type: str, options: Options) -> SentencePieceSide | None:
@@ -111,10 +115,7 @@ def read(files: ModelFiles, model_type: str, options: Options) -> SentencePieceS
     else:
         raise InputError(f"{file} is not a vocabulary of {model_type}. Save the tokenizer as tokenizer.json.")
     ids = {piece: number for number, piece in enumerate(pieces)}
-    kind = SentencePieceSide
-    if model_type == "llama" and not options.flag("legacy", False):
-        kind = _LlamaSide
-        processor.override_normalizer_spec(add_dummy_prefix=False)
+    kind = _LlamaSide if model_type == "llama" and not options.flag("legacy", False) else SentencePieceSide
     return kind(processor, ids, options, before=before, after=after, special=special)
 
 
