@@ -55,9 +55,7 @@ def corpus_quality(study: Study) -> list[Answer]:
         f"changes between neighbours (successive). The verdicts count levels. {verdicts.generalises(pooled)}"
     )
     if study.score == "loss":
-        blocks.append(
-            Note("Loss falls as quality rises, so an indicator with a negative ρ rises with quality.")
-        )
+        blocks.append(Note("Loss falls as quality rises, so an indicator with a negative ρ rises with quality."))
     blocks += [
         _overview(pooled, score),
         Table(_summary(pooled, runs), _SUMMARY_CAPTION),
@@ -72,9 +70,7 @@ def _verdict(scheme: str, pooled: pd.DataFrame, runs: pd.DataFrame, score: str) 
     exceeding = len(pooled.loc[pooled["exceeds_other_seed"]].drop_duplicates(SERIES))
     if exceeding:
         verb = "follows its" if exceeding == 1 else "follow their"
-        control = (
-            f"; under some transform, {exceeding} {verb} own run's {score} more closely than another seed's"
-        )
+        control = f"; under some transform, {exceeding} {verb} own run's {score} more closely than another seed's"
     elif verdicts.is_clear(levels).any():
         control = f", but none is shown to follow its own run's {score} more closely than another seed's"
     else:
@@ -182,9 +178,7 @@ def _control_figure(runs: pd.DataFrame, score: str) -> Figure:
         f"Each point is one series of one run. On the diagonal, another seed's {score} fits the indicator "
         "as well as the run's own does."
     )
-    draw = functools.partial(
-        _draw_controls, panels=_by_transform(runs.dropna(subset="other_seed")), score=score
-    )
+    draw = functools.partial(_draw_controls, panels=_by_transform(runs.dropna(subset="other_seed")), score=score)
     return Figure("corpus-other-seed", caption, draw, height=3.5)
 
 
@@ -195,12 +189,8 @@ def _draw_controls(canvas: figures.Canvas, panels: dict[str, pd.DataFrame], scor
     for axes, (transform, table) in zip(grid, panels.items(), strict=True):
         axes.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
         for scheme, rows in verdicts.schemes(table):
-            axes.plot(
-                rows["other_seed"], rows["estimate"], color=colors[scheme], markersize=3, alpha=0.55, **dots
-            )
-        axes.set(
-            title=transform, xlabel=f"ρ with another seed's {score}", xlim=(-1.05, 1.05), ylim=(-1.05, 1.05)
-        )
+            axes.plot(rows["other_seed"], rows["estimate"], color=colors[scheme], markersize=3, alpha=0.55, **dots)
+        axes.set(title=transform, xlabel=f"ρ with another seed's {score}", xlim=(-1.05, 1.05), ylim=(-1.05, 1.05))
         axes.set(xticks=[-1, -0.5, 0, 0.5, 1], yticks=[-1, -0.5, 0, 0.5, 1])
     grid[0].set_ylabel(f"ρ with the run's own {score}")
     legend(canvas, {scheme: {"color": color, **dots} for scheme, color in colors.items()})

@@ -36,9 +36,7 @@ def correlate_corpus(study: Study) -> Corpus:
     run_keys = [*KEYS, "task", "run"]
 
     runs = _per_run(table, "score")
-    runs["note"] = (
-        runs["note"].str.replace("score is", f"{study.score} is").str.replace("value is", "the indicator is")
-    )
+    runs["note"] = runs["note"].str.replace("score is", f"{study.score} is").str.replace("value is", "the indicator is")
     step_control = _per_run(shown.dropna(subset="score").assign(time=lambda rows: rows["step"]), "time")
     other_seed = _other_seed_control(shown, scores, study.tasks, runs)
     pooled = stats.adjust_p_values(pool(runs, KEYS), by=["decoding", "transform", "scheme"])
@@ -51,24 +49,16 @@ def correlate_corpus(study: Study) -> Corpus:
         if control.empty:
             runs[name], pooled[list(renamed.values())] = np.nan, np.nan
         else:
-            runs = runs.merge(
-                control.loc[:, [*run_keys, "estimate"]].rename(columns=renamed), "left", run_keys
-            )
+            runs = runs.merge(control.loc[:, [*run_keys, "estimate"]].rename(columns=renamed), "left", run_keys)
             of_runs = pool(control, KEYS) if name == "step_control" else pool_z(control, KEYS)
             pooled = pooled.merge(of_runs.loc[:, [*KEYS, *columns]].rename(columns=renamed), "left", KEYS)
 
     # A series has three chances to exceed its control, so the transforms are one family here.
-    pooled["excess_p_adjusted"] = stats.adjust_p_values(pooled, p="excess_p", by=["decoding", "scheme"])[
-        "p_adjusted"
-    ]
-    own = np.arctanh(pooled["other_seed"]) + np.arctanh(
-        pooled["excess"]
-    )  # Over the runs that have a control.
+    pooled["excess_p_adjusted"] = stats.adjust_p_values(pooled, p="excess_p", by=["decoding", "scheme"])["p_adjusted"]
+    own = np.arctanh(pooled["other_seed"]) + np.arctanh(pooled["excess"])  # Over the runs that have a control.
     is_larger = np.abs(own) > np.abs(np.arctanh(pooled["other_seed"]))
     exceeds = (pooled["excess_p_adjusted"] < LEVEL) & is_larger
-    pooled["exceeds_other_seed"] = exceeds.astype("boolean").mask(
-        pooled["excess_p"].isna()
-    )  # Untested is not no.
+    pooled["exceeds_other_seed"] = exceeds.astype("boolean").mask(pooled["excess_p"].isna())  # Untested is not no.
     for result in (runs, pooled):
         result.insert(0, "quality", str(study.score))
     return Corpus(runs, pooled)
@@ -80,9 +70,7 @@ def _per_run(table: pd.DataFrame, y: str, *more: str) -> pd.DataFrame:
         return pd.DataFrame(columns=[*KEYS, *more, "task", "run", "estimate", "n_points"])
     table = table.astype({name: "category" for name in [*by, "task", "run"] if name != "layer"})
     parts = [
-        stats.correlate_runs(
-            table, x="value", y=y, run="run", along="step", task="task", by=by, transform=name
-        )
+        stats.correlate_runs(table, x="value", y=y, run="run", along="step", task="task", by=by, transform=name)
         for name in TRANSFORMS
     ]
     result = pd.concat(parts, keys=TRANSFORMS, names=["transform"]).reset_index(0).reset_index(drop=True)
@@ -128,11 +116,7 @@ def _other_seed_control(
     pairs = pairs.dropna(subset=["estimate", "estimate_own"])
     if pairs.empty:
         return {"other_seed": pairs, "excess": pairs}
-    z_other, z_own = (
-        fisher_z(pairs[r].to_numpy(), pairs["n_points"].to_numpy()) for r in ("estimate", "estimate_own")
-    )
+    z_other, z_own = (fisher_z(pairs[r].to_numpy(), pairs["n_points"].to_numpy()) for r in ("estimate", "estimate_own"))
     pairs = pairs.assign(other_seed=z_other, excess=z_own - z_other)
     means = pairs.pivot_table(["other_seed", "excess"], run_keys, aggfunc="mean").reset_index()
-    return {
-        name: means.assign(z=means[name], estimate=np.tanh(means[name])) for name in ("other_seed", "excess")
-    }
+    return {name: means.assign(z=means[name], estimate=np.tanh(means[name])) for name in ("other_seed", "excess")}

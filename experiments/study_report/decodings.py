@@ -33,9 +33,7 @@ _KEYS = ["transform", *SERIES]
 
 def forced_against_beam(study: Study) -> Answer:
     sides = [
-        study.geometry.loc[study.geometry["decoding"] == name]
-        .drop(columns="decoding")
-        .rename(columns={"value": name})
+        study.geometry.loc[study.geometry["decoding"] == name].drop(columns="decoding").rename(columns={"value": name})
         for name in ("forced", "beam")
     ]
     keys = ["task", "run", "step", *SERIES]
@@ -43,9 +41,7 @@ def forced_against_beam(study: Study) -> Answer:
     if table.empty:
         return Answer.left_out(_TITLE, "the study was not measured under both decodings", _LABEL)
 
-    runs = pd.concat(
-        [_per_run(table, transform) for transform in ("levels", "successive")], ignore_index=True
-    )
+    runs = pd.concat([_per_run(table, transform) for transform in ("levels", "successive")], ignore_index=True)
     runs = runs.merge(_gaps(table), on=[*SERIES, "run"])
     pooled = verdicts.pool(runs, _KEYS).drop(columns=["p", "p_adjusted"])  # Zero is not the question here.
     pooled = pooled.merge(runs.groupby(_KEYS)["gap"].median().reset_index(), on=_KEYS)

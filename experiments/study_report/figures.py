@@ -48,9 +48,7 @@ def steps_axis(axes: Axes) -> None:
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
 
 
-def overview(
-    name: str, caption: str, panels: Mapping[str, pd.DataFrame], *, scale: str, signed: bool = True
-) -> Figure:
+def overview(name: str, caption: str, panels: Mapping[str, pd.DataFrame], *, scale: str, signed: bool = True) -> Figure:
     """A grid for each panel: terms down, indicators and layers across, coloured by `estimate`.
 
     A panel's table has a row for each series. Where its column `starred` or `boxed` is true, so is the cell.
@@ -106,15 +104,11 @@ def _draw_overview(
         axes.spines[:].set_visible(False)
         axes.grid(False)
         for indicator, x in _middles(columns).items():
-            axes.text(
-                x, 1.01, indicator, transform=axes.get_xaxis_transform(), ha="center", va="bottom", size=8
-            )
+            axes.text(x, 1.01, indicator, transform=axes.get_xaxis_transform(), ha="center", va="bottom", size=8)
     for left, right in grid[:, [0, -1]]:
         left.set_yticks(list(rows.values()), [term for _, term in rows])
         for scheme, y in _middles(rows).items():
-            right.text(
-                1.003, y, scheme, transform=right.get_yaxis_transform(), va="center", rotation=-90, size=8
-            )
+            right.text(1.003, y, scheme, transform=right.get_yaxis_transform(), va="center", rotation=-90, size=8)
     for axes in grid[-1]:
         axes.set_xlabel("layer")
     bar = canvas.colorbar(colors, ax=grid, label=scale, aspect=22, shrink=min(1, 1.3 / len(grid)), pad=0.02)
@@ -135,10 +129,7 @@ def _draw_cells(
         shapes = [corners + place for place in places]
         axes.add_collection(matplotlib.collections.PolyCollection(shapes, **style))
 
-    cells = {
-        (columns[c["indicator"], c["layer"]], rows[c["scheme"], c["term"]]): c
-        for c in table.to_dict("records")
-    }
+    cells = {(columns[c["indicator"], c["layer"]], rows[c["scheme"], c["term"]]): c for c in table.to_dict("records")}
     blanks = [(x, y) for x in columns.values() for y in rows.values() if (x, y) not in cells]
     squares(blanks, facecolors="none", edgecolors="#D5D8DE", linewidths=0, hatch="////")
     squares(cells, facecolors=colors.to_rgba(table["estimate"].to_numpy(float)), linewidths=0)
@@ -203,9 +194,7 @@ def _draw_intervals(
             if has(table, column):
                 axes.plot(table[column], y, zorder=5, **style)
                 shown[meaning] = style
-        axes.set(
-            title=title, xlabel=label, xlim=(-1.08, 1.08), ylim=(max(rows.values()) + 0.7, -0.7), yticks=[]
-        )
+        axes.set(title=title, xlabel=label, xlim=(-1.08, 1.08), ylim=(max(rows.values()) + 0.7, -0.7), yticks=[])
         axes.set_xticks([-1, -0.5, 0, 0.5, 1], ["−1", "−0.5", "0", "0.5", "1"])
         axes.spines["left"].set_visible(False)
     grid[0].set_yticks(list(rows.values()), [indicator for _, indicator in rows])

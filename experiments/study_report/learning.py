@@ -47,9 +47,7 @@ def learning_curves(study: Study) -> Answer:
         height=0.5 + 2.3 * rows,
         width=min(9, 2 + 3 * len(panels)),
     )
-    table = final.rename(
-        columns={"step": "last step", **{score: score_name(score) for score in study.scores}}
-    )
+    table = final.rename(columns={"step": "last step", **{score: score_name(score) for score in study.scores}})
     blocks: list[Block] = [figure, Details("Each run's last scores", [Table(table)])]
     blocks += [Note(stopped)] if stopped else []
     sentences = [_how_far(final, study), *([stopped] if stopped else [])]
@@ -70,9 +68,7 @@ def _how_far(final: pd.DataFrame, study: Study) -> str:
     parts = []
     for task, runs in finished.groupby("task"):
         values = runs[score].to_numpy(float)
-        spread = (
-            f", {number(values.min(), digits)} to {number(values.max(), digits)}" if len(values) > 1 else ""
-        )
+        spread = f", {number(values.min(), digits)} to {number(values.max(), digits)}" if len(values) > 1 else ""
         parts.append(f"{number(values.mean(), digits)} for {task} ({count(len(values), 'run')}{spread})")
     first, last = finished["step"].min(), finished["step"].max()
     when = f"step {last:,.0f}" if first == last else f"steps {first:,.0f} to {last:,.0f}"
@@ -103,9 +99,7 @@ def draw_runs(axes: Axes, table: pd.DataFrame, column: str, tasks: dict[str, str
     steps_axis(axes)
 
 
-def _draw_curves(
-    canvas: Canvas, panels: dict[str, tuple[pd.DataFrame, str]], tasks: dict[str, str], rows: int
-) -> None:
+def _draw_curves(canvas: Canvas, panels: dict[str, tuple[pd.DataFrame, str]], tasks: dict[str, str], rows: int) -> None:
     for place, (title, (table, column)) in enumerate(panels.items(), 1):
         axes = canvas.add_subplot(rows, -(-len(panels) // rows), place)
         draw_runs(axes, table, column, tasks)
@@ -146,9 +140,7 @@ def _trajectory_figure(study: Study, table: pd.DataFrame, layer: int, *, for_pap
     if len(terms) > _MOST_TERMS:
         caption += f" These are the first {_MOST_TERMS} of {len(terms)} terms."
         terms = terms[:_MOST_TERMS]
-    draw = functools.partial(
-        _draw_trajectories, table=table, terms=terms, indicators=indicators, tasks=study.tasks
-    )
+    draw = functools.partial(_draw_trajectories, table=table, terms=terms, indicators=indicators, tasks=study.tasks)
     size = {"height": 0.9 + 1.2 * len(indicators), "width": min(9, 2.2 + 1.7 * len(terms))}
     return Figure(f"trajectories-{scheme}-layer-{layer}", caption, draw, for_papers=for_papers, **size)
 

@@ -36,9 +36,7 @@ def at_matched_quality(geometry: pd.DataFrame, quality: pd.DataFrame, score: str
         series = values.columns.to_frame(index=False)
         task, run = (curve.index.get_level_values(name)[0] for name in ("task", "run"))
         parts += [
-            series.assign(
-                task=task, run=run, level=level, score=direction * levels[level], value=between[level]
-            )
+            series.assign(task=task, run=run, level=level, score=direction * levels[level], value=between[level])
             for level in range(_LEVELS)
         ]
     return pd.concat(parts, ignore_index=True)

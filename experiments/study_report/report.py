@@ -79,23 +79,17 @@ def _borrowing(study: Study) -> str:
     lone = [task for task, n in seeds.items() if n == 1]
     if not 0 < len(lone) < len(seeds):
         return ""
-    return (
-        f" Tasks with a single run ({join(lone)}) are taken to vary between seeds as much as the others do."
-    )
+    return f" Tasks with a single run ({join(lone)}) are taken to vary between seeds as much as the others do."
 
 
 def _size(study: Study) -> str:
     parts = [count(len(set(study.tasks.values())), "task"), count(len(study.tasks), "run")]
-    steps = (
-        (study.geometry if len(study.geometry) else study.quality).groupby("run")["step"].nunique().tolist()
-    )
+    steps = (study.geometry if len(study.geometry) else study.quality).groupby("run")["step"].nunique().tolist()
     fewest = f"{min(steps):,} to " if min(steps) < max(steps) else ""
     parts.append(f"{fewest}{count(max(steps), 'checkpoint')} a run")
     if len(study.geometry):
         distinct = study.shown.groupby([*SERIES, "run"])["value"].nunique().reset_index()
-        total, varying = (
-            len(rows.drop_duplicates(SERIES)) for rows in (distinct, distinct.query("value > 1"))
-        )
+        total, varying = (len(rows.drop_duplicates(SERIES)) for rows in (distinct, distinct.query("value > 1")))
         constant = f" and {total - varying} that do not" * (varying < total)
         parts.append(f"{varying} series that change over training{constant}")
     return ", ".join(parts)
@@ -119,9 +113,7 @@ def _about(study: Study, answers: list[Answer]) -> Section:
     }
     for key, title in titles.items():
         if isinstance(entries := manifest.get(key), dict) and entries:
-            rows = pd.DataFrame(
-                {"name": list(entries), "value": [_spelt(value) for value in entries.values()]}
-            )
+            rows = pd.DataFrame({"name": list(entries), "value": [_spelt(value) for value in entries.values()]})
             blocks.append(Details(title, [Table(rows)]))
     return Section("About this study", blocks)
 

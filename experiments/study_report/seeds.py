@@ -93,9 +93,7 @@ def _closeness(distances: pd.DataFrame) -> str:
     clear, still = verdicts.is_clear(tested).sum(), verdicts.is_clear(matched).sum()
     floor = min(tested["p_min"])
     series = f"{len(tested)} series"
-    too_few = (
-        f"there are too few runs to tell: seeds look closer in {sum(tested['estimate'] > 0)} of {series}"
-    )
+    too_few = f"there are too few runs to tell: seeds look closer in {sum(tested['estimate'] > 0)} of {series}"
     if clear:
         clause = f"seeds are closer in {clear} of {series}"
     elif floor >= verdicts.LEVEL:
@@ -143,9 +141,7 @@ def _distance_evidence(panels: dict[str, pd.DataFrame]) -> list[Block]:
         for scheme, family in verdicts.schemes(table)
         for layers, rows in [("all", family), ("last", verdicts.last_layer(family))]
     ]
-    caption = (
-        "Each point is one series. Above the diagonal, seeds of one task are closer than different tasks."
-    )
+    caption = "Each point is one series. Above the diagonal, seeds of one task are closer than different tasks."
     draw = functools.partial(_draw_distances, panels=panels)
     return [
         "Each series is standardised, and every two runs get their dynamic-time-warping distance. The test "

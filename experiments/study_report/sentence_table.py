@@ -48,6 +48,9 @@ def read_sentences(study: Study, asked: str | None) -> Sentences | None:
         run, step, _ = rows.index[rows.index.duplicated()][0]
         raise InputError(f"{folder} holds run {run} at step {step} in more than one file. Keep one of them.")
 
+    values = values.loc[:, values.columns.isin(pd.MultiIndex.from_frame(study.shown.loc[:, SERIES]))]
+    if values.empty:
+        return None
     by_run = values.groupby(level="run")
     low, high = by_run.min(), by_run.max()
     for run, is_flat in is_rounding(low, high).iterrows():
@@ -64,19 +67,13 @@ def _read(path: epath.Path, columns: list[str] | None) -> pyarrow.Table:
             file = parquet.ParquetFile(stream)
             return file.schema_arrow.empty_table() if columns is None else file.read(columns)
     except pyarrow.ArrowException as error:
-        raise InputError(
-            f"{path} is not a whole Parquet file ({error}). Measure it again, or remove it."
-        ) from error
+        raise InputError(f"{path} is not a whole Parquet file ({error}). Measure it again, or remove it.") from error
 
 
-def _spread(
-    path: epath.Path, found: list[str], score: str, decoding: str
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _spread(path: epath.Path, found: list[str], score: str, decoding: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     needed = [*_PLACE, "decoding", *SERIES, "value", "length"]
     require_columns(found, needed, path)
-    table = _read(
-        path, needed + [score] * (score in found)
-    ).to_pandas()  # A costly score may skip checkpoints.
+    table = _read(path, needed + [score] * (score in found)).to_pandas()  # A costly score may skip checkpoints.
     table = table.loc[table["decoding"] == decoding].rename(columns={score: "score"})
     table = table.astype(dict.fromkeys(["run", "scheme", "term", "indicator"], str)).set_index(_PLACE)
     try:

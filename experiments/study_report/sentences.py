@@ -5,7 +5,7 @@ import functools
 import pandas as pd
 
 from ... import stats
-from ..reporting import Block, Details, Finding, Note, Section, Table, count, number
+from ..reporting import Block, Details, Finding, Note, Section, Table, count, number, percent
 from . import figures, verdicts
 from .answer import Answer
 from .corpus_statistics import other_seeds
@@ -31,9 +31,7 @@ class _Correlator:
         lent = rows.loc[:, ["run", "step", "sentence", "score"]].rename(
             columns={"run": "other", "score": "other_score"}
         )
-        rows = rows.merge(other_seeds(tasks, most=1), "left", "run").merge(
-            lent, "left", ["other", "step", "sentence"]
-        )
+        rows = rows.merge(other_seeds(tasks, most=1), "left", "run").merge(lent, "left", ["other", "step", "sentence"])
         last_step = rows["step"].where(rows["score"].notna()).groupby(rows["run"]).transform("max")
         self._is_last = rows["step"] == last_step
         self._rows = rows.drop(columns="other").astype({"task": "category", "run": "category"})
@@ -55,6 +53,11 @@ class _Correlator:
             resamples=_RESAMPLES,
         )
         return {**labels, **result.iloc[0].to_dict()}
+
+    def commonest_last_score(self) -> tuple[float, float]:
+        """The score that most sentences have at the last checkpoints, and their share."""
+        shares = self._rows.loc[self._is_last, "score"].value_counts(normalize=True)
+        return shares.index[0], shares.iloc[0]
 
     def everything(self) -> pd.DataFrame:
         results = []
@@ -93,10 +96,15 @@ def sentence_quality(study: Study, asked: str | None) -> Answer:
         )
         headlines.append(f"Under {scheme}, {across}.")
         blocks.append(
-            Finding(
-                f"{headlines[-1]}\n{along[0].upper()}{along[1:]}{_control(family('checkpoints', 'none'))}."
-            )
+            Finding(f"{headlines[-1]}\n{along[0].upper()}{along[1:]}{_control(family('checkpoints', 'none'))}.")
         )
+    commonest, share = correlator.commonest_last_score()
+    if share > 0.5:
+        headlines.append(
+            f"At the last checkpoint {percent(share)} of sentences tie at a {score} of {commonest:g}, "
+            "which leaves little to correlate across them."
+        )
+        blocks.append(Note(headlines[-1]))
     if asked and asked != sentences.score:
         blocks.append(Note(f"Sentences have no {score_name(asked)}, so this section uses {score}."))
     if has(results, "estimate"):
@@ -112,9 +120,7 @@ def _verdict(plain: pd.DataFrame, partial: pd.DataFrame, what: str, correlator: 
     clear = int(verdicts.is_clear(partial).sum())
     does = {0: "none is shown to", 1: "1 does"}.get(clear, f"{clear} do")
     is_news = has(partial, "p") and (clear or any(verdicts.is_clear(plain)))
-    return verdicts.follows(
-        plain, what, correlator, f"; with length partialled out, {does}" if is_news else ""
-    )
+    return verdicts.follows(plain, what, correlator) + (f"; with length partialled out, {does}" if is_news else "")
 
 
 def _control(family: pd.DataFrame) -> str:
@@ -122,9 +128,7 @@ def _control(family: pd.DataFrame) -> str:
     if both.empty:
         return ""
     own, other = (number(verdicts.median_size(both, column)) for column in ("estimate", "other_seed"))
-    return (
-        f". There the median size of ρ is {own}, and {other} with another seed's score for the same sentence"
-    )
+    return f". There the median size of ρ is {own}, and {other} with another seed's score for the same sentence"
 
 
 def _evidence(results: pd.DataFrame, score: str, n_sentences: int) -> list[Block]:
@@ -142,11 +146,11 @@ def _evidence(results: pd.DataFrame, score: str, n_sentences: int) -> list[Block
         label="ρ",
     )
     return [
-        "Across sentences asks whether, at each run's last checkpoint, an indicator picks out the better "
-        f"of {count(n_sentences, 'sentence')}. Across checkpoints follows one sentence through training, and "
-        "then averages over sentences; it leaves out any whose score never changes, and it shares the trend "
-        "of training, as corpus-level correlations do. Length can move both an indicator and a score, so "
-        f"each is also given with length partialled out. {verdicts.generalises(results)}",
+        "Across sentences asks whether, at each run's last checkpoint, an indicator ranks "
+        f"{count(n_sentences, 'sentence')} as their score does. Across checkpoints follows one sentence "
+        "through training, and then averages over sentences; it leaves out any whose score never changes, "
+        "and it shares the trend of training, as corpus-level correlations do. Length can move both an "
+        "indicator and a score, so each is also given with length partialled out. " + verdicts.generalises(results),
         figures.overview("sentence-overview", caption, panels, scale=f"ρ with {score}"),
         Details("The last layer, with intervals", [intervals]),
         *(

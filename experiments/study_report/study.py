@@ -60,9 +60,7 @@ class Study:
     @property
     def tasks(self) -> dict[str, str]:
         """The task of each run."""
-        runs = pd.concat(
-            [table[["task", "run"]].drop_duplicates() for table in (self.quality, self.geometry)]
-        )
+        runs = pd.concat([table[["task", "run"]].drop_duplicates() for table in (self.quality, self.geometry)])
         return dict(sorted(zip(runs["run"], runs["task"], strict=True), key=lambda pair: pair[::-1]))
 
     @property
@@ -88,15 +86,21 @@ def read_study(folder: str | os.PathLike[str], score: str | None) -> Study:
     quality = _read(folder, "quality", ["run", "step"], [])
     if geometry.empty and quality.empty:
         raise InputError(
-            f"{folder} has no rows of geometry.csv or quality.csv. Measure its checkpoints first, "
-            "with geomjax measure."
+            f"{folder} has no rows of geometry.csv or quality.csv. Measure its checkpoints first, with geomjax measure."
         )
     _check_runs(geometry, quality, folder)
     scores = _find_scores(quality, folder)
-    geometry = geometry.dropna(subset="value")
+    geometry = _without_empty_terms(geometry.dropna(subset="value"))
     geometry["value"] = flatten_rounding(geometry, ["run", "decoding", *SERIES])
     training = _read(folder, "training", ["run", "step"], ["loss"])
     return Study(folder, geometry, quality, training, manifest, scores, _choose(score, scores, quality))
+
+
+def _without_empty_terms(geometry: pd.DataFrame) -> pd.DataFrame:
+    """Drops terms that are zero throughout, as most are at layer 0: their distance is only ‖e‖, repeated."""
+    sizes = geometry["value"].where(geometry["indicator"] == "norm_ratio")
+    largest = sizes.groupby([geometry[name] for name in ("scheme", "layer", "term")]).transform("max")
+    return geometry.loc[largest != 0]
 
 
 def flatten_rounding(table: pd.DataFrame, series: list[str]) -> pd.Series:
@@ -122,9 +126,7 @@ def _read_manifest(path: epath.Path) -> dict[str, Any]:
         )
     diverged = manifest.get("diverged") or {}
     if not isinstance(diverged, dict) or not all(isinstance(step, int) for step in diverged.values()):
-        raise InputError(
-            f"in {path}, diverged must give a step for each run, not {diverged!r}. Restore the file."
-        )
+        raise InputError(f"in {path}, diverged must give a step for each run, not {diverged!r}. Restore the file.")
     return manifest
 
 
@@ -132,9 +134,7 @@ def _read(folder: epath.Path, name: str, keys: list[str], values: list[str]) -> 
     """The table of that name, with one row for each combination of its keys."""
     paths = [path for extension in _EXTENSIONS if (path := folder / f"{name}.{extension}").exists()]
     if len(paths) > 1:
-        raise InputError(
-            f"{folder} has both {join(path.name for path in paths)}. Keep only one of them there."
-        )
+        raise InputError(f"{folder} has both {join(path.name for path in paths)}. Keep only one of them there.")
     if not paths:
         return pd.DataFrame(columns=["task", *keys, *values])
     path = paths[0]
@@ -144,13 +144,9 @@ def _read(folder: epath.Path, name: str, keys: list[str], values: list[str]) -> 
         table["task"] = "all"
     for column in ["task", *keys]:
         if table.loc[:, column].isna().any():
-            raise InputError(
-                f"{path} has empty cells in its column {column!r}. Fill them, or drop those rows."
-            )
+            raise InputError(f"{path} has empty cells in its column {column!r}. Fill them, or drop those rows.")
     for column in ["task", *keys, *values]:
-        table[column] = (
-            table[column].astype(str) if column in _LABELS else _numbers(table.loc[:, column], path)
-        )
+        table[column] = table[column].astype(str) if column in _LABELS else _numbers(table.loc[:, column], path)
     table = table.drop_duplicates() if table.duplicated(keys).any() else table
     if (repeated := table.duplicated(keys)).any():
         _refuse_repeats(table, keys, table.loc[repeated].iloc[0], path)
@@ -192,9 +188,7 @@ def _refuse_repeats(table: pd.DataFrame, keys: list[str], row: pd.Series, path: 
 
 
 def _check_runs(geometry: pd.DataFrame, quality: pd.DataFrame, folder: epath.Path) -> None:
-    runs = pd.concat(
-        [table[["run", "task"]].drop_duplicates() for table in (geometry, quality)]
-    ).drop_duplicates()
+    runs = pd.concat([table[["run", "task"]].drop_duplicates() for table in (geometry, quality)]).drop_duplicates()
     for run, tasks in runs.groupby("run")["task"]:
         if len(tasks) > 1:
             raise InputError(

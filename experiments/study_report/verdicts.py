@@ -70,8 +70,9 @@ def with_interval(result: Row) -> str:
 
 
 def _digits(result: Row) -> int:
-    size = abs(result["estimate"])
-    return 2 + (0.98 < size < 1) + (0.999 < size < 1)
+    """Enough that neither the interval nor the estimate's distance from 1 is rounded away."""
+    room = np.fmin(result["high"] - result["low"], 1 - abs(result["estimate"]))
+    return 2 + int(0 < room < 0.02) + int(0 < room < 0.001)
 
 
 def is_clear(family: pd.DataFrame) -> pd.Series:
@@ -120,9 +121,7 @@ def follows(family: pd.DataFrame, what: str, reestimate: Reestimate, caveat: str
         claim = f"there are too few {units} to tell whether any of {series} follows {what}"
     candidates = clear if len(clear) else tested
     top = largest(candidates, candidates["estimate"].abs())
-    untested = f"{len(defined) - len(tested)} could not be tested; of the rest, " * (
-        len(tested) < len(defined)
-    )
+    untested = f"{len(defined) - len(tested)} could not be tested; of the rest, " * (len(tested) < len(defined))
     return f"{claim}{caveat} ({untested}strongest: {name(top)}, ρ = {picked(top, len(tested), reestimate)})"
 
 
@@ -143,9 +142,7 @@ def generalises(family: pd.DataFrame) -> str:
 def listing(table: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
     """A family for the page: its labels, its estimates with their intervals, and some columns renamed."""
     rows = table.dropna(subset="estimate")
-    result = rows.loc[:, SERIES].assign(
-        **{"estimate [95%]": [with_interval(row) for row in rows.to_dict("records")]}
-    )
+    result = rows.loc[:, SERIES].assign(**{"estimate [95%]": [with_interval(row) for row in rows.to_dict("records")]})
     for column, title in columns.items():
         result[title] = rows[column].map(_small_p) if column.endswith("p_adjusted") else rows[column]
     return result

@@ -26,9 +26,7 @@ def rising(run):
     return 50 * run.progress + run.noise(3)
 
 
-def write_study(
-    folder, series, *, tasks=2, seeds=4, steps=20, terms=3, quality=rising, forced=None, score="bleu"
-):
+def write_study(folder, series, *, tasks=2, seeds=4, steps=20, terms=3, quality=rising, forced=None, score="bleu"):
     """`series` maps a scheme to the formula of all its terms. `forced` maps one to f(run, beam values)."""
     rng, geometry, scores = np.random.default_rng(0), [], []
     for task, seed in itertools.product(range(tasks), range(seeds)):
@@ -46,9 +44,7 @@ def write_study(
             values = formula(run)
             geometry.append(pd.DataFrame(name | {"decoding": "beam", "value": values}))
             if forced:
-                geometry.append(
-                    pd.DataFrame(name | {"decoding": "forced", "value": forced[scheme](run, values)})
-                )
+                geometry.append(pd.DataFrame(name | {"decoding": "forced", "value": forced[scheme](run, values)}))
     folder.mkdir(exist_ok=True)
     pd.concat(geometry).to_csv(folder / "geometry.csv", index=False)
     pd.concat(scores).to_csv(folder / "quality.csv", index=False)

@@ -20,9 +20,7 @@ FORCED = {"sublayer": lambda run, beam: beam + run.noise()}
 def quick_figures(monkeypatch):
     """Figures are still drawn, which is where they can fail, but they are neither laid out nor saved."""
     picture = style.render(
-        style.Figure(
-            "", "", lambda canvas: canvas.subplots().axis("off"), height=1, width=1, for_papers=False
-        )
+        style.Figure("", "", lambda canvas: canvas.subplots().axis("off"), height=1, width=1, for_papers=False)
     )
 
     def render(figure):
@@ -58,9 +56,7 @@ def test_the_command_writes_everything_without_jax(tmp_path):
     assert "Left out" not in page
     correlations = pd.read_csv(tmp_path / "out" / "correlations.csv")
     assert len(correlations) == 2 * 3
-    assert {"decoding", "transform", "scheme", "layer", "term", "indicator", "low", "high"} < set(
-        correlations
-    )
+    assert {"decoding", "transform", "scheme", "layer", "term", "indicator", "low", "high"} < set(correlations)
     assert (correlations["n_runs"] == 4).all()
     saved = {path.name for path in (tmp_path / "out" / "figures").iterdir()}
     assert {
@@ -103,9 +99,7 @@ def test_series_that_say_nothing(tmp_path, value):
 
 @pytest.mark.usefixtures("quick_figures")
 def test_a_language_model_has_only_loss_and_forced_decoding(tmp_path):
-    write_study(
-        tmp_path, SERIES, score="loss", quality=lambda run: 90 - 60 * run.progress + run.noise(), terms=1
-    )
+    write_study(tmp_path, SERIES, score="loss", quality=lambda run: 90 - 60 * run.progress + run.noise(), terms=1)
     edit(tmp_path / "geometry.csv", lambda table: table.assign(decoding="forced"))
     page = text_of(write_report(tmp_path))
     assert "1 of 1 series follows held-out loss" in page
@@ -114,9 +108,7 @@ def test_a_language_model_has_only_loss_and_forced_decoding(tmp_path):
 
 
 @pytest.mark.usefixtures("quick_figures")
-@pytest.mark.parametrize(
-    ("absent", "note"), [("geometry", "no geometry.csv"), ("quality", "no scores in quality.csv")]
-)
+@pytest.mark.parametrize(("absent", "note"), [("geometry", "no geometry.csv"), ("quality", "no scores in quality.csv")])
 def test_an_absent_table_leaves_a_note(tmp_path, absent, note):
     write_study(tmp_path, SERIES, seeds=2, steps=4, terms=1)
     (tmp_path / f"{absent}.csv").unlink()

@@ -35,9 +35,7 @@ def draw_markup(canvas):
 
 def test_users_text_stays_text_everywhere(tmp_path):
     table = Table(pd.DataFrame({MARKUP: [MARKUP]}), MARKUP)
-    section = Section(
-        MARKUP, [MARKUP, Note(MARKUP), Details(MARKUP, [table]), Figure("f", MARKUP, draw_markup)]
-    )
+    section = Section(MARKUP, [MARKUP, Note(MARKUP), Details(MARKUP, [table]), Figure("f", MARKUP, draw_markup)])
     page = Page(MARKUP, subtitle=MARKUP, findings=[Finding(MARKUP, label=MARKUP)], sections=[section])
     parsed = Parsed(reporting.write_page(page, tmp_path))
     assert "b" not in [tag for tag, _ in parsed.tags]

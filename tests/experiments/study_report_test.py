@@ -106,23 +106,19 @@ def test_length_explains_one_sentence_effect_and_not_the_other(tmp_path):
     study = planted(tmp_path, trend, trend, steps=5, terms=1, seeds=3)
     write_sentences(tmp_path, {"sublayer": own_quality, "tokenwise": lambda run: run.length + run.noise(6)})
     answer = sentences.sentence_quality(study, None)
-    assert (
-        "1 of 1 series follows chrF++ across sentences; with length partialled out, 1 does"
-        in answer.sentences[0]
-    )
-    assert (
-        "1 of 1 series follows chrF++ across sentences; with length partialled out, none"
-        in answer.sentences[1]
-    )
+    assert "1 of 1 series follows chrF++ across sentences (strongest" in answer.sentences[0]
+    assert "1 of 1 series follows chrF++ across sentences (strongest" in answer.sentences[1]
+
+    assert [sentence.split("; ")[-1] for sentence in answer.sentences] == [
+        "with length partialled out, 1 does.",
+        "with length partialled out, none is shown to.",
+    ]
 
     results = answer.tables["sentence_correlations"].set_index(["scheme", "across", "partial"])
     assert results.loc[("sublayer", "checkpoints", "none"), "low"] > 0.9
     assert results.loc[("sublayer", "checkpoints", "none"), "other_seed"] < 0.8
     assert abs(results.loc[("tokenwise", "checkpoints", "none"), "estimate"]) < 0.15
-    last = [
-        pd.read_parquet(path).query("scheme == 'tokenwise'")
-        for path in tmp_path.glob("sentences/*-500.parquet")
-    ]
+    last = [pd.read_parquet(path).query("scheme == 'tokenwise'") for path in tmp_path.glob("sentences/*-500.parquet")]
     z = np.mean([np.arctanh(scipy.stats.spearmanr(rows["value"], rows["chrf"]).statistic) for rows in last])
     assert results.loc[("tokenwise", "sentences", "none"), "estimate"] == pytest.approx(np.tanh(z))
 
@@ -135,6 +131,22 @@ def test_a_score_of_the_last_checkpoint_alone_serves_across_sentences(tmp_path):
     results = sentences.sentence_quality(study, "comet").tables["sentence_correlations"]
     assert (results.query("across == 'sentences'")["estimate"] < -0.9).all()
     assert results.query("across == 'checkpoints'")["estimate"].isna().all()
+
+
+def test_scores_at_their_ceiling_are_pointed_out(tmp_path):
+    study = planted(tmp_path, trend, trend, steps=1, terms=1, seeds=2)
+    write_sentences(tmp_path, {"sublayer": own_quality}, sentences=20)
+    for path in tmp_path.glob("sentences/*"):
+        table = pd.read_parquet(path)
+        table.assign(chrf=table["chrf"].mask(table["sentence"] >= 5, 100)).to_parquet(path)
+    assert "75% of sentences tie at a chrF++ of 100" in sentences.sentence_quality(study, None).sentences[-1]
+
+
+def test_a_term_that_is_zero_throughout_is_left_out(tmp_path):
+    geometry = pd.read_csv(write_study(tmp_path, {"sublayer": trend}, terms=2) / "geometry.csv")
+    sizes = geometry.assign(indicator="norm_ratio", value=1.0 * (geometry["term"] == "term1"))
+    pd.concat([geometry, sizes]).to_csv(tmp_path / "geometry.csv", index=False)
+    assert set(read_study(tmp_path, None).geometry["term"]) == {"term1"}
 
 
 def test_forced_against_beam(tmp_path):
@@ -158,17 +170,9 @@ def test_a_slower_task_differs_by_step_but_not_at_matched_quality(tmp_path):
     def of_task(run):
         return np.sin(run.quality / 5 + 2 * run.task) + 5 * run.task + run.noise(0.05)
 
-    answer = seeds.seeds_against_tasks(
-        planted(tmp_path, of_task, of_quality, quality=quality, seeds=5, steps=40)
-    )
-    assert (
-        "seeds are closer in 3 of 3 series, and at matched quality they are closer in 3"
-        in answer.sentences[0]
-    )
-    assert (
-        "seeds are closer in 3 of 3 series, but at matched quality none is beyond chance"
-        in answer.sentences[1]
-    )
+    answer = seeds.seeds_against_tasks(planted(tmp_path, of_task, of_quality, quality=quality, seeds=5, steps=40))
+    assert "seeds are closer in 3 of 3 series, and at matched quality they are closer in 3" in answer.sentences[0]
+    assert "seeds are closer in 3 of 3 series, but at matched quality none is beyond chance" in answer.sentences[1]
     shares = answer.tables["variance_shares"].query("matched_on == 'quality'").groupby("scheme")["low"]
     assert shares.min()["sublayer"] > 0.9
     assert shares.max()["tokenwise"] < 0.1
@@ -194,9 +198,7 @@ def test_matching_reads_a_falling_loss_at_its_first_crossing():
 def test_a_diverged_run_is_named_and_does_not_cut_the_others_short(tmp_path):
     write_study(tmp_path, {"sublayer": trend})
     for name in ("geometry.csv", "quality.csv"):
-        pd.read_csv(tmp_path / name).query("run != 't0-s1' or step < 300").to_csv(
-            tmp_path / name, index=False
-        )
+        pd.read_csv(tmp_path / name).query("run != 't0-s1' or step < 300").to_csv(tmp_path / name, index=False)
     (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 1, "diverged": {"t0-s1": 250}}))
     study = read_study(tmp_path, None)
     how_far, stopped = learning.learning_curves(study).sentences
