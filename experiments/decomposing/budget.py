@@ -41,9 +41,7 @@ class Budget:
         length, prefix = length or sentence.longer_side, self.option_prefix
         mends = [f"leave out {prefix}vectors"] * self.request.vectors
         mends += [f"choose {prefix}scheme=sublayer"] * (len(self.request.names(length, length)) > 5)
-        self._refuse_beyond(
-            self._least(padded_length(length)), f"{sentence.where}, at {length} tokens,", mends
-        )
+        self._refuse_beyond(self._least(padded_length(length)), f"{sentence.where}, at {length} tokens,", mends)
 
     def check_results(self, sentences: Sequence[Sentence]) -> None:
         """For callers that keep every result."""
@@ -63,9 +61,7 @@ class Budget:
         """How many sources of this length may be translated at a time."""
         stack, length = self.request.config.stack(), padded_length(sentence.longer_side)
         cache = 4 * stack.layers * (2 * beam_size * limit + length) * stack.groups * stack.head_width
-        scores = (
-            4 * stack.heads * (length**2 + 2 * beam_size**2 * limit) + 6 * beam_size * stack.vocabulary_size
-        )
+        scores = 4 * stack.heads * (length**2 + 2 * beam_size**2 * limit) + 6 * beam_size * stack.vocabulary_size
         need = self.itemsize * (cache + scores + 6 * length * stack.feed_forward_width)
         self._refuse_beyond(need, f"translating {sentence.where}", [f"lower {self.option_prefix}beam_size"])
         return min(self.batch_size, _power_of_two_within(int(self._ceiling(free_memory()) // need)))
@@ -76,9 +72,7 @@ class Budget:
         if self.gigabytes is None and jax.default_backend() == "cpu":
             allowed = min(allowed, max(_MOST_BY_DEFAULT_ON_CPU, 2 * self._least(length)))
         terms = len(self.request.names(length, length))
-        allowed = max(
-            allowed, self._least(length)
-        )  # `check` let it through; free memory may since have fallen.
+        allowed = max(allowed, self._least(length))  # `check` let it through; free memory may since have fallen.
         if self.needed(length, Plan(1, terms)) > allowed:
             most = bisect.bisect(range(1, terms), allowed, key=lambda n: self.needed(length, Plan(1, n)))
             chunks = -(-terms // _power_of_two_within(most))

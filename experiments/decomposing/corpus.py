@@ -77,9 +77,7 @@ class _Job:
         if decoding == "beam":
             self._translator = Translator(checkpoint, self._budget, options.beam_size, options.length_factor)
         beam_size = self._translator.search.beam_size if self._translator else None
-        self.options = dataclasses.replace(
-            options, stack=request.stack, decoding=decoding, beam_size=beam_size
-        )
+        self.options = dataclasses.replace(options, stack=request.stack, decoding=decoding, beam_size=beam_size)
         self._means, self._shares, self._exactness = Means(request), Shares(request), Exactness()
         self._examples = Examples(checkpoint, self._budget, options.heat_maps)
         self._sentences = self._tokens = 0
@@ -106,6 +104,8 @@ class _Job:
         if self._translator:
             self._translator.rows(longest)
         folder.check_disk(out, vector_bytes)
+        if self._translator and not self._decoding_chosen:
+            _LOG.info("No line has a tab and a target, so the decoder reads the model's own translations.")
         if with_tabs:
             self._warnings.append(
                 f"{count(with_tabs, 'line')} had a tab. This model has one stack, so each is one text."
@@ -156,9 +156,7 @@ class _Job:
 
     def _windows(self) -> Iterator[list[Sentence]]:
         options = self.options
-        for window in read_windows(
-            options.input, self._request, options.decoding, chosen=self._decoding_chosen
-        ):
+        for window in read_windows(options.input, self._request, options.decoding, chosen=self._decoding_chosen):
             yield tokenize(self._checkpoint, self._request, window)
 
     def _record(self, split: Split, parts: dict[str, folder.Parts], unfinished: epath.Path) -> None:
@@ -169,9 +167,7 @@ class _Job:
         means = self._means.add(split)
 
         key = {"sentence": sentence.number, "line": sentence.line}
-        about = (
-            key | {"length": len(result.tokens)} | ({"hypothesis": result.text} if self._translator else {})
-        )
+        about = key | {"length": len(result.tokens)} | ({"hypothesis": result.text} if self._translator else {})
         axes = [{"layer": range(len(means))}, {"term": result.terms}, {"indicator": list(result.indicators)}]
         parts["sentences"].add(long_table(axes, value=means), about)
         if self.options.per_token:

@@ -28,9 +28,7 @@ class Examples:
     def __init__(self, checkpoint: Checkpoint, budget: Budget, wanted: int) -> None:
         asked = budget.request
         scheme = PerToken(fixed_gate=getattr(asked.scheme, "fixed_gate", False))
-        self._budget = dataclasses.replace(
-            budget, request=Request.of(asked.config, scheme, stack=asked.stack)
-        )
+        self._budget = dataclasses.replace(budget, request=Request.of(asked.config, scheme, stack=asked.stack))
         self._checkpoint, self._wanted = checkpoint, wanted
         self._chosen: list[Sentence] = []
         self.note = ""
@@ -54,7 +52,5 @@ class Examples:
             self.note = f"None is drawn, because {error}"
             return []
         pieces = self._checkpoint.tokenizer.pieces
-        examples = [
-            Example(one.line, result, pieces(one.ids) if one.source else ()) for one, result, _ in splits
-        ]
+        examples = [Example(one.line, result, pieces(one.ids) if one.source else ()) for one, result, _ in splits]
         return sorted(examples, key=lambda example: example.line)

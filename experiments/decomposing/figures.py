@@ -9,19 +9,16 @@ import pandas as pd
 from matplotlib import font_manager, ticker
 
 from ..reporting import DIVERGING, GREY, Figure, color_map, legend
-from .display import visible
 
 _CELL_INCHES = 0.27
-_LONGEST_LABEL = 22
+_LONGEST_LABEL = 24
 
 
 def draw_shares(canvas: matplotlib.figure.Figure, shares: pd.DataFrame) -> None:
     axes, colors = canvas.subplots(), color_map(shares["term"])
     axes.axhline(0, color=GREY, linewidth=0.6)
     for term, rows in shares.groupby("term", sort=False):
-        axes.fill_between(
-            rows["layer"], rows["low"], rows["high"], color=colors[term], alpha=0.2, linewidth=0
-        )
+        axes.fill_between(rows["layer"], rows["low"], rows["high"], color=colors[term], alpha=0.2, linewidth=0)
         axes.plot(rows["layer"], rows["estimate"], color=colors[term], marker="o")
     axes.set(xlabel="layer", ylabel="share (mean importance)")
     axes.xaxis.set_major_locator(ticker.MaxNLocator(13, integer=True))
@@ -75,7 +72,7 @@ def heat_map(
 
 def _drawable(label: str) -> str:
     """Characters that the font lacks are spelt as code points, not drawn as boxes that all look alike."""
-    text = "".join(c if ord(c) in _glyphs() else f"‹{ord(c):04X}›" for c in visible(label))
+    text = "".join(c if ord(c) in _glyphs() else f"‹{ord(c):04X}›" for c in label)
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
 
 

@@ -23,11 +23,7 @@ _OURS = (
     "tokens/part-*.parquet",
     "logits/part-*.parquet",
     "vectors/sentence-*.npz",
-    *[
-        f"figures/{stem}.{kind}"
-        for stem in ("shares", "indicators", "parts", "sentence-*")
-        for kind in ("png", "pdf")
-    ],
+    *[f"figures/{stem}.{kind}" for stem in ("shares", "indicators", "parts", "sentence-*") for kind in ("png", "pdf")],
     "shares.csv",
     "geometry.csv",
     "report.html",  # Last, so that a folder with a report is complete.
@@ -65,9 +61,7 @@ def earlier_decomposition(out: epath.Path) -> dict[str, Any] | None:
         found += [name for name in _OF_ANY_COMMAND if (out / name).exists()]
         found += [path.name for pattern in _OURS for path in out.glob(pattern)]
     if found:
-        raise InputError(
-            f"{out} holds {found[0]}, which geomjax decompose did not write. Choose another --out."
-        )
+        raise InputError(f"{out} holds {found[0]}, which geomjax decompose did not write. Choose another --out.")
     return manifest
 
 

@@ -54,9 +54,7 @@ def load(
         if run is None:
             names = [one.name for group in StudyCheckpoints(name_or_folder).groups() for one in group.runs]
             if not names:
-                raise InputError(
-                    f"{name_or_folder} holds no trained runs. For a Hugging Face model, give a revision."
-                )
+                raise InputError(f"{name_or_folder} holds no trained runs. For a Hugging Face model, give a revision.")
             raise InputError(f"{name_or_folder} is a study. Say which run: {', '.join(names)}.")
         checkpoint = load_run(name_or_folder, run, step)
         params = jax.tree.map(lambda x: jnp.asarray(x, dtype), checkpoint.params)
@@ -113,9 +111,7 @@ class Model:
             budget.check(sentence)
         budget.check_results(sentences)
 
-        splits = sorted(
-            Splitter(checkpoint, budget, choice).split(sentences), key=lambda x: x.sentence.number
-        )
+        splits = sorted(Splitter(checkpoint, budget, choice).split(sentences), key=lambda x: x.sentence.number)
         results, exactness = [split.result for split in splits], Exactness()
         for result in results:
             exactness.merge(exactness_of(result))
@@ -189,7 +185,7 @@ def _sentences(request: Request, text: Any, target: Any) -> list[Sentence]:
 
 
 def _texts(name: str, given: Any) -> list[str]:
-    texts = [given] if isinstance(given, str | bytes) or not np.iterable(given) else list(given)
+    texts: Any = [given] if isinstance(given, str | bytes) or not np.iterable(given) else list(given)
     for number, text in enumerate(texts):
         if not isinstance(text, str) or not text:
             where = f"the {name}" if text is given else f"{name} {number}"
@@ -206,15 +202,11 @@ def _token_id(checkpoint: Checkpoint, token: str | int) -> int:
     ids, added = tokenizer.encode([token, ""])
     for special in added:
         ids.remove(special)
-    if len(ids) == 1 and (
-        tokenizer.decode(ids).strip() or token.isspace()
-    ):  # An unknown token decodes to nothing.
+    if len(ids) == 1 and (tokenizer.decode(ids).strip() or token.isspace()):  # An unknown token decodes to nothing.
         return ids[0]
     labels = tokenizer.pieces(range(size))
     if token not in labels:
-        raise InputError(
-            f"{token!r} is not one token, but {tokenizer.pieces(ids)}. Choose one, or give an id."
-        )
+        raise InputError(f"{token!r} is not one token, but {tokenizer.pieces(ids)}. Choose one, or give an id.")
     return labels.index(token)
 
 

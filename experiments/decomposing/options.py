@@ -21,9 +21,7 @@ class Options:
     indicator: tuple[str, ...] = flag(
         (), "Your own, as module:attribute, beside the usual four. Repeatable.", repeated=True
     )
-    stack: str | None = flag(
-        None, "The stack to split; by default the last.", kind=str, choices=("encoder", "decoder")
-    )
+    stack: str | None = flag(None, "The stack to split; by default the last.", kind=str, choices=("encoder", "decoder"))
     dtype: str = flag("float32", "The type that terms are computed in.", choices=("float32", "float64"))
     decoding: str | None = flag(
         None,

@@ -22,9 +22,7 @@ def tokenize(checkpoint: Checkpoint, request: Request, sentences: Sequence[Sente
     """A decoder's sentence that has a source and no text is left to be translated."""
     encode, config = checkpoint.tokenizer.encode, request.config
     texts = iter(encode([one.text for one in sentences if one.text], source=request.is_source))
-    sources = iter(
-        encode([one.source for one in sentences if one.source], source=True) if request.has_source else ()
-    )
+    sources = iter(encode([one.source for one in sentences if one.source], source=True) if request.has_source else ())
     tokenized = []
     for one in sentences:
         ids, source_ids = tuple(next(texts)) if one.text else (), tuple(next(sources)) if one.source else None
@@ -40,9 +38,7 @@ def tokenize(checkpoint: Checkpoint, request: Request, sentences: Sequence[Sente
 class Translator:
     """Beam search, with a count of the translations that it had to cut."""
 
-    def __init__(
-        self, checkpoint: Checkpoint, budget: Budget, beam_size: int | None, length_factor: float
-    ) -> None:
+    def __init__(self, checkpoint: Checkpoint, budget: Budget, beam_size: int | None, length_factor: float) -> None:
         search, prefix = checkpoint.search, budget.option_prefix
         if search is None:
             raise InputError("only an encoder-decoder can translate.")

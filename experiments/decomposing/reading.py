@@ -21,9 +21,7 @@ def choose_decoding(path: str, request: Request, asked: str | None) -> str | Non
     return asked or ("forced" if len(_fields(first)) > 1 else "beam")
 
 
-def read_windows(
-    path: str, request: Request, decoding: str | None, *, chosen: bool
-) -> Iterator[list[Sentence]]:
+def read_windows(path: str, request: Request, decoding: str | None, *, chosen: bool) -> Iterator[list[Sentence]]:
     """Sentences not yet tokenized. Unless the decoding was `chosen`, every line must be like the first."""
     lines = ((line, text) for line, text in read_lines(path) if text.strip())
     sentences = (

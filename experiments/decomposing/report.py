@@ -79,9 +79,10 @@ def _last_layer(shares: pd.DataFrame, section: Section) -> Finding:
     rows = shares.loc[shares["layer"] == layer].sort_values("estimate", ascending=False)
     first, *rest = (f"{row['term']}, {_with_interval(row)}" for _, row in rows.iterrows())
     others = f"; then {'; '.join(rest[:7])}" if rest else ""
-    return Finding(
-        f"At layer {layer} the largest share is {first}{others}.", label="Last layer.", section=section
-    )
+    close = bool(rest) and rows["low"].iloc[0] <= rows["high"].iloc[1]
+    doubt = " The first two intervals overlap, so other sentences might order them otherwise." if close else ""
+    text = f"At layer {layer} the largest share is {first}{others}.{doubt}"
+    return Finding(text, label="Last layer.", section=section)
 
 
 def _over_depth(shares: pd.DataFrame, section: Section) -> Finding:
@@ -93,7 +94,7 @@ def _over_depth(shares: pd.DataFrame, section: Section) -> Finding:
         spans.append(f"{term} at layers {first} to {later[-1]}" if later else f"{term} at layer {first}")
     own = shares.loc[(shares["term"] == shares["term"].iloc[0]) & (shares["layer"] > 0)]
     start, end = own.iloc[0], own.iloc[-1]
-    text = f"The largest share is {join(spans)}."
+    text = f"On these sentences the largest share is {join(spans)}."
     if len(own) > 1:
         text += (
             f" The share of {start['term']} goes from {_with_interval(start)} at layer 1 to "
@@ -157,9 +158,7 @@ def _parts(geometry: pd.DataFrame, request: Request) -> Finding | None:
     parts = last.index.to_series().str.extract(r"^(\w+)\.(\d+)(\.\d+)?$").dropna(subset=1).fillna("")
     if request.terms_vary or parts.empty:
         return None
-    parts = parts.assign(
-        row=parts[0] + parts[2].str.replace(".", " head "), block=parts[1].astype(int), value=last
-    )
+    parts = parts.assign(row=parts[0] + parts[2].str.replace(".", " head "), block=parts[1].astype(int), value=last)
     grid = parts.pivot(index="row", columns="block", values="value").loc[parts["row"].unique()]
     figure = figures.heat_map(
         "parts",
@@ -191,16 +190,17 @@ def _example_blocks(outcome: Outcome) -> Iterator[Block]:
 def _heat_maps(example: Example, request: Request) -> Iterator[Block]:
     result, name = example.result, f"sentence-{example.line}"
     importance, length = result.indicators["importance"][-1], len(result.tokens)
+    tokens, sources = list(map(visible, result.tokens)), list(map(visible, result.source_tokens))
     error = f"Reconstruction error {result.error.max():.1e}."
-    columns = ("position, by the token it reads", result.tokens)
+    columns = ("position, by the token it reads", tokens)
     if request.has_source:
-        columns = ("position, by the target token it is to predict", example.predicts)
-        rows, caption = ("source token", result.source_tokens), f"Source to target. {error}"
+        columns = ("position, by the target token it is to predict", list(map(visible, example.predicts)))
+        rows, caption = ("source token", sources), f"Source to target. {error}"
         yield figures.heat_map(f"{name}-source", caption, importance[length:-1], rows=rows, columns=columns)
-    rows, caption = ("input token", result.tokens), f"Token to token. {error}"
+    rows, caption = ("input token", tokens), f"Token to token. {error}"
     own = figures.heat_map(name, caption, importance[:length], rows=rows, columns=columns)
     yield Details("What the target's own tokens give", [own]) if request.has_source else own
-    numbers = pd.DataFrame(importance.astype(np.float64), columns=list(map(visible, columns[1])))
-    numbers.insert(0, "token", [visible(result.term_tokens.get(term, "")) for term in result.terms], True)
+    numbers = pd.DataFrame(importance.astype(np.float64), columns=columns[1])
+    numbers.insert(0, "token", [*tokens, *sources, ""], True)
     numbers.insert(0, "term", list(result.terms), True)
     yield Details("The numbers", [Table(numbers, digits=3)])

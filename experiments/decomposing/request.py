@@ -77,9 +77,7 @@ class Request:
         if not isinstance(found, Hashable):
             raise InputError(f"{type(found).__name__} cannot be hashed: make it a frozen dataclass.")
         named = tuple((INDICATORS | _named(indicators)).items())
-        request = cls(
-            config=config, scheme=found, stack=stack, indicators=named, vectors=vectors, logits=logits
-        )
+        request = cls(config=config, scheme=found, stack=stack, indicators=named, vectors=vectors, logits=logits)
         names = request.names(2, 2)
         if "bias" not in names or len(set(names)) < len(names):
             raise InputError(f"a scheme's terms need distinct names, one of them 'bias', not {names}.")
@@ -113,8 +111,8 @@ class Request:
 def _named(indicators: FurtherIndicators) -> dict[str, Indicator]:
     if isinstance(indicators, str) or callable(indicators):
         indicators = [indicators]
-    pairs = indicators.items() if isinstance(indicators, Mapping) else map(_with_name, indicators)
-    named: dict[str, Indicator] = {}
+    pairs: Any = indicators.items() if isinstance(indicators, Mapping) else map(_with_name, indicators)
+    named: dict[str, Any] = {}
     for name, function in pairs:
         if not callable(function):
             raise InputError(f"the indicator {name} is not a function of terms z and embeddings e.")

@@ -87,9 +87,7 @@ class Result:
     def table(self, indicator: str = "importance", *, layer: int = -1) -> pd.DataFrame:
         """One indicator at one layer, by default the last: a row for each term, a column for each token."""
         if indicator not in self.indicators:
-            raise InputError(
-                f"there is no indicator {indicator!r}. Choose from {', '.join(self.indicators)}."
-            )
+            raise InputError(f"there is no indicator {indicator!r}. Choose from {', '.join(self.indicators)}.")
         if not -len(self.error) <= layer < len(self.error):
             raise InputError(f"there is no layer {layer}: they run from 0 to {len(self.error) - 1}.")
         columns = pd.MultiIndex.from_tuples(list(enumerate(self.tokens)), names=["position", "token"])

@@ -103,24 +103,20 @@ class Splitter:
         tokens = tuple(pieces(read, source=request.is_source))
         source_tokens = tuple(pieces(sentence.source_ids, source=True)) if sentence.source_ids else ()
         terms = request.names(len(tokens), len(source_tokens))
-        term_tokens = (
-            dict(zip(terms[:-1], tokens + source_tokens, strict=True)) if request.terms_are_tokens else {}
-        )
+        term_tokens = dict(zip(terms[:-1], tokens + source_tokens, strict=True)) if request.terms_are_tokens else {}
         number_of = {name: number for number, name in enumerate(split.names)}
         if lost := [term for term in terms if term not in number_of]:
             raise InputError(f"the scheme names {lost[0]} for a short sentence, but not for a longer one.")
         numbers = [number_of[term] for term in terms]
 
-        def real(x: np.ndarray) -> np.ndarray:
+        def real(x: Any) -> np.ndarray:
             return x[:, row, : len(tokens)].copy()
 
         def real_terms(x: np.ndarray) -> np.ndarray:
             return x[:, :, row, : len(tokens)].take(numbers, axis=1)
 
         if np.isnan(real(split.error)).any():
-            raise InputError(
-                f"{sentence.where}: the terms are not finite. Check the model's weights and tokenizer."
-            )
+            raise InputError(f"{sentence.where}: the terms are not finite. Check the model's weights and tokenizer.")
         logits = None
         if arrays.logits is not None:
             contributions, chosen, whole = arrays.logits
@@ -152,9 +148,7 @@ class Splitter:
 
 
 @functools.partial(jax.jit, static_argnames=("model", "request", "chunk"))
-def _compute(
-    model: Transformer, params: Any, batch: Batch, chosen: Any, request: Request, chunk: int
-) -> _Arrays:
+def _compute(model: Transformer, params: Any, batch: Batch, chosen: Any, request: Request, chunk: int) -> _Arrays:
     def reduce(z: Terms, e: Stream) -> Any:
         return _indicators(request, z, e), z if request.vectors else None
 

@@ -16,7 +16,6 @@ from .splitting import Split
 MOST_BUNDLES = 1000
 
 _LOG = logging.getLogger(__name__)
-_FAR_BEYOND_ROUNDING = 1000  # Times the type's epsilon.
 
 
 def exactness_of(result: Result) -> Exactness:
@@ -25,7 +24,8 @@ def exactness_of(result: Result) -> Exactness:
 
 def exactness_warning(exactness: Exactness, dtype: np.dtype, float64: str) -> str | None:
     """Logs and returns a warning where the terms miss their sum. `float64` is how to ask for that type."""
-    if exactness.max_reconstruction_error_over_terms < _FAR_BEYOND_ROUNDING * np.finfo(dtype).eps:
+    half_the_digits = np.finfo(dtype).eps ** 0.5
+    if exactness.max_reconstruction_error_over_terms < half_the_digits:
         return exactness.warn(float64) if dtype != np.float64 else None
     message = (
         "The terms do not sum to the embedding: they miss it by up to "
@@ -104,11 +104,7 @@ class Shares:
         rows = long_table(axes, value=mean(sums, counts), tokens=counts).to_pandas().query("tokens > 0")
         shares = mean_interval(rows, value="value", weight="tokens", sentence="bundle", by=["layer", "term"])
         order = pd.MultiIndex.from_product([range(sums.shape[1]), list(self._sums)], names=["layer", "term"])
-        return (
-            shares.set_index(["layer", "term"])
-            .reindex(order, columns=["estimate", "low", "high"])
-            .reset_index()
-        )
+        return shares.set_index(["layer", "term"]).reindex(order, columns=["estimate", "low", "high"]).reset_index()
 
     def _by_kind(self, result: Result) -> dict[str, np.ndarray]:
         """Importance is linear in the term, so a group's is the sum of its members'."""
