@@ -1,6 +1,6 @@
 """Coverage of nominal 95% intervals, and the level of permutation tests, on seeded simulated studies.
 
-    python -m benchmarks.calibration                       # everything: about ten minutes on one core
+    python -m benchmarks.calibration                       # everything: 10 to 15 minutes on one core
     python -m benchmarks.calibration --only="one run" --studies=500
 
 Each design goes through the public functions. A missing interval counts as a miss. Beside it stands
