@@ -66,9 +66,7 @@ def measure(case: Case, studies: int | None = None, *, seed: int = 0, with_scipy
         table = case.simulate(data_rng, min(_STUDIES_AT_ONCE, studies - start))
         results.append(case.analyse(table, by="study"))
         if with_scipy and case.plain and truth is not None and start < SLOW:
-            plain += [
-                _scipy_covers(*case.plain(rows), truth, scipy_rng) for _, rows in table.groupby("study")
-            ]
+            plain += [_scipy_covers(*case.plain(rows), truth, scipy_rng) for _, rows in table.groupby("study")]
     result = pd.concat(results)
     if truth is None:
         return Outcome(studies, float(np.mean(result["p"] <= 0.05)))
@@ -194,9 +192,7 @@ def _rows() -> list[Case]:
     def across(name: str, sizes: Sequence[int], tasks: str = "fixed", method: str = "pearson") -> Case:
         analyse = _correlate(run="run", task="task", tasks=tasks, method=method)
         truth = Curves(method=method).population_value
-        return Case(
-            f"across runs: {name}", Endpoints(sizes).table, analyse, truth, _plain_correlation(method)
-        )
+        return Case(f"across runs: {name}", Endpoints(sizes).table, analyse, truth, _plain_correlation(method))
 
     return [
         rows(20, "spearman"),
@@ -283,9 +279,7 @@ def _tests() -> list[Case]:
     return [
         level("across 5 runs, Spearman", Endpoints([5], z=0).table, _correlate(run="run")),
         level("across 6 runs, Pearson", Endpoints([6], z=0).table, _correlate(run="run", method="pearson")),
-        level(
-            "across 3 + 4 runs of two tasks", Endpoints([3, 4], z=0).table, _correlate(run="run", task="task")
-        ),
+        level("across 3 + 4 runs of two tasks", Endpoints([3, 4], z=0).table, _correlate(run="run", task="task")),
         level("trajectories, 3, 1, 1, 1 runs", walks([3, 1, 1, 1]), warping),
         level("trajectories, 3 tasks of 3 runs", walks([3] * 3), warping),
         level("trajectories, 4 tasks of 5 runs, sampled", walks([5] * 4), warping, SLOW),
@@ -307,9 +301,7 @@ def _row(case: Case, outcome: Outcome) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", default="", help="run the designs whose names contain this")
     parser.add_argument("--studies", type=int, help="instead of 5,000, or 1,000 for the slow designs")
     parser.add_argument("--seed", type=int, default=0)
@@ -326,9 +318,7 @@ def main() -> None:
         outcome = measure(case, arguments.studies, seed=arguments.seed, with_scipy=not arguments.no_scipy)
         missed += not outcome.meets(case)
         print(_row(case, outcome), flush=True)
-    print(
-        f"\n{missed} of {len(cases)} designs missed their targets, in {time.process_time():.0f} CPU seconds."
-    )
+    print(f"\n{missed} of {len(cases)} designs missed their targets, in {time.process_time():.0f} CPU seconds.")
 
 
 if __name__ == "__main__":

@@ -58,9 +58,7 @@ class _Column:
 
 def typed_table(cells: Cells, decimal: str | None) -> pd.DataFrame:
     columns = [_Column.of(column) for column in np.array(cells.rows, object).T]
-    evidence = (
-        {decimal} if decimal else {mark for one in columns if len(one.marks) == 1 for mark in one.marks}
-    )
+    evidence = {decimal} if decimal else {mark for one in columns if len(one.marks) == 1 for mark in one.marks}
     typed = []
     for name, column in zip(cells.header, columns, strict=True):
         marks = column.marks if len(column.marks) < 2 else _settle(name, column, evidence, cells)

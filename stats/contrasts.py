@@ -85,9 +85,7 @@ def _contrast(group: Group, other: int, paired: bool | None) -> Contrast:
 
     run = renumber(group.run * 2 + is_other)
     order = np.argsort(run, kind="stable")
-    signed = dataclasses.replace(group, run=run, values=group.values * np.where(is_other, 2, -2)).select(
-        order
-    )
+    signed = dataclasses.replace(group, run=run, values=group.values * np.where(is_other, 2, -2)).select(order)
     cell = renumber(signed.task * 2 + is_other[order])
     note = f"{n_shared} shared runs treated as independent" if n_shared else ""
     return Contrast(signed, cell[signed.run_starts], False, note)

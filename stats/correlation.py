@@ -75,9 +75,7 @@ def correlate(
     labels, groups = split(table, coefficient.columns, roles, by, one_row_each=within_runs or run is not None)
     if within_runs:
         series = _correlate_series(groups, coefficient, roles)
-        results = [
-            _within_runs(*both, coefficient, roles, options) for both in zip(groups, series, strict=True)
-        ]
+        results = [_within_runs(*both, coefficient, roles, options) for both in zip(groups, series, strict=True)]
     else:
         are_runs = run is not None or task is not None
         results = [
@@ -127,9 +125,7 @@ def correlate_runs(
     for group, series in zip(groups, _correlate_series(groups, coefficient, roles), strict=True):
         at = code[group.rows[series.starts]]
         r[at], n_points[at], notes[at] = series.r, series.lengths, series.reasons
-    results = pd.DataFrame(
-        {"estimate": r, "n_points": n_points, "n_dropped": sizes - n_points, "note": notes}
-    )
+    results = pd.DataFrame({"estimate": r, "n_points": n_points, "n_dropped": sizes - n_points, "note": notes})
     return beside(table.iloc[first_rows].loc[:, names].reset_index(drop=True), results)
 
 
@@ -143,9 +139,7 @@ class _Series:
     reasons: np.ndarray
 
 
-def _coefficient(
-    x: str, y: str, partial: str | None, method: str, transform: str, roles: Roles
-) -> Coefficient:
+def _coefficient(x: str, y: str, partial: str | None, method: str, transform: str, roles: Roles) -> Coefficient:
     coefficient = Coefficient((x, y) if partial is None else (x, y, partial), method, transform)
     if transform != "levels" and roles.along is None:
         raise TableError(f"transform {transform!r} needs the order of the rows. Name it with `along`.")
@@ -155,8 +149,7 @@ def _coefficient(
 def _correlate_series(groups: list[Group], coefficient: Coefficient, roles: Roles) -> list[_Series]:
     """All groups go through together, so that series of one length are computed as one array."""
     starts = [
-        segment_starts(group.run, group.sentence) if roles.along is not None else group.run_starts
-        for group in groups
+        segment_starts(group.run, group.sentence) if roles.along is not None else group.run_starts for group in groups
     ]
     offsets = np.cumsum([0] + [group.n_rows for group in groups])
     r, reasons = coefficient.of_series(
@@ -172,9 +165,7 @@ def _correlate_series(groups: list[Group], coefficient: Coefficient, roles: Role
     ]
 
 
-def _within_runs(
-    group: Group, series: _Series, coefficient: Coefficient, roles: Roles, options: Options
-) -> Result:
+def _within_runs(group: Group, series: _Series, coefficient: Coefficient, roles: Roles, options: Options) -> Result:
     per_sentence = roles.along is not None and roles.sentence is not None
     defined = ~np.isnan(series.r)
     note = left_out_note(series.reasons, "series" if per_sentence else "runs")

@@ -124,9 +124,7 @@ def over_sentences(n_sentences: int, task_of_run: Ints, tasks: str) -> Design:
         return Design(name, note="a single sentence gives no interval over sentences")
     if alone:
         return Design(name, points=Units(n_sentences), note=runs.note if len(task_of_run) > 1 else "")
-    return dataclasses.replace(
-        runs, generalises_over=name, points=Units(n_sentences) if runs.strata else None
-    )
+    return dataclasses.replace(runs, generalises_over=name, points=Units(n_sentences) if runs.strata else None)
 
 
 _WITH_SENTENCES = {

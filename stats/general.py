@@ -58,9 +58,7 @@ def bootstrap(
 
         return _for_each_group(table, columns, of_sums, roles, by, options)
     if not callable(statistic):
-        raise TableError(
-            "statistic must be a function or a FromSums. For a column's mean, use mean_interval."
-        )
+        raise TableError("statistic must be a function or a FromSums. For a column's mean, use mean_interval.")
     table = _in_order_of_content(checks.data_frame(table))
 
     def of_table(group: Group, point: Ints) -> OfTable:
@@ -131,9 +129,7 @@ def _for_each_group(
     return result_table(labels, [_of_group(prepare(group), make, roles, options) for group in groups])
 
 
-def _of_group(
-    group: Group, make: Callable[[Group, Ints], OfSums | OfTable], roles: Roles, options: Options
-) -> Result:
+def _of_group(group: Group, make: Callable[[Group, Ints], OfSums | OfTable], roles: Roles, options: Options) -> Result:
     if group.n_rows == 0:
         return Result(n_dropped=group.n_dropped, note=NO_ROWS)
     rows_alone = roles.along is None and roles.sentence is None

@@ -69,9 +69,7 @@ def seeds_needed(
     if condition is not None:
         labels, found = contrasts(table, value, condition, baseline, roles, by, None)
         # An unpaired contrast holds its values doubled.
-        halved = [
-            c.group if c.paired else dataclasses.replace(c.group, values=c.group.values / 2) for c in found
-        ]
+        halved = [c.group if c.paired else dataclasses.replace(c.group, values=c.group.values / 2) for c in found]
         plans = [
             _plan(group, c.cell_of_run, "paired difference" if c.paired else "unpaired difference", goal)
             for group, c in zip(halved, found, strict=True)

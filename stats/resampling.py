@@ -27,9 +27,7 @@ class Statistic(abc.ABC):
         """The bootstrap variance when only this stratum is drawn."""
         return finite_variance(replicates(self, [stratum], None, rng, resamples))
 
-    def variance_over_points(
-        self, design: Design, rng: np.random.Generator, resamples: int
-    ) -> tuple[float, float]:
+    def variance_over_points(self, design: Design, rng: np.random.Generator, resamples: int) -> tuple[float, float]:
         """The bootstrap variance when only points are drawn, and the share of resamples with no value."""
         values = replicates(self, (), design.points, rng, resamples)
         return finite_variance(values), float(np.mean(~np.isfinite(values)))
@@ -64,9 +62,7 @@ class RunAverage(Statistic):
         """A mean's bootstrap variance has a closed form: the limit of infinitely many resamples."""
         return float(np.sum(self._centred_shares(stratum, self._values) ** 2))
 
-    def variance_over_points(
-        self, design: Design, rng: np.random.Generator, resamples: int
-    ) -> tuple[float, float]:
+    def variance_over_points(self, design: Design, rng: np.random.Generator, resamples: int) -> tuple[float, float]:
         """Leaves out the noise of one run on one point, which the variance over runs holds already."""
         assert design.points is not None
         covariance, undefined = self._covariance(design.points, rng, resamples)

@@ -41,9 +41,7 @@ def across_rows(group: Group, coefficient: Coefficient, options: Options, *, are
 
     if options.tasks == "sampled":
         design = designs.over_runs(group.task, "sampled")
-        design = dataclasses.replace(
-            design, strata=(), points=Units(n_tasks, group.task) if n_tasks > 1 else None
-        )
+        design = dataclasses.replace(design, strata=(), points=Units(n_tasks, group.task) if n_tasks > 1 else None)
     else:
         name = "new seeds, these tasks" if n_tasks > 1 else "new seeds" if are_runs else "new rows"
         design = designs.over_rows(n, fitted=n_tasks, name=name)
@@ -70,8 +68,7 @@ def across_sentences(group: Group, r: Floats, coefficient: Coefficient, options:
     if group.n_runs == 1:
         return _of_one_series(group.values, r[0], coefficient, design, options)
     runs = [
-        (ResampledCorrelation(group.values[:, rows], coefficient), group.sentence[rows])
-        for rows in group.run_slices()
+        (ResampledCorrelation(group.values[:, rows], coefficient), group.sentence[rows]) for rows in group.run_slices()
     ]
     lengths = np.bincount(group.run)
 
@@ -83,9 +80,7 @@ def across_sentences(group: Group, r: Floats, coefficient: Coefficient, options:
     return from_z(infer(statistic, design, options))
 
 
-def _of_one_series(
-    values: Floats, r: float, coefficient: Coefficient, design: Design, options: Options
-) -> Result:
+def _of_one_series(values: Floats, r: float, coefficient: Coefficient, design: Design, options: Options) -> Result:
     if abs(r) > 1 - 1e-12:
         note = "the correlation is perfect in every resample, so the spread is unknown"
         n_units = design.points.df + 1 if design.points else 1

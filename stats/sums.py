@@ -54,9 +54,7 @@ class OfSums(RunAverage):
 class Mean(OfSums):
     """Each run's mean, or weighted mean, averaged over runs."""
 
-    def __init__(
-        self, values: Floats, weights: Floats | None, run: Ints, point: Ints, task_of_run: Ints
-    ) -> None:
+    def __init__(self, values: Floats, weights: Floats | None, run: Ints, point: Ints, task_of_run: Ints) -> None:
         weights = np.ones(len(values)) if weights is None else weights
         super().__init__(np.divide, np.array([weights * values, weights]), run, point, task_of_run)
         self.scale = float(np.abs(values).max())

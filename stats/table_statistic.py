@@ -71,7 +71,5 @@ class _CopyLabels:
 
     def __call__(self, rows: Ints, copy: Ints) -> np.ndarray:
         while len(self._names) <= copy.max():
-            self._names = np.vstack(
-                [self._names, [f"{name}#{len(self._names) + 1}" for name in self._names[0]]]
-            )
+            self._names = np.vstack([self._names, [f"{name}#{len(self._names) + 1}" for name in self._names[0]]])
         return self._names[copy, self._codes[rows]]

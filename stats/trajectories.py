@@ -104,9 +104,7 @@ def warping_distances(
         pieces.append(pd.DataFrame({**names, "distance": _distances(group), "note": note}))
     columns = [*(["task_a", "task_b"] if task is not None else []), "run_a", "run_b", "distance", "note"]
     labels = labels.iloc[np.repeat(np.arange(len(groups)), [len(piece) for piece in pieces])]
-    return beside(
-        labels.reset_index(drop=True), pd.concat(pieces, ignore_index=True).reindex(columns=columns)
-    )
+    return beside(labels.reset_index(drop=True), pd.concat(pieces, ignore_index=True).reindex(columns=columns))
 
 
 def _standardised(group: Group, value: str) -> tuple[Group, str]:

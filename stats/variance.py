@@ -83,9 +83,7 @@ def _components(group: Group, confidence: float) -> _Components:
     if len(sizes) < 2:
         return dataclasses.replace(result, note="fewer than two tasks")
     if sizes.max() < 2:
-        return dataclasses.replace(
-            result, note="no task has two runs, so seeds and tasks cannot be told apart"
-        )
+        return dataclasses.replace(result, note="no task has two runs, so seeds and tasks cannot be told apart")
     rounding = ROUNDING * np.abs(values).max()
     if np.ptp(values) <= rounding:
         return dataclasses.replace(result, note="the runs all tie")
@@ -100,9 +98,7 @@ def _components(group: Group, confidence: float) -> _Components:
         result, estimate=share, seed_share=1 - share, task_variance=task_variance, seed_variance=seed_variance
     )
     if math.sqrt(seed_variance) <= rounding:
-        return dataclasses.replace(
-            result, note="the runs of each task tie, so the spread of seeds is unknown"
-        )
+        return dataclasses.replace(result, note="the runs of each task tie, so the spread of seeds is unknown")
 
     shares = _share_bounds(means, sizes, seed_variance, seed_df, confidence)
     task_bounds = _task_variance_bounds(means, sizes, seed_variance, seed_df, confidence)

@@ -28,9 +28,7 @@ _INPUT = ("table", "join", "where", "decimal")
 
 def define_table(flag_values: flags.FlagValues, *columns: str) -> None:
     """Defines the flags that read a table, --by, and a flag for each of the named kinds of column."""
-    flags.DEFINE_string(
-        "table", None, "A CSV, TSV or Parquet file, or a folder of Parquet files.", flag_values
-    )
+    flags.DEFINE_string("table", None, "A CSV, TSV or Parquet file, or a folder of Parquet files.", flag_values)
     flags.DEFINE_string("join", None, "A second table, matched on the columns that both have.", flag_values)
     flags.DEFINE_multi_string(
         "where", [], "COLUMN=VALUE[,VALUE...]: keep only these rows. May be repeated.", flag_values
@@ -57,9 +55,7 @@ def define_baseline(flag_values: flags.FlagValues) -> None:
 
 
 def define_sampling(flag_values: flags.FlagValues, resamples: int) -> None:
-    flags.DEFINE_integer(
-        "resamples", resamples, "Draws, where there is no exact answer.", flag_values=flag_values
-    )
+    flags.DEFINE_integer("resamples", resamples, "Draws, where there is no exact answer.", flag_values=flag_values)
     flags.DEFINE_integer("seed", 0, "The seed of those draws.", flag_values=flag_values)
 
 
@@ -95,9 +91,7 @@ def _read(flag_values: flags.FlagValues) -> "pd.DataFrame":
     from ...stats import read_table
 
     table = read_table(flag_values.table, decimal=flag_values.decimal)
-    tables = (
-        [table, read_table(flag_values.join, decimal=flag_values.decimal)] if flag_values.join else [table]
-    )
+    tables = [table, read_table(flag_values.join, decimal=flag_values.decimal)] if flag_values.join else [table]
     for condition in flag_values.where:
         name = condition.partition("=")[0]
         holders = [position for position, one in enumerate(tables) if name in one.columns]

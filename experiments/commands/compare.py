@@ -13,9 +13,7 @@ from . import _tables
 def define_flags(flag_values: flags.FlagValues) -> None:
     _tables.define_table(flag_values, "value", "condition", "run", "task", "sentence")
     _tables.define_baseline(flag_values)
-    flags.DEFINE_bool(
-        "paired", None, "--paired or --nopaired. Default: paired where runs are shared.", flag_values
-    )
+    flags.DEFINE_bool("paired", None, "--paired or --nopaired. Default: paired where runs are shared.", flag_values)
     _tables.define_interval(flag_values)
 
 

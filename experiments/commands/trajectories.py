@@ -23,6 +23,4 @@ def run(flag_values: flags.FlagValues) -> None:
         unused = ["distances", "resamples", "seed"]
         _tables.print_result("warping_distances", flag_values, required=series, skip=unused)
     else:
-        _tables.print_result(
-            "compare_trajectories", flag_values, required=[*series, "task"], skip=["distances"]
-        )
+        _tables.print_result("compare_trajectories", flag_values, required=[*series, "task"], skip=["distances"])

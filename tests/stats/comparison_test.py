@@ -50,9 +50,7 @@ def test_each_condition_meets_the_baseline():
     table = conditions(a=range(3), b=range(3), c=range(3))
     result = compare(table, baseline="b")
     assert result[["condition", "baseline"]].to_numpy().tolist() == [["a", "b"], ["c", "b"]]
-    assert result.estimate.tolist() == pytest.approx(
-        [(side(table, n) - side(table, "b")).mean() for n in "ac"]
-    )
+    assert result.estimate.tolist() == pytest.approx([(side(table, n) - side(table, "b")).mean() for n in "ac"])
     assert result.n_dropped.tolist() == [0, 0]
     with pytest.raises(stats.TableError, match=r"no value 'd'\. It has a, b, c"):
         compare(table, baseline="d")
@@ -61,9 +59,7 @@ def test_each_condition_meets_the_baseline():
 def test_sampled_tasks_compare_each_tasks_means():
     table = conditions(a=range(9), b=range(10, 16)).assign(task=lambda t: t.seed % 3)
     means = table.groupby(["model", "task"]).x.mean()
-    assert_matches(
-        compare(table, task="task", tasks="sampled").iloc[0], scipy.stats.ttest_rel(means.b, means.a)
-    )
+    assert_matches(compare(table, task="task", tasks="sampled").iloc[0], scipy.stats.ttest_rel(means.b, means.a))
 
 
 def test_two_systems_are_paired_by_sentence():
@@ -93,9 +89,7 @@ def test_planning_follows_the_comparison(seeds, plans_for):
     sides, df = (1, lambda n: n - 1) if plans_for == "paired" else (2, lambda n: 2 * n - 2)
 
     def power(n):
-        return scipy.stats.nct.sf(
-            scipy.stats.t.ppf(0.975, df(n)), df(n), 0.5 / result.sd * (n / sides) ** 0.5
-        )
+        return scipy.stats.nct.sf(scipy.stats.t.ppf(0.975, df(n)), df(n), 0.5 / result.sd * (n / sides) ** 0.5)
 
     assert result.plans_for == f"{plans_for} difference"
     assert result.sd**2 == pytest.approx(1 if plans_for == "paired" else 2.5)
@@ -108,9 +102,7 @@ def test_seeds_for_a_width_are_the_fewest_that_give_it():
     assert fewer > 1.5 >= enough
 
 
-@pytest.mark.parametrize(
-    "goal", [{}, {"width": 1, "difference": 1}, {"width": 0}, {"difference": 1, "power": 80}]
-)
+@pytest.mark.parametrize("goal", [{}, {"width": 1, "difference": 1}, {"width": 0}, {"difference": 1, "power": 80}])
 def test_a_plan_needs_one_sound_goal(goal):
     with pytest.raises(stats.TableError):
         stats.seeds_needed(pd.DataFrame({"x": [1, 2]}), value="x", **goal)
@@ -134,9 +126,7 @@ def test_balanced_variance_components_follow_from_the_f_ratio():
 def test_unbalanced_variances_are_unbiased():
     rng, task, studies = np.random.default_rng(0), np.repeat(range(4), [8, 2, 1, 1]), 400
     x = 4 * rng.normal(size=(studies, 4))[:, task] + rng.normal(size=(studies, 12))
-    table = pd.DataFrame(
-        {"x": x.ravel(), "task": np.tile(task, studies), "study": np.repeat(range(studies), 12)}
-    )
+    table = pd.DataFrame({"x": x.ravel(), "task": np.tile(task, studies), "study": np.repeat(range(studies), 12)})
     result = stats.variance_components(table, value="x", task="task", by="study")
     assert result[["task_variance", "seed_variance"]].mean().tolist() == pytest.approx([16, 1], rel=0.12)
 

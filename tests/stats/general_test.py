@@ -35,9 +35,7 @@ def test_a_weighted_mean_has_scipys_bootstrap_error():
     error = scipy.stats.bootstrap(
         (table.x, table.n), lambda x, n, axis: np.average(x, axis, n), paired=True, method="basic", rng=0
     ).standard_error
-    expected = scipy.stats.t.interval(
-        0.95, 24, np.average(table.x, weights=table.n), error * (25 / 24) ** 0.5
-    )
+    expected = scipy.stats.t.interval(0.95, 24, np.average(table.x, weights=table.n), error * (25 / 24) ** 0.5)
     result = stats.mean_interval(table, value="x", weight="n", sentence="sentence", resamples=10_000)
     assert ends(result) == pytest.approx(list(expected), abs=0.02)
 
@@ -50,9 +48,7 @@ def test_the_crossed_interval_follows_from_the_two_way_analysis_of_variance():
     half_width = np.sqrt(scipy.stats.t.ppf(0.975, [3, 24]) ** 2 @ variances)
     result = stats.mean_interval(table, value="x", run="run", sentence="sentence")
     assert ends(result) == pytest.approx([x.mean() - half_width, x.mean() + half_width])
-    drawn = stats.bootstrap(
-        table, statistic=stats.FromSums(lambda x: x / 25, ["x"]), run="run", sentence="sentence"
-    )
+    drawn = stats.bootstrap(table, statistic=stats.FromSums(lambda x: x / 25, ["x"]), run="run", sentence="sentence")
     assert ends(drawn) == pytest.approx(ends(result), abs=0.02)
 
 
@@ -62,9 +58,7 @@ def test_at_level_p_the_interval_touches_zero(interval, tolerance):
     table["x"] += 0.8 - table.x.mean()
     options = {"value": "x", "run": "run", "sentence": "sentence", "interval": interval, "resamples": 20_000}
     p = stats.mean_interval(table, **options).p.item()
-    assert stats.mean_interval(table, confidence=1 - p, **options).low.item() == pytest.approx(
-        0, abs=tolerance
-    )
+    assert stats.mean_interval(table, confidence=1 - p, **options).low.item() == pytest.approx(0, abs=tolerance)
 
 
 def test_bca_over_fixed_tasks_agrees_with_scipy():
@@ -75,9 +69,7 @@ def test_bca_over_fixed_tasks_agrees_with_scipy():
     )
     table = pd.DataFrame({"task": [0] * 12 + [1] * 30, "x": [*a, *b]})
     result = stats.mean_interval(table, value="x", task="task", interval="bca", resamples=100_000)
-    assert ends(result) == pytest.approx(
-        list(expected.confidence_interval), abs=0.15 * expected.standard_error
-    )
+    assert ends(result) == pytest.approx(list(expected.confidence_interval), abs=0.15 * expected.standard_error)
 
 
 @pytest.mark.parametrize(
@@ -118,10 +110,7 @@ def test_a_users_function_gets_welchs_interval_over_fixed_tasks():
 
 def test_shuffling_does_not_change_the_result_of_a_users_function():
     table = scores([1])
-    results = (
-        stats.bootstrap(rows, statistic=lambda t: t.x.median(), resamples=100)
-        for rows in (table, table[::-1])
-    )
+    results = (stats.bootstrap(rows, statistic=lambda t: t.x.median(), resamples=100) for rows in (table, table[::-1]))
     pd.testing.assert_frame_equal(*results)
 
 
@@ -167,7 +156,5 @@ def test_blocks_are_circular_runs_of_neighbours():
 def test_memory_of_an_autoregressive_series():
     n, phi = 100_000, 0.7
     series = scipy.signal.lfilter([1], [1, -phi], np.random.default_rng(0).normal(size=n))
-    assert memory.politis_white(series) == pytest.approx(
-        (6 * n * (phi / (1 - phi**2)) ** 2) ** (1 / 3), rel=0.1
-    )
+    assert memory.politis_white(series) == pytest.approx((6 * n * (phi / (1 - phi**2)) ** 2) ** (1 / 3), rel=0.1)
     assert memory.independent_points(series) == pytest.approx(n * (1 - phi) / (1 + phi), rel=0.1)

@@ -49,9 +49,7 @@ def test_one_table_however_it_is_saved(read, content):
 
 
 def test_gzip_and_parquet(read, tmp_path):
-    pd.testing.assert_frame_equal(
-        read(gzip.compress(PLAIN.encode()), "t.csv.gz"), EXPECTED, check_dtype=False
-    )
+    pd.testing.assert_frame_equal(read(gzip.compress(PLAIN.encode()), "t.csv.gz"), EXPECTED, check_dtype=False)
     pd.testing.assert_frame_equal(read(EXPECTED.set_index("run").to_parquet(), "0.parquet"), EXPECTED)
     EXPECTED.to_parquet(tmp_path / "1.parquet")
     pd.testing.assert_frame_equal(stats.read_table(tmp_path), pd.concat([EXPECTED] * 2, ignore_index=True))

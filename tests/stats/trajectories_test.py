@@ -78,9 +78,7 @@ def test_each_partition_comes_once():
 
 def test_published_seeds_against_tasks(shared):
     table = pd.read_csv(shared / "published/geometry.csv.gz").query("decoding == 'beam' and layer == 6")
-    result = stats.compare_trajectories(
-        table, **{**ROLES, "value": "value"}, by=["scheme", "term", "indicator"]
-    )
+    result = stats.compare_trajectories(table, **{**ROLES, "value": "value"}, by=["scheme", "term", "indicator"])
     assert (result.estimate > 0).groupby(result.scheme).sum().to_dict() == {"sublayer": 7, "tokenwise": 1}
     assert (result.p == 0.05).sum() == 4
     assert result.p_adjusted.min() > 0.05

@@ -63,13 +63,9 @@ def test_join_matches_by_label_and_where_selects(geomjax, table):
     table.drop(columns="cosine")[:0:-1].to_parquet("quality.parquet")
     table.loc[0, "bleu"] = np.nan
     flags = "--x=cosine --y=bleu --run=seed --along=step --by=task --where=seed=0,2.0"
-    expected = stats.correlate(
-        table[table.seed != 1], x="cosine", y="bleu", run="seed", along="step", by="task"
-    )
+    expected = stats.correlate(table[table.seed != 1], x="cosine", y="bleu", run="seed", along="step", by="task")
     assert expected.n_dropped.tolist() == [1, 0]
-    assert_prints(
-        geomjax("correlate", "--table=geometry.csv", "--join=quality.parquet", *flags.split()), expected
-    )
+    assert_prints(geomjax("correlate", "--table=geometry.csv", "--join=quality.parquet", *flags.split()), expected)
 
 
 @pytest.mark.parametrize(
