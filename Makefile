@@ -17,7 +17,7 @@ lint: .venv/installed
 
 # PyTorch and transformers get an environment of their own, which shows that geomjax does without them.
 parity: .venv-parity/installed
-	.venv-parity/bin/python -m pytest tests/parity
+	XLA_FLAGS= .venv-parity/bin/python -m pytest tests/parity
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -35,3 +35,4 @@ class Checkpoint:
     params: Any = dataclasses.field(repr=False)
     tokenizer: Tokenizer = dataclasses.field(repr=False)
     search: Search | None = None  # An encoder-decoder's start and end tokens, and how it translates.
+    mask_id: int | None = None  # The token that hides a word from a masked language model.

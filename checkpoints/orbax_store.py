@@ -4,7 +4,9 @@ A checkpoint has two items: `weights`, and `optimiser`, which only the last two 
 dictionary of arrays with a leading run axis, stored a run to a chunk so that one run is read alone.
 """
 
+import functools
 import logging
+import sys
 from collections.abc import Mapping
 from types import TracebackType
 from typing import Any
@@ -53,15 +55,12 @@ class Writer:
     def __init__(self, folder: epath.Path) -> None:
         import orbax.checkpoint as ocp  # Slow to import, and reading does without it.
 
-        logging.getLogger("absl").setLevel(
-            logging.CRITICAL
-        )  # Orbax logs a traceback for what it also raises.
+        logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs a traceback for what it also raises.
         self._ocp: Any = ocp
         self._folder = _absolute(folder)
         options = ocp.CheckpointManagerOptions(cleanup_tmp_directories=True)
         handlers = {
-            item: ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True)
-            for item in ("weights", "optimiser")
+            item: ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True) for item in ("weights", "optimiser")
         }
         self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=handlers)
 
@@ -102,6 +101,14 @@ class Writer:
             f"cannot save a checkpoint in {self._folder}: {cause}. Earlier ones are kept: mend that (is the disk "
             "full?) and run the same command again."
         )
+
+
+@functools.cache
+def _quieten_orbax() -> None:
+    """A failed save is raised. Orbax also logs it, and each write then in flight finds its event loop closed."""
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    usual = sys.unraisablehook
+    sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else usual(event)
 
 
 def _flat(tree: Any) -> dict[str, np.ndarray]:

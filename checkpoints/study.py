@@ -10,7 +10,6 @@ import dataclasses
 import functools
 import json
 import os
-import urllib.parse
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +18,7 @@ from etils import epath
 from geomjax.beam_search import Search
 from geomjax.errors import InputError
 from geomjax.models import Transformer, TransformerConfig
+from geomjax.naming import file_name
 
 from . import orbax_store
 from .bundle import Checkpoint
@@ -52,9 +52,7 @@ class Group:
         return orbax_store.saved_steps(self.folder)
 
     def record(self, step: int) -> Record:
-        return orbax_store.read(self.folder, step, "weights", {"record": Record(0, 0)}, self.all_runs)[
-            "record"
-        ]
+        return orbax_store.read(self.folder, step, "weights", {"record": Record(0, 0)}, self.all_runs)["record"]
 
     def params(self, step: int, model: Transformer, runs: int | slice) -> Any:
         return orbax_store.read(self.folder, step, "weights", _shapes(model), runs)
@@ -84,9 +82,7 @@ class StudyCheckpoints:
     def groups(self) -> list[Group]:
         groups: list[Group] = []
         while (listing := self.group_folder(len(groups)) / "runs.json").exists():
-            groups.append(
-                Group(listing.parent, tuple(Run(**run) for run in json.loads(listing.read_bytes())))
-            )
+            groups.append(Group(listing.parent, tuple(Run(**run) for run in json.loads(listing.read_bytes()))))
         return groups
 
     def load(self, group: Group, run: Run, step: int) -> Checkpoint:
@@ -103,9 +99,7 @@ class StudyCheckpoints:
         stored = json.loads(self.model_file.read_bytes())
         if stored.get("format_version") != FORMAT_VERSION:
             version = stored.get("format_version")
-            raise InputError(
-                f"{self.model_file} has format_version {version}, unknown here. Upgrade geomjax."
-            )
+            raise InputError(f"{self.model_file} has format_version {version}, unknown here. Upgrade geomjax.")
         search = Search(**stored["search"] | {"banned_ids": tuple(stored["search"]["banned_ids"])})
         return Transformer(TransformerConfig.from_dict(stored["config"])), search
 
@@ -128,18 +122,11 @@ def load_run(study: str | os.PathLike[str], run: str, step: int | None = None) -
     steps = group.steps()
     if not steps or step not in (None, *steps):
         saved = ", ".join(map(str, steps)) or "none yet"
-        raise InputError(
-            f"{run} has no checkpoint at {'any step' if step is None else step}. Saved: {saved}."
-        )
+        raise InputError(f"{run} has no checkpoint at {'any step' if step is None else step}. Saved: {saved}.")
     step = steps[-1] if step is None else step
     if diverged_at := group.record(step).diverged_at[group.runs.index(member)]:
         raise InputError(f"{run} diverged at step {diverged_at}. Choose an earlier step, or another run.")
     return stored.load(group, member, step)
-
-
-def file_name(text: str) -> str:
-    """A user's name for something, made safe as part of a file's name."""
-    return "".join(char if char.isalnum() else urllib.parse.quote(char, safe="") for char in text)
 
 
 @functools.cache

@@ -34,9 +34,7 @@ class Vocabulary:
         if room < 1 or coverage < _LEAST_COVERAGE:
             needed = 2 * _characters_covering(counts, _LEAST_COVERAGE) + _BYTE_PIECES
             needed = min(needed, 2 * len(counts))
-            raise InputError(
-                f"{size} pieces are too few for {len(counts)} characters: ask for {needed} or more"
-            )
+            raise InputError(f"{size} pieces are too few for {len(counts)} characters: ask for {needed} or more")
         model = io.BytesIO()
         trainer: Any = sentencepiece.SentencePieceTrainer
         try:
@@ -68,9 +66,7 @@ class Vocabulary:
         return self._processor.id_to_piece([int(piece) for piece in ids])
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._processor.decode(
-            [int(piece) for piece in ids if piece not in (END_ID, UNKNOWN_ID, PAD_ID)]
-        )
+        return self._processor.decode([int(piece) for piece in ids if piece not in (END_ID, UNKNOWN_ID, PAD_ID)])
 
 
 _LEAST_COVERAGE = 0.98  # SentencePiece accepts no less.

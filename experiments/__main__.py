@@ -1,5 +1,5 @@
-"""`python -m geomjax.experiments` is the `geomjax` command."""
+"""`python -m geomjax.experiments` is the `geomjax` command. Bazel runs this file as a script, outside its package."""
 
-from .cli import main
+import importlib
 
-main()
+importlib.import_module("geomjax.experiments.cli").main()

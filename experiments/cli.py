@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import logging
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -30,8 +31,11 @@ def run(arguments: Sequence[str]) -> int:
     try:
         _dispatch(arguments)
     except KeyboardInterrupt:
-        print("\ngeomjax: stopped. What was saved is kept: run the same command to go on.", file=sys.stderr)
+        print("\ngeomjax: stopped. What was saved is kept, and the same command resumes a study.", file=sys.stderr)
         return 130
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except Exception as error:
         if not _is_mendable(error):
             raise

@@ -24,9 +24,7 @@ def start(hardware: Hardware | None = None, runs: int | None = None) -> None:
     keep_freed_memory()
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-    chosen = jax.config.jax_num_cpu_devices > 0 or "host_platform_device_count" in os.environ.get(
-        "XLA_FLAGS", ""
-    )
+    chosen = jax.config.jax_num_cpu_devices > 0 or "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and not hardware.coordinator:
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", cpu_devices(runs))
@@ -88,9 +86,7 @@ def _join(hardware: Hardware) -> None:
         try:
             jax.distributed.initialize()
         except ValueError as error:
-            raise InputError(
-                "--coordinator=auto found no cluster. Give HOST:PORT of the first host."
-            ) from error
+            raise InputError("--coordinator=auto found no cluster. Give HOST:PORT of the first host.") from error
     elif hardware.process_count is None or hardware.process_index is None:
         raise InputError("--coordinator=HOST:PORT needs --process_count and --process_index.")
     else:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import json
 import os
 import uuid
@@ -27,9 +28,7 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
             yield file
         unfinished.replace(path)
     except OSError as error:
-        raise OSError(
-            f"cannot write {path}: {error.strerror or error}. What was saved before is kept."
-        ) from error
+        raise OSError(f"cannot write {path}: {error.strerror or error}. What was saved before is kept.") from error
     finally:
         unfinished.unlink(missing_ok=True)
 
@@ -50,6 +49,13 @@ def csv_bytes(table: pd.DataFrame, *, header: bool = True) -> bytes:
 
 def save_parquet(table: pd.DataFrame, path: PathLike) -> None:
     save_bytes(table.to_parquet(index=False, compression="zstd"), path)
+
+
+def read_parquet(path: PathLike, columns: list[str] | None = None) -> pd.DataFrame:
+    try:
+        return pd.read_parquet(io.BytesIO(epath.Path(path).read_bytes()), columns=columns)
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}. Restore it from a copy.") from error
 
 
 def save_json(content: Any, path: PathLike, *, indent: int | None = 2) -> None:

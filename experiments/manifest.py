@@ -27,9 +27,7 @@ _PACKAGES = (
 )
 
 
-def write_manifest(
-    folder: PathLike, *, flags: Mapping[str, Any], inputs: Mapping[str, str], **more: Any
-) -> None:
+def write_manifest(folder: PathLike, *, flags: Mapping[str, Any], inputs: Mapping[str, str], **more: Any) -> None:
     """`inputs` maps each input file to its SHA-256. `more` holds `max_reconstruction_error` and the like."""
     import jax
 

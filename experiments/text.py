@@ -24,13 +24,9 @@ def read_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
             for number, raw in enumerate(file, 1):
                 line = raw.removesuffix("\n").removesuffix("\r")
                 if "\0" in line or not _is_valid(line):
-                    raise InputError(
-                        f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8."
-                    )
+                    raise InputError(f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8.")
                 if number == 1 and raw.count("\r") > 1 and not raw.endswith("\n"):
-                    raise InputError(
-                        f"{path}: lines end in bare carriage returns. Save it with Unix line ends."
-                    )
+                    raise InputError(f"{path}: lines end in bare carriage returns. Save it with Unix line ends.")
                 yield number, line
     except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
         raise InputError(f"{path}, line {number + 1}: the file is damaged or cut short ({error}).") from error

@@ -63,9 +63,7 @@ def beam_search(
             ids=jnp.full((rows, width, longest), search.end_id, jnp.int32),
             log_probabilities=nothing_BW.at[:, 0].set(0),  # The beams start alike, so only one counts.
             cache=Cache.empty(model.config.stack("decoder"), rows, width, width * longest, dtype),
-            best=Hypotheses(
-                jnp.zeros((rows, longest), jnp.int32), jnp.zeros(rows, jnp.int32), nothing_BW[:, 0]
-            ),
+            best=Hypotheses(jnp.zeros((rows, longest), jnp.int32), jnp.zeros(rows, jnp.int32), nothing_BW[:, 0]),
             finished_scores=nothing_BW,
             open=jnp.any(source.mask, -1),
         )
@@ -80,9 +78,7 @@ def beam_search(
         return jax.lax.while_loop(lambda state: state.open.any(), advance, start).best
 
 
-def _decode(
-    model: Transformer, params: Any, encoded: Any, state: _State, search: Search
-) -> tuple[Array, Cache]:
+def _decode(model: Transformer, params: Any, encoded: Any, state: _State, search: Search) -> tuple[Array, Cache]:
     """Feeds each beam its last token. The beams of a sentence are W tokens of one row, blind to one another."""
     rows, width, longest = state.ids.shape
     last_BW = jnp.where(state.step == 0, search.start_id, state.ids[:, :, state.step - 1])

@@ -69,9 +69,7 @@ def decompose(
             return model.apply(params, batch, ledger=ledger)
 
     if chunk is None or chunk >= len(names):
-        output = run(
-            jnp.arange(len(names)), lambda z, e: (reduce(z, e), _sizes(z.sum(0), length(z).sum(0), e))
-        )
+        output = run(jnp.arange(len(names)), lambda z, e: (reduce(z, e), _sizes(z.sum(0), length(z).sum(0), e)))
         embedding, (values, sizes) = output.embedding, output.layers
     else:
         embedding, values, sizes = _in_chunks(run, reduce, len(names), chunk)
@@ -114,9 +112,7 @@ def logit_contributions(
         output: Any = model.apply(params, batch)
         logits, pull_back = jax.vjp(logit_of, output.embedding)
         (gradient,) = pull_back(jnp.ones_like(logits))
-    split = decompose(
-        model, params, batch, scheme, reduce=lambda z, _: jnp.sum(z * gradient, -1), chunk=chunk
-    )
+    split = decompose(model, params, batch, scheme, reduce=lambda z, _: jnp.sum(z * gradient, -1), chunk=chunk)
     rest = logits - jnp.sum(output.embedding * gradient, -1)
     return split.values[-1].at[split.names.index("bias")].add(rest)
 

@@ -63,9 +63,7 @@ class RunMesh:
             return jax.lax.map(lambda of_run: function(*of_run), arguments)
 
         if loop and self.row_multiple == 1:
-            mapped = jax.shard_map(
-                in_turn, mesh=self.mesh, in_specs=_BY_RUN, out_specs=_BY_RUN, check_vma=False
-            )
+            mapped = jax.shard_map(in_turn, mesh=self.mesh, in_specs=_BY_RUN, out_specs=_BY_RUN, check_vma=False)
         else:
             mapped = jax.vmap(function)
         by_run = NamedSharding(self.mesh, _BY_RUN)

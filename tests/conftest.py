@@ -1,15 +1,16 @@
 import os
 import pathlib
+import shutil
 
 import hypothesis
 import pytest
 
 # Set before JAX starts, so that no test depends on which ran first.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
+# Tiny models spend their time compiling. `make parity` clears this, to check the code that users run.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false")
 
-hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
-)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
 
 
@@ -28,3 +29,9 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GEOMJAX_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def stored_study(tmp_path):
+    """A copy of a tiny measured study in format 1: the runs numbers-s0 and numbers-s1, at steps 20, 40 and 60."""
+    return shutil.copytree(pathlib.Path(__file__).parent / "fixtures/study_v1", tmp_path / "study")

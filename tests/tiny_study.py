@@ -16,10 +16,8 @@ LANGUAGES = {"a": "ena dyo tria tessera pente exi", "b": "yksi kaksi kolme nelja
 def write_corpora(folder):
     for name, words in LANGUAGES.items():
         draw = random.Random(name)
-        rows = [draw.choices(range(6), k=draw.randint(1, 3)) for _ in range(300)]
-        lines = [
-            " ".join(words.split()[i] for i in row) + "\t" + " ".join(ENGLISH[i] for i in row) for row in rows
-        ]
+        rows = [draw.choices(range(6), k=draw.randint(3, 5)) for _ in range(300)]
+        lines = [" ".join(words.split()[i] for i in row) + "\t" + " ".join(ENGLISH[i] for i in row) for row in rows]
         (folder / f"{name}.tsv").write_text("\n".join(lines))
 
 

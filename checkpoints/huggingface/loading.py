@@ -1,5 +1,6 @@
 """From a name or a folder to a `Checkpoint`."""
 
+import contextlib
 import math
 import os
 
@@ -12,7 +13,7 @@ from jax.typing import DTypeLike
 from geomjax.errors import InputError
 from geomjax.models import Transformer, TransformerConfig
 
-from ..bundle import Checkpoint
+from ..bundle import Checkpoint, Tokenizer
 from .conversion import by_plain_name, convert, weight_shapes
 from .families import make_plan
 from .files import ModelFiles, find_files
@@ -20,6 +21,7 @@ from .generation import read_search
 from .settings import Settings
 from .tensors import open_tensors
 from .tokenizer import read_tokenizer
+from .tokenizer.options import Options
 
 
 def load_pretrained(
@@ -58,7 +60,18 @@ def _load(files: ModelFiles, dtype: np.dtype) -> Checkpoint:
     tensors = by_plain_name(open_tensors(files))
     plan = make_plan(settings, tensors)
     params = convert(plan, tensors, dtype)
-    return Checkpoint(model=Transformer(plan.config), params=params, tokenizer=tokenizer, search=search)
+    mask_id = None if plan.config.decoder else _mask_id(files, tokenizer)
+    model = Transformer(plan.config)
+    return Checkpoint(model=model, params=params, tokenizer=tokenizer, search=search, mask_id=mask_id)
+
+
+def _mask_id(files: ModelFiles, tokenizer: Tokenizer) -> int | None:
+    for text in (Options.read(files).token("mask", "[MASK]"), "<mask>"):
+        with contextlib.suppress(InputError):  # A model may embed fewer tokens than its tokenizer has.
+            (ids,) = tokenizer.encode([text])
+            if text in (pieces := [piece.strip() for piece in tokenizer.pieces(ids)]):
+                return ids[pieces.index(text)]
+    return None
 
 
 def _check_memory(config: TransformerConfig, dtype: np.dtype) -> None:

@@ -23,17 +23,13 @@ _DEFINE: dict[type, Any] = {
 def define(kind: type, flag_values: flags.FlagValues) -> None:
     for field in dataclasses.fields(kind):
         rules, default = field.metadata, field.default
-        define = (
-            flags.DEFINE_multi_string if rules.get("repeated") else _DEFINE[rules.get("kind", type(default))]
-        )
+        define = flags.DEFINE_multi_string if rules.get("repeated") else _DEFINE[rules.get("kind", type(default))]
         choices = f" Choices: {', '.join(rules['choices'])}." if "choices" in rules else ""
         default = list(default) if isinstance(default, tuple) else default
         define(field.name, default, rules["help"] + choices, flag_values=flag_values)
 
 
-def read(
-    kind: type[Settings], flag_values: flags.FlagValues, defaults: Mapping[str, Any] | None = None
-) -> Settings:
+def read(kind: type[Settings], flag_values: flags.FlagValues, defaults: Mapping[str, Any] | None = None) -> Settings:
     """`defaults` stand in for the flags that were not given."""
     values = {}
     for field in dataclasses.fields(kind):  # pyright: ignore[reportArgumentType]

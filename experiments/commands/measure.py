@@ -13,9 +13,7 @@ from . import _settings
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "study", None, "The study's folder: train's --out, or with --models a new one.", flag_values
-    )
+    flags.DEFINE_string("study", None, "The study's folder: train's --out, or with --models a new one.", flag_values)
     for kind in (External, Measuring, Hardware):
         _settings.define(kind, flag_values)
 

@@ -51,9 +51,7 @@ class _Row(NamedTuple):
 
 def measure_external(folder: epath.Path, external: External, settings: Measuring) -> None:
     if not external.models or not external.test:
-        raise InputError(
-            "--models and --test go together: a table of models, and the text to measure them on."
-        )
+        raise InputError("--models and --test go together: a table of models, and the text to measure them on.")
     rows = _read_rows(external.models)
     test_file = CorpusFile.parse(external.test)
     hashes = test_file.hashes()
@@ -67,9 +65,7 @@ def measure_external(folder: epath.Path, external: External, settings: Measuring
                 update_manifest(folder, models=models)
         elif devices.is_leader():
             test = _test_table(test_file, rows[0].load(settings.dtype).model.config.is_encoder_decoder)
-            write_manifest(
-                folder, flags=dataclasses.asdict(external), inputs=hashes, kind=_KIND, models=models
-            )
+            write_manifest(folder, flags=dataclasses.asdict(external), inputs=hashes, kind=_KIND, models=models)
             save_parquet(test, folder / "test.parquet")
         record_settings(folder, settings)
     test_set = read_test_set(folder)
@@ -82,9 +78,7 @@ def _check_same_study(
     folder: epath.Path, manifest: dict[str, Any], models: dict[str, Any], hashes: dict[str, str]
 ) -> None:
     if list(hashes.values()) != list(manifest["inputs"].values()):
-        raise InputError(
-            f"--test differs from the text that {folder} was measured on. Choose another --study."
-        )
+        raise InputError(f"--test differs from the text that {folder} was measured on. Choose another --study.")
     for name, identity in manifest["models"].items():
         run, _, step = name.rpartition(" at step ")
         if record_file(folder, run, int(step)).exists() and models.get(name) != identity:
@@ -101,9 +95,7 @@ def _test_table(file: CorpusFile, translates: bool) -> pd.DataFrame:
     else:
         if len(file.paths) > 1:
             raise InputError("--test names two files, but a language model reads one: a sentence a line.")
-        table = pd.DataFrame(
-            {"reference": [line.strip() for _, line in read_lines(file.paths[0]) if line.strip()]}
-        )
+        table = pd.DataFrame({"reference": [line.strip() for _, line in read_lines(file.paths[0]) if line.strip()]})
         if table.empty:
             raise InputError(f"{file} is empty. Give a sentence a line.")
     return table.reset_index(names="sentence")
@@ -121,9 +113,7 @@ def _read_rows(path: str) -> list[_Row]:
         rows = [row._replace(run=f"{row.task}-{row.run}") for row in rows]
     (run, step), times = collections.Counter((row.run, row.step) for row in rows).most_common(1)[0]
     if times > 1:
-        raise InputError(
-            f"{path} lists {run} at step {step} {times} times. Keep one row for each run and step."
-        )
+        raise InputError(f"{path} lists {run} at step {step} {times} times. Keep one row for each run and step.")
     return sorted(rows, key=lambda row: (row.task, row.run, row.step))
 
 
@@ -145,6 +135,4 @@ def _row(cells: dict[Any, Any], path: str, number: int) -> _Row:
     model = str(text("model"))
     beside_table = pathlib.Path(path).parent / pathlib.Path(model).expanduser()
     model = str(beside_table) if beside_table.is_dir() else model
-    return _Row(
-        str(text("task")), str(text("run")), whole("seed"), whole("step") or 0, model, text("revision")
-    )
+    return _Row(str(text("task")), str(text("run")), whole("seed"), whole("step") or 0, model, text("revision"))

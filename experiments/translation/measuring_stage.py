@@ -2,11 +2,9 @@
 
 import dataclasses
 import functools
-import io
 from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
 from etils import epath
 
 from geomjax.errors import InputError
@@ -14,6 +12,7 @@ from geomjax.models import StackConfig, TransformerConfig
 
 from ...checkpoints.study import StudyCheckpoints
 from .. import devices
+from ..files import read_parquet
 from ..manifest import read_manifest, update_manifest
 from .guards import refuse_changes
 from .measurement import TestSet, series_of
@@ -29,9 +28,7 @@ def measure(folder: epath.Path, settings: Measuring) -> None:
     units, diverged = [], {}
     for group in stored.groups():
         steps = group.steps()
-        for run, broke_at in (
-            zip(group.runs, group.record(steps[-1]).diverged_at, strict=True) if steps else ()
-        ):
+        for run, broke_at in zip(group.runs, group.record(steps[-1]).diverged_at, strict=True) if steps else ():
             if broke_at:
                 diverged[run.name] = int(broke_at)
             sound = [step for step in steps if not broke_at or step < broke_at]
@@ -46,7 +43,7 @@ def measure(folder: epath.Path, settings: Measuring) -> None:
 
 
 def read_test_set(folder: epath.Path) -> TestSet:
-    table = pd.read_parquet(io.BytesIO((folder / "test.parquet").read_bytes()))
+    table = read_parquet(folder / "test.parquet")
     return TestSet(table["source"].tolist() if "source" in table else None, table["reference"].tolist())
 
 

@@ -65,9 +65,7 @@ class Prepared:
 def prepare(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> Prepared:
     """A study that has begun keeps its own vocabularies, whatever SentencePiece would find today."""
     text_key = [_CACHE_VERSION, inputs.contents(), settings.holdout_one_in, settings.max_test_pairs]
-    split = json.loads(
-        (cached("tests", text_key, functools.partial(_split, inputs, settings)) / "test").read_bytes()
-    )
+    split = json.loads((cached("tests", text_key, functools.partial(_split, inputs, settings)) / "test").read_bytes())
     test = [TestPair(*pair) for pair in split["pairs"]]
 
     if stored.model_file.exists():
@@ -78,9 +76,7 @@ def prepare(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> Pre
         folder = cached("vocabularies", key, functools.partial(_train_vocabularies, inputs, settings, test))
         target, *sources = (Vocabulary((folder / str(n)).read_bytes()) for n in range(len(inputs.tasks) + 1))
 
-    tokenizers = {
-        task: VocabularyPair(source, target) for task, source in zip(inputs.tasks, sources, strict=True)
-    }
+    tokenizers = {task: VocabularyPair(source, target) for task, source in zip(inputs.tasks, sources, strict=True)}
     stores = {}
     for task, tokenizer in tokenizers.items():
         pieces = hashlib.sha256(tokenizer.source.serialised + target.serialised).hexdigest()
@@ -92,12 +88,8 @@ def prepare(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> Pre
             max_length=settings.max_length,
         )
         stores[task] = TokenStore.open(cached("tokens", [text_key, task, pieces, settings.max_length], fill))
-        dropped = [
-            f"{n:,} {why.replace('_', ' ')}" for why, n in stores[task].counts.items() if n and why != "pairs"
-        ]
-        _LOG.info(
-            f"{task}: {stores[task].counts['pairs']:,} training pairs. Dropped: {', '.join(dropped) or 'none'}."
-        )
+        dropped = [f"{n:,} {why.replace('_', ' ')}" for why, n in stores[task].counts.items() if n and why != "pairs"]
+        _LOG.info(f"{task}: {stores[task].counts['pairs']:,} training pairs. Dropped: {', '.join(dropped) or 'none'}.")
     return Prepared(test, split["dropped"], tokenizers, stores)
 
 
@@ -110,9 +102,7 @@ def _split(inputs: Inputs, settings: Training, folder: pathlib.Path) -> None:
     (folder / "test").write_text(json.dumps({"pairs": pairs, "dropped": dropped}))
 
 
-def _train_vocabularies(
-    inputs: Inputs, settings: Training, test: Sequence[TestPair], folder: pathlib.Path
-) -> None:
+def _train_vocabularies(inputs: Inputs, settings: Training, test: Sequence[TestPair], folder: pathlib.Path) -> None:
     """Each sees files in the proportions that training will, and no test sentence."""
     _LOG.info("Reading the corpora and training vocabularies.")
     files = dict.fromkeys(file for files in inputs.tasks.values() for file in files)
@@ -120,9 +110,7 @@ def _train_vocabularies(
 
     def train(shares: Mapping[CorpusFile, float], side: str, number: int) -> None:
         total = min(_VOCABULARY_SAMPLE, sum(samples[file][0] for file in shares))
-        pairs = [
-            pair for file, share in shares.items() for pair in samples[file][1][: math.ceil(share * total)]
-        ]
+        pairs = [pair for file, share in shares.items() for pair in samples[file][1][: math.ceil(share * total)]]
         try:
             size = getattr(settings, f"{side}_vocabulary")
             vocabulary = Vocabulary.train([getattr(pair, side) for pair in pairs], size)
@@ -148,8 +136,6 @@ def _sample(file: CorpusFile, test: Sequence[TestPair]) -> tuple[int, list[Pair]
         elif (place := int(draw.random() * count)) < _VOCABULARY_SAMPLE:
             kept[place] = pair
     if not kept:
-        raise InputError(
-            f"every pair of {file} shares a sentence with the test pairs: none is left to train on."
-        )
+        raise InputError(f"every pair of {file} shares a sentence with the test pairs: none is left to train on.")
     draw.shuffle(kept)
     return count, kept

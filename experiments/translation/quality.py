@@ -23,9 +23,6 @@ def score(hypotheses: Sequence[str], references: Sequence[str]) -> Scores:
     of_sentence = of_corpus | {"bleu": BLEU(effective_order=True)}
     return Scores(
         {name: metric.corpus_score(hypotheses, [references]).score for name, metric in of_corpus.items()},
-        {
-            name: [metric.sentence_score(h, [r]).score for h, r in pairs]
-            for name, metric in of_sentence.items()
-        },
+        {name: [metric.sentence_score(h, [r]).score for h, r in pairs] for name, metric in of_sentence.items()},
         {name: str(metric.get_signature()) for name, metric in of_corpus.items()},
     )

@@ -29,9 +29,7 @@ class DataOrder:
 
     def __init__(self, key: UInt32[np.ndarray, " 2"], file_sizes: Sequence[int], temperature: float) -> None:
         self._key, self._sizes = key, np.array(file_sizes)
-        self._quotas = np.maximum(
-            np.round(file_shares(self._sizes, temperature) * self._sizes.sum()), 1
-        ).astype(int)
+        self._quotas = np.maximum(np.round(file_shares(self._sizes, temperature) * self._sizes.sum()), 1).astype(int)
         self._remembered: tuple[int, np.ndarray] | None = None
 
     def pairs(self, step: int, batch_size: int) -> Int[np.ndarray, " batch_size"]:
@@ -45,12 +43,8 @@ class DataOrder:
         if self._remembered is None or self._remembered[0] != epoch:
             generator = np.random.default_rng([*self._key.tolist(), epoch])
             parts = []
-            for first, size, quota in zip(
-                self._sizes.cumsum() - self._sizes, self._sizes, self._quotas, strict=True
-            ):
+            for first, size, quota in zip(self._sizes.cumsum() - self._sizes, self._sizes, self._quotas, strict=True):
                 copies, rest = divmod(quota, size)
-                parts += [first + np.arange(size)] * copies + [
-                    first + generator.choice(size, rest, replace=False)
-                ]
+                parts += [first + np.arange(size)] * copies + [first + generator.choice(size, rest, replace=False)]
             self._remembered = epoch, generator.permutation(np.concatenate(parts)).astype(np.int32)
         return self._remembered[1]

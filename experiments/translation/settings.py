@@ -44,9 +44,7 @@ class Training:
     holdout_one_in: int = flag(40, "Without --test, hold out one target sentence in this many.", least=2)
     max_test_pairs: int = flag(1000, "Hold out no more pairs than this.", least=1)
     max_length: int = flag(64, "Training pairs with more tokens on a side are dropped, and counted.", least=2)
-    temperature: float = flag(
-        5.0, "A task's files are drawn in proportion to size ** (1 / this).", least=0.01
-    )
+    temperature: float = flag(5.0, "A task's files are drawn in proportion to size ** (1 / this).", least=0.01)
 
     seeds: int = flag(3, "Runs of each task. Raise it to extend a study.", least=1)
     vary: tuple[str, ...] = flag(STREAMS, "The random streams that differ between seeds.", choices=STREAMS)
@@ -94,9 +92,7 @@ class Measuring:
 
     scheme: tuple[str, ...] = flag(("sublayer", "tokenwise"), "The schemes to measure.")
     beam_size: int = flag(4, "The beam's width.", least=1)
-    length_factor: float = flag(
-        2.0, "A translation may have this many tokens per source token, plus 8.", least=0
-    )
+    length_factor: float = flag(2.0, "A translation may have this many tokens per source token, plus 8.", least=0)
     dtype: str = flag("float32", "The type that terms are computed in.", choices=("float32", "float64"))
     sentences: bool = flag(True, "Write sentence-level tables. --nosentences keeps only corpus-level ones.")
 
@@ -110,16 +106,12 @@ class Hardware:
         "How a device takes its runs: auto is loop on a CPU, else vmap.",
         choices=("auto", "vmap", "loop"),
     )
-    runs_at_once: int | None = flag(
-        None, "The most runs to train together. Default: what fits.", kind=int, least=1
-    )
+    runs_at_once: int | None = flag(None, "The most runs to train together. Default: what fits.", kind=int, least=1)
     coordinator: str | None = flag(
         None, "To use several hosts: HOST:PORT of the first, or auto under Slurm or on a TPU pod.", kind=str
     )
     process_count: int | None = flag(None, "With HOST:PORT: how many processes join.", kind=int, least=1)
-    process_index: int | None = flag(
-        None, "With HOST:PORT: this process's number, from 0.", kind=int, least=0
-    )
+    process_index: int | None = flag(None, "With HOST:PORT: this process's number, from 0.", kind=int, least=0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

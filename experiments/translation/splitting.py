@@ -45,9 +45,7 @@ def hold_out(files: Sequence[CorpusFile], one_in: int, most: int) -> list[TestPa
     return [candidate[-1] for candidate in chosen]
 
 
-def training_pairs(
-    file: CorpusFile, test: Sequence[TestPair], dropped: collections.Counter[str]
-) -> Iterator[Pair]:
+def training_pairs(file: CorpusFile, test: Sequence[TestPair], dropped: collections.Counter[str]) -> Iterator[Pair]:
     """Leaves out, and counts, pairs with an empty side or with a sentence that is on either side of the test."""
     held = {_as_read(sentence) for pair in test for sentence in (pair.source, pair.reference)}
     for pair in _whole_pairs(file, dropped):

@@ -26,6 +26,7 @@ def run_study(out: str, training: Training, measuring: Measuring, hardware: Hard
             from ..study_report import write_report
 
             write_report(out)
+        devices.wait_for_all("reported")
 
 
 def run_training(out: str, training: Training, hardware: Hardware) -> None:

@@ -16,13 +16,14 @@ from etils import epath
 from tqdm import tqdm
 
 from geomjax.errors import InputError
+from geomjax.naming import file_name
 
 from ...checkpoints.bundle import Checkpoint
-from ...checkpoints.study import file_name
 from .. import devices
 from ..averaging import Exactness
 from ..files import csv_bytes, read_json, replacing, save_json, save_parquet, save_table
 from ..manifest import update_manifest
+from ..scoring.joining import join_scores
 from .measurement import Measurement, TestSet, measure_checkpoint
 from .settings import Measuring
 
@@ -77,12 +78,9 @@ def _save(folder: epath.Path, unit: Unit, measurement: Measurement | None) -> No
         "quality": measurement.quality,
         "signatures": measurement.signatures,
         "exactness": dataclasses.asdict(measurement.exactness),
-        "geometry": geometry
-        | {"value": [None if math.isnan(value) else value for value in geometry["value"]]},
+        "geometry": geometry | {"value": [None if math.isnan(value) else value for value in geometry["value"]]},
     }
-    save_json(
-        record, record_file(folder, unit.run, unit.step), indent=None
-    )  # Last, because it marks the unit as done.
+    save_json(record, record_file(folder, unit.run, unit.step), indent=None)  # Last, because it marks the unit as done.
 
 
 def _gather(folder: epath.Path, units: Sequence[Unit], diverged: dict[str, int]) -> None:
@@ -102,13 +100,12 @@ def _gather(folder: epath.Path, units: Sequence[Unit], diverged: dict[str, int])
         if not quality:
             raise InputError("every run diverged before its first checkpoint. Try a lower --learning_rate.")
     save_table(pd.DataFrame(quality).astype({"seed": "Int64"}), folder / "quality.csv")
+    join_scores(folder)
     facts = {"signatures": signatures, "diverged": diverged, "last_translations_at_length_limit": at_limit}
     update_manifest(folder, **facts, **dataclasses.asdict(exactness))
     exactness.warn()
     if worst := max(at_limit.values()):
-        _LOG.info(
-            f"Up to {worst} of a run's last translations were ended by the limit that --length_factor sets."
-        )
+        _LOG.info(f"Up to {worst} of a run's last translations were ended by the limit that --length_factor sets.")
 
 
 def _labelled(table: pd.DataFrame, unit: Unit) -> pd.DataFrame:

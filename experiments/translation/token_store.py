@@ -44,9 +44,7 @@ class TokenStore:
             return np.asarray(np.memmap(folder / name, dtype, "r"))
 
         facts = json.loads((folder / "facts.json").read_bytes())
-        source, target = (
-            Side(mapped(f"{side}.ids", np.int32), mapped(f"{side}.starts", np.int64)) for side in _SIDES
-        )
+        source, target = (Side(mapped(f"{side}.ids", np.int32), mapped(f"{side}.starts", np.int64)) for side in _SIDES)
         return cls(source, target, tuple(facts["file_sizes"]), facts["counts"], tuple(facts["longest"]))
 
 
@@ -61,8 +59,7 @@ def write_store(
     file_sizes, totals, longest = [0] * len(files), [0, 0], [0, 0]
     with contextlib.ExitStack() as stack:
         ids, starts = (
-            [stack.enter_context((folder / f"{s}.{kind}").open("wb")) for s in _SIDES]
-            for kind in ("ids", "starts")
+            [stack.enter_context((folder / f"{s}.{kind}").open("wb")) for s in _SIDES] for kind in ("ids", "starts")
         )
         for start in starts:
             start.write(np.int64(0).tobytes())
@@ -71,9 +68,7 @@ def write_store(
             while chunk := list(itertools.islice(pairs, _PAIRS_AT_A_TIME)):
                 sources = tokenizer.source.encode([pair.source for pair in chunk])
                 targets = tokenizer.target.encode([pair.target for pair in chunk])
-                kept = [
-                    pair for pair in zip(sources, targets, strict=True) if max(map(len, pair)) <= max_length
-                ]
+                kept = [pair for pair in zip(sources, targets, strict=True) if max(map(len, pair)) <= max_length]
                 dropped["too_long"] += len(chunk) - len(kept)
                 file_sizes[number] += len(kept)
                 for side, sentences in enumerate(zip(*kept, strict=True)):
@@ -83,8 +78,6 @@ def write_store(
                     totals[side] += int(lengths.sum())
                     longest[side] = max(longest[side], int(lengths.max()))
             if not file_sizes[number]:
-                raise InputError(
-                    f"every pair of {file} is longer than {max_length} tokens. Raise --max_length."
-                )
+                raise InputError(f"every pair of {file} is longer than {max_length} tokens. Raise --max_length.")
     facts = {"file_sizes": file_sizes, "counts": {"pairs": sum(file_sizes), **dropped}, "longest": longest}
     (folder / "facts.json").write_text(json.dumps(facts))

@@ -19,7 +19,7 @@ from ...checkpoints import orbax_store
 from ...checkpoints.study import Group, Record
 from ...checkpoints.vocabulary import END_ID, PAD_ID
 from .. import devices
-from .packing import Batches, row_widths
+from .batches import Batches, row_widths
 from .sampling import stream_key
 from .settings import Hardware, Training
 from .token_store import TokenStore
@@ -81,9 +81,7 @@ class Trainer:
         progress = Progress(np.full(len(group.runs), step, np.int32), group.record(step).diverged_at)
         return self.mesh.place(RunState(params, optimiser, progress))
 
-    def step(
-        self, state: RunState, examples: Examples, dropout_keys: jax.Array
-    ) -> tuple[RunState, jax.Array]:
+    def step(self, state: RunState, examples: Examples, dropout_keys: jax.Array) -> tuple[RunState, jax.Array]:
         return self._step(state, self.mesh.place(examples, rows=True), dropout_keys)
 
     def _start_one(self, key: jax.Array) -> RunState:
@@ -154,9 +152,7 @@ def runs_that_fit(
     # Weights and two moments; on a CPU, their next values and the copy being saved share the same memory.
     state = 3 * weights * (3 if devices.on_cpu() else 1)
     pair = max(
-        len(side.ids) / store.counts["pairs"]
-        for store in stores.values()
-        for side in (store.source, store.target)
+        len(side.ids) / store.counts["pairs"] for store in stores.values() for side in (store.source, store.target)
     )
     width = max(row_widths(stores))
     tokens = 1.5 * settings.batch_size * pair + width

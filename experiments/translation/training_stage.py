@@ -51,32 +51,24 @@ def train(folder: epath.Path, settings: Training, hardware: Hardware) -> None:
                 for task, tokenizer in prepared.tokenizers.items():
                     save_bytes(tokenizer.source.serialised, stored.vocabulary_file(task))
                 save_json(describe(config, search), stored.model_file)
-            _add_groups(
-                stored, [Run(task, seed) for seed in range(settings.seeds) for task in inputs.tasks], at_once
-            )
+            _add_groups(stored, [Run(task, seed) for seed in range(settings.seeds) for task in inputs.tasks], at_once)
     for group in stored.groups():
         train_group(group, config, prepared.stores, settings, hardware)
     if devices.is_leader():
         save_table(_training_log(stored, settings), folder / "training.csv")
 
 
-def _check_same_study(
-    folder: epath.Path, manifest: dict[str, Any], settings: Training, inputs: Inputs
-) -> None:
+def _check_same_study(folder: epath.Path, manifest: dict[str, Any], settings: Training, inputs: Inputs) -> None:
     mend = "Give the same flags to resume it, or another --out."
     before, now = manifest["flags"], dataclasses.asdict(settings)
     free = {"task", "test", "data_dir", "seeds"}
     refuse_changes(folder, before, {name: value for name, value in now.items() if name not in free}, mend)
     if settings.seeds < before["seeds"]:
-        raise InputError(
-            f"{folder} holds a study with --seeds={before['seeds']}, which may rise but not fall."
-        )
+        raise InputError(f"{folder} holds a study with --seeds={before['seeds']}, which may rise but not fall.")
     for name, contents in inputs.contents().items():
         if contents != manifest["contents"][name]:
             refuse_changes(folder, before, {name: now[name]}, mend)
-            changed = [
-                path for path, digest in inputs.hashes.items() if digest not in manifest["inputs"].values()
-            ]
+            changed = [path for path, digest in inputs.hashes.items() if digest not in manifest["inputs"].values()]
             raise InputError(
                 f"{', '.join(changed) or 'a file of --' + name} differs from what the study in {folder} began with. "
                 "Restore it, or choose another --out."

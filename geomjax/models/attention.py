@@ -47,9 +47,7 @@ class Attention(nn.Module):
         self.query = project(config.heads * config.head_width)
         self.key = project(config.groups * config.head_width)
         self.value = project(config.groups * config.head_width)
-        self.output = Linear(
-            config, config.heads * config.head_width, config.width, config.attention_output_bias
-        )
+        self.output = Linear(config, config.heads * config.head_width, config.width, config.attention_output_bias)
         if config.query_key_norm:
             self.query_norm, self.key_norm = Norm(config), Norm(config)
 

@@ -30,15 +30,11 @@ class Cache(NamedTuple):
         return cls(KeysValues(zeros, zeros), positions, jnp.int32(0), jnp.zeros((rows, step, slots), bool))
 
     def with_positions(self, positions: Int[Array, "B T"]) -> "Cache":
-        placed = jax.lax.dynamic_update_slice_in_dim(
-            self.positions, positions.astype(jnp.int32), self.filled, 1
-        )
+        placed = jax.lax.dynamic_update_slice_in_dim(self.positions, positions.astype(jnp.int32), self.filled, 1)
         return self._replace(positions=placed)
 
     def write(self, layer: Int[Array, ""], new: KeysValues) -> tuple["Cache", KeysValues]:
         """Stores the new tokens' keys and values, and returns all that the layer (from 1) now holds."""
         corner = tuple(jnp.int32(index) for index in (layer - 1, 0, 0, self.filled, 0))
-        stored = jax.tree.map(
-            lambda old, x: jax.lax.dynamic_update_slice(old, x[None], corner), self.stored, new
-        )
+        stored = jax.tree.map(lambda old, x: jax.lax.dynamic_update_slice(old, x[None], corner), self.stored, new)
         return self._replace(stored=stored), jax.tree.map(lambda x: x[layer - 1], stored)

@@ -21,9 +21,7 @@ class Head(nn.Module):
         config, stack = self.config, self.stack
         x = x * config.input_scale
         if config.transform:
-            x = ACTIVATIONS[config.transform](
-                Linear(stack, stack.width, stack.width, True, name="transform")(x)
-            )
+            x = ACTIVATIONS[config.transform](Linear(stack, stack.width, stack.width, True, name="transform")(x))
             normed, norm = Norm(stack, name="norm")(x)
             # The same value, but derivatives hold the norm's scale fixed, as the ledger does.
             centred = x if norm.mean is None else x - norm.mean

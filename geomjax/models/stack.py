@@ -56,9 +56,7 @@ class Stack(nn.Module):
         self.embedding_norm, self.final_norm = Norm(config), Norm(config)
         # Only `init` runs the initialiser: Flax would trace it again at every call, to check shapes.
         known = self.has_variable("params", "blocks")
-        self.blocks = (
-            self.get_variable("params", "blocks") if known else self.param("blocks", self._init_blocks)
-        )
+        self.blocks = self.get_variable("params", "blocks") if known else self.param("blocks", self._init_blocks)
 
     def __call__(
         self,
@@ -84,9 +82,7 @@ class Stack(nn.Module):
 
         cache = cache and cache.with_positions(jnp.asarray(tokens.positions))
         view = self._view(tokens, cache)
-        source_view = source and View(
-            same_sequence(tokens, source.tokens), *_positions(tokens, source.tokens)
-        )
+        source_view = source and View(same_sequence(tokens, source.tokens), *_positions(tokens, source.tokens))
 
         def run_block(carry: tuple[Stream, Ledger, Cache | None], this_layer: Any) -> tuple[Any, Any]:
             layer, params, offered = this_layer
@@ -136,9 +132,7 @@ class Stack(nn.Module):
             view = view._replace(visible=view.visible & (_behind(view) >= 0))
         if self.config.relative_bias:
             buckets = relative_buckets(_behind(view), self.config.relative_bias, self.causal)
-            view = view._replace(
-                score_bias=jnp.take(self.relative_bias, buckets, axis=0).transpose(0, 3, 1, 2)
-            )
+            view = view._replace(score_bias=jnp.take(self.relative_bias, buckets, axis=0).transpose(0, 3, 1, 2))
         return view
 
     def _narrow(self, view: View, layer: Int[Array, ""], dtype: Any) -> View:

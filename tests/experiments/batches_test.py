@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from geomjax.checkpoints.study import Run
 from geomjax.checkpoints.vocabulary import PAD_ID, UNKNOWN_ID, Vocabulary
 from geomjax.errors import InputError
-from geomjax.experiments.translation.packing import Batches
+from geomjax.experiments.translation.batches import Batches
 from geomjax.experiments.translation.sampling import DataOrder, stream_key
 from geomjax.experiments.translation.settings import STREAMS, Training
 from geomjax.experiments.translation.token_store import Side, TokenStore
@@ -25,9 +25,7 @@ def store_of(lengths):
     return TokenStore(side(source), side(target), (len(lengths),), {}, (max(source), max(target)))
 
 
-@given(
-    st.lists(st.tuples(st.integers(1, 20), st.integers(1, 20)), min_size=1, max_size=30), st.integers(1, 90)
-)
+@given(st.lists(st.tuples(st.integers(1, 20), st.integers(1, 20)), min_size=1, max_size=30), st.integers(1, 90))
 def test_packing_keeps_every_pair_whole_and_together(lengths, step):
     runs = [Run("task", 0), Run("task", 1)]
     examples = Batches(runs, {"task": store_of(lengths)}, Training(batch_size=7), row_multiple=2).at(step)
@@ -55,9 +53,7 @@ def test_an_epoch_holds_each_pair_once_and_steps_need_no_history():
 
 @pytest.mark.parametrize(("temperature", "share"), [(1, 0.1), (2, 0.25), (1000, 0.5)])
 def test_temperature_raises_the_share_of_a_small_file(temperature, share):
-    assert (DataOrder(KEY, [100, 900], temperature).pairs(1, 3000) < 100).mean() == pytest.approx(
-        share, abs=0.002
-    )
+    assert (DataOrder(KEY, [100, 900], temperature).pairs(1, 3000) < 100).mean() == pytest.approx(share, abs=0.002)
 
 
 @pytest.mark.parametrize("varied", STREAMS)

@@ -1,5 +1,7 @@
 import json
+import resource
 import shutil
+import socket
 import time
 
 import jax
@@ -55,9 +57,7 @@ def test_a_study_writes_the_fixed_files(study):
     quality, geometry = table(study, "quality"), table(study, "geometry")
     assert list(quality) == ["task", "run", "seed", "step", "bleu", "chrf", "loss"]
     assert list(geometry)[4:] == ["decoding", "scheme", "layer", "term", "indicator", "value"]
-    assert quality[["run", "step"]].values.tolist() == [
-        [run, step] for run in RUNS for step in (10, 20, 30, 40)
-    ]
+    assert quality[["run", "step"]].values.tolist() == [[run, step] for run in RUNS for step in (10, 20, 30, 40)]
     assert len(geometry) == 16 * 2 * (5 + 3) * 2 * 4
     assert (quality.groupby("run").loss.last() < quality.groupby("run").loss.first()).all()
     manifest = json.loads((study / "manifest.json").read_text())
@@ -78,9 +78,7 @@ def test_the_tables_are_those_of_the_run_loaded_alone(study, monkeypatch):
         read = Tokens.pad([[checkpoint.search.start_id, *target[:-1]]])
         found = split(Batch(read, Tokens.pad(checkpoint.tokenizer.encode([source], source=True))))
         values.append(np.asarray(found.values["cosine"])[1, 1, 0])
-        chances = jax.nn.log_softmax(
-            checkpoint.model.apply(checkpoint.params, found.embedding[0], method="logits")
-        )
+        chances = jax.nn.log_softmax(checkpoint.model.apply(checkpoint.params, found.embedding[0], method="logits"))
         losses += [-float(chances[place, token]) for place, token in enumerate(target)]
 
     unit = f"run == {RUNS[3]!r} and step == 30"
@@ -89,16 +87,12 @@ def test_the_tables_are_those_of_the_run_loaded_alone(study, monkeypatch):
         pd.read_parquet(study / "sentences").query(series),
         table(study, "quality").query(unit),
     )
-    assert table(study, "geometry").query(series).value.item() == pytest.approx(
-        np.hstack(values).mean(), abs=1e-5
-    )
+    assert table(study, "geometry").query(series).value.item() == pytest.approx(np.hstack(values).mean(), abs=1e-5)
     np.testing.assert_allclose(sentences.value, [row.mean() for row in values], atol=1e-5)
     assert sentences.length.tolist() == [len(row) for row in values]
     assert quality.loss.item() == pytest.approx(np.mean(losses), abs=1e-5)
     hypotheses, references = list(sentences.hypothesis), [list(test.reference)]
-    assert quality.chrf.item() == pytest.approx(
-        sacrebleu.corpus_chrf(hypotheses, references, word_order=2).score
-    )
+    assert quality.chrf.item() == pytest.approx(sacrebleu.corpus_chrf(hypotheses, references, word_order=2).score)
     assert quality.bleu.item() == pytest.approx(sacrebleu.corpus_bleu(hypotheses, references).score)
 
 
@@ -117,9 +111,7 @@ def test_a_study_killed_and_resumed_gives_the_tables_of_an_unbroken_one(study, f
     train_and_measure(tmp_path, *flags)
     for name in ("training", "quality", "geometry"):
         pd.testing.assert_frame_equal(table(tmp_path, name), table(study, name), check_exact=True)
-    pd.testing.assert_frame_equal(
-        pd.read_parquet(tmp_path / "sentences"), pd.read_parquet(study / "sentences")
-    )
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "sentences"), pd.read_parquet(study / "sentences"))
 
 
 def test_seeds_trained_apart_and_added_later_match_those_trained_together(study, flags, tmp_path):
@@ -129,6 +121,7 @@ def test_seeds_trained_apart_and_added_later_match_those_trained_together(study,
     assert_same_within_rounding(tmp_path, study)
 
 
+@pytest.mark.cluster
 def test_four_devices_give_the_results_of_one(study, flags, tmp_path):
     """Three runs are padded to four devices; then the fourth run's batches are split four ways."""
     finish(start("train", f"--out={tmp_path}", *flags, "--runs_at_once=3", devices=4))
@@ -136,15 +129,12 @@ def test_four_devices_give_the_results_of_one(study, flags, tmp_path):
     assert_same_within_rounding(tmp_path, study)
 
 
+@pytest.mark.cluster
 def test_two_processes_give_the_results_of_one(study, flags, tmp_path):
-    import socket
-
     with socket.socket() as spare:
         spare.bind(("127.0.0.1", 0))
         cluster = [f"--coordinator=127.0.0.1:{spare.getsockname()[1]}", "--process_count=2"]
-    processes = [
-        start("study", f"--out={tmp_path}", *flags, *cluster, f"--process_index={n}") for n in range(2)
-    ]
+    processes = [start("study", f"--out={tmp_path}", *flags, *cluster, f"--process_index={n}") for n in range(2)]
     try:
         for process in processes:
             finish(process)
@@ -217,15 +207,11 @@ def test_a_truncated_checkpoint_is_named_and_training_resumes_before_it(copy, st
         load_run(copy, RUNS[0])
     shutil.rmtree(last)
     assert cli.run(["train", f"--out={copy}", *flags]) == 0
-    jax.tree.map(
-        np.testing.assert_array_equal, load_run(copy, RUNS[0]).params, load_run(study, RUNS[0]).params
-    )
+    jax.tree.map(np.testing.assert_array_equal, load_run(copy, RUNS[0]).params, load_run(study, RUNS[0]).params)
 
 
 def test_a_failed_background_save_surfaces_and_loses_nothing(copy, flags):
     """A limit on file size stands in for a full disk."""
-    import resource
-
     shutil.rmtree(copy / "checkpoints/group-0/40")
     process = start("train", f"--out={copy}", *flags)
     while "training pairs" not in process.stderr.readline():
@@ -261,9 +247,7 @@ def test_an_unknown_format_version_is_refused(copy, capsys):
 def test_a_mistake_is_refused_before_anything_is_written(flags, tmp_path, capsys, flag, message):
     long = tmp_path / "long.tsv"
     long.write_text("ena dyo ena dyo\tone two one two\n")
-    assert message in refusal(
-        capsys, "study", f"--out={tmp_path / 'out'}", *flags, f"--task=long={long}", flag
-    )
+    assert message in refusal(capsys, "study", f"--out={tmp_path / 'out'}", *flags, f"--task=long={long}", flag)
     assert not (tmp_path / "out").exists()
 
 

@@ -24,9 +24,7 @@ def test_a_beam_that_holds_everything_finds_the_best_of_all_sequences(name):
         model, params = random_model(name, seed=seed)
         found = search_compiled(model, params, Tokens.pad(SOURCES), search)
         for row, source in enumerate(SOURCES):
-            batch = Batch(
-                Tokens.pad([[START, *ids[:-1]] for ids in every]), Tokens.pad([source] * len(every))
-            )
+            batch = Batch(Tokens.pad([[START, *ids[:-1]] for ids in every]), Tokens.pad([source] * len(every)))
             chances = np.asarray(jax.nn.log_softmax(jax.jit(model.apply)(params, batch).logits))
             chosen = np.take_along_axis(chances, labels.ids[..., None], -1)[..., 0] * labels.mask
             scores = chosen[:, : longest - 1].sum(-1) / lengths  # The forced end token is certain.

@@ -94,9 +94,7 @@ def test_padding_and_neighbours_change_no_term(name):
         ids = np.array([[18, 18, *row], [18] * (len(row) + 2)])  # The second row is padding only.
         return Tokens.from_mask(ids, ids != 18)
 
-    batch = Batch(
-        left_padded(TARGETS[0]), left_padded(SOURCES[0]) if model.config.is_encoder_decoder else None
-    )
+    batch = Batch(left_padded(TARGETS[0]), left_padded(SOURCES[0]) if model.config.is_encoder_decoder else None)
     on_left = terms_of(model, params, batch, "tokenwise").values
     on_right = terms_of(model, params, batch_for(model), "tokenwise").values
     assert np.isfinite(on_left).all()
@@ -151,9 +149,7 @@ def test_indicators_by_hand():
 
 def test_decompose_composes_with_vmap_and_grad():
     with jax.enable_x64():
-        (model, params), (_, direction) = (
-            random_model("masked encoder", np.float64, seed) for seed in (0, 1)
-        )
+        (model, params), (_, direction) = (random_model("masked encoder", np.float64, seed) for seed in (0, 1))
 
         def along(amount):
             moved = jax.tree.map(lambda p, d: p + amount * d, params, direction)

@@ -21,9 +21,7 @@ def test_hidden_keys_weigh_nothing_however_low_the_real_scores():
 @pytest.mark.parametrize("name", ["post-norm translator", "pre-norm translator"])
 def test_packed_sentences_do_not_see_one_another(name):
     def packed(rows):
-        columns = [
-            (token, place, number) for number, row in enumerate(rows, 1) for place, token in enumerate(row)
-        ]
+        columns = [(token, place, number) for number, row in enumerate(rows, 1) for place, token in enumerate(row)]
         return Tokens(*np.array(columns).T[:, None])
 
     model, params = random_model(name)
@@ -64,9 +62,7 @@ def test_dropout_masks_differ_by_run_layer_and_branch():
     blocks["feed_forward"]["down"]["bias"] += np.array([[8], [16], [32]]) / 2
 
     def run(key):
-        return (
-            Transformer(config, 0.5).apply(params, Batch(Tokens.pad([[1] * 16])), dropout_key=key).embedding
-        )
+        return Transformer(config, 0.5).apply(params, Batch(Tokens.pad([[1] * 16])), dropout_key=key).embedding
 
     survived = np.asarray(jax.jit(jax.vmap(run))(jax.random.split(jax.random.key(0), 2))).astype(int)
     masks = np.array([(run.ravel() >> bit) & 1 for run in survived for bit in range(6)])
@@ -75,7 +71,4 @@ def test_dropout_masks_differ_by_run_layer_and_branch():
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_a_config_survives_json(name):
-    assert (
-        TransformerConfig.from_dict(json.loads(json.dumps(dataclasses.asdict(CONFIGS[name]))))
-        == CONFIGS[name]
-    )
+    assert TransformerConfig.from_dict(json.loads(json.dumps(dataclasses.asdict(CONFIGS[name])))) == CONFIGS[name]

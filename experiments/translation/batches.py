@@ -8,13 +8,13 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Int
 
 from geomjax.models import Batch, Tokens
 from geomjax.training import Examples
 
 from ...checkpoints.study import Run
 from ...checkpoints.vocabulary import PAD_ID
+from ..packing import first_fit, place
 from .sampling import DataOrder, stream_key
 from .settings import Training
 from .token_store import Side, TokenStore
@@ -45,9 +45,7 @@ class Batches:
         rows = math.ceil(rows / self._row_multiple) * self._row_multiple
         sides = [store.source for store in self._stores], [store.target for store in self._stores]
         source, target = (
-            _fill(
-                sides[side], pairs_RN, lengths_2RN[side], row_RN, column_2RN[side], (rows, self.widths[side])
-            )
+            _fill(sides[side], pairs_RN, lengths_2RN[side], row_RN, column_2RN[side], (rows, self.widths[side]))
             for side in range(2)
         )
         shifted = np.where(target.positions == 0, PAD_ID, np.roll(target.ids, 1, -1))
@@ -69,24 +67,6 @@ def row_widths(stores: Mapping[str, TokenStore]) -> tuple[int, int]:
     return 8 * math.ceil(max(source, target * ratio) / 8), 8 * math.ceil(max(target, source / ratio) / 8)
 
 
-def first_fit(
-    lengths_2RN: Int[np.ndarray, "2 R N"], widths: tuple[int, int]
-) -> tuple[Int[np.ndarray, "R N"], Int[np.ndarray, "2 R N"]]:
-    """Gives each pair, longest first, the first row with room on both sides. Returns rows and first columns."""
-    _, runs, pairs = lengths_2RN.shape
-    run, width_211 = np.arange(runs), np.array(widths)[:, None, None]
-    used_2RB = np.zeros_like(lengths_2RN)
-    row_RN, column_2RN = np.zeros_like(lengths_2RN[0]), np.zeros_like(lengths_2RN)
-    rows = 1  # The last of these is still empty in every run.
-    for pair_R in np.argsort(-(lengths_2RN / width_211).sum(0), axis=-1, kind="stable").T:
-        needed_2R = lengths_2RN[:, run, pair_R]
-        row_R = (used_2RB[..., :rows] + needed_2R[..., None] <= width_211).all(0).argmax(-1)
-        row_RN[run, pair_R], column_2RN[:, run, pair_R] = row_R, used_2RB[:, run, row_R]
-        used_2RB[:, run, row_R] += needed_2R
-        rows = min(max(rows, row_R.max() + 2), pairs)
-    return row_RN, column_2RN
-
-
 def _fill(
     sides: Sequence[Side],
     pairs_RN: np.ndarray,
@@ -95,14 +75,8 @@ def _fill(
     column_RN: np.ndarray,
     shape: tuple[int, int],
 ) -> Tokens:
-    ids, positions, sequences = np.zeros((3, len(sides), *shape), np.int32)
-    for run, (side, pairs, lengths) in enumerate(zip(sides, pairs_RN, lengths_RN, strict=True)):
-        pair = np.repeat(np.arange(len(pairs)), lengths)  # One entry a token.
-        position = np.arange(len(pair)) - (lengths.cumsum() - lengths)[pair]
-        place = run, row_RN[run, pair], column_RN[run, pair] + position
-        ids[place], positions[place], sequences[place] = (
-            side.ids[side.starts[pairs][pair] + position],
-            position,
-            pair + 1,
-        )
-    return Tokens(ids, positions, sequences)
+    runs = [
+        place(side.ids, side.starts[pairs], lengths, row, column, shape)[:3]
+        for side, pairs, lengths, row, column in zip(sides, pairs_RN, lengths_RN, row_RN, column_RN, strict=True)
+    ]
+    return Tokens(*np.stack(runs, 1))

@@ -1,0 +1,46 @@
+# One target a folder. tests/layout_test.py holds `deps` against the real imports.
+# Third-party packages come from the Python that Bazel runs: use one with geomjax's dependencies installed.
+
+package(default_visibility = ["//visibility:public"])
+
+# Models and mathematics. Its __init__.py also makes the three folders below importable as geomjax.*.
+py_library(
+    name = "core",
+    srcs = glob(["geomjax/**/*.py"]),
+    imports = ["."],
+)
+
+py_library(
+    name = "stats",
+    srcs = glob(["stats/**/*.py"]),
+    imports = ["."],
+)
+
+py_library(
+    name = "checkpoints",
+    srcs = glob(["checkpoints/**/*.py"]),
+    deps = [":core"],
+)
+
+py_library(
+    name = "experiments",
+    srcs = glob(["experiments/**/*.py"]),
+    data = glob([
+        "experiments/flags/*",
+        "experiments/reporting/templates/*",
+    ]),
+    deps = [
+        ":checkpoints",
+        ":core",
+        ":stats",
+    ],
+)
+
+# The geomjax command. The name "geomjax" would clash with the folder.
+py_binary(
+    name = "cli",
+    srcs = ["experiments/__main__.py"],
+    legacy_create_init = False,
+    main = "experiments/__main__.py",
+    deps = [":experiments"],
+)

@@ -1,0 +1,112 @@
+"""geomjax's side of each row, through the code that its commands use."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from geomjax.checkpoints import Checkpoint, load_pretrained
+from geomjax.checkpoints.study import Run
+from geomjax.decomposition import decompose
+from geomjax.experiments import devices
+from geomjax.experiments.translate import translate
+from geomjax.experiments.translation.batches import Batches
+from geomjax.experiments.translation.reading import read_sentences
+from geomjax.experiments.translation.sampling import stream_key
+from geomjax.experiments.translation.settings import STREAMS, Hardware, Training
+from geomjax.experiments.translation.trainer import Trainer, marian
+from geomjax.mapping import replicate
+from geomjax.models import Batch, Tokens, Transformer
+
+from ..workloads import VOCABULARY, tokenised
+from .worker import Work, read, serve
+
+
+def _start(runs: int | None) -> None:
+    jax.config.update("jax_enable_compilation_cache", False)  # So that compile time is what a first run pays.
+    devices.start(runs=runs)
+
+
+def train(pairs: str, runs: int, steps: int, mapping: str = "auto", dtype: str = "float32") -> Work:
+    """Packing on the host is inside the timing."""
+    _start(runs)
+    settings, stores = tokenised(pairs)
+    settings = dataclasses.replace(settings, source_vocabulary=VOCABULARY, train_dtype=dtype)
+    members = [Run("task", seed) for seed in range(runs)]
+    trainer = Trainer(marian(settings, VOCABULARY)[0], settings, Hardware(run_mapping=mapping), runs)
+    batches = Batches(members, stores, settings, trainer.mesh.row_multiple)
+    state = trainer.start(np.stack([stream_key(run, "initialisation", STREAMS) for run in members]))
+    keys = trainer.mesh.place(np.stack([stream_key(run, "dropout", STREAMS) for run in members]))
+
+    def work() -> None:
+        nonlocal state
+        for step in range(1, steps + 1):
+            state, _ = trainer.step(state, batches.at(step), keys)
+        jax.block_until_ready(state)
+
+    return work
+
+
+def _base() -> Checkpoint:
+    config, search = marian(Training(size="base"), 32_000)
+    model = Transformer(config)
+    nothing: Any = None
+    params = jax.jit(model.initial_params)(jax.random.key(0))
+    return Checkpoint(model=model, params=params, tokenizer=nothing, search=search)
+
+
+def forward(scheme: str | None, rows: int, length: int) -> Work:
+    _start(1)
+    checkpoint = _base()
+    ids = np.random.default_rng(0).integers(3, 32_000, (2, rows, length), np.int32)
+    batch = Batch(*(Tokens.from_mask(side, side) for side in ids))
+
+    @jax.jit
+    def compute(params: Any, batch: Batch) -> Any:
+        if scheme is not None:
+            return decompose(checkpoint.model, params, batch, scheme)
+        with jax.default_matmul_precision("highest"):
+            return checkpoint.model.apply(params, batch).embedding
+
+    def work() -> None:
+        jax.block_until_ready(compute(checkpoint.params, batch))
+
+    return work
+
+
+def sentences(ids: str) -> Work:
+    _start(None)
+    checkpoint, (sources, targets) = _base(), zip(*read(ids), strict=True)
+    checkpoint = dataclasses.replace(checkpoint, params=replicate(checkpoint.params))
+
+    def work() -> None:
+        read_sentences(checkpoint, targets, sources, ("sublayer",), loss=False)
+
+    return work
+
+
+def paragraphs(model: str, texts: str) -> Work:
+    import geomjax
+
+    _start(1)
+    loaded, lines = geomjax.load(model), read(texts)
+
+    def work() -> list[float]:
+        results = loaded.decompose(lines)
+        return np.concatenate([result.indicators["importance"][-1] for result in results], -1).mean(-1).tolist()
+
+    return work
+
+
+def beam(model: str, texts: str, longest: int) -> Work:
+    _start(None)
+    checkpoint = load_pretrained(model)
+    checkpoint = dataclasses.replace(checkpoint, params=replicate(checkpoint.params))
+    sources = checkpoint.tokenizer.encode(read(texts), source=True)
+    search = dataclasses.replace(checkpoint.search, beam_size=4, max_length=longest)
+    return lambda: translate(checkpoint, sources, search)
+
+
+if __name__ == "__main__":
+    serve({setup.__name__: setup for setup in (train, forward, sentences, paragraphs, beam)})

@@ -1,0 +1,195 @@
+"""Measures geomjax beside its peers, and prints a Markdown table. Run it on a quiet machine, from the checkout:
+
+python -m benchmarks.speed --pairs=rus-eng.tsv.gz --marian=MARIAN_DIR --wikitext=wiki.test.raw.gz
+python -m benchmarks.speed --rows=gpu,cost --torch_python=python   # Offline, on the built-in corpus.
+"""
+
+import dataclasses
+import json
+import os
+import pathlib
+import statistics
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import matplotlib.figure
+import numpy as np
+from absl import app, flags
+
+from . import workloads
+from .racing import Contender, Timing, race
+
+FLAGS = flags.FLAGS
+flags.DEFINE_list("rows", ["training", "terms", "sentences", "gpt2", "beam", "cost"], "These, and gpu.")
+flags.DEFINE_string("pairs", "cldr:ru", "Parallel text, as for geomjax study.")
+flags.DEFINE_string("marian", None, "A Marian folder that translates --pairs, for the beam row.")
+flags.DEFINE_string("wikitext", None, "WikiText-2's raw test file, for the gpt2 row.")
+flags.DEFINE_string("torch_python", ".venv-parity/bin/python", "A Python with torch and transformers.")
+flags.DEFINE_string("lens_python", ".venv-lens/bin/python", "A Python with transformer-lens.")
+flags.DEFINE_string("out", "out/benchmarks", "The folder for inputs, raw timings and the plot.")
+flags.DEFINE_integer("rounds", 5, "Timings of each contender, after one to warm up.")
+flags.DEFINE_string("gpu", "cuda", "PyTorch's device in the gpu row. cpu tries the row without a GPU.")
+flags.DEFINE_integer("gpu_runs", 32, "Runs in the gpu row.")
+flags.DEFINE_list("run_counts", ["1", "2", "4", "8", "16", "32"], "The numbers of runs in the cost row.")
+
+
+def ours(label: str, setup: str, share: float = 1, **arguments: Any) -> Contender:
+    return Contender(f"geomjax{label}", sys.executable, "ours", setup, [arguments], share)
+
+
+def pytorch(label: str, setup: str, *arguments: dict[str, Any], share: float = 1) -> Contender:
+    return Contender(label, FLAGS.torch_python, "pytorch", setup, arguments, share)
+
+
+def saved(name: str, content: Any) -> str:
+    path = pathlib.Path(FLAGS.out, f"{name}.json")
+    path.write_text(json.dumps(content))
+    return str(path)
+
+
+def training() -> Iterator[Contender]:
+    """Training, a step of one run"""
+    cores, steps = os.cpu_count() or 1, 12
+    runs = 2 * cores
+    common = {"batches": saved("batches", workloads.training_batches(FLAGS.pairs, runs, steps))}
+    common |= {"vocabulary": workloads.VOCABULARY}
+    yield ours(f", {runs} runs", "train", runs * steps, pairs=FLAGS.pairs, runs=runs, steps=steps)
+    yield pytorch("PyTorch eager, in turn", "train", common | {"seeds": [*range(runs)]}, share=runs * steps)
+    each = [common | {"seeds": [*range(core, runs, cores)], "threads": 1} for core in range(cores)]
+    yield pytorch("PyTorch eager, a process a core", "train", *each, share=runs * steps)
+
+
+def gpu() -> Iterator[Contender]:
+    """Training on a GPU, a step of one run"""
+    runs, steps = FLAGS.gpu_runs, 20 if FLAGS.gpu == "cuda" else 2
+    common = {"batches": saved("batches", workloads.training_batches(FLAGS.pairs, runs, steps)), "device": FLAGS.gpu}
+    common |= {"vocabulary": workloads.VOCABULARY, "seeds": [*range(runs)]}
+    mine = {"pairs": FLAGS.pairs, "runs": runs, "steps": steps, "mapping": "vmap", "dtype": "bfloat16"}
+    yield ours(f", {runs} runs", "train", runs * steps, **mine)
+    yield pytorch("PyTorch eager, in turn", "train", common, share=runs * steps)
+    yield pytorch("torch.compile, in turn", "train", common | {"compiled": True}, share=runs * steps)
+    yield pytorch("torch.func.vmap ensemble", "ensemble", common, share=runs * steps)
+
+
+def terms() -> Iterator[Contender]:
+    """Indicators at all layers, Marian base, 32 x 32 tokens"""
+    for scheme in (None, "sublayer", "tokenwise"):
+        yield ours(f", {scheme or 'plain forward pass'}", "forward", scheme=scheme, rows=32, length=32)
+
+
+def sentences() -> Iterator[Contender]:
+    """`sublayer` indicators of 192 sentence pairs, Marian base"""
+    ids = saved("ids", [pair for batch in workloads.training_batches(FLAGS.pairs, 1, 3)[0] for pair in batch])
+    yield ours("", "sentences", ids=ids)
+    yield pytorch("PyTorch float64 forward pass, a sentence at a time", "sentences", {"ids": ids})
+
+
+def gpt2() -> Iterator[Contender]:
+    """GPT-2's `sublayer` indicators on 24 WikiText paragraphs"""
+    texts = saved("paragraphs", workloads.paragraphs(needed("wikitext"), 24))
+    yield ours("", "paragraphs", model="openai-community/gpt2", texts=texts)
+    for size in (1, 4):
+        arguments = {"model": "gpt2", "texts": texts, "batch_size": size}
+        yield Contender(f"TransformerLens, batches of {size}", FLAGS.lens_python, "lens", "paragraphs", [arguments])
+
+
+def beam() -> Iterator[Contender]:
+    """Beam 4 over the held-out sentences"""
+    common = {
+        "model": needed("marian"),
+        "texts": saved("sources", workloads.held_out_sources(FLAGS.pairs)),
+        "longest": 47,
+    }
+    yield ours("", "beam", **common)
+    for size in (32, 64, 128):
+        yield pytorch(f"`generate`, sorted batches of {size}", "beam", common | {"batch_size": size})
+
+
+def cost() -> Iterator[Contender]:
+    """Training, a step of one run, by the number of runs"""
+    for mapping in ("loop", "vmap"):
+        for runs in map(int, FLAGS.run_counts):
+            steps = max(2, 16 // runs)
+            yield ours(
+                f", {mapping}, {runs}",
+                "train",
+                runs * steps,
+                pairs=FLAGS.pairs,
+                runs=runs,
+                steps=steps,
+                mapping=mapping,
+            )
+
+
+ROWS: dict[str, Callable[[], Iterator[Contender]]] = {
+    row.__name__: row for row in (training, gpu, terms, sentences, gpt2, beam, cost)
+}
+
+
+def needed(name: str) -> str:
+    if not FLAGS[name].value:
+        raise app.UsageError(f"this row needs --{name}. Give it, or leave the row out of --rows.")
+    return FLAGS[name].value
+
+
+def agreement(first: Any, other: Any) -> str:
+    if first is None or other is first:
+        return ""
+    if isinstance(first[0], list):
+        return f"{sum(a == b for a, b in zip(first, other, strict=True))} of {len(first)} the same"
+    return f"within {np.abs(np.subtract(first, other)).max():.0e}"
+
+
+def table_lines(title: str, timings: Sequence[Timing]) -> Iterator[str]:
+    """Ratios are to the first contender, within each round."""
+    first = timings[0]
+    yield f"| **{title}** | | | | | |"
+    for timing in timings:
+        ratios = [mine / base for mine, base in zip(timing.seconds, first.seconds, strict=True)]
+        spread = f"{1e3 * timing.median:.1f} ({1e3 * min(timing.seconds):.1f}–{1e3 * max(timing.seconds):.1f})"
+        ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f}–{max(ratios):.2f})" * (timing is not first)
+        memory = f"{timing.peak_mb:.0f} / {timing.loading_mb:.0f}" if timing.peak_mb else ""
+        cells = [
+            timing.label,
+            spread,
+            ratio,
+            f"{timing.compile_seconds:.1f}",
+            memory,
+            agreement(first.result, timing.result),
+        ]
+        yield f"| {' | '.join(cells)} |"
+
+
+def plot_cost(timings: Sequence[Timing]) -> None:
+    figure, counts = matplotlib.figure.Figure((6, 3.2), dpi=150, layout="constrained"), list(map(int, FLAGS.run_counts))
+    axes = figure.subplots()
+    for name, part in (("lax.map (loop)", timings[: len(counts)]), ("vmap", timings[len(counts) :])):
+        low, middle, high = np.percentile([timing.seconds for timing in part], [0, 50, 100], axis=1) * 1e3
+        axes.errorbar(counts, middle, [middle - low, high - middle], marker="o", capsize=3, label=name)
+    axes.set(xscale="log", xlabel="runs trained together", ylabel="ms for one step of one run", ylim=(0, None))
+    axes.set_xticks(counts, map(str, counts))
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(pathlib.Path(FLAGS.out, "cost-per-run.png"))
+
+
+def main(_: list[str]) -> None:
+    if unknown := set(FLAGS.rows) - set(ROWS):
+        raise app.UsageError(f"there is no row {', '.join(unknown)}. Choose from {', '.join(ROWS)}.")
+    pathlib.Path(FLAGS.out).mkdir(parents=True, exist_ok=True)
+    print(
+        "| Contender | ms, median (range) | Time over the first's | Compile, s | Peak MB, working / loading | Results |"
+    )
+    print("|---|---|---|---|---|---|")
+    for name in FLAGS.rows:
+        timings = race(list(ROWS[name]()), FLAGS.rounds)
+        saved(f"timings-{name}", [dataclasses.asdict(timing) | {"result": None} for timing in timings])
+        print(*table_lines(ROWS[name].__doc__ or name, timings), sep="\n", flush=True)
+        if name == "cost":
+            plot_cost(timings)
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,47 @@
+"""Add quality scores to a measured study: COMET, or another tool's from a table.
+
+    geomjax score --study=out/mine --comet=Unbabel/wmt22-comet-da --comet_python=comet-env/bin/python
+    geomjax score --study=out/mine --table=bleurt.csv
+
+The scores become columns of quality.csv and sentences/. Then: geomjax report --study=out/mine --quality=comet
+"""
+
+from absl import flags
+
+from geomjax.errors import InputError
+
+from . import _settings
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_string("study", None, "The folder of a measured study.", flag_values)
+    flags.DEFINE_string(
+        "table", None, "Scores, labelled by run and step, and if per sentence by sentence.", flag_values
+    )
+    flags.DEFINE_list("value", [], "The table's columns to add. Default: all that hold numbers.", flag_values)
+    flags.DEFINE_enum("decimal", None, [".", ","], "The decimal mark, if the table leaves it in doubt.", flag_values)
+    flags.DEFINE_string("comet", None, "A COMET model: its name on the Hub, or its .ckpt file.", flag_values)
+    flags.DEFINE_string("comet_python", None, "A Python that has unbabel-comet. Default: this one.", flag_values)
+    flags.DEFINE_integer("batch_size", 32, "Sentences that COMET scores at a time.", 1, flag_values=flag_values)
+
+
+def run(flag_values: flags.FlagValues) -> None:
+    study = _settings.required(flag_values, "study", "Give the folder that geomjax study wrote.")
+    if bool(flag_values.table) == bool(flag_values.comet):
+        raise InputError("give either --table or --comet.")
+
+    from etils import epath
+
+    from ..manifest import read_manifest
+    from ..scoring.comet import add_comet
+    from ..scoring.from_table import add_from_table
+    from ..translation.guards import holding
+
+    folder = epath.Path(study).expanduser()
+    if read_manifest(folder) is None or not (folder / "quality.csv").exists():
+        raise InputError(f"{folder} is not a measured study. Run geomjax measure first.")
+    with holding(folder):
+        if flag_values.table:
+            add_from_table(folder, flag_values.table, flag_values.value, flag_values.decimal)
+        else:
+            add_comet(folder, flag_values.comet, flag_values.comet_python, flag_values.batch_size)

@@ -1,0 +1,83 @@
+"""Run a study for each point of a grid of flags, here or on Slurm, and compare them.
+
+    geomjax sweep --out=out/sweep --flagfile=tatoeba --data_dir=data --grid=dropout=0.1,0.3 --grid=size=tiny,small
+    geomjax sweep ... --executor=slurm --slurm=partition=gpu --slurm=gpus_per_node=1 --slurm=time=480
+
+Every flag of study is taken too. The same command skips finished studies and resumes the others.
+"""
+
+import logging
+import os
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from geomjax.errors import InputError
+
+from ..translation.settings import Measuring
+from . import _settings, _training, study
+
+if TYPE_CHECKING:
+    from ..sweeping.grid import Point
+
+_LOG = logging.getLogger(__name__)
+
+_OWN = ("out", "grid", "executor", "slurm", "wait")
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_multi_string("grid", [], "FLAG=VALUE[,VALUE...]; repeat for each flag to vary.", flag_values)
+    flags.DEFINE_enum("executor", "local", ["local", "slurm"], "Where the studies run.", flag_values)
+    flags.DEFINE_multi_string(
+        "slurm", [], "KEY=VALUE for submitit, such as partition=gpu or time=480 (minutes); repeatable.", flag_values
+    )
+    flags.DEFINE_boolean("wait", True, "Wait for Slurm's jobs. After --nowait, run again to report.", flag_values)
+    study.define_flags(flag_values)
+
+
+def run(flag_values: flags.FlagValues) -> None:
+    from etils import epath
+
+    from ..sweeping.grid import expand
+    from ..sweeping.launching import run_locally, run_on_slurm
+    from ..sweeping.report import write_sweep_report
+
+    out = os.path.expanduser(_settings.required(flag_values, "out", "Name a folder for the sweep."))
+    if (epath.Path(out) / "manifest.json").exists():
+        raise InputError(f"{out} holds other results, which this would overwrite. Choose another folder.")
+    given = [flag_values[name] for name in flag_values if name not in _OWN and flag_values[name].present]
+    points = expand(out, flag_values.grid, [line for flag in given for line in flag.serialize().splitlines()])
+    for point in points:
+        _check(point)
+    waiting = [point for point in points if not point.is_finished()]
+    _LOG.info(f"{len(points) - len(waiting)} of {len(points)} studies are finished.")
+    if flag_values.executor == "local":
+        run_locally(waiting)
+    elif waiting:
+        logs = "slurm-logs" if "://" in out else os.path.join(out, "jobs", "logs")
+        run_on_slurm(waiting, logs, dict(map(_slurm_option, flag_values.slurm)), wait=flag_values.wait)
+    failed = [point.label for point in points if not point.is_finished()]
+    if len(failed) < len(points):
+        write_sweep_report(epath.Path(out), points)
+        _LOG.info(f"Wrote {epath.Path(out) / 'report.html'}.")
+    if failed and (flag_values.wait or flag_values.executor == "local"):
+        raise InputError(f"these studies did not finish: {'; '.join(failed)}. Their own messages say why.")
+
+
+def _check(point: "Point") -> None:
+    """Refuses a mistake now, and not hours later in a job."""
+    from ..translation.corpus import parse_tasks
+
+    flag_values = flags.FlagValues()
+    study.define_flags(flag_values)
+    flag_values(point.arguments)
+    _, training, _ = _training.read(flag_values)
+    _settings.read(Measuring, flag_values)
+    parse_tasks(training.task, training.data_dir)
+
+
+def _slurm_option(text: str) -> tuple[str, str | int]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--slurm={text} is not KEY=VALUE. For example: --slurm=partition=gpu.")
+    return key, int(value) if value.isdecimal() else value

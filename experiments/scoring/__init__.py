@@ -1,0 +1,1 @@
+"""Further quality scores for a measured study: COMET, or those of any other tool."""

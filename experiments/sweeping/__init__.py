@@ -1,0 +1,1 @@
+"""A grid of studies: run here or on Slurm, and compared in one report."""

@@ -1,0 +1,68 @@
+"""The studies of a sweep, and which of them are finished."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+
+from etils import epath
+
+from geomjax.errors import InputError
+from geomjax.naming import file_name
+
+from ..files import read_json, save_json
+
+
+@dataclasses.dataclass(frozen=True)
+class Point:
+    """One study."""
+
+    sweep: str  # The sweep's folder.
+    values: Mapping[str, str]
+    shared: Sequence[str]  # The flags of every study.
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.values.items())
+
+    @property
+    def folder(self) -> epath.Path:
+        return epath.Path(self.sweep) / ",".join(f"{name}={file_name(value)}" for name, value in self.values.items())
+
+    @property
+    def flags(self) -> list[str]:
+        return [*self.shared, *(f"--{name}={value}" for name, value in self.values.items())]
+
+    @property
+    def arguments(self) -> list[str]:
+        return ["study", f"--out={self.folder}", *self.flags]
+
+    def is_finished(self) -> bool:
+        """With these very flags: given others, the study itself decides whether to extend or refuse."""
+        return self.recall("finished") == self.flags and (self.folder / "report.html").exists()
+
+    def remember(self, fact: str, value: object) -> None:
+        save_json(value, self._note(fact))
+
+    def recall(self, fact: str) -> object:
+        return read_json(self._note(fact)) if self._note(fact).exists() else None
+
+    def _note(self, fact: str) -> epath.Path:
+        return epath.Path(self.sweep) / "jobs" / f"{self.folder.name}.{fact}.json"
+
+
+def expand(sweep: str, grid: Sequence[str], shared: Sequence[str]) -> list[Point]:
+    """Every combination, with the last flag changing fastest."""
+    axes: dict[str, list[str]] = {}
+    for text in grid:
+        name, _, listing = text.partition("=")
+        name, values = name.strip().lstrip("-"), [value.strip() for value in listing.split(",")]
+        if not name or not all(values):
+            raise InputError(f"--grid={text} is not FLAG=VALUE[,VALUE...]. For example: --grid=dropout=0,0.1,0.3.")
+        if name in ("out", "task"):
+            raise InputError(f"--{name} cannot be in the grid. Every study has all the tasks, and a folder in --out.")
+        if name in axes or len(set(values)) < len(values):
+            raise InputError(f"the grid repeats --{name}, or one of its values. List each once.")
+        axes[name] = values
+    if not axes:
+        raise InputError("--grid is missing. For example: --grid=dropout=0,0.1,0.3.")
+    return [Point(sweep, dict(zip(axes, values, strict=True)), shared) for values in itertools.product(*axes.values())]

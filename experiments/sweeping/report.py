@@ -1,0 +1,143 @@
+"""One page over the whole grid: quality at the last step, and whether each study tells the same story."""
+
+import functools
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from etils import epath
+
+from ... import stats
+from ..files import save_table
+from ..manifest import read_manifest
+from ..reporting import (
+    COLORS,
+    DIVERGING,
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Page,
+    Section,
+    Table,
+    count,
+    interval,
+    join,
+    p_value,
+    write_page,
+)
+from ..scoring.joining import read_quality
+from .grid import Point
+
+_SERIES = ["scheme", "layer", "term", "indicator"]
+
+
+def write_sweep_report(folder: epath.Path, points: Sequence[Point]) -> None:
+    """The first finished point is the baseline. Unfinished ones are named, and left out."""
+    finished = [point for point in points if point.is_finished()]
+    quality = pd.concat([_labelled(read_quality(point.folder), point) for point in finished], ignore_index=True)
+    save_table(quality, folder / "sweep_quality.csv")
+    last_step = {point.label: (read_manifest(point.folder) or {})["flags"]["steps"] for point in finished}
+    final = quality.loc[quality["step"] == quality["study"].map(last_step.get)]
+
+    findings, sections = [], []
+    for found, section in filter(None, [_quality(folder, final), _correlations(folder, finished)]):
+        findings += [Finding(text, section=section) for text in found]
+        sections.append(section)
+    if unfinished := [point.label for point in points if point not in finished]:
+        findings.append(Finding(f"Not finished, and left out: {'; '.join(unfinished)}."))
+    for point in finished:
+        if diverged := (read_manifest(point.folder) or {}).get("diverged"):
+            findings.append(Finding(f"With {point.label}, {join(diverged)} diverged: its means are over the rest."))
+    listing = pd.DataFrame([{**point.values, "report": f"{point.folder.name}/report.html"} for point in finished])
+    sections.append(Section("The studies", [Table(listing)]))
+    subtitle = f"{len(finished)} of {count(len(points), 'study', 'studies')}, over {join(points[0].values)}."
+    write_page(Page("A sweep", subtitle=subtitle, findings=findings, sections=sections), folder)
+
+
+def _quality(folder: epath.Path, final: pd.DataFrame) -> tuple[list[str], Section] | None:
+    if final.empty:
+        return None
+    labels = list(dict.fromkeys(final["study"]))
+    means = stats.mean_interval(final, value="bleu", run="seed", task="task", by="study")
+    means = means.set_index("study").loc[labels].reset_index()
+    save_table(means, folder / "sweep_means.csv")
+    best = means.sort_values("estimate").iloc[-1]
+    found = [f"Final BLEU, averaged over tasks, is highest with {best['study']}: {_bleu(best)}."]
+    caption = "Final BLEU, averaged over tasks, with 95% intervals over seeds. Grey dots are single runs."
+    draw = functools.partial(_draw_means, means, final)
+    blocks: list[Block] = [Figure("sweep-bleu", caption, draw, height=1.2 + 0.35 * len(labels))]
+    if len(labels) > 1:
+        changes = stats.compare(final, value="bleu", condition="study", baseline=labels[0], run="seed", task="task")
+        save_table(changes, folder / "sweep_comparisons.csv")
+        found.append(_verdict(changes, labels[0]))
+        columns = ["condition", "estimate", "low", "high", "p_adjusted", "paired", "note"]
+        blocks.append(Table(changes.loc[:, columns], f"Final BLEU, less that with {labels[0]}.", digits=3))
+    return found, Section("Quality", blocks)
+
+
+def _verdict(changes: pd.DataFrame, baseline: str) -> str:
+    if changes["p_adjusted"].isna().to_numpy().all():
+        return f"There are too few runs to tell whether any study differs from {baseline}."
+    clear = changes.loc[changes["p_adjusted"] < 0.05].to_dict("records")
+    if not clear:
+        return f"No study differs from {baseline} by more than the spread between seeds can explain."
+    listed = [f"{row['condition']} by {_bleu(row)}, {p_value(row['p_adjusted'], 'adjusted p')}" for row in clear]
+    return f"Against {baseline}, final BLEU differs with {'; '.join(listed)}."
+
+
+def _correlations(folder: epath.Path, finished: Sequence[Point]) -> tuple[list[str], Section] | None:
+    paths = [(point, point.folder / "correlations.csv") for point in finished]
+    tables = [_labelled(pd.read_csv(io.BytesIO(path.read_bytes())), point) for point, path in paths if path.exists()]
+    if not tables:
+        return None
+    table = pd.concat(tables, ignore_index=True)
+    save_table(table, folder / "sweep_correlations.csv")
+    shown = table.query("decoding == 'beam' and transform == 'levels' and quality == 'bleu'").dropna(subset="estimate")
+    if shown.empty:
+        return None
+    clear = shown.loc[shown["p_adjusted"] < 0.05].groupby(_SERIES)["estimate"]
+    studies, same_sign = shown["study"].nunique(), clear.min() * clear.max() > 0
+    found = [
+        f"Of {len(shown.drop_duplicates(_SERIES))} series, {int(((clear.size() == studies) & same_sign).sum())} follow "
+        f"BLEU in one direction in every study, and {int((~same_sign).sum())} in opposite directions in two studies "
+        "(at a false discovery rate of 5% in each). Any two curves that rise and level off correlate: each study's "
+        "own report has the controls."
+    ]
+    last = shown.loc[shown["layer"] == shown.groupby("study")["layer"].transform("max")]
+    blocks: list[Block] = []
+    for indicator, rows in last.groupby("indicator"):
+        grid = rows.pivot(index="study", columns=["scheme", "term"], values="estimate").loc[rows["study"].unique()]
+        caption = f"Spearman's ρ of the last layer's {indicator} with BLEU over training, pooled over runs."
+        figure = Figure(
+            f"sweep-{indicator}", caption, functools.partial(_draw_grid, grid), height=1.4 + 0.35 * len(grid)
+        )
+        blocks.append(figure if indicator == "cosine" else Details(str(indicator), [figure]))
+    return found, Section("Geometry against quality", blocks)
+
+
+def _draw_means(means: pd.DataFrame, final: pd.DataFrame, canvas: Any) -> None:
+    axes, place = canvas.subplots(), {label: row for row, label in enumerate(means["study"])}
+    axes.plot(final["bleu"], [place[label] + 0.18 for label in final["study"]], ".", color="0.7")
+    axes.hlines(means.index, means["low"], means["high"], color=COLORS[0])
+    axes.plot(means["estimate"], means.index, "o", color=COLORS[0])
+    axes.set(yticks=means.index, yticklabels=means["study"], xlabel="final BLEU", ylim=(len(means) - 0.5, -0.5))
+
+
+def _draw_grid(grid: pd.DataFrame, canvas: Any) -> None:
+    axes = canvas.subplots()
+    image = axes.imshow(grid, cmap=DIVERGING, vmin=-1, vmax=1, aspect="auto")
+    axes.set_xticks(range(grid.shape[1]), [f"{scheme}\n{term}" for scheme, term in grid.columns], fontsize="x-small")
+    axes.set_yticks(range(len(grid)), grid.index)
+    axes.grid(False)
+    canvas.colorbar(image, label="ρ")
+
+
+def _bleu(row: Any) -> str:
+    return interval(row["estimate"], row["low"], row["high"], 1)
+
+
+def _labelled(table: pd.DataFrame, point: Point) -> pd.DataFrame:
+    labels = {"study": point.label, **{f"flag_{name}": value for name, value in point.values.items()}}
+    return pd.concat([pd.DataFrame(labels, index=table.index), table], axis=1)

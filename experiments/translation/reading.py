@@ -1,0 +1,136 @@
+"""One pass of a model over the test sentences, packed: each sentence's indicators and loss."""
+
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+
+from geomjax.decomposition import decompose
+from geomjax.indicators import indicators
+from geomjax.mapping import map_rows
+from geomjax.models import Batch, Tokens, Transformer
+from geomjax.training import cross_entropy
+
+from ...checkpoints.bundle import Checkpoint
+from ..averaging import Exactness
+from ..batching import Ids, decoder_input, padded_length
+from ..packing import first_fit, place
+
+_LEAST_WIDTH = 64
+_TOKENS_A_DEVICE = 512
+_WINDOW = 2048  # Sentences packed at a time: first fit is quadratic.
+_MASKED_SHARE = 0.15
+_NO_LABEL = -1
+
+
+class Reading(NamedTuple):
+    """A column for each scheme, layer, term and indicator, in that order; then one for the loss.
+
+    A mean is `sums / counts`. Undefined values are in neither.
+    """
+
+    sums: Float[np.ndarray, "sentences columns"]
+    counts: Int[np.ndarray, "sentences columns"]
+    exactness: Exactness  # Infinite where the model gave NaN.
+
+
+class _Rows(NamedTuple):
+    batch: Batch
+    masked: Any  # The ids that the loss is taken on, where they are not those of `batch`.
+    labels: Any
+
+
+def read_sentences(
+    checkpoint: Checkpoint,
+    targets: Sequence[Ids],
+    sources: Sequence[Ids] | None,
+    schemes: tuple[str, ...],
+    *,
+    loss: bool = True,
+) -> Reading:
+    """`targets` are ids as the tokenizer gives them."""
+    static = (checkpoint.model, schemes, loss and checkpoint.model.config.head is not None)
+    sums = counts = np.zeros(0)
+    exactness = Exactness()
+    for sentences, rows in _packed(checkpoint, targets, sources):
+        values, checks = map_rows(_read_rows, static, checkpoint.params, rows)
+        real = rows.batch.tokens.mask
+        values, owners = values[real], sentences[rows.batch.tokens.sequences[real] - 1]
+        if not sums.size:
+            sums, counts = (np.zeros((len(targets), values.shape[-1]), kind) for kind in (float, int))
+        firsts = np.flatnonzero(np.diff(owners, prepend=-1))  # A sentence's tokens lie together.
+        sums[owners[firsts]] = np.add.reduceat(np.where(np.isnan(values), 0, values), firsts, dtype=float)
+        counts[owners[firsts]] = np.add.reduceat(~np.isnan(values), firsts, dtype=int)
+        exactness.merge(Exactness(*np.where(np.isnan(checks), np.inf, checks).max((0, 1)).tolist()))
+    return Reading(sums, counts, exactness)
+
+
+def _read_rows(model: Transformer, schemes: tuple[str, ...], loss: bool, params: Any, rows: _Rows) -> Any:
+    """For each token: the columns of `Reading`, and the three checks of `Exactness` at each layer."""
+    shape, columns, checks = rows.labels.shape, [], []
+    for scheme in schemes:
+        split = decompose(model, params, rows.batch, scheme, reduce=_stacked_indicators)
+        columns.append(split.values.transpose(2, 3, 0, 1, 4).reshape(*shape, -1))
+        checks.append(jnp.stack([split.error, split.error_over_terms, split.cancellation], -1))
+    losses = jnp.full(shape, jnp.nan)
+    if loss:
+        asked = rows.batch if rows.masked is None else Batch(rows.batch.tokens._replace(ids=rows.masked))
+        with jax.default_matmul_precision("highest"):
+            output: Any = model.apply(params, asked)
+        losses = cross_entropy(output.logits, jnp.maximum(rows.labels, 0))
+        losses = jnp.where(rows.labels == _NO_LABEL, jnp.nan, jnp.where(jnp.isnan(losses), jnp.inf, losses))
+    by_row = jnp.concatenate(checks).swapaxes(0, 1).reshape(shape[0], -1, 3)
+    return jnp.concatenate([*columns, losses[..., None]], -1), by_row
+
+
+def _stacked_indicators(z: Any, e: Any) -> Any:
+    return jnp.stack(list(indicators(z, e).values()), -1)
+
+
+def _packed(
+    checkpoint: Checkpoint, targets: Sequence[Ids], sources: Sequence[Ids] | None
+) -> Iterator[tuple[np.ndarray, _Rows]]:
+    """Batches, each with the sentence that every sequence number stands for. Long sentences get wider rows."""
+    lengths_2N = np.array([list(map(len, sources or targets)), list(map(len, targets))])
+    widths = np.array([max(_LEAST_WIDTH, padded_length(length)) for length in lengths_2N.max(0)])
+    for width in map(int, np.unique(widths)):
+        at_a_time = max(_TOKENS_A_DEVICE // width, 1) * jax.local_device_count()
+        members = np.flatnonzero(widths == width)
+        for sentences in np.split(members, range(_WINDOW, len(members), _WINDOW)):
+            row_1N, column_21N = first_fit(lengths_2N[:, None, sentences], (width, width))
+            shape = (math.ceil((row_1N.max() + 1) / at_a_time) * at_a_time, width)
+            chosen = [targets[number] for number in sentences]
+            source = sources and _lay_out([sources[number] for number in sentences], row_1N, column_21N[0], shape)
+            masked, labels = zip(*(_question(checkpoint, ids) for ids in chosen), strict=True)
+            tokens, masked, labels = (
+                _lay_out(side, row_1N, column_21N[1], shape)
+                for side in ([decoder_input(checkpoint, ids) for ids in chosen], masked, labels)
+            )
+            rows = _Rows(
+                Batch(tokens, source or None), None if checkpoint.model.config.decoder else masked.ids, labels.ids
+            )
+            for first in range(0, shape[0], at_a_time):
+                yield sentences, jax.tree.map(lambda x, first=first, n=at_a_time: x[first : first + n], rows)
+
+
+def _lay_out(sentences: Sequence[Ids], row_1N: np.ndarray, column_1N: np.ndarray, shape: tuple[int, int]) -> Tokens:
+    lengths = np.array(list(map(len, sentences)))
+    return place(np.concatenate(sentences), lengths.cumsum() - lengths, lengths, row_1N[0], column_1N[0], shape)
+
+
+def _question(checkpoint: Checkpoint, ids: Ids) -> tuple[Ids, Ids]:
+    """What a masked language model sees of a sentence, and what any model should predict at each position."""
+    config = checkpoint.model.config
+    if config.decoder:
+        return ids, ids if config.encoder else [*ids[1:], _NO_LABEL]
+    if checkpoint.mask_id is None:
+        return ids, [_NO_LABEL] * len(ids)
+    # Drawn from the sentence itself, so that every checkpoint is asked the same. Never the two special tokens.
+    inner = np.random.default_rng(zlib.crc32(np.array(ids, "<i4").tobytes())).permutation(np.arange(1, len(ids) - 1))
+    hidden = np.isin(np.arange(len(ids)), inner[: max(1, round(_MASKED_SHARE * len(inner)))])
+    return np.where(hidden, checkpoint.mask_id, ids).tolist(), np.where(hidden, ids, _NO_LABEL).tolist()

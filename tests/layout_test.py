@@ -1,0 +1,75 @@
+"""BUILD and pyproject.toml against the real files and imports."""
+
+import ast
+import importlib.metadata
+import importlib.util
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from tests.tiny_study import ROOT
+
+FOLDERS = {"core": "geomjax", "stats": "stats", "checkpoints": "checkpoints", "experiments": "experiments"}
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+
+
+def package_of(path):
+    return ".".join(["geomjax", *path.parent.relative_to(ROOT).parts]).replace("geomjax.geomjax", "geomjax")
+
+
+def imports(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                module = importlib.util.resolve_name("." * node.level + (node.module or ""), package_of(path))
+                yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("target", FOLDERS)
+def test_build_declares_exactly_the_folders_that_are_imported(target):
+    calls = [node.value for node in ast.parse((ROOT / "BUILD").read_text()).body]
+    rules = [{keyword.arg: keyword.value for keyword in call.keywords} for call in calls]
+    (rule,) = (rule for rule in rules if "name" in rule and rule["name"].value == target)
+    ours = {[*name.split("."), ""][1] for name in imports(FOLDERS[target]) if name.split(".")[0] == "geomjax"}
+    imported = {name if name in FOLDERS else "core" for name in ours} - {target}
+    assert set(ast.literal_eval(rule["deps"]) if "deps" in rule else []) == {f":{name}" for name in imported}
+    assert ast.literal_eval(rule["srcs"].args[0]) == [f"{FOLDERS[target]}/**/*.py"]
+
+
+def test_the_wheel_lists_every_package():
+    found = {package_of(path) for folder in FOLDERS.values() for path in (ROOT / folder).rglob("*.py")}
+    assert set(PROJECT["tool"]["setuptools"]["packages"]) == found
+
+
+def test_every_imported_library_is_a_dependency():
+    def plain(name):
+        return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-")
+
+    declared, providers = (
+        set(map(plain, PROJECT["project"]["dependencies"])),
+        importlib.metadata.packages_distributions(),
+    )
+    tops = {name.split(".")[0] for folder in FOLDERS.values() for name in imports(folder)}
+    outside = tops - {"geomjax", *sys.stdlib_module_names}
+    assert {top for top in outside if not declared & set(map(plain, providers.get(top, [])))} == set()
+
+
+def test_help_loads_nothing_heavy_and_defines_no_global_flag():
+    code = """
+import sys
+from absl import flags
+from geomjax.experiments import cli
+before = set(flags.FLAGS)
+assert cli.run(["--help"]) == 0
+assert all(cli.run([name, "--help"]) == 0 for name in cli._command_names())
+assert set(flags.FLAGS) == before
+assert not {"jax", "pandas", "numpy"} & set(sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "--checkpoint_every" in done.stdout

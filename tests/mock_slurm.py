@@ -1,0 +1,43 @@
+"""Just enough of sbatch, srun, scontrol and sacct for submitit. An array's tasks run in turn, inside sbatch.
+
+The first task is pre-empted once, as soon as the file named by PREEMPT_AT exists.
+"""
+
+import os
+import pathlib
+import re
+import signal
+import subprocess
+import sys
+import time
+
+command, arguments = pathlib.Path(sys.argv[0]).name, sys.argv[1:]
+requeued = pathlib.Path(sys.argv[0]).with_name("requeued")
+
+if command == "srun":
+    log = arguments[arguments.index("--output") + 1]
+    for mark, value in {"%A_%a": os.environ["SLURM_JOB_ID"], "%j": os.environ["SLURM_JOB_ID"], "%t": "0"}.items():
+        log = log.replace(mark, value)
+    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 1)
+    os.dup2(1, 2)
+    program = arguments[arguments.index("--error") + 2 :]
+    os.execvp(program[0], program)
+elif command == "scontrol":
+    requeued.write_text(arguments[1])
+elif command == "sacct":
+    print("JobID|State|NodeList")
+elif command == "sbatch":
+    script = pathlib.Path(arguments[0]).read_text()
+    pathlib.Path(sys.argv[0]).with_name("submitted").write_text(script)
+    for task in range(int(re.search(r"--array=0-(\d+)", script)[1]) + 1):
+        names = {"SLURM_JOB_ID": f"7_{task}", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": str(task)}
+        launch = ["bash", "-c", script.replace("\nsrun ", "\nexec srun ")]
+        job = subprocess.Popen(launch, env=os.environ | names)
+        if task == 0:
+            while job.poll() is None and not os.path.exists(os.environ["PREEMPT_AT"]):
+                time.sleep(0.01)
+            job.send_signal(signal.SIGUSR2)
+        job.wait()
+        if requeued.exists() and requeued.read_text() == names["SLURM_JOB_ID"]:
+            subprocess.run(launch, env=os.environ | names)
+    print("Submitted batch job 7")
