@@ -43,7 +43,8 @@ def race(contenders: Sequence[Contender], rounds: int) -> list[Timing]:
         teams, loading, firsts = [], [], []
         for contender in contenders:
             teams.append([stack.enter_context(_start(contender, arguments)) for arguments in contender.arguments])
-            loading.append([_reply(process) for process in teams[-1]][0]["loading_mb"])
+            ready = list(map(_reply, teams[-1]))
+            loading.append(ready[0]["loading_mb"])
             firsts.append(_time(teams[-1]))
         turns = [[_time(team) for team in teams] for _ in range(rounds)]
     timings = []

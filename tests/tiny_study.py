@@ -30,7 +30,7 @@ def training_flags(data):
             "--layers=1",
             "--heads=2",
             "--feed_forward=16",
-            "--learning_rate=0.01",
+            "--learning_rate=0.005",
             "--warmup_steps=5",
         ),
         *("--source_vocabulary=60", "--target_vocabulary=40"),

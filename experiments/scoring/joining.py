@@ -1,5 +1,6 @@
 """Keeps added scores with a study's measurements, and joins them to its tables by label."""
 
+import collections
 import io
 import urllib.parse
 
@@ -46,14 +47,14 @@ def join_scores(folder: epath.Path, changed: str | None = None) -> None:
             table = read_parquet(path).drop(columns=list(added), errors="ignore")
             save_parquet(_with_columns(table, SENTENCE, of_sentences), path)
     of_checkpoints = {name: scores.groupby(CHECKPOINT)["value"].mean() for name, scores in added.items()}
-    save_table(_with_columns(read_quality(folder), CHECKPOINT, of_checkpoints), folder / "quality.csv")
+    save_table(_with_columns(read_quality(folder, str), CHECKPOINT, of_checkpoints), folder / "quality.csv")
 
 
-def read_quality(folder: epath.Path) -> pd.DataFrame:
-    """Exactly as it was written: names stay text, and numbers keep every digit."""
+def read_quality(folder: epath.Path, scores: type = float) -> pd.DataFrame:
+    """Names stay text. With `scores=str` so do the numbers, which can then be written back digit for digit."""
     content = io.BytesIO((folder / "quality.csv").read_bytes())
-    types = {"task": "str", "run": "str", "seed": "Int64"}
-    return pd.read_csv(content, dtype=types, keep_default_na=False, na_values=[""], float_precision="round_trip")
+    types = collections.defaultdict(lambda: scores, task=str, run=str, seed="Int64", step=int)
+    return pd.read_csv(content, dtype=types, keep_default_na=False, na_values=[""])
 
 
 def sentence_files(folder: epath.Path) -> list[epath.Path]:

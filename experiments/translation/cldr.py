@@ -12,7 +12,10 @@ from geomjax.errors import InputError
 
 PHRASES = 6000
 
-_PLACES = ["AR", "AT", "AU", "BE", "BG", "BR", "CA", "CH", "CL", "CN", "CU", "DE", "DK", "EE", "EG", "ES", "FI", "FR", "GE", "GR", "HR", "HU", "IE", "IN", "IS", "IT", "JP", "KE", "LT", "LV", "MA", "MX", "NO", "NZ", "PE", "PL", "PT", "RO", "RS", "SE"]  # fmt: skip
+_PLACES = (
+    "AR AT AU BE BG BR CA CH CL CN CU DE DK EE EG ES FI FR GE GR HR HU IE IN IS IT JP KE LT LV MA MX NO NZ PE PL "
+    "PT RO RS SE"
+)
 _UNITS = (
     *("length-meter", "length-kilometer", "length-centimeter", "length-mile", "length-foot", "length-inch"),
     *("mass-gram", "mass-kilogram", "mass-pound", "volume-liter", "volume-gallon", "area-hectare"),
@@ -65,7 +68,7 @@ def _quantities(draw: random.Random) -> Phrase:
 
 
 def _places(draw: random.Random) -> Phrase:
-    codes, style = draw.sample(_PLACES, draw.randint(1, 3)), draw.choice(("standard", "or"))
+    codes, style = draw.sample(_PLACES.split(), draw.randint(1, 3)), draw.choice(("standard", "or"))
     return lambda locale: lists.format_list([locale.territories.get(code, code) for code in codes], style, locale)
 
 

@@ -119,7 +119,7 @@ def _tabular(path: str) -> Iterator[Pair]:
         if not line.strip():
             continue
         fields = [field.strip() for field in line.split("\t")]
-        while len(fields) > max(columns, 2) and not fields[-1] and (columns or len(fields) != 4):
+        while len(fields) > max(columns, 2) and not fields[-1] and (columns or len(fields) != 4 or not fields[2]):
             fields.pop()  # Spreadsheets leave empty columns at the end.
         if not columns:
             columns = len(fields)

@@ -64,7 +64,7 @@ def test_misaligned_files_are_refused_with_both_counts(tmp_path):
         ("a b\tc d\te f\n", "line 1: cannot tell which of 3 columns"),
         ("no\tno\ta\tb\nsome text\tmore text\tc\td\n", "line 2: cannot tell which of 4 columns"),
         ("a\tb\nc\té\n".encode("latin-1"), "line 2: this is not UTF-8"),
-        (gzip.compress(TSV.encode())[:-12], "line 1: the file is damaged"),
+        (gzip.compress(TSV.encode())[:-12], "line 2: the file is damaged"),
         ("a\tb\rc\td\re\tf", "carriage returns"),
         ("", "no sentence pairs"),
         ("a\t\n", "no sentence pairs"),

@@ -16,4 +16,5 @@ def test_it_resumes_and_measures_as_it_did(stored_study):
     assert cli.run(["train", f"--out={stored_study}", *flags]) == 0
     assert cli.run(["measure", f"--study={stored_study}"]) == 0
     for name in ("training", "quality", "geometry"):
-        pd.testing.assert_frame_equal(table(stored_study, name), table(fixtures / "study_v1", name), atol=1e-3)
+        now, then = table(stored_study, name), table(fixtures / "study_v1", name)
+        pd.testing.assert_frame_equal(now[list(then)], then, atol=1e-4)

@@ -46,4 +46,4 @@ def test_a_banned_token_is_never_generated():
     model, params = random_model("post-norm translator")
     params["params"]["head"]["bias"][START] = 50
     search = Search(start_id=START, end_id=END, max_length=5, banned_ids=(START,))
-    assert START not in search_compiled(model, params, Tokens.pad(SOURCES), search).ids
+    assert START not in search_compiled(model, params, Tokens.pad(SOURCES), search).ids.ravel()

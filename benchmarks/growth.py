@@ -1,0 +1,80 @@
+"""How time and memory grow with a study's input. Each figure is a whole command, in a process of its own.
+
+    python -m benchmarks.growth --pairs=rus-eng.tsv.gz [--parts=corpus,sentences,checkpoints]
+"""
+
+import os
+import pathlib
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+
+from absl import app, flags
+
+from geomjax.experiments.translation.corpus import CorpusFile
+
+FLAGS = flags.FLAGS
+flags.DEFINE_string("pairs", "cldr:ru", "Parallel text, as for geomjax study.")
+flags.DEFINE_list("parts", ["corpus", "sentences", "checkpoints"], "What to grow.")
+flags.DEFINE_integer("corpus_size", 5_000_000, "Pairs in the large corpus, each made of two drawn from --pairs.")
+
+
+def timed(label: str | None, *arguments: object) -> None:
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "geomjax.experiments", *map(str, arguments)]
+    with tempfile.TemporaryFile("w+") as messages:
+        _, status, usage = os.wait4(subprocess.Popen(command, stderr=messages).pid, 0)
+        if status:
+            messages.seek(0)
+            raise SystemExit(messages.read())
+    if label:
+        print(f"| {label} | {time.perf_counter() - start:.1f} | {usage.ru_maxrss / 1024:.0f} |", flush=True)
+
+
+def corpus(folder: pathlib.Path, pairs: list[tuple[str, str]]) -> None:
+    draw = random.Random(0)
+    with (folder / "large.tsv").open("w", encoding="utf-8") as file:
+        for _ in range(FLAGS.corpus_size):
+            (a, x), (b, y) = draw.choices(pairs, k=2)
+            file.write(f"{a} {b}\t{x} {y}\n")
+    train = ["train", f"--task=large={folder / 'large.tsv'}", "--seeds=2", "--steps=5"]
+    timed(f"`train`, 5 steps on {FLAGS.corpus_size:,} pairs, the first time", *train, f"--out={folder / 'first'}")
+    timed("the same into a new folder", *train, f"--out={folder / 'second'}")
+
+
+def sentences(folder: pathlib.Path, pairs: list[tuple[str, str]]) -> None:
+    for count in (300, 3000):
+        (folder / "test.tsv").write_text("".join(f"{a}\t{x}\n" for a, x in pairs[:count]), encoding="utf-8")
+        _measure(folder, f"`measure`, 4 checkpoints, {count:,} sentences", 50, f"--test={folder / 'test.tsv'}")
+
+
+def checkpoints(folder: pathlib.Path, pairs: list[tuple[str, str]]) -> None:
+    for count in (4, 40):
+        _measure(folder, f"`measure`, {count} checkpoints, 100 sentences", 200 // count, "--max_test_pairs=100")
+
+
+def _measure(folder: pathlib.Path, label: str, every: int, *more: str) -> None:
+    study = folder / "study"
+    shutil.rmtree(study, ignore_errors=True)
+    train = [f"--task=a={FLAGS.pairs}", "--size=tiny", "--seeds=1", "--steps=200", f"--checkpoint_every={every}"]
+    timed(None, "train", f"--out={study}", *train, *more)
+    shutil.rmtree(folder / "cache/compiled", ignore_errors=True)  # Each side compiles for itself.
+    timed(label, "measure", f"--study={study}")
+
+
+def main(_: list[str]) -> None:
+    pairs = [pair[1:] for pair in CorpusFile.parse(FLAGS.pairs).pairs()]
+    random.Random(0).shuffle(pairs)
+    print("| Command | Seconds | Peak MB |\n|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["GEOMJAX_CACHE"] = os.path.join(scratch, "cache")
+        for part in (corpus, sentences, checkpoints):
+            if part.__name__ in FLAGS.parts:
+                part(pathlib.Path(scratch), pairs)
+
+
+if __name__ == "__main__":
+    app.run(main)
