@@ -148,6 +148,8 @@ def _runs_and_tasks() -> list[Case]:
         _pooled("runs: 3 of 15 checkpoints, pairs", Curves([3], lengths=[15], transform="pairs")),
         _pooled("runs: 3, percentile", Curves([3]), "percentile", target=None, studies=SLOW),
         _pooled("fixed tasks: 3 of 2 runs", Curves([2, 2, 2], task_sd=0.4)),
+        _pooled("fixed tasks: 3 of 2 runs, unequal spread", Curves([2, 2, 2], seed_sd=[0.1, 0.1, 1.0], task_sd=0.4)),
+        _pooled("fixed tasks: 2, 3, 5 runs, the pair spreads most", Curves([2, 3, 5], seed_sd=[0.9, 0.2, 0.2])),
         _pooled("fixed tasks: 3 of 3 runs", Curves([3, 3, 3], task_sd=0.4)),
         _pooled(
             "fixed tasks: 2, 3, 5 runs, unequal spread",
@@ -189,10 +191,10 @@ def _rows() -> list[Case]:
         name = f"rows: {n}, {method.title()}" + (f", {interval}" if interval != "t" else "")
         return _single(name, Curves(lengths=[n], phi=0, method=method), {"interval": interval}, **case)
 
-    def across(name: str, sizes: Sequence[int], tasks: str = "fixed", method: str = "pearson") -> Case:
+    def across(name: str, sizes: Sequence[int], tasks: str = "fixed", method: str = "pearson", **shape: Any) -> Case:
         analyse = _correlate(run="run", task="task", tasks=tasks, method=method)
-        truth = Curves(method=method).population_value
-        return Case(f"across runs: {name}", Endpoints(sizes).table, analyse, truth, _plain_correlation(method))
+        runs = Endpoints(sizes, method=method, **shape)
+        return Case(f"across runs: {name}", runs.table, analyse, runs.population_value, _plain_correlation(method))
 
     return [
         rows(20, "spearman"),
@@ -201,7 +203,14 @@ def _rows() -> list[Case]:
         *(rows(200, "pearson", interval, studies=SLOW) for interval in ("percentile", "bca")),
         across("8", [8]),
         across("8, Spearman", [8], method="spearman"),
+        across("8, correlation 0.85", [8], z=1.25),
+        across("8, correlation 0.85, Spearman", [8], method="spearman", z=1.25),
+        across("8, heavy tails", [8], tails=5),
+        across("8, heavy tails, Spearman", [8], method="spearman", tails=5),
+        across("25, very heavy tails, Spearman", [25], method="spearman", tails=3),
+        across("6 fixed tasks of 2", [2] * 6),
         across("3 fixed tasks of 3", [3] * 3),
+        across("3 fixed tasks of 3, Spearman", [3] * 3, method="spearman"),
         across("4 fixed tasks of 5", [5] * 4),
         across("3 sampled tasks of 5", [5] * 3, "sampled"),
         across("8 sampled tasks of 3", [3] * 8, "sampled"),

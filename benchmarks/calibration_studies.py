@@ -34,7 +34,7 @@ def correlated(rng: Rng, z: np.ndarray, length: int, phi: float) -> tuple[np.nda
 def correlation(x: np.ndarray, y: np.ndarray, method: str, axis: int = -1) -> np.ndarray:
     if method == "spearman":
         x, y = stats.rankdata(x, axis=axis), stats.rankdata(y, axis=axis)
-    return np.asarray(stats.pearsonr(x, y, axis=axis).statistic)
+    return np.asarray(stats.pearsonr(x, y, axis=axis).statistic)  # pyright: ignore
 
 
 def changes(series: np.ndarray, transform: str) -> np.ndarray:
@@ -97,11 +97,23 @@ class Endpoints:
 
     sizes: Sequence[int]
     z: float = TYPICAL_Z
+    method: str = "pearson"
+    tails: int | None = None  # the degrees of freedom of a bivariate t, in place of the normal
 
     def table(self, rng: Rng, studies: int) -> pd.DataFrame:
         task = task_of_each_run(self.sizes)
-        x, y = correlated(rng, np.full(studies, self.z), len(task), 0)
+        x, y = self._points(rng, studies, len(task))
         return long_table(x=x + 3 * task, y=y + 3 * task, task=task, run=np.arange(len(task)))
+
+    def population_value(self, rng: Rng) -> float:
+        if self.tails and self.method == "spearman":  # This one has no closed form.
+            return correlation(*self._points(rng, 1, 500_000), self.method).item()
+        return Curves(method=self.method, z=self.z).population_value(rng)
+
+    def _points(self, rng: Rng, studies: int, n: int) -> tuple[np.ndarray, np.ndarray]:
+        x, y = correlated(rng, np.full(studies, self.z), n, 0)
+        scale = np.sqrt(self.tails / rng.chisquare(self.tails, x.shape)) if self.tails else 1
+        return scale * x, scale * y
 
 
 @dataclasses.dataclass(frozen=True)

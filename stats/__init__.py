@@ -1,6 +1,7 @@
 """Correlations and intervals that name what they generalise over. NumPy, SciPy and pandas only."""
 
 from .adjustment import adjust_p_values
+from .coefficients import fisher_z
 from .comparison import compare
 from .correlation import correlate, correlate_runs
 from .errors import TableError
@@ -21,6 +22,7 @@ __all__ = [
     "compare_trajectories",
     "correlate",
     "correlate_runs",
+    "fisher_z",
     "mean_interval",
     "pool_correlations",
     "read_table",

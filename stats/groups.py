@@ -118,6 +118,8 @@ def split(
     rows = rows[np.lexsort([key[rows] for key in reversed(keys + tie_breakers)])]
     if one_row_each:
         rows = _without_repeats(table if shown is None else shown, rows, keys, [*by, *named])
+    elif roles.run is None:
+        _warn_of_unnamed_runs(table, [*by, *named], values)
 
     _, first_rows, sizes = np.unique(group, return_index=True, return_counts=True)
     pieces = np.split(rows, np.searchsorted(group[rows], np.arange(1, len(sizes))))
@@ -154,6 +156,17 @@ def _warn_of_lookalikes(labels: Iterable[object], name: str) -> None:
         if seen.setdefault(plain, label) != label:
             _log.warning("Column %r has both %r and %r, which count as different.", name, seen[plain], label)
             return
+
+
+def _warn_of_unnamed_runs(table: pd.DataFrame, labels: list[str], values: Sequence[str]) -> None:
+    """Checkpoints that pass for independent rows give an interval far too narrow, and nothing else looks wrong."""
+    name = next((name for name in table.columns if str(name).casefold() in ("run", "seed")), None)
+    if name is not None and name not in values and table.duplicated([*labels, name]).any():
+        _log.warning(
+            "Several rows share a value of %r, yet all are taken as independent, so intervals may be far too narrow. "
+            "Name the runs with `run`, and the order of their checkpoints with `along`.",
+            name,
+        )
 
 
 def group_codes(table: pd.DataFrame, by: Sequence[str]) -> Ints:

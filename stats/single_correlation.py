@@ -5,17 +5,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from . import designs, permutation
-from .arrays import ROUNDING, Floats, Ints
+from . import designs, few_points, permutation
+from .arrays import Floats, Ints
 from .coefficients import Coefficient, ResampledCorrelation, fisher_z, from_unit_scores
 from .designs import Design, Units
 from .groups import Group
-from .intervals import Options, infer
+from .intervals import Options, Spread, infer, with_t_interval
 from .pooling import from_z
 from .resampling import RunAverage
 from .results import Result
 
 _FEWEST_FOR_AN_INTERVAL = 8
+_PERFECT = 1 - 1e-12
 _ONE_RUN = np.zeros(1, int)
 
 
@@ -36,7 +37,7 @@ def across_rows(group: Group, coefficient: Coefficient, options: Options, *, are
         note = f"{alone.sum()} tasks with one run left out" if alone.any() else ""
         group = group.select(~alone)
     n, n_tasks = group.n_rows, int(group.task.max()) + 1
-    values = _centred(group.values, group.task) if n_tasks > 1 else group.values
+    values = few_points.centred(group.values, group.task)
     (r,), (reason,) = coefficient.of_series(values, _ONE_RUN)
 
     if options.tasks == "sampled":
@@ -46,6 +47,7 @@ def across_rows(group: Group, coefficient: Coefficient, options: Options, *, are
         name = "new seeds, these tasks" if n_tasks > 1 else "new seeds" if are_runs else "new rows"
         design = designs.over_rows(n, fitted=n_tasks, name=name)
 
+    are_few = n < few_points.FEW and options.tasks == "fixed" and options.interval == "t" and abs(r) <= _PERFECT
     if reason:
         result = Result(note=reason)
     elif n < _FEWEST_FOR_AN_INTERVAL:
@@ -54,6 +56,8 @@ def across_rows(group: Group, coefficient: Coefficient, options: Options, *, are
         p = _permutation_p(values, group.task, r, coefficient, options)
         result = Result(estimate=r, p=p, n_units=n, generalises_over=name)
         result = result.noting(f"{why}: a permutation p-value, and no interval")
+    elif are_few and (spread := few_points.spread_of_z(values, group.task, r, coefficient)):
+        result = _with_spread(r, spread, design, options)
     else:
         result = _of_one_series(values, r, coefficient, design, options)
     return dataclasses.replace(result, n_runs=n if are_runs else 1, n_dropped=group.n_dropped).noting(note)
@@ -81,7 +85,7 @@ def across_sentences(group: Group, r: Floats, coefficient: Coefficient, options:
 
 
 def _of_one_series(values: Floats, r: float, coefficient: Coefficient, design: Design, options: Options) -> Result:
-    if abs(r) > 1 - 1e-12:
+    if abs(r) > _PERFECT:
         note = "the correlation is perfect in every resample, so the spread is unknown"
         n_units = design.points.df + 1 if design.points else 1
         return Result(estimate=r, n_units=n_units, generalises_over=design.generalises_over, note=note)
@@ -93,16 +97,17 @@ def _of_one_series(values: Floats, r: float, coefficient: Coefficient, design: D
     return dataclasses.replace(from_z(infer(statistic, design, options)), estimate=r)
 
 
+def _with_spread(r: float, spread: Spread, design: Design, options: Options) -> Result:
+    assert design.points is not None
+    on_z = Result(estimate=float(np.arctanh(r)), generalises_over=design.generalises_over)
+    result = from_z(with_t_interval(on_z, [spread], options.confidence, scale=1))
+    return dataclasses.replace(result, estimate=r, n_units=design.points.df + 1)
+
+
 def _uncapped_z(r: float, n_points: int) -> Callable[[Floats], Floats]:
     """Fisher's z, with the cap moved out where it would touch the estimate or the resamples near it."""
     cap = 1 - min(1 / n_points**2, (1 - abs(r)) / 4)
     return lambda resampled: np.arctanh(np.clip(resampled, -cap, cap))
-
-
-def _centred(values: Floats, task: Ints) -> Floats:
-    means = np.array([np.bincount(task, variable) / np.bincount(task) for variable in values])
-    centred = values - means[:, task]
-    return np.where(np.abs(centred) > ROUNDING * np.abs(values), centred, 0)
 
 
 def _permutation_p(values: Floats, task: Ints, r: float, coefficient: Coefficient, options: Options) -> float:

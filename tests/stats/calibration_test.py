@@ -15,6 +15,8 @@ CASES = {case.name: case for case in calibration.CASES}
         ("sampled tasks: 3 of 3 runs", 500),
         ("one run: 100 checkpoints, autocorrelation 0.7", 200),
         ("one run: 100 checkpoints, autocorrelation 0.95", 200),
+        ("across runs: 8, heavy tails", 300),
+        ("across runs: 8, Spearman", 500),
         ("across runs: 4 fixed tasks of 5", 200),
         ("sentences: 50, weighted mean", 200),
         ("crossed: mean, 3 runs, both matter", 500),

@@ -166,6 +166,40 @@ def test_across_runs_centres_each_task_and_leaves_out_lone_runs():
     assert (result.n_runs, result.n_units, result.n_dropped) == (9, 8, 1)
 
 
+def test_values_that_tie_once_centred_get_average_ranks():
+    table = pd.DataFrame({"task": [0, 0, 0, 1, 1, 1], "x": [30.1, 30.2, 30.3, 7.1, 7.2, 7.3], "y": [1, 5, 3, 2, 4, 9]})
+    expected = scipy.stats.spearmanr([-1, 0, 1] * 2, [-2, 2, 0, -3, -1, 4]).statistic
+    assert correlate(table, task="task").estimate == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("sizes", [[9], [2, 3, 4]])
+def test_few_points_get_the_jackknife_for_pearson(sizes):
+    def within_tasks(rows):
+        return (rows[["x", "y"]] - rows.groupby("task")[["x", "y"]].transform("mean")).corr().iloc[0, 1]
+
+    table = curves(sizes, lengths=[1])
+    r, each = within_tasks(table), np.array([within_tasks(table.drop(row)) for row in table.index])
+    error = np.sqrt((1 - 1 / np.repeat(sizes, sizes)) @ (each - each.mean()) ** 2) / (1 - r**2)
+    expected = np.tanh(scipy.stats.t.interval(0.95, 9 - len(sizes), np.arctanh(r), error))
+    result = correlate(table, run="run", task="task", method="pearson")
+    assert [result.low, result.high] == pytest.approx(expected)
+
+
+def test_few_points_get_bonett_and_wrights_interval_for_spearman():
+    table = pd.DataFrame({"x": range(10), "y": [1, 0, 3, 2, 5, 4, 7, 6, 9, 8]})
+    r = 1 - 6 * 10 / (10 * 99)
+    z = scipy.stats.norm(np.arctanh(r), np.sqrt((1 + r**2 / 2) / 7))
+    result = correlate(table)
+    assert [result.low, result.high] == pytest.approx(np.tanh(z.interval(0.95)))
+    assert (result.p, result.n_units) == (pytest.approx(2 * z.cdf(0)), 10)
+
+
+@pytest.mark.parametrize("method", list(REFERENCE))
+def test_few_points_that_hang_on_one_value_are_resampled(method):
+    result = correlate(pd.DataFrame({"x": [0] * 9 + [1], "y": [1, 0, 3, 2, 5, 4, 7, 6, 9, 8]}), method=method)
+    assert "of the resamples" in result.note
+
+
 @pytest.mark.parametrize("interval", ["percentile", "bca"])
 def test_quantile_intervals_agree_with_scipy(interval):
     table = curves([1], lengths=[40]).assign(x=lambda t: np.exp(t.x), y=lambda t: np.exp(t.y / 2))

@@ -130,6 +130,16 @@ def test_labels_that_look_alike_get_a_warning(table, caplog, monkeypatch):
     assert "both 'RUS' and 'rus'" in caplog.text
 
 
+@pytest.mark.parametrize("roles", [{}, {"task": "task"}])
+def test_a_forgotten_run_column_gets_a_warning(table, roles, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("geomjax"), "propagate", True)
+    table["task"] = table.run // 2
+    stats.correlate(table, x="x", y="y", by="step", **roles)
+    assert not caplog.text
+    stats.correlate(table, x="x", y="y", **roles)
+    assert "share a value of 'run'" in caplog.text
+
+
 def test_an_empty_table_is_refused(table):
     with pytest.raises(stats.TableError, match="no rows"):
         stats.correlate(table[:0], **CURVES)
