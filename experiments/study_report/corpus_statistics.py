@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from ... import stats
-from ...stats.coefficients import fisher_z
 from .study import SERIES, Study
 from .verdicts import LEVEL, pool, pool_z
 
@@ -116,7 +115,8 @@ def _other_seed_control(
     pairs = pairs.dropna(subset=["estimate", "estimate_own"])
     if pairs.empty:
         return {"other_seed": pairs, "excess": pairs}
-    z_other, z_own = (fisher_z(pairs[r].to_numpy(), pairs["n_points"].to_numpy()) for r in ("estimate", "estimate_own"))
+    n_points = pairs["n_points"].to_numpy()
+    z_other, z_own = (stats.fisher_z(pairs[r].to_numpy(), n_points) for r in ("estimate", "estimate_own"))
     pairs = pairs.assign(other_seed=z_other, excess=z_own - z_other)
     means = pairs.pivot_table(["other_seed", "excess"], run_keys, aggfunc="mean").reset_index()
     return {name: means.assign(z=means[name], estimate=np.tanh(means[name])) for name in ("other_seed", "excess")}

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from ... import stats
-from ...stats.coefficients import fisher_z
 from ..reporting import (
     INK,
     Block,
@@ -78,13 +77,15 @@ def _verdict(scheme: str, family: pd.DataFrame, runs: pd.DataFrame) -> str:
 
     # One average for each run, so that the verdict picks no series.
     runs = runs.dropna(subset="estimate")
-    z = fisher_z(runs["estimate"].to_numpy(), runs["n_points"].to_numpy())
+    z = stats.fisher_z(runs["estimate"].to_numpy(), runs["n_points"].to_numpy())
     means = runs.assign(z=z).pivot_table("z", ["scheme", "task", "run"], aggfunc="mean").reset_index()
     mean = verdicts.pool_z(means, ["scheme"]).iloc[0]
     if mean["low"] > _CLOSE:
         answer = "they move alike" + ("" if all(defined["low"] > _CLOSE) else " on average")
     elif len(means) > 1 and all(runs["estimate"] > 1 - 1e-9):
         answer = "they rank the checkpoints identically in every run"
+    elif np.tanh(stats.fisher_z(np.ones(len(runs)), runs["n_points"].to_numpy()).mean()) <= _CLOSE:
+        answer = "there are too few checkpoints to tell whether they move alike"  # Even ρ = 1 is capped below that.
     elif mean["high"] < _CLOSE:
         answer = "they agree only in part" if mean["low"] > 0 else "they differ"
     else:

@@ -14,10 +14,9 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ... import stats
-from ..files import read_json
+from ..manifest import read_manifest
 from ..reporting import join
 
-FORMAT_VERSION = 1
 SERIES = ["scheme", "layer", "term", "indicator"]  # With a decoding and a run, these name one series.
 SCORES = {"bleu": "BLEU", "chrf": "chrF++", "comet": "COMET", "loss": "held-out loss"}  # By preference.
 _LABELS = ["task", "run", "decoding", "scheme", "term", "indicator"]
@@ -81,7 +80,7 @@ def read_study(folder: str | os.PathLike[str], score: str | None) -> Study:
     folder = epath.Path(folder).expanduser()
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give --study the folder that holds geometry.csv.")
-    manifest = _read_manifest(folder / "manifest.json")
+    manifest = _read_manifest(folder)
     geometry = _read(folder, "geometry", ["run", "step", "decoding", *SERIES], ["value"])
     quality = _read(folder, "quality", ["run", "step"], [])
     if geometry.empty and quality.empty:
@@ -114,16 +113,8 @@ def is_rounding(low: Any, high: Any) -> Any:
     return high - low <= _ROUNDING * np.maximum(1, np.abs(high))
 
 
-def _read_manifest(path: epath.Path) -> dict[str, Any]:
-    if not path.exists():
-        return {}
-    manifest = read_json(path)
-    version = manifest.get("format_version") if isinstance(manifest, dict) else None
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format_version {version!r}, and this geomjax reads only version {FORMAT_VERSION}. "
-            "Upgrade geomjax, or write the report with the version that made the study."
-        )
+def _read_manifest(folder: epath.Path) -> dict[str, Any]:
+    manifest, path = read_manifest(folder) or {}, folder / "manifest.json"
     diverged = manifest.get("diverged") or {}
     if not isinstance(diverged, dict) or not all(isinstance(step, int) for step in diverged.values()):
         raise InputError(f"in {path}, diverged must give a step for each run, not {diverged!r}. Restore the file.")

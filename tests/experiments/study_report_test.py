@@ -160,6 +160,14 @@ def test_forced_against_beam(tmp_path):
     assert answer.tables["decodings"].query("scheme == 'sublayer'")["gap"].between(0.08, 0.12).all()
 
 
+def test_three_checkpoints_cannot_show_that_decodings_disagree(tmp_path):
+    def swap_once(run, beam):  # Every other run has ρ = 1, which three points cap at 0.89.
+        return beam[[1, 0, 2]] if (run.task, run.seed) == (0, 0) else beam
+
+    study = write_study(tmp_path, {"sublayer": trend}, forced={"sublayer": swap_once}, steps=3, seeds=3)
+    assert "too few checkpoints" in decodings.forced_against_beam(read_study(study, None)).sentences[0]
+
+
 def test_a_slower_task_differs_by_step_but_not_at_matched_quality(tmp_path):
     def quality(run):
         return 50 * run.progress / (1 + run.task) + run.noise(0.01)
