@@ -1,6 +1,6 @@
 """How time and memory grow with a study's input. Each figure is a whole command, in a process of its own.
 
-    python -m benchmarks.growth --pairs=rus-eng.tsv.gz [--parts=corpus,sentences,checkpoints]
+python -m benchmarks.growth --pairs=rus-eng.tsv.gz [--parts=corpus,sentences,checkpoints]
 """
 
 import os

@@ -60,6 +60,8 @@ def _start(contender: Contender, arguments: Mapping[str, Any]) -> subprocess.Pop
     command = [contender.python, "-m", f"benchmarks.contenders.{contender.module}", contender.setup]
     # Contenders share the GPU, so JAX must not take most of it at the start.
     environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONPATH": str(_ROOT)}
+    # Every contender gets the allocator settings that geomjax gives itself.
+    environment |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     return subprocess.Popen([*command, json.dumps(arguments)], env=environment, text=True, **pipes)
 
@@ -68,7 +70,9 @@ def _time(team: Sequence[subprocess.Popen[str]]) -> dict[str, Any]:
     time.sleep(0.3)  # The last contender's threads may still be spinning.
     for process in team:
         print(file=process.stdin, flush=True)
-    return max(map(_reply, team), key=lambda reply: reply["seconds"])
+    replies = list(map(_reply, team))
+    whole = {"peak_mb": sum(reply["peak_mb"] or 0 for reply in replies)} | ({"result": None} if team[1:] else {})
+    return max(replies, key=lambda reply: reply["seconds"]) | whole
 
 
 def _reply(process: Any) -> dict[str, Any]:

@@ -1,13 +1,14 @@
 """Measures geomjax beside its peers, and prints a Markdown table. Run it on a quiet machine, from the checkout:
 
 python -m benchmarks.speed --pairs=rus-eng.tsv.gz --marian=MARIAN_DIR --wikitext=wiki.test.raw.gz
-python -m benchmarks.speed --rows=gpu,cost --torch_python=python   # Offline, on the built-in corpus.
+python -m benchmarks.speed --rows=gpu,cost --cost_steps=640 --torch_python=python  # Offline, on the built-in corpus.
 """
 
 import dataclasses
 import json
 import os
 import pathlib
+import platform
 import statistics
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,8 @@ from absl import app, flags
 from . import workloads
 from .racing import Contender, Timing, race
 
+CORES = len(os.sched_getaffinity(0))
+
 FLAGS = flags.FLAGS
 flags.DEFINE_list("rows", ["training", "terms", "sentences", "gpt2", "beam", "cost"], "These, and gpu.")
 flags.DEFINE_string("pairs", "cldr:ru", "Parallel text, as for geomjax study.")
@@ -31,6 +34,7 @@ flags.DEFINE_string("out", "out/benchmarks", "The folder for inputs, raw timings
 flags.DEFINE_integer("rounds", 5, "Timings of each contender, after one to warm up.")
 flags.DEFINE_string("gpu", "cuda", "PyTorch's device in the gpu row. cpu tries the row without a GPU.")
 flags.DEFINE_integer("gpu_runs", 32, "Runs in the gpu row.")
+flags.DEFINE_integer("cost_steps", 16, "Steps, over all runs, in a timing of the cost row. Use 640 on a GPU.")
 flags.DEFINE_list("run_counts", ["1", "2", "4", "8", "16", "32"], "The numbers of runs in the cost row.")
 
 
@@ -42,6 +46,10 @@ def pytorch(label: str, setup: str, *arguments: dict[str, Any], share: float = 1
     return Contender(label, FLAGS.torch_python, "pytorch", setup, arguments, share)
 
 
+def a_share_a_core(arguments: dict[str, Any]) -> list[dict[str, Any]]:
+    return [arguments | {"part": core, "parts": CORES} for core in range(CORES)]
+
+
 def saved(name: str, content: Any) -> str:
     path = pathlib.Path(FLAGS.out, f"{name}.json")
     path.write_text(json.dumps(content))
@@ -50,7 +58,7 @@ def saved(name: str, content: Any) -> str:
 
 def training() -> Iterator[Contender]:
     """Training, a step of one run"""
-    cores, steps = os.cpu_count() or 1, 12
+    cores, steps = CORES, 12
     runs = 2 * cores
     common = {"batches": saved("batches", workloads.training_batches(FLAGS.pairs, runs, steps))}
     common |= {"vocabulary": workloads.VOCABULARY}
@@ -66,6 +74,7 @@ def gpu() -> Iterator[Contender]:
     common = {"batches": saved("batches", workloads.training_batches(FLAGS.pairs, runs, steps)), "device": FLAGS.gpu}
     common |= {"vocabulary": workloads.VOCABULARY, "seeds": [*range(runs)]}
     mine = {"pairs": FLAGS.pairs, "runs": runs, "steps": steps, "mapping": "vmap", "dtype": "bfloat16"}
+    mine |= {"needs_gpu": FLAGS.gpu == "cuda"}
     yield ours(f", {runs} runs", "train", runs * steps, **mine)
     yield pytorch("PyTorch eager, in turn", "train", common, share=runs * steps)
     yield pytorch("torch.compile, in turn", "train", common | {"compiled": True}, share=runs * steps)
@@ -83,6 +92,7 @@ def sentences() -> Iterator[Contender]:
     ids = saved("ids", [pair for batch in workloads.training_batches(FLAGS.pairs, 1, 3)[0] for pair in batch])
     yield ours("", "sentences", ids=ids)
     yield pytorch("PyTorch float64 forward pass, a sentence at a time", "sentences", {"ids": ids})
+    yield pytorch("the same, a process a core", "sentences", *a_share_a_core({"ids": ids}))
 
 
 def gpt2() -> Iterator[Contender]:
@@ -90,7 +100,7 @@ def gpt2() -> Iterator[Contender]:
     texts = saved("paragraphs", workloads.paragraphs(needed("wikitext"), 24))
     yield ours("", "paragraphs", model="openai-community/gpt2", texts=texts)
     for size in (1, 4):
-        arguments = {"model": "gpt2", "texts": texts, "batch_size": size}
+        arguments = {"model": "openai-community/gpt2", "texts": texts, "batch_size": size}
         yield Contender(f"TransformerLens, batches of {size}", FLAGS.lens_python, "lens", "paragraphs", [arguments])
 
 
@@ -102,15 +112,16 @@ def beam() -> Iterator[Contender]:
         "longest": 47,
     }
     yield ours("", "beam", **common)
-    for size in (32, 64, 128):
+    for size in (32, 128):
         yield pytorch(f"`generate`, sorted batches of {size}", "beam", common | {"batch_size": size})
+    yield pytorch("`generate`, batches of 32, a process a core", "beam", *a_share_a_core(common | {"batch_size": 32}))
 
 
 def cost() -> Iterator[Contender]:
     """Training, a step of one run, by the number of runs"""
     for mapping in ("loop", "vmap"):
         for runs in map(int, FLAGS.run_counts):
-            steps = max(2, 16 // runs)
+            steps = max(2, FLAGS.cost_steps // runs)
             yield ours(
                 f", {mapping}, {runs}",
                 "train",
@@ -179,6 +190,7 @@ def main(_: list[str]) -> None:
     if unknown := set(FLAGS.rows) - set(ROWS):
         raise app.UsageError(f"there is no row {', '.join(unknown)}. Choose from {', '.join(ROWS)}.")
     pathlib.Path(FLAGS.out).mkdir(parents=True, exist_ok=True)
+    print(f"{CORES} cores, {platform.platform()}\n")
     print(
         "| Contender | ms, median (range) | Time over the first's | Compile, s | Peak MB, working / loading | Results |"
     )

@@ -55,9 +55,10 @@ class Writer:
     def __init__(self, folder: epath.Path) -> None:
         import orbax.checkpoint as ocp  # Slow to import, and reading does without it.
 
-        logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs a traceback for what it also raises.
+        _quieten_orbax()
         self._ocp: Any = ocp
         self._folder = _absolute(folder)
+        self._resumable = [step for step in saved_steps(folder) if (folder / str(step) / "optimiser").exists()]
         options = ocp.CheckpointManagerOptions(cleanup_tmp_directories=True)
         handlers = {
             item: ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True) for item in ("weights", "optimiser")
@@ -71,6 +72,7 @@ class Writer:
             self._manager.save(step, args=self._ocp.args.Composite(**arguments), force=True)
         except (OSError, ValueError) as error:
             raise self._failure(error) from error
+        self._resumable.append(step)
 
     def __enter__(self) -> "Writer":
         return self
@@ -91,8 +93,9 @@ class Writer:
             self._manager.wait_until_finished()
         except (OSError, ValueError) as error:
             raise self._failure(error) from error
-        if jax.process_index() == 0:
-            for step in saved_steps(self._folder)[:-_RESUMABLE_STEPS]:
+        while len(self._resumable) > _RESUMABLE_STEPS:
+            step = self._resumable.pop(0)
+            if jax.process_index() == 0:
                 (self._folder / str(step) / "optimiser").rmtree(missing_ok=True)
 
     def _failure(self, error: Exception) -> OSError:

@@ -55,7 +55,7 @@ class Group:
         return orbax_store.read(self.folder, step, "weights", {"record": Record(0, 0)}, self.all_runs)["record"]
 
     def params(self, step: int, model: Transformer, runs: int | slice) -> Any:
-        return orbax_store.read(self.folder, step, "weights", _shapes(model), runs)
+        return orbax_store.read(self.folder, step, "weights", _shapes(model.config), runs)
 
     @property
     def all_runs(self) -> slice:
@@ -65,7 +65,7 @@ class Group:
 
 class StudyCheckpoints:
     def __init__(self, study: str | os.PathLike[str]) -> None:
-        self.folder = epath.Path(study) / "checkpoints"
+        self.folder = epath.Path(study).expanduser() / "checkpoints"
 
     @property
     def model_file(self) -> epath.Path:
@@ -82,7 +82,7 @@ class StudyCheckpoints:
     def groups(self) -> list[Group]:
         groups: list[Group] = []
         while (listing := self.group_folder(len(groups)) / "runs.json").exists():
-            groups.append(Group(listing.parent, tuple(Run(**run) for run in json.loads(listing.read_bytes()))))
+            groups.append(Group(listing.parent, tuple(Run(**run) for run in _read_json(listing))))
         return groups
 
     def load(self, group: Group, run: Run, step: int) -> Checkpoint:
@@ -96,7 +96,7 @@ class StudyCheckpoints:
 
     @functools.cached_property
     def _description(self) -> tuple[Transformer, Search]:
-        stored = json.loads(self.model_file.read_bytes())
+        stored = _read_json(self.model_file)
         if stored.get("format_version") != FORMAT_VERSION:
             version = stored.get("format_version")
             raise InputError(f"{self.model_file} has format_version {version}, unknown here. Upgrade geomjax.")
@@ -129,6 +129,13 @@ def load_run(study: str | os.PathLike[str], run: str, step: int | None = None) -
     return stored.load(group, member, step)
 
 
+def _read_json(path: epath.Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}. Restore it from a copy.") from error
+
+
 @functools.cache
-def _shapes(model: Transformer) -> Any:
-    return jax.eval_shape(model.initial_params, jax.random.key(0))
+def _shapes(config: TransformerConfig) -> Any:
+    return jax.eval_shape(Transformer(config).initial_params, jax.random.key(0))

@@ -1,17 +1,14 @@
-"""Sets up JAX for a command: its devices, its hosts and its compilation cache."""
+"""Sets up JAX for a command: its devices and its compilation cache."""
 
 import contextlib
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
 
 import jax
-import psutil
-from jax.experimental import multihost_utils
 
-from geomjax.errors import InputError
-
+from ..checkpoints.memory import total_memory
+from . import hosts
 from .cache import cache_folder
 from .translation.settings import Hardware
 
@@ -22,14 +19,15 @@ def start(hardware: Hardware | None = None, runs: int | None = None) -> None:
     """Call before JAX first computes; later, it keeps the devices that it has."""
     hardware = hardware or Hardware()
     keep_freed_memory()
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-    chosen = jax.config.jax_num_cpu_devices > 0 or "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in os.environ.get(
+        "XLA_FLAGS", ""
+    )
     if not chosen and not hardware.coordinator:
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", cpu_devices(runs))
-    if hardware.coordinator and not jax.distributed.is_initialized():
-        _join(hardware)
+    hosts.join(hardware)
 
 
 def cpu_devices(runs: int | None) -> int:
@@ -59,35 +57,4 @@ def device_memory() -> int:
     statistics = jax.local_devices()[0].memory_stats()
     if statistics and "bytes_limit" in statistics:
         return statistics["bytes_limit"]
-    return psutil.virtual_memory().total // jax.local_device_count()
-
-
-def is_leader() -> bool:
-    return jax.process_index() == 0
-
-
-def wait_for_all(name: str) -> None:
-    if jax.process_count() > 1:
-        multihost_utils.sync_global_devices(name)
-
-
-@contextlib.contextmanager
-def leader_first(name: str) -> Iterator[None]:
-    """The other hosts enter only when the first has left, and so find what it wrote."""
-    if not is_leader():
-        wait_for_all(name)
-    yield
-    if is_leader():
-        wait_for_all(name)
-
-
-def _join(hardware: Hardware) -> None:
-    if hardware.coordinator == "auto":
-        try:
-            jax.distributed.initialize()
-        except ValueError as error:
-            raise InputError("--coordinator=auto found no cluster. Give HOST:PORT of the first host.") from error
-    elif hardware.process_count is None or hardware.process_index is None:
-        raise InputError("--coordinator=HOST:PORT needs --process_count and --process_index.")
-    else:
-        jax.distributed.initialize(hardware.coordinator, hardware.process_count, hardware.process_index)
+    return total_memory() // jax.local_device_count()

@@ -1,5 +1,6 @@
 """Writes that leave either the old file or the new one, never half of one."""
 
+import collections
 import contextlib
 import hashlib
 import io
@@ -49,6 +50,12 @@ def csv_bytes(table: pd.DataFrame, *, header: bool = True) -> bytes:
 
 def save_parquet(table: pd.DataFrame, path: PathLike) -> None:
     save_bytes(table.to_parquet(index=False, compression="zstd"), path)
+
+
+def read_own_table(path: PathLike, numbers: type = float) -> pd.DataFrame:
+    """A study's quality.csv or training.csv. With `numbers=str` they can be written back digit for digit."""
+    types: Any = collections.defaultdict(lambda: numbers, task=str, run=str, seed="Int64", step=int)
+    return pd.read_csv(io.BytesIO(epath.Path(path).read_bytes()), dtype=types, keep_default_na=False, na_values=[""])
 
 
 def read_parquet(path: PathLike, columns: list[str] | None = None) -> pd.DataFrame:

@@ -49,7 +49,7 @@ def update_manifest(folder: PathLike, **changes: Any) -> None:
 
 def read_manifest(folder: PathLike) -> dict[str, Any] | None:
     """None where the folder has none. A format that this version does not know is refused."""
-    path = epath.Path(folder) / "manifest.json"
+    path = epath.Path(folder).expanduser() / "manifest.json"
     if not path.exists():
         return None
     manifest = read_json(path)

@@ -147,4 +147,4 @@ def _in_chunks(run: Any, reduce: Reduction, count: int, chunk: int) -> tuple[Str
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(read, numbers[0])[1:])
     (sums, embeddings), values = jax.lax.scan(add_chunk, zeros, numbers)
     values = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(x.shape[1], -1, *x.shape[3:])[:, :count], values)
-    return embeddings[-1], values, _sizes(*sums, embeddings)
+    return embeddings[-1], values, _sizes(sums[0], sums[1], embeddings)

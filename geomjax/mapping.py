@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -70,7 +70,7 @@ class RunMesh:
         return jax.jit(mapped, out_shardings=by_run, donate_argnums=(0,) if donate else ())
 
 
-def map_rows(function: Callable[..., Any], static: tuple[Hashable, ...], params: Any, *by_row: Any) -> Any:
+def map_rows(function: Callable[..., Any], static: tuple[Any, ...], params: Any, *by_row: Any) -> Any:
     """Calls `function(*static, params, *by_row)`, compiled, with rows shared among this host's devices.
 
     Rows lead every array of `by_row` and of the result, and must not interact. Returns NumPy arrays.
@@ -88,7 +88,7 @@ def replicate(params: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled_by_row(function: Callable[..., Any], static: tuple[Hashable, ...]) -> Callable[..., Any]:
+def _compiled_by_row(function: Callable[..., Any], static: tuple[Any, ...]) -> Callable[..., Any]:
     def call(params: Any, by_row: Any) -> Any:
         return function(*static, params, *by_row)
 

@@ -1,4 +1,4 @@
-"""One training step, written for one run. `geomjax.runs` maps it over many."""
+"""One training step, written for one run. `geomjax.mapping` maps it over many."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ class Recipe:
     dtype: str = "float32"  # Of the forward and backward passes. Weights and their updates stay float32.
     zero_embedding_id: int | None = None  # A token of the last stack whose embedding stays zero.
 
-    def rate(self, step: Int[Array, ""] | int) -> Float[Array, ""]:
+    def rate(self, step: Int[Any, ""]) -> Float[Array, ""]:
         """The learning rate of a step, counted from 1."""
         warmup = max(self.warmup_steps, 1)
         if self.decay == "linear":
@@ -43,7 +43,7 @@ class Examples(NamedTuple):
 
 
 class Progress(NamedTuple):
-    step: Int[Array, ""]  # Steps done.
+    step: Int[Any, ""]  # Steps done.
     diverged_at: Int[Array, ""]  # The first step whose loss or gradient was not finite; 0 for none.
 
 
@@ -65,7 +65,10 @@ def train_step(
     step = state.progress.step + 1
 
     def loss_of(params: Any) -> Array:
-        narrow = jax.tree.map(lambda weight: weight.astype(recipe.dtype), params)
+        # Embedding tables stay wide: a frequent token's gradient is a long sum, which bfloat16 would cut short.
+        narrow = jax.tree.map_with_path(
+            lambda path, weight: weight if path[-1].key.endswith("_embedding") else weight.astype(recipe.dtype), params
+        )
         output: Any = model.apply(narrow, examples.batch, dropout_key=jax.random.fold_in(dropout_key, step))
         losses_BT = cross_entropy(output.logits, examples.labels, recipe.label_smoothing)
         real_BT = examples.batch.tokens.mask

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -56,11 +57,14 @@ class _Column:
             return pd.Series(np.array([float(cell) for cell in cells])[self.codes])
 
 
-def typed_table(cells: Cells, decimal: str | None) -> pd.DataFrame:
+def typed_table(cells: Cells, decimal: str | None, text: Collection[str] = ()) -> pd.DataFrame:
     columns = [_Column.of(column) for column in np.array(cells.rows, object).T]
     evidence = {decimal} if decimal else {mark for one in columns if len(one.marks) == 1 for mark in one.marks}
     typed = []
     for name, column in zip(cells.header, columns, strict=True):
+        if name in text:
+            typed.append(column.text())
+            continue
         marks = column.marks if len(column.marks) < 2 else _settle(name, column, evidence, cells)
         typed.append(column.numbers(min(marks)) if marks else column.text())
     return pd.concat(typed, axis=1).set_axis(cells.header, axis=1)

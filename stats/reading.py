@@ -7,6 +7,7 @@ import lzma
 import os
 import pathlib
 import zlib
+from collections.abc import Collection
 
 import pandas as pd
 
@@ -19,24 +20,25 @@ _DECOMPRESS = {".gz": gzip.decompress, ".bz2": bz2.decompress, ".xz": lzma.decom
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_table(path: str | os.PathLike[str], *, decimal: str | None = None) -> pd.DataFrame:
+def read_table(path: str | os.PathLike[str], *, decimal: str | None = None, text: Collection[str] = ()) -> pd.DataFrame:
     """Reads CSV or TSV (plain, .gz, .bz2 or .xz), a Parquet file, or a folder of Parquet files.
 
     The delimiter, the decimal mark and the line of the header are found from the content. Whatever could be
-    read in two ways is refused: `decimal` ("." or ",") then settles what 1,234 means.
+    read in two ways is refused: `decimal` ("." or ",") then settles what 1,234 means. The columns named in `text`
+    stay as typed, even where they look like numbers.
     """
     if decimal is not None:
         checks.one_of("decimal", decimal, (".", ","))
     path = pathlib.Path(path).expanduser()
     try:
-        return _read(path, decimal)
+        return _read(path, decimal, text)
     except FileNotFoundError:
         raise TableError(f"{path}: there is no such file.") from None
     except (TableError, OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise TableError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _read(path: pathlib.Path, decimal: str | None) -> pd.DataFrame:
+def _read(path: pathlib.Path, decimal: str | None, text: Collection[str]) -> pd.DataFrame:
     if path.is_dir():
         files = sorted(path.glob("*.parquet"))
         if not files:
@@ -49,7 +51,7 @@ def _read(path: pathlib.Path, decimal: str | None) -> pd.DataFrame:
         return _read_parquet(path)
     if data.startswith(_WORKBOOKS):
         raise TableError("this is a workbook or a zip archive. Save the table as CSV.")
-    return typed_table(split_cells(_text(data)), decimal)
+    return typed_table(split_cells(_text(data)), decimal, text)
 
 
 def _read_parquet(path: pathlib.Path) -> pd.DataFrame:

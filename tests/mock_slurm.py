@@ -29,8 +29,10 @@ elif command == "sacct":
 elif command == "sbatch":
     script = pathlib.Path(arguments[0]).read_text()
     pathlib.Path(sys.argv[0]).with_name("submitted").write_text(script)
-    for task in range(int(re.search(r"--array=0-(\d+)", script)[1]) + 1):
+    array = re.search(r"--array=0-(\d+)", script)
+    for task in range(int(array[1]) + 1 if array else 1):
         names = {"SLURM_JOB_ID": f"7_{task}", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": str(task)}
+        names = names if array else {"SLURM_JOB_ID": "7"}
         launch = ["bash", "-c", script.replace("\nsrun ", "\nexec srun ")]
         job = subprocess.Popen(launch, env=os.environ | names)
         if task == 0:

@@ -3,36 +3,36 @@
 import gc
 
 import torch
-from transformer_lens import HookedTransformer
+from transformer_lens import TransformerBridge
 
 from .worker import Work, read, serve
 
-_HOOKS = ("hook_embed", "hook_pos_embed", "hook_attn_out", "hook_mlp_out", "hook_resid_post")
+_BRANCHES = ("attn.hook_out", "mlp.hook_out", "hook_out")
 
 
 def paragraphs(model: str, texts: str, batch_size: int) -> Work:
-    lens = HookedTransformer.from_pretrained_no_processing(model, device="cpu").eval()
+    lens = TransformerBridge.boot_transformers(model, device="cpu").eval()
     gc.collect()
+    hooks = ["blocks.0.hook_in", *(f"blocks.{n}.{name}" for n in range(lens.cfg.n_layers) for name in _BRANCHES)]
     rows = sorted(lens.tokenizer(read(texts), add_special_tokens=False).input_ids, key=len)
     groups = [rows[first : first + batch_size] for first in range(0, len(rows), batch_size)]
 
     def last_importances(group: list[list[int]]) -> torch.Tensor:
         ids = torch.tensor([row + [0] * (len(group[-1]) - len(row)) for row in group])
-        wanted = {"names_filter": lambda name: name.endswith(_HOOKS), "stop_at_layer": lens.cfg.n_layers}
-        _, cache = lens.run_with_cache(ids, **wanted)
-        e = cache["hook_embed"] + cache["hook_pos_embed"]
+        _, cache = lens.run_with_cache(ids, names_filter=hooks, stop_at_layer=lens.cfg.n_layers)
+        e = cache["blocks.0.hook_in"]
         z = torch.stack([e, *[torch.zeros_like(e)] * 3])
         found = _indicators(z, e)
         for layer, block in enumerate(lens.blocks):
             constant = torch.einsum("hc,hcd->d", block.attn.b_V, block.attn.W_O) + block.attn.b_O
-            z[1] += cache["attn_out", layer] - constant
-            z[2] += cache["mlp_out", layer] - block.mlp.b_out
-            z[3] += constant + block.mlp.b_out
-            e = cache["resid_post", layer]
+            z[1] += cache[f"blocks.{layer}.attn.hook_out"] - constant
+            z[2] += cache[f"blocks.{layer}.mlp.hook_out"] - block.mlp.out.bias
+            z[3] += constant + block.mlp.out.bias
+            e = cache[f"blocks.{layer}.hook_out"]
             if layer == lens.cfg.n_layers - 1:
                 z[3] -= e.mean(-1, keepdim=True)
-                z *= lens.ln_final.w * torch.rsqrt(e.var(-1, correction=0, keepdim=True) + lens.cfg.eps)
-                z[3] += lens.ln_final.b
+                z *= lens.ln_final.weight * torch.rsqrt(e.var(-1, correction=0, keepdim=True) + 1e-5)
+                z[3] += lens.ln_final.bias
                 e = lens.ln_final(e)
             found = _indicators(z, e)
         return torch.cat([found[2][:, row, : len(tokens)] for row, tokens in enumerate(group)], -1)

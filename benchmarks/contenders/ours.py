@@ -28,9 +28,15 @@ def _start(runs: int | None) -> None:
     devices.start(runs=runs)
 
 
-def train(pairs: str, runs: int, steps: int, mapping: str = "auto", dtype: str = "float32") -> Work:
+def train(
+    pairs: str, runs: int, steps: int, mapping: str = "auto", dtype: str | None = None, needs_gpu: bool = False
+) -> Work:
     """Packing on the host is inside the timing."""
     _start(runs)
+    print(f"geomjax runs on {jax.device_count()} x {jax.devices()[0].device_kind}")
+    if needs_gpu and devices.on_cpu():
+        raise SystemExit("JAX finds no GPU. Install geomjax with its cuda extra.")
+    dtype = dtype or ("float32" if devices.on_cpu() else "bfloat16")
     settings, stores = tokenised(pairs)
     settings = dataclasses.replace(settings, source_vocabulary=VOCABULARY, train_dtype=dtype)
     members = [Run("task", seed) for seed in range(runs)]

@@ -1,6 +1,7 @@
 """The peers in PyTorch and transformers. Batches are padded and on the device before the timing starts."""
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,6 +50,11 @@ def _autocast(device: str) -> Any:
     return torch.autocast(device, torch.bfloat16, enabled=device != "cpu")
 
 
+def _share_cores(processes: int) -> None:
+    if processes > 1:
+        torch.set_num_threads(1)
+
+
 def _finish(device: str) -> None:
     if device == "cuda":
         torch.cuda.synchronize()
@@ -60,26 +66,33 @@ def train(
     """The runs one after another."""
     torch.set_num_threads(threads or torch.get_num_threads())
     by_seed = read(batches)
-    # A compiled model gets one shape, as CUDA graphs need.
-    lengths = _longest([pairs for seed in seeds for pairs in by_seed[seed]]) if compiled else (None, None)
-    runs = [[_batch(pairs, device, lengths) for pairs in by_seed[seed]] for seed in seeds]
+
+    def lengths(pairs: Any) -> tuple[Any, Any]:
+        """CUDA graphs need few shapes."""
+        return (16 * math.ceil(max(_longest([pairs])) / 16),) * 2 if compiled else (None, None)
+
+    runs = [[_batch(pairs, device, lengths(pairs)) for pairs in by_seed[seed]] for seed in seeds]
     model = _marian(96, 2, 4, 256, vocabulary).to(device).train()
-    optimiser = torch.optim.AdamW(model.parameters(), 3e-4, (0.9, 0.98), fused=True)
+    fast = {"capturable": device == "cuda"} if compiled else {"fused": True}
+    optimiser = torch.optim.AdamW(model.parameters(), 3e-4, (0.9, 0.98), **fast)
+
+    def update() -> None:
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+        optimiser.step()
 
     def loss_of(source: Any, target: Any, labels: Any) -> torch.Tensor:
         with _autocast(device):
             return _loss(model(source, source != PAD, target).logits, labels)
 
     if compiled:
-        loss_of = torch.compile(loss_of, mode="reduce-overhead")
+        loss_of, update = torch.compile(loss_of, mode="reduce-overhead", dynamic=False), torch.compile(update)
 
     def work() -> None:
         for run in runs:
             for batch in run:
                 optimiser.zero_grad()
                 loss_of(*batch).backward()
-                torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-                optimiser.step()
+                update()
         _finish(device)
 
     return work
@@ -125,9 +138,10 @@ def ensemble(batches: str, seeds: list[int], vocabulary: int, device: str = "cpu
     return work
 
 
-def sentences(ids: str) -> Work:
+def sentences(ids: str, part: int = 0, parts: int = 1) -> Work:
+    _share_cores(parts)
     model = _marian(512, 6, 8, 2048, 32_000).model.double().eval()
-    batches = [_batch([pair], "cpu") for pair in read(ids)]
+    batches = [_batch([pair], "cpu") for pair in read(ids)[part::parts]]
 
     @torch.inference_mode()
     def work() -> None:
@@ -137,10 +151,11 @@ def sentences(ids: str) -> Work:
     return work
 
 
-def beam(model: str, texts: str, longest: int, batch_size: int) -> Work:
+def beam(model: str, texts: str, longest: int, batch_size: int, part: int = 0, parts: int = 1) -> Work:
+    _share_cores(parts)
     tokenizer = transformers.MarianTokenizer.from_pretrained(model)
     translator = transformers.MarianMTModel.from_pretrained(model).eval()
-    rows = tokenizer(read(texts)).input_ids
+    rows = tokenizer(read(texts)[part::parts]).input_ids
     order = sorted(range(len(rows)), key=lambda index: len(rows[index]))
     groups = [order[first : first + batch_size] for first in range(0, len(order), batch_size)]
     batches = [tokenizer.pad({"input_ids": [rows[index] for index in group]}, return_tensors="pt") for group in groups]

@@ -7,13 +7,13 @@ import os
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax.typing import DTypeLike
 
 from geomjax.errors import InputError
 from geomjax.models import Transformer, TransformerConfig
 
 from ..bundle import Checkpoint, Tokenizer
+from ..memory import free_memory
 from .conversion import by_plain_name, convert, weight_shapes
 from .families import make_plan
 from .files import ModelFiles, find_files
@@ -79,7 +79,7 @@ def _check_memory(config: TransformerConfig, dtype: np.dtype) -> None:
     if device := jax.local_devices()[0].memory_stats():
         needed, free = sum(sizes), device["bytes_limit"] - device["bytes_in_use"]
     else:  # Each weight is assembled, then copied.
-        needed, free = sum(sizes) + max(sizes), psutil.virtual_memory().available
+        needed, free = sum(sizes) + max(sizes), free_memory()
     if needed > free:
         narrower = "float32, " if dtype.itemsize > 4 else ""
         raise InputError(

@@ -23,7 +23,7 @@ _DEFINE: dict[type, Any] = {
 def define(kind: type, flag_values: flags.FlagValues) -> None:
     for field in dataclasses.fields(kind):
         rules, default = field.metadata, field.default
-        define = flags.DEFINE_multi_string if rules.get("repeated") else _DEFINE[rules.get("kind", type(default))]
+        define: Any = flags.DEFINE_multi_string if rules.get("repeated") else _DEFINE[rules.get("kind", type(default))]
         choices = f" Choices: {', '.join(rules['choices'])}." if "choices" in rules else ""
         default = list(default) if isinstance(default, tuple) else default
         define(field.name, default, rules["help"] + choices, flag_values=flag_values)
@@ -45,7 +45,7 @@ def read(kind: type[Settings], flag_values: flags.FlagValues, defaults: Mapping[
 def required(flag_values: flags.FlagValues, name: str, hint: str) -> str:
     if not flag_values[name].value:
         raise InputError(f"--{name} is missing. {hint}")
-    return flag_values[name].value
+    return str(flag_values[name].value)
 
 
 def _check(name: str, value: Any, rules: Mapping[str, Any]) -> None:

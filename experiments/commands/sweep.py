@@ -6,6 +6,7 @@
 Every flag of study is taken too. The same command skips finished studies and resumes the others.
 """
 
+import dataclasses
 import logging
 import os
 from typing import TYPE_CHECKING
@@ -47,8 +48,8 @@ def run(flag_values: flags.FlagValues) -> None:
         raise InputError(f"{out} holds other results, which this would overwrite. Choose another folder.")
     given = [flag_values[name] for name in flag_values if name not in _OWN and flag_values[name].present]
     points = expand(out, flag_values.grid, [line for flag in given for line in flag.serialize().splitlines()])
-    for point in points:
-        _check(point)
+    hashes: dict[object, list[str]] = {}
+    points = [_checked(point, hashes) for point in points]
     waiting = [point for point in points if not point.is_finished()]
     _LOG.info(f"{len(points) - len(waiting)} of {len(points)} studies are finished.")
     if flag_values.executor == "local":
@@ -64,16 +65,19 @@ def run(flag_values: flags.FlagValues) -> None:
         raise InputError(f"these studies did not finish: {'; '.join(failed)}. Their own messages say why.")
 
 
-def _check(point: "Point") -> None:
+def _checked(point: "Point", hashes: dict[object, list[str]]) -> "Point":
     """Refuses a mistake now, and not hours later in a job."""
-    from ..translation.corpus import parse_tasks
+    from ..translation.preparation import Inputs
 
     flag_values = flags.FlagValues()
     study.define_flags(flag_values)
     flag_values(point.arguments)
     _, training, _ = _training.read(flag_values)
     _settings.read(Measuring, flag_values)
-    parse_tasks(training.task, training.data_dir)
+    files = (training.task, training.test, training.data_dir)
+    if files not in hashes:
+        hashes[files] = list(Inputs.find(training).hashes.values())
+    return dataclasses.replace(point, inputs=hashes[files])
 
 
 def _slurm_option(text: str) -> tuple[str, str | int]:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
-import psutil
 
 from geomjax.errors import InputError
 
+from ...checkpoints.memory import free_memory as free_host_memory
 from ..batching import padded_length
 from .request import Request, Sentence
 
@@ -45,7 +45,7 @@ class Budget:
 
     def check_results(self, sentences: Sequence[Sentence]) -> None:
         """For callers that keep every result."""
-        request, free = self.request, psutil.virtual_memory().available
+        request, free = self.request, free_host_memory()
         need = sum(self._values(one) * len(request.indicators) * self.itemsize for one in sentences)
         need += sum(map(self.vector_bytes, sentences)) * request.vectors
         if need > 0.8 * free:
@@ -127,7 +127,7 @@ class Budget:
 
 def free_memory() -> int:
     """Bytes free on the device; results pass through the host, so never more than there."""
-    host, device = psutil.virtual_memory().available, jax.local_devices()[0].memory_stats() or {}
+    host, device = free_host_memory(), jax.local_devices()[0].memory_stats() or {}
     if "bytes_limit" not in device:
         return host
     return min(host, device["bytes_limit"] - device.get("bytes_in_use", 0))

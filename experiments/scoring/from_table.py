@@ -10,15 +10,15 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ...stats import checks, read_table
-from ..files import read_parquet
-from .joining import CHECKPOINT, SENTENCE, add_scores, check_name, read_quality
+from ..files import read_own_table, read_parquet
+from .joining import CHECKPOINT, SENTENCE, add_scores, check_name
 
 _LOG = logging.getLogger(__name__)
 
 
 def add_from_table(folder: epath.Path, path: str, names: Sequence[str], decimal: str | None) -> None:
     """Everything is checked before anything is written."""
-    table, quality = read_table(path, decimal=decimal), read_quality(folder)
+    table, quality = read_table(path, decimal=decimal, text=["run"]), read_own_table(folder / "quality.csv")
     keys = SENTENCE if "sentence" in table else CHECKPOINT
     labels = _labels(table, keys, quality, path)
     # A column of numbers with a slip in it is refused below, and not passed over as text.

@@ -1,7 +1,6 @@
 """Keeps added scores with a study's measurements, and joins them to its tables by label."""
 
-import collections
-import io
+import logging
 import urllib.parse
 
 import pandas as pd
@@ -11,7 +10,9 @@ from etils import epath
 from geomjax.errors import InputError
 from geomjax.naming import file_name
 
-from ..files import read_parquet, save_parquet, save_table
+from ..files import read_own_table, read_parquet, save_parquet, save_table
+
+_LOG = logging.getLogger(__name__)
 
 CHECKPOINT = ["run", "step"]
 SENTENCE = [*CHECKPOINT, "sentence"]
@@ -28,8 +29,17 @@ def check_name(name: str) -> None:
 
 
 def add_scores(folder: epath.Path, name: str, scores: pd.DataFrame) -> None:
-    """`scores` has the CHECKPOINT or SENTENCE columns, and `value`. They take the place of any of that name."""
-    save_parquet(scores, _scores_folder(folder) / f"{file_name(name)}.parquet")
+    """`scores` has the CHECKPOINT or SENTENCE columns, and `value`.
+
+    They replace earlier scores of that name at their checkpoints; or everywhere, if those were of the other kind.
+    """
+    path = _scores_folder(folder) / f"{file_name(name)}.parquet"
+    if path.exists() and list(earlier := read_parquet(path)) == list(scores):
+        kept = earlier.loc[~earlier.set_index(CHECKPOINT).index.isin(scores.set_index(CHECKPOINT).index)]
+        if len(kept):
+            _LOG.info(f"Kept the earlier {name} of {len(kept.drop_duplicates(CHECKPOINT))} other checkpoints.")
+        scores = pd.concat([kept, scores])
+    save_parquet(scores, path)
     join_scores(folder, changed=name)
 
 
@@ -47,14 +57,9 @@ def join_scores(folder: epath.Path, changed: str | None = None) -> None:
             table = read_parquet(path).drop(columns=list(added), errors="ignore")
             save_parquet(_with_columns(table, SENTENCE, of_sentences), path)
     of_checkpoints = {name: scores.groupby(CHECKPOINT)["value"].mean() for name, scores in added.items()}
-    save_table(_with_columns(read_quality(folder, str), CHECKPOINT, of_checkpoints), folder / "quality.csv")
-
-
-def read_quality(folder: epath.Path, scores: type = float) -> pd.DataFrame:
-    """Names stay text. With `scores=str` so do the numbers, which can then be written back digit for digit."""
-    content = io.BytesIO((folder / "quality.csv").read_bytes())
-    types = collections.defaultdict(lambda: scores, task=str, run=str, seed="Int64", step=int)
-    return pd.read_csv(content, dtype=types, keep_default_na=False, na_values=[""])
+    save_table(
+        _with_columns(read_own_table(folder / "quality.csv", str), CHECKPOINT, of_checkpoints), folder / "quality.csv"
+    )
 
 
 def sentence_files(folder: epath.Path) -> list[epath.Path]:

@@ -19,6 +19,7 @@ class Point:
     sweep: str  # The sweep's folder.
     values: Mapping[str, str]
     shared: Sequence[str]  # The flags of every study.
+    inputs: Sequence[str] = ()  # The hashes of its corpora.
 
     @property
     def label(self) -> str:
@@ -37,8 +38,11 @@ class Point:
         return ["study", f"--out={self.folder}", *self.flags]
 
     def is_finished(self) -> bool:
-        """With these very flags: given others, the study itself decides whether to extend or refuse."""
-        return self.recall("finished") == self.flags and (self.folder / "report.html").exists()
+        """With these very flags and corpora: given others, the study itself decides whether to extend or refuse."""
+        return self.recall("finished") == [*self.flags, *self.inputs] and (self.folder / "report.html").exists()
+
+    def mark_finished(self) -> None:
+        self.remember("finished", [*self.flags, *self.inputs])
 
     def remember(self, fact: str, value: object) -> None:
         save_json(value, self._note(fact))

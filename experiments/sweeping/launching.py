@@ -25,7 +25,7 @@ def run_locally(points: Sequence[Point]) -> None:
     for number, point in enumerate(points, 1):
         _LOG.info(f"Study {number} of {len(points)}: {point.label}")
         if subprocess.run([sys.executable, "-m", "geomjax.experiments", *point.arguments]).returncode == 0:
-            point.remember("finished", point.flags)
+            point.mark_finished()
 
 
 def run_on_slurm(points: Sequence[Point], logs: str, options: Mapping[str, Any], *, wait: bool) -> None:
@@ -51,7 +51,7 @@ class StudyJob:
     def __call__(self, point: Point) -> None:
         if status := cli.run(point.arguments):
             raise RuntimeError(f"the study ended with status {status}")
-        point.remember("finished", point.flags)
+        point.mark_finished()
 
     def checkpoint(self, point: Point) -> Any:
         """What submitit queues again after pre-emption or a time-out."""

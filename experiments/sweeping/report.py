@@ -9,7 +9,7 @@ import pandas as pd
 from etils import epath
 
 from ... import stats
-from ..files import save_table
+from ..files import read_own_table, read_parquet, save_table
 from ..manifest import read_manifest
 from ..reporting import (
     COLORS,
@@ -27,7 +27,6 @@ from ..reporting import (
     p_value,
     write_page,
 )
-from ..scoring.joining import read_quality
 from .grid import Point
 
 _SERIES = ["scheme", "layer", "term", "indicator"]
@@ -36,12 +35,18 @@ _SERIES = ["scheme", "layer", "term", "indicator"]
 def write_sweep_report(folder: epath.Path, points: Sequence[Point]) -> None:
     """The first finished point is the baseline. Unfinished ones are named, and left out."""
     finished = [point for point in points if point.is_finished()]
-    quality = pd.concat([_labelled(read_quality(point.folder), point) for point in finished], ignore_index=True)
+    quality = pd.concat(
+        [_labelled(read_own_table(point.folder / "quality.csv"), point) for point in finished], ignore_index=True
+    )
     save_table(quality, folder / "sweep_quality.csv")
     last_step = {point.label: (read_manifest(point.folder) or {})["flags"]["steps"] for point in finished}
     final = quality.loc[quality["step"] == quality["study"].map(last_step.get)]
 
     findings, sections = [], []
+    tests = [read_parquet(point.folder / "test.parquet") for point in finished]
+    if not all(test.equals(tests[0]) for test in tests):
+        findings.append(Finding("The studies were scored on different test pairs, so their BLEU is not compared."))
+        final = final.iloc[:0]
     for found, section in filter(None, [_quality(folder, final), _correlations(folder, finished)]):
         findings += [Finding(text, section=section) for text in found]
         sections.append(section)

@@ -13,9 +13,9 @@ from geomjax.errors import InputError
 
 from ...checkpoints import Checkpoint, load_pretrained
 from ...stats import read_table
-from .. import devices
+from .. import hosts
 from ..files import save_parquet, sha256
-from ..manifest import update_manifest, write_manifest
+from ..manifest import read_manifest, update_manifest, write_manifest
 from ..text import read_lines
 from .corpus import CorpusFile
 from .guards import existing_study
@@ -43,27 +43,30 @@ class _Row(NamedTuple):
         return checkpoint
 
     def identity(self) -> list[Any]:
-        """A folder is known by its weights, so that it may move but not change."""
-        folder = pathlib.Path(self.model)
-        weights = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
-        return [self.task, *(map(sha256, weights) if weights else (self.model, self.revision))]
+        """A folder is known by its files, so that it may move but not change."""
+        kinds = ("*.safetensors", "pytorch_model*.bin", "*config.json", "tokenizer*", "vocab*", "*.spm")
+        files = sorted({file for kind in kinds for file in pathlib.Path(self.model).glob(kind)})
+        return [self.task, *(map(sha256, files) if files else (self.model, self.revision))]
 
 
 def measure_external(folder: epath.Path, external: External, settings: Measuring) -> None:
     if not external.models or not external.test:
         raise InputError("--models and --test go together: a table of models, and the text to measure them on.")
-    rows = _read_rows(external.models)
+    measured = (read_manifest(folder) or {}).get("models", {})
+    rows = _read_rows(
+        external.models, {(task, name.rpartition(" at step ")[0]) for name, (task, *_) in measured.items()}
+    )
     test_file = CorpusFile.parse(external.test)
     hashes = test_file.hashes()
     models = {f"{row.run} at step {row.step}": row.identity() for row in rows}
-    with devices.leader_first("recorded"):
+    with hosts.leader_first():
         manifest = existing_study(folder, _KIND)
         check_settings(folder, settings)
         if manifest is not None and any((folder / "measurements").glob("*.json")):
             _check_same_study(folder, manifest, models, hashes)
-            if devices.is_leader():
+            if hosts.is_leader():
                 update_manifest(folder, models=models)
-        elif devices.is_leader():
+        elif hosts.is_leader():
             test = _test_table(test_file, rows[0].load(settings.dtype).model.config.is_encoder_decoder)
             write_manifest(folder, flags=dataclasses.asdict(external), inputs=hashes, kind=_KIND, models=models)
             save_parquet(test, folder / "test.parquet")
@@ -95,22 +98,22 @@ def _test_table(file: CorpusFile, translates: bool) -> pd.DataFrame:
     else:
         if len(file.paths) > 1:
             raise InputError("--test names two files, but a language model reads one: a sentence a line.")
-        table = pd.DataFrame({"reference": [line.strip() for _, line in read_lines(file.paths[0]) if line.strip()]})
+        table = pd.DataFrame({"reference": [line.strip() for _, line in read_lines(str(file)) if line.strip()]})
         if table.empty:
             raise InputError(f"{file} is empty. Give a sentence a line.")
     return table.reset_index(names="sentence")
 
 
-def _read_rows(path: str) -> list[_Row]:
-    table = read_table(path).rename(columns=lambda name: str(name).casefold())
+def _read_rows(path: str, named_before: set[tuple[str, str]]) -> list[_Row]:
+    table = read_table(path, text=("task", "run", "model", "revision"))
     if missing := [name for name in _REQUIRED if name not in table]:
         raise InputError(f"{path} lacks the column {', '.join(missing)}. It has {', '.join(table.columns)}.")
     rows = [_row(cells, path, number) for number, cells in enumerate(table.to_dict("records"), 1)]
     if not rows:
         raise InputError(f"{path} lists no models.")
-    if len({row.run for row in rows}) < len({(row.task, row.run) for row in rows}):
-        # Runs numbered afresh in each task are different runs.
-        rows = [row._replace(run=f"{row.task}-{row.run}") for row in rows]
+    # Runs numbered afresh in each task are different runs, and get its name, unless they are known without it.
+    clash = len({row.run for row in rows}) < len({row[:2] for row in rows})
+    rows = [row._replace(run=f"{row.task}-{row.run}") if clash and row[:2] not in named_before else row for row in rows]
     (run, step), times = collections.Counter((row.run, row.step) for row in rows).most_common(1)[0]
     if times > 1:
         raise InputError(f"{path} lists {run} at step {step} {times} times. Keep one row for each run and step.")

@@ -11,34 +11,38 @@ from geomjax.errors import InputError
 from geomjax.models import StackConfig, TransformerConfig
 
 from ...checkpoints.study import StudyCheckpoints
-from .. import devices
+from .. import hosts
 from ..files import read_parquet
 from ..manifest import read_manifest, update_manifest
 from .guards import refuse_changes
 from .measurement import TestSet, series_of
 from .settings import Measuring
-from .tables import Unit, measure_units
+from .tables import Unit, measure_units, record_file
 
 
 def measure(folder: epath.Path, settings: Measuring) -> None:
     stored, manifest = StudyCheckpoints(folder), read_manifest(folder)
     if manifest is None or not any(group.steps() for group in stored.groups()):
         raise InputError(f"{folder} holds no checkpoints. Run geomjax train first, or give --models.")
-    check_settings(folder, settings)
+    with hosts.leader_first():
+        check_settings(folder, settings)
+        record_settings(folder, settings)
+    every, last = manifest["flags"]["checkpoint_every"], manifest["flags"]["steps"]
     units, diverged = [], {}
     for group in stored.groups():
         steps = group.steps()
         for run, broke_at in zip(group.runs, group.record(steps[-1]).diverged_at, strict=True) if steps else ():
             if broke_at:
                 diverged[run.name] = int(broke_at)
-            sound = [step for step in steps if not broke_at or step < broke_at]
+            # What was measured stays in the tables after its checkpoint is deleted.
+            measured = [n for n in [*range(every, last, every), last] if record_file(folder, run.name, n).exists()]
+            sound = [step for step in {*steps, *measured} if not broke_at or step < broke_at]
             units += [
                 Unit(run.task, run.name, run.seed, step, functools.partial(stored.load, group, run, step))
                 for step in sound
             ]
     tasks = list(manifest["data"])
     units.sort(key=lambda unit: (tasks.index(unit.task), unit.seed, unit.step))
-    record_settings(folder, settings)
     measure_units(folder, units, read_test_set(folder), settings, diverged)
 
 
@@ -58,7 +62,7 @@ def check_settings(folder: epath.Path, settings: Measuring) -> None:
 
 def record_settings(folder: epath.Path, settings: Measuring) -> None:
     manifest: Any = read_manifest(folder)
-    if devices.is_leader():
+    if hosts.is_leader():
         update_manifest(folder, flags=manifest["flags"] | dataclasses.asdict(settings))
 
 

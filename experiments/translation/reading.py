@@ -105,15 +105,13 @@ def _packed(
             row_1N, column_21N = first_fit(lengths_2N[:, None, sentences], (width, width))
             shape = (math.ceil((row_1N.max() + 1) / at_a_time) * at_a_time, width)
             chosen = [targets[number] for number in sentences]
-            source = sources and _lay_out([sources[number] for number in sentences], row_1N, column_21N[0], shape)
+            source = _lay_out([sources[n] for n in sentences], row_1N, column_21N[0], shape) if sources else None
             masked, labels = zip(*(_question(checkpoint, ids) for ids in chosen), strict=True)
             tokens, masked, labels = (
                 _lay_out(side, row_1N, column_21N[1], shape)
                 for side in ([decoder_input(checkpoint, ids) for ids in chosen], masked, labels)
             )
-            rows = _Rows(
-                Batch(tokens, source or None), None if checkpoint.model.config.decoder else masked.ids, labels.ids
-            )
+            rows = _Rows(Batch(tokens, source), None if checkpoint.model.config.decoder else masked.ids, labels.ids)
             for first in range(0, shape[0], at_a_time):
                 yield sentences, jax.tree.map(lambda x, first=first, n=at_a_time: x[first : first + n], rows)
 

@@ -4,9 +4,12 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
+import jax
 from etils import epath
 
-from .. import devices
+from geomjax.errors import InputError
+
+from .. import devices, hosts
 from .external import measure_external
 from .guards import holding
 from .measuring_stage import check_settings, measure
@@ -18,15 +21,16 @@ _LOG = logging.getLogger(__name__)
 
 def run_study(out: str, training: Training, measuring: Measuring, hardware: Hardware) -> None:
     with _working_in(out, hardware, training.seeds * len(training.task)) as folder:
-        check_settings(folder, measuring)
+        with hosts.leader_first():
+            check_settings(folder, measuring)
         train(folder, training, hardware)
-        devices.wait_for_all("trained")
+        hosts.wait_for_all()
         measure(folder, measuring)
-        if devices.is_leader():
+        if hosts.is_leader():
             from ..study_report import write_report
 
             write_report(out)
-        devices.wait_for_all("reported")
+        hosts.wait_for_all()
 
 
 def run_training(out: str, training: Training, hardware: Hardware) -> None:
@@ -48,5 +52,10 @@ def run_measuring(study: str, measuring: Measuring, hardware: Hardware, external
 def _working_in(path: str, hardware: Hardware, runs: int | None) -> Iterator[epath.Path]:
     devices.start(hardware, runs)
     folder = epath.Path(path).expanduser()
-    with holding(folder) if devices.is_leader() else contextlib.nullcontext():
-        yield folder
+    with hosts.sharing_failure(), holding(folder) if hosts.is_leader() else contextlib.nullcontext():
+        try:
+            yield folder
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise InputError("the device ran out of memory. Lower --runs_at_once, or else --batch_size.") from error

@@ -19,7 +19,7 @@ from geomjax.errors import InputError
 from geomjax.naming import file_name
 
 from ...checkpoints.bundle import Checkpoint
-from .. import devices
+from .. import hosts
 from ..averaging import Exactness
 from ..files import csv_bytes, read_json, replacing, save_json, save_parquet, save_table
 from ..manifest import update_manifest
@@ -51,15 +51,15 @@ def measure_units(
     """`diverged` holds the runs already known to have, whose later checkpoints are not among `units`."""
     share = units[jax.process_index() :: jax.process_count()]
     waiting = [unit for unit in share if not record_file(folder, unit.run, unit.step).exists()]
-    progress = {"total": len(share), "initial": len(share) - len(waiting), "disable": not devices.is_leader()}
+    progress = {"total": len(share), "initial": len(share) - len(waiting), "disable": not hosts.is_leader()}
     for unit in tqdm(waiting, desc="Measuring", unit="checkpoint", mininterval=1, **progress):
         try:
             measurement = measure_checkpoint(unit.load(), test, settings)
         except InputError as error:
             raise InputError(f"{unit.run} at step {unit.step}: {error}") from error
         _save(folder, unit, measurement)
-    devices.wait_for_all("measured")
-    if devices.is_leader():
+    hosts.wait_for_all()
+    if hosts.is_leader():
         _gather(folder, units, dict(diverged))
 
 
@@ -86,12 +86,15 @@ def _save(folder: epath.Path, unit: Unit, measurement: Measurement | None) -> No
 def _gather(folder: epath.Path, units: Sequence[Unit], diverged: dict[str, int]) -> None:
     """Streams geometry.csv, which may be far larger than memory."""
     quality, exactness, signatures, at_limit = [], Exactness(), {}, {}
+    broken: dict[str, int] = {}  # Runs that have not been finite since this step.
     with replacing(folder / "geometry.csv") as geometry:
         for unit in units:
             record = read_json(record_file(folder, unit.run, unit.step))
             if not record["finite"]:
-                diverged[unit.run] = min(unit.step, diverged.get(unit.run, unit.step))
+                broken.setdefault(unit.run, unit.step)
                 continue
+            if unit.run in broken:
+                _LOG.warning(f"{unit.run} is not finite at step {broken.pop(unit.run)}, which is left out.")
             geometry.write(csv_bytes(_labelled(pd.DataFrame(record["geometry"]), unit), header=not quality))
             at_limit[unit.run] = record["quality"].pop("at_length_limit", 0)
             quality.append(unit.labels | record["quality"])
@@ -101,7 +104,7 @@ def _gather(folder: epath.Path, units: Sequence[Unit], diverged: dict[str, int])
             raise InputError("every run diverged before its first checkpoint. Try a lower --learning_rate.")
     save_table(pd.DataFrame(quality).astype({"seed": "Int64"}), folder / "quality.csv")
     join_scores(folder)
-    facts = {"signatures": signatures, "diverged": diverged, "last_translations_at_length_limit": at_limit}
+    facts = {"signatures": signatures, "diverged": diverged | broken, "last_translations_at_length_limit": at_limit}
     update_manifest(folder, **facts, **dataclasses.asdict(exactness))
     exactness.warn()
     if worst := max(at_limit.values()):

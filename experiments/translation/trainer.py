@@ -18,7 +18,7 @@ from geomjax.training import Examples, Progress, Recipe, RunState, initial_state
 from ...checkpoints import orbax_store
 from ...checkpoints.study import Group, Record
 from ...checkpoints.vocabulary import END_ID, PAD_ID
-from .. import devices
+from .. import devices, hosts
 from .batches import Batches, row_widths
 from .sampling import stream_key
 from .settings import Hardware, Training
@@ -116,7 +116,7 @@ def train_group(
         total=settings.steps,
         initial=done,
         unit="step",
-        disable=not devices.is_leader(),
+        disable=not hosts.is_leader(),
         mininterval=1,
     )
     with bar, orbax_store.Writer(group.folder) as writer:

@@ -4,15 +4,17 @@ import dataclasses
 import logging
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from etils import epath
 
 from geomjax.errors import InputError
 
 from ...checkpoints.study import Run, StudyCheckpoints, describe
-from .. import devices
+from ...checkpoints.vocabulary import UNKNOWN_ID
+from .. import devices, hosts
 from ..batching import check_fits
-from ..files import save_bytes, save_json, save_parquet, save_table
+from ..files import read_own_table, save_bytes, save_json, save_parquet, save_table
 from ..manifest import update_manifest, write_manifest
 from .guards import existing_study, refuse_changes
 from .preparation import Inputs, Prepared, prepare
@@ -29,7 +31,7 @@ def train(folder: epath.Path, settings: Training, hardware: Hardware) -> None:
     if settings.train_dtype == "auto":
         settings = dataclasses.replace(settings, train_dtype="float32" if devices.on_cpu() else "bfloat16")
     stored = StudyCheckpoints(folder)
-    with devices.leader_first("prepared"):
+    with hosts.leader_first():
         manifest = existing_study(folder, KIND)
         inputs = Inputs.find(settings)
         if manifest:
@@ -39,7 +41,7 @@ def train(folder: epath.Path, settings: Training, hardware: Hardware) -> None:
         config, search = marian(settings, len(target))
         at_once = runs_that_fit(config, prepared.stores, settings, hardware)
         test = _test_that_fits(prepared, config, is_given=inputs.test is not None)
-        if devices.is_leader():
+        if hosts.is_leader():
             _record(folder, manifest, settings, inputs, prepared, len(test))
             if not stored.model_file.exists():
                 sentences = [(number, pair.source, pair.reference) for number, pair in enumerate(test)]
@@ -51,11 +53,15 @@ def train(folder: epath.Path, settings: Training, hardware: Hardware) -> None:
                 for task, tokenizer in prepared.tokenizers.items():
                     save_bytes(tokenizer.source.serialised, stored.vocabulary_file(task))
                 save_json(describe(config, search), stored.model_file)
-            _add_groups(stored, [Run(task, seed) for seed in range(settings.seeds) for task in inputs.tasks], at_once)
+            runs = [Run(task, seed) for seed in range(settings.seeds) for task in inputs.tasks]
+            _form_groups(stored, runs, at_once)
+            _warn(settings, inputs, prepared)
     for group in stored.groups():
+        if hardware.runs_at_once and len(group.runs) > at_once and settings.steps not in group.steps():
+            _LOG.warning(f"{len(group.runs)} runs began together, and go on together whatever --runs_at_once says.")
         train_group(group, config, prepared.stores, settings, hardware)
-    if devices.is_leader():
-        save_table(_training_log(stored, settings), folder / "training.csv")
+    if hosts.is_leader():
+        _save_training_log(folder / "training.csv", stored, settings)
 
 
 def _check_same_study(folder: epath.Path, manifest: dict[str, Any], settings: Training, inputs: Inputs) -> None:
@@ -102,7 +108,13 @@ def _record(
     test_pairs: int,
 ) -> None:
     flags = dataclasses.asdict(settings)
+    counts = {task: store.counts for task, store in prepared.stores.items()}
     if manifest:
+        if counts != manifest["data"]:
+            raise InputError(
+                f"the corpora now give other training pairs than the study in {folder} began with. Resume it with "
+                "the versions in its manifest.json."
+            )
         update_manifest(folder, flags=manifest["flags"] | {"seeds": settings.seeds})
         return
     write_manifest(
@@ -111,20 +123,37 @@ def _record(
         inputs=inputs.hashes,
         kind=KIND,
         contents=inputs.contents(),
-        data={task: store.counts for task, store in prepared.stores.items()},
+        data=counts,
         test={"pairs": test_pairs, "too_long": len(prepared.test) - test_pairs, **prepared.test_dropped},
     )
 
 
-def _add_groups(stored: StudyCheckpoints, runs: list[Run], at_once: int) -> None:
+def _warn(settings: Training, inputs: Inputs, prepared: Prepared) -> None:
+    if settings.warmup_steps >= settings.steps:
+        _LOG.warning(f"Training ends within its {settings.warmup_steps:,} warm-up steps. Lower --warmup_steps?")
+    first = next(iter(inputs.tasks))
+    for task, tokenizer in prepared.tokenizers.items():
+        ids = np.concatenate(tokenizer.source.encode([pair.source for pair in prepared.test]))
+        unknown = np.mean(ids == UNKNOWN_ID)
+        if unknown > 0.05:
+            _LOG.warning(f"{task} knows no piece for {unknown:.0%} of the test's source. Is it in another language?")
+        elif inputs.test is None and not set(inputs.tasks[task]) & set(inputs.tasks[first]):
+            _LOG.warning(f"{task} is scored on pairs held out from {first}, though they share no file.")
+
+
+def _form_groups(stored: StudyCheckpoints, runs: list[Run], at_once: int) -> None:
+    """Groups that have saved nothing are formed afresh, since they may not have fitted in memory."""
     groups = stored.groups()
+    while groups and not groups[-1].steps():
+        groups.pop().folder.rmtree()
     new = [run for run in runs if not any(run in group.runs for group in groups)]
     for number, first in enumerate(range(0, len(new), at_once), len(groups)):
         members = [run._asdict() for run in new[first : first + at_once]]
         save_json(members, stored.group_folder(number) / "runs.json")
 
 
-def _training_log(stored: StudyCheckpoints, settings: Training) -> pd.DataFrame:
+def _save_training_log(path: epath.Path, stored: StudyCheckpoints, settings: Training) -> None:
+    """From the checkpoints, and for those that have been deleted, from the log as it was."""
     rows = [
         (run.task, run.name, run.seed, step, float(loss), float(recipe_of(settings).rate(step)))
         for group in stored.groups()
@@ -133,4 +162,6 @@ def _training_log(stored: StudyCheckpoints, settings: Training) -> pd.DataFrame:
         if not diverged_at
     ]
     table = pd.DataFrame(rows, columns=["task", "run", "seed", "step", "loss", "learning_rate"])
-    return table.sort_values(["task", "seed", "step"])
+    if path.exists():
+        table = pd.concat([table, read_own_table(path, str)]).drop_duplicates(["run", "step"])
+    save_table(table.sort_values(["task", "seed", "step"]), path)

@@ -27,7 +27,7 @@ class Head(nn.Module):
             centred = x if norm.mean is None else x - norm.mean
             still = jax.lax.stop_gradient(centred)
             x = normed if only is None else normed - still * (norm.scale - jax.lax.stop_gradient(norm.scale))
-        unembedding = token_embedding
+        unembedding = token_embedding.astype(x.dtype)
         if not config.tied:
             unembedding = self.param("unembedding", weight_initializer(stack), token_embedding.shape)
         bias = self.param("bias", nn.initializers.zeros, (stack.vocabulary_size,)) if config.bias else None

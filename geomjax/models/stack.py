@@ -120,7 +120,7 @@ class Stack(nn.Module):
         if config.token_types:
             types = jnp.zeros_like(tokens.ids) if tokens.types is None else tokens.types
             x += jnp.take(self.type_embedding, types, axis=0)
-        return x
+        return x.astype(jax.tree.leaves(self.blocks)[0].dtype)
 
     def _view(self, tokens: Tokens, cache: Cache | None) -> View:
         """What self-attention sees in a layer without a window."""

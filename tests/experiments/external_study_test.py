@@ -39,7 +39,7 @@ def test_marian_folders_give_the_tables_of_the_runs_they_came_from(exported, sto
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        (["t,a,1,x", "t,a,1,y"], "a at step 1 2 times"),
+        (["t,0.10,1,x", "t,0.10,1,y"], "0.10 at step 1 2 times"),
         (["t,a,1,x", "t,a,1.5,y"], "row 2: step is '1.5'"),
         (["t,a,1,x", "t,a,2,"], "row 2: model is empty"),
     ],

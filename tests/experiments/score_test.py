@@ -20,10 +20,11 @@ def per_sentence(sentences=range(12)):
 def test_scores_of_checkpoints_are_joined_by_label_and_survive_measuring(stored_study):
     before = table(stored_study, "quality")
     assert add(stored_study, "step;run;metric x\n60;numbers-s1;0,25\n20;numbers-s0;0,5\n") == 0
+    assert add(stored_study, "step;run;metric x\n60;numbers-s1;0,75\n") == 0
     assert cli.run(["measure", f"--study={stored_study}"]) == 0
     after = table(stored_study, "quality")
     pd.testing.assert_frame_equal(after[list(before)], before, check_exact=True)
-    assert after["metric x"].fillna(-1).tolist() == [0.5, -1, -1, -1, -1, 0.25]
+    assert after["metric x"].fillna(-1).tolist() == [0.5, -1, -1, -1, -1, 0.75]
 
 
 def test_scores_of_sentences_reach_both_levels_and_can_be_replaced(stored_study):

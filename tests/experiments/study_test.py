@@ -1,3 +1,4 @@
+import contextlib
 import json
 import resource
 import shutil
@@ -93,6 +94,7 @@ def test_the_tables_are_those_of_the_run_loaded_alone(study, monkeypatch):
     assert quality.loss.item() == pytest.approx(np.mean(losses), abs=1e-5)
     hypotheses, references = list(sentences.hypothesis), [list(test.reference)]
     assert quality.chrf.item() == pytest.approx(sacrebleu.corpus_chrf(hypotheses, references, word_order=2).score)
+    assert quality.bleu.item() > 0
     assert quality.bleu.item() == pytest.approx(sacrebleu.corpus_bleu(hypotheses, references).score)
 
 
@@ -130,19 +132,28 @@ def test_four_devices_give_the_results_of_one(study, flags, tmp_path):
 
 
 @pytest.mark.cluster
-def test_two_processes_give_the_results_of_one(study, flags, tmp_path):
+def test_two_processes_give_the_results_of_one_and_share_a_refusal(study, flags, tmp_path):
+    with two_hosts("study", f"--out={tmp_path}", *flags) as processes:
+        for process in processes:
+            finish(process)
+    assert len(json.loads((tmp_path / "manifest.json").read_text())["devices"]) == 2
+    assert_same_within_rounding(tmp_path, study)
+    with two_hosts("train", f"--out={tmp_path}", *flags, "--steps=50") as processes:
+        for process in processes:
+            assert "--steps was 40, not 50" in process.communicate(timeout=120)[1]
+
+
+@contextlib.contextmanager
+def two_hosts(*arguments):
     with socket.socket() as spare:
         spare.bind(("127.0.0.1", 0))
         cluster = [f"--coordinator=127.0.0.1:{spare.getsockname()[1]}", "--process_count=2"]
-    processes = [start("study", f"--out={tmp_path}", *flags, *cluster, f"--process_index={n}") for n in range(2)]
+    processes = [start(*arguments, *cluster, f"--process_index={n}") for n in range(2)]
     try:
-        for process in processes:
-            finish(process)
+        yield processes
     finally:
         for process in processes:
             process.kill()
-    assert len(json.loads((tmp_path / "manifest.json").read_text())["devices"]) == 2
-    assert_same_within_rounding(tmp_path, study)
 
 
 def assert_same_within_rounding(folder, study):
@@ -192,6 +203,33 @@ def test_corpora_may_move_but_not_change(copy, flags, tmp_path, capsys):
     assert cli.run(command) == 0
     (tmp_path / "b.tsv").write_text("uusi\tnew\n")
     assert "b.tsv differs" in refusal(capsys, *command)
+
+
+def test_deleting_old_checkpoints_loses_no_row(copy, study, flags):
+    shutil.rmtree(copy / "checkpoints/group-0/10")
+    train_and_measure(copy, *flags)
+    for name in ("training.csv", "quality.csv", "geometry.csv"):
+        assert (copy / name).read_text() == (study / name).read_text()
+
+
+def test_runs_that_saved_nothing_are_regrouped_and_a_foreign_test_is_pointed_out(flags, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("geomjax.experiments.translation.training_stage.train_group", lambda *_: None)
+    for at_once, groups in ((2, 3), (4, 2)):
+        assert cli.run(["train", f"--out={tmp_path}", *flags, "--task=b=b.tsv", f"--runs_at_once={at_once}"]) == 0
+        assert len(list(tmp_path.glob("checkpoints/group-*"))) == groups
+    assert "b knows no piece for" in capsys.readouterr().err
+
+
+def test_groups_are_as_large_as_memory_allows(flags, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("geomjax.experiments.translation.training_stage.train_group", lambda *_: None)
+    command, groups = ["train", f"--out={tmp_path}", *flags, "--seeds=20"], []
+    for memory in (2**30, 2**23):
+        monkeypatch.setattr("geomjax.experiments.devices.device_memory", lambda memory=memory: memory)
+        assert cli.run(command) == 0
+        groups.append(len(list(tmp_path.glob("checkpoints/group-*"))))
+    assert 1 == groups[0] < groups[1]
+    monkeypatch.setattr("geomjax.experiments.devices.device_memory", lambda: 2**16)
+    assert "Lower --batch_size" in refusal(capsys, *command)
 
 
 def test_a_folder_in_use_is_refused_naming_its_holder(copy, flags, capsys):

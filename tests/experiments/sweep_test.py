@@ -8,7 +8,7 @@ import scipy.stats
 
 from geomjax.experiments import cli
 from geomjax.experiments.sweeping.grid import expand
-from tests.tiny_study import ROOT, table
+from tests.tiny_study import ROOT, finish, start, table
 
 FIXTURES = ROOT / "tests/fixtures"
 FLAGS = [f"--flagfile={FIXTURES / 'study_v1.flags'}", f"--data_dir={FIXTURES}", "--scheme=sublayer", "--nosentences"]
@@ -60,23 +60,23 @@ def test_the_shipped_scripts_make_valid_sweeps(commands, monkeypatch, name):
 
 
 @pytest.mark.cluster
-def test_a_sweep_survives_preemption_skips_what_is_finished_and_reports(commands, tmp_path, monkeypatch, capfd):
+def test_a_sweep_survives_preemption_skips_what_is_finished_and_reports(commands, tmp_path, monkeypatch):
     for name in ("sbatch", "srun", "scontrol", "sacct"):
         commands(name, f"#!{sys.executable}\n{(ROOT / 'tests/mock_slurm.py').read_text()}")
     out = tmp_path / "sweep"
     monkeypatch.setenv("PREEMPT_AT", str(out / "learning_rate=0.005/checkpoints/group-0/20"))
     sweep = ["sweep", f"--out={out}", *FLAGS]
-    assert cli.run([*sweep, "--grid=learning_rate=0.005", "--executor=slurm", "--slurm=partition=short"]) == 0
+    finish(start(*sweep, "--grid=learning_rate=0.005,0.01", "--executor=slurm", "--slurm=partition=short"))
     assert (tmp_path / "bin/requeued").exists()
     assert "--partition=short" in (tmp_path / "bin/submitted").read_text()
     unbroken = table(FIXTURES / "study_v1", "quality")
-    assert table(out, "sweep_quality").loss.tolist() == pytest.approx(unbroken.loss.tolist(), abs=1e-3)
+    assert table(out, "sweep_quality").loss[:6].tolist() == pytest.approx(unbroken.loss.tolist(), abs=1e-3)
 
-    assert cli.run([*sweep, "--grid=learning_rate=0.005,0.002"]) == 0
-    assert "Study 1 of 1: learning_rate=0.002" in capfd.readouterr().err
-    fast, slow = table(out, "sweep_quality").query("step == 60").bleu.to_numpy().reshape(2, 2)
+    (out / "learning_rate=0.01/report.html").unlink()
+    assert "Study 1 of 1: learning_rate=0.01" in finish(start(*sweep, "--grid=learning_rate=0.005,0.01"))
+    slow, fast = table(out, "sweep_quality").query("step == 60").bleu.to_numpy().reshape(2, 2)
     change = table(out, "sweep_comparisons").iloc[0]
     assert (change.estimate, change.p) == pytest.approx(
-        ((slow - fast).mean(), scipy.stats.ttest_rel(slow, fast).pvalue)
+        ((fast - slow).mean(), scipy.stats.ttest_rel(fast, slow).pvalue)
     )
-    assert "learning_rate=0.002" in (out / "report.html").read_text()
+    assert "learning_rate=0.01" in (out / "report.html").read_text()

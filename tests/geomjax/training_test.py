@@ -55,6 +55,19 @@ def test_bfloat16_follows_float32_and_keeps_float32_weights(alone):
     assert {leaf.dtype.name for leaf in jax.tree.leaves(state.params)} == {"float32"}
 
 
+def test_a_frequent_token_keeps_its_whole_gradient_in_bfloat16():
+    model = Transformer(TransformerConfig(decoder=STACK, head=HeadConfig(tied=False)))
+    examples = Examples(batch_for(model, [[3]] * 2000), np.full((2000, 1), 4))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def first_moment(dtype):
+        recipe, key = Recipe(**vars(RECIPE) | {"dtype": dtype, "clip_norm": 1e9}), jax.random.key(0)
+        state, _ = train_step(model, recipe, initial_state(model, recipe, key), examples, key)
+        return optax.tree.norm(optax.tree.get(state.optimiser, "mu")["params"]["decoder"]["token_embedding"])
+
+    assert float(first_moment("bfloat16")) == pytest.approx(float(first_moment("float32")), rel=0.1)
+
+
 def test_smoothed_loss_is_optax_s():
     logits, labels = np.random.default_rng(0).normal(size=(2, 3, 7)), np.array([[0, 1, 6], [3, 3, 2]])
     expected = optax.softmax_cross_entropy(logits, optax.smooth_labels(np.eye(7)[labels], 0.2))

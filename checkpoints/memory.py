@@ -1,0 +1,24 @@
+"""How much of the host's memory this process may use: a container or a Slurm job may allow less than there is."""
+
+import pathlib
+
+import psutil
+
+_GROUPS = pathlib.Path("/sys/fs/cgroup")
+
+
+def total_memory() -> int:
+    return min([psutil.virtual_memory().total, *_limits()])
+
+
+def free_memory() -> int:
+    return min(psutil.virtual_memory().available, total_memory() - psutil.Process().memory_info().rss)
+
+
+def _limits() -> list[int]:
+    """Of this process's control group and those above it, under cgroup version 2."""
+    membership = pathlib.Path("/proc/self/cgroup")
+    lines = membership.read_text().splitlines() if membership.exists() else []
+    groups = [pathlib.PurePath(line.removeprefix("0::/")) for line in lines if line.startswith("0::/")]
+    files = [_GROUPS / part / "memory.max" for group in groups for part in (group, *group.parents)]
+    return [int(limit) for file in files if file.exists() and (limit := file.read_text().strip()).isdecimal()]
