@@ -21,9 +21,8 @@ def start(hardware: Hardware | None = None, runs: int | None = None) -> None:
     keep_freed_memory()
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in os.environ.get(
-        "XLA_FLAGS", ""
-    )
+    chosen = jax.config.values["jax_num_cpu_devices"] > 0
+    chosen |= "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and not hardware.coordinator:
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", cpu_devices(runs))

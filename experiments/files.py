@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from typing import IO, Any
@@ -22,6 +23,12 @@ PathLike = str | os.PathLike[str]
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """A binary file that takes the place of `path` only once it is whole."""
     path = epath.Path(path)
+    if "://" in str(path):  # A bucket shows an object only once it is uploaded, and renames slowly.
+        with tempfile.NamedTemporaryFile() as local:
+            yield local
+            local.flush()
+            epath.Path(local.name).copy(path, overwrite=True)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:

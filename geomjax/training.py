@@ -16,7 +16,7 @@ class Recipe:
     steps: int
     learning_rate: float
     warmup_steps: int
-    decay: str = "linear"  # To zero at the last step; or "inverse_sqrt".
+    decay: str = "linear"  # To zero at the last step; "cooldown" does so over the last quarter; or "inverse_sqrt".
     weight_decay: float = 0.01
     clip_norm: float = 1.0
     label_smoothing: float = 0.1
@@ -28,6 +28,8 @@ class Recipe:
         warmup = max(self.warmup_steps, 1)
         if self.decay == "linear":
             falling = (self.steps + 1 - step) / max(self.steps + 1 - warmup, 1)
+        elif self.decay == "cooldown":
+            falling = jnp.minimum(1, (self.steps + 1 - step) / (self.steps / 4))
         else:
             falling = jnp.sqrt(warmup / step)
         return self.learning_rate * jnp.minimum(step / warmup, falling)

@@ -62,7 +62,11 @@ class Training:
     batch_size: int = flag(64, "Sentence pairs in each step of each run.", least=1)
     learning_rate: float = _sized("The peak learning rate.", float, least=0)
     warmup_steps: int = _sized("Steps of linear warm-up.", least=0)
-    decay: str = flag("linear", "How the rate falls after warm-up.", choices=("linear", "inverse_sqrt"))
+    decay: str = flag(
+        "cooldown",
+        "How the rate falls after warm-up. cooldown holds it, then lowers it to zero over the last quarter.",
+        choices=("cooldown", "linear", "inverse_sqrt"),
+    )
     weight_decay: float = flag(0.01, "AdamW's weight decay.", least=0)
     clip_norm: float = flag(1.0, "Each run's gradient is clipped to this norm.", least=1e-6)
     dropout: float = flag(0.1, "Dropout on embeddings and on each branch's output.", least=0, below=1)

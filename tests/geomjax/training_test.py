@@ -77,4 +77,6 @@ def test_smoothed_loss_is_optax_s():
 def test_the_rate_warms_up_and_decays():
     linear = Recipe(steps=7, learning_rate=2.0, warmup_steps=4)
     assert [float(linear.rate(step)) for step in range(1, 8)] == [0.5, 1, 1.5, 2, 1.5, 1, 0.5]
+    cooldown = Recipe(steps=8, learning_rate=2.0, warmup_steps=2, decay="cooldown")
+    assert [float(cooldown.rate(step)) for step in range(1, 9)] == [1, 2, 2, 2, 2, 2, 2, 1]
     assert float(Recipe(steps=7, learning_rate=2.0, warmup_steps=4, decay="inverse_sqrt").rate(16)) == 1
