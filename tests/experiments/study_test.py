@@ -71,7 +71,8 @@ def test_a_study_writes_the_fixed_files(study):
 def test_the_tables_are_those_of_the_run_loaded_alone(study, monkeypatch):
     """Recomputed a sentence at a time, without padding, batching or the measuring code."""
     monkeypatch.chdir(study.parent)
-    checkpoint, test = load_run(study.name, RUNS[3], 30), pd.read_parquet(study / "test.parquet")
+    run, step = table(study, "quality").sort_values("bleu").iloc[-1][["run", "step"]]
+    checkpoint, test = load_run(study.name, run, step), pd.read_parquet(study / "test.parquet")
     split = jax.jit(lambda batch: decompose(checkpoint.model, checkpoint.params, batch, "tokenwise"))
     values, losses = [], []
     for source, reference in zip(test.source, test.reference, strict=True):
@@ -82,7 +83,7 @@ def test_the_tables_are_those_of_the_run_loaded_alone(study, monkeypatch):
         chances = jax.nn.log_softmax(checkpoint.model.apply(checkpoint.params, found.embedding[0], method="logits"))
         losses += [-float(chances[place, token]) for place, token in enumerate(target)]
 
-    unit = f"run == {RUNS[3]!r} and step == 30"
+    unit = f"run == {run!r} and step == {step}"
     series = f"{unit} and decoding == 'forced' and layer == 1 and term == 'source' and indicator == 'cosine'"
     sentences, quality = (
         pd.read_parquet(study / "sentences").query(series),
