@@ -1,4 +1,4 @@
-"""Just enough of sbatch, srun, scontrol and sacct for submitit. An array's tasks run in turn, inside sbatch.
+"""Just enough of sbatch, srun, scontrol and sacct for submitit. An array's tasks run in turn, in the background.
 
 The first task is pre-empted once, as soon as the file named by PREEMPT_AT exists.
 """
@@ -25,10 +25,16 @@ if command == "srun":
 elif command == "scontrol":
     requeued.write_text(arguments[1])
 elif command == "sacct":
-    print("JobID|State|NodeList")
+    state = "COMPLETED" if requeued.with_name("ended").exists() else "RUNNING"
+    print("JobID|State|NodeList", *(f"{job}|{state}|node" for job in ("7", "7_0", "7_1")), sep="\n")
 elif command == "sbatch":
     script = pathlib.Path(arguments[0]).read_text()
     pathlib.Path(sys.argv[0]).with_name("submitted").write_text(script)
+    print("Submitted batch job 7", flush=True)
+    if os.fork():
+        sys.exit()
+    for stream in (1, 2):  # submitit reads both to their end.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     array = re.search(r"--array=0-(\d+)", script)
     for task in range(int(array[1]) + 1 if array else 1):
         names = {"SLURM_JOB_ID": f"7_{task}", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": str(task)}
@@ -42,4 +48,4 @@ elif command == "sbatch":
         job.wait()
         if requeued.exists() and requeued.read_text() == names["SLURM_JOB_ID"]:
             subprocess.run(launch, env=os.environ | names)
-    print("Submitted batch job 7")
+    requeued.with_name("ended").touch()
