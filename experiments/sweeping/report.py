@@ -103,13 +103,15 @@ def _correlations(folder: epath.Path, finished: Sequence[Point]) -> tuple[list[s
     if shown.empty:
         return None
     clear = shown.loc[shown["p_adjusted"] < 0.05].groupby(_SERIES)["estimate"]
-    studies, same_sign = shown["study"].nunique(), clear.min() * clear.max() > 0
+    studies, same_sign = len(finished), clear.min() * clear.max() > 0
     found = [
         f"Of {len(shown.drop_duplicates(_SERIES))} series, {int(((clear.size() == studies) & same_sign).sum())} follow "
         f"BLEU in one direction in every study, and {int((~same_sign).sum())} in opposite directions in two studies "
         "(at a false discovery rate of 5% in each). Any two curves that rise and level off correlate: each study's "
         "own report has the controls."
     ]
+    if without := [point.label for point in finished if point.label not in set(shown["study"])]:
+        found.append(f"There are no correlations with BLEU for {'; '.join(without)}, where it did not change in a run.")
     last = shown.loc[shown["layer"] == shown.groupby("study")["layer"].transform("max")]
     blocks: list[Block] = []
     for indicator, rows in last.groupby("indicator"):

@@ -59,7 +59,7 @@ def test_hidden_states_and_logits(tiny, name, side, record_property):
     reference, checkpoint = tiny(name)
     assert (checkpoint.model.config.head is None) == (name == "t5-encoder")
     error = error_against(reference, checkpoint, side)
-    record_property("error", error)
+    record_property("error", float(error))
     assert error < 1e-4
 
 
@@ -88,7 +88,7 @@ def test_every_scheme_sums(tiny, name, dtype, bound, record_property):
         params = jax.tree.map(lambda x: x.astype(dtype), checkpoint.params)
         found = jax.jit(errors, compiler_options={"xla_backend_optimization_level": 0})(params, batch)
     found = {key: float(x) for key, x in jax.device_get(found).items()}
-    record_property("error", max(found.values()))
+    record_property("error", float(max(found.values())))
     assert {key: x for key, x in found.items() if not x < bound} == {}
     assert any(found.values()), "no rounding at all suggests that nothing was measured"
 

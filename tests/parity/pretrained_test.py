@@ -45,7 +45,7 @@ def test_hidden_states_and_logits(downloaded, name, record_property):
     dtype = "float64" if "pythia" in name else "float32"
     with jax.enable_x64(dtype == "float64"):
         error = relative_error(downloaded(name), MODELS[name], dtype)
-    record_property("error", error)
+    record_property("error", float(error))
     assert error < 1e-4
 
 
@@ -55,7 +55,7 @@ def test_hidden_states_and_logits(downloaded, name, record_property):
 def test_indicators_agree_with_an_independent_implementation(shared, downloaded, name, table, record_property):
     sentences = (shared / "golden/sentences.txt").read_text("utf-8").splitlines()
     checkpoint, scheme = load_pretrained(downloaded(name)), table.split("-")[1]
-    record_property("error", assert_table_agrees(checkpoint, shared / f"golden/{table}.csv", scheme, sentences))
+    record_property("error", float(assert_table_agrees(checkpoint, shared / f"golden/{table}.csv", scheme, sentences)))
 
 
 def test_t5_translates_english_to_german(downloaded):
