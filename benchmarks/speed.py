@@ -145,7 +145,7 @@ def needed(name: str) -> str:
 
 
 def agreement(first: Any, other: Any) -> str:
-    if first is None or other is first:
+    if first is None or other is None or other is first:
         return ""
     if isinstance(first[0], list):
         return f"{sum(a == b for a, b in zip(first, other, strict=True))} of {len(first)} the same"
