@@ -108,8 +108,9 @@ class Writer:
 
 @functools.cache
 def _quieten_orbax() -> None:
-    """A failed save is raised. Orbax also logs it, and each write then in flight finds its event loop closed."""
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    """A failed save is raised. Orbax also logs it, and so does each write that was in flight."""
+    for name in ("absl", "asyncio", "concurrent.futures"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     usual = sys.unraisablehook
     sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else usual(event)
 
