@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from geomjax.beam_search import Search
+from geomjax.errors import InputError
 from geomjax.models import Transformer
 
 
@@ -25,6 +26,21 @@ class Tokenizer(Protocol):
     def decode(self, ids: Sequence[int]) -> str:
         """The text of generated ids, without special tokens."""
         ...
+
+
+def token_spans(tokenizer: Tokenizer, text: str, *, source: bool = False) -> list[tuple[int, int]]:
+    """For each id of `tokenizer.encode([text])`, its (start, end) in `text`. Added special tokens have (0, 0).
+
+    A span leaves out the white space around its token. Every built-in tokenizer has the method `spans` that this
+    calls. In a user's own it is optional, and needed only where words must be found among tokens.
+    """
+    spans = getattr(tokenizer, "spans", None)
+    if spans is None:
+        raise InputError(
+            f"{type(tokenizer).__name__} cannot say where its tokens stand in a text. "
+            "Give it a method spans(text) that returns a (start, end) for each token."
+        )
+    return spans(text, source=True) if source else spans(text)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

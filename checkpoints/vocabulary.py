@@ -10,6 +10,8 @@ import sentencepiece
 
 from geomjax.errors import InputError
 
+from .spans import Span, align, spell_sentence_piece
+
 END_ID, UNKNOWN_ID, PAD_ID = 0, 1, 2
 """As in Marian, the pad token also starts decoding, and its embedding is zero."""
 
@@ -62,6 +64,11 @@ class Vocabulary:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._processor.encode(list(texts), add_eos=True)
 
+    def spans(self, text: str) -> list[Span]:
+        ids = self.encode([text])[0][:-1]
+        pieces = zip(ids, self.pieces(ids), strict=True)
+        return [*align(text, [None if n == UNKNOWN_ID else spell_sentence_piece(piece) for n, piece in pieces]), (0, 0)]
+
     def pieces(self, ids: Sequence[int]) -> list[str]:
         return self._processor.id_to_piece([int(piece) for piece in ids])
 
@@ -90,6 +97,9 @@ class VocabularyPair:
 
     def encode(self, texts: Sequence[str], *, source: bool = False) -> list[list[int]]:
         return (self.source if source else self.target).encode(texts)
+
+    def spans(self, text: str, *, source: bool = False) -> list[Span]:
+        return (self.source if source else self.target).spans(text)
 
     def pieces(self, ids: Sequence[int], *, source: bool = False) -> list[str]:
         return (self.source if source else self.target).pieces(ids)

@@ -9,6 +9,7 @@ import tokenizers
 
 from geomjax.errors import InputError
 
+from ...spans import Spelling, spell_sentence_piece
 from ..files import ModelFiles
 from ..settings import Settings
 from .options import Options, id_of, read_ids
@@ -36,6 +37,10 @@ class PipelineSide:
         except Exception as error:  # Before version 1, the library raises nothing narrower.
             raise InputError(f"the tokenizer cannot be read: {error}. Copy or download it again.") from error
         self._spells_bytes = (description.get("decoder") or {}).get("type") == "ByteLevel"
+        model = description.get("model") or {}
+        self._continuing = model.get("continuing_subword_prefix") or ""
+        unknown = model.get("unk_token")
+        self._unknown = self._tokenizer.token_to_id(unknown) if unknown else model.get("unk_id")
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [list(encoding.ids) for encoding in self._tokenizer.encode_batch(list(texts))]
@@ -47,6 +52,14 @@ class PipelineSide:
             return token
         text = bytes(map(_byte_of_letter().__getitem__, token)).decode(errors="backslashreplace")
         return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text).replace(" ", "▁")
+
+    def spelling(self, number: int) -> Spelling:
+        token = self._tokenizer.id_to_token(number)
+        if token is None or number == self._unknown:
+            return None
+        if self._spells_bytes and set(token) <= _byte_of_letter().keys():
+            return bytes(map(_byte_of_letter().__getitem__, token))
+        return spell_sentence_piece(token.removeprefix(self._continuing) or token)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(list(ids), skip_special_tokens=True)

@@ -8,6 +8,7 @@ import sentencepiece
 
 from geomjax.errors import InputError
 
+from ...spans import Spelling, spell_sentence_piece
 from ..files import ModelFiles
 from .options import Options, id_of, read_ids
 
@@ -51,6 +52,9 @@ class SentencePieceSide:
 
     def piece(self, number: int) -> str | None:
         return self._pieces.get(number)
+
+    def spelling(self, number: int) -> Spelling:
+        return None if number == self._unknown else spell_sentence_piece(self._pieces[number])
 
     def decode(self, ids: Sequence[int]) -> str:
         pieces = [piece for piece in map(self.piece, ids) if piece and piece not in self._special]

@@ -6,6 +6,8 @@ from typing import Protocol
 
 from geomjax.errors import InputError
 
+from ...spans import Span, Spelling, align
+
 
 class Side(Protocol):
     """The vocabulary of one stack."""
@@ -13,6 +15,8 @@ class Side(Protocol):
     def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
 
     def piece(self, number: int) -> str | None: ...
+
+    def spelling(self, number: int) -> Spelling: ...
 
     def decode(self, ids: Sequence[int]) -> str: ...
 
@@ -36,6 +40,15 @@ class SidedTokenizer:
                 "Check that the tokenizer belongs to the model."
             )
         return rows
+
+    def spans(self, text: str, *, source: bool = False) -> list[Span]:
+        """For each id of `encode([text])`, its (start, end) in `text`. Added special tokens have (0, 0)."""
+        ids, frame, framed = self.encode([text, "", "a"], source=source)
+        before = next((n for n, number in enumerate(frame) if number != framed[n]), len(frame))
+        after = len(frame) - before
+        side = self.source if source else self.target
+        inner = align(text, [side.spelling(number) for number in ids[before : len(ids) - after]])
+        return [(0, 0)] * before + inner + [(0, 0)] * after
 
     def pieces(self, ids: Sequence[int], *, source: bool = False) -> list[str]:
         side = self.source if source else self.target
