@@ -48,6 +48,8 @@ class Branch:
     by_head: Callable[[], Float[Array, "H B T D"]] | None = None
     # Attention only: the part of `output - constant` that came from one position; 0 where there is none.
     from_position: Callable[[Int[Array, ""]], Stream] | None = None
+    # What the branch's last linear map read: the joined heads, or the activations.
+    hidden: Float[Array, "B T _"] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

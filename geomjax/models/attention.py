@@ -1,6 +1,9 @@
 """Multi-head attention, for self- and cross-attention alike."""
 
 import functools
+import itertools
+import operator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -28,6 +31,11 @@ class View(NamedTuple):
     key_positions: Int[Array, "B S"]
     score_bias: Float[Array, "B H T S"] | None = None
     frequencies: Float[Array, " P"] | None = None  # Rotary.
+
+
+def behind(view: View) -> Int[Array, "B T S"]:
+    """How many positions each key lies before each query."""
+    return view.query_positions[:, :, None] - view.key_positions[:, None, :]
 
 
 def masked_softmax(scores: Array, visible: Array) -> Array:
@@ -58,11 +66,28 @@ class Attention(nn.Module):
             keys, _ = self.key_norm(keys)
         return KeysValues(self._rotated(keys, view), self._split_heads(self.value(x)))
 
-    def __call__(self, x: Stream, offered: KeysValues, view: View, layer: Int[Array, ""]) -> Branch:
+    def __call__(
+        self,
+        x: Stream,
+        offered: Sequence[KeysValues],
+        view: View,
+        layer: Int[Array, ""],
+        visit: Callable[..., Array] | None = None,
+    ) -> Branch:
+        """`offered` comes in parts that lie end to end, so that a shared prefix is never copied or differentiated."""
         config = self.config
-        weights_BHTS = self._weights(x, offered.keys, view)
-        mixed_BHTC = self._mix(weights_BHTS, offered.values)
-        output = self.output(self._join_heads(mixed_BHTC))
+        weights_BHTS = self._weights(x, [part.keys for part in offered], view)
+        values = [part.values for part in offered]
+        mixed_BHTC = self._mix(weights_BHTS, *values)
+        if visit is not None:
+            mixed_BHTC = visit(
+                value=mixed_BHTC,
+                weights=weights_BHTS,
+                diagonal=(view.visible & (behind(view) == 0))[:, None],
+                mix=lambda weights_BHTS: self._mix(weights_BHTS, *values),
+                project=lambda x_BHTC: self.output.linear(self._join_heads(x_BHTC)),
+            )
+        joined = self._join_heads(mixed_BHTC)
 
         value_bias_G1C = self.value.bias.reshape(config.groups, 1, config.head_width)
         value_bias_H1C = jnp.repeat(value_bias_G1C, config.heads // config.groups, axis=0)
@@ -76,7 +101,7 @@ class Attention(nn.Module):
 
         def from_position(position: Int[Array, ""]) -> Stream:
             chosen_B11S = (view.key_positions == position)[:, None, None, :]
-            return send(weights_BHTS * chosen_B11S, offered.values - value_bias_G1C)
+            return send(weights_BHTS * chosen_B11S, jnp.concatenate(values, 2) - value_bias_G1C)
 
         def linear(z: Stream) -> Stream:
             return send(weights_BHTS, self._split_heads(self.value.linear(z)))
@@ -85,30 +110,35 @@ class Attention(nn.Module):
             kind=self.kind,
             layer=layer,
             input=x,
-            output=output,
+            output=self.output(joined),
             constant=self.output(value_bias_H1C.reshape(-1)),  # Since the weights sum to 1.
             linear=linear if self.kind == "self_attention" else None,
             by_head=by_head,
             from_position=from_position,
+            hidden=joined,
         )
 
-    def _weights(self, x: Stream, keys_BGSC: Array, view: View) -> Float[Array, "B H T S"]:
+    def _weights(self, x: Stream, keys: Sequence[Array], view: View) -> Float[Array, "B H T S"]:
         config = self.config
         queries_BHTC = self._split_heads(self.query(x))
         if config.query_key_norm:
             queries_BHTC, _ = self.query_norm(queries_BHTC)
         queries_BHTC = self._rotated(queries_BHTC, view) * (config.attention_scale or config.head_width**-0.5)
-        scores_BHTS = self._per_group("bgtc,bgsc->bgts", queries_BHTC, keys_BGSC)
+        scores_BHTS = jnp.concatenate([self._per_group("bgtc,bgsc->bgts", queries_BHTC, part) for part in keys], -1)
         if view.score_bias is not None:
             scores_BHTS += view.score_bias
         return masked_softmax(scores_BHTS, view.visible[:, None])
 
-    def _mix(self, weights_BHTS: Array, values_BGSC: Array) -> Float[Array, "B H T C"]:
-        return self._per_group("bgts,bgsc->bgtc", weights_BHTS, values_BGSC)
+    def _mix(self, weights_BHTS: Array, *values_BGSC: Array) -> Float[Array, "B H T C"]:
+        ends = list(itertools.accumulate(part.shape[2] for part in values_BGSC))
+        shares = jnp.split(weights_BHTS, ends[:-1], -1) if len(ends) > 1 else [weights_BHTS]
+        mix_part = functools.partial(self._per_group, "bgts,bgsc->bgtc")
+        return functools.reduce(operator.add, map(mix_part, shares, values_BGSC))
 
     def _per_group(self, subscripts: str, per_head: Array, per_group: Array) -> Array:
         """Head h meets key-value head h // R: the R heads of a group pass as R times as many queries."""
         rows, heads, length, last = per_head.shape
+        per_group = jnp.broadcast_to(per_group, (rows, *per_group.shape[1:]))
         product = jnp.einsum(subscripts, per_head.reshape(rows, self.config.groups, -1, last), per_group)
         return product.reshape(rows, heads, length, -1)
 

@@ -1,10 +1,12 @@
 """One Transformer block. Each line that changes the stream is followed by its twin for the ledger."""
 
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from geomjax.ledger import Branch, Ledger, Stream
@@ -12,16 +14,29 @@ from geomjax.ledger import Branch, Ledger, Stream
 from .attention import Attention, KeysValues, View
 from .cache import Cache
 from .config import StackConfig
+from .inputs import Tokens
 from .layers import FeedForward, Norm, dropout
+from .sites import Intervention, State, Update, Values
 
 
 class Surroundings(NamedTuple):
     """All that a block reads besides the stream."""
 
     layer: Int[Array, ""]  # From 1.
+    tokens: Tokens
     view: View
     source: tuple[KeysValues, View] | None = None
+    prefix: KeysValues | None = None
+    intervention: Intervention = Intervention()
     dropout_key: Array | None = None
+
+
+class BlockOutput(NamedTuple):
+    stream: Stream
+    ledger: Ledger
+    cache: Cache | None
+    offered: KeysValues  # By these tokens, to later ones.
+    readings: dict[str, Any]
 
 
 class Block(nn.Module):
@@ -43,43 +58,55 @@ class Block(nn.Module):
     def project_source(self, encoded: Stream) -> KeysValues:
         return self.cross_attention.project(encoded)
 
-    def __call__(
-        self, x: Stream, ledger: Ledger, cache: Cache | None, around: Surroundings
-    ) -> tuple[Stream, Ledger, Cache | None]:
+    def __call__(self, x: Stream, ledger: Ledger, cache: Cache | None, around: Surroundings) -> BlockOutput:
+        intervention, where = around.intervention, {"layer": around.layer, "tokens": around.tokens}
+        block_input, block_terms = x, ledger
+        readings: dict[str, Any] = {}
+        own: Any = None
+
+        def visit_values(**site: Any) -> Array:
+            own_value = jnp.repeat(own.values, self.config.heads // self.config.groups, axis=1)
+            value, readings["values"] = intervention.at_values(
+                Values(**where, **site, stream=block_input, own_value=own_value)
+            )
+            return value
+
         def run_branch(kind: str, x: Stream) -> Branch:
-            nonlocal cache
+            nonlocal cache, own
             if kind == "feed_forward":
                 return self.feed_forward(x, around.layer)
             if kind == "cross_attention":
                 assert around.source is not None
-                return self.cross_attention(x, *around.source, around.layer)
-            offered = self.self_attention.project(x, around.view)
+                return self.cross_attention(x, [around.source[0]], around.source[1], around.layer)
+            offered = own = self.self_attention.project(x, around.view)
             if cache is not None:
-                cache, offered = cache.write(around.layer, offered)
-            return self.self_attention(x, offered, around.view, around.layer)
+                cache, offered = cache.write(around.layer, own)
+            parts = [offered] if around.prefix is None else [around.prefix, offered]
+            return self.self_attention(x, parts, around.view, around.layer, visit_values)
 
-        block_input = x, ledger
         for number, kind in enumerate(self.kinds):
-            branch_input = block_input if self.config.parallel_branches else (x, ledger)
-            update, update_terms = self._branch(kind, run_branch, *branch_input)
+            branch_input = (block_input, block_terms) if self.config.parallel_branches else (x, ledger)
+            branch, update, update_terms = self._branch(kind, functools.partial(run_branch, kind), *branch_input)
+            update, readings[kind] = intervention.at_update(Update(**where, value=update, stream=x, branch=branch))
             key = None if around.dropout_key is None else jax.random.fold_in(around.dropout_key, number)
             x = x + dropout(update, self.dropout_rate, key)
             ledger = ledger + update_terms
             if self.config.norm_placement == "after":
                 x, ledger = normalise(self.norm[kind], x, ledger)
-        return x, ledger, cache
+        x, readings["state"] = intervention.at_state(State(**where, value=x, before=block_input))
+        return BlockOutput(x, ledger, cache, own, readings)
 
     def _branch(
-        self, kind: str, run_branch: Callable[[str, Stream], Branch], x: Stream, ledger: Ledger
-    ) -> tuple[Stream, Ledger]:
-        """What a branch adds to the stream. Its own norms act on a copy of the terms."""
+        self, kind: str, run_branch: Callable[[Stream], Branch], x: Stream, ledger: Ledger
+    ) -> tuple[Branch, Stream, Ledger]:
+        """A branch, and what it adds to the stream. Its own norms act on a copy of the terms."""
         if self.config.norm_placement != "after":
             x, ledger = normalise(self.norm[kind], x, ledger)
-        branch = run_branch(kind, x)
+        branch = run_branch(x)
         x, ledger = branch.output, ledger.through_branch(branch)
         if self.config.norm_placement == "both":
             x, ledger = normalise(self.output_norm[kind], x, ledger)
-        return x, ledger
+        return branch, x, ledger
 
 
 def normalise(norm: Norm, x: Stream, ledger: Ledger) -> tuple[Stream, Ledger]:

@@ -100,15 +100,16 @@ class FeedForward(nn.Module):
         def fixed_gate(z: Stream) -> Stream:
             return self.down.linear(active_BTF * self.up.linear(z))
 
-        output = self.down(active_BTF * up_BTF)
+        hidden_BTF = active_BTF * up_BTF
         return Branch(
             kind="feed_forward",
             layer=layer,
             input=x,
-            output=output,
+            output=self.down(hidden_BTF),
             constant=self.down.bias,
             linear=tangent,
             linear_fixed_gate=fixed_gate if gated else tangent,
+            hidden=hidden_BTF,
         )
 
 

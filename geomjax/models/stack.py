@@ -1,39 +1,55 @@
 """An encoder or a decoder: an embedding, then blocks scanned over a layer axis."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from geomjax.errors import InputError
 from geomjax.ledger import Ledger, Stream
 
-from .attention import KeysValues, View
-from .block import Block, Surroundings, normalise
+from .attention import KeysValues, View, behind
+from .block import Block, BlockOutput, Surroundings, normalise
 from .cache import Cache
 from .config import StackConfig
 from .inputs import Tokens, same_sequence
 from .layers import Norm, dropout, weight_initializer, widened
 from .positions import relative_buckets, sinusoids
+from .sites import Intervention, State
 
 # A scan keeps compile time flat in depth, but on a CPU it copies what the backward pass needs.
 _DEEPEST_UNROLLED = 2
 
 
 class Source(NamedTuple):
-    """An encoded source, as each of the decoder's layers reads it."""
+    """Tokens already read, with what they offer at each layer: an encoded source, or a prefix of the same stack."""
 
     tokens: Tokens
     offered: KeysValues
 
 
+class Context(NamedTuple):
+    """All that a stack reads besides its tokens."""
+
+    source: Source | None = None
+    prefix: Source | None = None
+    cache: Cache | None = None
+    intervention: Intervention | None = None
+    dropout_key: Array | None = None
+
+
 class StackOutput(NamedTuple):
-    embedding: Stream  # The last layer.
+    """Under `jit`, the fields that go unused cost nothing."""
+
+    embedding: Stream  # The last layer, after any final norm.
     layers: Any  # What the ledger read at layers 0 to L, stacked.
     cache: Cache | None
+    state: Stream  # The last layer, before any final norm.
+    readings: dict[str, Any]  # What the intervention read, by site.
+    offered: KeysValues
 
 
 class Stack(nn.Module):
@@ -58,47 +74,51 @@ class Stack(nn.Module):
         known = self.has_variable("params", "blocks")
         self.blocks = self.get_variable("params", "blocks") if known else self.param("blocks", self._init_blocks)
 
-    def __call__(
-        self,
-        tokens: Tokens,
-        ledger: Ledger,
-        source: Source | None = None,
-        cache: Cache | None = None,
-        dropout_key: Array | None = None,
-    ) -> StackOutput:
-        config, block = self.config, self._block()
-        if ledger.scheme is not None and (dropout_key is not None or cache is not None):
-            raise InputError("terms are defined only for whole sequences, without dropout.")
-
-        def key_of(layer: Array | int) -> Array | None:
-            return None if dropout_key is None else jax.random.fold_in(dropout_key, layer)
-
-        x = self._embed(tokens)
+    def __call__(self, tokens: Tokens, ledger: Ledger, context: Context) -> StackOutput:
+        undefined = (context.dropout_key, context.cache, context.prefix, context.intervention)
+        if ledger.scheme is not None and any(part is not None for part in undefined):
+            raise InputError("terms are defined only for whole sequences, without dropout or interventions.")
+        x, first_reading = self._embed(tokens, context.intervention or Intervention())
         ledger = ledger.opened(x, jnp.asarray(tokens.positions))
-        if config.embedding_norm:
+        if self.config.embedding_norm:
             x, ledger = normalise(self.embedding_norm, x, ledger)
-        x = dropout(x, self.dropout_rate, key_of(0))
-        first = ledger.read(x)
+        x = dropout(x, self.dropout_rate, _key_of(context, 0))
+        output = self.through(x, tokens, ledger, context)
+        readings = output.readings | {"state": _prepend(first_reading, output.readings["state"])}
+        return output._replace(layers=_prepend(ledger.read(x), output.layers), readings=readings)
 
-        cache = cache and cache.with_positions(jnp.asarray(tokens.positions))
-        view = self._view(tokens, cache)
+    def through(
+        self, x: Stream, tokens: Tokens, ledger: Ledger, context: Context, layers: Int[Array, " N"] | None = None
+    ) -> StackOutput:
+        """Passes x through the blocks with these numbers, by default all."""
+        block, source, prefix = self._block(), context.source, context.prefix
+        cache = context.cache and context.cache.with_positions(jnp.asarray(tokens.positions))
+        view = self._view(tokens, cache, prefix)
         source_view = source and View(same_sequence(tokens, source.tokens), *_positions(tokens, source.tokens))
+        intervention = context.intervention or Intervention()
 
         def run_block(carry: tuple[Stream, Ledger, Cache | None], this_layer: Any) -> tuple[Any, Any]:
-            layer, params, offered = this_layer
-            seen = source_view and (offered, source_view)
-            around = Surroundings(layer, self._narrow(view, layer, x.dtype), seen, key_of(layer))
-            result: Any = block.apply({"params": params}, *carry, around)
-            return result, result[1].read(result[0])
+            layer, params, from_source, from_prefix = this_layer
+            seen, narrowed = source_view and (from_source, source_view), self._narrow(view, layer, x.dtype)
+            around = Surroundings(layer, tokens, narrowed, seen, from_prefix, intervention, _key_of(context, layer))
+            out = cast(BlockOutput, block.apply({"params": params}, *carry, around))
+            return (out.stream, out.ledger, out.cache), (out.ledger.read(out.stream), out.readings, out.offered)
 
-        per_layer = (jnp.arange(1, config.layers + 1), self.blocks, source and source.offered)
-        unroll = config.layers <= _DEEPEST_UNROLLED
-        (x, ledger, cache), layers = jax.lax.scan(run_block, (x, ledger, cache), per_layer, unroll=unroll)
-        if config.final_norm:
-            x, ledger = normalise(self.final_norm, x, ledger)
-            layers = jax.tree.map(lambda rest, last: rest.at[-1].set(last), layers, ledger.read(x))
-        layers = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), first, layers)
-        return StackOutput(x, layers, cache)
+        numbers = jnp.arange(1, self.config.layers + 1)
+        per_layer = (numbers, self.blocks, source and source.offered, prefix and prefix.offered)
+        if layers is not None:
+            per_layer = jax.tree.map(lambda every: jnp.asarray(every)[layers - 1], per_layer)
+        unroll = len(per_layer[0]) <= _DEEPEST_UNROLLED
+        carry, (read, readings, offered) = jax.lax.scan(run_block, (x, ledger, cache), per_layer, unroll=unroll)
+        state, ledger, cache = carry
+        embedding = state
+        if self.config.final_norm:
+            embedding, ledger = normalise(self.final_norm, state, ledger)
+            read = jax.tree.map(lambda rest, last: rest.at[-1].set(last), read, ledger.read(embedding))
+        return StackOutput(embedding, read, cache, state, readings, offered)
+
+    def finish(self, state: Float[Array, "... D"]) -> Float[Array, "... D"]:
+        return self.final_norm(state)[0] if self.config.final_norm else state
 
     def read_source(self, tokens: Tokens, encoded: Stream) -> Source:
         def project(params: Any) -> Any:
@@ -108,10 +128,11 @@ class Stack(nn.Module):
         _, offered = jax.lax.scan(lambda _, params: (None, project(params)), None, self.blocks, unroll=unroll)
         return Source(tokens, offered)
 
-    def _embed(self, tokens: Tokens) -> Stream:
+    def _embed(self, tokens: Tokens, intervention: Intervention) -> tuple[Stream, Any]:
         config = self.config
         # `take` gives NaN for an id or a position beyond its table, where indexing would quietly clamp it.
         x = jnp.take(self.token_embedding, tokens.ids * tokens.mask, axis=0) * config.embedding_scale
+        x, reading = intervention.at_state(State(layer=jnp.int32(0), tokens=tokens, value=x, before=jnp.zeros_like(x)))
         if config.absolute_positions == "learned":
             x += jnp.take(self.position_embedding, tokens.positions, axis=0)
         elif config.absolute_positions == "sinusoidal" and config.max_positions:
@@ -120,18 +141,20 @@ class Stack(nn.Module):
         if config.token_types:
             types = jnp.zeros_like(tokens.ids) if tokens.types is None else tokens.types
             x += jnp.take(self.type_embedding, types, axis=0)
-        return x.astype(jax.tree.leaves(self.blocks)[0].dtype)
+        return x.astype(jax.tree.leaves(self.blocks)[0].dtype), reading
 
-    def _view(self, tokens: Tokens, cache: Cache | None) -> View:
+    def _view(self, tokens: Tokens, cache: Cache | None, prefix: Source | None) -> View:
         """What self-attention sees in a layer without a window."""
         if cache is None:
             view = View(same_sequence(tokens, tokens), *_positions(tokens, tokens))
         else:
             view = View(cache.ancestors, jnp.asarray(tokens.positions), cache.positions)
+        if prefix is not None:
+            view = _after_prefix(view, prefix.tokens)
         if self.causal:
-            view = view._replace(visible=view.visible & (_behind(view) >= 0))
+            view = view._replace(visible=view.visible & (behind(view) >= 0))
         if self.config.relative_bias:
-            buckets = relative_buckets(_behind(view), self.config.relative_bias, self.causal)
+            buckets = relative_buckets(behind(view), self.config.relative_bias, self.causal)
             view = view._replace(score_bias=jnp.take(self.relative_bias, buckets, axis=0).transpose(0, 3, 1, 2))
         return view
 
@@ -140,7 +163,7 @@ class Stack(nn.Module):
         config = self.config
         windowed = jnp.isin(layer, np.array(config.windowed_layers, int))
         if config.windowed_layers and config.window:
-            view = view._replace(visible=view.visible & ~(windowed & (abs(_behind(view)) >= config.window)))
+            view = view._replace(visible=view.visible & ~(windowed & (abs(behind(view)) >= config.window)))
         if config.rotary:
             wide = widened(jnp.zeros((), dtype)).dtype
             near, far = (config.windowed_rotary or config.rotary).frequencies, config.rotary.frequencies
@@ -156,7 +179,7 @@ class Stack(nn.Module):
 
         def touch_every_weight(block: Block) -> None:
             source = (block.project_source(x), view) if self.attends_to_source else None
-            block(x, Ledger(), None, Surroundings(jnp.int32(1), view, source))
+            block(x, Ledger(), None, Surroundings(jnp.int32(1), Tokens(zero, zero, zero), view, source))
 
         def init(key: Array) -> Any:
             return self._block().init(key, method=touch_every_weight)["params"]
@@ -168,6 +191,20 @@ def _positions(queries: Tokens, keys: Tokens) -> tuple[Array, Array]:
     return jnp.asarray(queries.positions), jnp.asarray(keys.positions)
 
 
-def _behind(view: View) -> Int[Array, "B T S"]:
-    """How many positions each key lies before each query."""
-    return view.query_positions[:, :, None] - view.key_positions[:, None, :]
+def _after_prefix(view: View, prefix: Tokens) -> View:
+    """Every token also sees the real tokens of the prefix, which has one row for all, or one for each."""
+    rows, length = view.query_positions.shape
+    visible = jnp.broadcast_to(prefix.mask[:, None], (rows, length, prefix.ids.shape[1]))
+    positions = jnp.broadcast_to(prefix.positions, (rows, prefix.ids.shape[1]))
+    return view._replace(
+        visible=jnp.concatenate([visible, view.visible], -1),
+        key_positions=jnp.concatenate([positions, view.key_positions], -1),
+    )
+
+
+def _key_of(context: Context, layer: Array | int) -> Array | None:
+    return None if context.dropout_key is None else jax.random.fold_in(context.dropout_key, layer)
+
+
+def _prepend(first: Any, rest: Any) -> Any:
+    return jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), first, rest)

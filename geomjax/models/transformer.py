@@ -14,7 +14,8 @@ from .cache import Cache
 from .config import TransformerConfig
 from .head import Head
 from .inputs import Batch, Tokens
-from .stack import Source, Stack, StackOutput
+from .sites import Intervention
+from .stack import Context, Source, Stack, StackOutput
 
 _IDLE = Ledger()
 
@@ -43,13 +44,65 @@ class Transformer(nn.Module):
         if config.head:
             self.head = Head(config.head, config.stack())
 
-    def __call__(self, batch: Batch, *, ledger: Ledger = _IDLE, dropout_key: Array | None = None) -> Output:
+    def __call__(
+        self,
+        batch: Batch,
+        *,
+        ledger: Ledger = _IDLE,
+        dropout_key: Array | None = None,
+        intervention: Intervention | None = None,
+    ) -> Output:
+        output = self.run(batch, ledger=ledger, dropout_key=dropout_key, intervention=intervention)
+        return Output(output.embedding, self.config.head and self.logits(output.embedding), output.layers)
+
+    def run(
+        self,
+        batch: Batch,
+        *,
+        ledger: Ledger = _IDLE,
+        dropout_key: Array | None = None,
+        intervention: Intervention | None = None,
+        prefix: Source | None = None,
+        cache: Cache | None = None,
+    ) -> StackOutput:
+        """All but the head. The intervention acts on the last stack, and its readings are returned.
+
+        Every sequence of the batch continues `prefix`, so the caller starts its positions at the prefix's length.
+        """
         if (batch.source is not None) != self.config.is_encoder_decoder:
             raise InputError("a batch has a source if, and only if, the model is an encoder-decoder.")
         source_key, key = (None, None) if dropout_key is None else jax.random.split(dropout_key)
         source = batch.source and self.read_source(batch.source, source_key)
-        output = self._last_stack()(batch.tokens, ledger, source, dropout_key=key)
-        return Output(output.embedding, self.config.head and self.logits(output.embedding), output.layers)
+        return self._last_stack()(batch.tokens, ledger, Context(source, prefix, cache, intervention, key))
+
+    def resume(
+        self,
+        state: Stream,
+        tokens: Tokens,
+        layers: Int[Array, " N"],
+        *,
+        intervention: Intervention | None = None,
+        prefix: Source | None = None,
+    ) -> StackOutput:
+        """Passes a stream through the blocks with these numbers alone, in a model of one stack.
+
+        The numbers may be traced. Readings are stacked over these layers only, also at "state".
+        """
+        if self.config.is_encoder_decoder:
+            raise InputError("an encoder-decoder cannot be resumed in mid-stack.")
+        return self._last_stack().through(
+            state, tokens, _IDLE, Context(prefix=prefix, intervention=intervention), layers
+        )
+
+    def read_prefix(self, tokens: Tokens, intervention: Intervention | None = None) -> Source:
+        """The keys and values of a causal model's opening tokens, for `run` to continue: one sequence a row."""
+        if self.config.encoder is not None:
+            raise InputError("only a decoder-only model can continue a prefix.")
+        return Source(tokens, self.run(Batch(tokens), intervention=intervention).offered)
+
+    def decode_state(self, state: Float[Array, "... D"]) -> Float[Array, "... V"]:
+        """The final norm, then the head."""
+        return self.logits(self._last_stack().finish(state))
 
     def logits(self, embedding: Float[Array, "... D"]) -> Float[Array, "... V"]:
         """The head alone."""
@@ -66,13 +119,13 @@ class Transformer(nn.Module):
         return self.init(key, Batch(tokens, tokens if self.config.is_encoder_decoder else None))
 
     def encode(self, tokens: Tokens, ledger: Ledger = _IDLE, dropout_key: Array | None = None) -> StackOutput:
-        return self.encoder(tokens, ledger, dropout_key=dropout_key)
+        return self.encoder(tokens, ledger, Context(dropout_key=dropout_key))
 
     def read_source(self, tokens: Tokens, dropout_key: Array | None = None) -> Source:
         return self.decoder.read_source(tokens, self.encode(tokens, dropout_key=dropout_key).embedding)
 
     def decode_step(self, tokens: Tokens, source: Source | None, cache: Cache) -> tuple[Array, Cache | None]:
-        output = self.decoder(tokens, _IDLE, source, cache)
+        output = self.decoder(tokens, _IDLE, Context(source, cache=cache))
         return self.logits(output.embedding), output.cache
 
     def _last_stack(self) -> Stack:

@@ -1,0 +1,96 @@
+"""Named places in the forward pass, where an intervention may read a value and replace it.
+
+An intervention is a pytree, so its scales and patches are data: a sweep over them compiles once, and derivatives
+with respect to them are derivatives with respect to the site.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int
+
+from geomjax.ledger import Branch, Stream
+
+from .inputs import Tokens
+
+
+class Visit(NamedTuple):
+    """What the pass goes on with, and any pytree of arrays to be returned beside its outputs."""
+
+    value: Array
+    reading: Any = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class State:
+    """The residual stream after a block, before any final norm. Layer 0 is the token embedding, without positions."""
+
+    layer: Int[Array, ""]
+    tokens: Tokens
+    value: Stream
+    before: Stream  # The block's input; zero at layer 0.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Update:
+    """What a branch is about to add to the stream, after any norm on its output."""
+
+    layer: Int[Array, ""]
+    tokens: Tokens
+    value: Stream
+    stream: Stream  # What it is added to, before any norm.
+    branch: Branch
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Values:
+    """Self-attention's mixture of values in each head, before the output projection."""
+
+    layer: Int[Array, ""]
+    tokens: Tokens
+    value: Float[Array, "B H T C"]
+    stream: Stream  # The block's input, before any norm.
+    own_value: Float[Array, "B H T C"]  # The token's own, from the key-value head that serves each head.
+    weights: Float[Array, "B H T S"]
+    diagonal: Bool[Array, "B 1 T S"]  # True where the key is the token itself, with a cache or packed rows too.
+    mix: Callable[[Float[Array, "B H T S"]], Float[Array, "B H T C"]]  # `value` is `mix(weights)`.
+    project: Callable[[Float[Array, "B H T C"]], Stream]  # W_O, without its bias.
+
+
+class Intervention(struct.PyTreeNode):
+    """Changes nothing and reads nothing. Subclasses override the sites that they need.
+
+    Readings come back in a dictionary, stacked over layers: "state" at layers 0 to L, and "values", "self_attention",
+    "cross_attention" and "feed_forward" at layers 1 to L. `site.layer` is traced; `site.branch.kind` is not.
+    """
+
+    def at_state(self, site: State) -> Visit:
+        return Visit(site.value)
+
+    def at_values(self, site: Values) -> Visit:
+        return Visit(site.value)
+
+    def at_update(self, site: Update) -> Visit:
+        return Visit(site.value)
+
+
+class ReadStates(Intervention):
+    """Reads the stream at every layer, as "state": [L + 1, B, T, D]."""
+
+    def at_state(self, site: State) -> Visit:
+        return Visit(site.value, site.value)
+
+
+class Patch(Intervention):
+    """Overwrites the stream at one layer, and one position of each row."""
+
+    layer: Int[Array, ""]
+    positions: Int[Array, " B"]  # Within the sequence, so padding and a cache change nothing.
+    states: Float[Array, "B D"]
+
+    def at_state(self, site: State) -> Visit:
+        here_BT = (site.layer == self.layer) & (site.tokens.positions == self.positions[:, None]) & site.tokens.mask
+        return Visit(jnp.where(here_BT[..., None], self.states[:, None].astype(site.value.dtype), site.value))
