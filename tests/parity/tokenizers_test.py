@@ -24,6 +24,7 @@ TEXTS = [
     " spaces at both ends ",
     "",
 ]
+AWKWARD = ["x☃a a ☃ a", "Zoë met Zoë in İzmir, ΟΔΟΣ Straße", "## ##b a_b 한국어 𓀀𓀁 ok"]
 
 
 def ours(name):
@@ -41,7 +42,19 @@ def assert_alike(name, reference, texts=TEXTS):
     for ids in expected[: len(texts)]:
         text = reference.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         assert tokenizer.decode(ids).split() == text.split()
+    if reference.is_fast:
+        for text in texts + special + AWKWARD:
+            assert_spans_alike(text, tokenizer.spans(text, source=True), reference)
     return tokenizer
+
+
+def assert_spans_alike(text, spans, reference):
+    """Families differ in whether a span holds the space before its token, so only visible characters are compared."""
+    encoding = reference(text, return_offsets_mapping=True)
+    for token, ours, theirs in zip(encoding.tokens(), spans, encoding["offset_mapping"], strict=True):
+        visible = [[place for place in range(*span) if not text[place].isspace()] for span in (ours, theirs)]
+        # transformers lends a lone mark of space the first letter of the next word.
+        assert visible[0] == ([] if token == "▁" else visible[1]), (text, token)
 
 
 def copy_of(name, files, folder):
