@@ -1,0 +1,77 @@
+"""Multiple choice: the model's answer is the choice that it finds likeliest."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from geomjax.errors import InputError
+from geomjax.models.sites import Intervention
+
+from ...checkpoints.bundle import Checkpoint
+from ..batching import check_fits
+from .likelihood import Continuation, encode_open, log_likelihoods
+from .perplexity import evenly_spaced
+from .questions import Question
+
+
+class Posed(NamedTuple):
+    question: Question
+    continuations: list[Continuation]  # One for each choice.
+
+
+def pose(
+    checkpoint: Checkpoint,
+    questions: Sequence[Question],
+    *,
+    limit: int | None = None,
+    shots: int = 0,
+    seed: int = 0,
+    source: str = "the questions",
+) -> list[Posed]:
+    """`shots` questions are drawn, answered before every other, and not scored. `limit` keeps evenly spaced ones."""
+    if shots >= len(questions):
+        raise InputError(f"{source} has {len(questions)} questions, so {shots} shots leave none. Lower --shots.")
+    shown = np.random.default_rng(seed).permutation(len(questions))[:shots].tolist()
+    examples = "".join(f"{one.context} {one.choices[one.answer]}\n\n" for one in map(questions.__getitem__, shown))
+    posed = []
+    for question in evenly_spaced([one for number, one in enumerate(questions) if number not in shown], limit):
+        context, where = examples + question.context, f"{source}, line {question.line},"
+        alone, *wholes = encode_open(checkpoint, [context, *(f"{context} {choice}" for choice in question.choices)])
+        # If a token straddles the end of the context, all choices are scored from there, and so stay comparable.
+        start = len(os.path.commonprefix([alone, *wholes]))
+        if not 0 < start < min(map(len, wholes)):
+            raise InputError(f"{where} has a context or a choice that gives this model no token. Mend or remove it.")
+        check_fits(max(wholes, key=len)[:-1], checkpoint.model.config.stack(), where)
+        posed.append(Posed(question, [Continuation(ids, start) for ids in wholes]))
+    return posed
+
+
+def score_questions(
+    checkpoint: Checkpoint,
+    posed: Sequence[Posed],
+    *,
+    params: Any = None,
+    intervention: Intervention | None = None,
+    width: int = 256,
+    batch_size: int | None = None,
+) -> pd.DataFrame:
+    """A row a question: line, answer, chosen, correct, correct_raw and answer_nll.
+
+    `chosen` has the highest log-probability per character; `correct_raw` goes by the sum. Where a log-probability
+    is not a number, neither is the score. `width` is the tokens in a row of packed questions.
+    """
+    continuations = [continuation for one in posed for continuation in one.continuations]
+    shared = len(os.path.commonprefix([list(continuation.ids[: continuation.start]) for continuation in continuations]))
+    width += shared * (4 * shared > width)  # Room for the shots, which every row opens with.
+    found = log_likelihoods(
+        checkpoint, continuations, params=params, intervention=intervention, width=width, batch_size=batch_size
+    )
+    rows, ends = [], np.cumsum([len(one.continuations) for one in posed])
+    for (question, _), sums in zip(posed, np.split(found, ends[:-1]), strict=True):
+        chosen = int(np.argmax(sums / [len(choice) for choice in question.choices]))
+        right = np.where(np.isnan(sums).any(), np.nan, np.array([chosen, np.argmax(sums)]) == question.answer)
+        rows.append((question.line, question.answer, chosen, *right, -sums[question.answer]))
+    return pd.DataFrame(rows, columns=["line", "answer", "chosen", "correct", "correct_raw", "answer_nll"])

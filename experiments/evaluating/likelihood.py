@@ -1,0 +1,165 @@
+"""The log-probability of continuations, under an intervention.
+
+Sequences are packed into rows of one shape, each row a tree: tokens that several sequences open with, such as a
+question before each of its choices, are read once. Logits are computed only where a token is scored.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from geomjax.directional.edits import Chain, chain
+from geomjax.errors import InputError
+from geomjax.models import Batch, Tokens, Transformer
+from geomjax.models.cache import Cache
+from geomjax.models.sites import Intervention
+
+from ...checkpoints.bundle import Checkpoint
+from ..devices import on_cpu
+
+_LOGITS_AT_ONCE = 128  # Tokens; each has a logit for the whole vocabulary.
+_ROOT = -1
+
+
+class Continuation(NamedTuple):
+    """`ids[start:]` are scored, each given all before it. `start` is at least 1."""
+
+    ids: Sequence[int]
+    start: int
+
+
+def check_language_model(checkpoint: Checkpoint) -> None:
+    config = checkpoint.model.config
+    if config.encoder is not None or config.head is None:
+        kind = "an encoder-decoder" if config.is_encoder_decoder else "an encoder" if config.encoder else "headless"
+        raise InputError(f"this model is {kind}, and cannot continue a text. Choose a decoder-only one, such as gpt2.")
+
+
+def as_trained(checkpoint: Checkpoint, *interventions: Intervention | None) -> Chain:
+    """The suppression that the model was trained with, if any, and then these."""
+    return chain(getattr(checkpoint, "intervention", None), *interventions)
+
+
+def added_tokens(checkpoint: Checkpoint) -> tuple[list[int], list[int]]:
+    """The special tokens that the tokenizer puts before every text, and those that it puts after."""
+    added, ids = checkpoint.tokenizer.encode(["", "a"])
+    opening = next((n for n, special in enumerate(added) if ids[n] != special), len(added))
+    return added[:opening], added[opening:]
+
+
+def encode_open(checkpoint: Checkpoint, texts: Sequence[str]) -> list[list[int]]:
+    """Ids of texts that are to be continued, and so have no end token."""
+    _, closing = added_tokens(checkpoint)
+    return [ids[: len(ids) - len(closing)] for ids in checkpoint.tokenizer.encode(texts)]
+
+
+def rows_at_once(width: int, batch_size: int | None) -> int:
+    return batch_size or max(1, (512 if on_cpu() else 4096) // width)
+
+
+def log_likelihoods(
+    checkpoint: Checkpoint,
+    continuations: Sequence[Continuation],
+    *,
+    params: Any = None,
+    intervention: Intervention | None = None,
+    width: int = 1,
+    batch_size: int | None = None,
+) -> Float[np.ndarray, " N"]:
+    """Each continuation's summed log-probability.
+
+    Args:
+        checkpoint: A decoder-only model. The suppression that it was trained with always applies.
+        continuations: What to score. Neighbours that open alike share those tokens.
+        params: Weights to use in place of the checkpoint's.
+        intervention: Applied on top of the model's own.
+        width: Rows have this many tokens, or as many as the longest sequence needs.
+        batch_size: Rows at a time.
+    """
+    check_language_model(checkpoint)
+    model, params = checkpoint.model, jax.device_put(checkpoint.params if params is None else params)
+    width = max(width, *(len(one.ids) - 1 for one in continuations))
+    trees = _pack(continuations, width)
+    rows, totals = rows_at_once(width, batch_size), np.zeros(len(continuations))
+    for first in range(0, len(trees), rows):
+        batch = trees[first : first + rows]
+        scored = np.array([(row, *entry) for row, tree in enumerate(batch) for entry in tree.scored], np.int32)
+        with jax.default_matmul_precision("highest"):
+            embedding = _read(model, params, as_trained(checkpoint, intervention), *_arrays(batch, (rows, width)))
+            padded = np.pad(scored, [(0, -len(scored) % _LOGITS_AT_ONCE), (0, 0)]).reshape(-1, _LOGITS_AT_ONCE, 4)
+            found = [_log_probabilities(model, params, embedding, *chunk.T[:3]) for chunk in padded]
+        np.add.at(totals, scored[:, 3], np.concatenate(found)[: len(scored)])
+    return totals
+
+
+@dataclasses.dataclass
+class _Tree:
+    """One row. A node is a token after a parent node, and its number is its column."""
+
+    nodes: dict[tuple[int, int], int] = dataclasses.field(default_factory=dict)  # (parent, id) -> column
+    scored: list[tuple[int, int, int]] = dataclasses.field(default_factory=list)  # (column, next id, continuation)
+
+    def size_with(self, ids: Sequence[int]) -> int:
+        node, shared = _ROOT, 0
+        while shared < len(ids) - 1 and (node, ids[shared]) in self.nodes:
+            node, shared = self.nodes[node, ids[shared]], shared + 1
+        return len(self.nodes) + len(ids) - 1 - shared
+
+    def add(self, continuation: Continuation, number: int) -> None:
+        ids, node = continuation.ids, _ROOT
+        for following in range(1, len(ids)):
+            node = self.nodes.setdefault((node, ids[following - 1]), len(self.nodes))
+            if following >= continuation.start:
+                self.scored.append((node, ids[following], number))
+
+
+def _pack(continuations: Sequence[Continuation], width: int) -> list[_Tree]:
+    trees = [_Tree()]
+    for number, continuation in enumerate(continuations):
+        if not 0 < continuation.start < len(continuation.ids):
+            raise InputError(f"continuation {number} needs a token of context, and a token to score.")
+        if trees[-1].size_with(continuation.ids) > width:
+            trees.append(_Tree())
+        trees[-1].add(continuation, number)
+    return trees
+
+
+def _arrays(trees: Sequence[_Tree], shape: tuple[int, int]) -> tuple[Tokens, Bool[np.ndarray, "B T T"]]:
+    ids, ancestors = np.zeros(shape, np.int32), np.zeros((*shape, shape[1]), bool)
+    for row, tree in enumerate(trees):
+        for (parent, token), column in tree.nodes.items():
+            if parent != _ROOT:
+                ancestors[row, column] = ancestors[row, parent]
+            ids[row, column], ancestors[row, column, column] = token, True
+    depth = ancestors.sum(-1, dtype=np.int32)
+    return Tokens(ids, np.maximum(depth - 1, 0), np.minimum(depth, 1)), ancestors
+
+
+@functools.partial(jax.jit, static_argnames="model")
+def _read(
+    model: Transformer, params: Any, intervention: Intervention, tokens: Tokens, ancestors: Bool[Array, "B T T"]
+) -> Float[Array, "B T D"]:
+    """One step of a cache reads a whole tree, since the caller says which slots each token descends from."""
+    rows, width = tokens.ids.shape
+    cache = Cache.empty(model.config.stack(), rows, width, width, jax.tree.leaves(params)[0].dtype)
+    apply: Any = functools.partial(model.apply, params, method="run")
+    return apply(Batch(tokens), intervention=intervention, cache=cache._replace(ancestors=ancestors)).embedding
+
+
+@functools.partial(jax.jit, static_argnames="model")
+def _log_probabilities(
+    model: Transformer,
+    params: Any,
+    embedding: Float[Array, "B T D"],
+    rows: Int[Array, " N"],
+    columns: Int[Array, " N"],
+    ids: Int[Array, " N"],
+) -> Float[Array, " N"]:
+    logits_NV: Any = model.apply(params, embedding[rows, columns], method="logits")
+    return jnp.take_along_axis(logits_NV, ids[:, None], -1)[:, 0] - jax.nn.logsumexp(logits_NV, -1)
