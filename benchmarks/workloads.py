@@ -5,11 +5,12 @@ import tempfile
 from typing import Any
 
 from geomjax.checkpoints.study import Run, StudyCheckpoints
+from geomjax.experiments.studying.sampling import DataOrder, stream_key
+from geomjax.experiments.studying.settings import STREAMS
 from geomjax.experiments.text import read_lines
 from geomjax.experiments.translation.corpus import CorpusFile
 from geomjax.experiments.translation.preparation import Inputs, prepare
-from geomjax.experiments.translation.sampling import DataOrder, stream_key
-from geomjax.experiments.translation.settings import STREAMS, Training
+from geomjax.experiments.translation.settings import Training
 from geomjax.experiments.translation.splitting import hold_out
 from geomjax.experiments.translation.token_store import TokenStore
 
@@ -32,7 +33,7 @@ def training_batches(pairs: str, runs: int, steps: int) -> list[Any]:
 
     def of_run(seed: int) -> list[Any]:
         order = DataOrder(stream_key(Run("task", seed), "order", STREAMS), store.file_sizes, settings.temperature)
-        return [list(map(ids, order.pairs(step, settings.batch_size))) for step in range(1, steps + 1)]
+        return [list(map(ids, order.examples(step, settings.batch_size))) for step in range(1, steps + 1)]
 
     return [of_run(seed) for seed in range(runs)]
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from geomjax.beam_search import Search
 from geomjax.errors import InputError
 from geomjax.models import Transformer
+from geomjax.models.sites import Intervention
 
 
 class Tokenizer(Protocol):
@@ -52,3 +53,5 @@ class Checkpoint:
     tokenizer: Tokenizer = dataclasses.field(repr=False)
     search: Search | None = None  # An encoder-decoder's start and end tokens, and how it translates.
     mask_id: int | None = None  # The token that hides a word from a masked language model.
+    # The suppression that a run was trained with. It is part of the model: pass it to every `apply`.
+    intervention: Intervention | None = dataclasses.field(default=None, repr=False)

@@ -1,14 +1,13 @@
 """The `checkpoints` folder of a study, from which any run at any step loads alone.
 
-checkpoints/model.json          the model's config, and how it translates
-checkpoints/vocabularies/       target.spm, and source-TASK.spm for each task
+checkpoints/model.json          the model's config, and how it translates, if it does
+checkpoints/vocabularies/       target.spm, and source-TASK.spm for each task of translation
 checkpoints/group-N/runs.json   the runs that were trained together, in the order of the run axis
 checkpoints/group-N/STEP/       their Orbax checkpoint
 """
 
 import dataclasses
 import functools
-import json
 import os
 from typing import Any, NamedTuple
 
@@ -19,9 +18,12 @@ from geomjax.beam_search import Search
 from geomjax.errors import InputError
 from geomjax.models import Transformer, TransformerConfig
 from geomjax.naming import file_name
+from geomjax.parsing import parse_json
+from geomjax.suppression import split_off_edit, with_gate
 
 from . import orbax_store
 from .bundle import Checkpoint
+from .running_text import RunningText
 from .vocabulary import Vocabulary, VocabularyPair
 
 FORMAT_VERSION = 1
@@ -30,10 +32,15 @@ FORMAT_VERSION = 1
 class Run(NamedTuple):
     task: str
     seed: int
+    variant: str | None = None  # What a language model suppresses. Its study has one task.
 
     @property
     def name(self) -> str:
-        return f"{self.task}-s{self.seed}"
+        return f"{self.variant or self.task}-s{self.seed}"
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
 
 
 class Record(NamedTuple):
@@ -48,6 +55,11 @@ class Group:
     folder: epath.Path
     runs: tuple[Run, ...]
 
+    @property
+    def variant(self) -> str | None:
+        """Its runs all have the same."""
+        return self.runs[0].variant
+
     def steps(self) -> list[int]:
         return orbax_store.saved_steps(self.folder)
 
@@ -55,7 +67,8 @@ class Group:
         return orbax_store.read(self.folder, step, "weights", {"record": Record(0, 0)}, self.all_runs)["record"]
 
     def params(self, step: int, model: Transformer, runs: int | slice) -> Any:
-        return orbax_store.read(self.folder, step, "weights", _shapes(model.config), runs)
+        """The model's weights, with any gate beside them."""
+        return orbax_store.read(self.folder, step, "weights", _shapes(model.config, self.variant or "none"), runs)
 
     @property
     def all_runs(self) -> slice:
@@ -82,31 +95,34 @@ class StudyCheckpoints:
     def groups(self) -> list[Group]:
         groups: list[Group] = []
         while (listing := self.group_folder(len(groups)) / "runs.json").exists():
-            groups.append(Group(listing.parent, tuple(Run(**run) for run in _read_json(listing))))
+            runs = parse_json(listing.read_bytes(), listing)
+            groups.append(Group(listing.parent, tuple(Run(**run) for run in runs)))
         return groups
 
     def load(self, group: Group, run: Run, step: int) -> Checkpoint:
         model, search = self._description
-        tokenizer = VocabularyPair(self.vocabulary(run.task), self.vocabulary(None))
-        params = group.params(step, model, group.runs.index(run))
-        return Checkpoint(model=model, params=params, tokenizer=tokenizer, search=search)
+        target = self.vocabulary(None)
+        tokenizer = RunningText(target) if search is None else VocabularyPair(self.vocabulary(run.task), target)
+        weights = group.params(step, model, group.runs.index(run))
+        params, edit = split_off_edit(weights, run.variant or "none", model.config.stack())
+        return Checkpoint(model=model, params=params, tokenizer=tokenizer, search=search, intervention=edit)
 
     def vocabulary(self, task: str | None) -> Vocabulary:
         return Vocabulary(self.vocabulary_file(task).read_bytes())
 
     @functools.cached_property
-    def _description(self) -> tuple[Transformer, Search]:
-        stored = _read_json(self.model_file)
+    def _description(self) -> tuple[Transformer, Search | None]:
+        stored = parse_json(self.model_file.read_bytes(), self.model_file)
         if stored.get("format_version") != FORMAT_VERSION:
             version = stored.get("format_version")
             raise InputError(f"{self.model_file} has format_version {version}, unknown here. Upgrade geomjax.")
-        search = Search(**stored["search"] | {"banned_ids": tuple(stored["search"]["banned_ids"])})
+        search = stored["search"] and Search(**stored["search"] | {"banned_ids": tuple(stored["search"]["banned_ids"])})
         return Transformer(TransformerConfig.from_dict(stored["config"])), search
 
 
-def describe(config: TransformerConfig, search: Search) -> dict[str, Any]:
+def describe(config: TransformerConfig, search: Search | None) -> dict[str, Any]:
     """The content of model.json."""
-    fields = {"config": dataclasses.asdict(config), "search": dataclasses.asdict(search)}
+    fields = {"config": dataclasses.asdict(config), "search": search and dataclasses.asdict(search)}
     return {"format_version": FORMAT_VERSION, **fields}
 
 
@@ -129,13 +145,18 @@ def load_run(study: str | os.PathLike[str], run: str, step: int | None = None) -
     return stored.load(group, member, step)
 
 
-def _read_json(path: epath.Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}. Restore it from a copy.") from error
+def refuse_suppressed(checkpoint: Checkpoint, action: str) -> None:
+    """For whatever runs the model without `checkpoint.intervention`, and so would study another model."""
+    if checkpoint.intervention is not None:
+        raise InputError(
+            f"this run was trained with suppression, which {action} cannot apply. Use a run of the variant none, "
+            "or evaluate this one with geomjax edit."
+        )
 
 
 @functools.cache
-def _shapes(config: TransformerConfig) -> Any:
-    return jax.eval_shape(Transformer(config).initial_params, jax.random.key(0))
+def _shapes(config: TransformerConfig, variant: str) -> Any:
+    def initial(key: jax.Array) -> Any:
+        return with_gate(Transformer(config).initial_params(key), variant, config.stack())
+
+    return jax.eval_shape(initial, jax.random.key(0))

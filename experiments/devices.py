@@ -10,7 +10,7 @@ import jax
 from ..checkpoints.memory import total_memory
 from . import hosts
 from .cache import cache_folder
-from .translation.settings import Hardware
+from .studying.settings import Hardware
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
 

@@ -15,6 +15,7 @@ import pandas as pd
 from etils import epath
 
 from geomjax.errors import InputError
+from geomjax.parsing import parse_json
 
 PathLike = str | os.PathLike[str]
 
@@ -61,7 +62,7 @@ def save_parquet(table: pd.DataFrame, path: PathLike) -> None:
 
 def read_own_table(path: PathLike, numbers: type = float) -> pd.DataFrame:
     """A study's quality.csv or training.csv. With `numbers=str` they can be written back digit for digit."""
-    types: Any = collections.defaultdict(lambda: numbers, task=str, run=str, seed="Int64", step=int)
+    types: Any = collections.defaultdict(lambda: numbers, task=str, run=str, variant=str, seed="Int64", step=int)
     return pd.read_csv(io.BytesIO(epath.Path(path).read_bytes()), dtype=types, keep_default_na=False, na_values=[""])
 
 
@@ -77,10 +78,7 @@ def save_json(content: Any, path: PathLike, *, indent: int | None = 2) -> None:
 
 
 def read_json(path: PathLike) -> Any:
-    try:
-        return json.loads(epath.Path(path).read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}. Restore it from a copy.") from error
+    return parse_json(epath.Path(path).read_bytes(), path)
 
 
 def sha256(path: PathLike) -> str:

@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from geomjax.models import Batch, Transformer
+from geomjax.suppression import split_off_edit, with_gate
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,12 +17,15 @@ class Recipe:
     steps: int
     learning_rate: float
     warmup_steps: int
-    decay: str = "linear"  # To zero at the last step; "cooldown" does so over the last quarter; or "inverse_sqrt".
+    # To zero at the last step; "cooldown" does so over the last quarter; "cosine" ends at a tenth; or "inverse_sqrt".
+    decay: str = "linear"
+    adam_beta2: float = 0.98
     weight_decay: float = 0.01
     clip_norm: float = 1.0
     label_smoothing: float = 0.1
     dtype: str = "float32"  # Of the forward and backward passes. Weights and their updates stay float32.
     zero_embedding_id: int | None = None  # A token of the last stack whose embedding stays zero.
+    suppression: str = "none"  # A variant of `geomjax.suppression`.
 
     def rate(self, step: Int[Any, ""]) -> Float[Array, ""]:
         """The learning rate of a step, counted from 1."""
@@ -30,12 +34,15 @@ class Recipe:
             falling = (self.steps + 1 - step) / max(self.steps + 1 - warmup, 1)
         elif self.decay == "cooldown":
             falling = jnp.minimum(1, (self.steps + 1 - step) / (self.steps / 4))
+        elif self.decay == "cosine":
+            progress = jnp.maximum(step - warmup, 0) / max(self.steps - warmup, 1)
+            falling = 0.1 + 0.9 * (1 + jnp.cos(jnp.pi * progress)) / 2
         else:
             falling = jnp.sqrt(warmup / step)
         return self.learning_rate * jnp.minimum(step / warmup, falling)
 
     def optimiser(self) -> optax.GradientTransformation:
-        adamw = optax.adamw(lambda done: self.rate(done + 1), b2=0.98, weight_decay=self.weight_decay)
+        adamw = optax.adamw(lambda done: self.rate(done + 1), b2=self.adam_beta2, weight_decay=self.weight_decay)
         return optax.chain(optax.clip_by_global_norm(self.clip_norm), adamw)
 
 
@@ -57,6 +64,7 @@ class RunState(NamedTuple):
 
 def initial_state(model: Transformer, recipe: Recipe, key: Array) -> RunState:
     params = _zero_embedding(model, recipe, model.initial_params(key))
+    params = with_gate(params, recipe.suppression, model.config.stack())
     return RunState(params, recipe.optimiser().init(params), Progress(jnp.int32(0), jnp.int32(0)))
 
 
@@ -66,12 +74,14 @@ def train_step(
     """Returns the next state and this step's loss. `dropout_key` is the run's own: the step is folded in."""
     step = state.progress.step + 1
 
-    def loss_of(params: Any) -> Array:
+    def loss_of(weights: Any) -> Array:
+        params, edit = split_off_edit(weights, recipe.suppression, model.config.stack())
         # Embedding tables stay wide: a frequent token's gradient is a long sum, which bfloat16 would cut short.
         narrow = jax.tree.map_with_path(
             lambda path, weight: weight if path[-1].key.endswith("_embedding") else weight.astype(recipe.dtype), params
         )
-        output: Any = model.apply(narrow, examples.batch, dropout_key=jax.random.fold_in(dropout_key, step))
+        key = jax.random.fold_in(dropout_key, step)
+        output: Any = model.apply(narrow, examples.batch, dropout_key=key, intervention=edit)
         losses_BT = cross_entropy(output.logits, examples.labels, recipe.label_smoothing)
         real_BT = examples.batch.tokens.mask
         return jnp.where(real_BT, losses_BT, 0).sum() / jnp.maximum(real_BT.sum(), 1)
@@ -98,4 +108,4 @@ def _zero_embedding(model: Transformer, recipe: Recipe, params: Any) -> Any:
     name = model.config.last_stack
     stack = params["params"][name]
     table = stack["token_embedding"].at[recipe.zero_embedding_id].set(0)
-    return {"params": {**params["params"], name: {**stack, "token_embedding": table}}}
+    return {**params, "params": {**params["params"], name: {**stack, "token_embedding": table}}}

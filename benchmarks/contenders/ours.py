@@ -10,12 +10,14 @@ from geomjax.checkpoints import Checkpoint, load_pretrained
 from geomjax.checkpoints.study import Run
 from geomjax.decomposition import decompose
 from geomjax.experiments import devices
+from geomjax.experiments.studying.reading import read_sentences
+from geomjax.experiments.studying.sampling import stream_key
+from geomjax.experiments.studying.settings import STREAMS, Hardware
+from geomjax.experiments.studying.trainer import Trainer
 from geomjax.experiments.translate import translate
 from geomjax.experiments.translation.batches import Batches
-from geomjax.experiments.translation.reading import read_sentences
-from geomjax.experiments.translation.sampling import stream_key
-from geomjax.experiments.translation.settings import STREAMS, Hardware, Training
-from geomjax.experiments.translation.trainer import Trainer, marian
+from geomjax.experiments.translation.design import marian
+from geomjax.experiments.translation.settings import Training
 from geomjax.mapping import replicate
 from geomjax.models import Batch, Tokens, Transformer
 

@@ -5,7 +5,8 @@ from typing import Any
 from absl import flags
 
 from ..flag_files import shipped_flag_file
-from ..translation.settings import Hardware, Training
+from ..studying.settings import Hardware
+from ..translation.settings import Training
 from . import _settings
 
 

@@ -8,7 +8,7 @@ The same command resumes, and measures only what is new.
 
 from absl import flags
 
-from ..translation.settings import External, Hardware, Measuring
+from ..studying.settings import External, Hardware, Measuring
 from . import _settings
 
 
@@ -26,6 +26,6 @@ def run(flag_values: flags.FlagValues) -> None:
     measuring = _settings.read(Measuring, flag_values, before)
     hardware, external = _settings.read(Hardware, flag_values), _settings.read(External, flag_values)
 
-    from ..translation.stages import run_measuring
+    from ..studying.stages import run_measuring
 
     run_measuring(study, measuring, hardware, external)

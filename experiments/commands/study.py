@@ -9,7 +9,7 @@ The same command resumes a stopped study. With a higher --seeds it extends a fin
 
 from absl import flags
 
-from ..translation.settings import Measuring
+from ..studying.settings import Measuring
 from . import _settings, _training
 
 
@@ -22,6 +22,7 @@ def run(flag_values: flags.FlagValues) -> None:
     out, training, hardware = _training.read(flag_values)
     measuring = _settings.read(Measuring, flag_values)
 
-    from ..translation.stages import run_study
+    from ..studying.stages import run_study
+    from ..translation.design import translation_design
 
-    run_study(out, training, measuring, hardware)
+    run_study(out, translation_design(training), measuring, hardware)

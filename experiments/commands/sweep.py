@@ -15,7 +15,7 @@ from absl import flags
 
 from geomjax.errors import InputError
 
-from ..translation.settings import Measuring
+from ..studying.settings import Measuring
 from . import _settings, _training, study
 
 if TYPE_CHECKING:

@@ -17,6 +17,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 def run(flag_values: flags.FlagValues) -> None:
     out, training, hardware = _training.read(flag_values)
 
-    from ..translation.stages import run_training
+    from ..studying.stages import run_training
+    from ..translation.design import translation_design
 
-    run_training(out, training, hardware)
+    run_training(out, translation_design(training), hardware)

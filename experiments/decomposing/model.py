@@ -17,7 +17,7 @@ from ...checkpoints import load_pretrained
 from ...checkpoints.bundle import Checkpoint
 from ...checkpoints.study import StudyCheckpoints, load_run
 from ..averaging import Exactness
-from ..translation.settings import Measuring
+from ..studying.settings import Measuring
 from .budget import Budget
 from .preparing import Translator, tokenize
 from .request import FurtherIndicators, LogitChoice, Request, Sentence

@@ -20,9 +20,11 @@ Canvas = matplotlib.figure.Figure
 Axes = matplotlib.axes.Axes
 
 _USUAL_ORDER = [
-    *("sublayer", "tokenwise"),
-    *("input", "self_attention", "cross_attention", "feed_forward", "target", "source", "bias"),
+    *("sublayer", "tokenwise", "directional"),
+    *("input", "self_attention", "attention", "cross_attention", "feed_forward", "target", "source", "bias"),
+    *("mlp", "block", "value", "exclude_self"),
     *("cosine", "norm_ratio", "importance", "distance"),
+    *("parallel_ratio", "parallel_energy", "update_ratio", "alpha"),
 ]
 _GAP = 0.45  # Between the blocks of a grid, in cells.
 _ROOMY = 16  # Cells across a page, up to which their numbers keep their full size.
@@ -160,7 +162,8 @@ def intervals(
     """
     series = pd.concat(panels.values())
     terms = [(s, term) for s, terms in _split(series, "scheme", "term").items() for term in ordered(terms)]
-    rows = _places({f"{scheme}: {term}": ordered(series["indicator"]) for scheme, term in terms})
+    indicators = _split(series, "scheme", "indicator")
+    rows = _places({f"{scheme}: {term}": ordered(indicators[scheme]) for scheme, term in terms})
     draw = functools.partial(_draw_intervals, panels=panels, rows=rows, marks=marks, label=label)
     return Figure(name, caption, draw, height=1.2 + 0.19 * max(rows.values()))
 

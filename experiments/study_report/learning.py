@@ -20,12 +20,23 @@ from ..reporting import (
     legend,
     number,
 )
+from ..studying.settings import DIRECTIONAL
 from .answer import Answer
 from .figures import Axes, Canvas, ordered, steps_axis
 from .study import Study, score_name
 
 _MOST_FOLDED_LAYERS = 6
 _MOST_TERMS = 8
+_TERMS = (
+    "Each scheme splits an embedding e into terms z that sum to it. An indicator compares a term with "
+    "the whole, averaged over tokens: cosine is their cosine, norm_ratio is ‖z‖/‖e‖, importance is "
+    "z·e/‖e‖² and distance is ‖z − e‖. A series is one indicator of one term at one layer, over training."
+)
+_PARTS = (
+    "Under directional, a term is an update y, split into parts parallel and perpendicular to a reference r: the "
+    "stream that it joins or, for value and exclude_self, the token's own value in each head. Averaged over tokens, "
+    "parallel_ratio is ‖par‖/‖perp‖, parallel_energy is ‖par‖²/‖y‖², update_ratio is ‖y‖/‖r‖ and alpha is y·r/‖r‖²."
+)
 
 
 def learning_curves(study: Study) -> Answer:
@@ -42,12 +53,13 @@ def learning_curves(study: Study) -> Answer:
     rows = -(-len(panels) // 4)
     figure = Figure(
         "learning-curves",
-        "Each line is one run, coloured by its task.",
+        f"Each line is one run, coloured by its {study.grouping}.",
         functools.partial(_draw_curves, panels=panels, tasks=study.tasks, rows=rows),
         height=0.5 + 2.3 * rows,
         width=min(9, 2 + 3 * len(panels)),
     )
-    table = final.rename(columns={"step": "last step", **{score: score_name(score) for score in study.scores}})
+    names = {score: score_name(score) for score in study.scores}
+    table = final.rename(columns={"task": study.grouping, "step": "last step", **names})
     blocks: list[Block] = [figure, Details("Each run's last scores", [Table(table)])]
     blocks += [Note(stopped)] if stopped else []
     sentences = [_how_far(final, study), *([stopped] if stopped else [])]
@@ -79,10 +91,11 @@ def _stopped(study: Study) -> str:
     runs = [f"{run} at step {step:,}" for run, step in sorted(study.diverged.items())]
     if not runs:
         return ""
-    return (
-        f"{count(len(runs), 'run')} diverged: {join(runs, most=len(runs))}. "
-        "Checkpoints before a divergence enter the correlations, but not the comparison of tasks."
-    )
+    if study.grouping == "variant":
+        consequence = "Their seeds are left out of those variants' comparisons, which so favour them."
+    else:
+        consequence = "Checkpoints before a divergence enter the correlations, but not the comparison of tasks."
+    return f"{count(len(runs), 'run')} diverged: {join(runs, most=len(runs))}. {consequence}"
 
 
 def draw_runs(axes: Axes, table: pd.DataFrame, column: str, tasks: dict[str, str], **style: Any) -> None:
@@ -112,11 +125,10 @@ def trajectories(study: Study) -> Answer:
     if study.geometry.empty:
         return Answer.left_out(title, "the study has no geometry.csv")
     shown = study.shown
-    blocks: list[Block] = [
-        "Each scheme splits an embedding e into terms z that sum to it. An indicator compares a term with "
-        "the whole, averaged over tokens: cosine is their cosine, norm_ratio is ‖z‖/‖e‖, importance is "
-        "z·e/‖e‖² and distance is ‖z − e‖. A series is one indicator of one term at one layer, over training."
-    ]
+    schemes = set(shown["scheme"])
+    blocks: list[Block] = [_TERMS] if schemes - {DIRECTIONAL} else []
+    if DIRECTIONAL in schemes:
+        blocks.append(_PARTS + " Updates are read before any suppression." * (study.grouping == "variant"))
     for scheme in ordered(shown["scheme"].unique()):
         table = shown.loc[shown["scheme"] == scheme]
         *earlier, last = sorted(table["layer"].unique())

@@ -16,6 +16,7 @@ from .learning import learning_curves, trajectories
 from .seeds import seeds_against_tasks
 from .sentences import sentence_quality
 from .study import SERIES, Study, read_study
+from .variants import compare_variants
 
 _log = logging.getLogger(__name__)
 
@@ -43,9 +44,10 @@ def write_report(
         for a in answers
         if a.sentences
     ]
-    findings.append(Finding(_READING + _borrowing(tables), label="Reading these."))
+    is_paired = tables.grouping == "variant"
+    findings.append(Finding(_READING_PAIRS if is_paired else _READING + _borrowing(tables), label="Reading these."))
     page = Page(
-        "Geometry and quality over training",
+        "Training with suppression" if is_paired else "Geometry and quality over training",
         subtitle=f"{tables.folder.resolve().name}: {_size(tables)}.",
         findings=findings,
         sections=[*(answer.section for answer in answers), _about(tables, answers)],
@@ -59,6 +61,9 @@ def write_report(
 
 
 def answer_questions(study: Study, quality: str | None) -> Iterator[Answer]:
+    if study.grouping == "variant":  # The other questions take runs to be independent, and paired runs are not.
+        yield from (compare_variants(study), learning_curves(study), trajectories(study))
+        return
     yield learning_curves(study)
     yield trajectories(study)
     yield from corpus_quality(study)
@@ -72,6 +77,10 @@ _READING = (
     "Counts are adjusted for the number of series tried (a false discovery rate of 5%), and a series picked "
     "as the strongest or weakest gets a second interval, which allows for that (Bonferroni)."
 )
+_READING_PAIRS = (
+    "Loss is in nats a token, and lower is better. Brackets hold 95% intervals over seeds. A difference that is not "
+    "shown may still exist, at any size within its interval. Nothing here speaks of larger models or longer training."
+)
 
 
 def _borrowing(study: Study) -> str:
@@ -83,7 +92,7 @@ def _borrowing(study: Study) -> str:
 
 
 def _size(study: Study) -> str:
-    parts = [count(len(set(study.tasks.values())), "task"), count(len(study.tasks), "run")]
+    parts = [count(len(set(study.tasks.values())), study.grouping), count(len(study.tasks), "run")]
     steps = (study.geometry if len(study.geometry) else study.quality).groupby("run")["step"].nunique().tolist()
     fewest = f"{min(steps):,} to " if min(steps) < max(steps) else ""
     parts.append(f"{fewest}{count(max(steps), 'checkpoint')} a run")

@@ -14,8 +14,10 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ... import stats
+from ...stats.checks import numeric_column
 from ..manifest import read_manifest
 from ..reporting import join
+from ..studying.settings import LANGUAGE_MODEL
 
 SERIES = ["scheme", "layer", "term", "indicator"]  # With a decoding and a run, these name one series.
 SCORES = {"bleu": "BLEU", "chrf": "chrF++", "comet": "COMET", "loss": "held-out loss"}  # By preference.
@@ -36,6 +38,7 @@ class Study:
         manifest: As saved.
         scores: The columns of `quality` that hold scores.
         score: The one that indicators are compared with, if there is any.
+        grouping: What the column `task` holds: "task", or "variant" in a study that compares variants.
     """
 
     folder: epath.Path
@@ -45,6 +48,7 @@ class Study:
     manifest: dict[str, Any]
     scores: list[str]
     score: str | None
+    grouping: str = "task"
 
     @property
     def decoding(self) -> str:
@@ -92,7 +96,18 @@ def read_study(folder: str | os.PathLike[str], score: str | None) -> Study:
     geometry = _without_empty_terms(geometry.dropna(subset="value"))
     geometry["value"] = flatten_rounding(geometry, ["run", "decoding", *SERIES])
     training = _read(folder, "training", ["run", "step"], ["loss"])
-    return Study(folder, geometry, quality, training, manifest, scores, _choose(score, scores, quality))
+    study = Study(folder, geometry, quality, training, manifest, scores, _choose(score, scores, quality))
+    return _by_variant(study) if manifest.get("kind") == LANGUAGE_MODEL else study
+
+
+def _by_variant(study: Study) -> Study:
+    """A study of language models has one task, so where it has several variants, they group its runs."""
+    require_columns(list(study.quality), ["variant", "seed"], study.folder / "quality.csv")
+    if len(set(study.quality["variant"])) < 2:
+        return study
+    variants = dict(zip(study.quality["run"], study.quality["variant"], strict=True))
+    geometry, quality = (table.assign(task=table["run"].map(variants.get)) for table in (study.geometry, study.quality))
+    return dataclasses.replace(study, geometry=geometry, quality=quality, grouping="variant")
 
 
 def _without_empty_terms(geometry: pd.DataFrame) -> pd.DataFrame:
@@ -137,7 +152,7 @@ def _read(folder: epath.Path, name: str, keys: list[str], values: list[str]) -> 
         if table.loc[:, column].isna().any():
             raise InputError(f"{path} has empty cells in its column {column!r}. Fill them, or drop those rows.")
     for column in ["task", *keys, *values]:
-        table[column] = table[column].astype(str) if column in _LABELS else _numbers(table.loc[:, column], path)
+        table[column] = table[column].astype(str) if column in _LABELS else _finite(table, column, path)
     table = table.drop_duplicates() if table.duplicated(keys).any() else table
     if (repeated := table.duplicated(keys)).any():
         _refuse_repeats(table, keys, table.loc[repeated].iloc[0], path)
@@ -159,13 +174,14 @@ def require_columns(found: Sequence[str], needed: Sequence[str], path: epath.Pat
         raise InputError(f"{path} lacks {join(map(repr, missing))}. Its columns are {join(found, most=20)}.")
 
 
-def _numbers(column: pd.Series, path: epath.Path) -> pd.Series:
-    numbers = pd.Series(pd.to_numeric(column, errors="coerce"))
-    if (wrong := numbers.isna() & column.notna()).any():
-        raise InputError(
-            f"{path} has {column.loc[wrong].iloc[0]!r} in its column {column.name!r}, which takes numbers."
-        )
-    return numbers.replace([np.inf, -np.inf], np.nan)
+def _finite(table: pd.DataFrame, column: str, path: epath.Path) -> pd.Series:
+    """The column as numbers, with infinities left empty. Whole numbers keep their type."""
+    if table[column].dtype.kind in "iu":
+        return table.loc[:, column]
+    try:
+        return pd.Series(numeric_column(table, column), table.index).replace([np.inf, -np.inf], np.nan)
+    except stats.TableError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 def _refuse_repeats(table: pd.DataFrame, keys: list[str], row: pd.Series, path: epath.Path) -> None:
@@ -199,7 +215,7 @@ def _find_scores(quality: pd.DataFrame, folder: epath.Path) -> list[str]:
     for column in [*(name for name in SCORES if name in quality), *(n for n in quality if n not in SCORES)]:
         is_other = column in ("task", "run", "seed", "step") or str(column).startswith("Unnamed")
         if column in SCORES or (not is_other and pd.api.types.is_numeric_dtype(quality[column])):
-            quality[column] = _numbers(quality.loc[:, column], folder / "quality.csv").astype(float)
+            quality[column] = _finite(quality, column, folder / "quality.csv").astype(float)
             if has(quality, column):
                 scores.append(column)
     return scores

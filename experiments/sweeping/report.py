@@ -27,9 +27,8 @@ from ..reporting import (
     p_value,
     write_page,
 )
+from ..study_report.study import SERIES
 from .grid import Point
-
-_SERIES = ["scheme", "layer", "term", "indicator"]
 
 
 def write_sweep_report(folder: epath.Path, points: Sequence[Point]) -> None:
@@ -102,10 +101,10 @@ def _correlations(folder: epath.Path, finished: Sequence[Point]) -> tuple[list[s
     shown = table.query("decoding == 'beam' and transform == 'levels' and quality == 'bleu'").dropna(subset="estimate")
     if shown.empty:
         return None
-    clear = shown.loc[shown["p_adjusted"] < 0.05].groupby(_SERIES)["estimate"]
+    clear = shown.loc[shown["p_adjusted"] < 0.05].groupby(SERIES)["estimate"]
     studies, same_sign = len(finished), clear.min() * clear.max() > 0
     found = [
-        f"Of {len(shown.drop_duplicates(_SERIES))} series, {int(((clear.size() == studies) & same_sign).sum())} follow "
+        f"Of {len(shown.drop_duplicates(SERIES))} series, {int(((clear.size() == studies) & same_sign).sum())} follow "
         f"BLEU in one direction in every study, and {int((~same_sign).sum())} in opposite directions in two studies "
         "(at a false discovery rate of 5% in each). Any two curves that rise and level off correlate: each study's "
         "own report has the controls."

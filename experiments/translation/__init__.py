@@ -1,1 +1,1 @@
-"""The translation study: corpora, training of many runs, and measurement of their checkpoints."""
+"""The translation study: parallel corpora, their vocabularies and batches, and the Marian model."""

@@ -15,7 +15,7 @@ from geomjax.training import Examples
 from ...checkpoints.study import Run
 from ...checkpoints.vocabulary import PAD_ID
 from ..packing import first_fit, place
-from .sampling import DataOrder, stream_key
+from ..studying.sampling import DataOrder, stream_key
 from .settings import Training
 from .token_store import Side, TokenStore
 
@@ -52,7 +52,7 @@ class Batches:
         return Examples(Batch(target._replace(ids=shifted), source), target.ids)
 
     def _plan(self, step: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        pairs_RN = np.stack([order.pairs(step, self._batch_size) for order in self._orders])
+        pairs_RN = np.stack([order.examples(step, self._batch_size) for order in self._orders])
         of_run = zip(self._stores, pairs_RN, strict=True)
         lengths_2RN = np.stack(
             [[store.source.lengths(pairs), store.target.lengths(pairs)] for store, pairs in of_run], 1

@@ -9,7 +9,6 @@ import json
 import logging
 import math
 import pathlib
-import random
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -19,8 +18,8 @@ from geomjax.errors import InputError
 from ...checkpoints.study import StudyCheckpoints
 from ...checkpoints.vocabulary import Vocabulary, VocabularyPair
 from ..cache import cached
+from ..studying.sampling import VOCABULARY_SAMPLE, file_shares, vocabulary_sample
 from .corpus import CorpusFile, Pair, parse_tasks
-from .sampling import file_shares
 from .settings import Training
 from .splitting import TestPair, hold_out, read_test, training_pairs
 from .token_store import TokenStore, write_store
@@ -28,7 +27,6 @@ from .token_store import TokenStore, write_store
 _LOG = logging.getLogger(__name__)
 
 _CACHE_VERSION = 1  # Raise it with any change to what is read, dropped or stored.
-_VOCABULARY_SAMPLE = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +107,7 @@ def _train_vocabularies(inputs: Inputs, settings: Training, test: Sequence[TestP
     samples = {file: _sample(file, test) for file in files}
 
     def train(shares: Mapping[CorpusFile, float], side: str, number: int) -> None:
-        total = min(_VOCABULARY_SAMPLE, sum(samples[file][0] for file in shares))
+        total = min(VOCABULARY_SAMPLE, sum(samples[file][0] for file in shares))
         pairs = [pair for file, share in shares.items() for pair in samples[file][1][: math.ceil(share * total)]]
         try:
             size = getattr(settings, f"{side}_vocabulary")
@@ -128,14 +126,7 @@ def _train_vocabularies(inputs: Inputs, settings: Training, test: Sequence[TestP
 
 
 def _sample(file: CorpusFile, test: Sequence[TestPair]) -> tuple[int, list[Pair]]:
-    """How many training pairs the file has, and a shuffled reservoir sample of them."""
-    draw, kept, count = random.Random(0), [], 0
-    for count, pair in enumerate(training_pairs(file, test, collections.Counter()), 1):
-        if count <= _VOCABULARY_SAMPLE:
-            kept.append(pair)
-        elif (place := int(draw.random() * count)) < _VOCABULARY_SAMPLE:
-            kept[place] = pair
+    count, kept = vocabulary_sample(training_pairs(file, test, collections.Counter()))
     if not kept:
         raise InputError(f"every pair of {file} shares a sentence with the test pairs: none is left to train on.")
-    draw.shuffle(kept)
     return count, kept

@@ -1,14 +1,12 @@
 """The test pairs, and the training pairs that share no sentence with them."""
 
 import collections
-import heapq
-import unicodedata
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from geomjax.errors import InputError
 
+from ..studying.holding_out import as_read, held_out
 from .corpus import CorpusFile, Pair
 
 
@@ -30,28 +28,23 @@ def hold_out(files: Sequence[CorpusFile], one_in: int, most: int) -> list[TestPa
 
     The choice depends on the text alone, so a target's several sources go together, whatever their order.
     """
-    candidates = (
-        (checksum, number, pair.line, _test_pair(file, pair))
-        for number, file in enumerate(files)
-        for pair in _whole_pairs(file, collections.Counter())
-        if (checksum := zlib.crc32(pair.target.encode())) % one_in == 0
-    )
-    chosen = sorted(heapq.nsmallest(most, candidates), key=lambda candidate: candidate[1:3])
+    pairs = ((file, pair) for file in files for pair in _whole_pairs(file, collections.Counter()))
+    chosen = held_out(pairs, lambda found: found[1].target, one_in, most)
     if not chosen:
         raise InputError(
             f"{', '.join(map(str, files))} is too small to hold out one pair in {one_in}. Give --test, or lower "
             "--holdout_one_in."
         )
-    return [candidate[-1] for candidate in chosen]
+    return [_test_pair(file, pair) for file, pair in chosen]
 
 
 def training_pairs(file: CorpusFile, test: Sequence[TestPair], dropped: collections.Counter[str]) -> Iterator[Pair]:
     """Leaves out, and counts, pairs with an empty side or with a sentence that is on either side of the test."""
-    held = {_as_read(sentence) for pair in test for sentence in (pair.source, pair.reference)}
+    held = {as_read(sentence) for pair in test for sentence in (pair.source, pair.reference)}
     for pair in _whole_pairs(file, dropped):
-        if _as_read(pair.target) in held:
+        if as_read(pair.target) in held:
             dropped["target_in_test"] += 1
-        elif _as_read(pair.source) in held:
+        elif as_read(pair.source) in held:
             dropped["source_in_test"] += 1
         else:
             yield pair
@@ -67,11 +60,6 @@ def _whole_pairs(file: CorpusFile, dropped: collections.Counter[str]) -> Iterato
             dropped["empty_side"] += 1
     if not found:
         raise InputError(f"{file} holds no sentence pairs: from line 1 on, it is empty or has an empty side.")
-
-
-def _as_read(sentence: str) -> str:
-    """Sentences that differ only in spacing or Unicode form get the same tokens, so they count as the same."""
-    return " ".join(unicodedata.normalize("NFKC", sentence).split())
 
 
 def _test_pair(file: CorpusFile, pair: Pair) -> TestPair:

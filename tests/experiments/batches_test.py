@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from geomjax.checkpoints.study import Run
 from geomjax.checkpoints.vocabulary import PAD_ID, UNKNOWN_ID, Vocabulary
 from geomjax.errors import InputError
+from geomjax.experiments.studying.sampling import DataOrder, stream_key
+from geomjax.experiments.studying.settings import STREAMS
 from geomjax.experiments.translation.batches import Batches
-from geomjax.experiments.translation.sampling import DataOrder, stream_key
-from geomjax.experiments.translation.settings import STREAMS, Training
+from geomjax.experiments.translation.settings import Training
 from geomjax.experiments.translation.token_store import Side, TokenStore
 
 KEY = stream_key(Run("task", 0), "order", STREAMS)
@@ -32,7 +33,7 @@ def test_packing_keeps_every_pair_whole_and_together(lengths, step):
     source, target = examples.batch.source, examples.batch.tokens
     assert source.ids.shape[1] % 2 == 0
     for index, run in enumerate(runs):
-        drawn = DataOrder(stream_key(run, "order", STREAMS), [len(lengths)], 5).pairs(step, 7)
+        drawn = DataOrder(stream_key(run, "order", STREAMS), [len(lengths)], 5).examples(step, 7)
         for number, pair in enumerate(drawn, 1):
             left, right = source.sequences[index] == number, target.sequences[index] == number
             expected = [list(1000 + 100 * pair + np.arange(length)) for length in lengths[pair]]
@@ -45,15 +46,15 @@ def test_packing_keeps_every_pair_whole_and_together(lengths, step):
 
 def test_an_epoch_holds_each_pair_once_and_steps_need_no_history():
     order = DataOrder(KEY, [60], 5)
-    drawn = np.concatenate([order.pairs(step, 8) for step in range(1, 16)])
+    drawn = np.concatenate([order.examples(step, 8) for step in range(1, 16)])
     assert sorted(drawn[:60]) == sorted(drawn[60:]) == list(range(60))
     assert drawn[:60].tolist() != drawn[60:].tolist()
-    assert DataOrder(KEY, [60], 5).pairs(8, 8).tolist() == drawn[56:64].tolist()
+    assert DataOrder(KEY, [60], 5).examples(8, 8).tolist() == drawn[56:64].tolist()
 
 
 @pytest.mark.parametrize(("temperature", "share"), [(1, 0.1), (2, 0.25), (1000, 0.5)])
 def test_temperature_raises_the_share_of_a_small_file(temperature, share):
-    assert (DataOrder(KEY, [100, 900], temperature).pairs(1, 3000) < 100).mean() == pytest.approx(share, abs=0.002)
+    assert (DataOrder(KEY, [100, 900], temperature).examples(1, 3000) < 100).mean() == pytest.approx(share, abs=0.002)
 
 
 @pytest.mark.parametrize("varied", STREAMS)

@@ -17,8 +17,8 @@ from geomjax.checkpoints.study import load_run
 from geomjax.decomposition import decompose
 from geomjax.errors import InputError
 from geomjax.experiments import cli
-from geomjax.experiments.translation import trainer
-from geomjax.experiments.translation.guards import holding
+from geomjax.experiments.studying import trainer
+from geomjax.experiments.studying.guards import holding
 from geomjax.models import Batch, Tokens
 from tests.tiny_study import finish, start, table, training_flags, write_corpora
 
@@ -214,7 +214,7 @@ def test_deleting_old_checkpoints_loses_no_row(copy, study, flags):
 
 
 def test_runs_that_saved_nothing_are_regrouped_and_a_foreign_test_is_pointed_out(flags, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("geomjax.experiments.translation.training_stage.train_group", lambda *_: None)
+    monkeypatch.setattr("geomjax.experiments.studying.training_stage.train_group", lambda *_: None)
     for at_once, groups in ((2, 3), (4, 2)):
         assert cli.run(["train", f"--out={tmp_path}", *flags, "--task=b=b.tsv", f"--runs_at_once={at_once}"]) == 0
         assert len(list(tmp_path.glob("checkpoints/group-*"))) == groups
@@ -222,7 +222,7 @@ def test_runs_that_saved_nothing_are_regrouped_and_a_foreign_test_is_pointed_out
 
 
 def test_groups_are_as_large_as_memory_allows(flags, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("geomjax.experiments.translation.training_stage.train_group", lambda *_: None)
+    monkeypatch.setattr("geomjax.experiments.studying.training_stage.train_group", lambda *_: None)
     command, groups = ["train", f"--out={tmp_path}", *flags, "--seeds=20"], []
     for memory in (2**30, 2**23):
         monkeypatch.setattr("geomjax.experiments.devices.device_memory", lambda memory=memory: memory)

@@ -25,7 +25,7 @@ from ..files import csv_bytes, read_json, replacing, save_json, save_parquet, sa
 from ..manifest import update_manifest
 from ..scoring.joining import join_scores
 from .measurement import Measurement, TestSet, measure_checkpoint
-from .settings import Measuring
+from .settings import DIRECTIONAL, Measuring
 
 _LOG = logging.getLogger(__name__)
 
@@ -39,10 +39,12 @@ class Unit:
     seed: int | None
     step: int
     load: Callable[[], Checkpoint]
+    variant: str | None = None
 
     @property
     def labels(self) -> dict[str, Any]:
-        return {"task": self.task, "run": self.run, "seed": self.seed, "step": self.step}
+        variant = {"variant": self.variant} if self.variant else {}
+        return {"task": self.task, "run": self.run, **variant, "seed": self.seed, "step": self.step}
 
 
 def measure_units(
@@ -60,7 +62,7 @@ def measure_units(
         _save(folder, unit, measurement)
     hosts.wait_for_all()
     if hosts.is_leader():
-        _gather(folder, units, dict(diverged))
+        _gather(folder, units, settings, dict(diverged))
 
 
 def _save(folder: epath.Path, unit: Unit, measurement: Measurement | None) -> None:
@@ -83,7 +85,7 @@ def _save(folder: epath.Path, unit: Unit, measurement: Measurement | None) -> No
     save_json(record, record_file(folder, unit.run, unit.step), indent=None)  # Last, because it marks the unit as done.
 
 
-def _gather(folder: epath.Path, units: Sequence[Unit], diverged: dict[str, int]) -> None:
+def _gather(folder: epath.Path, units: Sequence[Unit], settings: Measuring, diverged: dict[str, int]) -> None:
     """Streams geometry.csv, which may be far larger than memory."""
     quality, exactness, signatures, at_limit = [], Exactness(), {}, {}
     broken: dict[str, int] = {}  # Runs that have not been finite since this step.
@@ -105,7 +107,8 @@ def _gather(folder: epath.Path, units: Sequence[Unit], diverged: dict[str, int])
     save_table(pd.DataFrame(quality).astype({"seed": "Int64"}), folder / "quality.csv")
     join_scores(folder)
     facts = {"signatures": signatures, "diverged": diverged | broken, "last_translations_at_length_limit": at_limit}
-    update_manifest(folder, **facts, **dataclasses.asdict(exactness))
+    has_terms = set(settings.scheme) != {DIRECTIONAL}
+    update_manifest(folder, **facts, **(dataclasses.asdict(exactness) if has_terms else {}))
     exactness.warn()
     if worst := max(at_limit.values()):
         _LOG.info(f"Up to {worst} of a run's last translations were ended by the limit that --length_factor sets.")

@@ -1,72 +1,50 @@
 """Trains a group of runs together, from its last whole checkpoint to the end."""
 
-import functools
 import logging
-import math
-from collections.abc import Mapping
 
 import jax
 import numpy as np
 from tqdm import tqdm
 
-from geomjax.beam_search import Search
 from geomjax.errors import InputError
 from geomjax.mapping import RunMesh
-from geomjax.models import HeadConfig, StackConfig, Transformer, TransformerConfig
+from geomjax.models import Transformer, TransformerConfig
 from geomjax.training import Examples, Progress, Recipe, RunState, initial_state, train_step
 
 from ...checkpoints import orbax_store
 from ...checkpoints.study import Group, Record
-from ...checkpoints.vocabulary import END_ID, PAD_ID
+from ...checkpoints.vocabulary import PAD_ID
 from .. import devices, hosts
-from .batches import Batches, row_widths
+from .design import Material
 from .sampling import stream_key
-from .settings import Hardware, Training
-from .token_store import TokenStore
+from .settings import Hardware, Learning
 
 _LOG = logging.getLogger(__name__)
 
-_LEAST_POSITIONS = 512
 
-
-def marian(settings: Training, target_pieces: int) -> tuple[TransformerConfig, Search]:
-    positions = max(_LEAST_POSITIONS, settings.max_length)
-    stack = functools.partial(
-        StackConfig,
-        width=settings.width,
-        layers=settings.layers,
-        heads=settings.heads,
-        head_width=settings.width // settings.heads,
-        feed_forward_width=settings.feed_forward,
-        max_positions=positions,
-        embedding_scale=math.sqrt(settings.width),
-        absolute_positions="sinusoidal",
-        activation="swish",
-    )
-    encoder, decoder = stack(vocabulary_size=settings.source_vocabulary), stack(vocabulary_size=target_pieces)
-    search = Search(start_id=PAD_ID, end_id=END_ID, max_length=positions - 1, banned_ids=(PAD_ID,))
-    return TransformerConfig(encoder=encoder, decoder=decoder, head=HeadConfig(bias=True)), search
-
-
-def recipe_of(settings: Training) -> Recipe:
+def recipe_of(settings: Learning, variant: str | None = None) -> Recipe:
     return Recipe(
         steps=settings.steps,
         learning_rate=settings.learning_rate,
         warmup_steps=settings.warmup_steps,
         decay=settings.decay,
+        adam_beta2=settings.adam_beta2,
         weight_decay=settings.weight_decay,
         clip_norm=settings.clip_norm,
         label_smoothing=settings.label_smoothing,
         dtype=settings.train_dtype,
         zero_embedding_id=PAD_ID,
+        suppression=variant or "none",
     )
 
 
 class Trainer:
-    """The compiled step of some runs, on all devices."""
+    """The compiled step of some runs of one variant, on all devices."""
 
-    def __init__(self, config: TransformerConfig, settings: Training, hardware: Hardware, runs: int) -> None:
-        self.model, self.recipe = Transformer(config, settings.dropout), recipe_of(settings)
+    def __init__(
+        self, config: TransformerConfig, settings: Learning, hardware: Hardware, runs: int, variant: str | None = None
+    ) -> None:
+        self.model, self.recipe = Transformer(config, settings.dropout), recipe_of(settings, variant)
         self.mesh = RunMesh.over(runs, jax.devices())
         self._loop = _loops(hardware)
         self._step = self.mesh.map(self._step_one, loop=self._loop, donate=True)
@@ -91,13 +69,7 @@ class Trainer:
         return train_step(self.model, self.recipe, state, examples, _typed(key))
 
 
-def train_group(
-    group: Group,
-    config: TransformerConfig,
-    stores: Mapping[str, TokenStore],
-    settings: Training,
-    hardware: Hardware,
-) -> None:
+def train_group(group: Group, material: Material, settings: Learning, hardware: Hardware) -> None:
     done = max(group.steps(), default=0)
     if done >= settings.steps:
         return
@@ -105,12 +77,13 @@ def train_group(
     def keys(stream: str) -> np.ndarray:
         return np.stack([stream_key(run, stream, settings.vary) for run in group.runs])
 
-    trainer = Trainer(config, settings, hardware, len(group.runs))
+    trainer = Trainer(material.config, settings, hardware, len(group.runs), group.variant)
     mesh = trainer.mesh
-    batches = Batches(group.runs, stores, settings, mesh.row_multiple)
+    batches = material.batches(group.runs, mesh.row_multiple)
     state = trainer.restore(group, done) if done else trainer.start(keys("initialisation"))
     dropout_keys = mesh.place(keys("dropout"))
     label = f"Training {len(group.runs)} run{'s' * (len(group.runs) > 1)}"
+    label += f" of {group.variant}" if group.variant else ""
     bar = tqdm(
         desc=label,
         total=settings.steps,
@@ -141,21 +114,15 @@ def train_group(
             done = last
 
 
-def runs_that_fit(
-    config: TransformerConfig, stores: Mapping[str, TokenStore], settings: Training, hardware: Hardware
-) -> int:
+def runs_that_fit(material: Material, settings: Learning, hardware: Hardware) -> int:
     """How many runs to train together, from a generous estimate of their memory."""
     if hardware.runs_at_once:
         return hardware.runs_at_once
+    config, tokens, width = material.config, material.tokens_a_step, material.row_width
     shapes = jax.eval_shape(Transformer(config).initial_params, jax.random.key(0))
     weights = 4 * sum(shape.size for shape in jax.tree.leaves(shapes))
     # Weights and two moments; on a CPU, their next values and the copy being saved share the same memory.
     state = 3 * weights * (3 if devices.on_cpu() else 1)
-    pair = max(
-        len(side.ids) / store.counts["pairs"] for store in stores.values() for side in (store.source, store.target)
-    )
-    width = max(row_widths(stores))
-    tokens = 1.5 * settings.batch_size * pair + width
     block = 20 * settings.width + 4 * settings.feed_forward + 4 * settings.heads * width
     working = 2 * weights + 4 * tokens * (2.5 * settings.layers * block + 3 * config.stack().vocabulary_size)
     room = 0.8 * devices.device_memory()

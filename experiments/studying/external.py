@@ -17,11 +17,11 @@ from .. import hosts
 from ..files import save_parquet, sha256
 from ..manifest import read_manifest, update_manifest, write_manifest
 from ..text import read_lines
-from .corpus import CorpusFile
+from ..translation.corpus import CorpusFile
+from ..translation.splitting import read_test
 from .guards import existing_study
 from .measuring_stage import check_settings, read_test_set, record_settings
 from .settings import External, Measuring
-from .splitting import read_test
 from .tables import Unit, measure_units, record_file
 
 _KIND = "external study"

@@ -1,18 +1,36 @@
 """The random streams of a run. Each depends on its task, its seed and the step, and on nothing else."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+import random
+from collections.abc import Collection, Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int, UInt32
 
 from ...checkpoints.study import Run
 
+Item = TypeVar("Item")
+
+VOCABULARY_SAMPLE = 100_000
+
 
 def stream_key(run: Run, stream: str, vary: Collection[str]) -> UInt32[np.ndarray, " 2"]:
-    """A stream that the study does not vary is that of seed 0."""
+    """A stream that the study does not vary is that of seed 0. The variant never enters, so variants are paired."""
     seed = run.seed if stream in vary else 0
     return np.frombuffer(hashlib.sha256(f"{stream}/{seed}/{run.task}".encode()).digest()[:8], "<u4")
+
+
+def vocabulary_sample(items: Iterable[Item]) -> tuple[int, list[Item]]:
+    """How many items there are, and a shuffled reservoir sample of them."""
+    draw, kept, count = random.Random(0), [], 0
+    for count, item in enumerate(items, 1):
+        if count <= VOCABULARY_SAMPLE:
+            kept.append(item)
+        elif (place := int(draw.random() * count)) < VOCABULARY_SAMPLE:
+            kept[place] = item
+    draw.shuffle(kept)
+    return count, kept
 
 
 def file_shares(sizes: Int[np.ndarray, " files"], temperature: float) -> Float[np.ndarray, " files"]:
@@ -21,7 +39,7 @@ def file_shares(sizes: Int[np.ndarray, " files"], temperature: float) -> Float[n
 
 
 class DataOrder:
-    """An endless sequence of a task's pairs, in epochs.
+    """An endless sequence of a task's examples, in epochs.
 
     An epoch is about as long as the corpus, and each file has its share of it: whole copies of the file, then
     a sample without replacement.
@@ -32,8 +50,8 @@ class DataOrder:
         self._quotas = np.maximum(np.round(file_shares(self._sizes, temperature) * self._sizes.sum()), 1).astype(int)
         self._remembered: tuple[int, np.ndarray] | None = None
 
-    def pairs(self, step: int, batch_size: int) -> Int[np.ndarray, " batch_size"]:
-        """The pairs of a step, counted from 1."""
+    def examples(self, step: int, batch_size: int) -> Int[np.ndarray, " batch_size"]:
+        """The examples of a step, counted from 1."""
         epochs, places = np.divmod(np.arange((step - 1) * batch_size, step * batch_size), self._quotas.sum())
         return np.concatenate(
             [self._epoch(epoch)[places[epochs == epoch]] for epoch in range(epochs[0], epochs[-1] + 1)]

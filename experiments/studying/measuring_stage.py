@@ -14,9 +14,9 @@ from ...checkpoints.study import StudyCheckpoints
 from .. import hosts
 from ..files import read_parquet
 from ..manifest import read_manifest, update_manifest
-from .guards import refuse_changes
+from .guards import flags_begun_with, refuse_changes
 from .measurement import TestSet, series_of
-from .settings import Measuring
+from .settings import DIRECTIONAL, LANGUAGE_MODEL, Measuring
 from .tables import Unit, measure_units, record_file
 
 
@@ -38,12 +38,13 @@ def measure(folder: epath.Path, settings: Measuring) -> None:
             measured = [n for n in [*range(every, last, every), last] if record_file(folder, run.name, n).exists()]
             sound = [step for step in {*steps, *measured} if not broke_at or step < broke_at]
             units += [
-                Unit(run.task, run.name, run.seed, step, functools.partial(stored.load, group, run, step))
+                Unit(run.task, run.name, run.seed, step, functools.partial(stored.load, group, run, step), run.variant)
                 for step in sound
             ]
     tasks = list(manifest["data"])
-    units.sort(key=lambda unit: (tasks.index(unit.task), unit.seed, unit.step))
-    measure_units(folder, units, read_test_set(folder), settings, diverged)
+    units.sort(key=lambda unit: (tasks.index(unit.task), unit.variant or "", unit.seed, unit.step))
+    test = dataclasses.replace(read_test_set(folder), is_running_text=manifest["kind"] == LANGUAGE_MODEL)
+    measure_units(folder, units, test, settings, diverged)
 
 
 def read_test_set(folder: epath.Path) -> TestSet:
@@ -55,15 +56,24 @@ def check_settings(folder: epath.Path, settings: Measuring) -> None:
     """Cheap, so that `study` can refuse a mistake before it trains."""
     _check_schemes(settings.scheme)
     manifest = read_manifest(folder)
+    if manifest and manifest.get("kind") == LANGUAGE_MODEL:
+        _check_for_language_models(settings, manifest["flags"]["variants"])
     if manifest and any((folder / "measurements").glob("*.json")):
         mend = "Give the same flags; or to measure afresh, remove its measurements and sentences folders."
-        refuse_changes(folder, manifest["flags"], dataclasses.asdict(settings), mend)
+        refuse_changes(folder, flags_begun_with(manifest, settings), dataclasses.asdict(settings), mend)
 
 
 def record_settings(folder: epath.Path, settings: Measuring) -> None:
     manifest: Any = read_manifest(folder)
     if hosts.is_leader():
         update_manifest(folder, flags=manifest["flags"] | dataclasses.asdict(settings))
+
+
+def _check_for_language_models(settings: Measuring, variants: Sequence[str]) -> None:
+    if settings.sentences:
+        raise InputError("this study is measured on running text, and has no tables of sentences. Drop --sentences.")
+    if set(variants) != {"none"} and set(settings.scheme) != {DIRECTIONAL}:
+        raise InputError(f"terms are not defined for runs trained with suppression. Use --scheme={DIRECTIONAL}.")
 
 
 def _check_schemes(schemes: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """The geometry and quality of one checkpoint on the test sentences."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from geomjax.directional.measuring import MEASURES
 from geomjax.errors import InputError
 from geomjax.indicators import INDICATORS
 from geomjax.ledger import Layout
@@ -20,14 +22,15 @@ from ..averaging import Exactness, mean
 from ..batching import check_fits
 from ..translate import length_limit, translate
 from .quality import score
-from .reading import read_sentences
-from .settings import Measuring
+from .reading import read_sentences, sites_of
+from .settings import DIRECTIONAL, Measuring
 
 
 @dataclasses.dataclass(frozen=True)
 class TestSet:
     sources: Sequence[str] | None  # None for a language model.
     references: Sequence[str]
+    is_running_text: bool = False  # The references are its lines, and are read in windows that span them.
 
 
 class Measurement(NamedTuple):
@@ -46,9 +49,12 @@ def measure_checkpoint(checkpoint: Checkpoint, test: TestSet, settings: Measurin
 
 
 def series_of(config: TransformerConfig, schemes: Sequence[str]) -> pd.DataFrame:
-    """scheme, layer, term, indicator: in the order of the schemes' flattened (L + 1, K, I) arrays."""
+    """scheme, layer, term, indicator: in the order of the schemes' flattened (layers, K, I) arrays."""
     stack, rows = config.stack(), []
     for scheme in schemes:
+        if scheme == DIRECTIONAL:
+            rows += itertools.product([scheme], range(1, stack.layers + 1), sites_of(config), MEASURES)
+            continue
         names, longer = (
             find_scheme(scheme).names(Layout(stack.layers, stack.heads, n, n if config.is_encoder_decoder else None))
             for n in (1, 2)
@@ -63,7 +69,10 @@ def series_of(config: TransformerConfig, schemes: Sequence[str]) -> pd.DataFrame
 
 def _measure(checkpoint: Checkpoint, test: TestSet, settings: Measuring) -> Measurement | None:
     sources = None if test.sources is None else _encode(checkpoint, test.sources, source=True)
-    targets = {"forced": _encode(checkpoint, test.references, source=False)}
+    if test.is_running_text:
+        targets = {"forced": _windows(checkpoint, test.references)}
+    else:
+        targets = {"forced": _encode(checkpoint, test.references, source=False)}
     forced = read_sentences(checkpoint, targets["forced"], sources, settings.scheme)
     if not np.isfinite(forced.sums).all() or not np.isfinite(forced.exactness.max_reconstruction_error):
         return None
@@ -102,6 +111,13 @@ def _by_sentence(labels: pd.DataFrame, values: np.ndarray, facts: pd.DataFrame) 
     series, sentence = np.divmod(np.arange(values.size), len(facts))
     left = labels.iloc[series].reset_index(drop=True).assign(value=values.T.ravel())
     return pd.concat([left, facts.iloc[sentence].reset_index(drop=True)], axis=1)
+
+
+def _windows(checkpoint: Checkpoint, lines: Sequence[str]) -> list[list[int]]:
+    """Each opens with the last token of the one before, so that every token of the text is predicted once."""
+    (ids,) = checkpoint.tokenizer.encode(["".join(f"{line}\n" for line in lines)])
+    length = checkpoint.model.config.stack().max_positions or len(ids)
+    return [ids[start : start + length] for start in range(0, len(ids) - 1, length - 1)]
 
 
 def _encode(checkpoint: Checkpoint, texts: Sequence[str], *, source: bool) -> list[list[int]]:

@@ -11,15 +11,18 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from geomjax.decomposition import decompose
+from geomjax.directional.edits import chain
+from geomjax.directional.measuring import MEASURES, SITES, Measure, by_site
 from geomjax.indicators import indicators
 from geomjax.mapping import map_rows
-from geomjax.models import Batch, Tokens, Transformer
+from geomjax.models import Batch, Tokens, Transformer, TransformerConfig
 from geomjax.training import cross_entropy
 
 from ...checkpoints.bundle import Checkpoint
 from ..averaging import Exactness
 from ..batching import Ids, decoder_input, padded_length
 from ..packing import first_fit, place
+from .settings import DIRECTIONAL
 
 _LEAST_WIDTH = 64
 _TOKENS_A_DEVICE = 512
@@ -58,7 +61,7 @@ def read_sentences(
     sums = counts = np.zeros(0)
     exactness = Exactness()
     for sentences, rows in _packed(checkpoint, targets, sources):
-        values, checks = map_rows(_read_rows, static, checkpoint.params, rows)
+        values, checks = map_rows(_read_rows, static, (checkpoint.params, checkpoint.intervention), rows)
         real = rows.batch.tokens.mask
         values, owners = values[real], sentences[rows.batch.tokens.sequences[real] - 1]
         if not sums.size:
@@ -70,19 +73,42 @@ def read_sentences(
     return Reading(sums, counts, exactness)
 
 
-def _read_rows(model: Transformer, schemes: tuple[str, ...], loss: bool, params: Any, rows: _Rows) -> Any:
+def sites_of(config: TransformerConfig) -> list[str]:
+    """The terms of the directional scheme."""
+    return [site for site in SITES if site != "cross_attention" or config.is_encoder_decoder]
+
+
+def _read_rows(model: Transformer, schemes: tuple[str, ...], loss: bool, weights: Any, rows: _Rows) -> Any:
     """For each token: the columns of `Reading`, and the three checks of `Exactness` at each layer."""
-    shape, columns, checks = rows.labels.shape, [], []
+    (params, suppression), shape = weights, rows.labels.shape
+    columns, checks = [], [jnp.zeros((1, *shape, 3))]
+
+    def run(batch: Batch, intervention: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return model.apply(params, batch, intervention=intervention, method="run")
+
+    output = None
     for scheme in schemes:
-        split = decompose(model, params, rows.batch, scheme, reduce=_stacked_indicators)
-        columns.append(split.values.transpose(2, 3, 0, 1, 4).reshape(*shape, -1))
-        checks.append(jnp.stack([split.error, split.error_over_terms, split.cancellation], -1))
+        if scheme == DIRECTIONAL:
+            # Each update is read before any suppression, which would leave nothing parallel to measure.
+            output = run(rows.batch, chain(Measure(), suppression))
+            found = by_site(output.readings)
+            by_term = [jnp.stack([found[site][name] for name in MEASURES], -1) for site in sites_of(model.config)]
+            values_LKBTI = jnp.stack(by_term, 1)
+        else:
+            split = decompose(model, params, rows.batch, scheme, reduce=_stacked_indicators)
+            values_LKBTI = split.values
+            checks.append(jnp.stack([split.error, split.error_over_terms, split.cancellation], -1))
+        columns.append(values_LKBTI.transpose(2, 3, 0, 1, 4).reshape(*shape, -1))
     losses = jnp.full(shape, jnp.nan)
     if loss:
-        asked = rows.batch if rows.masked is None else Batch(rows.batch.tokens._replace(ids=rows.masked))
+        if rows.masked is not None:
+            output = run(Batch(rows.batch.tokens._replace(ids=rows.masked)), suppression)
+        elif output is None:
+            output = run(rows.batch, suppression)
         with jax.default_matmul_precision("highest"):
-            output: Any = model.apply(params, asked)
-        losses = cross_entropy(output.logits, jnp.maximum(rows.labels, 0))
+            logits: Any = model.apply(params, output.embedding, method="logits")
+        losses = cross_entropy(logits, jnp.maximum(rows.labels, 0))
         losses = jnp.where(rows.labels == _NO_LABEL, jnp.nan, jnp.where(jnp.isnan(losses), jnp.inf, losses))
     by_row = jnp.concatenate(checks).swapaxes(0, 1).reshape(shape[0], -1, 3)
     return jnp.concatenate([*columns, losses[..., None]], -1), by_row

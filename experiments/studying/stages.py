@@ -1,4 +1,4 @@
-"""The commands `study`, `train` and `measure`, once their flags are read."""
+"""The commands `study`, `suppress`, `train` and `measure`, once their flags are read."""
 
 import contextlib
 import logging
@@ -10,20 +10,22 @@ from etils import epath
 from geomjax.errors import InputError
 
 from .. import devices, hosts
+from .design import Design
 from .external import measure_external
-from .guards import holding
+from .guards import existing_study, holding
 from .measuring_stage import check_settings, measure
-from .settings import External, Hardware, Measuring, Training
+from .settings import External, Hardware, Measuring
 from .training_stage import train
 
 _LOG = logging.getLogger(__name__)
 
 
-def run_study(out: str, training: Training, measuring: Measuring, hardware: Hardware) -> None:
-    with _working_in(out, hardware, training.seeds * len(training.task)) as folder:
+def run_study(out: str, design: Design, measuring: Measuring, hardware: Hardware) -> None:
+    with _working_in(out, hardware, design.runs_together) as folder:
         with hosts.leader_first():
+            existing_study(folder, design.kind)
             check_settings(folder, measuring)
-        train(folder, training, hardware)
+        train(folder, design, hardware)
         hosts.wait_for_all()
         measure(folder, measuring)
         if hosts.is_leader():
@@ -33,9 +35,9 @@ def run_study(out: str, training: Training, measuring: Measuring, hardware: Hard
         hosts.wait_for_all()
 
 
-def run_training(out: str, training: Training, hardware: Hardware) -> None:
-    with _working_in(out, hardware, training.seeds * len(training.task)) as folder:
-        train(folder, training, hardware)
+def run_training(out: str, design: Design, hardware: Hardware) -> None:
+    with _working_in(out, hardware, design.runs_together) as folder:
+        train(folder, design, hardware)
     _LOG.info(f"Trained. Next: geomjax measure --study={out}")
 
 

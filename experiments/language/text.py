@@ -1,0 +1,132 @@
+"""From files of plain text to held-out lines, a vocabulary and one stream of tokens, through the cache."""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import importlib.metadata
+import itertools
+import json
+import pathlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from etils import epath
+from jaxtyping import Int
+
+from geomjax.errors import InputError
+
+from ...checkpoints.running_text import RunningText
+from ...checkpoints.study import StudyCheckpoints
+from ...checkpoints.vocabulary import END_ID, Vocabulary
+from ..cache import cached
+from ..files import sha256
+from ..studying.holding_out import as_read, held_out
+from ..studying.sampling import vocabulary_sample
+from ..text import read_lines
+from .settings import Suppressing
+
+_CACHE_VERSION = 1  # Raise it with any change to what is read, dropped or stored.
+_LINES_AT_A_TIME = 20_000
+_LONGEST_SAMPLE = 1000  # Characters. SentencePiece passes over sentences of more than 4,192 bytes.
+
+
+@dataclasses.dataclass(frozen=True)
+class TextFiles:
+    training: list[str]
+    test: str | None
+    hashes: dict[str, str]
+
+    @classmethod
+    def find(cls, settings: Suppressing) -> "TextFiles":
+        def locate(name: str) -> str:
+            return str(epath.Path(name).expanduser())
+
+        training, test = list(map(locate, settings.input)), locate(settings.test) if settings.test else None
+        if len(set(training)) < len(training):
+            raise InputError("--input names a file twice. Name each once.")
+        return cls(training, test, {path: sha256(path) for path in filter(None, [*training, test])})
+
+    def contents(self) -> dict[str, list[str]]:
+        test = [self.hashes[self.test]] if self.test else []
+        return {"input": [self.hashes[path] for path in self.training], "test": test}
+
+
+@dataclasses.dataclass(frozen=True)
+class Text:
+    test: list[str]
+    tokenizer: RunningText
+    ids: Int[np.ndarray, " tokens"]  # The training lines in their order, as `tokenizer` encodes running text.
+    counts: dict[str, int]  # Lines and tokens kept, and lines dropped.
+
+
+def prepare(files: TextFiles, settings: Suppressing, stored: StudyCheckpoints) -> Text:
+    """A study that has begun keeps its own vocabulary, whatever SentencePiece would find today."""
+    key = [_CACHE_VERSION, files.contents(), settings.holdout_one_in, settings.max_test_lines]
+    test = json.loads((cached("test-lines", key, functools.partial(_split, files, settings)) / "test").read_bytes())
+    if stored.model_file.exists():
+        vocabulary = stored.vocabulary(None)
+    else:
+        sized = [key, settings.vocabulary, importlib.metadata.version("sentencepiece")]
+        folder = cached("vocabularies", sized, functools.partial(_train_vocabulary, files, test, settings.vocabulary))
+        vocabulary = Vocabulary((folder / "pieces").read_bytes())
+    pieces = hashlib.sha256(vocabulary.serialised).hexdigest()
+    folder = cached("streams", [key, pieces], functools.partial(_write_stream, files, test, vocabulary))
+    ids = np.asarray(np.memmap(folder / "ids", np.int32, "r"))
+    return Text(test, RunningText(vocabulary), ids, json.loads((folder / "counts").read_bytes()))
+
+
+def _lines(paths: Sequence[str]) -> Iterator[str]:
+    """Without blank ones, and without the space around each."""
+    for path in paths:
+        lines = (line.strip() for _, line in read_lines(path) if line.strip())
+        if (first := next(lines, None)) is None:
+            raise InputError(f"{path} is empty. Give a file of plain text.")
+        yield first
+        yield from lines
+
+
+def _split(files: TextFiles, settings: Suppressing, folder: pathlib.Path) -> None:
+    if files.test:
+        test = list(_lines([files.test]))
+    else:
+        chosen = held_out(_lines(files.training), str, settings.holdout_one_in, settings.max_test_lines)
+        test = list(dict.fromkeys(chosen))  # A line that recurs, such as a divider, must not crowd the test.
+    if not test:
+        raise InputError(
+            f"{', '.join(files.training)} has too few lines to hold out one in {settings.holdout_one_in}. Give "
+            "--test, or lower --holdout_one_in."
+        )
+    (folder / "test").write_text(json.dumps(test))
+
+
+def _training_lines(files: TextFiles, test: Sequence[str], counts: collections.Counter[str]) -> Iterator[str]:
+    held = set(map(as_read, test))
+    for line in _lines(files.training):
+        counts[fate := "in_test" if as_read(line) in held else "lines"] += 1
+        if fate == "lines":
+            yield line
+    if not counts["lines"]:
+        raise InputError("every line of --input is also a test line: none is left to train on.")
+
+
+def _train_vocabulary(files: TextFiles, test: Sequence[str], size: int, folder: pathlib.Path) -> None:
+    lines = _training_lines(files, test, collections.Counter())
+    parts = (line[start : start + _LONGEST_SAMPLE] for line in lines for start in range(0, len(line), _LONGEST_SAMPLE))
+    _, sample = vocabulary_sample(parts)
+    try:
+        (folder / "pieces").write_bytes(Vocabulary.train(sample, size).serialised)
+    except InputError as error:
+        raise InputError(f"--vocabulary: {error}.") from error
+
+
+def _write_stream(files: TextFiles, test: Sequence[str], vocabulary: Vocabulary, folder: pathlib.Path) -> None:
+    counts = collections.Counter(lines=0, in_test=0, tokens=1)
+    lines = _training_lines(files, test, counts)
+    with (folder / "ids").open("wb") as stream:
+        stream.write(np.int32(END_ID).tobytes())
+        while chunk := list(itertools.islice(lines, _LINES_AT_A_TIME)):
+            ids = np.fromiter(itertools.chain.from_iterable(vocabulary.encode(chunk)), np.int32)
+            stream.write(ids.tobytes())
+            counts["tokens"] += len(ids)
+    (folder / "counts").write_text(json.dumps(counts))

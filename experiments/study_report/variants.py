@@ -1,0 +1,176 @@
+"""Does a variant of training change the score by more than the seed does? Variants are paired by seed."""
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ... import stats
+from ..language.settings import VARIANTS
+from ..reporting import (
+    GREY,
+    Block,
+    Figure,
+    Finding,
+    Note,
+    Section,
+    Table,
+    color_map,
+    count,
+    interval,
+    legend,
+    number,
+    p_value,
+)
+from .answer import Answer
+from .figures import Canvas, steps_axis
+from .study import Study, has, score_name
+from .verdicts import LEVEL, Row
+
+_TITLE = "Paired differences"
+_LABEL = "Does suppression change the result by more than the seed does?"
+_DIGITS = 4
+
+
+def compare_variants(study: Study) -> Answer:
+    if study.score is None:
+        return Answer.left_out(_TITLE, "the study has no scores in quality.csv", _LABEL)
+    table = study.quality.dropna(subset=study.score).assign(value=lambda rows: rows[study.score])
+    last = table["step"].max()
+    final = table.loc[table["step"] == last]
+    variants = [variant for variant in VARIANTS if variant in set(final["variant"])]
+    if len(variants) < 2:
+        return Answer.left_out(_TITLE, f"only one variant has reached step {last:,.0f}", _LABEL)
+
+    score, baseline = score_name(study.score), variants[0]
+    differences = _every_pair(final, variants)
+    means = stats.mean_interval(final, value="value", run="seed", by="variant").drop(columns=["p", "p_adjusted"])
+    by_step = _compare(table, baseline, by="step").drop(columns=["p", "p_adjusted"])
+    tables = {"variant_differences": differences, "variant_differences_by_step": by_step, "variant_means": means}
+    for result in tables.values():
+        result.insert(0, "quality", study.score)
+
+    against_baseline = differences.loc[differences["baseline"] == baseline]
+    sentences = [_verdict(row, score) for row in against_baseline.to_dict("records")]
+    sentences += filter(None, [_noise(final, against_baseline, score)])
+    colors = color_map(study.tasks.values())
+    caption = (
+        f"Left: the difference in {score} at step {last:,.0f}. Dots are single seeds, thick lines 95% intervals, and "
+        f"thin lines those that hold for all comparisons at once. Right: the difference from {baseline} over "
+        "training, with 95% intervals that hold one at a time."
+    )
+    draw = functools.partial(_draw, final=final, differences=differences, by_step=by_step, colors=colors, score=score)
+    blocks: list[Block] = [
+        *map(Finding, sentences),
+        "Runs of one seed start from the same weights and see the same batches, so each seed gives one difference "
+        "between two variants. Intervals are Student's t over those, and speak of new seeds on this training and "
+        f"test text, at this size. The {count(len(differences), 'comparison')} at the last step are one family: p is "
+        "adjusted by Holm's method, and the joint intervals are Bonferroni's.",
+        Figure("variant-differences", caption, draw, height=3.4),
+        Table(_listing(differences), f"The {score} at step {last:,.0f}, of one variant less another's."),
+    ]
+    notes = dict.fromkeys(note for note in differences["note"] if note)
+    blocks += [Note(f"In some comparisons: {'; '.join(notes)}.")] if notes else []
+    return Answer(Section(_TITLE, blocks), sentences, _LABEL, tables)
+
+
+def _compare(table: pd.DataFrame, baseline: str, **options: Any) -> pd.DataFrame:
+    roles: dict[str, Any] = {"value": "value", "condition": "variant", "run": "seed"}
+    return stats.compare(table, baseline=baseline, paired=True, **roles, **options)
+
+
+def _every_pair(final: pd.DataFrame, variants: list[str]) -> pd.DataFrame:
+    pairs, rows = list(itertools.combinations(variants, 2)), []
+    for baseline, variant in pairs:
+        two = final.loc[final["variant"].isin([baseline, variant])]
+        joint = _compare(two, baseline, confidence=1 - LEVEL / len(pairs))
+        spread = _by_seed(final, variant, baseline).std()
+        rows.append(_compare(two, baseline).assign(joint_low=joint["low"], joint_high=joint["high"], sd=spread))
+    return stats.adjust_p_values(pd.concat(rows, ignore_index=True), method="holm").assign(step=final["step"].iloc[0])
+
+
+def _by_seed(final: pd.DataFrame, variant: str, baseline: str) -> pd.Series:
+    wide = final.pivot(index="seed", columns="variant", values="value")
+    return (wide.loc[:, variant] - wide.loc[:, baseline]).dropna()
+
+
+def _verdict(row: Row, score: str) -> str:
+    variant, baseline = row["condition"], row["baseline"]
+    if pd.isna(row["estimate"]):
+        return f"No seed has finished under both {variant} and {baseline}."
+    size = f"{_interval(row)} over {count(row['n_runs'], 'seed')}"
+    if pd.isna(row["p_adjusted"]):
+        return f"There are too few runs to tell whether {variant} differs from {baseline} in {score}: {size}."
+    size += f", {p_value(row['p_adjusted'], 'adjusted p')}"
+    if row["p_adjusted"] >= LEVEL:
+        return f"The variant {variant} is not shown to differ from {baseline} in {score}: {size}."
+    return f"The variant {variant} has {'lower' if row['estimate'] < 0 else 'higher'} {score} than {baseline}: {size}."
+
+
+def _noise(final: pd.DataFrame, against_baseline: pd.DataFrame, score: str) -> str:
+    if not has(against_baseline, "sd"):
+        return ""
+    baseline = against_baseline["baseline"].iloc[0]
+    own = final.loc[final["variant"] == baseline, "value"]
+    least, most = (number(value, _DIGITS) for value in against_baseline["sd"].agg(["min", "max"]))
+    return (
+        f"Under {baseline}, {score} is {number(own.mean(), _DIGITS)}, with a standard deviation of "
+        f"{number(own.std(), _DIGITS)} between seeds. That of one seed's paired difference is "
+        f"{least if least == most else f'{least} to {most}'}."
+    )
+
+
+def _interval(row: Row) -> str:
+    return interval(row["estimate"], row["low"], row["high"], _DIGITS)
+
+
+def _name(row: Row) -> str:
+    return f"{row['condition']} − {row['baseline']}"
+
+
+def _listing(differences: pd.DataFrame) -> pd.DataFrame:
+    def cells(row: Row) -> dict[str, object]:
+        joint = f"[{number(row['joint_low'], _DIGITS)}, {number(row['joint_high'], _DIGITS)}]"
+        p = "< 0.001" if row["p_adjusted"] < 0.001 else number(row["p_adjusted"], 3)
+        return {
+            "comparison": _name(row),
+            "seeds": row["n_runs"],
+            "estimate [95%]": _interval(row),
+            "joint interval": joint,
+            "adjusted p": p,
+        }
+
+    return pd.DataFrame(map(cells, differences.to_dict("records")))
+
+
+def _draw(
+    canvas: Canvas,
+    final: pd.DataFrame,
+    differences: pd.DataFrame,
+    by_step: pd.DataFrame,
+    colors: dict[str, str],
+    score: str,
+) -> None:
+    left, right = canvas.subplots(1, 2)
+    rows = differences.to_dict("records")
+    for place, row in enumerate(rows):
+        color, seeds = colors[row["condition"]], _by_seed(final, row["condition"], row["baseline"])
+        left.plot(seeds, np.full(len(seeds), place + 0.25), ".", color=GREY)
+        left.plot([row["joint_low"], row["joint_high"]], [place] * 2, color=color, linewidth=0.8)
+        left.plot([row["low"], row["high"]], [place] * 2, color=color, linewidth=2.6, solid_capstyle="butt")
+        left.plot(row["estimate"], place, "o", color=color, markersize=6)
+    left.axvline(0, color=GREY, linewidth=0.8)
+    left.set_yticks(range(len(rows)), list(map(_name, rows)))
+    left.set(xlabel=f"difference in {score}", ylim=(len(rows) - 0.4, -0.5))
+    left.locator_params(axis="x", nbins=6)
+
+    curves = dict(list(by_step.groupby("condition")))
+    for variant, curve in curves.items():
+        right.fill_between(curve["step"], curve["low"], curve["high"], color=colors[variant], alpha=0.15, linewidth=0)
+        right.plot(curve["step"], curve["estimate"], ".-", color=colors[variant])
+    right.axhline(0, color=GREY, linewidth=0.8)
+    right.set(xlabel="step", ylabel=f"{score}, less that of {by_step['baseline'].iloc[0]}")
+    steps_axis(right)
+    legend(canvas, {variant: colors[variant] for variant in VARIANTS if variant in curves})

@@ -1,0 +1,1 @@
+"""What every study shares, whatever its models read: the stages, the trainer, and measurement of checkpoints."""

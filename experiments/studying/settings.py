@@ -1,0 +1,126 @@
+"""What a study is asked to do. Each field is a flag. Loads nothing heavy."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from geomjax.errors import InputError
+
+STREAMS = ("initialisation", "order", "dropout")
+DIRECTIONAL = "directional"  # Named among the schemes, though it splits updates and not embeddings.
+TRANSLATION, LANGUAGE_MODEL = "trained study", "language-model study"  # A manifest's `kind`.
+
+
+def flag(default: Any, help: str, **rules: Any) -> Any:
+    """`rules`: `least`, `below`, `choices`, `repeated`, or `kind` where the default is None.
+
+    A study that was begun before a flag existed is taken to have its default, so that must be the old behaviour.
+    """
+    return dataclasses.field(default=default, metadata={"help": help, **rules})
+
+
+def sized(help: str, kind: type = int, least: float = 1) -> Any:
+    return flag(None, f"{help} Default: set by --size.", kind=kind, least=least)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Learning:
+    """What decides the runs' weights in any study. A subclass adds the text and its vocabularies."""
+
+    SIZED: ClassVar[Sequence[str]] = ("width", "layers", "heads", "feed_forward", "learning_rate", "warmup_steps")
+    SIZES: ClassVar[Mapping[str, Sequence[float]]]  # For each --size, a value of each of SIZED.
+
+    seeds: int = flag(3, "Runs of each task. Raise it to extend a study.", least=1)
+    vary: tuple[str, ...] = flag(STREAMS, "The random streams that differ between seeds.", choices=STREAMS)
+    steps: int = flag(2000, "Training steps.", least=1)
+    checkpoint_every: int = flag(100, "Steps between checkpoints. The last step is always saved.", least=1)
+
+    size: str = flag("small", "The model's size; base is Marian's.", choices=("tiny", "small", "medium", "base"))
+    width: int = sized("The model's width.")
+    layers: int = sized("Blocks in each stack.")
+    heads: int = sized("Attention heads.")
+    feed_forward: int = sized("The feed-forward width.")
+
+    batch_size: int = flag(64, "Sentence pairs in each step of each run.", least=1)
+    learning_rate: float = sized("The peak learning rate.", float, least=0)
+    warmup_steps: int = sized("Steps of linear warm-up.", least=0)
+    decay: str = flag(
+        "cooldown",
+        "How the rate falls after warm-up. cooldown holds it, then lowers it to zero over the last quarter; cosine "
+        "ends at a tenth.",
+        choices=("cooldown", "linear", "inverse_sqrt", "cosine"),
+    )
+    adam_beta2: float = flag(0.98, "How slowly AdamW forgets squared gradients.", least=0, below=1)
+    weight_decay: float = flag(0.01, "AdamW's weight decay.", least=0)
+    clip_norm: float = flag(1.0, "Each run's gradient is clipped to this norm.", least=1e-6)
+    dropout: float = flag(0.1, "Dropout on embeddings and on each branch's output.", least=0, below=1)
+    label_smoothing: float = flag(0.1, "Label smoothing.", least=0, below=1)
+    train_dtype: str = flag(
+        "auto", "auto is bfloat16 on accelerators, else float32.", choices=("auto", "float32", "bfloat16")
+    )
+
+    def __post_init__(self) -> None:
+        for name, value in zip(self.SIZED, self.SIZES[self.size], strict=True):
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, value)
+        object.__setattr__(self, "vary", tuple(stream for stream in STREAMS if stream in self.vary))
+        if self.width % self.heads:
+            raise InputError(f"--width={self.width} must be a multiple of --heads={self.heads}.")
+        if self.seeds > 1 and not set(self.vary) - ({"dropout"} if self.dropout == 0 else set()):
+            raise InputError("nothing would differ between seeds. Name a stream in --vary, or use --seeds=1.")
+
+    @property
+    def checkpoint_steps(self) -> list[int]:
+        return [*range(self.checkpoint_every, self.steps, self.checkpoint_every), self.steps]
+
+
+def inherited(name: str, default: Any, help: str | None = None) -> Any:
+    """A flag of `Learning`, with another default."""
+    (field,) = (field for field in dataclasses.fields(Learning) if field.name == name)
+    return flag(default, **{**field.metadata, "help": help or field.metadata["help"]})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Measuring:
+    """What decides the tables, given the weights."""
+
+    scheme: tuple[str, ...] = flag(
+        ("sublayer", "tokenwise"),
+        f"The schemes to measure. Add {DIRECTIONAL} for the parallel and perpendicular parts of each update.",
+    )
+    beam_size: int = flag(4, "The beam's width.", least=1)
+    length_factor: float = flag(2.0, "A translation may have this many tokens per source token, plus 8.", least=0)
+    dtype: str = flag("float32", "The type that terms are computed in.", choices=("float32", "float64"))
+    sentences: bool = flag(True, "Write sentence-level tables. --nosentences keeps only corpus-level ones.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Hardware:
+    """How the work is laid out. These change results only by rounding, and may differ on resuming."""
+
+    run_mapping: str = flag(
+        "auto",
+        "How a device takes its runs: auto is loop on a CPU, else vmap.",
+        choices=("auto", "vmap", "loop"),
+    )
+    runs_at_once: int | None = flag(None, "The most runs to train together. Default: what fits.", kind=int, least=1)
+    coordinator: str | None = flag(
+        None, "To use several hosts: HOST:PORT of the first, or auto under Slurm or on a TPU pod.", kind=str
+    )
+    process_count: int | None = flag(None, "With HOST:PORT: how many processes join.", kind=int, least=1)
+    process_index: int | None = flag(None, "With HOST:PORT: this process's number, from 0.", kind=int, least=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class External:
+    """Checkpoints that were trained elsewhere."""
+
+    models: str | None = flag(
+        None,
+        "To study models trained elsewhere: a table with the columns task, run, step and model (a hub name or a "
+        "folder), and optionally revision and seed.",
+        kind=str,
+    )
+    test: str | None = flag(
+        None, "With --models: test pairs, as for study; or for language models, a sentence a line.", kind=str
+    )

@@ -1,0 +1,112 @@
+"""A translation study, as the shared stages see it."""
+
+import functools
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from geomjax.beam_search import Search
+from geomjax.errors import InputError
+from geomjax.models import HeadConfig, StackConfig, TransformerConfig
+
+from ...checkpoints.study import Run, StudyCheckpoints
+from ...checkpoints.vocabulary import END_ID, PAD_ID, UNKNOWN_ID
+from ..batching import check_fits
+from ..studying.design import Design, Material
+from ..studying.settings import TRANSLATION
+from .batches import Batches, row_widths
+from .preparation import Inputs, Prepared, prepare
+from .settings import Training
+from .splitting import TestPair
+
+_LOG = logging.getLogger(__name__)
+
+_LEAST_POSITIONS = 512
+
+
+def translation_design(settings: Training) -> Design:
+    inputs = Inputs.find(settings)
+    return Design(
+        kind=TRANSLATION,
+        settings=settings,
+        hashes=inputs.hashes,
+        contents=inputs.contents(),
+        prepare=functools.partial(_material, inputs, settings),
+        runs_together=settings.seeds * len(inputs.tasks),
+    )
+
+
+def marian(settings: Training, target_pieces: int) -> tuple[TransformerConfig, Search]:
+    positions = max(_LEAST_POSITIONS, settings.max_length)
+    stack = functools.partial(
+        StackConfig,
+        width=settings.width,
+        layers=settings.layers,
+        heads=settings.heads,
+        head_width=settings.width // settings.heads,
+        feed_forward_width=settings.feed_forward,
+        max_positions=positions,
+        embedding_scale=math.sqrt(settings.width),
+        absolute_positions="sinusoidal",
+        activation="swish",
+    )
+    encoder, decoder = stack(vocabulary_size=settings.source_vocabulary), stack(vocabulary_size=target_pieces)
+    search = Search(start_id=PAD_ID, end_id=END_ID, max_length=positions - 1, banned_ids=(PAD_ID,))
+    return TransformerConfig(encoder=encoder, decoder=decoder, head=HeadConfig(bias=True)), search
+
+
+def _material(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> Material:
+    prepared = prepare(inputs, settings, stored)
+    stores, target = prepared.stores, next(iter(prepared.tokenizers.values())).target
+    config, search = marian(settings, len(target))
+    test = _test_that_fits(prepared, config, is_given=inputs.test is not None)
+    pair = max(
+        len(side.ids) / store.counts["pairs"] for store in stores.values() for side in (store.source, store.target)
+    )
+    width = max(row_widths(stores))
+    return Material(
+        config=config,
+        search=search,
+        vocabularies={None: target, **{task: tokenizer.source for task, tokenizer in prepared.tokenizers.items()}},
+        runs=[Run(task, seed) for seed in range(settings.seeds) for task in inputs.tasks],
+        batches=lambda runs, row_multiple: Batches(runs, stores, settings, row_multiple),
+        tokens_a_step=1.5 * settings.batch_size * pair + width,
+        row_width=width,
+        counts={task: store.counts for task, store in stores.items()},
+        test=pd.DataFrame([pair[:2] for pair in test], columns=["source", "reference"]),
+        test_counts={"pairs": len(test), "too_long": len(prepared.test) - len(test), **prepared.test_dropped},
+        warnings=list(_warnings(inputs, prepared)),
+    )
+
+
+def _test_that_fits(prepared: Prepared, config: Any, *, is_given: bool) -> list[TestPair]:
+    """A pair too long for the model is refused if the user chose it, and dropped if it was only held out."""
+    kept = []
+    for pair in prepared.test:
+        try:
+            for tokenizer in prepared.tokenizers.values():
+                check_fits(tokenizer.source.encode([pair.source])[0], config.encoder, pair.origin)
+                check_fits(tokenizer.target.encode([pair.reference])[0], config.decoder, pair.origin)
+            kept.append(pair)
+        except InputError:
+            if is_given or (not kept and pair is prepared.test[-1]):
+                raise
+            _LOG.warning(f"{pair.origin} is too long for the model, and is left out of the test pairs.")
+    if empty := prepared.test_dropped.get("empty_side"):
+        _LOG.warning(f"{empty} test pairs have an empty side, and are left out.")
+    return kept
+
+
+def _warnings(inputs: Inputs, prepared: Prepared) -> Iterator[str]:
+    first = next(iter(inputs.tasks))
+    for task, tokenizer in prepared.tokenizers.items():
+        ids = np.concatenate(tokenizer.source.encode([pair.source for pair in prepared.test]))
+        unknown = np.mean(ids == UNKNOWN_ID)
+        if unknown > 0.05:
+            yield f"{task} knows no piece for {unknown:.0%} of the test's source. Is it in another language?"
+        elif inputs.test is None and not set(inputs.tasks[task]) & set(inputs.tasks[first]):
+            yield f"{task} is scored on pairs held out from {first}, though they share no file."
