@@ -1,6 +1,8 @@
 """How much of the host's memory this process may use: a container or a Slurm job may allow less than there is."""
 
+import ctypes
 import pathlib
+import platform
 
 import psutil
 
@@ -22,3 +24,9 @@ def _limits() -> list[int]:
     groups = [pathlib.PurePath(line.removeprefix("0::/")) for line in lines if line.startswith("0::/")]
     files = [_GROUPS / part / "memory.max" for group in groups for part in (group, *group.parents)]
     return [int(limit) for file in files if file.exists() and (limit := file.read_text().strip()).isdecimal()]
+
+
+def return_freed_memory() -> None:
+    """glibc would keep the buffers that weights passed through, which lie between the weights."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

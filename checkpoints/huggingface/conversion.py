@@ -66,7 +66,7 @@ def convert(plan: Plan, tensors: Mapping[str, Tensor], dtype: np.dtype) -> Any:
             for layer, part in enumerate(parts[path]):
                 x = _read([tensors[name] for name in part.names if name in tensors])
                 weight[layer if "/blocks/" in path else ...] = stored.convert(x.astype(wide, copy=False), layer)
-            made[stored] = jnp.asarray(weight)
+            made[stored] = jnp.asarray(weight).block_until_ready()  # Until then, `weight` is held too.
         return made[stored]
 
     return {"params": traverse_util.unflatten_dict({path: fill(path) for path in shapes}, sep="/")}

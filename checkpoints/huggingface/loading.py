@@ -13,7 +13,7 @@ from geomjax.errors import InputError
 from geomjax.models import Transformer, TransformerConfig
 
 from ..bundle import Checkpoint, Tokenizer
-from ..memory import free_memory
+from ..memory import free_memory, return_freed_memory
 from .conversion import by_plain_name, convert, weight_shapes
 from .families import make_plan
 from .files import ModelFiles, find_files
@@ -47,6 +47,8 @@ def load_pretrained(
         return _load(find_files(name_or_folder, revision), dtype)
     except InputError as error:
         raise InputError(f"cannot load {name_or_folder}: {error}") from error.__cause__
+    finally:
+        return_freed_memory()
 
 
 def _load(files: ModelFiles, dtype: np.dtype) -> Checkpoint:

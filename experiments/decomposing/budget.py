@@ -29,7 +29,7 @@ class Budget:
     request: Request
     itemsize: int
     gigabytes: float | None = None  # None for most of what is free.
-    batch_size: int = 32
+    batch_size: int = 256
     option_prefix: str = ""  # "--" on the command line.
 
     def __post_init__(self) -> None:
@@ -66,11 +66,13 @@ class Budget:
         self._refuse_beyond(need, f"translating {sentence.where}", [f"lower {self.option_prefix}beam_size"])
         return min(self.batch_size, _power_of_two_within(int(self._ceiling(free_memory()) // need)))
 
-    def plan(self, length: int, sentences: int) -> Plan:
-        """All terms at once if one sentence allows it, since each further chunk repeats the forward pass."""
-        allowed = self._ceiling(free_memory())
-        if self.gigabytes is None and jax.default_backend() == "cpu":
-            allowed = min(allowed, max(_MOST_BY_DEFAULT_ON_CPU, 2 * self._least(length)))
+    def holds_whole(self, length: int) -> bool:
+        """Whether a row of this length fits with all its terms at once."""
+        return self.needed(length, Plan(1, len(self.request.names(length, length)))) <= self._allowed(length)
+
+    def plan(self, length: int, rows: int) -> Plan:
+        """At most so many rows. All terms at once if one row allows it: each further chunk repeats the forward pass."""
+        allowed = self._allowed(length)
         terms = len(self.request.names(length, length))
         allowed = max(allowed, self._least(length))  # `check` let it through; free memory may since have fallen.
         if self.needed(length, Plan(1, terms)) > allowed:
@@ -78,7 +80,7 @@ class Budget:
             chunks = -(-terms // _power_of_two_within(most))
             return Plan(1, -(-terms // chunks))
         # Powers of two, so that like calls share a compiled shape.
-        choices = sorted({min(1 << power, self.batch_size) for power in range(sentences.bit_length())})
+        choices = sorted({min(1 << power, self.batch_size) for power in range(rows.bit_length())})
         return Plan(max(n for n in choices if self.needed(length, Plan(n, terms)) <= allowed), terms)
 
     def needed(self, length: int, plan: Plan) -> int:
@@ -120,6 +122,12 @@ class Budget:
     def _least(self, length: int) -> int:
         all_terms = len(self.request.names(length, length))
         return min(self.needed(length, Plan(1, chunk)) for chunk in (1, all_terms))
+
+    def _allowed(self, length: int) -> float:
+        allowed = self._ceiling(free_memory())
+        if self.gigabytes is None and jax.default_backend() == "cpu":
+            return min(allowed, max(_MOST_BY_DEFAULT_ON_CPU, 2 * self._least(length)))
+        return allowed
 
     def _ceiling(self, free: int) -> float:
         return 0.8 * free if self.gigabytes is None else min(self.gigabytes * GIGABYTE, free)

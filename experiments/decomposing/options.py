@@ -37,7 +37,7 @@ class Options:
     logits: bool = flag(False, "Also write what each term adds to the next token's logit, to logits/.")
     vectors: bool = flag(False, "Also write the terms themselves, to vectors/. They are large.")
     heat_maps: int = flag(3, "How many sentences the report shows token by token.", least=0, below=101)
-    batch_size: int = flag(32, "The most sentences at a time.", least=1)
+    batch_size: int = flag(256, "The most sentences at a time.", least=1)
     memory_gb: float | None = flag(
         None, "Working memory, beside the weights. Default: set by what is free.", kind=float
     )

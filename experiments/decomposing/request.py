@@ -9,7 +9,7 @@ from geomjax.indicators import INDICATORS, Indicator
 from geomjax.ledger import Layout, Scheme
 from geomjax.lookup import find_by_name
 from geomjax.models import TransformerConfig
-from geomjax.schemes import PerToken, find_scheme
+from geomjax.schemes import Components, PerToken, Sublayer, Tokenwise, find_scheme
 
 FurtherIndicators = str | Indicator | Iterable[str | Indicator] | Mapping[str, Indicator]
 
@@ -101,6 +101,11 @@ class Request:
     def terms_vary(self) -> bool:
         """Whether longer sentences have more terms."""
         return self.names(1, 1) != self.names(4096, 4096)
+
+    @property
+    def can_share_rows(self) -> bool:
+        """A user's scheme or indicator may look along a row, at its first token say, and so gets a row to itself."""
+        return type(self.scheme) in (Sublayer, Tokenwise, Components) and dict(self.indicators) == INDICATORS
 
     def names(self, length: int, source_length: int) -> tuple[str, ...]:
         stack = self.config.stack(self.stack)

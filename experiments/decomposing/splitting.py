@@ -1,8 +1,8 @@
-"""Sentences in, results out: batches by length, runs the compiled decomposition, and strips the padding."""
+"""Sentences in, results out: packs them, runs the compiled decomposition, and strips the padding."""
 
 import contextlib
 import functools
-import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from geomjax.ledger import Stream, Terms
 from geomjax.models import Batch, Tokens, Transformer
 
 from ...checkpoints.bundle import Checkpoint
-from ..batching import decoder_input, make_batch, padded_length
+from ..batching import decoder_input, padded_length
+from ..packing import Placement, fill_batches, row_width, tokens_a_device
 from .budget import Budget, Plan
 from .request import LogitChoice, Request, Sentence
 from .result import LogitTerms, Result
@@ -50,7 +51,7 @@ def precision(dtype: np.dtype) -> contextlib.AbstractContextManager[Any]:
 
 
 class Splitter:
-    """Remembers a plan for each padded length, so that a corpus compiles few shapes."""
+    """Remembers a plan for each width of row, so that a corpus compiles few shapes."""
 
     def __init__(self, checkpoint: Checkpoint, budget: Budget, logit: LogitChoice | None = None) -> None:
         self._checkpoint, self._budget, self._request = checkpoint, budget, budget.request
@@ -58,35 +59,43 @@ class Splitter:
         self._plans: dict[int, Plan] = {}
 
     def split(self, sentences: Sequence[Sentence]) -> Iterator[Split]:
-        """Shortest first."""
-        ordered = sorted(sentences, key=lambda sentence: sentence.longer_side)
-        for length, group in itertools.groupby(ordered, lambda one: padded_length(one.longer_side)):
-            group = list(group)
-            plan = self._plan(length, len(group))
-            for start in range(0, len(group), plan.rows):
-                members = group[start : start + plan.rows]
-                arrays = self._run(members, length, plan)
-                yield from (self._unpadded(arrays, row, one) for row, one in enumerate(members))
+        """In no particular order."""
+        lengths_2N = np.array([(len(one.source_ids or one.ids), len(one.ids)) for one in sentences]).reshape(-1, 2).T
+        alone = not self._request.can_share_rows
+        for placement in fill_batches(lengths_2N, self._shape, most=self._budget.batch_size, alone=alone):
+            members = [sentences[number] for number in placement.members]
+            arrays = self._run(members, placement)
+            for sentence, row, column in zip(members, placement.rows, placement.columns[1], strict=True):
+                yield self._unpadded(arrays, row, column, sentence)
 
-    def _plan(self, length: int, sentences: int) -> Plan:
-        known = self._plans.get(length)
-        if known is None or sentences >= 8 * known.rows:
-            fresh = self._budget.plan(length, sentences)
+    def _shape(self, lengths: np.ndarray) -> tuple[int, int]:
+        width, rows = padded_length(lengths[0]), len(lengths)
+        if self._request.can_share_rows:
+            tokens = int(lengths[: self._budget.batch_size].sum())
+            wide = min(row_width(int(lengths[0])), padded_length(tokens))
+            width = wide if self._budget.holds_whole(wide) else width
+            rows = math.ceil(tokens / width)
+        return self._plan(width, min(rows, max(tokens_a_device() // width, 1))).rows, width
+
+    def _plan(self, width: int, rows: int) -> Plan:
+        known = self._plans.get(width)
+        if known is None or rows >= 4 * known.rows:
+            fresh = self._budget.plan(width, rows)
             if known is None or fresh.rows >= 4 * known.rows:  # Worth compiling again.
-                self._plans[length] = fresh
-        return self._plans[length]
+                self._plans[width] = fresh
+        return self._plans[width]
 
-    def _run(self, sentences: Sequence[Sentence], length: int, plan: Plan) -> _Arrays:
-        checkpoint, request, shape = self._checkpoint, self._request, (plan.rows, length)
-        rows = [sentence.ids for sentence in sentences]
-        if request.is_source:
-            batch = Batch(Tokens.pad([], (plan.rows, 1)), Tokens.pad(rows, shape))
+    def _run(self, sentences: Sequence[Sentence], placement: Placement) -> _Arrays:
+        checkpoint, request, (rows, width) = self._checkpoint, self._request, placement.shape
+        if request.has_source:
+            tokens = placement.lay_out([decoder_input(checkpoint, one.ids) for one in sentences])
+            batch = Batch(tokens, placement.lay_out([one.source_ids or () for one in sentences], source=True))
         else:
-            sources = [sentence.source_ids or () for sentence in sentences] if request.has_source else None
-            batch = make_batch(checkpoint, rows, sources, shape)
-        chosen = Tokens.pad(list(map(self._chosen, sentences)), shape).ids if request.logits else None
+            tokens = placement.lay_out([one.ids for one in sentences])
+            batch = Batch(Tokens.pad([], (rows, 1)), tokens) if request.is_source else Batch(tokens)
+        chosen = placement.lay_out(list(map(self._chosen, sentences))).ids if request.logits else None
         with precision(dtype_of(checkpoint)):
-            arrays = _compute(checkpoint.model, checkpoint.params, batch, chosen, request, plan.chunk)
+            arrays = _compute(checkpoint.model, checkpoint.params, batch, chosen, request, self._plans[width].chunk)
             return jax.device_get(arrays)
 
     def _chosen(self, sentence: Sentence) -> Sequence[int]:
@@ -96,7 +105,7 @@ class Splitter:
             return [_PREDICTED] * len(sentence.ids)
         return sentence.ids if self._request.has_source else [*sentence.ids[1:], _PREDICTED]
 
-    def _unpadded(self, arrays: _Arrays, row: int, sentence: Sentence) -> Split:
+    def _unpadded(self, arrays: _Arrays, row: int, column: int, sentence: Sentence) -> Split:
         """Copies, so that a result does not keep its whole batch alive."""
         request, pieces, split = self._request, self._checkpoint.tokenizer.pieces, arrays.split
         read = decoder_input(self._checkpoint, sentence.ids) if request.has_source else sentence.ids
@@ -108,12 +117,13 @@ class Splitter:
         if lost := [term for term in terms if term not in number_of]:
             raise InputError(f"the scheme names {lost[0]} for a short sentence, but not for a longer one.")
         numbers = [number_of[term] for term in terms]
+        columns = slice(column, column + len(tokens))
 
         def real(x: Any) -> np.ndarray:
-            return x[:, row, : len(tokens)].copy()
+            return x[:, row, columns].copy()
 
         def real_terms(x: np.ndarray) -> np.ndarray:
-            return x[:, :, row, : len(tokens)].take(numbers, axis=1)
+            return x[:, :, row, columns].take(numbers, axis=1)
 
         if np.isnan(real(split.error)).any():
             raise InputError(f"{sentence.where}: the terms are not finite. Check the model's weights and tokenizer.")
@@ -122,11 +132,11 @@ class Splitter:
             contributions, chosen, whole = arrays.logits
             logits = LogitTerms(
                 tokens=tokens,
-                chosen=tuple(pieces(chosen[row, : len(tokens)].tolist())),
+                chosen=tuple(pieces(chosen[row, columns].tolist())),
                 terms=terms,
                 term_tokens=term_tokens,
                 contributions=real(contributions)[numbers],
-                logits=whole[row, : len(tokens)].copy(),
+                logits=whole[row, columns].copy(),
             )
         indicators, vectors = split.values
         result = Result(

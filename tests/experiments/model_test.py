@@ -50,6 +50,21 @@ def test_padding_is_gone_and_terms_carry_their_tokens(translated):
     np.testing.assert_allclose(translated.vectors.sum(1), translated.embeddings, atol=1e-5)
 
 
+def against_first_token(z, e):
+    return (z * e[:, :1]).sum(-1)
+
+
+@pytest.mark.parametrize("options", [{"logits": True}, {"indicators": [against_first_token]}])
+def test_neighbours_in_a_batch_change_nothing(options):
+    model, sources, targets = Model(tiny(*BOTH)), ["кот$", "т", "кок"], ["a", "a<$a", "<$"]
+    together = model.decompose(sources, targets, **options)
+    for result, source, target in zip(together, sources, targets, strict=True):
+        alone = model.decompose(source, target, **options)
+        pd.testing.assert_frame_equal(result.to_frame(), alone.to_frame(), atol=1e-5)
+        if alone.logits:
+            pd.testing.assert_frame_equal(result.logits.to_frame(), alone.logits.to_frame(), atol=1e-5)
+
+
 def test_contributions_sum_to_the_next_target_token_s_logit(translated):
     _, logits = unpadded(tiny(*BOTH), "tokens", "a<$", source="кот$")
     assert translated.logits.chosen == ("a", "<", "$", "</s>")
