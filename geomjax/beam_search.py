@@ -15,6 +15,8 @@ from geomjax.models.cache import Cache
 
 __all__ = ["Hypotheses", "Search", "beam_search"]
 
+_BLOCK = 64
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Search:
@@ -58,11 +60,11 @@ def beam_search(
         encoded: Any = model.apply(params, source, method=Transformer.read_source)
         dtype = encoded.offered.keys.dtype
         nothing_BW = jnp.full((rows, width), -jnp.inf, jnp.promote_types(dtype, jnp.float32))
-        start = _State(
+        state = _State(
             step=jnp.int32(0),
             ids=jnp.full((rows, width, longest), search.end_id, jnp.int32),
             log_probabilities=nothing_BW.at[:, 0].set(0),  # The beams start alike, so only one counts.
-            cache=Cache.empty(model.config.stack("decoder"), rows, width, width * longest, dtype),
+            cache=Cache.empty(model.config.stack("decoder"), rows, width, 0, dtype),
             best=Hypotheses(jnp.zeros((rows, longest), jnp.int32), jnp.zeros(rows, jnp.int32), nothing_BW[:, 0]),
             finished_scores=nothing_BW,
             open=jnp.any(source.mask, -1),
@@ -75,16 +77,20 @@ def beam_search(
                 scores_BWV = jax.nn.log_softmax(scores_BWV)
             return _select(state._replace(cache=cache), scores_BWV, limit_B, search)
 
-        return jax.lax.while_loop(lambda state: state.open.any(), advance, start).best
+        # A step costs as much as the cache is long, and most translations are about as long as their sources.
+        for steps in sorted({min(source.ids.shape[1], longest), longest}):
+            state = state._replace(cache=state.cache.grown(width * steps))
+            state = jax.lax.while_loop(lambda state, n=steps: state.open.any() & (state.step < n), advance, state)
+        return state.best
 
 
 def _decode(model: Transformer, params: Any, encoded: Any, state: _State, search: Search) -> tuple[Array, Cache]:
     """Feeds each beam its last token. The beams of a sentence are W tokens of one row, blind to one another."""
-    rows, width, longest = state.ids.shape
+    rows, width, slots = state.cache.ancestors.shape
     last_BW = jnp.where(state.step == 0, search.start_id, state.ids[:, :, state.step - 1])
     tokens = Tokens(last_BW, jnp.full((rows, width), state.step), jnp.ones((rows, width), jnp.int32))
     filled = state.step * width
-    own_slot_WS = jnp.arange(width * longest) == filled + jnp.arange(width)[:, None]
+    own_slot_WS = jnp.arange(slots) == filled + jnp.arange(width)[:, None]
     cache = state.cache._replace(filled=filled, ancestors=state.cache.ancestors | own_slot_WS)
     result: Any = model.apply(params, tokens, encoded, cache, method=Transformer.decode_step)
     return result
@@ -105,13 +111,11 @@ def _allowed(scores_BWV: Array, step: Array, limit_B: Array, search: Search) -> 
 
 def _select(state: _State, scores_BWV: Array, limit_B: Array, search: Search) -> _State:
     """Of the 2W best continuations, those in the first W may finish, and the W best unfinished go on."""
-    rows, width, vocabulary = scores_BWV.shape
+    rows, width, _ = scores_BWV.shape
     length, row = state.step + 1, jnp.arange(rows)[:, None]
     penalty = length.astype(scores_BWV.dtype) ** search.length_penalty
 
-    totals = (state.log_probabilities[..., None] + scores_BWV).reshape(rows, -1)
-    totals, choice = jax.lax.top_k(totals, 2 * width)
-    parent, token = choice // vocabulary, (choice % vocabulary).astype(jnp.int32)
+    totals, parent, token = _top_continuations(state.log_probabilities[..., None] + scores_BWV, 2 * width)
     ids = state.ids[row, parent].at[:, :, state.step].set(token)
     ends = token == search.end_id
 
@@ -130,3 +134,18 @@ def _select(state: _State, scores_BWV: Array, limit_B: Array, search: Search) ->
     promising_B = log_probabilities[:, 0] / penalty > finished_scores[:, -1]
     still_open_B = state.open & promising_B & (length < limit_B)
     return _State(length, ids[row, kept], log_probabilities, cache, best, finished_scores, still_open_B)
+
+
+def _top_continuations(totals_BWV: Array, count: int) -> tuple[Array, Array, Array]:
+    """The highest totals of each row, with their beams and tokens.
+
+    They lie in the blocks of the vocabulary whose maxima are highest, and a maximum is far cheaper than `top_k`.
+    """
+    rows, _, vocabulary = totals_BWV.shape
+    padded = jnp.pad(totals_BWV, [(0, 0), (0, 0), (0, -vocabulary % _BLOCK)], constant_values=-jnp.inf)
+    maxima = padded.reshape(rows, -1, _BLOCK).max(-1)
+    blocks = jnp.sort(jax.lax.top_k(maxima, min(count, maxima.shape[1]))[1])  # In order, so that ties go to the first.
+    beam, token = jnp.divmod((blocks[..., None] * _BLOCK + jnp.arange(_BLOCK)).reshape(rows, -1), padded.shape[-1])
+    row = jnp.arange(rows)[:, None]
+    totals, best = jax.lax.top_k(totals_BWV.at[row, beam, token].get(mode="fill", fill_value=-jnp.inf), count)
+    return totals, beam[row, best], jnp.minimum(token[row, best], vocabulary - 1).astype(jnp.int32)

@@ -29,6 +29,13 @@ class Cache(NamedTuple):
         positions = jnp.zeros((rows, slots), jnp.int32)
         return cls(KeysValues(zeros, zeros), positions, jnp.int32(0), jnp.zeros((rows, step, slots), bool))
 
+    def grown(self, slots: int) -> "Cache":
+        def padded(x: Array, axis: int) -> Array:
+            return jnp.pad(x, [(0, (slots - x.shape[axis]) * (other == axis)) for other in range(x.ndim)])
+
+        stored = jax.tree.map(lambda x: padded(x, 3), self.stored)
+        return Cache(stored, padded(self.positions, 1), self.filled, padded(self.ancestors, 2))
+
     def with_positions(self, positions: Int[Array, "B T"]) -> "Cache":
         placed = jax.lax.dynamic_update_slice_in_dim(self.positions, positions.astype(jnp.int32), self.filled, 1)
         return self._replace(positions=placed)

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 
-from geomjax.beam_search import Search, beam_search
+from geomjax.beam_search import Search, _top_continuations, beam_search
 from geomjax.models import Batch, Tokens
 from tests.tiny_models import SOURCES, random_model
 
@@ -47,3 +47,13 @@ def test_a_banned_token_is_never_generated():
     params["params"]["head"]["bias"][START] = 50
     search = Search(start_id=START, end_id=END, max_length=5, banned_ids=(START,))
     assert START not in search_compiled(model, params, Tokens.pad(SOURCES), search).ids.ravel()
+
+
+@pytest.mark.parametrize("vocabulary", [5, 128, 1000])
+def test_the_search_by_blocks_finds_what_a_full_sort_does(vocabulary):
+    totals = np.random.default_rng(0).normal(size=(6, 3, vocabulary)).round(1).astype(np.float32)  # With ties.
+    totals[0, 1, -5:] += 9  # All in the last, short block.
+    found, beam, token = jax.jit(_top_continuations, static_argnums=1)(totals, 6)
+    best = np.argsort(-totals.reshape(6, -1), kind="stable")[:, :6]
+    np.testing.assert_array_equal(beam * vocabulary + token, best)
+    np.testing.assert_array_equal(found, np.take_along_axis(totals.reshape(6, -1), best, 1))
