@@ -17,6 +17,8 @@ from etils import epath
 from geomjax.errors import InputError
 from geomjax.parsing import parse_json
 
+from ..stats.writing import csv_text, unmarked
+
 PathLike = str | os.PathLike[str]
 
 
@@ -53,7 +55,7 @@ def save_table(table: pd.DataFrame, path: PathLike) -> None:
 
 
 def csv_bytes(table: pd.DataFrame, *, header: bool = True) -> bytes:
-    return table.to_csv(index=False, header=header, lineterminator="\n").encode()
+    return csv_text(table, header=header).encode()
 
 
 def save_parquet(table: pd.DataFrame, path: PathLike) -> None:
@@ -63,7 +65,10 @@ def save_parquet(table: pd.DataFrame, path: PathLike) -> None:
 def read_own_table(path: PathLike, numbers: type = float) -> pd.DataFrame:
     """A study's quality.csv or training.csv. With `numbers=str` they can be written back digit for digit."""
     types: Any = collections.defaultdict(lambda: numbers, task=str, run=str, variant=str, seed="Int64", step=int)
-    return pd.read_csv(io.BytesIO(epath.Path(path).read_bytes()), dtype=types, keep_default_na=False, na_values=[""])
+    table = pd.read_csv(io.BytesIO(epath.Path(path).read_bytes()), dtype=types, keep_default_na=False, na_values=[""])
+    for name in table.select_dtypes(exclude="number"):
+        table[name] = table[name].map(unmarked, na_action="ignore")
+    return table.rename(columns=unmarked)
 
 
 def read_parquet(path: PathLike, columns: list[str] | None = None) -> pd.DataFrame:

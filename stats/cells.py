@@ -10,6 +10,7 @@ import pandas as pd
 from .arrays import Ints
 from .delimited import Cells
 from .errors import TableError
+from .writing import unmarked
 
 # These mean "missing" only among numbers. Among words, `nan` and `NA` may be a language and a country.
 _MISSING = {"", "na", "n/a", "nan", "<na>", "null", "-", "–", "—", "#n/a", "#div/0!", "#num!", "#value!"}
@@ -44,7 +45,7 @@ class _Column:
         return cls(codes, distinct, filled, set() if is_label else marks)
 
     def text(self) -> pd.Series:
-        return pd.Series(np.array([cell or None for cell in self.distinct], object)[self.codes])
+        return pd.Series(np.array([unmarked(cell) or None for cell in self.distinct], object)[self.codes])
 
     def numbers(self, mark: str) -> pd.Series:
         plain = str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(_OTHER_MARK[mark] + _GROUPING))
@@ -67,7 +68,7 @@ def typed_table(cells: Cells, decimal: str | None, text: Collection[str] = ()) -
             continue
         marks = column.marks if len(column.marks) < 2 else _settle(name, column, evidence, cells)
         typed.append(column.numbers(min(marks)) if marks else column.text())
-    return pd.concat(typed, axis=1).set_axis(cells.header, axis=1)
+    return pd.concat(typed, axis=1).set_axis(list(map(unmarked, cells.header)), axis=1)
 
 
 def _settle(name: str, column: _Column, evidence: set[str], cells: Cells) -> set[str]:

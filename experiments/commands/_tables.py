@@ -78,13 +78,14 @@ def print_result(
         if not flag_values[name].value:
             raise InputError(f"--{name} is missing. {flag_values[name].help}")
     from ... import stats
+    from ...stats.writing import csv_text
 
     given: dict[str, Any] = flag_values.flag_values_dict()
     arguments = {name: value for name, value in given.items() if name not in (*_INPUT, *skip) and value != ""}
     result = getattr(stats, function)(_read(flag_values), **arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Whatever the locale, so that read_table can read it back.
-    result.to_csv(sys.stdout, index=False, lineterminator="\n")
+    sys.stdout.write(csv_text(result))
 
 
 def _read(flag_values: flags.FlagValues) -> "pd.DataFrame":
