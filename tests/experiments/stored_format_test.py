@@ -2,19 +2,51 @@
 
 import shutil
 
+import numpy as np
 import pandas as pd
+import pytest
 
+from geomjax.checkpoints.study import load_run
+from geomjax.directional.measuring import measure_parts
 from geomjax.experiments import cli
+from geomjax.experiments.batching import make_batch
 from tests.tiny_study import ROOT, table
+
+FIXTURES = ROOT / "tests/fixtures"
+FLAGS = [f"--flagfile={FIXTURES / 'study_v1.flags'}", f"--data_dir={FIXTURES}"]
 
 
 def test_it_resumes_and_measures_as_it_did(stored_study):
-    fixtures = ROOT / "tests/fixtures"
     for gone in ("checkpoints/group-0/60", "measurements", "sentences"):
         shutil.rmtree(stored_study / gone)
-    flags = [f"--flagfile={fixtures / 'study_v1.flags'}", f"--data_dir={fixtures}"]
-    assert cli.run(["train", f"--out={stored_study}", *flags]) == 0
+    assert cli.run(["train", f"--out={stored_study}", *FLAGS]) == 0
     assert cli.run(["measure", f"--study={stored_study}"]) == 0
     for name in ("training", "quality", "geometry"):
-        now, then = table(stored_study, name), table(fixtures / "study_v1", name)
+        now, then = table(stored_study, name), table(FIXTURES / "study_v1", name)
         pd.testing.assert_frame_equal(now[list(then)], then, atol=1e-4)
+
+
+def test_a_flag_newer_than_the_study_counts_as_its_default(stored_study, capsys):
+    assert "adam_beta2" not in (stored_study / "manifest.json").read_text()
+    assert cli.run(["train", f"--out={stored_study}", *FLAGS, "--adam_beta2=0.95"]) == 2
+    assert "--adam_beta2 was 0.98, not 0.95" in capsys.readouterr().err
+
+
+def test_its_parallel_parts_can_be_measured_beside_its_terms(stored_study):
+    for gone in ("measurements", "sentences"):
+        shutil.rmtree(stored_study / gone)
+    assert cli.run(["measure", f"--study={stored_study}", "--scheme=directional,sublayer"]) == 0
+    now, then = table(stored_study, "geometry"), table(FIXTURES / "study_v1", "geometry")
+    np.testing.assert_allclose(*(rows.query("scheme == 'sublayer'").value for rows in (now, then)), atol=1e-4)
+    np.testing.assert_allclose(table(stored_study, "quality").loss, table(FIXTURES / "study_v1", "quality").loss, 1e-5)
+
+    run, test = load_run(stored_study, "numbers-s1"), pd.read_parquet(stored_study / "test.parquet")
+    sides = run.tokenizer.encode(test.reference), run.tokenizer.encode(test.source, source=True)
+    expected = measure_parts(run.model, run.params, make_batch(run, *sides, (len(test), 32)))
+    rows = now.query("scheme == 'directional' and run == 'numbers-s1' and step == 60 and decoding == 'forced'")
+    assert len(rows) == 6 * 4
+    for row in rows.itertuples():
+        assert row.value == pytest.approx(np.nanmean(expected[row.term][row.indicator][row.layer - 1]), rel=1e-4)
+
+    assert cli.run(["report", f"--study={stored_study}"]) == 0
+    assert "parallel_ratio" in set(table(stored_study, "correlations").indicator)
