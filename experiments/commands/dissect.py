@@ -1,0 +1,30 @@
+"""Measure an encoder's four terms by layer, and compare models before and after fine-tuning.
+
+    geomjax dissect --model=google-bert/bert-base-uncased --input=sentences.txt --out=out/bert
+    geomjax dissect --model=google-bert/bert-base-cased --model=dslim/bert-base-NER --input=sentences.txt --out=out/ner
+
+Writes importance.csv, linearity.csv, rank.csv, anisotropy.csv, manifest.json, report.html and figures/; and for
+several models, differences.csv.
+"""
+
+from absl import flags
+
+from ..dissection.options import Dissecting
+from . import _settings
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    _settings.define(Dissecting, flag_values)
+
+
+def run(flag_values: flags.FlagValues) -> None:
+    _settings.required(flag_values, "model", "Give an encoder's name, such as bert-base-uncased, or its folder.")
+    _settings.required(flag_values, "input", "Give a file with a sentence a line.")
+    _settings.required(flag_values, "out", "Give a folder to write to.")
+    options = _settings.read(Dissecting, flag_values)
+
+    from .. import devices
+    from ..dissection.jobs import dissect
+
+    devices.start(runs=1)
+    dissect(options)

@@ -1,0 +1,38 @@
+"""Probe every subset of an encoder's four terms for masked words, word senses or your own labels.
+
+    geomjax probe --model=bert-base-uncased --task=words --input=sentences.txt --out=out/words
+    geomjax probe --model=bert-base-uncased --task=senses --input=semcor.data.xml --out=out/senses
+    geomjax probe --model=bert-base-uncased --task=labels --input=train.conll --test=test.conll --out=out/entities
+
+Writes scores.csv, differences.csv, tuning.csv, predictions.parquet, manifest.json, report.html and figures/.
+"""
+
+from absl import flags
+
+from geomjax.errors import InputError
+
+from ..dissection.options import TASK_FLAGS, ProbeTask, Probing
+from . import _settings
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    _settings.define(ProbeTask, flag_values)
+    _settings.define(Probing, flag_values)
+
+
+def run(flag_values: flags.FlagValues) -> None:
+    _settings.required(flag_values, "model", "Give an encoder's name, such as bert-base-uncased, or its folder.")
+    name = _settings.required(flag_values, "task", "Give words, senses or labels.")
+    _settings.required(flag_values, "input", "Give the training data.")
+    _settings.required(flag_values, "out", "Give a folder to write to.")
+    task, settings = _settings.read(ProbeTask, flag_values), _settings.read(Probing, flag_values)
+    for other, own in TASK_FLAGS.items():
+        for flag in own:
+            if flag_values[flag].present and flag not in TASK_FLAGS[name]:
+                raise InputError(f"--{flag} is for --task={other}, not {name}. Leave it out.")
+
+    from .. import devices
+    from ..dissection.jobs import probe
+
+    devices.start(runs=1)
+    probe(task, settings)

@@ -1,0 +1,152 @@
+"""Sentences from plain text and from CoNLL-style files of token labels."""
+
+import collections
+import dataclasses
+import itertools
+import os
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from geomjax.errors import InputError
+
+from ..text import read_lines
+
+Path = str | os.PathLike[str]
+Text = Path | Iterable[str]  # A file, or the sentences themselves.
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^\W_])")
+_SENTENCE_WORDS = range(10, 46)
+_HEADINGS = {"word", "words", "token", "tokens", "form"}
+
+
+class Word(NamedTuple):
+    """A labelled stretch of its sentence's text."""
+
+    start: int
+    end: int
+    labels: tuple[str, ...]  # Any of them is right. The first is trained on.
+    lemma: str = ""  # A probe chooses among the labels that it saw with this lemma.
+
+
+@dataclasses.dataclass(frozen=True)
+class Sentence:
+    text: str
+    file: str
+    line: int
+    document: int  # Sentences of one document stay on one side of a split.
+    words: tuple[Word, ...] = ()
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}, line {self.line}" if self.file else f"text {self.line}"
+
+    @classmethod
+    def from_words(
+        cls, words: Sequence[tuple[str, tuple[str, ...], str]], path: Path, line: int, document: int
+    ) -> "Sentence":
+        """From each word's text, labels (perhaps none) and lemma. The text is the words with spaces between."""
+        starts = itertools.accumulate((len(text) + 1 for text, _, _ in words), initial=0)
+        labelled = [
+            Word(start, start + len(text), labels, lemma)
+            for start, (text, labels, lemma) in zip(starts, words, strict=False)
+            if labels
+        ]
+        return cls(" ".join(text for text, _, _ in words), os.fspath(path), line, document, tuple(labelled))
+
+
+def read_text(text: Text, *, running: bool = False) -> list[Sentence]:
+    """A sentence a line. Running text is cut after . ! or ? before a capital or a digit, and short or long
+    sentences are left out."""
+    file, lines = (os.fspath(text), read_lines(text)) if isinstance(text, str | os.PathLike) else ("", enumerate(text))
+    sentences = []
+    for number, line in lines:
+        if not isinstance(line, str):
+            raise InputError(f"text {number} is {line!r}. Give a list of strings, or a file.")
+        parts = _cut(line.strip()) if running else [line.strip()]
+        sentences += [Sentence(part, file, number, number) for part in parts if part]
+    if not sentences:
+        wanted = "sentence of 10 to 45 words" if running else "sentences"
+        raise InputError(f"{file or 'the text'} has no {wanted}. Check that it is the text you meant.")
+    return sentences
+
+
+def _cut(line: str) -> list[str]:
+    parts: list[str] = []
+    for part in _SENTENCE_END.split(line):
+        if parts and part[0].islower():
+            parts[-1] += f" {part}"
+        else:
+            parts.append(part)
+    return [part for part in parts if len(part.split()) in _SENTENCE_WORDS and re.search(r"[.!?]\W*$", part)]
+
+
+def read_conll(path: Path, *, token_column: int = 1, label_column: int | None = None) -> list[Sentence]:
+    """A word a line, in columns parted by tabs or by spaces. A blank line ends a sentence."""
+    if token_column < 1 or (label_column is not None and label_column < 1):
+        raise InputError("columns are counted from 1.")
+    rows = _rows(path)
+    widths = collections.Counter(len(fields) for _, fields in rows if fields and fields[0] != "-DOCSTART-")
+    if not widths:
+        raise InputError(f"{path} has no words. Give a word and its label on each line.")
+    width = widths.most_common(1)[0][0]
+    label_column = label_column or max(width, 2)
+    if token_column == label_column:
+        raise InputError(f"{path}: words and labels cannot both be column {token_column}. Choose the label_column.")
+
+    sentences, words, first_line, document = [], [], 0, 0
+    for number, fields in [*rows, (0, [])]:
+        if fields and fields[0] != "-DOCSTART-":
+            word = _word(f"{path}, line {number}", fields, width, token_column, label_column)
+            heading = not sentences and not words and word[0].lower() in _HEADINGS and _is_heading(word[1][0])
+            # CoNLL-U numbers a contraction 1-2 and an elided word 1.1, beside the words themselves.
+            if not heading and not (token_column > 1 and re.fullmatch(r"\d+[-.]\d+", fields[0])):
+                first_line = first_line if words else number
+                words.append(word)
+            continue
+        if words:
+            sentences.append(Sentence.from_words(words, path, first_line, document))
+        words, document = [], document + bool(fields)
+    if not sentences:
+        raise InputError(f"{path} has no words. Give a word and its label on each line.")
+    if all(one.text.replace(" ", "").replace("-", "").replace(".", "").isdecimal() for one in sentences):
+        raise InputError(
+            f"{path}: column {token_column} holds numbers, not words. Choose the token_column and the label_column: "
+            "2 and 4 for CoNLL-U's parts of speech."
+        )
+    if len({one.document for one in sentences}) == 1:
+        return [dataclasses.replace(one, document=number) for number, one in enumerate(sentences)]
+    return sentences
+
+
+def _rows(path: Path) -> list[tuple[int, list[str]]]:
+    """The fields of each line that is no comment. A word may itself begin with #."""
+    lines = [(number, line.rstrip(" \t")) for number, line in read_lines(path)]
+    filled = [line for _, line in lines if line.strip() and not line.startswith("# ")]
+    tabbed = 2 * sum("\t" in line.lstrip() for line in filled) > len(filled)
+    rows = []
+    for number, line in lines:
+        if line.startswith("# ") and "\t" not in line and (tabbed or " = " in line):
+            continue
+        fields = line.split("\t") if tabbed and not line.startswith("-DOCSTART- ") else re.split("[ \t]+", line.strip())
+        rows.append((number, [field.strip() for field in fields] if line.strip() else []))
+    return rows
+
+
+def _word(
+    where: str, fields: list[str], width: int, token_column: int, label_column: int
+) -> tuple[str, tuple[str, ...], str]:
+    if len(fields) == 1:
+        raise InputError(f"{where} has one column, {fields[0][:40]!r}. Put a tab between the word and its label.")
+    if len(fields) != width:
+        raise InputError(f"{where} has {len(fields)} columns, but most lines have {width}. Mend it, or remove it.")
+    if max(token_column, label_column) > width:
+        raise InputError(f"{where} has {width} columns, so there is no column {max(token_column, label_column)}.")
+    token, label = fields[token_column - 1], fields[label_column - 1]
+    if not token or not label:
+        raise InputError(f"{where} has an empty {'label' if token else 'word'}. Fill it in, or remove the line.")
+    return token, (label,), ""
+
+
+def _is_heading(label: str) -> bool:
+    return re.fullmatch(r"(\w+[_ ])?(label|tag)s?|ner|u?pos", label.lower()) is not None

@@ -1,0 +1,123 @@
+"""A model's encoder, run over packed sentences."""
+
+import dataclasses
+import functools
+import hashlib
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+import geomjax
+from geomjax.errors import InputError
+from geomjax.mapping import map_rows, replicate
+from geomjax.models import Batch, StackConfig, Tokens, Transformer
+
+from ...checkpoints.bundle import Checkpoint
+from ..batching import check_fits
+from ..decomposing.model import Model, load
+from ..packing import fill_batches, row_width, tokens_a_device
+from .corpora import Sentence
+
+TERMS = ("input", "self_attention", "feed_forward", "bias")
+
+ModelLike = Model | Checkpoint | str | os.PathLike[str]
+Ids = Sequence[int]
+
+_CACHE_FORMAT = 1  # Raise it when anything that is cached would come out differently.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Encoder:
+    checkpoint: Checkpoint
+    batch_size: int
+
+    @classmethod
+    def of(cls, model: ModelLike, batch_size: int) -> "Encoder":
+        loaded = load(model) if isinstance(model, str | os.PathLike) else model
+        checkpoint = loaded.checkpoint if isinstance(loaded, Model) else loaded
+        if not isinstance(checkpoint, Checkpoint):
+            raise InputError(f"a model is a name, a folder or what geomjax.load returns, not a {type(model).__name__}.")
+        if checkpoint.model.config.encoder is None:
+            raise InputError("this model has no encoder. Give one such as BERT, or split it with geomjax decompose.")
+        if batch_size < 1:
+            raise InputError(f"batch_size must be at least 1, not {batch_size}.")
+        return cls(checkpoint, batch_size)
+
+    @property
+    def stack(self) -> StackConfig:
+        return self.checkpoint.model.config.stack("encoder")
+
+    @property
+    def is_source(self) -> bool:
+        return self.checkpoint.model.config.is_encoder_decoder
+
+    @functools.cached_property
+    def added_ids(self) -> tuple[int, ...]:
+        """The special tokens that frame every sentence."""
+        return tuple(self.checkpoint.tokenizer.encode([""], source=self.is_source)[0])
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of the weights themselves: a folder or a branch may hold others tomorrow."""
+        return digest(repr(self.checkpoint.model.config), *jax.tree.leaves(self.checkpoint.params))
+
+    def tokenize(self, sentences: Sequence[Sentence]) -> list[list[int]]:
+        rows = self.checkpoint.tokenizer.encode([one.text for one in sentences], source=self.is_source)
+        for one, ids in zip(sentences, rows, strict=True):
+            if not ids:
+                raise InputError(f"{one.where} has no tokens. Remove it.")
+            check_fits(ids, self.stack, one.where)
+        return rows
+
+    def apply(self, function: Callable[..., Any], static: tuple[Any, ...], *by_row: Any) -> Any:
+        """`function(model, *static, params, *by_row)`, compiled, in the type of the weights."""
+        with self._own_precision():
+            return map_rows(function, (self.checkpoint.model, *static), self._params, *by_row)
+
+    def batches(self, ids: Sequence[Ids], shape: tuple[int, int]) -> Iterator[Tokens]:
+        """Rows packed from the left, in which sentence i has the sequence number i + 1."""
+        lengths = [len(row) for row in ids]
+        for placement in fill_batches(np.array([lengths, lengths]), lambda _: shape, most=self.batch_size):
+            tokens = placement.lay_out([ids[member] for member in placement.members])
+            yield tokens._replace(sequences=np.append(0, placement.members + 1).astype(np.int32)[tokens.sequences])
+
+    def shape_for(self, ids: Sequence[Ids]) -> tuple[int, int]:
+        """One shape for all of these sentences, and likely for others of their kind."""
+        lengths = [len(row) for row in ids]
+        width, needed = row_width(max(lengths)), 2 ** math.ceil(math.log2(self.batch_size * np.mean(lengths)))
+        return max(min(needed, tokens_a_device() * jax.local_device_count()) // width, 1), width
+
+    @functools.cached_property
+    def _params(self) -> Any:
+        with self._own_precision():
+            return replicate(self.checkpoint.params)
+
+    def _own_precision(self) -> Any:
+        return jax.enable_x64(bool(jax.tree.leaves(self.checkpoint.params)[0].dtype == np.float64))
+
+
+def as_batch(model: Transformer, tokens: Tokens) -> Batch:
+    """What `decompose(..., stack="encoder")` reads. A decoder is not run."""
+    return Batch(tokens, tokens if model.config.is_encoder_decoder else None)
+
+
+def checked_error(error: float) -> float:
+    if not math.isfinite(error):
+        raise InputError("the encoder's embeddings are not finite. Check its weights.")
+    return error
+
+
+def digest(*parts: Any) -> str:
+    """A cache key, from arrays and from values that their `repr` describes in full."""
+    hashed = hashlib.sha256(f"{geomjax.__version__} {_CACHE_FORMAT}".encode())
+    for part in parts:
+        if isinstance(part, np.ndarray | jax.Array):
+            hashed.update(f"{part.dtype}{part.shape}".encode())
+            hashed.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            hashed.update(repr(part).encode() + b"\0")
+    return hashed.hexdigest()

@@ -1,0 +1,90 @@
+"""The reports' figures. Each draws on an empty canvas."""
+
+from typing import Any
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+
+from ..reporting import COLORS, GREY, INK, color_map, legend
+from .encoder import TERMS
+from .scoring import SUBSETS, WHOLE
+
+Canvas = matplotlib.figure.Figure
+
+_COLORS = color_map(TERMS) | {"embedding": INK}
+
+
+def by_term(canvas: Canvas, panels: dict[str, pd.DataFrame], quantity: str) -> None:
+    """A panel for each table, and a line for each term. `without_` a term has that term's colour."""
+    grid, shown = canvas.subplots(1, len(panels), sharey=True, squeeze=False)[0], {}
+    for axes, (title, table) in zip(grid, panels.items(), strict=True):
+        axes.axhline(0, color=GREY, linewidth=0.6)
+        for term, rows in table.groupby("term", sort=False):
+            name = str(term).removeprefix("without_")
+            _band(axes, rows, shown.setdefault(name, _COLORS[name]))
+        axes.set_title(title)
+    grid[0].set_ylabel(quantity)
+    legend(canvas, {name: color for name, color in _COLORS.items() if name in shown})
+
+
+def linearity_and_rank(canvas: Canvas, linearity: pd.DataFrame, rank: pd.DataFrame) -> None:
+    left, right = canvas.subplots(1, 2)
+    _band(left, linearity, _COLORS["feed_forward"]).set_label("held out")
+    left.plot(linearity["layer"], linearity["fitted"], color=_COLORS["feed_forward"], linestyle=":", label="fitted")
+    left.set(title="Linearity of the feed-forward layer", ylabel="r²")
+    if rank["bound"].count():
+        right.plot(rank["layer"], rank["bound"].astype(float), color=GREY, linestyle="--", label="bound")
+    right.plot(rank["layer"], rank["rank"], color=_COLORS["bias"], marker="o", label="rank")
+    right.plot(rank["layer"], rank["rank_99"], color=INK, marker=".", label="for 99% of squared length")
+    right.set(title="Directions of the bias term", xlabel="layer", ylabel="directions")
+    right.xaxis.set_major_locator(ticker.MaxNLocator(13, integer=True))
+    right.yaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+    left.legend()
+    right.legend()
+
+
+def probe_scores(canvas: Canvas, scores: pd.DataFrame, differences: pd.DataFrame, metric: str) -> None:
+    """A row for each subset: which terms it holds, its score, and its difference from the whole."""
+    members, left, right = canvas.subplots(1, 3, sharey=True, width_ratios=[1, 3.2, 2.6])
+    for row, subset in enumerate(SUBSETS):
+        colors = [_COLORS[term] if term in subset.split("+") else "#E8EAEE" for term in TERMS]
+        members.scatter(range(len(TERMS)), [row] * len(TERMS), c=colors, s=46)
+    members.set_xticks(range(len(TERMS)), TERMS, rotation=40, ha="right", rotation_mode="anchor")
+    members.set(xlim=(-0.6, len(TERMS) - 0.4), ylim=(len(SUBSETS) - 0.4, -0.6), yticks=[], title="Terms summed")
+    members.spines[:].set_visible(False)
+    members.grid(False)
+
+    by_condition = dict(list(scores.groupby("condition")))
+    real = by_condition["real"]
+    left.axvline(by_condition["majority"]["estimate"].item(), color=COLORS[4], linestyle="--")
+    left.axvline(real.loc[real["subset"] == WHOLE, "estimate"].item(), color=GREY, linewidth=0.6)
+    _whiskers(left, by_condition["shuffled"], color=GREY, marker="x")
+    _whiskers(left, real, color=INK, marker="o")
+    left.set(title="Score", xlabel=metric)
+    right.axvline(0, color=GREY, linewidth=0.6)
+    _whiskers(right, differences, color=INK, marker="o")
+    right.set(title="Less the whole embedding's", xlabel=f"difference in {metric}")
+    for axes in (left, right):
+        for row in range(0, len(SUBSETS), 2):
+            axes.axhspan(row - 0.5, row + 0.5, color="#F3F5F8", linewidth=0, zorder=0)
+    entries = {
+        "probe": {"color": INK, "marker": "o"},
+        "shuffled labels": {"color": GREY, "marker": "x"},
+        "majority baseline": {"color": COLORS[4], "linestyle": "--"},
+    }
+    legend(canvas, entries)
+
+
+def _band(axes: Any, rows: pd.DataFrame, color: str) -> Any:
+    axes.fill_between(rows["layer"], rows["low"], rows["high"], color=color, alpha=0.2, linewidth=0)
+    axes.set_xlabel("layer")
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(13, integer=True))
+    return axes.plot(rows["layer"], rows["estimate"], color=color, marker="o")[0]
+
+
+def _whiskers(axes: Any, rows: pd.DataFrame, *, color: str, marker: str) -> None:
+    places = np.array([SUBSETS.index(subset) for subset in rows["subset"]])
+    axes.hlines(places, rows["low"], rows["high"], color=color)
+    axes.plot(rows["estimate"], places, color=color, marker=marker, linestyle="none")

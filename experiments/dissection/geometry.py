@@ -1,0 +1,170 @@
+"""Importance, linearity, rank and anisotropy by layer, and their differences between models.
+
+The functions share one cached pass of the encoder, so that asking a second question of the same text is quick.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from geomjax.anisotropy import vector_names
+from geomjax.errors import InputError
+
+from ...stats import FromSums, bootstrap
+from .corpora import Sentence, Text, read_text
+from .encoder import TERMS, Encoder, ModelLike
+from .measuring import Measurement, measure
+from .options import Dissecting
+from .splits import sample
+
+_KEYS = ["measure", "layer", "term"]
+_ORDER = {name: place for place, name in enumerate(("importance", "linearity", "anisotropy", *vector_names(TERMS)))}
+_RATIO = FromSums(np.divide, ["total", "weight"])
+_CHANGE = FromSums(lambda a, m, b, n: a / m - b / n, ["total", "weight", "total_before", "weight_before"])
+_SENTENCES, _BATCH_SIZE = Dissecting.sentences, Dissecting.batch_size
+
+
+def importance(
+    model: ModelLike,
+    text: Text,
+    *,
+    sentences: int = _SENTENCES,
+    running_text: bool = False,
+    seed: int = 0,
+    batch_size: int = _BATCH_SIZE,
+) -> pd.DataFrame:
+    """The mean of z·e / ‖e‖² over all tokens, by layer and term, with 95% intervals over sentences.
+
+    Args:
+        model: What `geomjax.load` returns, or a name or folder for it to load.
+        text: A file with a sentence a line, or a list of sentences.
+        sentences: The most to use. A larger text is sampled; 0 takes all.
+        running_text: Cut each line into sentences, and keep those of 10 to 45 words.
+        seed: Chooses the sample and the resamples.
+        batch_size: The most sentences at a time.
+    """
+    return estimates(_measured(model, text, sentences, running_text, seed, batch_size), "importance", seed)
+
+
+def linearity(
+    model: ModelLike,
+    text: Text,
+    *,
+    sentences: int = _SENTENCES,
+    running_text: bool = False,
+    seed: int = 0,
+    batch_size: int = _BATCH_SIZE,
+) -> pd.DataFrame:
+    """The r² of a linear map from each feed-forward layer's standardised inputs to its standardised outputs.
+
+    `fitted` is on the four fifths of the sentences that it was fitted to. `estimate` and its interval are on the
+    rest. The arguments are those of `importance`.
+    """
+    return linearity_table(_measured(model, text, sentences, running_text, seed, batch_size), seed)
+
+
+def bias_rank(
+    model: ModelLike,
+    text: Text,
+    *,
+    sentences: int = _SENTENCES,
+    running_text: bool = False,
+    seed: int = 0,
+    batch_size: int = _BATCH_SIZE,
+) -> pd.DataFrame:
+    """By layer: the `rank` of all tokens' `bias` terms, the `rank_99` directions that hold 99% of their squared
+    length, and the `bound` that a post-norm stack sets. The arguments are those of `importance`."""
+    return rank_table(_measured(model, text, sentences, running_text, seed, batch_size))
+
+
+def anisotropy(
+    model: ModelLike,
+    text: Text,
+    *,
+    sentences: int = _SENTENCES,
+    running_text: bool = False,
+    seed: int = 0,
+    batch_size: int = _BATCH_SIZE,
+) -> pd.DataFrame:
+    """The mean cosine between the tokens of randomly paired sentences, by layer, with intervals over pairs.
+
+    `term` is `embedding`, a term, or `without_` and a term. The arguments are those of `importance`.
+    """
+    return estimates(_measured(model, text, sentences, running_text, seed, batch_size), "anisotropy", seed)
+
+
+def compare_models(
+    models: Mapping[str, ModelLike] | Sequence[str],
+    text: Text,
+    *,
+    sentences: int = _SENTENCES,
+    running_text: bool = False,
+    seed: int = 0,
+    batch_size: int = _BATCH_SIZE,
+) -> pd.DataFrame:
+    """Each later model's importance, linearity and anisotropy less the first's, paired by sentence.
+
+    `models` is a list of names or folders, or a dict from labels to models. The rest is as in `importance`.
+    """
+    named = dict(models) if isinstance(models, Mapping) else {name: name for name in models}
+    if isinstance(models, str) or len(named) < 2 or not all(isinstance(name, str) for name in named):
+        raise InputError("give two or more different models: a list of names, or a dict from labels to models.")
+    chosen = choose_sentences(text, sentences, running_text, seed)
+    encoders = {name: Encoder.of(model, batch_size) for name, model in named.items()}
+    return differences(measure_all(encoders, chosen), seed)
+
+
+def choose_sentences(text: Text, most: int, running_text: bool, seed: int) -> list[Sentence]:
+    if most < 0 or seed < 0:
+        raise InputError(f"sentences and seed cannot be negative, but they are {most} and {seed}.")
+    return sample(read_text(text, running=running_text), most, seed)
+
+
+def measure_all(encoders: Mapping[str, Encoder], sentences: Sequence[Sentence]) -> dict[str, Measurement]:
+    """Refuses what it can before any model has run."""
+    depths = {name: encoder.stack.layers for name, encoder in encoders.items()}
+    if len(set(depths.values())) > 1:
+        listed = ", ".join(f"{name} has {depth}" for name, depth in depths.items())
+        raise InputError(f"layers cannot be paired: {listed}. Compare models of one depth, or dissect each alone.")
+    for encoder in encoders.values():
+        encoder.tokenize(sentences)
+    return {name: measure(encoder, sentences) for name, encoder in encoders.items()}
+
+
+def estimates(measurement: Measurement, name: str, seed: int) -> pd.DataFrame:
+    rows = measurement.sums.loc[measurement.sums["measure"] == name]
+    if rows.empty:
+        raise InputError(f"{name} is undefined on these sentences. Check that they hold words.")
+    table = _in_order(bootstrap(rows, statistic=_RATIO, sentence="unit", by=_KEYS, seed=seed))
+    return table.loc[:, ["layer", "term", "estimate", "low", "high", "n_units", "note"]]
+
+
+def linearity_table(measurement: Measurement, seed: int) -> pd.DataFrame:
+    held_out = estimates(measurement, "linearity", seed).drop(columns="term")
+    return measurement.layers.loc[:, ["layer", "fitted"]].merge(held_out)
+
+
+def rank_table(measurement: Measurement) -> pd.DataFrame:
+    return measurement.layers.drop(columns="fitted")
+
+
+def differences(measurements: Mapping[str, Measurement], seed: int) -> pd.DataFrame:
+    (baseline, before), *later = measurements.items()
+    paired = [
+        after.sums.merge(before.sums, on=[*_KEYS, "unit"], suffixes=("", "_before")).assign(model=name)
+        for name, after in later
+    ]
+    table = bootstrap(pd.concat(paired), statistic=_CHANGE, sentence="unit", by=["model", *_KEYS], seed=seed)
+    table = pd.concat([_in_order(table.loc[table["model"] == name]) for name, _ in later], ignore_index=True)
+    columns = ["model", "baseline", *_KEYS, "estimate", "low", "high", "p", "p_adjusted", "n_units", "note"]
+    return table.assign(baseline=baseline).loc[:, columns]
+
+
+def _measured(model: ModelLike, text: Text, most: int, running_text: bool, seed: int, batch_size: int) -> Measurement:
+    chosen = choose_sentences(text, most, running_text, seed)
+    return measure(Encoder.of(model, batch_size), chosen)
+
+
+def _in_order(table: pd.DataFrame) -> pd.DataFrame:
+    return table.sort_values(_KEYS, key=lambda x: x if x.name == "layer" else x.map(_ORDER), ignore_index=True)

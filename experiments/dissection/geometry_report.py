@@ -1,0 +1,161 @@
+"""The page of `geomjax dissect`."""
+
+import functools
+import pathlib
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from ..reporting import Block, Details, Figure, Finding, Note, Page, Section, Table, count, interval, join, number
+from . import figures
+from .encoder import TERMS
+
+Tables = Mapping[str, pd.DataFrame]
+Facts = Mapping[str, Mapping[str, Any]]
+
+_TOKENS_A_DIMENSION = 10  # With fewer, a regression's own r² flatters it by a tenth or more of what is left.
+
+
+def make_page(tables: Tables, facts: Facts) -> Page:
+    """`facts` and the tables' `model` column go by the models' labels, the baseline's first."""
+    names, findings, sections = _short_names(list(facts)), [], []
+    baseline, *later = facts
+    for model in later:
+        section, finding = _comparison(_of(tables["differences"], model), names[model], names[baseline])
+        sections.append(section)
+        findings.append(finding)
+        if facts[model]["token_ids"] != facts[baseline]["token_ids"]:
+            text = (
+                f"{names[model]} and {names[baseline]} cut the text into different tokens, so more than weights differ."
+            )
+            findings.append(Finding(text, label="Caution."))
+    for model, own in facts.items():
+        suffix = names[model] if later else ""
+        parts = _one_model({name: _of(table, model) for name, table in tables.items()}, own, suffix)
+        own_sections, own_findings = [section for section, _ in parts], [finding for _, finding in parts]
+        if later:
+            sections.append(Section(names[model], [*own_findings, *own_sections]))
+        else:
+            sections, findings = own_sections, own_findings
+    first, error = facts[baseline], max(own["max_reconstruction_error"] for own in facts.values())
+    exactness = f"The terms' sum misses the model's own embedding by at most {error:.1e} of its length."
+    subtitle = (
+        f"{count(first['sentences'], 'sentence')}, {count(first['tokens'], 'token')}. Brackets and bands are 95% "
+        "intervals over new sentences, for these weights: they say nothing of another training run."
+    )
+    findings.append(Finding(exactness, label="Exactness."))
+    return Page(f"A dissection of {join(names.values())}", subtitle=subtitle, findings=findings, sections=sections)
+
+
+def _one_model(tables: Tables, facts: Mapping[str, Any], suffix: str) -> list[tuple[Section, Finding]]:
+    return [
+        _importance(tables["importance"], suffix),
+        _linearity(tables["linearity"], tables["rank"], facts, suffix),
+        _anisotropy(tables["anisotropy"], suffix),
+    ]
+
+
+def _importance(table: pd.DataFrame, suffix: str) -> tuple[Section, Finding]:
+    caption = "Each term's mean importance, z·e / ‖e‖², over all tokens. The four sum to 1."
+    draw = functools.partial(figures.by_term, panels={"": table}, quantity="importance")
+    section = Section("Importance", [Figure(f"importance {suffix}", caption, draw), _every_layer(table)])
+    last = _last_layer(table).sort_values("estimate", ascending=False)
+    shares = "; ".join(f"{term} {_shown(row)}" for term, row in last.iterrows())
+    return section, Finding(f"At layer {table['layer'].max()}: {shares}.", label="Importance.", section=section)
+
+
+def _linearity(
+    table: pd.DataFrame, rank: pd.DataFrame, facts: Mapping[str, Any], suffix: str
+) -> tuple[Section, Finding]:
+    caption = (
+        "Left: the r² of a linear map from each feed-forward layer's standardised inputs to its standardised outputs, "
+        "fitted to four fifths of the sentences. Right: the directions that all tokens' bias terms span."
+    )
+    draw = functools.partial(figures.linearity_and_rank, linearity=table, rank=rank)
+    blocks: list[Block] = [Figure(f"linearity and rank {suffix}", caption, draw)]
+    least, most, last = table.loc[table["estimate"].idxmin()], table.loc[table["estimate"].idxmax()], rank.iloc[-1]
+    text = (
+        f"Held-out r² runs from {_shown(least, 2)} at layer {least['layer']} to {_shown(most, 2)} at layer "
+        f"{most['layer']}. The last layer's bias term spans {last['rank']} of {facts['width']} dimensions, and "
+        f"{last['rank_99']} hold 99% of its squared length."
+    )
+    if facts["fitted_tokens"] < _TOKENS_A_DIMENSION * facts["width"]:
+        caution = f"{facts['fitted_tokens']:,} tokens are too few to fit {facts['width']} inputs: use more sentences."
+        text += f" {caution}"
+        blocks.append(Note(caution))
+    listed = rank.merge(table.drop(columns=["n_units", "note"]).rename(columns={"estimate": "held out"}), how="left")
+    section = Section("Linearity and rank", [*blocks, Details("Every layer", [Table(listed, digits=3)])])
+    return section, Finding(text, label="Linearity and rank.", section=section)
+
+
+def _anisotropy(table: pd.DataFrame, suffix: str) -> tuple[Section, Finding]:
+    caption = (
+        "The mean cosine between the tokens of two random sentences, special tokens aside. Near 1, all point one way."
+    )
+    draw = functools.partial(figures.by_term, panels=_alone_and_removed(table), quantity="mean cosine")
+    section = Section("Anisotropy", [Figure(f"anisotropy {suffix}", caption, draw), _every_layer(table)])
+    last = _last_layer(table)
+    removed = "; ".join(f"{name} {_shown(row)}" for name, row in last.iterrows() if str(name).startswith("without"))
+    text = (
+        f"At layer {table['layer'].max()}, unrelated tokens' embeddings have a mean cosine of "
+        f"{_shown(last.loc['embedding'])}; {removed.replace('without_', 'without ')}."
+    )
+    return section, Finding(text, label="Anisotropy.", section=section)
+
+
+def _comparison(table: pd.DataFrame, name: str, baseline: str) -> tuple[Section, Finding]:
+    parts = {str(measure): rows.drop(columns="measure") for measure, rows in table.groupby("measure")}
+    importance, anisotropy, linearity = (parts[measure] for measure in ("importance", "anisotropy", "linearity"))
+    blocks: list[Block] = []
+    for measure, panels, quantity in (
+        ("importance and linearity", {"Importance": importance, "Held-out r²": linearity}, "difference"),
+        ("anisotropy", _alone_and_removed(anisotropy), "difference in mean cosine"),
+    ):
+        caption = f"The {measure} of {name}, less that of {baseline}, paired by sentence."
+        draw = functools.partial(figures.by_term, panels=panels, quantity=quantity)
+        blocks.append(Figure(f"difference in {measure} {name}", caption, draw))
+    blocks += [_every_layer(rows, f"Differences in {measure}") for measure, rows in parts.items()]
+    section = Section(f"{name} against {baseline}", blocks)
+
+    last, largest = _last_layer(importance), importance.loc[importance["estimate"].abs().idxmax()]
+    lines = [
+        f"At layer {table['layer'].max()}, importance differs by: "
+        + "; ".join(f"{term} {_shown(last.loc[term])}" for term in TERMS)
+        + ".",
+        f"The largest difference at any layer is {number(largest['estimate'], 3)}, for {largest['term']} at layer "
+        f"{largest['layer']}.",
+        f"The last layer's anisotropy differs by {_shown(_last_layer(anisotropy).loc['embedding'])}, and its "
+        f"held-out r² by {_shown(linearity.iloc[-1])}.",
+    ]
+    return section, Finding("\n".join(lines), label=f"{name} less {baseline}.", section=section)
+
+
+def _alone_and_removed(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    removed, whole = table["term"].str.startswith("without_"), table["term"] == "embedding"
+    return {"Each term alone": table.loc[~removed], "The embedding without each term": table.loc[removed | whole]}
+
+
+def _every_layer(table: pd.DataFrame, summary: str = "Every layer") -> Details:
+    cells = table.assign(cell=[_shown(row) for _, row in table.iterrows()])
+    wide = cells.pivot(index="layer", columns="term", values="cell").loc[:, table["term"].unique()]
+    wide = wide.reindex(columns=list(_last_layer(table).index)).fillna("–")
+    return Details(summary, [Table(wide.reset_index())])
+
+
+def _of(table: pd.DataFrame, model: str) -> pd.DataFrame:
+    return table.loc[table["model"] == model].drop(columns="model")
+
+
+def _last_layer(table: pd.DataFrame) -> pd.DataFrame:
+    return table.loc[table["layer"] == table["layer"].max()].set_index("term")
+
+
+def _shown(row: Any, digits: int = 3) -> str:
+    return interval(row["estimate"], row["low"], row["high"], digits)
+
+
+def _short_names(labels: list[str]) -> dict[str, str]:
+    """Without their owners or folders, where that leaves them distinct."""
+    short = [pathlib.PurePath(label).name or label for label in labels]
+    return dict(zip(labels, short if len(set(short)) == len(short) else labels, strict=True))

@@ -1,0 +1,161 @@
+"""One pass of an encoder over a text, which gathers all that `geometry` needs. It is cached."""
+
+import dataclasses
+import itertools
+import pathlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from geomjax.anisotropy import bias_rank_bound, direction_sums, ranks, vector_names
+from geomjax.decomposition import decompose
+from geomjax.errors import InputError
+from geomjax.indicators import importance, length
+from geomjax.ledger import Stream, Terms
+from geomjax.linearity import LinearFit, Regression, WatchingFeedForward
+from geomjax.models import Tokens, Transformer
+
+from ..cache import cached
+from ..files import read_json, read_parquet, save_json, save_parquet
+from .corpora import Sentence
+from .encoder import TERMS, Encoder, Ids, as_batch, checked_error, digest
+
+FEWEST_SENTENCES = 10
+_WINDOW = 400  # Sentences whose directions are held at a time. Even, since they are paired.
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    """Each measure is Σ total / Σ weight over independent units: sentences, or for anisotropy pairs of them."""
+
+    sums: pd.DataFrame  # measure, layer, term, unit, total, weight
+    layers: pd.DataFrame  # layer, fitted (r²), rank, rank_99, bound
+    facts: dict[str, Any]
+
+
+def measure(encoder: Encoder, sentences: Sequence[Sentence]) -> Measurement:
+    """`sentences` come in random order: neighbours are paired, and the last fifth is held out of the regressions."""
+    if len(sentences) < FEWEST_SENTENCES:
+        raise InputError(f"there are {len(sentences)} sentences, too few to dissect. Give {FEWEST_SENTENCES} or more.")
+    ids = encoder.tokenize(sentences)
+
+    def fill(folder: pathlib.Path) -> None:
+        found = _Pass(encoder, ids).run()
+        save_parquet(found.sums, folder / "sums.parquet")
+        save_parquet(found.layers, folder / "layers.parquet")
+        save_json(found.facts, folder / "facts.json")
+
+    folder = cached("dissections", digest(encoder.fingerprint, encoder.added_ids, ids), fill)
+    tables = (read_parquet(folder / f"{name}.parquet") for name in ("sums", "layers"))
+    return Measurement(next(tables), next(tables), read_json(folder / "facts.json"))
+
+
+def _read_layers(model: Transformer, added_ids: tuple[int, ...], slots: int, params: Any, tokens: Tokens) -> Any:
+    """Arrays with rows first, then layers. A row holds at most `slots` sentences."""
+    slot_BT = jnp.cumsum(tokens.mask & (tokens.positions == 0), -1) - 1
+    ordinary_BT = tokens.mask & ~jnp.isin(tokens.ids, jnp.array(added_ids, int))
+    members_BMT = (slot_BT[:, None] == jnp.arange(slots)[:, None]) & ordinary_BT[:, None]
+
+    def reduce(watched: Terms, e: Stream) -> dict[str, Any]:
+        z = watched[: len(TERMS)]
+        directions, counts = direction_sums(z, e, members_BMT)
+        miss = length(z.sum(0) - e)
+        return {
+            "importance": importance(z, e),
+            "directions": directions,
+            "counts": counts,
+            "vectors": watched[-3:],  # The bias term, then the feed-forward input and output.
+            "error": jnp.where(tokens.mask & (miss != 0), miss / length(e), 0)[None],
+        }
+
+    split = decompose(model, params, as_batch(model, tokens), WatchingFeedForward(), reduce=reduce, stack="encoder")
+    return jax.tree.map(lambda x: jnp.moveaxis(x, 2, 0), split.values)
+
+
+class _Pass:
+    def __init__(self, encoder: Encoder, ids: Sequence[Ids]) -> None:
+        self._encoder, self._ids, self._shape = encoder, ids, encoder.shape_for(ids)
+        self._fitted = len(ids) * 2 // 5 * 2
+        self._depth, width, self._vectors = encoder.stack.layers + 1, encoder.stack.width, vector_names(TERMS)
+        self._regressions = [Regression(width) for _ in range(1, self._depth)]
+        self._fits: list[LinearFit] = []
+        self._bias_grams = np.zeros((self._depth, width, width))
+        # Totals and weights, by layer, term and unit.
+        self._importance = np.zeros((2, self._depth, len(TERMS), len(ids)))
+        self._anisotropy = np.zeros((2, self._depth, len(self._vectors), len(ids) // 2))
+        self._linearity = np.zeros((2, self._depth, 1, len(ids)))
+        self._error = 0.0
+
+    def run(self) -> Measurement:
+        ids, stack = self._ids, self._encoder.stack
+        edges = [*range(0, self._fitted, _WINDOW), *range(self._fitted, len(ids), _WINDOW), len(ids)]
+        with tqdm(total=len(ids), desc="dissecting", unit=" sentences", mininterval=1, delay=3) as progress:
+            for start, end in itertools.pairwise(edges):
+                if start == self._fitted:
+                    self._fits = [regression.fit() for regression in self._regressions]
+                self._window(start, end, progress)
+        sums = [
+            _tidy("importance", self._importance, TERMS),
+            _tidy("anisotropy", self._anisotropy, self._vectors),
+            _tidy("linearity", self._linearity, ("feed_forward",)),
+        ]
+        rank, rank_99 = zip(*map(ranks, self._bias_grams), strict=True)
+        layers = {
+            "layer": range(self._depth),
+            "fitted": [np.nan, *(fit.r2 for fit in self._fits)],
+            "rank": rank,
+            "rank_99": rank_99,
+            "bound": pd.array([bias_rank_bound(stack, layer) for layer in range(self._depth)], "Int64"),
+        }
+        facts = {
+            "sentences": len(ids),
+            "tokens": sum(map(len, ids)),
+            "fitted_tokens": sum(map(len, ids[: self._fitted])),
+            "width": stack.width,
+            "token_ids": digest(ids),
+            "max_reconstruction_error": self._error,
+        }
+        return Measurement(pd.concat(sums, ignore_index=True), pd.DataFrame(layers), facts)
+
+    def _window(self, start: int, end: int, progress: Any) -> None:
+        encoder, batches = self._encoder, list(self._encoder.batches(self._ids[start:end], self._shape))
+        most = max(int(np.max(np.sum(tokens.mask & (tokens.positions == 0), -1))) for tokens in batches)
+        counts = np.zeros((end - start, self._depth, len(self._vectors)))
+        directions = np.zeros((*counts.shape, encoder.stack.width), np.float32)
+        for tokens in batches:
+            read = encoder.apply(_read_layers, (encoder.added_ids, max(8, 1 << (most - 1).bit_length())), tokens)
+            self._error = max(self._error, checked_error(float(read["error"].max())))
+            self._add_tokens(read, np.asarray(tokens.mask), start + np.asarray(tokens.sequences) - 1)
+            opening = np.asarray(tokens.mask & (tokens.positions == 0))
+            rows, slots, own = opening.nonzero()[0], (opening.cumsum(-1) - 1)[opening], tokens.sequences[opening] - 1
+            directions[own], counts[own] = read["directions"][rows, :, :, slots], read["counts"][rows, :, :, slots]
+            progress.update(len(own))
+        first, second, pairs = slice(0, (end - start) // 2 * 2, 2), slice(1, None, 2), slice(start // 2, end // 2)
+        self._anisotropy[0, ..., pairs] = np.einsum("plvd,plvd->lvp", directions[first], directions[second])
+        self._anisotropy[1, ..., pairs] = np.einsum("plv,plv->lvp", counts[first], counts[second])
+
+    def _add_tokens(self, read: dict[str, np.ndarray], mask_BT: np.ndarray, sentence_BT: np.ndarray) -> None:
+        own: Any = ..., sentence_BT[mask_BT]
+        values_LKN = np.moveaxis(read["importance"], 0, 2)[:, :, mask_BT]
+        np.add.at(self._importance, own, np.stack([np.nan_to_num(values_LKN), ~np.isnan(values_LKN)]))
+        for layer in range(self._depth):
+            bias, x, y = (read["vectors"][:, layer, slot][mask_BT].astype(np.float64) for slot in range(3))
+            self._bias_grams[layer] += bias.T @ bias
+            if layer and self._fits:
+                np.add.at(self._linearity[:, layer, 0], own, np.stack(self._fits[layer - 1].squares(x, y)))
+            elif layer:
+                self._regressions[layer - 1].add(x, y)
+
+
+def _tidy(measure: str, sums: np.ndarray, terms: Sequence[str]) -> pd.DataFrame:
+    layer, term, unit = np.nonzero(sums[1])
+    total, weight = sums[:, layer, term, unit]
+    names = np.array(terms)[term]
+    return pd.DataFrame(
+        {"measure": measure, "layer": layer, "term": names, "unit": unit, "total": total, "weight": weight}
+    )

@@ -1,0 +1,87 @@
+"""The page of `geomjax probe`."""
+
+import functools
+from typing import Any
+
+import pandas as pd
+
+from ..reporting import Block, Details, Figure, Finding, Note, Page, Section, Table, count, interval, join
+from . import figures
+from .encoder import TERMS
+from .scoring import WHOLE
+from .tasks import Probes
+
+_TASKS = {"words": "masked words", "senses": "word senses", "labels": "token labels"}
+_PROBES = {"head": "The model's own head", "learned": "A learned linear probe", "neighbours": "Nearest neighbours"}
+_METRICS = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
+_FEW_WORDS = 1000
+
+
+def make_page(probes: Probes, model: str, task: str) -> Page:
+    parts = [_one_probe(probes, name) for name in dict.fromkeys(probes.scores["probe"])]
+    findings, settings = [finding for _, finding in parts], probes.settings
+    train, _, test = probes.data.to_dict("records")
+    if test["words_learned"] < _FEW_WORDS:
+        text = (
+            f"The learned probe has {count(train['words_learned'], 'training word')} for "
+            f"{count(train['labels'], 'label')}, and is scored on only {test['words_learned']:,}."
+        )
+        findings.append(Finding(text, label="Thin data."))
+    about: list[Block] = [
+        Table(probes.data.rename(columns=lambda name: name.replace("_", " ")), "What each split holds."),
+        *map(Note, probes.notes),
+        "Probes are tuned on the development sentences alone. The intervals hold the training data and the tuning "
+        "fixed, so a small difference may be the search's luck. Where test sentences come from few documents, they "
+        "cover new sentences of those documents only.",
+        "A probe shows what can be read from a term, not what the model uses. A term that probes well may also carry "
+        "social bias more strongly than the whole embedding does: test for that before you build on it.",
+    ]
+    subtitle = (
+        f"Sums of the last layer's terms, scored on {count(test['sentences'], 'test sentence')} with "
+        f"{count(settings.seeds, 'seed')}. Brackets and whiskers are 95% intervals over sentences and seeds."
+    )
+    sections = [*(section for section, _ in parts), Section("Data and limits", about)]
+    return Page(f"Which terms of {model} carry {_TASKS[task]}", subtitle=subtitle, findings=findings, sections=sections)
+
+
+def _one_probe(probes: Probes, name: str) -> tuple[Section, Finding]:
+    scores, differences, trials = (
+        table.loc[table["probe"] == name] for table in (probes.scores, probes.differences, probes.tuning)
+    )
+    metric = _METRICS[scores["metric"].iloc[0]]
+    real, shuffled, majority = (
+        scores.loc[scores["condition"] == condition].set_index("subset")
+        for condition in ("real", "shuffled", "majority")
+    )
+    gaps = differences.set_index("subset")
+    columns = {metric: real, "less the whole": gaps, "shuffled labels": shuffled}
+    listed = pd.DataFrame({title: table.apply(_shown, axis=1) for title, table in columns.items()}, index=real.index)
+    caption = f"{_PROBES[name]}, on each subset of the terms. The bottom row is the whole embedding."
+    draw = functools.partial(figures.probe_scores, scores=scores, differences=differences, metric=metric)
+    blocks: list[Block] = [
+        Figure(name, caption, draw, height=4.6),
+        Details("Every subset", [Table(listed.fillna("–").reset_index())]),
+    ]
+    if len(trials):
+        chosen = trials.loc[trials["chosen"]].drop(columns=["probe", "chosen"]).dropna(axis=1)
+        blocks.append(Details("What tuning chose", [Table(chosen, digits=4)]))
+    section = Section(_PROBES[name], blocks)
+
+    alone = real.loc[list(TERMS)].sort_values("estimate", ascending=False)
+    clear = gaps.loc[gaps["p_adjusted"] < 0.05]
+    better = clear.loc[clear["estimate"] > 0].sort_values("estimate", ascending=False)
+    verdict = "none clearly beats it"
+    if len(better):
+        verdict = f"it is beaten by {join([f'{subset}, by {_shown(row)}' for subset, row in better.iterrows()], 3)}"
+    lines = [
+        f"The whole embedding's {metric} is {_shown(real.loc[WHOLE])}, against {_shown(majority.iloc[0])} for the "
+        f"majority baseline and {_shown(shuffled.loc[WHOLE])} with shuffled labels.",
+        f"Alone: {'; '.join(f'{term} {_shown(row)}' for term, row in alone.iterrows())}.",
+        f"Allowing for {len(gaps)} comparisons, the whole clearly beats {count(len(clear) - len(better), 'subset')}, "
+        f"and {verdict}.",
+    ]
+    return section, Finding("\n".join(lines), label=f"{_PROBES[name]}.", section=section)
+
+
+def _shown(row: Any) -> str:
+    return interval(row["estimate"], row["low"], row["high"], 3)

@@ -1,0 +1,100 @@
+"""Probes' answers into scores, with intervals over test sentences and seeds."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from geomjax.probes import subsets
+
+from ...stats import FromSums, adjust_p_values, bootstrap
+from .encoder import TERMS
+from .extraction import Examples
+
+SUBSETS = tuple("+".join(np.array(TERMS)[subset > 0]) for subset in subsets(len(TERMS)))
+WHOLE = SUBSETS[-1]
+METRICS = ("macro_f1", "accuracy")
+
+_INTERVAL = ["estimate", "low", "high"]
+_ABOUT = ["n_runs", "n_units", "generalises_over", "note"]
+
+
+class Answers(NamedTuple):
+    """Predicted labels. A probe that no seed changes has one."""
+
+    test: Examples
+    real: np.ndarray  # [seeds, subsets, examples]
+    shuffled: np.ndarray  # The same, from the control.
+    majority: np.ndarray  # [examples]
+
+
+def score(predicted: np.ndarray, examples: Examples, metric: str) -> np.ndarray:
+    """[rows, examples] -> [rows]."""
+    return _mean_ratio(*_counts(predicted, examples, metric).sum(-1))
+
+
+def score_table(answers: Answers, metric: str, seed: int) -> pd.DataFrame:
+    def row(predicted: np.ndarray) -> dict[str, Any]:
+        return _interval(_mean_ratio, _counts(predicted, answers.test, metric), seed)
+
+    rows = [
+        {"condition": condition, "subset": subset} | row(predicted[:, number])
+        for condition, predicted in (("real", answers.real), ("shuffled", answers.shuffled))
+        for number, subset in enumerate(SUBSETS)
+    ]
+    rows.append({"condition": "majority", "subset": "none"} | row(answers.majority[None]))
+    return pd.DataFrame(rows).assign(metric=metric).loc[:, ["condition", "subset", "metric", *_INTERVAL, *_ABOUT]]
+
+
+def difference_table(answers: Answers, metric: str, seed: int) -> pd.DataFrame:
+    """Each subset's score less the whole embedding's, paired by sentence and by seed."""
+    whole = _counts(answers.real[:, -1], answers.test, metric)
+
+    def difference(*sums: np.ndarray) -> np.ndarray:
+        return _mean_ratio(*sums[: len(whole)]) - _mean_ratio(*sums[len(whole) :])
+
+    rows = []
+    for number, subset in enumerate(SUBSETS[:-1]):
+        both = np.concatenate([_counts(answers.real[:, number], answers.test, metric), whole])
+        rows.append({"subset": subset, "metric": metric} | _interval(difference, both, seed))
+    table = adjust_p_values(pd.DataFrame(rows).drop(columns="p_adjusted"))
+    return table.loc[:, ["subset", "metric", *_INTERVAL, "p", "p_adjusted", *_ABOUT]]
+
+
+def _counts(predicted: np.ndarray, examples: Examples, metric: str) -> np.ndarray:
+    """[2 × parts, rows, sentences]: the numerators, then the denominators, of the ratios that a metric averages.
+
+    Accuracy has one part. Macro-F1 has one for each true label: 2 · hits / (predicted + true).
+    """
+    sentence = np.unique(examples.about["sentence"], return_inverse=True)[1]
+    right = (predicted[..., None] == examples.labels).any(-1)
+    row, shape = np.arange(len(predicted))[:, None], (len(predicted), sentence.max() + 1)
+
+    def tally(values: Any, part: Any = 0, parts: int = 1) -> np.ndarray:
+        cells = np.ravel_multi_index(np.broadcast_arrays(part, row, sentence), (parts, *shape))
+        sums = np.bincount(cells.ravel(), np.broadcast_to(values, cells.shape).ravel(), parts * np.prod(shape))
+        return sums.reshape(parts, *shape)
+
+    if metric == "accuracy":
+        return np.concatenate([tally(right), tally(1)])
+    labels, true = np.unique(examples.labels[:, 0], return_inverse=True)
+    said = np.minimum(np.searchsorted(labels, predicted), len(labels) - 1)
+    sizes = tally(1, true, len(labels)) + tally(labels[said] == predicted, said, len(labels))
+    return np.concatenate([tally(2 * right, true, len(labels)), sizes])
+
+
+def _mean_ratio(*sums: np.ndarray) -> np.ndarray:
+    """A label that a resample neither holds nor predicts is left out."""
+    above, below = np.split(np.array(sums), 2)
+    return np.sum(above / np.maximum(below, 1), 0) / np.sum(below > 0, 0)
+
+
+def _interval(function: Callable[..., np.ndarray], counts: np.ndarray, seed: int) -> dict[str, Any]:
+    columns = [f"count_{number}" for number in range(len(counts))]
+    run, sentence = np.indices(counts.shape[1:]).reshape(2, -1)
+    table = pd.DataFrame(
+        {"run": run, "sentence": sentence, **dict(zip(columns, counts.reshape(len(counts), -1), strict=True))}
+    )
+    result = bootstrap(table, statistic=FromSums(function, columns), run="run", sentence="sentence", seed=seed)
+    return result.iloc[0].to_dict()
