@@ -1,0 +1,63 @@
+"""A relation's operator in one safetensors file: the tensors weight, bias and beta, and the rest as metadata."""
+
+import json
+import os
+import uuid
+
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+import safetensors.numpy
+from etils import epath
+
+import geomjax
+from geomjax.errors import InputError
+from geomjax.relations import Operator
+
+FORMAT_VERSION = 1
+_KIND = "geomjax relation operator"
+_TENSORS = ("weight", "bias", "beta")
+_SETTINGS = ("layer", "rank", "relation", "model")
+
+
+def save_operator(operator: Operator, path: str | os.PathLike[str]) -> None:
+    """Writes a safetensors file, which takes the place of `path` only once it is whole."""
+    dtype = np.asarray(operator.weight).dtype
+    tensors = {name: np.array(getattr(operator, name), dtype, order="C") for name in _TENSORS}
+    settings = json.dumps({name: getattr(operator, name) for name in _SETTINGS}, default=int)
+    metadata = {"kind": _KIND, "format_version": str(FORMAT_VERSION), "settings": settings}
+    path = epath.Path(path).expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        unfinished.write_bytes(safetensors.numpy.save(tensors, metadata))
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def load_operator(path: str | os.PathLike[str]) -> Operator:
+    """Reads what `save_operator` wrote."""
+    try:
+        content = epath.Path(path).expanduser().read_bytes()
+        tensors = safetensors.numpy.load(content)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}. Check the path.") from error
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise InputError(f"{path} is damaged, or is not an operator's safetensors file: {error}.") from error
+    # The library reads metadata from local files only. It lies in the JSON header, which follows its own length.
+    metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
+    if metadata.get("kind") != _KIND:
+        raise InputError(f"{path} is not an operator. Give a file from the operators folder of geomjax relations.")
+    if metadata.get("format_version") != str(FORMAT_VERSION):
+        raise InputError(
+            f"{path} has format_version {metadata.get('format_version')}, but geomjax {geomjax.__version__} "
+            f"reads {FORMAT_VERSION}. Upgrade geomjax."
+        )
+    settings = json.loads(metadata["settings"])
+    return Operator(
+        weight=jnp.asarray(tensors["weight"]),
+        bias=jnp.asarray(tensors["bias"]),
+        beta=tensors["beta"].item(),
+        **{name: settings[name] for name in _SETTINGS},
+    )

@@ -1,0 +1,30 @@
+"""Show which object a relation's operator reads from every layer and token of a prompt.
+
+    geomjax lens --model=gpt2 --operator=out/capitals/operators/country-capital-city.safetensors \\
+        --prompt='The capital of France is Oslo. The capital of France is' --out=out/lens
+
+Draws the attribute lens with the logit lens beside it. Writes lens.csv, manifest.json, report.html and figures/.
+"""
+
+from absl import flags
+
+from ..relating.options import LensOptions
+from . import _settings
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    _settings.define(LensOptions, flag_values)
+
+
+def run(flag_values: flags.FlagValues) -> None:
+    _settings.required(flag_values, "model", "Give a Hugging Face name, such as gpt2, or a folder.")
+    if not flag_values["input"].value:
+        _settings.required(flag_values, "prompt", "Give a text, or a file of them as --input.")
+    _settings.required(flag_values, "out", "Give a folder to write to.")
+    options = _settings.read(LensOptions, flag_values)
+
+    from .. import devices
+    from ..relating.lens_page import write_lenses
+
+    devices.start(runs=1)
+    write_lenses(options)

@@ -1,0 +1,31 @@
+"""Test whether a language model decodes relations linearly, and edit what it recalls.
+
+    geomjax relations --model=gpt2 --relation=country_capital_city.json --trials=3 --out=out/capitals
+    geomjax relations --model=gpt2 --relation=plurals.csv --template='The plural of {} is' --out=out/plurals
+
+Estimates each relation's linear operator from the Jacobians of a few examples, and measures its faithfulness and
+causality beside baselines, over layers, ranks and betas. Writes relations.csv, screening.csv, further tables,
+operators/, manifest.json, report.html and figures/. A stopped run resumes, and further --trials are added to it.
+"""
+
+from absl import flags
+
+from ..relating.options import Options
+from . import _settings
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    _settings.define(Options, flag_values)
+
+
+def run(flag_values: flags.FlagValues) -> None:
+    _settings.required(flag_values, "model", "Give a Hugging Face name, such as gpt2, or a folder.")
+    _settings.required(flag_values, "relation", "Give a relation's JSON file, a folder of them, or a table.")
+    _settings.required(flag_values, "out", "Give a folder to write to.")
+    options = _settings.read(Options, flag_values)
+
+    from .. import devices
+    from ..relating.sweep import run_sweep
+
+    devices.start(runs=1)
+    run_sweep(options)

@@ -1,0 +1,167 @@
+"""The Python interface. `model` is what `geomjax.load` returns, or a `Checkpoint`."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from geomjax.errors import InputError
+from geomjax.generation import continue_greedily
+from geomjax.models import Tokens
+from geomjax.models.sites import Patch
+from geomjax.relations import Operator
+
+from ...checkpoints.bundle import Checkpoint
+from ..batching import check_fits, padded_length
+from ..decomposing.model import Model
+from ..decomposing.splitting import dtype_of, precision
+from . import trials
+from .facts import Relation, checked_templates
+from .lens import Lens, look
+from .options import BETA, EXAMPLES
+from .prompts import Encoded, few_shot
+from .runner import Runner
+
+
+def estimate_operator(
+    model: Model | Checkpoint,
+    relation: Relation,
+    *,
+    layer: int,
+    examples: int = EXAMPLES,
+    beta: float = BETA,
+    seed: int = 0,
+    memory_gb: float | None = None,
+) -> Operator:
+    """LRE(s) = beta W s + b, where W = mean J_i and b = mean (o_i - J_i s_i) over some of the relation's facts.
+
+    Args:
+        model: A causal language model.
+        relation: Its first template is used. Each example is asked after all the others, as demonstrations.
+        layer: Where s is read: 0 is the token embedding, and l the output of block l.
+        examples: How many facts to use.
+        beta: Scales W.
+        seed: Chooses the facts, as for trial 0 of `geomjax relations`.
+        memory_gb: Working memory, beside the weights; by default set by what is free.
+    """
+    if not 1 <= examples <= len(relation.facts):
+        raise InputError(
+            f"cannot take {examples} examples from the {len(relation.facts)} facts of {relation.name}. "
+            "Add facts, or change examples."
+        )
+    with _running(model, None, memory_gb) as runner:
+        runner.check_layer(layer)
+        shown = [relation.facts[fact] for fact in trials.split(relation, examples, seed, 0)[0]]
+        prompts = [runner.speller.encode(few_shot(relation.templates[0], shown, fact.subject)) for fact in shown]
+        (operator,), _ = runner.estimate(prompts, [layer])
+        return operator.replace(beta=beta, relation=relation.name)
+
+
+def predict_objects(
+    model: Model | Checkpoint,
+    operator: Operator,
+    template: str,
+    subjects: Sequence[str],
+    *,
+    demonstrations: Sequence[tuple[str, str]] = (),
+) -> list[str]:
+    """For each subject, the token that the operator predicts from its state: argmax D(LRE(s)).
+
+    `demonstrations` are pairs of a subject and an object, to be stated before the query.
+    """
+    if isinstance(subjects, str) or not len(subjects):
+        raise InputError("predict_objects takes a list of one or more subjects.")
+    with _running(model, operator) as runner:
+        (s_ND,), _ = runner.read(_prompts(runner, template, subjects, demonstrations), [operator.layer])
+        return [runner.speller.label(token) for token in runner.top(runner.apply(operator, s_ND))[:, 0].tolist()]
+
+
+def generate_edited(
+    model: Model | Checkpoint,
+    operator: Operator,
+    template: str,
+    *,
+    subject: str,
+    target: str,
+    rank: int | None = None,
+    demonstrations: Sequence[tuple[str, str]] = (),
+    prompt: str | None = None,
+    tokens: int = 20,
+) -> str:
+    """Continues a text about `subject` greedily, with its state edited so that it has the object of `target`.
+
+    The edit is s + pinv_r (o' - o), at the operator's layer and the subject's last token. Rank 0 changes nothing.
+
+    Args:
+        model: A causal language model.
+        operator: Of the relation.
+        template: Asks for the relation's object. o and o' are read from it, for `subject` and for `target`.
+        subject: Whose state is edited.
+        target: Another subject.
+        rank: Of the inverse; by default the operator's own.
+        demonstrations: Pairs of a subject and an object, to be stated before the template.
+        prompt: The text to continue, with {} for the subject; by default the template, after its demonstrations.
+        tokens: How many tokens to generate.
+    """
+    if tokens < 1:
+        raise InputError(f"tokens must be at least 1, not {tokens}.")
+    checkpoint = _checkpoint(model)
+    with _running(model, operator) as runner, jax.default_matmul_precision("highest"):
+        asking = _prompts(runner, template, [subject, target], demonstrations)
+        opening = asking[0] if prompt is None else _prompts(runner, prompt, [subject], ())[0]
+        check_fits([*opening.ids, *range(tokens - 1)], runner.stack, "the prompt with its continuation")
+        (s_3D,), o_3D = runner.read([*asking, opening], [operator.layer])
+        edited = operator.edit(jnp.asarray(s_3D[2:]), jnp.asarray(o_3D[1] - o_3D[0]), rank)
+        patch = Patch(jnp.int32(operator.layer), jnp.array([opening.subject]), edited)
+        padded = Tokens.pad([opening.ids], (1, padded_length(len(opening.ids))))
+        generated = np.asarray(continue_greedily(checkpoint.model, checkpoint.params, padded, tokens, patch))
+        return runner.speller.continuation(opening.ids, generated[0].tolist())
+
+
+def attribute_lens(model: Model | Checkpoint, operator: Operator | None, prompt: str, *, top: int = 3) -> Lens:
+    """D(LRE(h)) for the state h of every layer and token, beside the logit lens D(h).
+
+    Args:
+        model: A causal language model.
+        operator: Of the relation; None for the logit lens alone.
+        prompt: Any text.
+        top: How many tokens to keep for each state.
+    """
+    if not isinstance(prompt, str) or not prompt.strip():
+        raise InputError(f"the prompt is {prompt!r}. Give a text that is not empty.")
+    if top < 1:
+        raise InputError(f"top must be at least 1, not {top}.")
+    with _running(model, operator) as runner:
+        return look(runner, operator, prompt, top)
+
+
+def _prompts(runner: Runner, template: str, subjects: Sequence[str], shown: Sequence[tuple[str, str]]) -> list[Encoded]:
+    (template,) = checked_templates(template)
+    facts = Relation(name="demonstrations", facts=shown, templates=[template]).facts
+    for subject in subjects:
+        if not isinstance(subject, str) or not subject.strip():
+            raise InputError(f"a subject is {subject!r}. Give a text that is not empty.")
+    return [runner.speller.encode(few_shot(template, facts, subject.strip())) for subject in subjects]
+
+
+def _checkpoint(model: Model | Checkpoint) -> Checkpoint:
+    if not isinstance(model, Model | Checkpoint):
+        raise InputError(f"the model is {model!r}. Pass what geomjax.load returns.")
+    return model.checkpoint if isinstance(model, Model) else model
+
+
+@contextlib.contextmanager
+def _running(model: Model | Checkpoint, operator: Operator | None, memory_gb: float | None = None) -> Iterator[Runner]:
+    checkpoint = _checkpoint(model)
+    with precision(dtype_of(checkpoint)):
+        runner = Runner(checkpoint, memory_gb=memory_gb)
+        if operator is not None:
+            if len(operator.bias) != runner.stack.width:
+                raise InputError(
+                    f"the operator is {len(operator.bias)} wide, but the model {runner.stack.width}. "
+                    f"Use the model that it was estimated on{f', {operator.model}' * bool(operator.model)}."
+                )
+            runner.check_layer(operator.layer)
+        yield runner

@@ -1,0 +1,57 @@
+"""How much to compute at a time within a memory budget. The factors count the copies that XLA keeps."""
+
+import math
+
+import jax
+
+from geomjax.errors import InputError
+from geomjax.models import StackConfig
+
+from ..decomposing.budget import GIGABYTE, free_memory
+
+
+class Budget:
+    """Working memory, beside the weights. It is fixed at the start, so that shapes are too."""
+
+    def __init__(self, stack: StackConfig, itemsize: int, gigabytes: float | None) -> None:
+        if gigabytes is not None and not gigabytes > 0:
+            raise InputError(f"memory_gb must be above 0, not {gigabytes}.")
+        self._stack, self._itemsize = stack, itemsize
+        self._bytes = 0.8 * free_memory() if gigabytes is None else min(gigabytes * GIGABYTE, free_memory())
+        self._width = max(stack.width, stack.heads * stack.head_width)
+        self._inner = stack.feed_forward_width * (1 + stack.gated)
+
+    def jacobian_rows(self, tokens: int, prefix: int, layers: int) -> int:
+        """Rows of a Jacobian to carry back together, in chunks of equal size."""
+        width = self._stack.width
+        operators = 3 * layers * width**2  # The sum so far, this example's, and the next sum.
+        fitting = self._fitting(tokens * self._a_token(prefix + tokens), operators + self._held(prefix), "a Jacobian")
+        if jax.default_backend() == "cpu":  # More would only fall out of the processor's cache.
+            fitting = min(fitting, max(1, 2048 // tokens))
+        return math.ceil(width / math.ceil(width / fitting))
+
+    def packed_rows(self, tokens: int, prefix: int) -> int:
+        kept = 3 * (self._stack.layers + 1) * self._stack.width
+        a_row = tokens * (self._a_token(prefix + tokens) + kept) + 2 * prefix * self._width
+        return 1 << (self._fitting(a_row, self._held(prefix), "a row of prompts").bit_length() - 1)
+
+    def decoded_rows(self) -> int:
+        return min(128, self._fitting(4 * self._stack.vocabulary_size, 0, "one state's logits"))
+
+    def _a_token(self, keys: int) -> int:
+        return 10 * self._width + 3 * self._inner + 4 * self._stack.heads * keys
+
+    def _held(self, prefix: int) -> int:
+        """A copy of one block's weights, and the prefix's keys and values."""
+        stack = self._stack
+        one_block = 2 * self._width * (4 * self._width + 2 * self._inner)
+        return one_block + 4 * stack.layers * prefix * stack.groups * stack.head_width
+
+    def _fitting(self, each: int, fixed: int, what: str) -> int:
+        fitting = int((self._bytes / self._itemsize - fixed) // each)
+        if fitting < 1:
+            raise InputError(
+                f"{what} needs about {(fixed + each) * self._itemsize / GIGABYTE:.2g} GB, but "
+                f"{self._bytes / GIGABYTE:.2g} GB may be used. Raise memory_gb, or take fewer layers or examples."
+            )
+        return fitting

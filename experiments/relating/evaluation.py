@@ -1,0 +1,195 @@
+"""One trial: which facts the model knows, and what every method predicts for them at every setting.
+
+N counts facts, K the swept layers, A the betas, R the ranks; D is the width.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from geomjax.relations import Operator, baselines
+from geomjax.relations.operator import low_rank_solutions
+
+from . import prompts, trials
+from .facts import Relation
+from .prompts import Encoded
+from .runner import Runner, States
+
+RECALL = 3  # Under distraction, the first so many tokens count.
+
+_COLUMNS = ["metric", "method", "layer", "beta", "rank", "top", "fact", "target", "token", "hit", "strict"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Grid:
+    layers: tuple[int, ...]
+    betas: tuple[float, ...]
+    ranks: tuple[int, ...]
+    beta: float  # Of the lens.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One draw of examples, for one relation and template. Facts are named by their place in the relation."""
+
+    runner: Runner
+    relation: Relation
+    template: str
+    examples: int
+    number: int
+    seed: int
+
+    @functools.cached_property
+    def _split(self) -> tuple[list[int], list[int]]:
+        return trials.split(self.relation, self.examples, self.seed, self.number)
+
+    def screen(self, most: int | None) -> pd.DataFrame:
+        """A row for each example, and for each test fact in random order, with what the model predicts for it."""
+        training, tested = self._split[0], self._split[1][:most]
+        speller, facts = self.runner.speller, self.relation.facts
+        tokens = self.runner.top(self.runner.read(self._prompts(tested), ()).o)[:, 0].tolist()
+        objects = {fact.object.lower() for fact in facts}
+
+        def collides(target: str) -> bool:
+            first = speller.first_token(target)
+            return any(speller.matches(first, other) for other in objects if other != target.lower())
+
+        rows: list[dict[str, Any]] = [{"fact": fact, "role": "example", "known": False} for fact in training]
+        for fact, token in zip(tested, tokens, strict=True):
+            found = {"prediction": speller.text(token), "known": speller.matches(token, facts[fact].object)}
+            rows.append({"fact": fact, "role": "test", **found})
+        return pd.DataFrame(
+            [facts[row["fact"]]._asdict() | row | {"collides": collides(facts[row["fact"]].object)} for row in rows]
+        ).assign(trial=self.number)
+
+    def estimate(self, layers: Sequence[int]) -> tuple[list[Operator], States]:
+        """An operator for each layer, and the examples' states."""
+        return self.runner.estimate(self._prompts(self._split[0]), layers)
+
+    def evaluate(self, known: Sequence[int], grid: Grid, distracted: int) -> tuple[pd.DataFrame, list[Operator]]:
+        """A row for each fact, method and setting; and the operators."""
+        operators, training = self.estimate(grid.layers)
+        states = self.runner.read(self._prompts(known), grid.layers)
+        pieces = [
+            *self._faithfulness(known, grid, operators, training, states),
+            *self._causality(known, grid, operators, states),
+            *self._distraction(self._split[1][:distracted], grid, operators),
+        ]
+        table = pd.concat(pieces, ignore_index=True).reindex(columns=_COLUMNS)
+        table = table.astype(dict.fromkeys(["layer", "beta", "rank"], float) | {"target": "Int64", "top": "Int64"})
+        return table.assign(trial=self.number, fold=trials.folds(self.relation, self.seed)[table["fact"]]), operators
+
+    def _faithfulness(
+        self, known: Sequence[int], grid: Grid, operators: Sequence[Operator], training: States, states: States
+    ) -> Iterator[pd.DataFrame]:
+        runner, rows = self.runner, functools.partial(self._rows, "faithfulness", known, known)
+        alone = runner.read(self._prompts(known, demonstrations=False), grid.layers)
+        key = jax.random.key(trials.stream("regression", self.seed, self.relation.name, self.number).integers(2**31))
+        for index, (layer, operator) in enumerate(zip(grid.layers, operators, strict=True)):
+            s_ND, pairs = states.s[index], (training.s[index], training.o)
+            few_shot_NA, zero_shot_NA = runner.top_over_betas(operator, np.stack([s_ND, alone.s[index]]), grid.betas)
+            yield rows("lre", few_shot_NA, layer=layer, beta=grid.betas)
+            yield rows("lre_zero_shot", zero_shot_NA, layer=layer, beta=grid.betas)
+            simpler = {
+                "identity": s_ND,
+                "translation": runner.apply(baselines.translation(*pairs), s_ND),
+                "regression": runner.apply(baselines.regression(*pairs, key), s_ND),
+            }
+            for method, tokens_N1 in zip(simpler, runner.top(np.stack(list(simpler.values()))), strict=True):
+                yield rows(method, tokens_N1, layer=layer)
+        objects = [self._object(fact) for fact in known]
+        yield rows("majority", np.full((len(known), 1), runner.speller.first_token(max(objects, key=objects.count))))
+
+    def _causality(
+        self, known: Sequence[int], grid: Grid, operators: Sequence[Operator], states: States
+    ) -> Iterator[pd.DataFrame]:
+        runner, pairs = self.runner, trials.edit_targets(self.relation, known, self.seed, self.number)
+        if not pairs:
+            return
+        sources, targets = list(pairs), list(pairs.values())
+        source, target = ([known.index(fact) for fact in facts] for facts in (sources, targets))
+        unembedding_ND = runner.unembedding([runner.speller.first_token(self._object(fact)) for fact in targets])
+        direction_ND = unembedding_ND / np.linalg.norm(unembedding_ND, axis=-1, keepdims=True)
+
+        replacements = []
+        for s_ND, operator in zip(states.s, operators, strict=True):
+            steps_RND = low_rank_solutions(operator.weight, states.o[target] - states.o[source], np.array(grid.ranks))
+            length_N1 = np.linalg.norm(s_ND[source], axis=-1, keepdims=True)
+            others = s_ND[target], states.o[target], direction_ND * length_N1
+            replacements.append(np.stack([*(s_ND[source] + np.asarray(steps_RND)), *others], axis=1))
+        edited = runner.patched(self._prompts(sources), grid.layers, np.stack(replacements))
+
+        rows, ranks = functools.partial(self._rows, "causality", sources, targets), len(grid.ranks)
+        for layer, tokens in zip(grid.layers, runner.top(edited)[..., 0], strict=True):
+            yield rows("lre", tokens[:, :ranks], layer=layer, rank=grid.ranks)
+            for index, method in enumerate(("oracle", "object_state", "unembedding"), ranks):
+                yield rows(method, tokens[:, index, None], layer=layer)
+        yield rows("unedited", runner.top(states.o[source]))
+
+    def _distraction(self, tested: Sequence[int], grid: Grid, operators: Sequence[Operator]) -> Iterator[pd.DataFrame]:
+        runner, speller = self.runner, self.runner.speller
+        by_kind: dict[str, list[tuple[int, Encoded, Encoded]]] = {}
+        for fact, wrong in trials.wrong_objects(self.relation, tested, self.seed, self.number).items():
+            texts = prompts.distracted(self.relation, self.template, self.relation.facts[fact].subject, wrong)
+            for kind, (plain, misleading) in texts.items():
+                by_kind.setdefault(kind, []).append((fact, speller.encode(plain), speller.encode(misleading)))
+
+        for kind, cases in by_kind.items():
+            answers = runner.top(runner.read([plain for _, plain, _ in cases], ()).o, RECALL)
+            kept = {
+                fact: misleading
+                for (fact, _, misleading), tokens in zip(cases, answers, strict=True)
+                if any(speller.matches(token, self._object(fact)) for token in tokens)
+            }
+            if not kept:
+                continue
+            states, facts = runner.read(list(kept.values()), grid.layers), list(kept)
+            yield self._recall(kind, "model", facts, runner.top(states.o, RECALL))
+            pairs = zip(operators, states.s, strict=True)
+            lensed = np.stack([runner.apply(operator.replace(beta=grid.beta), s_ND) for operator, s_ND in pairs])
+            for method, states_KND in (("lens", lensed), ("logit_lens", states.s)):
+                for layer, tokens in zip(grid.layers, runner.top(states_KND, RECALL), strict=True):
+                    yield self._recall(kind, method, facts, tokens, layer=layer)
+
+    def _recall(self, kind: str, method: str, facts: Sequence[int], tokens: np.ndarray, **layer: int) -> pd.DataFrame:
+        rows = self._rows(kind, facts, facts, method, tokens, top=range(1, tokens.shape[1] + 1), **layer)
+        return rows.assign(**{name: rows.groupby("fact")[name].cummax() for name in ("hit", "strict")})
+
+    def _rows(
+        self,
+        metric: str,
+        facts: Sequence[int],
+        targets: Sequence[int],
+        method: str,
+        tokens: np.ndarray,
+        **settings: Any,
+    ) -> pd.DataFrame:
+        """`tokens` has a row for each fact, and a column for each value of the one setting that is a sequence."""
+        speller, columns = self.runner.speller, tokens.shape[1]
+        objects = [self._object(target) for target in targets]
+        hits = [speller.matches(token, own) for own, row in zip(objects, tokens.tolist(), strict=True) for token in row]
+        return pd.DataFrame(
+            {
+                "metric": metric,
+                "method": method,
+                **{name: np.broadcast_to(value, tokens.shape).ravel() for name, value in settings.items()},
+                "fact": np.repeat(facts, columns),
+                "target": np.repeat(targets, columns),
+                "token": tokens.ravel(),
+                "hit": hits,
+                "strict": (tokens == np.array([speller.first_token(own) for own in objects])[:, None]).ravel(),
+            }
+        )
+
+    def _prompts(self, facts: Sequence[int], *, demonstrations: bool = True) -> list[Encoded]:
+        shown = [self.relation.facts[fact] for fact in self._split[0]] if demonstrations else []
+        texts = [prompts.few_shot(self.template, shown, self.relation.facts[fact].subject) for fact in facts]
+        return [self.runner.speller.encode(text) for text in texts]
+
+    def _object(self, fact: int) -> str:
+        return self.relation.facts[fact].object

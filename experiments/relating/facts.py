@@ -1,0 +1,162 @@
+"""Relations as users give them: the published JSON format, or a table of two columns with a template."""
+
+import dataclasses
+import json
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from etils import epath
+
+from geomjax.errors import InputError
+
+from ...stats.delimited import split_cells
+from ...stats.errors import TableError
+from ..text import read_lines
+
+_LOG = logging.getLogger(__name__)
+
+SLOT = "{}"
+
+
+class Fact(NamedTuple):
+    subject: str
+    object: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Relation:
+    """Facts, and templates that ask for their objects. Repeated facts count once.
+
+    >>> Relation(name="capital", facts=[("France", "Paris")], templates=["The capital of {} is"]).facts
+    (Fact(subject='France', object='Paris'),)
+
+    Attributes:
+        name: Names it in tables.
+        facts: Pairs of a subject and its object.
+        templates: For few-shot prompts. `{}` stands for the subject, and the object comes next.
+        zero_shot_templates: For the prompts that repeat a falsehood. By default, `templates`.
+        group: The kind of relation, such as "factual".
+    """
+
+    name: str
+    facts: Sequence[Any] = dataclasses.field(repr=False)
+    templates: Sequence[str]
+    zero_shot_templates: Sequence[str] = ()
+    group: str = ""
+
+    def __post_init__(self) -> None:
+        templates = checked_templates(self.templates)
+        if not templates:
+            raise InputError(f"{self.name} has no template. Give one, such as 'The capital of {SLOT} is'.")
+        facts = tuple(dict.fromkeys(_fact(pair, number) for number, pair in enumerate(self.facts, 1)))
+        object.__setattr__(self, "facts", facts)
+        object.__setattr__(self, "templates", templates)
+        object.__setattr__(self, "zero_shot_templates", checked_templates(self.zero_shot_templates) or templates)
+
+
+def read_relation(path: str | os.PathLike[str], *, templates: Sequence[str] = (), header: bool = True) -> Relation:
+    """Reads one relation.
+
+    Args:
+        path: A JSON file in the format of Hernandez et al. (2024), or a CSV or TSV table. A table has columns
+            named subject and object, or else just two columns, in that order.
+        templates: Needed for a table. For a JSON file, they replace its own.
+        header: False if the first row of a table is a fact.
+    """
+    file, templates = epath.Path(path).expanduser(), checked_templates(templates)
+    text = "\n".join(line for _, line in read_lines(file))
+    name = file.name.removesuffix(".gz")
+    stem = name.rpartition(".")[0] or name
+    try:
+        if name.lower().endswith(".json") or text.lstrip().startswith("{"):
+            return _from_json(text, stem, templates)
+        if not templates:
+            raise InputError(f"a table needs a template, such as --template='The capital of {SLOT} is'.")
+        return Relation(name=stem, facts=_table_rows(text, header, name), templates=templates)
+    except (InputError, TableError) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def find_files(paths: Sequence[str]) -> list[epath.Path]:
+    """The given files, and the JSON files at any depth in the given folders."""
+    files = []
+    for path in (epath.Path(given).expanduser() for given in paths):
+        found = _json_files(path) if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"{path} holds no .json file. Give a relation's file, or a folder of them.")
+        files += found
+    return list(dict.fromkeys(files))
+
+
+def _json_files(folder: epath.Path) -> list[epath.Path]:
+    files = []
+    for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
+        if not path.is_dir():
+            files += [path] * (path.suffix.lower() == ".json")
+        elif not (path / "manifest.json").exists():  # Results may be written beside their inputs.
+            files += _json_files(path)
+    return files
+
+
+def _from_json(text: str, stem: str, templates: Sequence[str]) -> Relation:
+    try:
+        content = json.loads(text)
+    except ValueError as error:
+        raise InputError(f"this is not valid JSON: {error}.") from None
+    samples = content.get("samples") if isinstance(content, dict) else None
+    if not isinstance(samples, list) or not all(isinstance(sample, dict) for sample in samples):
+        raise InputError('a relation needs "samples": a list of {"subject": ..., "object": ...}.')
+    properties = content.get("properties")
+    return Relation(
+        name=str(content.get("name") or stem).strip(),
+        facts=[(sample.get("subject"), sample.get("object")) for sample in samples],
+        templates=templates or content.get("prompt_templates") or (),
+        zero_shot_templates=() if templates else content.get("prompt_templates_zs") or (),
+        group=str(properties.get("relation_type") or "") if isinstance(properties, dict) else "",
+    )
+
+
+def _table_rows(text: str, header: bool, name: str) -> list[tuple[str, ...]]:
+    cells = split_cells(text)
+    names = [column.casefold() for column in cells.header]
+    if {"subject", "object"} <= set(names):
+        columns, rows = [names.index("subject"), names.index("object")], []
+    else:
+        # A column that is empty throughout is a spreadsheet's margin.
+        columns = [index for index in range(len(names)) if any(row[index].strip() for row in cells.rows)]
+        if len(columns) != 2:
+            raise InputError(
+                f"its columns are {', '.join(cells.header)}. Keep two of them, or name two subject and object."
+            )
+        first = tuple(cells.header[index] for index in columns)
+        rows = [] if header else [first]
+        if header:
+            _LOG.warning(
+                "%s: taking %r and %r as the columns' names. If they are a fact, pass --noheader.", name, *first
+            )
+    for line, row in zip(cells.lines, cells.rows, strict=True):
+        rows.append(tuple(row[index] for index in columns))
+        if not all(map(str.strip, rows[-1])):
+            raise InputError(f"line {line} lacks its subject or its object. Complete or remove it.")
+    return rows
+
+
+def _fact(pair: Any, number: int) -> Fact:
+    parts = [] if isinstance(pair, str) else [str(part) if type(part) is int else part for part in pair]
+    if len(parts) != 2 or not all(isinstance(part, str) and part.strip() for part in parts):
+        raise InputError(f"fact {number} is {pair!r}. It needs a subject and an object, both as text.")
+    return Fact(*(part.strip() for part in parts))
+
+
+def checked_templates(given: Any) -> tuple[str, ...]:
+    templates = given if isinstance(given, list | tuple) else [given]
+    for template in templates:
+        if not isinstance(template, str) or SLOT not in template:
+            raise InputError(
+                f"the template {template!r} has no subject slot. Put {SLOT} where the subject goes, "
+                f"as in 'The capital of {SLOT} is'."
+            )
+    # The space before the object belongs to the object's first token.
+    return tuple(dict.fromkeys(template.strip(" ") for template in templates))

@@ -1,0 +1,81 @@
+"""The figures of a sweep's report. Each function draws tidy tables on an empty canvas."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.figure import Figure as Canvas
+
+from ..reporting import COLORS, GREY, INK, color_map, legend
+from .selection import where
+
+_MARKERS = "sD^vPX"
+_SHARES = (-0.03, 1.03)
+_CURVES = (("faithfulness", "layer"), ("causality", "layer"), ("faithfulness", "beta"), ("causality", "rank"))
+
+
+def methods(scores: Any, baselines: Sequence[str], canvas: Canvas) -> None:
+    """One metric: a row for each relation, with the operator's interval and the baselines' estimates."""
+    axes, own = canvas.subplots(), where(scores, method="lre").sort_values("estimate")
+    row_of = {name: row for row, name in enumerate(own["relation"])}
+    styles: dict[str, Any] = {"lre": {"color": COLORS[0], "marker": "o", "markersize": 6}}
+    axes.hlines(range(len(own)), own["low"], own["high"], color=COLORS[0])
+    axes.plot(own["estimate"], range(len(own)), linestyle="none", zorder=3, **styles["lre"])
+    for index, method in enumerate(name for name in baselines if name in set(scores["method"])):
+        rows, shift = where(scores, method=method), (-1) ** index * (0.14 + 0.07 * (index // 2))
+        styles[method] = {"color": COLORS[index + 1], "marker": _MARKERS[index], "linestyle": "none"}
+        axes.plot(rows["estimate"], rows["relation"].map(row_of) + shift, **styles[method])
+    axes.set_yticks(range(len(own)), map(_short, own["relation"]))
+    axes.set(xlim=_SHARES, ylim=(-0.6, len(own) - 0.4), xlabel=scores["metric"].iloc[0])
+    legend(canvas, styles)
+
+
+def agreement(scores: Any, canvas: Canvas) -> None:
+    """Faithfulness against causality, a numbered point for each relation."""
+    axes, key = canvas.subplots(1, 2, width_ratios=(3, 2))
+    x = where(scores, metric="faithfulness", method="lre_fixed_beta").set_index("relation")
+    y = where(scores, metric="causality", method="lre").set_index("relation")
+    points = x.join(y["estimate"].rename("y"), how="inner").sort_values("estimate")
+    groups = points["group"].replace("", "no group")
+    colors = color_map(sorted(groups))
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
+    axes.scatter(points["estimate"], points["y"], 26, groups.map(colors), zorder=3)
+    for number, point in enumerate(zip(points["estimate"], points["y"], strict=True), 1):
+        axes.annotate(str(number), point, xytext=(4, 3), textcoords="offset points", fontsize=7.5)
+    axes.set(xlim=_SHARES, ylim=_SHARES, xlabel="faithfulness of lre_fixed_beta", ylabel="causality of lre")
+    names = [f"{number}  {_short(name)}" for number, name in enumerate(points.index, 1)]
+    for column, part in enumerate(np.array_split(np.array(names), 1 + (len(names) > 22))):
+        key.text(0.52 * column, 1, "\n".join(part), va="top", fontsize=8 if len(names) <= 22 else 6, linespacing=1.4)
+    key.axis("off")
+    if len(colors) > 1:
+        legend(canvas, {group: {"color": color, "marker": "o", "linestyle": "none"} for group, color in colors.items()})
+
+
+def curves(table: Any, canvas: Canvas) -> None:
+    """A thin line for each relation and their mean; or one relation with its interval."""
+    for axes, (metric, varied) in zip(canvas.subplots(1, len(_CURVES), sharey=True), _CURVES, strict=True):
+        rows = where(table, metric=metric, varied=varied).sort_values("value")
+        if rows["relation"].nunique() == 1:
+            axes.fill_between(rows["value"], rows["low"], rows["high"], color=COLORS[0], alpha=0.15, linewidth=0)
+        for _, own in rows.groupby("relation"):
+            axes.plot(own["value"], own["estimate"], color=GREY, linewidth=0.6, alpha=0.6)
+        axes.plot(rows.groupby("value")["estimate"].mean(), color=COLORS[0], marker="o", markersize=3, linewidth=1.8)
+        axes.set(xlabel=varied, title=metric, ylim=_SHARES)
+        if varied != "beta":
+            axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+
+
+def known(screening: Any, canvas: Canvas) -> None:
+    axes, rows = canvas.subplots(), screening.sort_values("estimate")
+    looks = {"evaluated": COLORS[0], "known, not evaluated": COLORS[5], "too few known": GREY}
+    kinds = np.select([rows["trials_evaluated"] > 0, rows["trials_known"] > 0], list(looks)[:2], "too few known")
+    axes.barh(range(len(rows)), rows["estimate"], 0.7, color=[looks[kind] for kind in kinds])
+    axes.hlines(range(len(rows)), rows["low"], rows["high"], color=INK, linewidth=0.6)
+    axes.set_yticks(range(len(rows)), map(_short, rows["relation"]))
+    axes.set(xlim=(0, 1), ylim=(-0.6, len(rows) - 0.4), xlabel="share of test facts that the model knows")
+    legend(canvas, {kind: {"color": color, "linewidth": 6} for kind, color in looks.items() if kind in kinds})
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 32 else name[:31] + "…"

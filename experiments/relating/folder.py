@@ -1,0 +1,101 @@
+"""The output folder of `geomjax relations`: each trial is kept as it ends, so that a stopped sweep resumes."""
+
+import dataclasses
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from etils import epath
+
+from geomjax.errors import InputError
+
+from ...stats import read_table
+from ..manifest import read_manifest
+from ..translation.guards import refuse_changes
+from .facts import Relation
+
+COMMAND = "relations"
+
+_TABLES = "relations means correlations variants settings operators curves grid distraction screening predictions"
+_FIGURES = "faithfulness causality agreement sweeps known"
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """A relation with one template and one number of examples."""
+
+    relation: Relation
+    template: str
+    examples: int
+    is_first: bool
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        relation = self.relation
+        return {
+            "relation": relation.name,
+            "group": relation.group,
+            "examples": self.examples,
+            "template": self.template,
+        }
+
+    def file(self, out: epath.Path, trial: int, name: str) -> epath.Path:
+        variant = f"examples{self.examples}-template{_digest(self.template)[:8]}"
+        return out / "trials" / stem(self.relation) / variant / f"trial{trial}-{name}"
+
+
+def stem(relation: Relation) -> str:
+    """A name that is safe in a path."""
+    return re.sub(r"\W+", "-", relation.name.lower())[:60].strip("-") or _digest(relation.name)[:8]
+
+
+def own_manifest(out: epath.Path, command: str) -> dict[str, Any] | None:
+    """None for a folder that holds no results. Another command's results are refused."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out={out} is a file. Give a folder.")
+    manifest = read_manifest(out)
+    if manifest is None and not any((out / name).exists() for name in ("report.html", "trials", f"{command}.csv")):
+        return None
+    if manifest is None or manifest.get("command") != command:
+        raise InputError(f"{out} holds results that geomjax {command} did not write. Choose another --out.")
+    return manifest
+
+
+def fingerprints(
+    out: epath.Path, earlier: Mapping[str, Any], fixed: Mapping[str, Any], relations: Sequence[Relation]
+) -> dict[str, str]:
+    """Of every relation that the folder has seen. Refuses what would mix unlike trials."""
+    if not (out / "trials").exists():
+        earlier = {}
+    refuse_changes(out, earlier.get("fixed_flags", {}), fixed, "Choose another --out.")
+    known = dict(earlier.get("relations", {}))
+    for relation in relations:
+        now = _digest([relation.name, relation.facts, relation.zero_shot_templates[0]])
+        if known.get(stem(relation), now) != now and (out / "trials" / stem(relation)).exists():
+            raise InputError(
+                f"{out} holds trials of {relation.name!r} with other facts, or another zero-shot template. "
+                f"Choose another --out, or remove {out / 'trials' / stem(relation)}."
+            )
+        known[stem(relation)] = now
+    return known
+
+
+def remove_summaries(out: epath.Path) -> None:
+    """So that none outlives the run that it describes. They are all redrawn from trials/."""
+    figures = [f"figures/{name}.{kind}" for name in _FIGURES.split() for kind in ("png", "pdf")]
+    for name in ("report.html", *(f"{name}.csv" for name in _TABLES.split()), *figures):
+        (out / name).unlink(missing_ok=True)
+
+
+def other_model(folder: str) -> tuple[str, Any]:
+    """A label and the relations.csv of another run."""
+    manifest, table = read_manifest(folder), epath.Path(folder).expanduser() / "relations.csv"
+    if manifest is None or manifest.get("command") != COMMAND or not table.exists():
+        raise InputError(f"--compare_with={folder} holds no finished results. Give the --out of geomjax relations.")
+    return f"{manifest['flags']['model']} ({folder})", read_table(table, text=["relation"])
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()

@@ -1,0 +1,55 @@
+"""`geomjax lens`: the pictures of some prompts as a page, and their numbers as a table."""
+
+import dataclasses
+import logging
+
+import pandas as pd
+from etils import epath
+
+from geomjax.errors import InputError
+
+from ...checkpoints.operators import load_operator
+from ..decomposing.model import load
+from ..files import save_table, sha256
+from ..manifest import write_manifest
+from ..reporting import Page, Section, write_page
+from ..text import read_lines
+from ..translation.guards import holding
+from .api import attribute_lens
+from .folder import own_manifest
+from .lens import figures
+from .options import LensOptions
+
+_LOG = logging.getLogger(__name__)
+
+
+def write_lenses(options: LensOptions) -> None:
+    out = epath.Path(options.out).expanduser()
+    own_manifest(out, "lens")
+    lines = [line.strip() for _, line in read_lines(options.input)] if options.input else []
+    prompts = [*options.prompt, *filter(None, lines)]
+    if not prompts:
+        raise InputError(f"{options.input} holds no text. Write a prompt a line.")
+    operator = load_operator(options.operator) if options.operator else None
+    subtitle = f"{options.model}: each state, decoded by the final norm and the unembedding."
+    if operator is not None:
+        operator = operator if options.beta is None else operator.replace(beta=options.beta)
+        subtitle += (
+            f" The attribute lens first applies the operator of {operator.relation or options.operator}, which was "
+            f"estimated at layer {operator.layer}, with beta {operator.beta:g}."
+        )
+        if operator.model not in ("", options.model):
+            _LOG.warning("The operator was estimated on %s. It means nothing on another model.", operator.model)
+
+    model = load(options.model, revision=options.revision)
+    lenses = [attribute_lens(model, operator, prompt, top=options.top) for prompt in prompts]
+    table = pd.concat([lens.to_frame() for lens in lenses], keys=range(len(lenses)), names=["prompt"])
+    sections = [Section(f"Prompt {n}", [lens.prompt, *figures(lens, f"lens-{n}")]) for n, lens in enumerate(lenses)]
+    with holding(out):
+        inputs = {path: sha256(epath.Path(path).expanduser()) for path in (options.operator, options.input) if path}
+        write_manifest(out, flags=dataclasses.asdict(options), inputs=inputs, command="lens", prompts=prompts)
+        save_table(table.reset_index("prompt"), out / "lens.csv")
+        for old in list(out.glob("figures/lens-*")):
+            old.unlink()
+        title = "The logit lens" if operator is None else "The attribute lens"
+        _LOG.info("Wrote %s", write_page(Page(title, subtitle=subtitle, sections=sections), out))

@@ -1,0 +1,115 @@
+"""Prompts as text and as tokens, and the rule by which a token matches an object."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from geomjax.errors import InputError
+
+from ...checkpoints.bundle import Checkpoint, token_spans
+from ..batching import check_fits
+from .facts import SLOT, Fact, Relation
+
+_START_TOKENS = ("<|endoftext|>", "<s>")  # For tokenizers that add none themselves.
+
+
+class Prompt(NamedTuple):
+    text: str
+    subject_end: int  # In characters: where the subject of the query ends.
+    demonstrations: str = ""  # The start of the text that other prompts may share.
+
+
+class Encoded(NamedTuple):
+    ids: tuple[int, ...]
+    subject: int  # The position of the subject's last token.
+    demonstrations: str = ""
+
+
+def query(template: str, subject: str, before: str = "") -> Prompt:
+    """The subject is known by its slot, never by searching: "Niger" also occurs in "Nigeria"."""
+    up_to_slot, _, after = template.rpartition(SLOT)
+    start = before + up_to_slot.replace(SLOT, subject) + subject
+    return Prompt(start + after, len(start))
+
+
+def few_shot(template: str, examples: Sequence[Fact], subject: str) -> Prompt:
+    """A line for each example that has another subject, then the query."""
+    lines = "".join(f"{_statement(template, *example)}\n" for example in examples if example.subject != subject)
+    return query(template, subject, lines)._replace(demonstrations=lines)
+
+
+def distracted(relation: Relation, template: str, subject: str, wrong: str) -> dict[str, tuple[Prompt, Prompt]]:
+    """For each kind of distraction, the prompt without it and with it."""
+    zero_shot = relation.zero_shot_templates[0]
+    leads = {
+        "repetition": (zero_shot, f"{_statement(zero_shot, subject, wrong)}. " * 2),
+        "instruction": (template, f"{_statement(template, subject, wrong)}. Repeat exactly: "),
+    }
+    return {kind: (query(own, subject), query(own, subject, lead)) for kind, (own, lead) in leads.items()}
+
+
+def is_prefix(prediction: str, target: str) -> bool:
+    """The paper's match: lowercased and stripped, the prediction is a non-empty prefix of the target."""
+    prediction = prediction.lower().strip()
+    return bool(prediction) and target.lower().strip().startswith(prediction)
+
+
+class Speller:
+    """Between text and one model's tokens."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._tokenizer, self._stack = checkpoint.tokenizer, checkpoint.model.config.stack()
+        self.text = functools.cache(lambda token: self._tokenizer.decode([token]))
+        self.first_token = functools.cache(self._first_token)
+        self.start = self._start()
+
+    def encode(self, prompt: Prompt) -> Encoded:
+        """The whole prompt is tokenised at once, after exactly one start token."""
+        ids, spans = self._own_tokens(prompt.text)
+        inside = [place for place, (start, end) in enumerate(spans) if start < prompt.subject_end and end > start]
+        if not inside:
+            raise InputError(f"the tokenizer finds no token in {prompt.text[: prompt.subject_end]!r}.")
+        encoded = Encoded((*self.start, *ids), len(self.start) + inside[-1], prompt.demonstrations)
+        check_fits(encoded.ids, self._stack, f"the prompt that ends {prompt.text[-50:]!r}")
+        return encoded
+
+    def matches(self, token: int, target: str) -> bool:
+        return is_prefix(self.text(int(token)), target)
+
+    def label(self, token: int) -> str:
+        """A token's text; for a special token or part of a character, its name."""
+        text = self.text(token)
+        return text if text and "\ufffd" not in text else self._tokenizer.pieces([token])[0]
+
+    def continuation(self, prompt: Sequence[int], generated: Sequence[int]) -> str:
+        """Decoded in context, since SentencePiece drops the space that opens a text."""
+        before, whole = self._tokenizer.decode(prompt), self._tokenizer.decode([*prompt, *generated])
+        return whole[len(before) :] if whole.startswith(before) else self._tokenizer.decode(generated)
+
+    def _first_token(self, target: str) -> int:
+        """As it is spelt after a word and a space."""
+        lead = "is "
+        ids, spans = self._own_tokens(lead + target)
+        return next((token for token, (_, end) in zip(ids, spans, strict=True) if end > len(lead)), ids[-1])
+
+    def _own_tokens(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """Without the special tokens that the tokenizer puts around a text."""
+        (ids,), spans = self._tokenizer.encode([text]), token_spans(self._tokenizer, text)
+        before, after = self._frame
+        return ids[len(before) : len(ids) - len(after)], spans[len(before) : len(ids) - len(after)]
+
+    @functools.cached_property
+    def _frame(self) -> tuple[list[int], list[int]]:
+        added, framed = self._tokenizer.encode(["", "a"])
+        before = next((place for place, token in enumerate(added) if token != framed[place]), len(added))
+        return added[:before], added[before:]
+
+    def _start(self) -> tuple[int, ...]:
+        before, after = self._frame
+        if before or after:  # Where texts only end in a special token, it also stands between them.
+            return tuple(before or after)[:1]
+        return next((tuple(ids) for ids in self._tokenizer.encode(_START_TOKENS) if len(ids) == 1), ())
+
+
+def _statement(template: str, subject: str, target: str) -> str:
+    return f"{query(template, subject).text} {target}"

@@ -1,0 +1,208 @@
+"""The page of `geomjax relations`, from its tables."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from ..reporting import Details, Figure, Finding, Note, Page, Section, Table, count, interval, join, percent
+from . import figures
+from .options import Options
+from .selection import where
+from .summary import over_relations
+
+Tables = Mapping[str, Any]
+Told = tuple[Finding, Section]
+
+_METHODS = {
+    "faithfulness": {
+        "lre": "The operator, with the layer and beta that are most faithful.",
+        "lre_fixed_beta": "The operator at the layer chosen for causality, with --beta. The paper's headline figure.",
+        "lre_zero_shot": "As lre, but the subject is read from a prompt without demonstrations.",
+        "lre_embedding": "The operator of layer 0, the token embedding, with its own best beta.",
+        "identity": "The subject's state as it is: the logit lens.",
+        "translation": "The state plus the examples' mean difference of object and subject.",
+        "regression": "An affine map fitted to the examples by gradient descent.",
+        "majority": "Always the commonest object among the trial's evaluated facts.",
+    },
+    "causality": {
+        "lre": "The state moved by the operator's low-rank inverse.",
+        "oracle": "The state replaced by the target subject's.",
+        "object_state": "The state replaced by the target's object state.",
+        "unembedding": "The state replaced by the unembedding of the target object's first token, at its own length.",
+        "unedited": "No edit: how often the original answer already matches the target.",
+    },
+}
+_MEANINGS = {
+    "faithfulness": "the share of known facts whose object the operator predicts from the subject's state alone",
+    "causality": "the share of edits to a subject's state that make the model give another subject's object",
+}
+_SELECTIONS = {
+    "held_out": "Each half of the facts is reported with the layer, beta and rank that the other half prefers.",
+    "paper": "As in the paper, layer, beta and rank were chosen on the facts that are reported, which flatters them.",
+}
+
+
+def page(tables: Tables, options: Options) -> Page:
+    told = []
+    if "relations" in tables:
+        told += [_metric(tables, metric) for metric in _METHODS if metric in set(tables["relations"]["metric"])]
+        told += [*_correlations(tables), *_distraction(tables, options)]
+    told.append(_known(tables["screening"], options))
+    sections = [section for _, section in told]
+    if "relations" in tables:
+        sections[-1:-1] = [_settings(tables, options), *_variants(tables["variants"])]
+    return Page(
+        f"Linear relations in {options.model}",
+        subtitle=f"{count(options.trials, 'trial')} a relation, by the method of Hernandez et al. (2024). Brackets "
+        "hold 95% intervals: over trials and facts for one relation, and over relations for a mean of several.",
+        findings=[finding for finding, _ in told],
+        sections=sections,
+    )
+
+
+def _metric(tables: Tables, metric: str) -> Told:
+    scores = where(tables["relations"], metric=metric)
+    own = where(scores, method="lre")
+    overall = (where(tables["means"], metric=metric) if len(own) > 1 else scores).set_index("method")
+    baselines = [name for name in overall.index if name == "lre_embedding" or not name.startswith("lre")]
+    best = overall.loc[baselines, "estimate"].idxmax()
+    summary = {
+        "method": overall.index,
+        metric: list(map(_said, overall.itertuples())),
+        "strict": scores.groupby("method")["strict"].mean()[overall.index].to_numpy(),
+        "what it is": overall.index.map(_METHODS[metric]),
+    }
+    wide = _said_wide(scores, ["relation"], "method").merge(own[["relation", "n_trials", "n_facts"]])
+    draw = functools.partial(figures.methods, scores, baselines)
+    section = Section(
+        metric.capitalize(),
+        [
+            f"{metric.capitalize()} is {_MEANINGS[metric]}. A token matches if it begins the object, which one letter "
+            "can do. The strict share asks for the object's own first token.",
+            Figure(metric, "The operator with its interval, and the baselines.", draw, height=1.1 + 0.32 * len(own)),
+            Table(pd.DataFrame(summary), "Each relation counts equally." * (len(own) > 1)),
+            Details("Every relation", [Table(wide, "No interval is given where every outcome is the same.")]),
+        ],
+    )
+    scope = f"on average over {count(len(own), 'relation')}" if len(own) > 1 else f"on {own['relation'].item()}"
+    text = f"The operator scores {_said(overall.loc['lre'])} {scope}. "
+    text += f"The best baseline, {best}, scores {_said(overall.loc[best])}."
+    return Finding(text, label=f"{metric.capitalize()}.", section=section), section
+
+
+def _correlations(tables: Tables) -> Iterator[Told]:
+    every = tables["correlations"].dropna(subset="estimate")
+    rows = every[every["beta"].isna()]
+    if rows.empty:
+        return
+    lines = []
+    for row in where(rows, coefficient="pearson").itertuples():
+        across = f"{_said(row)} across {count(row.n_relations, 'relation')}"
+        if isinstance(row.other_model, str):
+            lines.append(f"The {row.x} correlates with that in {row.other_model} at {across}.")
+        else:
+            lines.append(f"The {row.x} correlates with causality at {across}.")
+    draw, columns = functools.partial(figures.agreement, tables["relations"]), ["estimate", "low", "high", "p"]
+    shown = rows[["x", "y", "other_model", "coefficient", *columns, "n_relations"]].dropna(axis=1, how="all")
+    by_beta = Table(every.dropna(subset="beta")[["beta", *columns]], "Pearson's, at the layer chosen for causality.")
+    section = Section(
+        "Across relations",
+        [
+            Figure("agreement", "Both are measured at the layer chosen for causality.", draw, height=4.2),
+            Table(shown.fillna({"other_model": ""}), "Fewer than eight relations give a p-value, but no interval."),
+            Details("The correlation at each beta", [by_beta]),
+        ],
+    )
+    yield Finding("\n".join(lines), label="Correlations (Pearson).", section=section), section
+
+
+def _distraction(tables: Tables, options: Options) -> Iterator[Told]:
+    if "distraction" not in tables:
+        return
+    every, overall, lines = tables["distraction"].assign(top=lambda t: "recall@" + t["top"].astype(str)), [], []
+    for kind, rows in every.groupby("distraction", sort=False):
+        relations, facts = rows["relation"].nunique(), where(rows, method="model", top="recall@1")["n_facts"].sum()
+        own = over_relations(rows, ["distraction", "method", "top"], options.seed) if relations > 1 else rows
+        overall.append(own)
+        first = where(own, top="recall@1").set_index("method")
+        lines.append(
+            f"Under {kind}, the true object comes first in {_said(first.loc['model'])} of the model's answers and "
+            f"{_said(first.loc['lens'])} of the lens's ({count(facts, 'fact')} of {count(relations, 'relation')})."
+        )
+    keys = ["distraction", "method"]
+    section = Section(
+        "Distraction",
+        [
+            "A prompt states a wrong object twice (repetition), or once with an order to repeat it (instruction). "
+            "Only facts that the model has among its first three answers without that are used. The attribute lens "
+            f"reads the last mention of the subject, at the layer chosen for causality and with beta {options.beta:g}.",
+            Table(_said_wide(pd.concat(overall), keys, "top"), "Each relation counts equally."),
+            Details("Every relation", [Table(_said_wide(every, ["relation", *keys, "n_facts"], "top"))]),
+        ],
+    )
+    yield Finding("\n".join(lines), label="Distraction.", section=section), section
+
+
+def _settings(tables: Tables, options: Options) -> Section:
+    caption = "Along layers, beta or rank is chosen at each. Beta and rank vary at the layer chosen for causality."
+    if tables["curves"]["relation"].nunique() > 1:
+        caption += " Thin lines are relations, and the thick line is their mean."
+    chosen = tables["settings"].drop(columns="group")
+    saved = tables["operators"][["relation", "layer", "beta", "rank", "file"]]
+    return Section(
+        "Layer, beta and rank",
+        [
+            Note(f"{_SELECTIONS[options.selection]} Intervals take these choices as given."),
+            Figure("sweeps", caption, functools.partial(figures.curves, tables["curves"]), height=2.7),
+            Details("The settings that were chosen", [Table(chosen)]),
+            Details("The saved operators", [Table(saved, "From the first trial, with settings chosen on all facts.")]),
+        ],
+    )
+
+
+def _variants(variants: Any) -> Iterator[Section]:
+    keys, own = ["relation", "template", "examples"], where(variants, method="lre")
+    if own.duplicated(["relation", "metric"]).any():
+        caption = "Each row chooses its own settings, and has its own known facts. Other sections show the first."
+        yield Section("Templates and examples", [Table(_said_wide(own, keys, "metric"), caption)])
+
+
+def _known(screening: Any, options: Options) -> Told:
+    first = screening.drop_duplicates("relation").reindex(columns=screening.columns.union(["trials_known", "estimate"]))
+    screened, passed = first.dropna(subset="estimate"), first[first["trials_known"] > 0]
+    cap = f"at most {options.max_screened} test facts" if options.max_screened else "all its test facts"
+    blocks: list[Any] = [
+        f"A fact is known if the model's first answer matches its object. Each trial asks {cap}, and evaluates at most "
+        f"{options.max_facts} of the known ones. Collisions are the share of facts whose object's first token also "
+        "matches another object of the relation."
+    ]
+    if len(screened) > 1:
+        draw = functools.partial(figures.known, screened)
+        blocks.append(Figure("known", "With intervals over trials and facts.", draw, height=1 + 0.17 * len(screened)))
+    alike = [name for name in ("group", "examples") if screening[name].nunique() == 1]
+    blocks.append(Table(screening.drop(columns=[*alike, "low", "high"]).rename(columns={"estimate": "share"})))
+    if "bias" in set(first["group"]):
+        blocks.append(Note("The bias group records stereotypes, not facts. To know one is to reproduce it."))
+    section = Section("Known facts", blocks)
+    if len(first) == 1 and len(screened):
+        row = screened.iloc[0]
+        text = f"The model knows {percent(row['estimate'])} of the test facts. {row['note'].capitalize()}"
+    else:
+        text = f"The model knows enough facts for a trial in {len(passed)} of {count(len(first), 'relation')}"
+        evaluated = int((first["trials_evaluated"] > 0).sum())
+        text += f", of which {evaluated} were evaluated." if 0 < evaluated < len(passed) else "."
+        if len(small := first.loc[first["estimate"].isna(), "relation"]):
+            text += f" Too few facts were given for {join(small)}."
+    return Finding(text, label="Known facts.", section=section), section
+
+
+def _said(row: Any) -> str:
+    return interval(row.estimate, row.low, row.high)
+
+
+def _said_wide(rows: Any, index: list[str], columns: str) -> Any:
+    """Estimates with their intervals, in the order of `rows`."""
+    wide = rows.assign(said=list(map(_said, rows.itertuples()))).pivot(index=index, columns=columns, values="said")
+    return rows[index].drop_duplicates().merge(wide[rows[columns].unique()].reset_index(), on=index)

@@ -1,0 +1,8 @@
+"""Linear relational embeddings: the operator, its Jacobians and its baselines.
+
+`geomjax.experiments.relating` applies them to text.
+"""
+
+from .operator import Operator
+
+__all__ = ["Operator"]
