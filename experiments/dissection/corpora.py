@@ -17,7 +17,6 @@ Text = Path | Iterable[str]  # A file, or the sentences themselves.
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^\W_])")
 _SENTENCE_WORDS = range(10, 46)
-_HEADINGS = {"word", "words", "token", "tokens", "form"}
 
 
 class Word(NamedTuple):
@@ -81,26 +80,31 @@ def _cut(line: str) -> list[str]:
     return [part for part in parts if len(part.split()) in _SENTENCE_WORDS and re.search(r"[.!?]\W*$", part)]
 
 
-def read_conll(path: Path, *, token_column: int = 1, label_column: int | None = None) -> list[Sentence]:
-    """A word a line, in columns parted by tabs or by spaces. A blank line ends a sentence."""
-    if token_column < 1 or (label_column is not None and label_column < 1):
-        raise InputError("columns are counted from 1.")
+def read_conll(path: Path, *, token_column: int | None = None, label_column: int | None = None) -> list[Sentence]:
+    """A word a line, in columns parted by tabs or by spaces. A blank line ends a sentence.
+
+    Columns count from 1. By default they are those that a header names, or else the first and the last.
+    """
     rows = _rows(path)
-    widths = collections.Counter(len(fields) for _, fields in rows if fields and fields[0] != "-DOCSTART-")
-    if not widths:
+    filled = [row for row in rows if row[1] and row[1][0] != "-DOCSTART-"]
+    if not filled:
         raise InputError(f"{path} has no words. Give a word and its label on each line.")
-    width = widths.most_common(1)[0][0]
-    label_column = label_column or max(width, 2)
-    if token_column == label_column:
-        raise InputError(f"{path}: words and labels cannot both be column {token_column}. Choose the label_column.")
+    width = collections.Counter(len(fields) for _, fields in filled).most_common(1)[0][0]
+    usual = _named_columns(filled[0][1])
+    if usual:
+        rows.remove(filled[0])
+    usual = usual or (1, max(width, 2))
+    token_column = usual[0] if token_column is None else token_column
+    label_column = usual[1] if label_column is None else label_column
+    if token_column == label_column or min(token_column, label_column) < 1:
+        raise InputError(f"{path}: choose two different columns, from 1, not {token_column} and {label_column}.")
 
     sentences, words, first_line, document = [], [], 0, 0
     for number, fields in [*rows, (0, [])]:
         if fields and fields[0] != "-DOCSTART-":
             word = _word(f"{path}, line {number}", fields, width, token_column, label_column)
-            heading = not sentences and not words and word[0].lower() in _HEADINGS and _is_heading(word[1][0])
             # CoNLL-U numbers a contraction 1-2 and an elided word 1.1, beside the words themselves.
-            if not heading and not (token_column > 1 and re.fullmatch(r"\d+[-.]\d+", fields[0])):
+            if width != 10 or token_column == 1 or not re.fullmatch(r"\d+[-.]\d+", fields[0]):
                 first_line = first_line if words else number
                 words.append(word)
             continue
@@ -130,6 +134,9 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
             continue
         fields = line.split("\t") if tabbed and not line.startswith("-DOCSTART- ") else re.split("[ \t]+", line.strip())
         rows.append((number, [field.strip() for field in fields] if line.strip() else []))
+    # CoNLL has no quoting, and " is a word. But some programs quote every cell.
+    if all(re.fullmatch('".*"', field) for _, fields in rows for field in fields):
+        return [(number, [field[1:-1].replace('""', '"') for field in fields]) for number, fields in rows]
     return rows
 
 
@@ -148,5 +155,10 @@ def _word(
     return token, (label,), ""
 
 
-def _is_heading(label: str) -> bool:
-    return re.fullmatch(r"(\w+[_ ])?(label|tag)s?|ner|u?pos", label.lower()) is not None
+def _named_columns(fields: list[str]) -> tuple[int, int] | None:
+    """Where a line is a header: its first column of words, and its last of labels."""
+    words, labels = (
+        [column for column, field in enumerate(fields, 1) if re.fullmatch(pattern, field.lower())]
+        for pattern in ("words?|tokens?|form", r"(\w+[_ ])?(label|tag)s?|ner|upos")
+    )
+    return (words[0], labels[-1]) if words and labels else None

@@ -68,8 +68,12 @@ class ProbeTask:
     keys: str | None = flag(None, "For senses: the keys of --input. Default for X.data.xml: X.gold.key.txt.", kind=str)
     dev_keys: str | None = flag(None, "For senses: the keys of --dev.", kind=str)
     test_keys: str | None = flag(None, "For senses: the keys of --test.", kind=str)
-    token_column: int = flag(1, "For labels: the column of the words, from 1.", least=1)
-    label_column: int | None = flag(None, "For labels: their column, from 1. Default: the last.", kind=int, least=1)
+    token_column: int | None = flag(
+        None, "For labels: the column of the words, from 1. Default: as a header says, or the first.", kind=int, least=1
+    )
+    label_column: int | None = flag(
+        None, "For labels: their column, from 1. Default: as a header says, or the last.", kind=int, least=1
+    )
     metric: str = flag("macro_f1", "For labels: what is tuned and reported.", choices=("macro_f1", "accuracy"))
     pieces: str = flag(
         "mean", "For senses and labels: how a word's pieces give its terms.", choices=("mean", "sum", "first", "last")

@@ -139,7 +139,7 @@ def probe_labels(
     *,
     dev: Path | None = None,
     test: Path | None = None,
-    token_column: int = 1,
+    token_column: int | None = None,
     label_column: int | None = None,
     metric: str = ProbeTask.metric,
     pieces: str = ProbeTask.pieces,
@@ -152,8 +152,8 @@ def probe_labels(
         data: The training file, in CoNLL's style: a word a line, and a blank line after each sentence.
         dev: The file to tune on; by default a fifth of `data`.
         test: The file to score on; by default a fifth of `data`.
-        token_column: The column of the words, from 1.
-        label_column: That of the labels; by default the last.
+        token_column: The column of the words, from 1; by default as a header says, or the first.
+        label_column: That of the labels; by default as a header says, or the last.
         metric: "macro_f1", over words and all labels, or "accuracy".
         pieces: A word's terms are the "mean" or "sum" of its pieces' terms, or those of the "first" or "last".
         **settings: As in `probe_masked_words`.

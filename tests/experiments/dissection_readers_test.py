@@ -16,9 +16,12 @@ def labelled(sentences):
     [
         (b"#\tO\nZo\xc3\xa9\tB-per\n\n#tag\tO\n", {}),
         ("\ufeffToken\tLabel\r\n# \t O\t\r\nZoé\tB-per\r\n\t\r\n\r\n#tag\tO".encode("utf-16-le"), {}),
+        ('"tag"\t"word"\t"x"\n"O"\t"#"\t""\n"B-per"\t"Zoé"\t""\n\n"O"\t"#tag"\t""'.encode(), {}),
         ("-DOCSTART- -X- O\n\n# SYM O\nZoé  NNP B-per\n\n#tag NN O\n".encode(), {}),
         (
-            "# text = x\n1-2\t#Zoé\t_\t_\n1\t#\tO\t_\n2\tZoé\tB-per\t_\n\n# newdoc\n1\t#tag\tO\t_\n".encode(),
+            "# text = x\n1-2\t#Zoé\t_|1\t#\tO|2\tZoé\tB-per|\n# newdoc\n1\t#tag\tO|".replace(
+                "|", "\t_" * 7 + "\n"
+            ).encode(),
             {"token_column": 2, "label_column": 3},
         ),
     ],
