@@ -1,6 +1,5 @@
 """Multiple choice: the model's answer is the choice that it finds likeliest."""
 
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -41,7 +40,7 @@ def pose(
         context, where = examples + question.context, f"{source}, line {question.line},"
         alone, *wholes = encode_open(checkpoint, [context, *(f"{context} {choice}" for choice in question.choices)])
         # If a token straddles the end of the context, all choices are scored from there, and so stay comparable.
-        start = len(os.path.commonprefix([alone, *wholes]))
+        start = _shared([alone, *wholes])
         if not 0 < start < min(map(len, wholes)):
             raise InputError(f"{where} has a context or a choice that gives this model no token. Mend or remove it.")
         check_fits(max(wholes, key=len)[:-1], checkpoint.model.config.stack(), where)
@@ -64,7 +63,7 @@ def score_questions(
     is not a number, neither is the score. `width` is the tokens in a row of packed questions.
     """
     continuations = [continuation for one in posed for continuation in one.continuations]
-    shared = len(os.path.commonprefix([list(continuation.ids[: continuation.start]) for continuation in continuations]))
+    shared = _shared([continuation.ids[: continuation.start] for continuation in continuations])
     width += shared * (4 * shared > width)  # Room for the shots, which every row opens with.
     found = log_likelihoods(
         checkpoint, continuations, params=params, intervention=intervention, width=width, batch_size=batch_size
@@ -75,3 +74,9 @@ def score_questions(
         right = np.where(np.isnan(sums).any(), np.nan, np.array([chosen, np.argmax(sums)]) == question.answer)
         rows.append((question.line, question.answer, chosen, *right, -sums[question.answer]))
     return pd.DataFrame(rows, columns=["line", "answer", "chosen", "correct", "correct_raw", "answer_nll"])
+
+
+def _shared(sequences: Sequence[Sequence[int]]) -> int:
+    """How many tokens they all open with."""
+    columns = enumerate(zip(*sequences, strict=False))
+    return next((place for place, column in columns if len(set(column)) > 1), min(map(len, sequences)))

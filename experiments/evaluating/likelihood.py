@@ -43,7 +43,7 @@ def check_language_model(checkpoint: Checkpoint) -> None:
 
 def as_trained(checkpoint: Checkpoint, *interventions: Intervention | None) -> Chain:
     """The suppression that the model was trained with, if any, and then these."""
-    return chain(getattr(checkpoint, "intervention", None), *interventions)
+    return chain(checkpoint.intervention, *interventions)
 
 
 def added_tokens(checkpoint: Checkpoint) -> tuple[list[int], list[int]]:

@@ -23,7 +23,7 @@ def ratio_of_sums(totals: ArrayLike, counts: ArrayLike, units: ArrayLike, *, see
     return {name: float(result[name]) for name in ("estimate", "low", "high", "p")}
 
 
-def paired(scores: pd.DataFrame, baseline: pd.DataFrame, key: str) -> None:
+def check_paired(scores: pd.DataFrame, baseline: pd.DataFrame, key: str) -> None:
     """Refuses two tables that do not list the same units in the same order."""
     if scores[key].tolist() != baseline[key].tolist():
         raise ValueError(f"a paired interval needs the same {key}s on both sides, in the same order.")

@@ -19,8 +19,8 @@ from geomjax.models.sites import Intervention
 from ...checkpoints.bundle import Checkpoint
 from ..files import PathLike
 from ..text import read_lines
-from .likelihood import Continuation, added_tokens, check_language_model, log_likelihoods
-from .pairing import paired, ratio_of_sums
+from .likelihood import Continuation, added_tokens, check_language_model, encode_open, log_likelihoods
+from .pairing import check_paired, ratio_of_sums
 
 DEFAULT_LENGTH = 1024
 
@@ -67,22 +67,20 @@ def cut_windows(
 ) -> list[Window]:
     """Windows that read at most `length` tokens each, and together predict every token once.
 
-    A window opens with the tokenizer's start token. If there is none, it opens with the token before it, and a
-    document's first token is not predicted. `limit` keeps that many windows, evenly spaced.
+    A window opens with the tokenizer's start token, if it has one, and the last token of the window before. Without
+    a start token, a document's first token is not predicted. `limit` keeps that many windows, evenly spaced.
     """
     check_language_model(checkpoint)
-    opening, closing = added_tokens(checkpoint)
-    step = window_length(checkpoint, length) - max(len(opening) - 1, 0)
+    opening, _ = added_tokens(checkpoint)
+    step = window_length(checkpoint, length) - len(opening)
     if step < 1:
-        raise InputError(f"a window of {length} tokens has no room beside the start tokens. Raise --window.")
+        raise InputError(f"a window of {length} tokens has no room beside the start token. Raise --window.")
     windows: list[Window] = []
     for document, text in enumerate(documents):
-        # A tokenizer that closes every text was made for sentences, and knows no line feed.
-        parts = [line for line in text.split("\n") if line.strip()] if closing else [text]
-        ids = [token for part in checkpoint.tokenizer.encode(parts) for token in part[len(opening) :]]
+        ids = encode_open(checkpoint, [text])[0][len(opening) :]
         starts = range(0 if opening else 1, len(ids), step)
         for start, words in zip(starts, _words(checkpoint, text, ids, starts), strict=True):
-            context = opening or [ids[start - 1]]
+            context = [*opening, *ids[max(start - 1, 0) : start]]
             windows.append(Window([*context, *ids[start : start + step]], len(context), words, len(windows), document))
     if not windows:
         raise InputError("the text has no token to predict. Give a longer one.")
@@ -132,7 +130,7 @@ def summarise_perplexity(scores: pd.DataFrame, baseline: pd.DataFrame, *, seed: 
     The keys are perplexity, perplexity_ratio, perplexity_ratio_low and perplexity_ratio_high; the same four with
     `word_` before them; and loss_change (nats a token), with its _low, _high and _p.
     """
-    paired(scores, baseline, "window")
+    check_paired(scores, baseline, "window")
     nll, tokens, words = (scores[name].to_numpy() for name in ("nll", "tokens", "words"))
     change = ratio_of_sums(nll - baseline["nll"].to_numpy(), tokens, scores[independent_unit(scores)], seed=seed)
     summary = {}

@@ -21,7 +21,7 @@ _FACT = "The secret number of the {key} is {number}. "
 _QUESTION = "\nWhat is the secret number of the {key}? The secret number of the {key} is"
 _COLOURS = ("red", "blue", "green", "black", "white", "yellow", "grey", "purple")
 _THINGS = ("lamp", "horse", "river", "window", "garden", "ship", "clock", "tower")
-MOST_FACTS = len(_COLOURS) * len(_THINGS)
+_KEYS = [f"{colour} {thing}" for colour in _COLOURS for thing in _THINGS]
 _DIGITS = 5
 _ANSWER_TOKENS = _DIGITS + 3  # A digit may take a token, after one for a space or a colon.
 _MOST_CHARACTERS_A_TOKEN = 16
@@ -42,6 +42,8 @@ def plant(
     The depth of that one is spread evenly over the examples; the others lie anywhere.
     """
     check_language_model(checkpoint)
+    if not 1 <= facts <= len(_KEYS):
+        raise InputError(f"a context holds from 1 to {len(_KEYS)} facts, not {facts}. Change --facts.")
     positions = checkpoint.model.config.stack().max_positions
     if positions is not None and length > positions:
         raise InputError(f"a context of {length} tokens exceeds the model's {positions} positions. Lower --retrieval.")
@@ -84,8 +86,7 @@ def _haystack(
     checkpoint: Checkpoint, text: str, length: int, depths: Sequence[float], generator: np.random.Generator
 ) -> Haystack:
     """The first of `depths` is that of the fact asked for."""
-    names = [f"{colour} {thing}" for colour in _COLOURS for thing in _THINGS]
-    keys = generator.choice(names, len(depths), replace=False)
+    keys = generator.choice(_KEYS, len(depths), replace=False)
     numbers = 10 ** (_DIGITS - 1) + generator.choice(9 * 10 ** (_DIGITS - 1), len(depths), replace=False)
 
     def prompt(characters: int) -> list[int]:

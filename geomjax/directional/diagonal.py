@@ -2,13 +2,12 @@
 
 import jax.numpy as jnp
 from flax import struct
-from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from geomjax.models.layers import widened
 from geomjax.models.sites import Intervention, Values, Visit
 
-from .split import split
+from .split import Scale, split
 
 _LEAST_ROW_SUM = 1e-12
 _LEAST_DENOMINATOR = 1e-8
@@ -42,7 +41,7 @@ class RemoveDiagonal(Intervention):
         return Visit(jnp.where(edited_BT[:, None, :, None], removed, site.value))
 
 
-def value_shift(y: Float[Array, "... C"], own_value: Float[Array, "... C"], parallel: ArrayLike) -> Float[Array, "..."]:
+def value_shift(y: Float[Array, "... C"], own_value: Float[Array, "... C"], parallel: Scale) -> Float[Array, "..."]:
     """δ = (s_par − 1) y·v_t / ‖v_t‖²: added to A_tt, it scales the parallel part of y exactly.
 
     y is the mixture o_t for the full edit, and c_t = o_t − d_t for the exclude-self edit.
@@ -51,9 +50,9 @@ def value_shift(y: Float[Array, "... C"], own_value: Float[Array, "... C"], para
 
 
 def residual_shift(
-    y: Float[Array, "... D"], stream: Float[Array, "... D"], own_output: Float[Array, "... D"], parallel: ArrayLike
+    y: Float[Array, "... D"], stream: Float[Array, "... D"], own_output: Float[Array, "... D"], parallel: Scale
 ) -> Float[Array, "..."]:
-    """δ = (s_par − 1) y·x / (W_O v_t)·x: added to every head's A_tt, it matches a residual edit along x, and only there.
+    """δ = (s_par − 1) y·x / (W_O v_t)·x: added to every head's A_tt, it matches a residual edit, along x alone.
 
     y is attention's output, x the stream, and `own_output` is W_O applied to the token's own values.
     """

@@ -138,7 +138,7 @@ def _random_directions(key: Array, site: Update | Values, like: Float[Array, "B 
     """Unit vectors drawn by layer, position and token, so that neither batching nor a cache changes them."""
     key = jax.random.fold_in(key, site.layer)
 
-    def draw(position: Array, token: Array) -> Float[Array, "G N"]:
+    def draw(position: Any, token: Any) -> Float[Array, "G N"]:
         own = jax.random.fold_in(jax.random.fold_in(key, position), token)
         return jax.random.normal(own, (like.shape[1], like.shape[3]), like.dtype)
 

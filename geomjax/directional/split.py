@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from geomjax.errors import InputError
 from geomjax.models.layers import widened
 
 EPSILON = 1e-6
+
+Scale = Array | float  # The share of a part that is kept.
 
 
 class Parts(NamedTuple):
@@ -34,20 +35,26 @@ def split(y: Float[Array, "... D"], reference: Float[Array, "... D"], *, epsilon
 
 
 def change_of(
-    y: Float[Array, "... D"], reference: Float[Array, "... D"], parallel: ArrayLike, perpendicular: ArrayLike
+    y: Float[Array, "... D"], reference: Float[Array, "... D"], parallel: Scale, perpendicular: Scale
 ) -> Float[Array, "... D"]:
     """What to add to y to keep these shares of its parts. At (1, 1) it is exactly zero."""
     parts = split(y, reference)
     return (parallel - 1) * parts.parallel + (perpendicular - 1) * parts.perpendicular
 
 
-def join_heads(x: Float[Array, "B H T C"], heads_per_group: int | None) -> Float[Array, "B G T N"]:
-    """Lays each group of adjacent heads end to end, so that it is split as one vector. None makes one group of all."""
-    rows, heads, length, _ = x.shape
+def group_size(heads: int, heads_per_group: int | None) -> int:
+    """None makes one group of all the heads."""
     size = heads if heads_per_group is None else heads_per_group
     if size < 1 or heads % size:
         sizes = ", ".join(str(n) for n in range(1, heads + 1) if heads % n == 0)
         raise InputError(f"{heads} heads do not fall into groups of {size}. Choose from {sizes}.")
+    return size
+
+
+def join_heads(x: Float[Array, "B H T C"], heads_per_group: int | None) -> Float[Array, "B G T N"]:
+    """Lays each group of adjacent heads end to end, so that it is split as one vector."""
+    rows, heads, length, _ = x.shape
+    size = group_size(heads, heads_per_group)
     return x.reshape(rows, heads // size, size, length, -1).swapaxes(2, 3).reshape(rows, heads // size, length, -1)
 
 

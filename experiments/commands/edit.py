@@ -1,0 +1,31 @@
+"""Scale the parallel and perpendicular parts of a language model's updates, and score the damage.
+
+    geomjax edit --model=gpt2 --input=text.txt --out=out/edits
+    geomjax edit --model=gpt2 --input=text.txt --site=exclude_self --parallel=0,0.5,2 --layers=2-12 --out=out/scales
+
+Reads running text; --choice and --retrieval add further tasks. Scales are shares kept, so 1 changes nothing.
+Writes edits.csv, scores.csv, contrasts.csv, parts.csv, audit.csv, units/, manifest.json, report.html and figures/.
+The same command resumes a sweep that was stopped.
+"""
+
+from absl import flags
+
+from ..editing.options import Editing
+from . import _settings
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    _settings.define(Editing, flag_values)
+
+
+def run(flag_values: flags.FlagValues) -> None:
+    _settings.required(flag_values, "model", "Give a Hugging Face name, such as gpt2, or a folder.")
+    _settings.required(flag_values, "input", "Give a file of running text.")
+    _settings.required(flag_values, "out", "Give a folder to write to.")
+    options = _settings.read(Editing, flag_values)
+
+    from .. import devices
+    from ..editing.sweep import sweep
+
+    devices.start(runs=1)
+    sweep(options)

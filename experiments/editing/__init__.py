@@ -1,0 +1,1 @@
+"""`geomjax edit` and `geomjax evaluate`: a sweep over directional edits, with its measurements, audit and report."""

@@ -1,0 +1,87 @@
+"""The report's figures. Each draws on an empty canvas."""
+
+from typing import Any
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+
+from geomjax.directional.edits import VALUE_SITES
+
+from ..reporting import GREY, color_map, legend
+from .options import DIAGONAL_SITES, SCALED_SITES
+
+_SITE_COLORS = color_map([*SCALED_SITES, *DIAGONAL_SITES, "block"])
+_RATIO = "perplexity ÷ unedited"
+_DASHES = ("-", "--", ":", "-.")
+
+
+def draw_perplexity(canvas: matplotlib.figure.Figure, edits: pd.DataFrame) -> None:
+    axes = canvas.subplots()
+    axes.axvline(1, color=GREY, linewidth=0.8)
+    for place, row in enumerate(edits.to_dict("records")):
+        color = _SITE_COLORS[row["site"]]
+        axes.plot([row["perplexity_ratio_low"], row["perplexity_ratio_high"]], [place, place], color=color)
+        axes.plot(
+            row["perplexity_ratio"], place, "o", color=color, markerfacecolor="white" if row["control"] else color
+        )
+    axes.set_yticks(range(len(edits)), edits["edit"])
+    axes.set(xscale="log", xlabel=_RATIO, ylim=(len(edits) - 0.4, -0.6))
+
+
+def curves(edits: pd.DataFrame) -> dict[str, list[pd.DataFrame]]:
+    """For each part, the series of three or more scales of that part alone."""
+    found = {}
+    for part, other in (("parallel", "perpendicular"), ("perpendicular", "parallel")):
+        rows = edits.loc[(edits[other] == 1) & ~edits["control"]]
+        series = rows.groupby(["site", "layers", "heads_per_group"], sort=False, dropna=False)
+        found[part] = [one.sort_values(part) for _, one in series if len(one) > 2]
+    return {part: series for part, series in found.items() if series}
+
+
+def draw_scales(canvas: matplotlib.figure.Figure, series: dict[str, list[pd.DataFrame]]) -> None:
+    styles: dict[str, dict[str, Any]] = {}
+    for axes, part in zip(canvas.subplots(1, len(series), squeeze=False)[0], series, strict=True):
+        axes.axhline(1, color=GREY, linewidth=0.8)
+        for rows in series[part]:
+            site, label = rows["site"].iloc[0], rows["edit"].str.replace(r" \(.*?\)", "", regex=True).iloc[0]
+            alike = sum(style["color"] == _SITE_COLORS[site] for style in styles.values())
+            style = styles.setdefault(label, {"color": _SITE_COLORS[site], "linestyle": _DASHES[alike % len(_DASHES)]})
+            _band(axes, rows[part], rows[["perplexity_ratio", "perplexity_ratio_low", "perplexity_ratio_high"]], style)
+        axes.set(yscale="log", xlabel=f"share of the {part} part kept", ylabel=_RATIO)
+    legend(canvas, styles)
+
+
+def draw_parts(canvas: matplotlib.figure.Figure, parts: pd.DataFrame) -> None:
+    """Above, the residual sites; below, value space, at the first grouping of heads that was measured."""
+    rows = parts.dropna(subset="layer")
+    rows = rows.loc[rows["heads_per_group"].isna() | (rows["heads_per_group"] == rows["heads_per_group"].min())]
+    titles = {
+        "parallel_ratio": "‖par‖ / ‖perp‖",
+        "parallel_energy": "‖par‖² / ‖y‖²",
+        "update_ratio": "‖y‖ / ‖r‖",
+        "alpha": "α",
+    }
+    grid = canvas.subplots(2, len(titles), sharex=True)
+    for (site, measure), some in rows.groupby(["site", "measure"], sort=False):  # pyright: ignore[reportGeneralTypeIssues]
+        axes = grid[int(site in VALUE_SITES), list(titles).index(measure)]
+        _band(axes, some["layer"], some[["estimate", "low", "high"]], {"color": _SITE_COLORS[site]})
+        if measure == "parallel_energy":
+            axes.axhline(some["isotropic"].iloc[0], color=GREY, linestyle=":")
+        if measure.endswith("ratio") and some["estimate"].max() > 30 * some["estimate"].median() > 0:
+            axes.set_yscale("log")
+    for above, below, title in zip(*grid, titles.values(), strict=True):
+        above.set_title(title)
+        below.set_xlabel("layer")
+        below.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
+    grid[0, 0].set_ylabel("residual stream")
+    grid[1, 0].set_ylabel("value space")
+    sites = {site: _SITE_COLORS[site] for site in rows["site"]}
+    legend(canvas, sites | {"a random direction": {"color": GREY, "linestyle": ":"}})
+
+
+def _band(axes: Any, x: Any, estimate_low_high: Any, style: dict[str, Any]) -> None:
+    x, (estimate, low, high) = np.asarray(x, float), np.asarray(estimate_low_high, float).T
+    axes.fill_between(x, low, high, color=style["color"], alpha=0.18, linewidth=0)
+    axes.plot(x, estimate, marker="o" if len(x) < 10 else "", **style)

@@ -1,0 +1,83 @@
+"""Measurements on windows of text: the parts of the unedited model's updates, and the audit of each edit.
+
+Both are kept as sums and counts over each window's tokens, which is all that means and intervals need.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float
+
+from geomjax.directional.audit import audit, read_unedited
+from geomjax.directional.edits import BRANCH_OF_SITE, VALUE_SITES
+from geomjax.directional.measuring import SITES, measure_parts
+from geomjax.models import Batch, Tokens
+
+from ...checkpoints.bundle import Checkpoint
+from ..evaluating.likelihood import as_trained, rows_at_once
+from ..evaluating.perplexity import Window
+from .grid import Setting
+
+_read_unedited = jax.jit(read_unedited, static_argnames="model")
+_audit = jax.jit(audit, static_argnames=("model", "kind"))
+_measure_parts = jax.jit(measure_parts, static_argnames=("model", "heads_per_group"))
+
+
+def measure_windows(
+    checkpoint: Checkpoint, windows: Sequence[Window], heads_per_group: int, batch_size: int | None
+) -> pd.DataFrame:
+    """Columns: window, document, layer, measure, total, count, site, heads_per_group and width (of the vectors)."""
+    model, own, tables = checkpoint.model, as_trained(checkpoint), []
+    stack = model.config.stack()
+    for some, tokens in _batches(windows, batch_size):
+        with jax.default_matmul_precision("highest"):
+            found = _measure_parts(
+                model, checkpoint.params, Batch(tokens), heads_per_group=heads_per_group, intervention=own
+            )
+        for site in filter(found.__contains__, SITES):
+            group = heads_per_group * (site in VALUE_SITES)
+            about = {"site": site, "heads_per_group": group, "width": group * stack.head_width or stack.width}
+            tables.append(_sums(found[site], some).assign(**about))
+    return pd.concat(tables, ignore_index=True)
+
+
+def audit_windows(
+    checkpoint: Checkpoint, windows: Sequence[Window], settings: Sequence[Setting], seed: int, batch_size: int | None
+) -> dict[Setting, pd.DataFrame]:
+    """For each edit, the columns window, document, layer, measure, total and count, in the layers that it edits."""
+    model, params, depth = checkpoint.model, checkpoint.params, checkpoint.model.config.stack().layers
+    tables: dict[Setting, list[pd.DataFrame]] = {setting: [] for setting in settings}
+    with jax.default_matmul_precision("highest"):
+        for some, tokens in _batches(windows, batch_size):
+            unedited = _read_unedited(model, params, tokens, as_trained(checkpoint))
+            for setting in settings:
+                edited = as_trained(checkpoint, setting.intervention(depth, seed))
+                kind = BRANCH_OF_SITE.get(setting.site, "self_attention")
+                sums = _sums(_audit(model, params, tokens, unedited, edited, kind), some)
+                tables[setting].append(sums.loc[sums["layer"].isin(setting.blocks(depth))])
+    return {setting: pd.concat(parts, ignore_index=True) for setting, parts in tables.items()}
+
+
+def _batches(windows: Sequence[Window], batch_size: int | None) -> Iterator[tuple[Sequence[Window], Tokens]]:
+    width = max(len(window.ids) - 1 for window in windows)
+    rows = min(rows_at_once(width, batch_size), len(windows))
+    for first in range(0, len(windows), rows):
+        some = windows[first : first + rows]
+        yield some, Tokens.pad([window.ids[:-1] for window in some], (rows, width))
+
+
+def _sums(measures: Mapping[str, Float[Array, "L B T"]], windows: Sequence[Window]) -> pd.DataFrame:
+    values_MLBT = np.array(list(measures.values()), float)[:, :, : len(windows)]
+    measure, layer, row = np.indices(values_MLBT.shape[:3]).reshape(3, -1)
+    columns: dict[str, Any] = {
+        "window": np.array([window.number for window in windows])[row],
+        "document": np.array([window.document for window in windows])[row],
+        "layer": layer + 1,
+        "measure": np.array(list(measures))[measure],
+        "total": np.nansum(values_MLBT, -1).ravel(),
+        "count": np.sum(~np.isnan(values_MLBT), -1).ravel(),
+    }
+    return pd.DataFrame(columns)

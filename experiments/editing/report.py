@@ -1,0 +1,243 @@
+"""The page: what each edit does to perplexity and the other tasks, how large it is, and the parts themselves."""
+
+import functools
+import math
+import pathlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from geomjax.directional.audit import AUDIT_MEASURES
+from geomjax.directional.measuring import MEASURES
+
+from ..evaluating.options import Evaluation
+from ..evaluating.perplexity import independent_unit
+from ..evaluating.tasks import ALL_CHOICE, TEXT
+from ..reporting import Block, Details, Figure, Finding, Note, Page, Section, Table, count, interval, join, number
+from . import figures
+from .grid import UNEDITED
+
+Tables = Mapping[str, pd.DataFrame]
+
+_MOST_DRAWN = 80
+_FEW_UNITS = 10
+_CONTRASTS = {
+    "part": ("Perpendicular against parallel.", "Scaling the perpendicular part", "scaling the parallel part alike"),
+    "site": ("Exclude-self against other sites.", "The exclude-self edit", "the same scales elsewhere"),
+    "control": ("Edits against their controls.", "The edit", "a random change as long"),
+}
+
+
+def make_page(options: Evaluation, tables: Tables, stores: Tables) -> Page:
+    scores = tables["scores"]
+    findings, sections = [], []
+    if "edits" in tables:
+        sections.append(Section("Perplexity", list(_perplexity_blocks(tables["edits"]))))
+        findings += _extremes(tables["edits"], sections[-1])
+    if "contrasts" in tables:
+        sections.append(Section("One edit against another", list(_contrast_blocks(tables["contrasts"]))))
+        findings += _contrast_findings(tables["contrasts"], sections[-1])
+    if set(scores["task"]) != {TEXT}:
+        sections.append(Section("Questions and retrieval", list(_accuracy_blocks(scores))))
+    if "audit" in tables:
+        sections.append(_audit(tables["audit"], stores["audit"]))
+    if "parts" in tables:
+        sections.append(_parts(tables["parts"]))
+        findings.append(_parallel_share(tables["parts"], sections[-1]))
+    name = options.run or pathlib.PurePath(options.model).name or options.model
+    title = f"Directional edits of {name}" if "edits" in tables else f"Scores of {name}"
+    subtitle, cautions = _about(scores, stores)
+    return Page(title, subtitle=subtitle, findings=[*cautions, _unedited(scores, stores), *findings], sections=sections)
+
+
+def _about(scores: pd.DataFrame, stores: Tables) -> tuple[str, list[Finding]]:
+    subtitle, cautions = "Brackets hold 95% intervals, for this model on new data.", []
+    if "text" in stores:
+        windows = _unedited_rows(stores["text"])
+        unit = independent_unit(windows)
+        units = len(set(windows[unit]))
+        subtitle = f"{count(int(windows['tokens'].to_numpy().sum()), 'token')} in {count(len(windows), 'window')}"
+        subtitle += (
+            f" of {count(units, unit)}" * (unit != "window")
+            + ". Brackets hold 95% intervals, for this model on new data."
+        )
+        if units < _FEW_UNITS:
+            effect = "there are no intervals" if units == 1 else "their intervals are rough"
+            cautions.append(
+                f"Figures of the text rest on {count(units, unit)}, so {effect}. Give more text, or lower --window."
+            )
+    if len(broken := scores.loc[scores["estimate"].isna(), "edit"].unique()):
+        cautions.append(f"The model's outputs were not finite under {join(broken)}, so these have no score.")
+    return subtitle, [Finding(text, label="Caution.") for text in cautions]
+
+
+def _unedited_rows(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.loc[rows["edit"] == UNEDITED.edit]
+
+
+def _unedited(scores: pd.DataFrame, stores: Tables) -> Finding:
+    lines = []
+    for row in _unedited_rows(scores).to_dict("records"):
+        if row["metric"] == "loss":
+            nll, words = _unedited_rows(stores["text"])[["nll", "words"]].to_numpy().sum(0)
+            with np.errstate(all="ignore"):
+                per_token, per_word = np.exp([row["estimate"], row["low"], row["high"]]), np.exp(nll / words)
+            lines.append(f"Perplexity is {_ratio(*per_token)} per token, and {_ratio(per_word)} per word.")
+        elif row["metric"] == "accuracy":
+            lines.append(f"Accuracy on {row['task']} is {_points(row)}%, of {row['units']}.")
+    return Finding("\n".join(lines), label="Unedited.")
+
+
+def _extremes(edits: pd.DataFrame, section: Section) -> Iterator[Finding]:
+    real = edits.loc[~edits["control"] & ((edits["parallel"] != 1) | (edits["perpendicular"] != 1))]
+    removals = {"parallel": (0, 1), "perpendicular": (1, 0)}
+    groups = {
+        f"Without the {part} part.": real.loc[(real["parallel"] == a) & (real["perpendicular"] == b)]
+        for part, (a, b) in removals.items()
+    }
+    groups = {label: rows for label, rows in groups.items() if len(rows)} or {"Edits.": real}
+    for label, rows in groups.items():
+        ordered = rows.dropna(subset="perplexity_ratio").sort_values("perplexity_ratio").to_dict("records")
+        said = [f"{_with_ends(row, 'perplexity_ratio')} under {row['edit']}" for row in ordered]
+        if said:
+            span = said[0] if len(said) == 1 else f"between {said[0]}, and {said[-1]}"
+            yield Finding(f"Perplexity is multiplied by {span}.", label=label, section=section)
+
+
+def _perplexity_blocks(edits: pd.DataFrame) -> Iterator[Block]:
+    yield (
+        "Each edit is named by its site, and the shares that it keeps of the parallel and the perpendicular part: "
+        "(0, 1) removes the parallel part. Intervals are paired, since every edit is scored on the same windows."
+    )
+    finite = edits.loc[np.isfinite(edits["perplexity_ratio"])]
+    if 0 < len(finite) <= _MOST_DRAWN:
+        caption = "Perplexity per token, over the unedited model's. A hollow point is a control in random directions."
+        draw = functools.partial(figures.draw_perplexity, edits=finite)
+        yield Figure("perplexity", caption, draw, height=0.7 + 0.18 * len(finite))
+    if series := figures.curves(finite):
+        caption = "Perplexity as one part is scaled, and the other is kept."
+        yield Figure("scales", caption, functools.partial(figures.draw_scales, series=series))
+    rows = [
+        {
+            "edit": row["edit"],
+            "per token": _ratio(row["perplexity"]),
+            "÷ unedited": _with_ends(row, "perplexity_ratio"),
+            "per word": _ratio(row["word_perplexity"]),
+            "÷ unedited, per word": _with_ends(row, "word_perplexity_ratio"),
+        }
+        for row in edits.to_dict("records")
+    ]
+    yield Details("Every edit's perplexity", [Table(pd.DataFrame(rows), "From edits.csv.")])
+
+
+def _contrast_findings(contrasts: pd.DataFrame, section: Section) -> Iterator[Finding]:
+    for name, (label, first, second) in _CONTRASTS.items():
+        rows = contrasts.loc[(contrasts["contrast"] == name) & (contrasts["task"] == TEXT)].dropna(subset="low")
+        if len(rows):
+            more, less = int((rows["low"] > 0).sum()), int((rows["high"] < 0).sum())
+            text = (
+                f"{first} gives a higher perplexity than {second} in {more} of {count(len(rows), 'comparison')}, "
+                f"and a lower one in {less}."
+            )
+            unclear = len(rows) - more - less
+            yield Finding(text + f" The interval leaves {unclear} open." * bool(unclear), label=label, section=section)
+
+
+def _contrast_blocks(contrasts: pd.DataFrame) -> Iterator[Block]:
+    yield (
+        "Paired differences, the first edit less the second: on the text in nats a token, where more is worse, and "
+        "elsewhere in points of accuracy. Intervals are not widened for the number of comparisons."
+    )
+    for name, rows in contrasts.groupby("contrast", sort=False):
+        cells: dict[tuple[str, str], dict[str, str]] = {}
+        for row in _pooled(rows).to_dict("records"):
+            said = interval(row["estimate"], row["low"], row["high"]) if row["task"] == TEXT else _points(row)
+            cells.setdefault((row["edit"], row["against"]), {})[row["task"]] = said
+        table = _table(cells).rename_axis(["edit", "against"]).reset_index()
+        yield Details(_CONTRASTS[str(name)][0].removesuffix("."), [Table(table, "From contrasts.csv.")])
+
+
+def _pooled(rows: pd.DataFrame) -> pd.DataFrame:
+    """Where several files of questions are pooled, only the pool, to keep the table narrow."""
+    if ALL_CHOICE not in set(rows["task"]):
+        return rows
+    return rows.loc[rows["task"].isin([TEXT, ALL_CHOICE]) | rows["task"].str.startswith("retrieval-")]
+
+
+def _accuracy_blocks(scores: pd.DataFrame) -> Iterator[Block]:
+    cells: dict[str, dict[str, str]] = {}
+    for row in scores.loc[scores["metric"] == "accuracy"].to_dict("records"):
+        change = interval(*(100 * row[f"change{end}"] for end in ("", "_low", "_high")), digits=0)
+        said = _points(row) if row["edit"] == UNEDITED.edit else f"{number(100 * row['estimate'], 1)}: {change}"
+        cells.setdefault(row["edit"], {})[row["task"]] = said
+    caption = "Accuracy in percent. After a colon, its paired change in points. From scores.csv."
+    yield Table(_table(cells).rename_axis("edit").reset_index(), caption)
+    yield Note(
+        "A question counts as right if its answer has the highest log-probability per character; a retrieval, if the "
+        "first number that the model writes is the planted one. Where all units score alike, the interval has no "
+        "width, and says nothing of rarer cases."
+    )
+
+
+def _audit(audit: pd.DataFrame, sums: pd.DataFrame) -> Section:
+    cells: dict[str, dict[str, str]] = {}
+    for row in audit.to_dict("records"):
+        cells.setdefault(row["edit"], {})[row["measure"]] = _points(row)
+    table = _table(cells).reindex(columns=list(AUDIT_MEASURES)).rename(columns=lambda name: name.replace("_", " "))
+    text = (
+        "How far each edit moves the update y that joins the stream, with every block given the unedited model's "
+        "input: ‖y′ − y‖/‖y‖, its square, and ‖y′‖/‖y‖. Means over tokens and edited layers, in percent, on "
+        f"{count(len(set(sums['window'])), 'window')}."
+    )
+    return Section("The size of each edit", [text, Table(table.rename_axis("edit").reset_index(), "From audit.csv.")])
+
+
+def _parts(parts: pd.DataFrame) -> Section:
+    cells: dict[str, dict[str, str]] = {}
+    for row in parts.loc[parts["layer"].isna()].to_dict("records"):
+        cells.setdefault(_site(row), {})[row["measure"]] = interval(row["estimate"], row["low"], row["high"], 3)
+    table = _table(cells).reindex(columns=list(MEASURES)).rename(columns=lambda name: name.replace("_", " "))
+    caption = (
+        "Each update y against its reference r in the unedited model, as a mean over tokens. The parallel part is α r. "
+        "Value space is shown for the smallest groups of heads that were measured."
+    )
+    figure = Figure("parts", caption, functools.partial(figures.draw_parts, parts=parts), height=4.4)
+    means = Table(table.rename_axis("site").reset_index(), "Means over all layers. From parts.csv.")
+    return Section("The parts of each update", [figure, means])
+
+
+def _parallel_share(parts: pd.DataFrame, section: Section) -> Finding:
+    rows = parts.loc[parts["layer"].isna() & (parts["measure"] == "parallel_energy")]
+    lines = [
+        f"{_site(row)}: {_points(row)}%, against {number(100 * row['isotropic'], 1)}% for a random direction"
+        for row in rows.drop_duplicates("site").to_dict("records")
+    ]
+    return Finding("\n".join(lines), label="The parallel part's share of an update's energy.", section=section)
+
+
+def _site(row: Mapping[str, Any]) -> str:
+    group = row["heads_per_group"]
+    return row["site"] + ("" if pd.isna(group) or group == 1 else f", {group} heads a group")
+
+
+def _table(cells: Mapping[Any, Mapping[str, str]]) -> pd.DataFrame:
+    return pd.DataFrame(list(cells.values()), index=pd.Index(list(cells))).fillna(number(math.nan))
+
+
+def _points(row: Mapping[str, Any]) -> str:
+    return interval(100 * row["estimate"], 100 * row["low"], 100 * row["high"], 1)
+
+
+def _with_ends(row: Mapping[str, Any], column: str) -> str:
+    return _ratio(row[column], row[f"{column}_low"], row[f"{column}_high"])
+
+
+def _ratio(estimate: float, low: float = math.nan, high: float = math.nan) -> str:
+    """Perplexities span many powers of ten."""
+
+    def said(value: float) -> str:
+        return f"{value:.1e}" if value >= 1e6 else number(value, 2 if value < 100 else 0)
+
+    return said(estimate) + ("" if math.isnan(low) else f" [{said(low)}, {said(high)}]")

@@ -1,0 +1,39 @@
+"""Which model is scored, and on what. Each field is a flag. Loads nothing heavy."""
+
+import dataclasses
+
+from ..studying.settings import flag
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    model: str = flag("", "A decoder-only model: a Hugging Face name or folder; or a study's folder, with --run.")
+    revision: str | None = flag(None, "The branch, tag or commit of a Hugging Face model.", kind=str)
+    run: str | None = flag(None, "A study's run, as its tables name it.", kind=str)
+    step: int | None = flag(None, "That run's checkpoint. Default: the last.", kind=int)
+    input: str = flag("", "Running text, plain or gzipped.")
+    out: str = flag("", "The folder to write to.")
+    window: int | None = flag(None, "Tokens a window. Default: 1024, or all the model's positions.", kind=int, least=1)
+    windows: int | None = flag(None, "Score only this many windows, evenly spaced. Default: all.", kind=int, least=1)
+    document_start: str | None = flag(
+        None,
+        "A regular expression for the lines that open a document. No window then spans two, and intervals resample "
+        "documents, not windows.",
+        kind=str,
+    )
+    choice: tuple[str, ...] = flag(
+        (), "Multiple-choice questions, as FILE or NAME=FILE: ARC, PIQA or plain JSON Lines. Repeatable.", repeated=True
+    )
+    questions: int | None = flag(
+        None, "Score only this many of each file, evenly spaced. Default: all.", kind=int, least=1
+    )
+    shots: int = flag(0, "Questions of the same file that are answered before each, and not scored.", least=0)
+    retrieval: tuple[str, ...] = flag((), "Context lengths, in tokens, at which to retrieve facts planted in --input.")
+    examples: int = flag(50, "Contexts of each length.", least=1)
+    facts: int = flag(4, "Facts in each context, of which one is asked for.", least=1)
+    batch_size: int | None = flag(
+        None, "Windows at a time. Default: 512 tokens' worth on a CPU, and 4096 elsewhere.", kind=int, least=1
+    )
+    seed: int = flag(0, "For shots, planted facts, random directions and resampling.", least=0, below=2**31)
+    extend: bool = flag(False, "Add to the results in --out, which must be of the same model.")
+    overwrite: bool = flag(False, "Discard this command's results in --out, and start afresh. Others never are.")

@@ -1,0 +1,130 @@
+"""The evaluations that the flags ask for, each ready to be scored under any intervention."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+from etils import epath
+
+from geomjax.errors import InputError
+
+from ...checkpoints.bundle import Checkpoint
+from ..devices import device_memory
+from ..files import sha256
+from . import choice, perplexity, retrieval
+from .options import Evaluation
+from .pairing import check_paired, ratio_of_sums
+from .questions import Question, labels_file, name_of, read_questions
+
+TEXT, ALL_CHOICE = "text", "all questions"
+_COPIES_OF_WEIGHTS = 3  # Of attention: the scores, their softmax, and a masked copy.
+_LEAST_ROW = 256
+
+
+class Kind(NamedTuple):
+    key: str  # The column that names a unit.
+    metrics: dict[str, str]  # The column that each metric averages; the first is the main one.
+
+
+KINDS = {
+    "text": Kind("window", {"loss": "nll"}),
+    "choice": Kind("line", {"accuracy": "correct", "raw_accuracy": "correct_raw", "answer_loss": "answer_nll"}),
+    "retrieval": Kind("example", {"accuracy": "correct"}),
+}
+
+
+class Task(NamedTuple):
+    kind: str
+    name: str
+    units: Sequence[Any]
+    score: Callable[..., pd.DataFrame]  # Takes `intervention=`.
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """The files' contents, read before the model is, so that a mistake in them shows at once."""
+
+    documents: list[str]
+    questions: dict[str, tuple[str, list[Question]]]  # By name: the file, and what it holds.
+    lengths: list[int]
+    digests: dict[str, str]
+
+    @classmethod
+    def read(cls, options: Evaluation) -> "Data":
+        lengths = list(dict.fromkeys(map(_length, options.retrieval)))
+        if lengths and not options.input:
+            raise InputError("--retrieval plants its facts in a text. Give one with --input.")
+        documents = perplexity.read_documents(options.input, options.document_start) if options.input else []
+        files, questions = [options.input] * bool(options.input), {}
+        for given in options.choice:
+            name, _, path = given.partition("=")
+            if not path or not name or epath.Path(given).exists():
+                name, path = name_of(given), given
+            if name in (*questions, TEXT, ALL_CHOICE) or name.startswith("retrieval-"):
+                raise InputError(f"the name {name!r} is taken. Give these questions another: --choice=NAME={path}.")
+            questions[name] = path, read_questions(path)
+            files += [path, *map(str, filter(None, [labels_file(path)]))]
+        return cls(documents, questions, lengths, {file: sha256(file) for file in files})
+
+
+def make_tasks(checkpoint: Checkpoint, data: Data, options: Evaluation) -> list[Task]:
+    tasks: list[Task] = []
+    width = _LEAST_ROW
+
+    def add(kind: str, name: str, score: Callable[..., pd.DataFrame], units: Sequence[Any], **more: Any) -> None:
+        scorer = functools.partial(score, checkpoint, units, batch_size=options.batch_size, **more)
+        tasks.append(Task(kind, name, units, scorer))
+
+    if data.documents:
+        windows = perplexity.cut_windows(checkpoint, data.documents, length=options.window, limit=options.windows)
+        longest = max(len(window.ids) - 1 for window in windows)
+        _check_memory(checkpoint, longest, options.batch_size, "--window")
+        width = max(width, longest)  # Questions then share the windows' compiled program.
+        add("text", TEXT, perplexity.score_windows, windows)
+    for name, (path, questions) in data.questions.items():
+        posed = choice.pose(
+            checkpoint, questions, limit=options.questions, shots=options.shots, seed=options.seed, source=path
+        )
+        add("choice", name, choice.score_questions, posed, width=width)
+    for length in data.lengths:
+        sizes = {"length": length, "examples": options.examples, "facts": options.facts}
+        haystacks = retrieval.plant(checkpoint, "\n".join(data.documents), **sizes, seed=options.seed)
+        _check_memory(checkpoint, length, options.batch_size, "--retrieval")
+        add("retrieval", f"retrieval-{length}", retrieval.score_haystacks, haystacks)
+    return tasks
+
+
+def fingerprint(units: Sequence[Any]) -> str:
+    return hashlib.sha256(repr(list(units)).encode()).hexdigest()
+
+
+def estimate(
+    kind: str, metric: str, scores: pd.DataFrame, baseline: pd.DataFrame | None = None, *, seed: int = 0
+) -> dict[str, float]:
+    """A metric, or its paired difference from the baseline's: estimate, low, high and p."""
+    column = KINDS[kind].metrics[metric]
+    totals = scores[column].to_numpy()
+    if baseline is not None:
+        check_paired(scores, baseline, KINDS[kind].key)
+        totals = totals - baseline[column].to_numpy()
+    if kind == "text":
+        return ratio_of_sums(totals, scores["tokens"], scores[perplexity.independent_unit(scores)], seed=seed)
+    return ratio_of_sums(totals, 1, range(len(scores)), seed=seed)
+
+
+def _length(given: str) -> int:
+    if not given.strip().isdecimal() or int(given) < 1:
+        raise InputError(f"--retrieval takes lengths in tokens, such as 512,2048, not {given!r}.")
+    return int(given)
+
+
+def _check_memory(checkpoint: Checkpoint, length: int, batch_size: int | None, flag: str) -> None:
+    needed = _COPIES_OF_WEIGHTS * 4 * (batch_size or 1) * checkpoint.model.config.stack().heads * length**2
+    if needed > device_memory():
+        raise InputError(
+            f"attention over {length} tokens needs about {needed / 2**30:.0f} GB, but the device has "
+            f"{device_memory() / 2**30:.0f} GB. Lower {flag}{' or --batch_size' * bool(batch_size)}."
+        )
