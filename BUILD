@@ -27,7 +27,8 @@ py_library(
     srcs = glob(["experiments/**/*.py"]),
     data = glob([
         "experiments/flags/*",
-        "experiments/reporting/templates/*",
+        "experiments/scripts/*",
+        "experiments/**/templates/*",
     ]),
     deps = [
         ":checkpoints",
