@@ -166,7 +166,7 @@ def _draw(
     left.set(xlabel=f"difference in {score}", ylim=(len(rows) - 0.4, -0.5))
     left.locator_params(axis="x", nbins=6)
 
-    curves = dict(list(by_step.groupby("condition")))
+    curves = {str(variant): curve for variant, curve in by_step.groupby("condition")}
     for variant, curve in curves.items():
         right.fill_between(curve["step"], curve["low"], curve["high"], color=colors[variant], alpha=0.15, linewidth=0)
         right.plot(curve["step"], curve["estimate"], ".-", color=colors[variant])

@@ -148,7 +148,7 @@ def spoil_sentences(folder):
         (
             lambda f: edit(f / "geometry.csv", lambda t: t.assign(step="last")),
             [],
-            "'last' in its column 'step'",
+            "geometry.csv: column 'step' must hold numbers",
         ),
         (lambda f: edit(f / "quality.csv", lambda t: t.assign(run=t["seed"])), [], "which differ in task"),
         (lambda f: edit(f / "quality.csv", lambda t: t.assign(run=t["run"] + "x")), [], "none is in both"),
