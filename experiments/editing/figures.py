@@ -27,7 +27,7 @@ def draw_perplexity(canvas: matplotlib.figure.Figure, edits: pd.DataFrame) -> No
             row["perplexity_ratio"], place, "o", color=color, markerfacecolor="white" if row["control"] else color
         )
     axes.set_yticks(range(len(edits)), edits["edit"])
-    axes.set(xscale="log", xlabel=_RATIO, ylim=(len(edits) - 0.4, -0.6))
+    axes.set(xscale=_scale(edits), xlabel=_RATIO, ylim=(len(edits) - 0.4, -0.6))
 
 
 def curves(edits: pd.DataFrame) -> dict[str, list[pd.DataFrame]]:
@@ -49,7 +49,7 @@ def draw_scales(canvas: matplotlib.figure.Figure, series: dict[str, list[pd.Data
             alike = sum(style["color"] == _SITE_COLORS[site] for style in styles.values())
             style = styles.setdefault(label, {"color": _SITE_COLORS[site], "linestyle": _DASHES[alike % len(_DASHES)]})
             _band(axes, rows[part], rows[["perplexity_ratio", "perplexity_ratio_low", "perplexity_ratio_high"]], style)
-        axes.set(yscale="log", xlabel=f"share of the {part} part kept", ylabel=_RATIO)
+        axes.set(yscale=_scale(pd.concat(series[part])), xlabel=f"share of the {part} part kept", ylabel=_RATIO)
     legend(canvas, styles)
 
 
@@ -79,6 +79,10 @@ def draw_parts(canvas: matplotlib.figure.Figure, parts: pd.DataFrame) -> None:
     grid[1, 0].set_ylabel("value space")
     sites = {site: _SITE_COLORS[site] for site in rows["site"]}
     legend(canvas, sites | {"a random direction": {"color": GREY, "linestyle": ":"}})
+
+
+def _scale(edits: Any) -> str:
+    return "log" if edits["perplexity_ratio"].max() > 10 else "linear"
 
 
 def _band(axes: Any, x: Any, estimate_low_high: Any, style: dict[str, Any]) -> None:

@@ -66,7 +66,7 @@ def _about(scores: pd.DataFrame, stores: Tables) -> tuple[str, list[Finding]]:
         if units < _FEW_UNITS:
             effect = "there are no intervals" if units == 1 else "their intervals are rough"
             cautions.append(
-                f"Figures of the text rest on {count(units, unit)}, so {effect}. Give more text, or lower --window."
+                f"Figures of the text rest on {count(units, unit)}, so {effect}. Score more, or shorter, windows."
             )
     if len(broken := scores.loc[scores["estimate"].isna(), "edit"].unique()):
         cautions.append(f"The model's outputs were not finite under {join(broken)}, so these have no score.")
@@ -86,7 +86,7 @@ def _unedited(scores: pd.DataFrame, stores: Tables) -> Finding:
                 per_token, per_word = np.exp([row["estimate"], row["low"], row["high"]]), np.exp(nll / words)
             lines.append(f"Perplexity is {_ratio(*per_token)} per token, and {_ratio(per_word)} per word.")
         elif row["metric"] == "accuracy":
-            lines.append(f"Accuracy on {row['task']} is {_points(row)}%, of {row['units']}.")
+            lines.append(f"Accuracy on {row['task']} is {_points(row)} percent, of {row['units']}.")
     return Finding("\n".join(lines), label="Unedited.")
 
 
@@ -176,8 +176,8 @@ def _accuracy_blocks(scores: pd.DataFrame) -> Iterator[Block]:
     yield Table(_table(cells).rename_axis("edit").reset_index(), caption)
     yield Note(
         "A question counts as right if its answer has the highest log-probability per character; a retrieval, if the "
-        "first number that the model writes is the planted one. Where all units score alike, the interval has no "
-        "width, and says nothing of rarer cases."
+        "first number that the model writes is the planted one. Where no unit differs from the others, there is no "
+        "spread, and so no interval."
     )
 
 
@@ -211,10 +211,12 @@ def _parts(parts: pd.DataFrame) -> Section:
 def _parallel_share(parts: pd.DataFrame, section: Section) -> Finding:
     rows = parts.loc[parts["layer"].isna() & (parts["measure"] == "parallel_energy")]
     lines = [
-        f"{_site(row)}: {_points(row)}%, against {number(100 * row['isotropic'], 1)}% for a random direction"
+        f"{_site(row)}: {_points(row)}, against {number(100 * row['isotropic'], 1)} for a random direction"
         for row in rows.drop_duplicates("site").to_dict("records")
     ]
-    return Finding("\n".join(lines), label="The parallel part's share of an update's energy.", section=section)
+    return Finding(
+        "\n".join(lines), label="The parallel part's share of an update's energy, in percent.", section=section
+    )
 
 
 def _site(row: Mapping[str, Any]) -> str:

@@ -36,7 +36,7 @@ class Window(NamedTuple):
 
 
 def read_documents(path: PathLike, document_start: str | None = None) -> list[str]:
-    """The file as one text; or cut before each line in which the regular expression is found."""
+    """The file as one text, as typed; or cut before each line in which the regular expression is found."""
     try:
         pattern = re.compile(document_start) if document_start else None
     except re.error as error:
@@ -46,6 +46,8 @@ def read_documents(path: PathLike, document_start: str | None = None) -> list[st
         if pattern and pattern.search(line):
             documents.append([])
         documents[-1].append(line)
+    while documents[-1] and not documents[-1][-1].strip():  # How a file ends is an accident of saving it.
+        documents[-1].pop()
     texts = [text for lines in documents if (text := "\n".join(lines)).strip()]
     if not texts:
         raise InputError(f"{path} holds no text. Give a file of running text.")

@@ -1,6 +1,7 @@
 """Multiple-choice questions from JSON Lines, in ARC's layout, PIQA's, or a plain one."""
 
 import json
+import os
 import re
 from typing import Any, NamedTuple
 
@@ -8,7 +9,6 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ..files import PathLike
 from ..text import read_lines
 
 _TEMPLATE = "Question: {}\nAnswer:"
@@ -26,7 +26,7 @@ class Question(NamedTuple):
     line: int
 
 
-def read_questions(path: PathLike) -> list[Question]:
+def read_questions(path: str | os.PathLike[str]) -> list[Question]:
     """PIQA's answers come from each line's `label`, or else from `labels_file`."""
     records = [(number, _record(line, f"{path}, line {number}")) for number, line in read_lines(path) if line.strip()]
     if not records:
@@ -45,12 +45,12 @@ def read_questions(path: PathLike) -> list[Question]:
     return questions
 
 
-def name_of(path: PathLike) -> str:
+def name_of(path: str | os.PathLike[str]) -> str:
     """valid, for data/valid.jsonl.gz."""
     return re.sub(r"(\.jsonl?)?(\.gz)?$", "", epath.Path(path).name, count=1)
 
 
-def labels_file(path: PathLike) -> epath.Path | None:
+def labels_file(path: str | os.PathLike[str]) -> epath.Path | None:
     """As PIQA is published, valid.jsonl has its answers in valid-labels.lst, which may be gzipped."""
     beside = [epath.Path(path).with_name(f"{name_of(path)}-labels.lst{ending}") for ending in ("", ".gz")]
     return next((file for file in beside if file.exists()), None)
@@ -66,7 +66,7 @@ def _record(line: str, where: str) -> dict[str, Any]:
     return record
 
 
-def _read_labels(path: PathLike, expected: int) -> list[int]:
+def _read_labels(path: str | os.PathLike[str], expected: int) -> list[int]:
     file = labels_file(path)
     if file is None:
         raise InputError(f"{path} has PIQA's layout, but no answers. Put {name_of(path)}-labels.lst beside it.")

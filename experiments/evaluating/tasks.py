@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from etils import epath
 
@@ -112,7 +113,10 @@ def estimate(
         totals = totals - baseline[column].to_numpy()
     if kind == "text":
         return ratio_of_sums(totals, scores["tokens"], scores[perplexity.independent_unit(scores)], seed=seed)
-    return ratio_of_sums(totals, 1, range(len(scores)), seed=seed)
+    found = ratio_of_sums(totals, 1, range(len(scores)), seed=seed)
+    if metric.endswith("accuracy"):  # On few units, a t interval reaches beyond what a share can be.
+        found |= {end: float(np.clip(found[end], 0 if baseline is None else -1, 1)) for end in ("low", "high")}
+    return found
 
 
 def _length(given: str) -> int:

@@ -9,6 +9,8 @@ from geomjax.models.sites import Intervention, Values, Visit
 
 from .split import Scale, split
 
+__all__ = ["RemoveDiagonal", "residual_shift", "value_shift"]
+
 _LEAST_ROW_SUM = 1e-12
 _LEAST_DENOMINATOR = 1e-8
 

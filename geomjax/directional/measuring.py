@@ -18,6 +18,8 @@ from .diagonal import remixed, without_diagonal
 from .edits import chain
 from .split import join_heads, split
 
+__all__ = ["measure_parts"]
+
 MEASURES = ("parallel_ratio", "parallel_energy", "update_ratio", "alpha")
 SITES = ("attention", "cross_attention", "mlp", "block", "value", "exclude_self")
 

@@ -39,7 +39,7 @@ def test_windows_predict_every_token_and_count_every_word_once(tokenizer):
 
 
 def test_documents_are_cut_at_a_pattern_and_a_limit_spans_the_text(tmp_path):
-    (tmp_path / "text").write_bytes(TEXT.replace("\n", "\r\n").encode("utf-16"))
+    (tmp_path / "text").write_bytes((TEXT + "\n \n").replace("\n", "\r\n").encode("utf-16"))
     documents = perplexity.read_documents(tmp_path / "text", "^= ")
     assert "\n".join(documents) == TEXT
     windows = perplexity.cut_windows(CHECKPOINT, documents, length=10, limit=3)
