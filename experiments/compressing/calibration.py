@@ -1,0 +1,70 @@
+"""Windows of calibration text, drawn at random from what the evaluation text does not contain."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from geomjax.errors import InputError
+
+from ...checkpoints.bundle import Checkpoint
+from ..evaluating.perplexity import Window, cut_windows
+from ..files import PathLike
+from ..text import read_lines
+
+_LOG = logging.getLogger(__name__)
+_SHARED_RUN = 32  # Tokens in a row. Stock phrases are shorter.
+_CHARACTERS_READ = 2**23
+
+
+class Calibration(NamedTuple):
+    windows: list[Window]
+    shared_lines: int  # Left out, since the evaluation text has them too.
+    shared_windows: int  # Drawn and put aside, since they share a run of tokens with it.
+
+
+def read_opening(path: PathLike) -> str:
+    """The file's first 8 million characters or so: enough to draw from, without tokenising a whole corpus."""
+    lines, size = [], 0
+    for _, line in read_lines(path):
+        lines.append(line)
+        if (size := size + len(line)) >= _CHARACTERS_READ:
+            _LOG.info("Drawing the calibration windows from the first %d lines of %s.", len(lines), path)
+            break
+    return "\n".join(lines)
+
+
+def draw_calibration(
+    checkpoint: Checkpoint, text: str, *, apart_from: Sequence[str], length: int, count: int, seed: int
+) -> Calibration:
+    """Up to `count` disjoint windows, none of which shares a line or 32 tokens in a row with `apart_from`."""
+    if not text.strip():
+        raise InputError("the calibration text is empty. Give running text.")
+    evaluated = {line.strip() for one in apart_from for line in one.split("\n")} - {""}
+    lines = text.split("\n")
+    own = [line for line in lines if line.strip() not in evaluated]
+    candidates = cut_windows(checkpoint, ["\n".join(own)], length=length) if "".join(own).strip() else []
+
+    run = min(_SHARED_RUN, max((len(window.ids) - window.start for window in candidates), default=1))
+    seen = {one for ids in checkpoint.tokenizer.encode(list(apart_from)) for one in _runs(ids, run)}
+    windows, shared = [], 0
+    for number in np.random.default_rng(seed).permutation(len(candidates)):
+        window = candidates[number]
+        runs = set(_runs(window.ids[window.start :], run))
+        if runs & seen:
+            shared += 1
+        elif runs and len(windows := [*windows, window]) == count:  # A last stub has no run, and cannot be checked.
+            break
+    if not windows:
+        raise InputError(
+            "all of the calibration text is in the evaluation text too, which would flatter Wanda and AWQ. "
+            "Give another --calibration, such as the validation split."
+        )
+    if len(windows) < count:
+        _LOG.warning("The calibration text gives only %d of the %d windows asked for.", len(windows), count)
+    return Calibration(windows, len(lines) - len(own), shared)
+
+
+def _runs(ids: Sequence[int], length: int) -> Iterator[int]:
+    return (hash(tuple(ids[start : start + length])) for start in range(len(ids) - length + 1))

@@ -1,0 +1,112 @@
+"""The output folder keeps each model's measurements as they end, so that a command resumes, or adds a model."""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+
+from geomjax.errors import InputError
+
+from ..files import read_parquet, save_parquet
+from ..manifest import read_manifest
+from ..reporting import join
+from ..studying.guards import refuse_changes
+from .options import Options
+from .tables import Measured, Tables
+
+COMMAND = "compress"
+
+_DERIVED = (
+    "report.html",  # First, since a folder with a report is complete.
+    *[f"{name}.csv" for name in Tables._fields],
+    *[f"figures/{name}.{kind}" for name in ("direction", "tracking", "layers") for kind in ("png", "pdf")],
+)
+_LAST = "text"  # A model's measurements are whole once this table is there.
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """What the manifest says of the measurements."""
+
+    fixed_flags: dict[str, Any]  # What all of them share. Weights and texts are known by their content.
+    models: dict[str, str]  # The folder of each compressed model.
+    data: dict[str, Any]
+    warnings: dict[str, str]  # By folder.
+    inputs: dict[str, str]
+
+
+def weights_digest(weights: Any) -> str:
+    """A folder may be saved over, and a name on the Hub may come to hold other weights."""
+    found = hashlib.sha256()
+    for leaf in jax.tree.leaves(weights):
+        found.update(np.ascontiguousarray(leaf).reshape(-1).view(np.uint8).data)
+    return found.hexdigest()
+
+
+def own_manifest(out: epath.Path) -> dict[str, Any] | None:
+    """Of this command's earlier results, if any. A folder in which anything else would be overwritten is refused."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out={out} is a file. Give a folder.")
+    manifest = read_manifest(out)
+    is_ours = manifest is not None and manifest.get("command") == COMMAND
+    if not is_ours and (
+        found := [name for name in ("manifest.json", "measurements", *_DERIVED) if (out / name).exists()]
+    ):
+        raise InputError(f"{out} holds {found[0]}, which geomjax {COMMAND} did not write. Choose another --out.")
+    return manifest
+
+
+def open_folder(out: epath.Path, asked: Record, options: Options) -> Record:
+    """What the folder is to hold. Refuses to lose or to mix results, unless the flags allow it."""
+    if (manifest := own_manifest(out)) and (out / "measurements").exists():
+        earlier = Record(**{field.name: manifest[field.name] for field in dataclasses.fields(Record)})
+        try:
+            mend = "Choose another --out, or pass --overwrite to replace it."
+            refuse_changes(out, earlier.fixed_flags, asked.fixed_flags, mend)
+        except InputError:
+            if not options.overwrite:
+                raise
+            (out / "measurements").rmtree()
+        else:
+            asked = _merged(out, earlier, asked, options)
+    for name in _DERIVED:
+        (out / name).unlink(missing_ok=True)
+    return asked
+
+
+def is_measured(out: epath.Path, key: str) -> bool:
+    return (out / "measurements" / key / f"{_LAST}.parquet").exists()
+
+
+def save_measured(out: epath.Path, key: str, measured: Measured) -> None:
+    for name in sorted(measured, key=_LAST.__eq__):
+        save_parquet(measured[name], out / "measurements" / key / f"{name}.parquet")
+
+
+def read_measured(out: epath.Path, key: str) -> Measured:
+    return {file.stem: read_parquet(file) for file in (out / "measurements" / key).glob("*.parquet")}
+
+
+def _merged(out: epath.Path, earlier: Record, asked: Record, options: Options) -> Record:
+    done = {name: key for name, key in earlier.models.items() if is_measured(out, key)}
+    replaced = [name for name, key in done.items() if asked.models.get(name, key) != key]
+    dropped = [name for name in done if name not in asked.models]
+    if replaced and not options.overwrite:
+        raise InputError(
+            f"{out} holds {join(replaced)} with other weights. Give the new copy another name, or pass --overwrite."
+        )
+    if dropped and not (options.extend or options.overwrite):
+        raise InputError(f"{out} also holds {join(dropped)}. Pass --extend to keep that, or --overwrite to drop it.")
+    fixed_flags = earlier.fixed_flags | asked.fixed_flags  # Dropped measurements stay, and may be asked for again.
+    if not options.extend:
+        return dataclasses.replace(asked, fixed_flags=fixed_flags)
+    return Record(
+        fixed_flags=fixed_flags,
+        models=done | asked.models,
+        data=earlier.data | asked.data,
+        warnings=earlier.warnings | asked.warnings,
+        inputs=earlier.inputs | asked.inputs,
+    )

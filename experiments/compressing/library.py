@@ -1,0 +1,88 @@
+"""The Python interface: compress a model or load a compressed copy, and split the error of each block."""
+
+import os
+from collections.abc import Sequence
+
+import jax
+import pandas as pd
+
+from geomjax.compression.methods import GROUP_SIZE, RoundToNearest, method_named
+from geomjax.errors import InputError
+
+from ...checkpoints.bundle import Checkpoint
+from ..evaluating.likelihood import check_language_model
+from ..evaluating.perplexity import cut_windows, window_length
+from .calibration import draw_calibration
+from .copies import open_copy
+from .measuring import simulate, window_errors
+from .options import Options
+from .tables import layer_errors
+
+
+def compress(
+    checkpoint: Checkpoint,
+    method: str,
+    *,
+    calibration: str | Sequence[str] | None = None,
+    calibration_windows: int = Options.calibration_windows,
+    window: int | None = None,
+    group_size: int = GROUP_SIZE,
+    seed: int = 0,
+) -> Checkpoint:
+    """A decoder-only model whose blocks' linear maps are pruned or rounded. The weights stay floating-point.
+
+    Args:
+        checkpoint: The dense model, which is left as it is.
+        method: "wanda50" (percent pruned), "wanda2:4" (kept of each group), "rtn4", "awq4" or "awq4_clip" (bits).
+        calibration: The text itself, or a list of texts, for Wanda and AWQ. Keep it apart from what you evaluate on.
+        calibration_windows: How many windows to draw from it.
+        window: Tokens a window; by default 1024, or all the model's positions.
+        group_size: How many consecutive inputs are rounded on one grid.
+        seed: Of the draw.
+    """
+    check_language_model(checkpoint)
+    _check_positive(calibration_windows=calibration_windows, window=window)
+    chosen, windows = method_named(method, group_size), []
+    if calibration is not None and not isinstance(chosen, RoundToNearest):
+        text, length = "\n".join(_texts("calibration", calibration)), window_length(checkpoint, window)
+        drawn = draw_calibration(checkpoint, text, apart_from=[], length=length, count=calibration_windows, seed=seed)
+        windows = drawn.windows
+    return simulate(checkpoint, chosen, windows, None)
+
+
+def load_compressed(name_or_folder: str | os.PathLike[str], dense: Checkpoint) -> Checkpoint:
+    """A compressed copy of `dense` in Hugging Face's layout, with floating-point weights. It needs no tokenizer."""
+    check_language_model(dense)
+    return open_copy(name_or_folder, dense).load(dense)
+
+
+def split_errors(
+    dense: Checkpoint, compressed: Checkpoint, text: str | Sequence[str], *, window: int | None = None, seed: int = 0
+) -> pd.DataFrame:
+    """Splits e = y_compressed − y_dense against y_dense, with each block reading the dense model's input.
+
+    Returns a row for each site (attention, mlp, block), layer (from 1) and measure, with its mean over the tokens
+    of `text` as estimate, low and high. The measures are parallel, perpendicular and total, each over ‖y_dense‖;
+    alpha; and isotropic_parallel and isotropic_perpendicular, for a random error of the same total. Intervals are
+    over the texts of a list, or over the windows of one text.
+    """
+    _check_positive(window=window)
+    if compressed.model.config.decoder != dense.model.config.decoder:
+        raise InputError("the two models differ in architecture. Give a compressed copy of the dense one.")
+    if len({weight.dtype for weight in jax.tree.leaves([dense.params, compressed.params])}) > 1:
+        raise InputError("the two models' weights differ in type. Load both with the same dtype.")
+    windows = cut_windows(dense, _texts("text", text), length=window)
+    return layer_errors(window_errors(dense, compressed, windows, None), dense.model.config.stack().width, seed)
+
+
+def _texts(name: str, given: str | Sequence[str]) -> list[str]:
+    texts = list(given) if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(one, str) for one in texts):
+        raise InputError(f"{name} must be a string or a list of strings. For a file, read it first.")
+    return list(map(str, texts))
+
+
+def _check_positive(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise InputError(f"{name} is {count}. Make it at least 1.")

@@ -1,0 +1,228 @@
+"""The page of `geomjax compress`."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from geomjax.compression.errors import SITES, isotropic_shares
+
+from ..reporting import (
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Note,
+    Page,
+    Section,
+    Table,
+    count,
+    interval,
+    join,
+    number,
+    p_value,
+)
+from . import figures
+from .correlations import CORRELATIONS, DIFFERENCES, FEWEST_MODELS, OVER_MODELS
+from .options import Options
+from .tables import DENSE, ENDS, Tables
+
+_SITE = "block"  # Of the findings. The tables have every site.
+_COEFFICIENTS = {"spearman": "Spearman", "pearson_of_logs": "Pearson, of logarithms"}
+_QUALITIES = {
+    "loss": "the rise in loss",
+    "accuracy": "the fall in accuracy",
+    "answer_loss": "the rise in the right answers' loss",
+    "retrieval": "the fall in retrieval",
+}
+
+
+class Outcome(NamedTuple):
+    options: Options
+    tables: Tables
+    width: int
+    data: Mapping[str, Any]
+    warnings: Sequence[str]
+
+
+def make_page(outcome: Outcome) -> Page:
+    tables = outcome.tables
+    models = tables.compression.loc[tables.compression["method"] != DENSE]
+    errors = tables.errors.loc[tables.errors["positions"] == "all"]
+    quality, direction = _quality(outcome), _direction(errors, outcome.width)
+    tracking = _tracking(models, _where(errors, site=_SITE), tables.correlations)
+    caption = "Each block's error on the dense model's input, over the size of the dense update, with 95% intervals."
+    layers = Figure("layers", caption, functools.partial(figures.draw_layers, layers=tables.layers), height=5.2)
+    return Page(
+        f"Compression error in {outcome.options.model}",
+        subtitle=f"{count(len(models), 'compressed model')}, on {count(outcome.data['scored']['tokens'], 'token')}",
+        findings=[
+            Finding(_cost(models), label="What does compression cost?", section=quality),
+            Finding(_shares(errors, outcome.width), label="Which way does the error point?", section=direction),
+            Finding(_verdict(tables.correlations), label="Which part tracks quality?", section=tracking),
+        ],
+        sections=[quality, direction, tracking, Section("Layer by layer", [layers]), _method(outcome)],
+    )
+
+
+def _cost(models: pd.DataFrame) -> str:
+    ordered = models.sort_values("perplexity_ratio").to_dict("records")
+    ends = ordered if len(ordered) < 3 else [ordered[0], ordered[-1]]
+    ratios = [f"{_ratio(row)} under {row['method']}" for row in ends]
+    if len(ordered) < 3:
+        return f"Perplexity is multiplied by {join(ratios)}."
+    return f"Perplexity is multiplied by between {join(ratios)}."
+
+
+def _shares(errors: pd.DataFrame, width: int) -> str:
+    spans = {}
+    for part in ("perpendicular", "parallel"):
+        shares = _where(errors, site=_SITE, measure=f"{part}_share")["estimate"].dropna().tolist()
+        if not shares:
+            return "No block has any error."
+        spans[part] = " to ".join(dict.fromkeys(number(share, 3) for share in (min(shares), max(shares))))
+    control = {part: number(share, 3) for part, share in isotropic_shares(width).items()}
+    return (
+        f"At a block's output, the perpendicular part is {spans['perpendicular']} times the total error and the "
+        f"parallel part {spans['parallel']} times. An error in a random direction would give "
+        f"{control['perpendicular']} and {control['parallel']}."
+    )
+
+
+def _verdict(correlations: pd.DataFrame) -> str:
+    if correlations.empty:
+        return f"A correlation needs at least {FEWEST_MODELS} compressed models, and an interval over models 8."
+    chosen = _where(correlations, quality="loss", site=_SITE, positions="all", coefficient="spearman", over=OVER_MODELS)
+    rows = {row["statistic"]: row for row in chosen.to_dict("records")}
+    each = [f"{_estimate(rows[part])} for the {part} error" for part in ("perpendicular", "parallel", "total")]
+    lines = [f"Over {rows['total']['n_runs']} models, Spearman's correlation with the rise in loss is {join(each)}."]
+    for statistic, (_, other) in DIFFERENCES.items():
+        row = rows[statistic]
+        if row["low"] > 0 or row["high"] < 0:
+            verdict = f"tracks it {'better' if row['low'] > 0 else 'worse'} than"
+        else:
+            verdict = "is not shown to track it better than"
+        lines.append(f"The perpendicular error {verdict} the {other} error: the difference is {_estimate(row)}.")
+    return "\n".join(lines)
+
+
+def _quality(outcome: Outcome) -> Section:
+    models, scores = outcome.tables.compression, _where(outcome.tables.scores, metric="accuracy")
+    rows = models.to_dict("records")
+    shown = pd.DataFrame(
+        {
+            "model": models["method"],
+            "perplexity": models["perplexity"],
+            "per word": models["word_perplexity"],
+            "over the dense model's": ["–" if row["method"] == DENSE else _ratio(row) for row in rows],
+        }
+    )
+    blocks: list[Block] = [*map(Note, outcome.warnings), Table(shown, "Perplexity a token, with paired 95% intervals.")]
+    if not scores.empty:
+        accuracy = pd.DataFrame({"model": models["method"]})
+        for task, of_task in scores.groupby("task", sort=False):
+            changes = 100 * of_task.loc[:, ["change", "change_low", "change_high"]].to_numpy()
+            accuracy[f"{task} (%)"] = 100 * of_task["estimate"].to_numpy()
+            accuracy[f"{task}: change"] = ["–", *(interval(change, low, high, 1) for change, low, high in changes[1:])]
+        blocks.append(Table(accuracy, "Accuracy, and its change in points, with paired 95% intervals.", digits=1))
+    return Section("Quality", blocks)
+
+
+def _direction(errors: pd.DataFrame, width: int) -> Section:
+    def table(site: str) -> Table:
+        of_site = _where(errors, site=site)
+        columns = {"model": list(dict.fromkeys(of_site["method"]))}
+        for measure in ("total", "perpendicular", "parallel", "isotropic_parallel", "alpha"):
+            ends = _where(of_site, measure=measure).loc[:, ENDS].to_numpy()
+            columns[measure.replace("_", " ")] = [interval(estimate, low, high, 3) for estimate, low, high in ends]
+        return Table(pd.DataFrame(columns), f"Errors at the {site} site: means over tokens and layers.")
+
+    draw = functools.partial(figures.draw_direction, errors=errors, isotropic=isotropic_shares(width)["parallel"])
+    height = 1.2 + 0.22 * len(set(errors["method"]))
+    return Section(
+        "The direction of the error",
+        [
+            f"In {width} dimensions a random error is almost wholly perpendicular, so a large perpendicular part "
+            "says little. What tells errors apart is how far the parallel part exceeds that of the isotropic control, "
+            "an error of the same size in a random direction. A negative alpha means that the update shrank.",
+            Figure("direction", "The parallel part's share of the error, with 95% intervals.", draw, height=height),
+            table(_SITE),
+            Details("The other sites", [table(site) for site in SITES if site != _SITE]),
+        ],
+    )
+
+
+def _tracking(models: pd.DataFrame, errors: pd.DataFrame, correlations: pd.DataFrame) -> Section:
+    draw = functools.partial(figures.draw_tracking, models=models, errors=errors)
+    caption = "The rise in loss against each part of the error at a block's output, with 95% intervals over text."
+    blocks: list[Block] = [Figure("tracking", caption, draw, height=3.6)]
+    if not correlations.empty:
+        of_all = _where(correlations, positions="all")
+        others = [(quality, site) for quality in dict.fromkeys(of_all["quality"]) for site in reversed(SITES)]
+        first, *rest = [_correlation_table(of_all, quality, site) for quality, site in others]
+        blocks += [
+            Note(
+                "Any measure of size correlates with quality over models that range from mild to harsh. Both parts of "
+                "the isotropic control are fixed shares of the total, and so correlate exactly as it does. Direction "
+                "matters only where a part beats the total, or where “parallel given total” is not zero; and even "
+                "then it may only mark the kind of method."
+            ),
+            first,
+            "An interval over text holds for these very models. An interval over models treats them as a random draw "
+            "of ways to compress, which settings of one method are not: take it as a rough guide. Under 8 models "
+            "there is a permutation p-value instead. No interval is given where every resample agrees.",
+            Details("Other sites and measures of quality", rest),
+        ]
+    return Section("Error against quality", blocks)
+
+
+def _correlation_table(correlations: pd.DataFrame, quality: str, site: str) -> Table:
+    chosen, statistics = _where(correlations, quality=quality, site=site), [*CORRELATIONS, *DIFFERENCES]
+    columns = {"error": statistics}
+    for coefficient, label in _COEFFICIENTS.items():
+        for over, rows in _where(chosen, coefficient=coefficient).groupby("over", sort=False):
+            if not rows.dropna(subset="estimate").empty:
+                ordered = rows.set_index("statistic").loc[statistics].to_dict("records")
+                columns[f"{label}, over {over}"] = [
+                    _estimate(row, 2 if coefficient == "spearman" else 3) for row in ordered
+                ]
+    return Table(pd.DataFrame(columns), f"Correlations of the error at the {site} site with {_QUALITIES[quality]}.")
+
+
+def _method(outcome: Outcome) -> Section:
+    options, data = outcome.options, outcome.data
+
+    def size(windows: Mapping[str, int]) -> str:
+        return f"{count(windows['windows'], 'window')} ({count(windows['tokens'], 'token')})"
+
+    blocks: list[Block] = [
+        f"Perplexity is over {size(data['scored'])} of {options.input}, and errors are split on "
+        f"{size(data['errors'])} among them. Each compressed block reads the dense model's input to it, and its MLP "
+        "reads its own attention's result. The error is its update less the dense update, and is split against the "
+        "dense update."
+    ]
+    if calibration := data.get("calibration"):
+        blocks.append(
+            f"Wanda and AWQ were calibrated on {size(calibration)} of {calibration['file']}. Left out for overlapping "
+            f"the evaluation text: {count(calibration['lines_left_out'], 'line')} and "
+            f"{count(calibration['windows_left_out'], 'window')}. No interval covers another draw of calibration text."
+        )
+    if data["tasks"]:
+        asked = join(f"{questions} of {task}" for task, questions in data["tasks"].items())
+        blocks.append(f"Questions: {asked}. Correlations pool the tasks of one kind.")
+    return Section("What was measured", blocks)
+
+
+def _where(table: pd.DataFrame, **values: str) -> pd.DataFrame:
+    return table.loc[table.loc[:, list(values)].eq(list(values.values())).all(axis=1)]
+
+
+def _ratio(row: Mapping[Any, Any]) -> str:
+    return interval(row["perplexity_ratio"], row["perplexity_ratio_low"], row["perplexity_ratio_high"])
+
+
+def _estimate(row: Mapping[Any, Any], digits: int = 2) -> str:
+    text = interval(row["estimate"], row["low"], row["high"], digits)
+    return f"{text} ({p_value(row['p'])})" if math.isnan(row["low"]) and not math.isnan(row["p"]) else text
