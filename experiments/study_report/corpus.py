@@ -57,7 +57,7 @@ def corpus_quality(study: Study) -> list[Answer]:
     if study.score == "loss":
         blocks.append(Note("Loss falls as quality rises, so an indicator with a negative ρ rises with quality."))
     blocks += [
-        _overview(pooled, score),
+        *_overviews(pooled, score),
         Table(_summary(pooled, runs), _SUMMARY_CAPTION),
         Section("The two controls", _controls(pooled, runs, score)),
     ]
@@ -83,13 +83,13 @@ def _by_transform(pooled: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {name: table for name, table in panels.items() if has(table, "estimate")}
 
 
-def _overview(pooled: pd.DataFrame, score: str) -> Figure:
+def _overviews(pooled: pd.DataFrame, score: str) -> list[Figure]:
     marked = pooled.assign(starred=verdicts.is_clear(pooled), boxed=pooled["exceeds_other_seed"])
     caption = (
         f"ρ with {score}, pooled over runs. A star marks an adjusted p below 0.05, and a frame a series that "
         "exceeds the other-seed control. Hatched series are constant or undefined."
     )
-    return figures.overview("corpus-overview", caption, _by_transform(marked), scale=f"ρ with {score}")
+    return figures.overviews("corpus-overview", caption, _by_transform(marked), scale=f"ρ with {score}")
 
 
 _SUMMARY_CAPTION = (

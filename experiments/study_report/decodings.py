@@ -123,7 +123,7 @@ def _evidence(study: Study, table: pd.DataFrame, pooled: pd.DataFrame, runs: pd.
         f"the last layer's {len(last)} series of single runs, the median ρ is {number(np.median(last), 3)} "
         f"and the lowest {number(min(last), 3)}. {verdicts.generalises(levels)}",
         " ".join(_weakest(scheme, family, single) for scheme, family in verdicts.schemes(levels)),
-        figures.overview(
+        *figures.overviews(
             "decodings-overview",
             "ρ between forced and beam decoding, pooled over runs. Successive changes are the sterner test, "
             "as they leave out a steady drift.",

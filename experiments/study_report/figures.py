@@ -14,6 +14,7 @@ import pandas as pd
 from matplotlib import ticker
 
 from ..reporting import COLORS, DIVERGING, GREY, INK, Figure, legend
+from ..studying.settings import DIRECTIONAL
 from .study import has
 
 Canvas = matplotlib.figure.Figure
@@ -29,6 +30,7 @@ _USUAL_ORDER = [
 _GAP = 0.45  # Between the blocks of a grid, in cells.
 _ROOMY = 16  # Cells across a page, up to which their numbers keep their full size.
 _CROWDED = 28  # Beyond this, cells have no numbers.
+_SHORT_NAME = 10  # Characters. An indicator with more needs more room.
 
 
 class _Layout(NamedTuple):
@@ -50,11 +52,23 @@ def steps_axis(axes: Axes) -> None:
     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
 
 
-def overview(name: str, caption: str, panels: Mapping[str, pd.DataFrame], *, scale: str, signed: bool = True) -> Figure:
+def overviews(
+    name: str, caption: str, panels: Mapping[str, pd.DataFrame], *, scale: str, signed: bool = True
+) -> list[Figure]:
     """A grid for each panel: terms down, indicators and layers across, coloured by `estimate`.
 
     A panel's table has a row for each series. Where its column `starred` or `boxed` is true, so is the cell.
+    The directional series have indicators of their own, and so a figure of their own.
     """
+    found = []
+    for suffix, is_directional in (("", False), (f"-{DIRECTIONAL}", True)):
+        own = {title: rows.loc[rows["scheme"].eq(DIRECTIONAL) == is_directional] for title, rows in panels.items()}
+        if any(has(rows, "estimate") for rows in own.values()):
+            found.append(_overview(name + suffix, caption, own, scale, signed))
+    return found
+
+
+def _overview(name: str, caption: str, panels: Mapping[str, pd.DataFrame], scale: str, signed: bool) -> Figure:
     series = pd.concat(panels.values())
     rows = _places({scheme: ordered(terms) for scheme, terms in _split(series, "scheme", "term").items()})
     layers = sorted(series.dropna(subset="estimate")["layer"].unique())
@@ -95,10 +109,11 @@ def _draw_overview(
         matplotlib.colors.Normalize(-1 if signed else 0, 1), DIVERGING if signed else "Purples"
     )
     grid = canvas.subplots(len(panels) // abreast, abreast, squeeze=False, gridspec_kw={"wspace": 0.07})
+    has_long_names = any(len(indicator) > _SHORT_NAME for indicator, _ in columns)
     every = 1 + len(columns) // 40
     for axes, (title, table) in zip(grid.flat, panels.items(), strict=True):
         _draw_cells(axes, table.dropna(subset="estimate"), layout, colors)
-        axes.set_title(title, loc="left", fontweight="bold", pad=16)
+        axes.set_title(title, loc="left", fontweight="bold", pad=26 if has_long_names else 16)
         axes.set(xlim=(-0.6, max(columns.values()) + 0.6), ylim=(max(rows.values()) + 0.6, -0.6))
         axes.set_xticks(list(columns.values())[::every], [f"{layer:g}" for _, layer in columns][::every])
         axes.set_yticks([])
@@ -106,7 +121,8 @@ def _draw_overview(
         axes.spines[:].set_visible(False)
         axes.grid(False)
         for indicator, x in _middles(columns).items():
-            axes.text(x, 1.01, indicator, transform=axes.get_xaxis_transform(), ha="center", va="bottom", size=8)
+            heading = indicator.replace("_", "_\n") if has_long_names else indicator
+            axes.text(x, 1.01, heading, transform=axes.get_xaxis_transform(), ha="center", va="bottom", size=8)
     for left, right in grid[:, [0, -1]]:
         left.set_yticks(list(rows.values()), [term for _, term in rows])
         for scheme, y in _middles(rows).items():
@@ -203,6 +219,7 @@ def _draw_intervals(
     grid[0].set_yticks(list(rows.values()), [indicator for _, indicator in rows])
     grid[0].tick_params(axis="y", length=0)
     grid[0].grid(False, axis="y")
+    margin = 58 + 4 * max(max(len(indicator) for _, indicator in rows) - _SHORT_NAME, 0)
     for term, middle in _middles(rows).items():
         where = {
             "xycoords": grid[0].get_yaxis_transform(),
@@ -210,6 +227,6 @@ def _draw_intervals(
             "ha": "right",
             "va": "center",
         }
-        grid[0].annotate(term.replace(": ", "\n", 1), (0, middle), (-58, 0), size=8, weight="bold", **where)
+        grid[0].annotate(term.replace(": ", "\n", 1), (0, middle), (-margin, 0), size=8, weight="bold", **where)
     pooled = {"color": COLORS[0], "marker": "o"}
     legend(canvas, {"pooled, 95% interval": pooled, **shown})

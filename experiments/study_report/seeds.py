@@ -182,7 +182,7 @@ def _share_evidence(panels: dict[str, pd.DataFrame]) -> list[Block]:
     blocks: list[Block] = [
         "Distances compare shapes. Variance shares compare values, by a one-way random-effects model. Their "
         f"intervals generalise over new tasks, and rest on {n_tasks} tasks.",
-        figures.overview("variance-shares", caption, panels, scale="share due to the task", signed=False),
+        *figures.overviews("variance-shares", caption, panels, scale="share due to the task", signed=False),
     ]
     for title, table in panels.items():
         rows = verdicts.listing(table, {"p_adjusted": "adjusted p"})

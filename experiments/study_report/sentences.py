@@ -151,7 +151,7 @@ def _evidence(results: pd.DataFrame, score: str, n_sentences: int) -> list[Block
         "through training, and then averages over sentences; it leaves out any whose score never changes, "
         "and it shares the trend of training, as corpus-level correlations do. Length can move both an "
         "indicator and a score, so each is also given with length partialled out. " + verdicts.generalises(results),
-        figures.overview("sentence-overview", caption, panels, scale=f"ρ with {score}"),
+        *figures.overviews("sentence-overview", caption, panels, scale=f"ρ with {score}"),
         Details("The last layer, with intervals", [intervals]),
         *(
             Details(
