@@ -43,8 +43,6 @@ class Encoder:
             raise InputError(f"a model is a name, a folder or what geomjax.load returns, not a {type(model).__name__}.")
         if checkpoint.model.config.encoder is None:
             raise InputError("this model has no encoder. Give one such as BERT, or split it with geomjax decompose.")
-        if batch_size < 1:
-            raise InputError(f"batch_size must be at least 1, not {batch_size}.")
         return cls(checkpoint, batch_size)
 
     @property

@@ -60,7 +60,7 @@ def probe_scores(canvas: Canvas, scores: pd.DataFrame, differences: pd.DataFrame
     real = by_condition["real"]
     left.axvline(by_condition["majority"]["estimate"].item(), color=COLORS[4], linestyle="--")
     left.axvline(real.loc[real["subset"] == WHOLE, "estimate"].item(), color=GREY, linewidth=0.6)
-    _whiskers(left, by_condition["shuffled"], color=GREY, marker="x")
+    _whiskers(left, by_condition["shuffled"], color=GREY, marker="x", shift=0.2)
     _whiskers(left, real, color=INK, marker="o")
     left.set(title="Score", xlabel=metric)
     right.axvline(0, color=GREY, linewidth=0.6)
@@ -84,7 +84,7 @@ def _band(axes: Any, rows: pd.DataFrame, color: str) -> Any:
     return axes.plot(rows["layer"], rows["estimate"], color=color, marker="o")[0]
 
 
-def _whiskers(axes: Any, rows: pd.DataFrame, *, color: str, marker: str) -> None:
-    places = np.array([SUBSETS.index(subset) for subset in rows["subset"]])
+def _whiskers(axes: Any, rows: pd.DataFrame, *, color: str, marker: str, shift: float = 0) -> None:
+    places = np.array([SUBSETS.index(subset) + shift for subset in rows["subset"]])
     axes.hlines(places, rows["low"], rows["high"], color=color)
     axes.plot(rows["estimate"], places, color=color, marker=marker, linestyle="none")

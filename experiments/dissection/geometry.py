@@ -4,6 +4,7 @@ The functions share one cached pass of the encoder, so that asking a second ques
 """
 
 from collections.abc import Mapping, Sequence
+from typing import TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
@@ -15,93 +16,58 @@ from ...stats import FromSums, bootstrap
 from .corpora import Sentence, Text, read_text
 from .encoder import TERMS, Encoder, ModelLike
 from .measuring import Measurement, measure
-from .options import Dissecting
+from .options import Dissecting, checked
 from .splits import sample
 
 _KEYS = ["measure", "layer", "term"]
 _ORDER = {name: place for place, name in enumerate(("importance", "linearity", "anisotropy", *vector_names(TERMS)))}
 _RATIO = FromSums(np.divide, ["total", "weight"])
 _CHANGE = FromSums(lambda a, m, b, n: a / m - b / n, ["total", "weight", "total_before", "weight_before"])
-_SENTENCES, _BATCH_SIZE = Dissecting.sentences, Dissecting.batch_size
 
 
-def importance(
-    model: ModelLike,
-    text: Text,
-    *,
-    sentences: int = _SENTENCES,
-    running_text: bool = False,
-    seed: int = 0,
-    batch_size: int = _BATCH_SIZE,
-) -> pd.DataFrame:
+class _Options(TypedDict, total=False):
+    sentences: int
+    running_text: bool
+    seed: int
+    batch_size: int
+
+
+def importance(model: ModelLike, text: Text, **options: Unpack[_Options]) -> pd.DataFrame:
     """The mean of z·e / ‖e‖² over all tokens, by layer and term, with 95% intervals over sentences.
 
     Args:
         model: What `geomjax.load` returns, or a name or folder for it to load.
         text: A file with a sentence a line, or a list of sentences.
-        sentences: The most to use. A larger text is sampled; 0 takes all.
-        running_text: Cut each line into sentences, and keep those of 10 to 45 words.
-        seed: Chooses the sample and the resamples.
-        batch_size: The most sentences at a time.
+        **options: `sentences`, `running_text`, `seed` and `batch_size`, as in `geomjax dissect --help`.
     """
-    return estimates(_measured(model, text, sentences, running_text, seed, batch_size), "importance", seed)
+    return estimates(_measured(model, text, options), "importance", _chosen(options).seed)
 
 
-def linearity(
-    model: ModelLike,
-    text: Text,
-    *,
-    sentences: int = _SENTENCES,
-    running_text: bool = False,
-    seed: int = 0,
-    batch_size: int = _BATCH_SIZE,
-) -> pd.DataFrame:
+def linearity(model: ModelLike, text: Text, **options: Unpack[_Options]) -> pd.DataFrame:
     """The r² of a linear map from each feed-forward layer's standardised inputs to its standardised outputs.
 
     `fitted` is on the four fifths of the sentences that it was fitted to. `estimate` and its interval are on the
     rest. The arguments are those of `importance`.
     """
-    return linearity_table(_measured(model, text, sentences, running_text, seed, batch_size), seed)
+    return linearity_table(_measured(model, text, options), _chosen(options).seed)
 
 
-def bias_rank(
-    model: ModelLike,
-    text: Text,
-    *,
-    sentences: int = _SENTENCES,
-    running_text: bool = False,
-    seed: int = 0,
-    batch_size: int = _BATCH_SIZE,
-) -> pd.DataFrame:
+def bias_rank(model: ModelLike, text: Text, **options: Unpack[_Options]) -> pd.DataFrame:
     """By layer: the `rank` of all tokens' `bias` terms, the `rank_99` directions that hold 99% of their squared
     length, and the `bound` that a post-norm stack sets. The arguments are those of `importance`."""
-    return rank_table(_measured(model, text, sentences, running_text, seed, batch_size))
+    return rank_table(_measured(model, text, options))
 
 
-def anisotropy(
-    model: ModelLike,
-    text: Text,
-    *,
-    sentences: int = _SENTENCES,
-    running_text: bool = False,
-    seed: int = 0,
-    batch_size: int = _BATCH_SIZE,
-) -> pd.DataFrame:
+def anisotropy(model: ModelLike, text: Text, **options: Unpack[_Options]) -> pd.DataFrame:
     """The mean cosine between the tokens of randomly paired sentences, by layer, with intervals over pairs.
 
     `term` is `embedding`, a term, or `without_` and a term. The arguments are those of `importance`.
     """
-    return estimates(_measured(model, text, sentences, running_text, seed, batch_size), "anisotropy", seed)
+    return estimates(_measured(model, text, options), "anisotropy", _chosen(options).seed)
 
 
 def compare_models(
-    models: Mapping[str, ModelLike] | Sequence[str],
-    text: Text,
-    *,
-    sentences: int = _SENTENCES,
-    running_text: bool = False,
-    seed: int = 0,
-    batch_size: int = _BATCH_SIZE,
+    models: Mapping[str, ModelLike] | Sequence[str], text: Text, **options: Unpack[_Options]
 ) -> pd.DataFrame:
     """Each later model's importance, linearity and anisotropy less the first's, paired by sentence.
 
@@ -110,15 +76,14 @@ def compare_models(
     named = dict(models) if isinstance(models, Mapping) else {name: name for name in models}
     if isinstance(models, str) or len(named) < 2 or not all(isinstance(name, str) for name in named):
         raise InputError("give two or more different models: a list of names, or a dict from labels to models.")
-    chosen = choose_sentences(text, sentences, running_text, seed)
-    encoders = {name: Encoder.of(model, batch_size) for name, model in named.items()}
-    return differences(measure_all(encoders, chosen), seed)
+    chosen = _chosen(options)
+    sentences = choose_sentences(text, chosen)
+    encoders = {name: Encoder.of(model, chosen.batch_size) for name, model in named.items()}
+    return differences(measure_all(encoders, sentences), chosen.seed)
 
 
-def choose_sentences(text: Text, most: int, running_text: bool, seed: int) -> list[Sentence]:
-    if most < 0 or seed < 0:
-        raise InputError(f"sentences and seed cannot be negative, but they are {most} and {seed}.")
-    return sample(read_text(text, running=running_text), most, seed)
+def choose_sentences(text: Text, options: Dissecting) -> list[Sentence]:
+    return sample(read_text(text, running=options.running_text), options.sentences, options.seed)
 
 
 def measure_all(encoders: Mapping[str, Encoder], sentences: Sequence[Sentence]) -> dict[str, Measurement]:
@@ -161,9 +126,14 @@ def differences(measurements: Mapping[str, Measurement], seed: int) -> pd.DataFr
     return table.assign(baseline=baseline).loc[:, columns]
 
 
-def _measured(model: ModelLike, text: Text, most: int, running_text: bool, seed: int, batch_size: int) -> Measurement:
-    chosen = choose_sentences(text, most, running_text, seed)
-    return measure(Encoder.of(model, batch_size), chosen)
+def _chosen(options: _Options) -> Dissecting:
+    return Dissecting(**checked(Dissecting, options, _Options.__annotations__))
+
+
+def _measured(model: ModelLike, text: Text, options: _Options) -> Measurement:
+    chosen = _chosen(options)
+    sentences = choose_sentences(text, chosen)
+    return measure(Encoder.of(model, chosen.batch_size), sentences)
 
 
 def _in_order(table: pd.DataFrame) -> pd.DataFrame:

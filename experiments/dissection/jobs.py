@@ -18,7 +18,7 @@ from .senses import keys_beside
 
 def dissect(options: Dissecting) -> None:
     sources, seed = _sources(options), options.seed
-    sentences = geometry.choose_sentences(options.input, options.sentences, options.running_text, seed)
+    sentences = geometry.choose_sentences(options.input, options)
     folder = Folder.claim("dissect", dataclasses.asdict(options), {"input": options.input})
     encoders = {name: Encoder.of(load(model, **which), options.batch_size) for name, (model, which) in sources.items()}
     found = geometry.measure_all(encoders, sentences)

@@ -1,6 +1,10 @@
 """What `geomjax dissect` and `geomjax probe` are asked to do. Each field is a flag. Loads nothing heavy."""
 
 import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from geomjax.errors import InputError
 
 from ..translation.settings import flag
 
@@ -21,7 +25,7 @@ class Dissecting:
     input: str = flag("", "A sentence a line, plain or gzipped. Blank lines are skipped.")
     running_text: bool = flag(False, _RUNNING_TEXT)
     out: str = flag("", "The folder to write to.")
-    sentences: int = flag(1000, f"The most sentences. {_SAMPLED}", least=0)
+    sentences: int = flag(600, f"The most sentences. {_SAMPLED}", least=0)
     seed: int = flag(0, "Chooses the sample, the held-out sentences and the resamples.", least=0)
     batch_size: int = flag(32, _BATCH_SIZE, least=1)
     overwrite: bool = flag(False, "Replace a different dissection in --out. Other results never are.")
@@ -31,12 +35,12 @@ class Dissecting:
 class Probing:
     """What all probes share. The library's functions take these as keywords."""
 
-    train_sentences: int = flag(1500, f"The most training sentences. {_SAMPLED}", least=0)
-    dev_sentences: int = flag(400, f"The most development sentences. {_SAMPLED}", least=0)
-    test_sentences: int = flag(800, f"The most test sentences. {_SAMPLED}", least=0)
+    train_sentences: int = flag(1000, f"The most training sentences. {_SAMPLED}", least=0)
+    dev_sentences: int = flag(300, f"The most development sentences. {_SAMPLED}", least=0)
+    test_sentences: int = flag(600, f"The most test sentences. {_SAMPLED}", least=0)
     trials: int = flag(10, "Trials of Bayesian optimisation for each subset. The paper has 50 or 100.", least=1)
     epochs: int | None = flag(
-        None, "A probe's passes over its data. Default: 5 for words, 20 for senses, 8 for labels.", kind=int, least=1
+        None, "A probe's passes over its data. Default: 4 for words, 10 for senses, 6 for labels.", kind=int, least=1
     )
     probe_batch_size: int = flag(256, "Examples in each of a probe's steps.", least=1)
     seeds: int = flag(3, "How many probes are trained on each subset, once it is tuned.", least=1)
@@ -81,9 +85,20 @@ class ProbeTask:
     overwrite: bool = flag(False, "Replace different probes in --out. Other results never are.")
 
 
-EPOCHS = {"words": 5, "senses": 20, "labels": 8}
+EPOCHS = {"words": 4, "senses": 10, "labels": 6}
 TASK_FLAGS = {
     "words": ("running_text", "words"),
     "senses": ("keys", "dev_keys", "test_keys", "pieces"),
     "labels": ("token_column", "label_column", "metric", "pieces"),
 }
+
+
+def checked(kind: type, given: Mapping[str, Any], allowed: Collection[str] = ()) -> dict[str, Any]:
+    """A library call's keywords, held to the rules of their flags. Those that are None are left out."""
+    rules = {field.name: field.metadata for field in dataclasses.fields(kind) if field.name in allowed or not allowed}
+    for name, value in given.items():
+        if name not in rules:
+            raise InputError(f"there is no option {name!r}. Choose from {', '.join(rules)}.")
+        if value is not None and value < (least := rules[name].get("least", 0)):
+            raise InputError(f"{name}={value} is out of range. Make it at least {least}.")
+    return {name: value for name, value in given.items() if value is not None}

@@ -11,7 +11,7 @@ from .encoder import TERMS
 from .scoring import WHOLE
 from .tasks import Probes
 
-_TASKS = {"words": "masked words", "senses": "word senses", "labels": "token labels"}
+_TASKS = {"words": "Masked words", "senses": "Word senses", "labels": "Token labels"}
 _PROBES = {"head": "The model's own head", "learned": "A learned linear probe", "neighbours": "Nearest neighbours"}
 _METRICS = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
 _FEW_WORDS = 1000
@@ -41,7 +41,7 @@ def make_page(probes: Probes, model: str, task: str) -> Page:
         f"{count(settings.seeds, 'seed')}. Brackets and whiskers are 95% intervals over sentences and seeds."
     )
     sections = [*(section for section, _ in parts), Section("Data and limits", about)]
-    return Page(f"Which terms of {model} carry {_TASKS[task]}", subtitle=subtitle, findings=findings, sections=sections)
+    return Page(f"{_TASKS[task]} in the terms of {model}", subtitle=subtitle, findings=findings, sections=sections)
 
 
 def _one_probe(probes: Probes, name: str) -> tuple[Section, Finding]:

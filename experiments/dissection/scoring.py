@@ -44,7 +44,9 @@ def score_table(answers: Answers, metric: str, seed: int) -> pd.DataFrame:
         for number, subset in enumerate(SUBSETS)
     ]
     rows.append({"condition": "majority", "subset": "none"} | row(answers.majority[None]))
-    return pd.DataFrame(rows).assign(metric=metric).loc[:, ["condition", "subset", "metric", *_INTERVAL, *_ABOUT]]
+    table = pd.DataFrame(rows).assign(metric=metric)
+    table[["low", "high"]] = table[["low", "high"]].clip(0, 1)
+    return table.loc[:, ["condition", "subset", "metric", *_INTERVAL, *_ABOUT]]
 
 
 def difference_table(answers: Answers, metric: str, seed: int) -> pd.DataFrame:

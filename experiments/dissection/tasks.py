@@ -18,7 +18,7 @@ from .corpora import Path, Text, read_conll, read_text
 from .encoder import Encoder, ModelLike
 from .extraction import Examples, labelled_words, masked_tokens
 from .learning import Outcome
-from .options import EPOCHS, ProbeTask, Probing
+from .options import EPOCHS, ProbeTask, Probing, checked
 from .scoring import METRICS, SUBSETS, difference_table, score_table
 from .senses import read_senses
 from .splits import SPLITS, Splits, make_splits
@@ -174,13 +174,7 @@ def probe_labels(
 
 
 def _settings(given: Mapping[str, Any], *, epochs: int) -> Probing:
-    least = {field.name: field.metadata["least"] for field in dataclasses.fields(Probing)}
-    for name, value in given.items():
-        if name not in least:
-            raise InputError(f"there is no setting {name!r}. Choose from {', '.join(least)}.")
-        if value is not None and value < least[name]:
-            raise InputError(f"{name}={value} is out of range. Make it at least {least[name]}.")
-    return Probing(**{"epochs": epochs} | {name: value for name, value in given.items() if value is not None})
+    return Probing(**{"epochs": epochs} | checked(Probing, given))
 
 
 def _read(read: Callable[[Any], Any], train: Any, dev: Any, test: Any, settings: Probing) -> Splits:

@@ -19,7 +19,7 @@ from geomjax.experiments.dissection.corpora import Sentence, read_text
 from geomjax.experiments.dissection.encoder import TERMS, Encoder
 from geomjax.experiments.dissection.extraction import Examples
 from geomjax.experiments.dissection.geometry import choose_sentences
-from geomjax.experiments.dissection.options import Probing
+from geomjax.experiments.dissection.options import Dissecting, Probing
 from geomjax.experiments.dissection.scoring import SUBSETS, WHOLE, Answers
 from geomjax.models import Batch, HeadConfig, Tokens, TransformerConfig
 from tests.tiny_models import random_model, stack
@@ -75,7 +75,7 @@ def last_layer(table):
 
 
 def test_importance_and_anisotropy_are_those_of_each_token_and_each_pair_of_tokens():
-    chosen = [one.text for one in choose_sentences(TEXT, 0, False, 0)]
+    chosen = [one.text for one in choose_sentences(TEXT, Dissecting())]
     terms = [z[-1] for z, _ in plainly(tiny(), Letters().encode(chosen))]
     z = np.concatenate(terms, 1)
     expected = np.mean(np.sum(z * z.sum(0), -1) / np.sum(z.sum(0) ** 2, -1), 1)
@@ -120,6 +120,8 @@ def test_the_encoder_of_a_translator_is_dissected_and_a_decoder_alone_is_refused
     np.testing.assert_allclose(table.groupby("layer")["estimate"].sum(), [1] * 4, atol=1e-5)
     with pytest.raises(InputError, match="no encoder"):
         dissection.importance(checkpoint("parallel decoder"), TEXT)
+    with pytest.raises(InputError, match="no option 'layer'"):
+        dissection.importance(tiny(), TEXT, layer=3)
     with pytest.raises(InputError, match="text 41 has 52 tokens"):
         dissection.importance(tiny(), [*TEXT, "a" * 50])
 
