@@ -10,7 +10,9 @@ from .worker import Work, serve
 
 def jacobians(model: str, text: str, subject: str, answer: str, layers: list[int]) -> Work:
     """`layers` are numbered as in geomjax. Returns the diagonal of the first layer's Jacobian."""
-    network = transformers.AutoModelForCausalLM.from_pretrained(model).eval().requires_grad_(False)
+    # Its batched backward pass is faster through plain attention than through the fused kernel.
+    network = transformers.AutoModelForCausalLM.from_pretrained(model, attn_implementation="eager")
+    network.eval().requires_grad_(False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     prompts = [Prompt(text=tokenizer.eos_token + text, answer=answer, subject=subject)]
 

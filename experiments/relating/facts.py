@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 import os
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -147,7 +148,8 @@ def _fact(pair: Any, number: int) -> Fact:
     parts = [] if isinstance(pair, str) else [str(part) if type(part) is int else part for part in pair]
     if len(parts) != 2 or not all(isinstance(part, str) and part.strip() for part in parts):
         raise InputError(f"fact {number} is {pair!r}. It needs a subject and an object, both as text.")
-    return Fact(*(part.strip() for part in parts))
+    # Models write composed accents, which would never match the decomposed ones that some systems save.
+    return Fact(*(unicodedata.normalize("NFC", part.strip()) for part in parts))
 
 
 def checked_templates(given: Any) -> tuple[str, ...]:

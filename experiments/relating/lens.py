@@ -139,5 +139,5 @@ def _label(text: str) -> str:
 
 
 def _cell(text: str, probability: float) -> str:
-    style = f"padding:2px 5px;text-align:center;white-space:pre;background:rgba(67,147,195,{0.85 * probability:.2f})"
+    style = f"{display._CELL};background:rgba(67,147,195,{0.85 * probability:.2f})"
     return f'<td style="{style}" title="probability {probability:.3f}">{display._escaped(text)}</td>'

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..reporting import Details, Figure, Finding, Note, Page, Section, Table, count, interval, join, percent
+from ..reporting import Details, Figure, Finding, Note, Page, Section, Table, count, interval, join, number, percent
 from . import figures
 from .options import Options
 from .selection import where
@@ -87,7 +87,8 @@ def _metric(tables: Tables, metric: str) -> Told:
         ],
     )
     scope = f"on average over {count(len(own), 'relation')}" if len(own) > 1 else f"on {own['relation'].item()}"
-    text = f"The operator scores {_said(overall.loc['lre'])} {scope}. "
+    text = f"The operator scores {_said(overall.loc['lre'])} {scope}, "
+    text += f"or {number(own['strict'].mean())} if only the object's own first token counts. "
     text += f"The best baseline, {best}, scores {_said(overall.loc[best])}."
     return Finding(text, label=f"{metric.capitalize()}.", section=section), section
 
@@ -100,6 +101,7 @@ def _correlations(tables: Tables) -> Iterator[Told]:
     lines = []
     for row in where(rows, coefficient="pearson").itertuples():
         across = f"{_said(row)} across {count(row.n_relations, 'relation')}"
+        across += ", too few for an interval" * (row.n_relations < 8)
         if isinstance(row.other_model, str):
             lines.append(f"The {row.x} correlates with that in {row.other_model} at {across}.")
         else:
@@ -128,8 +130,8 @@ def _distraction(tables: Tables, options: Options) -> Iterator[Told]:
         overall.append(own)
         first = where(own, top="recall@1").set_index("method")
         lines.append(
-            f"Under {kind}, the true object comes first in {_said(first.loc['model'])} of the model's answers and "
-            f"{_said(first.loc['lens'])} of the lens's ({count(facts, 'fact')} of {count(relations, 'relation')})."
+            f"Under {kind}, recall@1 of the true object is {_said(first.loc['model'])} for the model and "
+            f"{_said(first.loc['lens'])} for the lens ({count(facts, 'fact')} of {count(relations, 'relation')})."
         )
     keys = ["distraction", "method"]
     section = Section(
@@ -170,8 +172,8 @@ def _variants(variants: Any) -> Iterator[Section]:
 
 
 def _known(screening: Any, options: Options) -> Told:
-    first = screening.drop_duplicates("relation").reindex(columns=screening.columns.union(["trials_known", "estimate"]))
-    screened, passed = first.dropna(subset="estimate"), first[first["trials_known"] > 0]
+    first = screening.drop_duplicates("relation")
+    screened, passed = first.dropna(subset="estimate"), first[first["trials_known"].fillna(0) > 0]
     cap = f"at most {options.max_screened} test facts" if options.max_screened else "all its test facts"
     blocks: list[Any] = [
         f"A fact is known if the model's first answer matches its object. Each trial asks {cap}, and evaluates at most "

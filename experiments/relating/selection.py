@@ -31,9 +31,10 @@ class Part:
     reported: Any
     as_in_paper: bool
 
-    def choose(self, metric: str, method: str = "lre", **fixed: float) -> Choice | None:
-        """The best settings, of those that agree with `fixed`. None if no fact can choose."""
-        rows, setting = where(self.choosing, metric=metric, method=method, **fixed), SETTING[metric]
+    def choose(self, metric: str, layer: int | None = None) -> Choice | None:
+        """The operator's best settings, at this layer or at any. None if no fact can choose."""
+        rows, setting = where(self.choosing, metric=metric, method="lre"), SETTING[metric]
+        rows = rows if layer is None else where(rows, layer=layer)
         if rows.empty:
             return None
         scores = rows.groupby(["layer", setting, "trial"])["hit"].mean()
@@ -45,8 +46,8 @@ class Part:
         means = scores.groupby(["layer", setting]).mean().round(9)
         # Few facts give many ties, and the middle of a plateau carries over to other facts better than its edge.
         best = means[means == means.max()].index
-        layer = _middle(sorted({layer for layer, _ in best}))
-        return Choice(int(layer), _middle(sorted(value for own, value in best if own == layer)))
+        layer = int(_middle(sorted({own for own, _ in best})))
+        return Choice(layer, _middle(sorted(value for own, value in best if own == layer)))
 
     def at(self, choice: Choice | None, metric: str, method: str) -> Any:
         """A method's reported outcomes at these settings, as far as it has them."""

@@ -55,7 +55,8 @@ class Summariser:
         pieces = [
             rows.assign(method=method) for part in parts for _, method, rows in selection.headline(part, self.beta)
         ]
-        strict = pd.concat(pieces).groupby([*by, "trial"])["strict"].mean().groupby(by).mean()
+        by_trial: Any = pd.concat(pieces).groupby([*by, "trial"])["strict"].mean()
+        strict = by_trial.groupby(by).mean()
         return self.shares(pieces, by).join(strict, on=by).assign(selection=self.selection)
 
 
@@ -63,7 +64,7 @@ def operator_settings(outcomes: pd.DataFrame, how: str) -> tuple[int, float, int
     """For later use, chosen on all facts: the layer and rank that edit best, and the most faithful beta there."""
     part = Part("all", outcomes, outcomes, how == "paper")
     causal = part.choose("causality")
-    faithful = part.choose("faithfulness", **({"layer": causal.layer} if causal else {}))
+    faithful = part.choose("faithfulness", causal and causal.layer)
     assert faithful is not None
     return faithful.layer, float(faithful.value), int(causal.value) if causal else None
 

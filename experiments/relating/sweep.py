@@ -65,7 +65,11 @@ def run_sweep(options: Options) -> None:
             save_table(table, out / f"{name}.csv")
         report = write_page(page(tables, options), out)
     if "relations" not in tables and not options.screen_only:
-        first = tables["screening"].iloc[shortfalls.index("")]
+        if tables["screening"]["trials_evaluated"].any():
+            raise InputError(
+                "all known facts lie in one half, so none is held out. Add facts, or pass --selection=paper."
+            )
+        first = tables["screening"].iloc[0]
         which = first["relation"] if len(relations) == 1 else f"any of these relations, such as {first['relation']}"
         raise InputError(
             f"{options.model} does not know {which}: {first['note']} Try another --template, a larger model, "
@@ -170,7 +174,8 @@ class Sweep:
                 note = f"{count(skipped, 'trial')} skipped, with fewer than {needed} known facts."
         row = {"facts": len(variant.relation.facts), "asked": asked, "known": known.mean()}
         row |= {name: share[name] for name in ("estimate", "low", "high")} | {"collisions": tests["collides"].mean()}
-        return pd.DataFrame([row | {"trials_known": len(known) - skipped, "trials_evaluated": evaluated, "note": note}])
+        row |= {"trials_known": len(known) - skipped, "trials_evaluated": evaluated, "note": note}
+        return pd.DataFrame([row]).astype({"asked": "Int64", "trials_known": "Int64"})
 
     def _save_operator(
         self, variant: Variant, number: int, outcomes: pd.DataFrame, fresh: dict[int, Operator]
@@ -201,13 +206,12 @@ class Sweep:
 
 
 def _joined(pieces: Sequence[dict[str, pd.DataFrame]]) -> dict[str, Any]:
+    """Rows that have only some of the columns, as for a relation with too few facts, come last."""
     by_name = collections.defaultdict(list)
     for name, rows in (item for piece in pieces for item in piece.items() if len(item[1])):
         by_name[name].append(rows)
-    return {
-        name: pd.concat(sorted(own, key=lambda rows: -rows.shape[1]), ignore_index=True)
-        for name, own in by_name.items()
-    }
+    fullest_first = {name: sorted(own, key=lambda rows: -rows.shape[1]) for name, own in by_name.items()}
+    return {name: pd.concat(own, ignore_index=True) for name, own in fullest_first.items()}
 
 
 def _across_relations(tables: dict[str, Any], others: dict[str, Any], seed: int) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float
 
@@ -12,9 +13,9 @@ from .operator import Operator
 _STEPS, _RATE, _DECAY, _START = 100, 0.05, 0.02, 0.1  # The paper's.
 
 
-def translation(s: Float[Array, "N D"], o: Float[Array, "N D"]) -> Operator:
+def translation(s: Float[Array | np.ndarray, "N D"], o: Float[Array | np.ndarray, "N D"]) -> Operator:
     """s + mean (o_i - s_i)."""
-    return Operator(weight=jnp.eye(s.shape[-1], dtype=s.dtype), bias=(o - s).mean(0))
+    return Operator(weight=jnp.eye(s.shape[-1], dtype=s.dtype), bias=jnp.mean(o - s, 0))
 
 
 @jax.jit

@@ -13,8 +13,7 @@ from geomjax.errors import InputError
 _EXACT = jax.lax.Precision.HIGHEST
 
 
-@flax.struct.dataclass
-class Operator:
+class Operator(flax.struct.PyTreeNode):
     """LRE(s) = beta * W s + b. A pytree of `weight`, `bias` and `beta`; `replace` gives a changed copy.
 
     >>> Operator(weight=jnp.eye(2), bias=jnp.ones(2), beta=2.0, layer=0)(jnp.array([1.0, 2.0])).tolist()

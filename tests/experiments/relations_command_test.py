@@ -133,6 +133,14 @@ def test_a_folder_is_screened_past_relations_that_are_small_or_unknown(copy):
     assert screening.loc["few", "note"].startswith("too few facts: 3")
 
 
+def test_a_relation_with_no_pair_to_edit_still_has_its_faithfulness(copy):
+    for file in pathlib.Path("out/trials").rglob("*-outcomes.parquet"):
+        pd.read_parquet(file).query("metric != 'causality'").to_parquet(file)
+    assert relations("--relation=a.json", draw=True) is None
+    assert set(scores().index.get_level_values("metric")) == {"faithfulness"}
+    assert load_operator("out/operators/a-b.safetensors").rank is None
+
+
 def test_mistakes_get_one_message_and_lose_nothing(copy):
     write_relation("few.json", FACTS[:8])
     write_relation("changed.json", FACTS[1:], name="$a$ <b>")
@@ -153,6 +161,18 @@ def test_mistakes_get_one_message_and_lose_nothing(copy):
     assert "geomjax lens did not write" in run("lens", "--model=planted", "--prompt=a", "--out=out")
     assert all(path.read_bytes() == content for path, content in before.items())
     assert not pathlib.Path("never").exists()
+
+
+def test_a_share_is_a_mean_over_trials_whose_interval_also_counts_the_facts():
+    summariser = summary.Summariser(selection="held_out", beta=1, seed=0)
+
+    def share(hits_by_trial):
+        rows = [(trial, fact, hit) for trial, hits in enumerate(hits_by_trial) for fact, hit in enumerate(hits)]
+        return summariser.shares([pd.DataFrame(rows, columns=["trial", "fact", "hit"]).assign(x=0)], ["x"]).iloc[0]
+
+    assert share([[True] * 2, [False] * 8])[["estimate", "low", "high", "n_facts"]].tolist() == [0.5, 0, 1, 8]
+    # Trials that repeat one another add nothing to the binomial error of 100 facts.
+    assert share([[True, False] * 50] * 3)["high"] == pytest.approx(0.5 + 1.984 * 0.05, abs=0.005)
 
 
 def test_correlations_pair_relations_by_name():

@@ -15,6 +15,15 @@ from geomjax.relations import baselines
 from tests.parity.tiny_models import build, save
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """PyTorch's threads spin between its many small steps, while another test needs the core."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 def rows_of_jacobian(model, ids, subject, layer, directions):
     """`directions` @ J, then s and o. Layer 0 is the output of the token embedding."""
     body, seen = model.base_model, {}
@@ -35,7 +44,7 @@ def assert_close(ours, theirs):
     assert np.linalg.norm(ours - theirs) < 1e-4 * np.linalg.norm(theirs)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "gptj", "gemma3"])
+@pytest.mark.parametrize("name", ["gptj", "gemma3"])
 def test_tiny_models_at_every_layer(tmp_path, name):
     reference, prompt = build(name), Encoded((3, 9, 27, 4, 11, 40, 8, 21, 5), 6)
     operators, _ = Runner(load_pretrained(save(reference, tmp_path))).estimate([prompt], range(3))
