@@ -54,7 +54,10 @@ def agreement(scores: Any, canvas: Canvas) -> None:
 
 def curves(table: Any, canvas: Canvas) -> None:
     """A thin line for each relation and their mean; or one relation with its interval."""
-    for axes, (metric, varied) in zip(canvas.subplots(1, len(_CURVES), sharey=True), _CURVES, strict=True):
+    shown = [(metric, varied) for metric, varied in _CURVES if len(where(table, metric=metric, varied=varied))]
+    for axes, (metric, varied) in zip(
+        canvas.subplots(1, len(shown), sharey=True, squeeze=False)[0], shown, strict=True
+    ):
         rows = where(table, metric=metric, varied=varied).sort_values("value")
         if rows["relation"].nunique() == 1:
             axes.fill_between(rows["value"], rows["low"], rows["high"], color=COLORS[0], alpha=0.15, linewidth=0)

@@ -29,7 +29,9 @@ class Variant:
     relation: Relation
     template: str
     examples: int
-    is_first: bool
+
+    def __str__(self) -> str:
+        return f"{self.relation.name} ({self.template!r}, n = {self.examples})"
 
     @property
     def labels(self) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def page(tables: Tables, options: Options) -> Page:
         f"Linear relations in {options.model}",
         subtitle=f"{count(options.trials, 'trial')} a relation, by the method of Hernandez et al. (2024). Brackets "
         "hold 95% intervals: over trials and facts for one relation, and over relations for a mean of several.",
-        findings=[finding for finding, _ in told],
+        findings=[*(finding for finding, _ in told), *_gaps(tables)],
         sections=sections,
     )
 
@@ -167,13 +167,14 @@ def _settings(tables: Tables, options: Options) -> Section:
 def _variants(variants: Any) -> Iterator[Section]:
     keys, own = ["relation", "template", "examples"], where(variants, method="lre")
     if own.duplicated(["relation", "metric"]).any():
-        caption = "Each row chooses its own settings, and has its own known facts. Other sections show the first."
+        caption = "Each row has its own settings and known facts. Elsewhere, a relation's first row is shown."
         yield Section("Templates and examples", [Table(_said_wide(own, keys, "metric"), caption)])
 
 
 def _known(screening: Any, options: Options) -> Told:
-    first = screening.drop_duplicates("relation")
-    screened, passed = first.dropna(subset="estimate"), first[first["trials_known"].fillna(0) > 0]
+    usable = screening["trials_known"].fillna(0) > 0
+    first: Any = pd.concat([screening[usable], screening[~usable]]).drop_duplicates("relation")
+    screened, passed = first.dropna(subset="estimate"), first[usable[first.index]]
     cap = f"at most {options.max_screened} test facts" if options.max_screened else "all its test facts"
     blocks: list[Any] = [
         f"A fact is known if the model's first answer matches its object. Each trial asks {cap}, and evaluates at most "
@@ -198,6 +199,16 @@ def _known(screening: Any, options: Options) -> Told:
         if len(small := first.loc[first["estimate"].isna(), "relation"]):
             text += f" Too few facts were given for {join(small)}."
     return Finding(text, label="Known facts.", section=section), section
+
+
+def _gaps(tables: Tables) -> Iterator[Finding]:
+    if "relations" not in tables:
+        return
+    scores, pairs = tables["relations"], tables["correlations"].dropna(subset="other_model")
+    if unedited := sorted(set(scores["relation"]) - set(where(scores, metric="causality")["relation"])):
+        yield Finding(f"Too few known facts differ in their objects in {join(unedited)}.", label="No causality.")
+    for row in pairs[pairs["estimate"].isna()].drop_duplicates(["other_model", "x"]).itertuples():
+        yield Finding(f"For the {row.x} in {row.other_model}, {row.note}.", label="No correlation.")
 
 
 def _said(row: Any) -> str:

@@ -31,6 +31,7 @@ from .runner import Runner
 _LOG = logging.getLogger(__name__)
 
 _SCORES = ["relation", "metric", "method", "estimate", "low", "high", "strict", "n_trials", "n_facts", "selection"]
+_ONE_HALF = "all known facts lie in one half, so none is held out. Add facts or trials, or pass --selection=paper."
 
 
 def run_sweep(options: Options) -> None:
@@ -58,7 +59,7 @@ def run_sweep(options: Options) -> None:
             fixed_flags=sweep.fixed_flags,
             relations=seen,
         )
-        tables = _joined([sweep.tables(variant) for variant in variants])
+        tables = _joined([piece for relation in relations for piece in sweep.tables(relation)])
         tables |= _across_relations(tables, others, options.seed)
         folder.remove_summaries(out)
         for name, table in tables.items():
@@ -66,9 +67,7 @@ def run_sweep(options: Options) -> None:
         report = write_page(page(tables, options), out)
     if "relations" not in tables and not options.screen_only:
         if tables["screening"]["trials_evaluated"].any():
-            raise InputError(
-                "all known facts lie in one half, so none is held out. Add facts, or pass --selection=paper."
-            )
+            raise InputError(_ONE_HALF)
         first = tables["screening"].iloc[0]
         which = first["relation"] if len(relations) == 1 else f"any of these relations, such as {first['relation']}"
         raise InputError(
@@ -107,8 +106,7 @@ class Sweep:
 
     def variants(self, relation: Relation) -> list[Variant]:
         templates = relation.templates[: None if self._options.all_templates or self._options.template else 1]
-        pairs = [(template, examples) for template in templates for examples in self._examples]
-        return [Variant(relation, *pair, is_first=pair == pairs[0]) for pair in pairs]
+        return [Variant(relation, template, examples) for template in templates for examples in self._examples]
 
     def too_few_facts(self, variant: Variant) -> str:
         facts, tests, most = len(variant.relation.facts), self._min_known(variant), self._options.max_screened
@@ -121,8 +119,14 @@ class Sweep:
             raise InputError(f"--max_screened={most} is below the {tests} known facts that a trial needs. Raise it.")
         return ""
 
-    def tables(self, variant: Variant) -> dict[str, pd.DataFrame]:
-        """A variant's rows of each table."""
+    def tables(self, relation: Relation) -> list[dict[str, pd.DataFrame]]:
+        """Each variant's rows of each table. The first that can be evaluated stands for the relation."""
+        pieces = []
+        for variant in self.variants(relation):
+            pieces.append(self._tables(variant, leading=not any("relations" in piece for piece in pieces)))
+        return pieces
+
+    def _tables(self, variant: Variant, *, leading: bool) -> dict[str, pd.DataFrame]:
         options, screening = self._options, {"facts": len(variant.relation.facts), "trials_evaluated": 0}
         if shortfall := self.too_few_facts(variant):
             return {"screening": pd.DataFrame([variant.labels | screening | {"note": shortfall}])}
@@ -141,8 +145,10 @@ class Sweep:
         tables = {"predictions": predictions, "screening": self._screening(variant, predictions, len(outcomes))}
         if outcomes:
             joined = pd.concat(outcomes.values(), ignore_index=True)
-            tables |= self._summariser.tables(joined, in_depth=variant.is_first)
-            if variant.is_first:
+            tables |= self._summariser.tables(joined, in_depth=leading)
+            if tables["variants"].empty:
+                tables["screening"]["note"] = _ONE_HALF
+            elif leading:
                 tables["relations"] = tables["variants"]
                 tables["operators"] = self._save_operator(variant, min(outcomes), joined, fresh)
         return {name: pd.DataFrame(variant.labels, rows.index).join(rows) for name, rows in tables.items()}
@@ -153,14 +159,14 @@ class Sweep:
             rows = self._trial(variant, number).screen(self._options.max_screened)
             save_parquet(rows, file)
             asked = len(rows) - variant.examples
-            _LOG.info("%s, trial %d: %d of %d known", variant.relation.name, number, rows["known"].sum(), asked)
+            _LOG.info("%s, trial %d: %d of %d known", variant, number, rows["known"].sum(), asked)
         return read_parquet(file)
 
     def _evaluate(self, variant: Variant, number: int, known: list[int], file: epath.Path) -> list[Operator]:
         start = time.monotonic()
         outcomes, operators = self._trial(variant, number).evaluate(known, self.grid, self._options.max_distracted)
         save_parquet(outcomes, file)
-        _LOG.info("%s, trial %d: evaluated in %.0f s", variant.relation.name, number, time.monotonic() - start)
+        _LOG.info("%s, trial %d: evaluated in %.0f s", variant, number, time.monotonic() - start)
         return operators
 
     def _screening(self, variant: Variant, predictions: Any, evaluated: int) -> pd.DataFrame:

@@ -110,16 +110,16 @@ def test_the_papers_selection_needs_no_model_once_the_trials_are_there(copy, mon
 
 def test_templates_and_numbers_of_examples_are_swept_from_a_table(copy):
     pd.DataFrame(FACTS).to_csv("mine.tsv", sep="\t", index=False, header=False)
-    flags = ["--relation=mine.tsv", "--noheader", f"--template={TEMPLATE}", "--template={} so so", "--examples=4,1"]
+    flags = ["--relation=mine.tsv", "--noheader", "--template={} so so", f"--template={TEMPLATE}", "--examples=4,1"]
     assert relations(*flags, "--trials=1") is None
     assert pd.read_csv("out/screening.csv")[["facts", "examples", "trials_evaluated"]].values.tolist() == [
-        [16, 4, 1],
-        [16, 1, 1],
         [16, 4, 0],
         [16, 1, 0],
+        [16, 4, 1],
+        [16, 1, 1],
     ]
     assert set(pd.read_csv("out/variants.csv")["examples"]) == {1, 4}
-    assert scores().index.is_unique
+    assert scores()[["template", "examples"]].drop_duplicates().values.tolist() == [[TEMPLATE, 4]]
 
 
 def test_a_folder_is_screened_past_relations_that_are_small_or_unknown(copy):
@@ -136,7 +136,8 @@ def test_a_folder_is_screened_past_relations_that_are_small_or_unknown(copy):
 def test_a_relation_with_no_pair_to_edit_still_has_its_faithfulness(copy):
     for file in pathlib.Path("out/trials").rglob("*-outcomes.parquet"):
         pd.read_parquet(file).query("metric != 'causality'").to_parquet(file)
-    assert relations("--relation=a.json", draw=True) is None
+    assert relations("--relation=a.json", "--compare_with=out", draw=True) is None
+    assert all(gap in pathlib.Path("out/report.html").read_text() for gap in ("No causality.", "No correlation."))
     assert set(scores().index.get_level_values("metric")) == {"faithfulness"}
     assert load_operator("out/operators/a-b.safetensors").rank is None
 
