@@ -40,7 +40,9 @@ def draw_tracking(canvas: matplotlib.figure.Figure, models: pd.DataFrame, errors
                 control = means.loc["isotropic_parallel", model["method"]]["estimate"]
                 axes.plot(control, loss, **look, markersize=5, markerfacecolor="none")
         axes.set(xlabel=f"{part} error")
-        _logarithmic(axes, "x", errors.loc[errors["measure"] == part, "estimate"])
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(4))
+        shown = [part, "isotropic_parallel"] if part == "parallel" else [part]
+        _logarithmic(axes, "x", errors.loc[errors["measure"].isin(shown), "estimate"])
     panels[0].set(ylabel="rise in loss (nats a token)")
     _logarithmic(panels[0], "y", models["loss_change"])
     hollow = {"color": GREY, "marker": "o", "markerfacecolor": "none"}
