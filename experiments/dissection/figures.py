@@ -67,6 +67,7 @@ def probe_scores(canvas: Canvas, scores: pd.DataFrame, differences: pd.DataFrame
     _whiskers(right, differences, color=INK, marker="o")
     right.set(title="Less the whole embedding's", xlabel=f"difference in {metric}")
     for axes in (left, right):
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
         for row in range(0, len(SUBSETS), 2):
             axes.axhspan(row - 0.5, row + 0.5, color="#F3F5F8", linewidth=0, zorder=0)
     entries = {

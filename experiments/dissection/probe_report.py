@@ -37,8 +37,8 @@ def make_page(probes: Probes, model: str, task: str) -> Page:
         "social bias more strongly than the whole embedding does: test for that before you build on it.",
     ]
     subtitle = (
-        f"Sums of the last layer's terms, scored on {count(test['sentences'], 'test sentence')} with "
-        f"{count(settings.seeds, 'seed')}. Brackets and whiskers are 95% intervals over sentences and seeds."
+        f"Sums of the last layer's terms, scored on words from {count(test['sentences'], 'test sentence')} "
+        f"with {count(settings.seeds, 'seed')}. Brackets and whiskers are 95% intervals over sentences and seeds."
     )
     sections = [*(section for section, _ in parts), Section("Data and limits", about)]
     return Page(f"{_TASKS[task]} in the terms of {model}", subtitle=subtitle, findings=findings, sections=sections)
