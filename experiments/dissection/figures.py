@@ -34,7 +34,7 @@ def linearity_and_rank(canvas: Canvas, linearity: pd.DataFrame, rank: pd.DataFra
     _band(left, linearity, _COLORS["feed_forward"]).set_label("held out")
     left.plot(linearity["layer"], linearity["fitted"], color=_COLORS["feed_forward"], linestyle=":", label="fitted")
     left.set(title="Linearity of the feed-forward layer", ylabel="r²")
-    if rank["bound"].count():
+    if len(rank["bound"].dropna()):
         right.plot(rank["layer"], rank["bound"].astype(float), color=GREY, linestyle="--", label="bound")
     right.plot(rank["layer"], rank["rank"], color=_COLORS["bias"], marker="o", label="rank")
     right.plot(rank["layer"], rank["rank_99"], color=INK, marker=".", label="for 99% of squared length")

@@ -12,7 +12,7 @@ import pandas as pd
 from geomjax.anisotropy import vector_names
 from geomjax.errors import InputError
 
-from ...stats import FromSums, bootstrap
+from ...stats import FromSums, adjust_p_values, bootstrap
 from .corpora import Sentence, Text, read_text
 from .encoder import TERMS, Encoder, ModelLike
 from .measuring import Measurement, measure
@@ -21,6 +21,7 @@ from .splits import sample
 
 _KEYS = ["measure", "layer", "term"]
 _ORDER = {name: place for place, name in enumerate(("importance", "linearity", "anisotropy", *vector_names(TERMS)))}
+_ROUNDING = 1e-6
 _RATIO = FromSums(np.divide, ["total", "weight"])
 _CHANGE = FromSums(lambda a, m, b, n: a / m - b / n, ["total", "weight", "total_before", "weight_before"])
 
@@ -122,6 +123,10 @@ def differences(measurements: Mapping[str, Measurement], seed: int) -> pd.DataFr
     ]
     table = bootstrap(pd.concat(paired), statistic=_CHANGE, sentence="unit", by=["model", *_KEYS], seed=seed)
     table = pd.concat([_in_order(table.loc[table["model"] == name]) for name, _ in later], ignore_index=True)
+    # Rounding differs alike in every sentence, so it would pass for a significant change.
+    rounding = (table[["low", "high"]].abs() < _ROUNDING).all(axis=1)
+    table.loc[rounding, ["p", "note"]] = np.nan, "no more than rounding"
+    table = adjust_p_values(table.drop(columns="p_adjusted"))
     columns = ["model", "baseline", *_KEYS, "estimate", "low", "high", "p", "p_adjusted", "n_units", "note"]
     return table.assign(baseline=baseline).loc[:, columns]
 

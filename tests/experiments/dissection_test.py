@@ -107,6 +107,8 @@ def test_differences_are_paired():
     before, after = (dissection.importance(model, TEXT).query("layer > 0") for model in models.values())
     np.testing.assert_allclose(table["estimate"], after["estimate"].to_numpy() - before["estimate"], atol=1e-12)
     assert np.all((table["high"] - table["low"]).to_numpy() < 0.2 * (before["high"] - before["low"]))
+    close = dataclasses.replace(tiny(), params=jax.tree.map(lambda x: x * np.float32(1 + 2e-7), tiny().params))
+    assert dissection.compare_models({"a": tiny(), "b": close}, TEXT).query("measure == 'importance'")["p"].isna().all()
     with pytest.raises(InputError, match="a has 2, b has 1"):
         dissection.compare_models({"a": tiny(), "b": tiny(layers=1)}, TEXT)
 
