@@ -87,5 +87,6 @@ def _scale(edits: Any) -> str:
 
 def _band(axes: Any, x: Any, estimate_low_high: Any, style: dict[str, Any]) -> None:
     x, (estimate, low, high) = np.asarray(x, float), np.asarray(estimate_low_high, float).T
+    low, high = (np.where(np.isnan(end), estimate, end) for end in (low, high))  # Scales of (1, 1) have no spread.
     axes.fill_between(x, low, high, color=style["color"], alpha=0.18, linewidth=0)
     axes.plot(x, estimate, marker="o" if len(x) < 10 else "", **style)

@@ -89,6 +89,8 @@ def _question(first: Setting, second: Setting) -> str | None:
         return "control" if differs == {"control"} else None
     if differs == {"parallel", "perpendicular"} and first.parallel == second.perpendicular == 1:
         return "part" if first.perpendicular == second.parallel else None
+    if second.site == "value" and first.parallel == 1 and first.heads_per_group == 1:
+        return None  # A head's self message is parallel, so these two are one edit, and differ only by rounding.
     if first.site == "exclude_self" and differs == (
         {"site"} if second.site in VALUE_SITES else {"site", "heads_per_group"}
     ):
