@@ -17,6 +17,7 @@ import tensorstore
 from etils import epath
 
 from geomjax.errors import InputError
+from geomjax.parsing import is_url
 
 _RESUMABLE_STEPS = 2  # The older is there in case the newer gets damaged.
 
@@ -24,7 +25,7 @@ _RESUMABLE_STEPS = 2  # The older is there in case the newer gets damaged.
 def saved_steps(folder: epath.Path) -> list[int]:
     """Only whole ones: Orbax renames a finished folder, or on a bucket marks it with a file."""
     steps = [path for path in folder.iterdir() if path.name.isdecimal()] if folder.exists() else []
-    if "://" in str(folder):
+    if is_url(folder):
         steps = [path for path in steps if (path / "commit_success.txt").exists()]
     return sorted(int(path.name) for path in steps)
 
@@ -32,7 +33,7 @@ def saved_steps(folder: epath.Path) -> list[int]:
 def read(folder: epath.Path, step: int, item: str, like: Any, runs: int | slice) -> Any:
     """A pytree shaped as `like`, of NumPy arrays for the given runs, whatever devices wrote it."""
     place = _absolute(folder / str(step) / item)
-    base = f"{place}/" if "://" in str(place) else {"driver": "file", "path": f"{place}/"}
+    base = f"{place}/" if is_url(place) else {"driver": "file", "path": f"{place}/"}
     store, context = {"driver": "ocdbt", "base": base}, tensorstore.Context()
     try:
         opening = [
@@ -121,4 +122,4 @@ def _flat(tree: Any) -> dict[str, np.ndarray]:
 
 
 def _absolute(path: epath.Path) -> epath.Path:
-    return path if "://" in str(path) else path.resolve()
+    return path if is_url(path) else path.resolve()

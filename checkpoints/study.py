@@ -15,11 +15,11 @@ import jax
 from etils import epath
 
 from geomjax.beam_search import Search
+from geomjax.directional.suppression import split_off_edit, with_gate
 from geomjax.errors import InputError
 from geomjax.models import Transformer, TransformerConfig
 from geomjax.naming import file_name
 from geomjax.parsing import parse_json
-from geomjax.suppression import split_off_edit, with_gate
 
 from . import orbax_store
 from .bundle import Checkpoint

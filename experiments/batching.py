@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from geomjax.errors import InputError
-from geomjax.models import Batch, StackConfig, Tokens
+from geomjax.models import StackConfig
 
 from ..checkpoints.bundle import Checkpoint
 
@@ -36,12 +36,11 @@ def decoder_input(checkpoint: Checkpoint, target: Ids) -> list[int]:
     return list(target) if checkpoint.search is None else [checkpoint.search.start_id, *target[:-1]]
 
 
-def make_batch(
-    checkpoint: Checkpoint, targets: Sequence[Ids], sources: Sequence[Ids] | None, shape: tuple[int, int]
-) -> Batch:
-    """`targets` are ids as the tokenizer gives them. Both sides are padded to `shape`."""
-    tokens = Tokens.pad([decoder_input(checkpoint, target) for target in targets], shape)
-    return Batch(tokens, None if sources is None else Tokens.pad(sources, shape))
+def added_tokens(checkpoint: Checkpoint) -> tuple[list[int], list[int]]:
+    """The special tokens that the tokenizer puts before every text, and those that it puts after."""
+    added, ids = checkpoint.tokenizer.encode(["", "a"])
+    opening = next((n for n, special in enumerate(added) if ids[n] != special), len(added))
+    return added[:opening], added[opening:]
 
 
 def check_fits(ids: Ids, stack: StackConfig, where: str) -> None:

@@ -31,7 +31,8 @@ def run(arguments: Sequence[str]) -> int:
     try:
         _dispatch(arguments)
     except KeyboardInterrupt:
-        print("\ngeomjax: stopped. What was saved is kept, and the same command resumes a study.", file=sys.stderr)
+        again = "resumes from there" if arguments and arguments[0] in commands.RESUMABLE else "starts it again"
+        print(f"\ngeomjax: stopped. What was saved is kept, and the same command {again}.", file=sys.stderr)
         return 130
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -45,6 +46,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _dispatch(arguments: Sequence[str]) -> None:
+    if len(arguments) == 2 and arguments[0] == "help":
+        arguments = [arguments[1], "--help"]
     if not arguments or arguments[0] in _HELP | {"help"}:
         print(_overview())
         return
@@ -83,16 +86,12 @@ def _load_command(name: str) -> ModuleType:
 
 
 def _overview() -> str:
-    rows = [f"  {name:<13}{(_load_command(name).__doc__ or '').splitlines()[0]}" for name in _command_names()]
-    return "\n".join(
-        [
-            "usage: geomjax COMMAND [--flag=value ...]",
-            "",
-            *rows,
-            "",
-            "geomjax COMMAND --help shows its flags.",
-        ]
-    )
+    names, lines = _command_names(), ["usage: geomjax COMMAND [--flag=value ...]; COMMAND --help shows its flags."]
+    listed = [name for group in commands.GROUPS.values() for name in group]
+    for title, group in (commands.GROUPS | {"Others": [name for name in names if name not in listed]}).items():
+        rows = [f"  {name:<13}{(_load_command(name).__doc__ or '').splitlines()[0]}" for name in group if name in names]
+        lines += [title, *rows] if rows else []
+    return "\n".join(lines)
 
 
 def _command_help(name: str, command: ModuleType, flag_values: flags.FlagValues) -> str:

@@ -4,18 +4,21 @@ import collections
 import contextlib
 import hashlib
 import io
+import itertools
 import json
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from etils import epath
 
 from geomjax.errors import InputError
-from geomjax.parsing import parse_json
+from geomjax.parsing import is_url, parse_json
 
 from ..stats.writing import csv_text, unmarked
 
@@ -26,7 +29,7 @@ PathLike = str | os.PathLike[str]
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """A binary file that takes the place of `path` only once it is whole."""
     path = epath.Path(path)
-    if "://" in str(path):  # A bucket shows an object only once it is uploaded, and renames slowly.
+    if is_url(path):  # A bucket shows an object only once it is uploaded, and renames slowly.
         with tempfile.NamedTemporaryFile() as local:
             yield local
             local.flush()
@@ -59,7 +62,16 @@ def csv_bytes(table: pd.DataFrame, *, header: bool = True) -> bytes:
 
 
 def save_parquet(table: pd.DataFrame, path: PathLike) -> None:
-    save_bytes(table.to_parquet(index=False, compression="zstd"), path)
+    save_parquet_parts([table], path)
+
+
+def save_parquet_parts(parts: Iterable[pd.DataFrame], path: PathLike) -> None:
+    """One file from one or more tables of the same columns, of which only one is held at a time."""
+    tables = (pa.Table.from_pandas(part, preserve_index=False) for part in parts)
+    first = next(tables)
+    with replacing(path) as file, pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)
 
 
 def read_own_table(path: PathLike, numbers: type = float) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from etils import epath
 from geomjax.errors import InputError
 
 _GZIP_MARK = b"\x1f\x8b"
+_LONGEST_LINE = 2**28  # Above any corpus that is kept as one line, such as text8.
 
 
 def read_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
@@ -21,7 +22,9 @@ def read_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
     number = 0
     try:
         with _open_text(epath.Path(path)) as file:
-            for number, raw in enumerate(file, 1):
+            for number, raw in enumerate(iter(lambda: file.readline(_LONGEST_LINE + 1), ""), 1):
+                if len(raw) > _LONGEST_LINE:
+                    raise InputError(f"{path}, line {number}: it has over {_LONGEST_LINE:,} characters. Split it.")
                 line = raw.removesuffix("\n").removesuffix("\r")
                 if "\0" in line or not _is_valid(line):
                     raise InputError(f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8.")

@@ -1,6 +1,7 @@
 """Beam search over any number of sentences."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,26 +22,17 @@ def translate(
     checkpoint: Checkpoint,
     sources: Sequence[Ids],
     search: Search | None = None,
-    limits: Sequence[int] | None = None,
     *,
     length_factor: float | None = None,
     max_rows: int = 64,
 ) -> list[list[int]]:
-    """Each source's best translation, with its end token, which is forced at the sentence's limit.
-
-    That limit is the least of `search.max_length`, the sentence's entry in `limits`, and
-    `length_limit(its length, length_factor)`.
-    """
+    """Each source's best translation, with its end token, which is forced at its `length_limit`."""
     search = search or checkpoint.search
     if search is None:
         raise InputError("only an encoder-decoder can translate.")
-    longest = min(search.max_length, checkpoint.model.config.stack().max_positions or search.max_length)
-
-    def limit(length: int) -> int:
-        return longest if length_factor is None else min(longest, length_limit(length, length_factor))
-
+    limit = functools.partial(length_limit, checkpoint, search, length_factor)
     lengths = [len(source) for source in sources]
-    own_limits = np.minimum([limit(length) for length in lengths], longest if limits is None else limits)
+    own_limits = np.array(list(map(limit, lengths)))
     translations: list[list[int]] = [[] for _ in sources]
     max_rows = min(max_rows, 1 << (len(sources) - 1).bit_length())
     for members, rows, length in by_length(lengths, tokens=_TOKENS_A_BATCH, max_rows=max_rows):
@@ -55,9 +47,10 @@ def translate(
     return translations
 
 
-def length_limit(source_length: int, factor: float) -> int:
-    """Stops an untrained model from babbling for long. The constant leaves room for the shortest sources."""
-    return int(factor * source_length) + 8
+def length_limit(checkpoint: Checkpoint, search: Search, factor: float | None, source_length: int) -> int:
+    """The factor stops an untrained model from babbling for long. The 8 leaves room for the shortest sources."""
+    longest = min(search.max_length, checkpoint.model.config.stack().max_positions or search.max_length)
+    return longest if factor is None else min(longest, int(factor * source_length) + 8)
 
 
 def _search(model: Transformer, search: Search, params: Any, tokens: Tokens, limits: Any) -> Hypotheses:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
+from geomjax.directional.suppression import split_off_edit, with_gate
 from geomjax.models import Batch, Transformer
-from geomjax.suppression import split_off_edit, with_gate
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class Recipe:
     label_smoothing: float = 0.1
     dtype: str = "float32"  # Of the forward and backward passes. Weights and their updates stay float32.
     zero_embedding_id: int | None = None  # A token of the last stack whose embedding stays zero.
-    suppression: str = "none"  # A variant of `geomjax.suppression`.
+    suppression: str = "none"  # A variant of `geomjax.directional.suppression`.
 
     def rate(self, step: Int[Any, ""]) -> Float[Array, ""]:
         """The learning rate of a step, counted from 1."""

@@ -74,9 +74,14 @@ def share(option: str, value: float) -> None:
         raise TableError(f"{option} must lie between 0 and 1, like 0.95, not {value!r}.")
 
 
-def whole_number(option: str, value: int, *, least: int) -> None:
-    if not (isinstance(value, numbers.Integral) and value >= least):
-        raise TableError(f"{option} must be a whole number, {least} or more, not {value!r}.")
+def whole_number(option: str, value: int, *, least: int, most: float = np.inf) -> None:
+    if not (isinstance(value, numbers.Integral) and least <= value <= most):
+        bounds = f"{least} or more" if most == np.inf else f"from {least} to {most:,}"
+        raise TableError(f"{option} must be a whole number, {bounds}, not {value!r}.")
+
+
+def resamples(value: int) -> None:
+    whole_number("resamples", value, least=100, most=10_000_000)
 
 
 def _nearest(name: str, columns: Iterable[Hashable]) -> str:

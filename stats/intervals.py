@@ -33,7 +33,7 @@ class Options:
         checks.one_of("tasks", self.tasks, TASKS)
         checks.one_of("interval", self.interval, INTERVALS)
         checks.share("confidence", self.confidence)
-        checks.whole_number("resamples", self.resamples, least=100)
+        checks.resamples(self.resamples)
         checks.whole_number("seed", self.seed, least=0)
 
     def rng(self) -> np.random.Generator:

@@ -56,7 +56,7 @@ def compare_trajectories(
       n_tasks, and the counts and note of `correlate`.
     """
     checks.whole_number("seed", seed, least=0)
-    checks.whole_number("resamples", resamples, least=100)
+    checks.resamples(resamples)
     for name in (run, along, task):
         checks.column(table, name)
     labels, groups = split(table, [value], Roles(task=task, run=run, along=along), by, one_row_each=True)

@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import pathlib
 import shutil
@@ -8,7 +9,9 @@ import pytest
 # Set before JAX starts, so that no test depends on which ran first.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
 # Tiny models spend their time compiling. `make parity` clears this, to check the code that users run.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false")
+_OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false"  # Later versions abort on this flag.
+_HAS_THEM = importlib.metadata.version("jaxlib").startswith("0.10.")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLD_EMITTERS * _HAS_THEM)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -5,7 +5,14 @@ import numpy as np
 import pandas as pd
 
 from geomjax.decomposition import decompose
-from geomjax.experiments.batching import make_batch
+from geomjax.experiments.batching import decoder_input
+from geomjax.models import Batch, Tokens
+
+
+def make_batch(checkpoint, targets, sources, shape):
+    """A sentence a row, with no packing."""
+    tokens = Tokens.pad([decoder_input(checkpoint, target) for target in targets], shape)
+    return Batch(tokens, sources and Tokens.pad(sources, shape))
 
 
 def assert_table_agrees(checkpoint, table_path, scheme, targets, sources=None):

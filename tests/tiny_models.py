@@ -15,6 +15,13 @@ from geomjax.models import (
     Transformer,
     TransformerConfig,
 )
+from geomjax.models.sites import Intervention, Visit
+
+
+class ReadStates(Intervention):
+    def at_state(self, site):
+        return Visit(site.value, site.value)
+
 
 stack = functools.partial(
     StackConfig, vocabulary_size=19, width=12, layers=3, heads=4, head_width=4, feed_forward_width=20

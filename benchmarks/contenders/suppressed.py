@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from geomjax.checkpoints.study import Run
+from geomjax.directional.suppression import split_off_edit, with_gate
 from geomjax.experiments import devices
 from geomjax.experiments.language.design import TASK, llama
 from geomjax.experiments.language.settings import Suppressing
@@ -13,7 +14,6 @@ from geomjax.experiments.language.windows import Windows
 from geomjax.experiments.studying.settings import Hardware
 from geomjax.experiments.studying.trainer import Trainer
 from geomjax.models import Transformer
-from geomjax.suppression import split_off_edit, with_gate
 from geomjax.training import Examples
 
 from .worker import Work, serve

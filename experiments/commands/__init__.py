@@ -3,3 +3,24 @@
 Each has a docstring (a summary line, then an example), `define_flags(flag_values)` and `run(flag_values)`.
 Heavy imports wait until `run`, so that help is quick. Flags never touch absl's global registry.
 """
+
+# As `geomjax --help` lists them.
+GROUPS = {
+    "Many seeds": ("study", "train", "measure", "report", "score", "sweep", "export", "suppress"),
+    "One model": ("decompose", "dissect", "probe", "relations", "lens", "edit", "evaluate", "compress"),
+    "Any table": ("correlate", "mean", "compare", "variance", "trajectories", "seeds", "adjust"),
+}
+# Run again, these go on from what they had saved.
+RESUMABLE = (
+    "study",
+    "train",
+    "measure",
+    "sweep",
+    "suppress",
+    "dissect",
+    "probe",
+    "relations",
+    "edit",
+    "evaluate",
+    "compress",
+)

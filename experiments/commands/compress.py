@@ -1,4 +1,4 @@
-"""Compress a language model, and split each block's error into parallel and perpendicular parts.
+"""Compress a language model, and find the direction of each block's error.
 
     geomjax compress --model=gpt2 --input=test.txt --calibration=valid.txt --out=out/gpt2
     geomjax compress --model=gpt2 --input=test.txt --compressed=mine=pruned-gpt2 --out=out/mine

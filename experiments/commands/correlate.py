@@ -1,4 +1,4 @@
-"""Correlate two columns of a table, with an interval over runs, tasks, checkpoints or sentences.
+"""Correlate two columns, with an interval over runs, tasks, checkpoints or sentences.
 
     geomjax correlate --table=scores.csv --x=cosine --y=bleu --run=seed --along=step
     geomjax correlate --table=study/geometry.csv --join=study/quality.csv --where=decoding=beam \\

@@ -1,4 +1,4 @@
-"""Measure an encoder's four terms by layer, and compare models before and after fine-tuning.
+"""Measure an encoder's four terms by layer, and what fine-tuning changes.
 
     geomjax dissect --model=google-bert/bert-base-uncased --input=sentences.txt --out=out/bert
     geomjax dissect --model=google-bert/bert-base-cased --model=dslim/bert-base-NER --input=sentences.txt --out=out/ner

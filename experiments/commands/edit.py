@@ -1,4 +1,4 @@
-"""Scale the parallel and perpendicular parts of a language model's updates, and score the damage.
+"""Scale the parallel and perpendicular parts of updates, and score the damage.
 
     geomjax edit --model=gpt2 --input=text.txt --out=out/edits
     geomjax edit --model=gpt2 --input=text.txt --site=exclude_self --parallel=0,0.5,2 --layers=2-12 --out=out/scales

@@ -1,4 +1,4 @@
-"""Score a language model as it is: perplexity, multiple choice and retrieval, with intervals.
+"""Score a language model as it is: perplexity, multiple choice and retrieval.
 
     geomjax evaluate --model=gpt2 --input=text.txt --choice=ARC-Easy-Dev.jsonl --retrieval=256,1024 --out=out/gpt2
 

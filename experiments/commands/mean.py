@@ -1,4 +1,4 @@
-"""Give the mean of a column, with an interval over runs, tasks, checkpoints or sentences.
+"""Average a column, with an interval over runs, tasks, checkpoints or sentences.
 
     geomjax mean --table=study/quality.csv --where=step=2000 --value=bleu --run=run --by=task
     geomjax mean --table=losses.csv --value=loss --weight=length --run=seed --sentence=sentence

@@ -1,4 +1,4 @@
-"""Probe every subset of an encoder's four terms for masked words, word senses or your own labels.
+"""Probe each subset of an encoder's terms for words, senses or your own labels.
 
     geomjax probe --model=bert-base-uncased --task=words --input=sentences.txt --out=out/words
     geomjax probe --model=bert-base-uncased --task=senses --input=semcor.data.xml --out=out/senses

@@ -32,10 +32,10 @@ def run(flag_values: flags.FlagValues) -> None:
 
     from etils import epath
 
+    from ..folders import holding
     from ..manifest import read_manifest
     from ..scoring.comet import add_comet
     from ..scoring.from_table import add_from_table
-    from ..studying.guards import holding
 
     folder = epath.Path(study).expanduser()
     if read_manifest(folder) is None or not (folder / "quality.csv").exists():

@@ -1,4 +1,4 @@
-"""Say how many seeds an interval's width or a test's power needs, from the spread of a pilot study.
+"""Say how many seeds an interval or a test needs, from a pilot study.
 
     geomjax seeds --table=pilot.csv --value=bleu --run=seed --width=1
     geomjax seeds --table=pilot.csv --value=bleu --run=seed --condition=model --difference=0.5

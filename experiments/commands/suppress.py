@@ -1,4 +1,4 @@
-"""Train language models with and without attention's parallel part, and compare them seed by seed.
+"""Train language models with and without attention's parallel part, seed by seed.
 
     geomjax suppress --out=out/suppress --input=book.txt
     geomjax suppress --out=out/mine --input=train.txt --test=valid.txt --variants=none,value --seeds=8 --size=small

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from geomjax.errors import InputError
+from geomjax.parsing import is_url
 
 from ..studying.settings import Measuring
 from . import _settings, _training, study
@@ -55,7 +56,7 @@ def run(flag_values: flags.FlagValues) -> None:
     if flag_values.executor == "local":
         run_locally(waiting)
     elif waiting:
-        logs = "slurm-logs" if "://" in out else os.path.join(out, "jobs", "logs")
+        logs = "slurm-logs" if is_url(out) else os.path.join(out, "jobs", "logs")
         run_on_slurm(waiting, logs, dict(map(_slurm_option, flag_values.slurm)), wait=flag_values.wait)
     failed = [point.label for point in points if not point.is_finished()]
     if len(failed) < len(points):

@@ -1,4 +1,4 @@
-"""Test whether trajectories are closer between seeds than between tasks, by time warping.
+"""Test whether trajectories are closer between seeds than between tasks.
 
     geomjax trajectories --table=study/geometry.csv --where=decoding=beam --value=value \\
         --run=run --along=step --task=task --by=scheme,layer,term,indicator

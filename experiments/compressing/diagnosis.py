@@ -14,14 +14,14 @@ from geomjax.compression.weights import check_pattern
 from geomjax.errors import InputError
 
 from ...checkpoints.bundle import Checkpoint
-from ..decomposing.model import load
-from ..evaluating.likelihood import as_trained, check_language_model
+from ..digests import digest, model_digest
+from ..evaluating.likelihood import check_language_model
 from ..evaluating.perplexity import Window, evenly_spaced, window_length
-from ..evaluating.tasks import Data, fingerprint, make_tasks
+from ..evaluating.tasks import Data, make_tasks
 from ..files import save_table, sha256
+from ..folders import holding
 from ..manifest import write_manifest
 from ..reporting import join, write_page
-from ..studying.guards import holding
 from . import folder
 from .calibration import Calibration, draw_calibration, read_opening
 from .copies import changed_outside_blocks, open_copy
@@ -35,7 +35,7 @@ _LOG = logging.getLogger(__name__)
 
 def diagnose(options: Options) -> None:
     out = epath.Path(options.out)
-    folder.own_manifest(out)  # Before the model loads, and again under the lock.
+    folder.earlier_manifest(out)  # Before the model loads, and again under the lock.
     with holding(out):
         job = _Job(options)
         record = folder.open_folder(out, job.record(), options)
@@ -67,7 +67,7 @@ class _Job:
         places, self._data = _places(options.compressed, [DENSE, *self._methods]), Data.read(options)
         text = read_opening(options.calibration) if calibrated else None
 
-        self.dense = load(options.model, revision=options.revision, run=options.run, step=options.step).checkpoint
+        self.dense = options.load().checkpoint
         check_language_model(self.dense)
         for method in self._methods.values():
             check_pattern(method, self.dense.model.config.stack())
@@ -92,8 +92,7 @@ class _Job:
         options, dense = self.options, self.dense
         fixed = {name: getattr(options, name) for name in ("window", "windows", "error_windows", "questions", "seed")}
         fixed |= {"group_size": options.group_size} if self._methods else {}
-        weights = folder.weights_digest([dense.params, as_trained(dense)])
-        fixed["model"] = _known_as("weights", [dense.model.config, options.run, weights])
+        fixed["model"] = f"weights {model_digest(dense)[:12]}"
         for flag, kind in [("input", "text"), ("choice", "choice"), ("retrieval", "retrieval")]:
             fixed[flag] = _known_as("data", [(task.name, task.units) for task in self._tasks if task.kind == kind])
         data: dict[str, Any] = {"scored": _size(self._windows), "errors": _size(self._error_windows)}
@@ -109,7 +108,7 @@ class _Job:
         models, warnings = {name: name.replace(":", "of") for name in self._methods}, {}
         for name in self._copies:
             copy = self._model(name)
-            models[name] = key = f"copy-{folder.weights_digest(copy.params)[:16]}"
+            models[name] = key = f"copy-{model_digest(copy)[:16]}"
             if outside := changed_outside_blocks(dense, copy):
                 warnings[key] = (
                     f"{name} also differs in {join(outside)}: that affects its quality, but no block's error."
@@ -146,7 +145,7 @@ def _places(copies: Sequence[str], taken: Collection[str]) -> dict[str, str]:
 
 
 def _known_as(kind: str, content: Sequence[Any]) -> str:
-    return f"{kind} {fingerprint(content)[:12]}" if content else "not given"
+    return f"{kind} {digest(*content)[:12]}" if content else "not given"
 
 
 def _size(windows: Sequence[Window]) -> dict[str, int]:

@@ -1,19 +1,15 @@
 """The output folder keeps each model's measurements as they end, so that a command resumes, or adds a model."""
 
 import dataclasses
-import hashlib
 from typing import Any
 
-import jax
-import numpy as np
 from etils import epath
 
 from geomjax.errors import InputError
 
 from ..files import read_parquet, save_parquet
-from ..manifest import read_manifest
+from ..folders import own_manifest, refuse_changes
 from ..reporting import join
-from ..studying.guards import refuse_changes
 from .options import Options
 from .tables import Measured, Tables
 
@@ -38,30 +34,13 @@ class Record:
     inputs: dict[str, str]
 
 
-def weights_digest(weights: Any) -> str:
-    """A folder may be saved over, and a name on the Hub may come to hold other weights."""
-    found = hashlib.sha256()
-    for leaf in jax.tree.leaves(weights):
-        found.update(np.ascontiguousarray(leaf).reshape(-1).view(np.uint8).data)
-    return found.hexdigest()
-
-
-def own_manifest(out: epath.Path) -> dict[str, Any] | None:
-    """Of this command's earlier results, if any. A folder in which anything else would be overwritten is refused."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"--out={out} is a file. Give a folder.")
-    manifest = read_manifest(out)
-    is_ours = manifest is not None and manifest.get("command") == COMMAND
-    if not is_ours and (
-        found := [name for name in ("manifest.json", "measurements", *_DERIVED) if (out / name).exists()]
-    ):
-        raise InputError(f"{out} holds {found[0]}, which geomjax {COMMAND} did not write. Choose another --out.")
-    return manifest
+def earlier_manifest(out: epath.Path) -> dict[str, Any] | None:
+    return own_manifest(out, COMMAND, ("measurements", *_DERIVED))
 
 
 def open_folder(out: epath.Path, asked: Record, options: Options) -> Record:
     """What the folder is to hold. Refuses to lose or to mix results, unless the flags allow it."""
-    if (manifest := own_manifest(out)) and (out / "measurements").exists():
+    if (manifest := earlier_manifest(out)) and (out / "measurements").exists():
         earlier = Record(**{field.name: manifest[field.name] for field in dataclasses.fields(Record)})
         try:
             mend = "Choose another --out, or pass --overwrite to replace it."

@@ -3,7 +3,7 @@
 import dataclasses
 
 from ..evaluating.options import Evaluation
-from ..studying.settings import flag
+from ..options import flag
 
 USUAL_METHODS = ("rtn4", "awq4", "wanda50", "wanda4:8", "wanda2:4")
 

@@ -19,7 +19,6 @@ from ..text import read_lines
 from . import folder
 from .budget import Budget
 from .examples import Examples
-from .model import load
 from .options import Options
 from .preparing import Translator, tokenize
 from .reading import choose_decoding, read_windows
@@ -38,6 +37,7 @@ def decompose_corpus(options: Options) -> None:
     if not any(text.strip() for _, text in read_lines(options.input)):
         raise InputError(f"{options.input} is empty. Give a file with a sentence a line.")
     out, digest = epath.Path(options.out), sha256(options.input)
+    folder.earlier_decomposition(out)  # So that not even a lock is left in a folder of other results.
     with folder.staging(out) as unfinished:
         earlier = folder.earlier_decomposition(out)
         job = _Job(options)
@@ -53,9 +53,7 @@ def decompose_corpus(options: Options) -> None:
 
 class _Job:
     def __init__(self, options: Options) -> None:
-        self._checkpoint = checkpoint = load(
-            options.model, revision=options.revision, run=options.run, step=options.step, dtype=options.dtype
-        ).checkpoint
+        self._checkpoint = checkpoint = options.load(options.dtype).checkpoint
         self._request = request = Request.of(
             checkpoint.model.config,
             options.scheme,

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 _MOST_ROWS, _MOST_COLUMNS = 80, 80
-_PLAIN = 'class="tex2jax_ignore mathjax_ignore"'
-_CELL = "padding:2px 6px;text-align:right;white-space:pre"
+PLAIN = 'class="tex2jax_ignore mathjax_ignore"'
+CELL = "padding:2px 6px;text-align:right;white-space:pre"
 
 
 def visible(token: str) -> str:
@@ -25,7 +25,7 @@ def mean(values: np.ndarray) -> np.ndarray:
 
 
 def paragraph(text: str) -> str:
-    return f"<p {_PLAIN}>{_escaped(text)}</p>"
+    return f"<p {PLAIN}>{escaped(text)}</p>"
 
 
 def shaded_table(caption: str, values: np.ndarray, rows: Sequence[str], columns: Sequence[str]) -> str:
@@ -33,27 +33,27 @@ def shaded_table(caption: str, values: np.ndarray, rows: Sequence[str], columns:
         caption += f": the first of {len(rows)} rows and {len(columns)} columns; to_frame() has all"
     values, rows, columns = values[:_MOST_ROWS, :_MOST_COLUMNS], rows[:_MOST_ROWS], columns[:_MOST_COLUMNS]
     largest = float(np.abs(np.nan_to_num(values)).max()) or 1
-    lines = ["".join(map(_heading, ["", *columns]))]
+    lines = ["".join(map(heading, ["", *columns]))]
     for label, row in zip(rows, values, strict=True):
-        lines.append(_heading(label) + "".join(_cell(value, largest) for value in row))
+        lines.append(heading(label) + "".join(_cell(value, largest) for value in row))
     body = "".join(f"<tr>{line}</tr>" for line in lines)
     return (
-        f'<div {_PLAIN} style="overflow-x:auto;margin-bottom:1em"><b>{_escaped(caption)}</b>'
+        f'<div {PLAIN} style="overflow-x:auto;margin-bottom:1em"><b>{escaped(caption)}</b>'
         f'<table style="border-collapse:collapse;font-size:85%;table-layout:auto">{body}</table></div>'
     )
 
 
-def _heading(text: str) -> str:
-    return f'<th style="{_CELL}">{_escaped(text.replace(chr(10), "↵"))}</th>'
+def heading(text: str) -> str:
+    return f'<th style="{CELL}">{escaped(text.replace(chr(10), "↵"))}</th>'
 
 
 def _cell(value: float, largest: float) -> str:
     if np.isnan(value):
-        return f'<td style="{_CELL}">–</td>'
+        return f'<td style="{CELL}">–</td>'
     color = "214,96,77" if value > 0 else "67,147,195"
-    return f'<td style="{_CELL};background:rgba({color},{0.8 * abs(value) / largest:.2f})">{value:z.2f}</td>'
+    return f'<td style="{CELL};background:rgba({color},{0.8 * abs(value) / largest:.2f})">{value:z.2f}</td>'
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     # Some notebooks ignore the classes above, but none pairs dollars across elements.
     return html.escape(text).replace("$", "<span>$</span>")

@@ -1,21 +1,20 @@
 """The output folder. Results gather in a hidden folder, and take their place only once they are whole."""
 
 import contextlib
-import os
 import shutil
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import filelock
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from etils import epath
 
 from geomjax.errors import InputError
+from geomjax.parsing import is_url
 
 from ..files import replacing
-from ..manifest import read_manifest
+from ..folders import changed_flags, holding, own_manifest, refuse_mixing
 from .result import Result
 
 _OURS = (
@@ -28,59 +27,37 @@ _OURS = (
     "geometry.csv",
     "report.html",  # Last, so that a folder with a report is complete.
 )
-_OF_A_STUDY = ("checkpoints", "quality.csv", "training.csv")
-_OF_ANY_COMMAND = ("manifest.json", "sentences", "tokens", "logits", "vectors")
+_FOLDERS = ("sentences", "tokens", "logits", "vectors")
 _PART_BYTES = 32 * 2**20
 
 
 @contextlib.contextmanager
 def staging(out: epath.Path) -> Iterator[epath.Path]:
     """An empty folder inside `out`, for one process at a time. What is left in it afterwards is removed."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"--out={out} is a file. Give a folder.")
-    was_absent, unfinished = not out.exists(), out / ".unfinished-decomposition"
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        with _lock(out):
+    unfinished = out / ".unfinished-decomposition"
+    with holding(out):
+        unfinished.rmtree(missing_ok=True)
+        unfinished.mkdir(parents=True)
+        try:
+            yield unfinished
+        finally:
             unfinished.rmtree(missing_ok=True)
-            unfinished.mkdir()
-            try:
-                yield unfinished
-            finally:
-                unfinished.rmtree(missing_ok=True)
-    finally:
-        if was_absent and not any(out.iterdir()):
-            out.rmdir()
 
 
 def earlier_decomposition(out: epath.Path) -> dict[str, Any] | None:
     """Its manifest, if `out` holds one. A folder that holds other results is refused."""
-    manifest = read_manifest(out)
-    found = [name for name in _OF_A_STUDY if (out / name).exists()]
-    if manifest is None or manifest.get("command") != "decompose":
-        found += [name for name in _OF_ANY_COMMAND if (out / name).exists()]
-        found += [path.name for pattern in _OURS for path in out.glob(pattern)]
-    if found:
-        raise InputError(f"{out} holds {found[0]}, which geomjax decompose did not write. Choose another --out.")
-    return manifest
+    return own_manifest(out, "decompose", (*_FOLDERS, *_OURS, "quality.csv", "training.csv"))
 
 
 def check_same(out: epath.Path, earlier: Mapping[str, Any], flags: Mapping[str, Any], digest: str) -> None:
     """Repeating a command is harmless. Anything else would lose the earlier results."""
-    before = earlier.get("flags", {})
-    differences = [
-        f"--{name}={before.get(name)}, not {flags[name]}" for name in flags if before.get(name) != flags[name]
-    ]
+    differences = changed_flags(earlier.get("flags", {}), flags)
     differences += ["another input"] * (digest not in earlier.get("inputs", {}).values())
-    if differences:
-        raise InputError(
-            f"{out} holds a decomposition made with {'; '.join(differences)}. Choose another --out, or pass "
-            "--overwrite to replace it."
-        )
+    refuse_mixing(out, differences, "Choose another --out, or pass --overwrite to replace them.")
 
 
 def check_disk(out: epath.Path, needed: int) -> None:
-    if _is_local(out) and needed > (free := shutil.disk_usage(out).free):
+    if not is_url(out) and needed > (free := shutil.disk_usage(out).free):
         raise InputError(
             f"the vectors would take {needed / 2**30:.3g} GB, but {out} has {free / 2**30:.3g} GB free. "
             "Leave out --vectors, or give fewer sentences."
@@ -135,24 +112,3 @@ def save_vectors(folder: epath.Path, number: int, result: Result) -> None:
             tokens=np.array(result.tokens, str),
             source_tokens=np.array(result.source_tokens, str),
         )
-
-
-@contextlib.contextmanager
-def _lock(out: epath.Path) -> Iterator[None]:
-    if not _is_local(out):
-        yield
-        return
-    lock = filelock.FileLock(os.fspath(out / ".decompose.lock"))
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"another geomjax decompose is writing to {out}. Choose another --out.") from None
-    try:
-        yield
-    finally:
-        (out / ".decompose.lock").unlink(missing_ok=True)
-        lock.release()
-
-
-def _is_local(path: epath.Path) -> bool:
-    return "://" not in os.fspath(path)

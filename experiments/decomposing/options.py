@@ -2,15 +2,12 @@
 
 import dataclasses
 
-from ..translation.settings import Measuring, flag
+from ..options import ModelChoice, flag
+from ..studying.settings import Measuring
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
-    model: str = flag("", "A Hugging Face name or folder; or a study's folder, with --run.")
-    revision: str | None = flag(None, "The branch, tag or commit of a Hugging Face model.", kind=str)
-    run: str | None = flag(None, "A study's run, as its tables name it.", kind=str)
-    step: int | None = flag(None, "That run's checkpoint. Default: the last.", kind=int)
+class Options(ModelChoice):
     input: str = flag("", "The corpus, plain or gzipped. Blank lines are skipped.")
     out: str = flag("", "The folder to write to.")
     scheme: str = flag(

@@ -9,6 +9,7 @@ from geomjax.beam_search import Search
 from geomjax.errors import InputError
 
 from ...checkpoints.bundle import Checkpoint
+from ...checkpoints.study import refuse_suppressed
 from ..batching import check_fits
 from ..translate import length_limit, translate
 from .budget import Budget
@@ -20,6 +21,7 @@ _LOG = logging.getLogger(__name__)
 
 def tokenize(checkpoint: Checkpoint, request: Request, sentences: Sequence[Sentence]) -> list[Sentence]:
     """A decoder's sentence that has a source and no text is left to be translated."""
+    refuse_suppressed(checkpoint, "decompose")
     encode, config = checkpoint.tokenizer.encode, request.config
     texts = iter(encode([one.text for one in sentences if one.text], source=request.is_source))
     sources = iter(encode([one.source for one in sentences if one.source], source=True) if request.has_source else ())
@@ -53,7 +55,7 @@ class Translator:
 
     def limit(self, sentence: Sentence) -> int:
         """The most tokens that its translation may have."""
-        return min(self.search.max_length, length_limit(len(sentence.source_ids or ()), self._factor))
+        return length_limit(self._checkpoint, self.search, self._factor, len(sentence.source_ids or ()))
 
     def rows(self, sentence: Sentence) -> int:
         """How many sentences like this one fit at a time. Refuses it if none does."""

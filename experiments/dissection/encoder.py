@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,7 @@ from geomjax.models import Batch, StackConfig, Tokens, Transformer
 from ...checkpoints.bundle import Checkpoint
 from ..batching import check_fits
 from ..decomposing.model import Model, load
+from ..digests import digest, model_digest
 from ..packing import fill_batches, row_width, tokens_a_device
 from .corpora import Sentence
 
@@ -60,8 +60,7 @@ class Encoder:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Of the weights themselves: a folder or a branch may hold others tomorrow."""
-        return digest(repr(self.checkpoint.model.config), *jax.tree.leaves(self.checkpoint.params))
+        return model_digest(self.checkpoint)
 
     def tokenize(self, sentences: Sequence[Sentence]) -> list[list[int]]:
         rows = self.checkpoint.tokenizer.encode([one.text for one in sentences], source=self.is_source)
@@ -109,13 +108,5 @@ def checked_error(error: float) -> float:
     return error
 
 
-def digest(*parts: Any) -> str:
-    """A cache key, from arrays and from values that their `repr` describes in full."""
-    hashed = hashlib.sha256(f"{geomjax.__version__} {_CACHE_FORMAT}".encode())
-    for part in parts:
-        if isinstance(part, np.ndarray | jax.Array):
-            hashed.update(f"{part.dtype}{part.shape}".encode())
-            hashed.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
-        else:
-            hashed.update(repr(part).encode() + b"\0")
-    return hashed.hexdigest()
+def cache_key(*parts: Any) -> str:
+    return digest(geomjax.__version__, _CACHE_FORMAT, *parts)

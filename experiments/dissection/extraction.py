@@ -20,7 +20,7 @@ from ...checkpoints.bundle import token_spans
 from ..cache import cached
 from ..files import read_json, save_json
 from .corpora import Sentence
-from .encoder import TERMS, Encoder, Ids, as_batch, checked_error, digest
+from .encoder import TERMS, Encoder, Ids, as_batch, cache_key, checked_error
 
 PIECES = {"mean": slice(None), "sum": slice(None), "first": slice(1), "last": slice(-1, None)}
 _CHOSEN, _MASKED, _REPLACED = 0.15, 0.8, 0.1
@@ -98,7 +98,7 @@ def _examples(
         raise InputError(f"a split of {sentences[0].file or 'the text'} has no word to probe. Give more sentences.")
     read = [row for row, own in zip(ids, targets, strict=True) if own]
     positions = [[target.positions for target in own] for own in targets if own]
-    key = digest(encoder.fingerprint, read, positions, average)
+    key = cache_key(encoder.fingerprint, read, positions, average)
     folder = cached("terms", key, lambda folder: _extract(encoder, read, positions, average, folder))
 
     most = max(len(target.labels) for _, target in flat)

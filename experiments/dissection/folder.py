@@ -8,10 +8,9 @@ from typing import Any
 import pandas as pd
 from etils import epath
 
-from geomjax.errors import InputError
-
 from ..files import save_parquet, save_table, sha256
-from ..manifest import read_manifest, write_manifest
+from ..folders import changed_flags, own_manifest, refuse_mixing
+from ..manifest import write_manifest
 from ..reporting import Page, write_page
 
 _LOG = logging.getLogger(__name__)
@@ -38,6 +37,10 @@ class Folder:
     def tables(self) -> Sequence[str]:
         return _TABLES[self.command]
 
+    @property
+    def _writes(self) -> Sequence[str]:
+        return "report.html", *self.tables, *(f"figures/{pattern}.p[nd][gf]" for pattern in _FIGURES[self.command])
+
     @classmethod
     def claim(cls, command: str, flags: Mapping[str, Any], files: Mapping[str, Any]) -> "Folder":
         """Refuses `--out` before any work is done, if saving there would lose other results."""
@@ -51,11 +54,8 @@ class Folder:
     def save(self, tables: Mapping[str, pd.DataFrame], page: Page, **facts: Any) -> None:
         """The report goes first and comes last, so a folder that has one is whole and of one run."""
         if self._earlier():
-            drawn = [
-                path for pattern in _FIGURES[self.command] for path in self.path.glob(f"figures/{pattern}.p[nd][gf]")
-            ]
-            for old in (self.path / "report.html", *(self.path / name for name in self.tables), *drawn):
-                old.unlink(missing_ok=True)
+            for old in [path for pattern in self._writes for path in self.path.glob(pattern)]:
+                old.unlink()
         write_manifest(self.path, flags=self.flags, inputs=self.inputs, command=self.command, **facts)
         for name in self.tables:
             stem, kind = name.split(".")
@@ -65,30 +65,16 @@ class Folder:
 
     def _earlier(self) -> bool:
         """Whether the folder holds results that may be replaced."""
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"--out={self.path} is a file. Give a folder.")
-        manifest = read_manifest(self.path)
-        if manifest is None or manifest.get("command") != self.command:
-            for name in ("manifest.json", "report.html", *self.tables):
-                if (self.path / name).exists():
-                    raise InputError(
-                        f"{self.path} holds {name}, which geomjax {self.command} did not write. Choose another --out."
-                    )
+        manifest = own_manifest(self.path, self.command, self._writes)
+        if manifest is None:
             return False
         before, digests = manifest.get("flags", {}), manifest.get("inputs", {})
-        differences = [
-            f"--{name}={before.get(name)}, not {value}"
-            for name, value in self.flags.items()
-            if name not in (*_INCIDENTAL, *self.file_flags) and before.get(name) != value
-        ]
+        differences = changed_flags(before, self.flags, (*_INCIDENTAL, *self.file_flags))
         differences += [
             f"another --{name}"
             for name in self.file_flags
             if digests.get(before.get(name)) != self.inputs.get(self.flags[name])
         ]
-        if differences and not self.flags["overwrite"]:
-            raise InputError(
-                f"{self.path} holds results made with {'; '.join(differences)}. Choose another --out, or pass "
-                "--overwrite to replace them."
-            )
+        if not self.flags["overwrite"]:
+            refuse_mixing(self.path, differences, "Choose another --out, or pass --overwrite to replace them.")
         return True

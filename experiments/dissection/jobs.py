@@ -52,7 +52,7 @@ def probe(task: ProbeTask, settings: Probing) -> None:
     own = {flag: getattr(task, flag) for flag in TASK_FLAGS[task.task]}
     settings = dataclasses.replace(settings, epochs=settings.epochs or EPOCHS[task.task])
     folder = Folder.claim("probe", dataclasses.asdict(task) | dataclasses.asdict(settings), files)
-    model = load(task.model, revision=task.revision, run=task.run, step=task.step)
+    model = task.load()
     probes = function(
         model, task.input, dev=task.dev or None, test=task.test or None, **own, **dataclasses.asdict(settings)
     )

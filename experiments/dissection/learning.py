@@ -16,7 +16,7 @@ from geomjax.probes import Features, Hyperparameters, Inputs, nearest_neighbours
 
 from ..cache import cached
 from ..devices import device_memory
-from .encoder import TERMS, Encoder, digest
+from .encoder import TERMS, Encoder, cache_key
 from .extraction import Examples
 from .options import Probing
 from .scoring import SUBSETS, Answers, score
@@ -132,7 +132,7 @@ def own_head(encoder: Encoder, train: Examples, test: Examples, settings: Probin
             by_subset.append(np.concatenate(parts)[: len(test)])
         return np.array(by_subset)
 
-    real = _remembered(digest(encoder.fingerprint, test.terms), predict)
+    real = _remembered(cache_key(encoder.fingerprint, test.terms), predict)
     generators = (np.random.default_rng([settings.seed, _SHUFFLING, seed]) for seed in range(settings.seeds))
     shuffled = np.array([real[:, generator.permutation(len(test))] for generator in generators])
     return Outcome(Answers(test, real[None], shuffled, Classes(train).majority(test)), pd.DataFrame())
@@ -150,7 +150,7 @@ class _Trainer:
     def __init__(self, train: Examples, settings: Probing) -> None:
         self.classes, self._settings = Classes(train), settings
         self._features, inputs = Features.of(train.terms), self.classes.inputs(train)
-        self._key, self._train = digest(*inputs), jax.device_put(inputs)
+        self._key, self._train = cache_key(*inputs), jax.device_put(inputs)
 
     def trying_on(self, dev: Examples) -> Callable[[Hyperparameters], np.ndarray]:
         predict = self.predicting(dev, _TUNING)
@@ -160,7 +160,7 @@ class _Trainer:
         """A function from hyperparameters, and each seed's training classes, to labels [seeds, subsets, examples]."""
         settings, queries = self._settings, self.classes.inputs(examples)
         sizes = {"epochs": settings.epochs, "batch_size": settings.probe_batch_size}
-        shared = digest(self._key, self.classes.group, *queries, sizes, settings.seed, stream)
+        shared = cache_key(self._key, self.classes.group, *queries, sizes, settings.seed, stream)
 
         def predict(chosen: Hyperparameters, classes: np.ndarray) -> np.ndarray:
             def train() -> Any:
@@ -169,7 +169,7 @@ class _Trainer:
                 data = self._train, classes, self.classes.group, queries
                 return train_and_predict(keys, self._features, chosen, *data, **sizes, at_once=self._at_once())
 
-            return self.classes.label[_remembered(digest(shared, *chosen, classes), train)]
+            return self.classes.label[_remembered(cache_key(shared, *chosen, classes), train)]
 
         return predict
 

@@ -23,7 +23,7 @@ from geomjax.models import Tokens, Transformer
 from ..cache import cached
 from ..files import read_json, read_parquet, save_json, save_parquet
 from .corpora import Sentence
-from .encoder import TERMS, Encoder, Ids, as_batch, checked_error, digest
+from .encoder import TERMS, Encoder, Ids, as_batch, cache_key, checked_error
 
 FEWEST_SENTENCES = 10
 _WINDOW = 400  # Sentences whose directions are held at a time. Even, since they are paired.
@@ -50,7 +50,7 @@ def measure(encoder: Encoder, sentences: Sequence[Sentence]) -> Measurement:
         save_parquet(found.layers, folder / "layers.parquet")
         save_json(found.facts, folder / "facts.json")
 
-    folder = cached("dissections", digest(encoder.fingerprint, encoder.added_ids, ids), fill)
+    folder = cached("dissections", cache_key(encoder.fingerprint, encoder.added_ids, ids), fill)
     tables = (read_parquet(folder / f"{name}.parquet") for name in ("sums", "layers"))
     return Measurement(next(tables), next(tables), read_json(folder / "facts.json"))
 
@@ -117,7 +117,7 @@ class _Pass:
             "tokens": sum(map(len, ids)),
             "fitted_tokens": sum(map(len, ids[: self._fitted])),
             "width": stack.width,
-            "token_ids": digest(ids),
+            "token_ids": cache_key(ids),
             "max_reconstruction_error": self._error,
         }
         return Measurement(pd.concat(sums, ignore_index=True), pd.DataFrame(layers), facts)

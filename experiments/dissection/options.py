@@ -6,7 +6,7 @@ from typing import Any
 
 from geomjax.errors import InputError
 
-from ..translation.settings import flag
+from ..options import ModelChoice, flag, repeats
 
 _RUNNING_TEXT = "Cut each line into sentences, and keep those of 10 to 45 words."
 _BATCH_SIZE = "The most sentences at a time."
@@ -38,12 +38,12 @@ class Probing:
     train_sentences: int = flag(1000, f"The most training sentences. {_SAMPLED}", least=0)
     dev_sentences: int = flag(300, f"The most development sentences. {_SAMPLED}", least=0)
     test_sentences: int = flag(600, f"The most test sentences. {_SAMPLED}", least=0)
-    trials: int = flag(10, "Trials of Bayesian optimisation for each subset. The paper has 50 or 100.", least=1)
+    trials: int = repeats(10, "Trials of Bayesian optimisation for each subset. The paper has 50 or 100.")
     epochs: int | None = flag(
         None, "A probe's passes over its data. Default: 4 for words, 10 for senses, 6 for labels.", kind=int, least=1
     )
     probe_batch_size: int = flag(256, "Examples in each of a probe's steps.", least=1)
-    seeds: int = flag(3, "How many probes are trained on each subset, once it is tuned.", least=1)
+    seeds: int = repeats(3, "How many probes are trained on each subset, once it is tuned.")
     seed: int = flag(0, "Chooses the splits, the masks, the search and the probes' seeds.", least=0, below=2**32)
     batch_size: int = flag(32, _BATCH_SIZE, least=1)
     memory_gb: float | None = flag(
@@ -52,11 +52,7 @@ class Probing:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ProbeTask:
-    model: str = flag("", "A Hugging Face name or folder; or a study's folder, with --run.")
-    revision: str | None = flag(None, "The branch, tag or commit of a Hugging Face model.", kind=str)
-    run: str | None = flag(None, "A study's run, as its tables name it.", kind=str)
-    step: int | None = flag(None, "That run's checkpoint. Default: the last.", kind=int)
+class ProbeTask(ModelChoice):
     task: str | None = flag(
         None,
         "Masked words in plain text, word senses in SemCor's XML, or the token labels of a CoNLL file.",

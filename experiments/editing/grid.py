@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,11 +10,12 @@ import numpy as np
 
 from geomjax.directional.diagonal import RemoveDiagonal
 from geomjax.directional.edits import VALUE_SITES, Edit, chosen_layers
-from geomjax.directional.split import group_size
+from geomjax.directional.parts import group_size
 from geomjax.errors import InputError
 from geomjax.models import StackConfig
 from geomjax.models.sites import Intervention
 
+from ..options import whole_numbers
 from .options import DIAGONAL_SITES, Editing
 
 
@@ -112,15 +112,9 @@ def _scales(name: str, given: Sequence[str]) -> list[float]:
 def _parse_layers(given: str, depth: int) -> list[int]:
     if given.strip() == "all":
         return list(range(1, depth + 1))
-    layers: set[int] = set()
-    for part in given.split(","):
-        match = re.fullmatch(r"\s*(\d+)(?:\s*[-:]\s*(\d+)(?::([1-9]\d*))?)?\s*", part)
-        if not match or int(match[1]) > int(match[2] or match[1]):
-            raise InputError(f"--layers takes numbers and ranges, such as 1,3,5-8 or 2:12:2, not {part!r}.")
-        first, last = int(match[1]), int(match[2] or match[1])
-        chosen_layers(depth, (first, last))  # Refuses what is no block.
-        layers.update(range(first, last + 1, int(match[3] or 1)))
-    return sorted(layers)
+    layers = sorted(whole_numbers("layers", given.split(",")))
+    chosen_layers(depth, layers)  # Refuses what is no block.
+    return layers
 
 
 def _spell_layers(layers: Sequence[int]) -> str:

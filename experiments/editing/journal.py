@@ -1,23 +1,18 @@
 """What a sweep has scored so far. It is saved after every edit, so that a sweep resumes, and can be extended."""
 
 import dataclasses
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-import numpy as np
 import pandas as pd
 from etils import epath
 
-from geomjax.directional.edits import Edit
-from geomjax.errors import InputError
-
 from ...checkpoints.bundle import Checkpoint
-from ..evaluating.likelihood import as_trained
+from ..digests import model_digest
 from ..evaluating.options import Evaluation
 from ..files import read_parquet, save_parquet
-from ..manifest import read_manifest, write_manifest
+from ..folders import changed_flags, own_manifest, refuse_mixing
+from ..manifest import write_manifest
 from .grid import Setting
 
 _STORES = ("text", "choice", "retrieval", "parts", "audit")
@@ -55,12 +50,7 @@ class Journal:
 
 def check_folder(out: epath.Path, command: str) -> dict[str, Any] | None:
     """The manifest of this command's earlier results in `out`, if any. A folder of other results is refused."""
-    manifest = read_manifest(out)
-    if manifest is None or manifest.get("command") != command:
-        for name in ("manifest.json", "checkpoints", *_OURS):
-            if (out / name).exists():
-                raise InputError(f"{out} holds {name}, which geomjax {command} did not write. Choose another --out.")
-    return manifest
+    return own_manifest(out, command, _OURS)
 
 
 def open_journal(
@@ -78,19 +68,17 @@ def open_journal(
     `tasks` maps each task's name to a fingerprint of its units: scores are reused only where it is the same.
     """
     flags = {name: list(x) if isinstance(x, tuple) else x for name, x in dataclasses.asdict(options).items()}
-    found, weights = check_folder(out, command), _fingerprint(checkpoint)
+    found, weights = check_folder(out, command), model_digest(checkpoint)
     earlier = None if options.overwrite else found
     if earlier is not None and (differences := _differences(earlier, flags, weights, tasks)):
         extends = not _differences(earlier, flags | {"extend": True}, weights, tasks)
-        raise InputError(
-            f"{out} holds results made with {'; '.join(differences)}. Choose another --out, or pass "
-            f"{'--extend to add to them, or ' * extends}--overwrite to replace them."
-        )
+        ways = f"{'--extend to add to them, or ' * extends}--overwrite to replace them"
+        refuse_mixing(out, differences, f"Choose another --out, or pass {ways}.")
     for name in _OURS if earlier is None else _DERIVED:
         (out / name).unlink(missing_ok=True)
     earlier = earlier or {"calls": [], "edits": [], "tasks": {}, "inputs": {}}
     settings = list(dict.fromkeys([*(Setting(**one) for one in earlier["edits"]), *grid]))
-    known = any(not _changed_flags(call, flags) for call in earlier["calls"])
+    known = any(not changed_flags(call, flags, _INCIDENTAL) for call in earlier["calls"])
     write_manifest(
         out,
         flags=flags,
@@ -107,26 +95,8 @@ def open_journal(
 def _differences(earlier: dict[str, Any], flags: dict[str, Any], weights: str, tasks: Mapping[str, str]) -> list[str]:
     if earlier["weights"] != weights:
         return [f"other weights, those of {earlier['flags']['model']}"]
-    changed = min((_changed_flags(call, flags) for call in earlier["calls"]), key=len)
+    changed = min((changed_flags(call, flags, _INCIDENTAL) for call in earlier["calls"]), key=len)
     if flags["extend"]:
-        changed = _changed_flags(earlier["flags"], {"seed": flags["seed"]})
+        changed = changed_flags(earlier["flags"], {"seed": flags["seed"]})
     other = [name for name, units in tasks.items() if earlier["tasks"].get(name, units) != units]
     return changed or [f"other data for {name}" for name in other]
-
-
-def _changed_flags(before: Mapping[str, Any], flags: Mapping[str, Any]) -> list[str]:
-    def shown(value: Any) -> str:
-        return "its default" if value in (None, []) else ",".join(value) if isinstance(value, list) else str(value)
-
-    names = [name for name in flags if name not in _INCIDENTAL and before.get(name) != flags[name]]
-    return [f"--{name} at {shown(before.get(name))}, not {shown(flags[name])}" for name in names]
-
-
-def _fingerprint(checkpoint: Checkpoint) -> str:
-    """A checksum of the weights and any suppression: a folder or a name may come to hold other weights."""
-    own = as_trained(checkpoint)
-    sites = [step.site for step in own.steps if isinstance(step, Edit)]
-    checksum = zlib.crc32(repr(sites).encode())
-    for leaf in jax.tree.leaves((checkpoint.params, own)):
-        checksum = zlib.crc32(np.ascontiguousarray(leaf).data, checksum)
-    return f"{checksum:08x}"

@@ -3,7 +3,7 @@
 import dataclasses
 
 from ..evaluating.options import Evaluation
-from ..studying.settings import flag
+from ..options import flag
 
 SCALED_SITES = ("attention", "mlp", "value", "exclude_self")
 DIAGONAL_SITES = ("diagonal", "diagonal_renormalised")

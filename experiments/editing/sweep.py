@@ -11,14 +11,14 @@ from tqdm import tqdm
 from geomjax.errors import InputError
 
 from ...checkpoints.bundle import Checkpoint
-from ..decomposing.model import load
+from ..digests import digest
 from ..evaluating.likelihood import check_language_model
 from ..evaluating.options import Evaluation
 from ..evaluating.perplexity import evenly_spaced
-from ..evaluating.tasks import TEXT, Data, Task, fingerprint, make_tasks
+from ..evaluating.tasks import TEXT, Data, Task, make_tasks
 from ..files import save_table
+from ..folders import holding
 from ..reporting import write_page
-from ..studying.guards import holding
 from . import geometry
 from .grid import UNEDITED, Setting, group_sizes, make_grid, scale_pairs
 from .journal import Journal, check_folder, open_journal
@@ -40,7 +40,7 @@ def sweep(options: Evaluation) -> None:
     data = Data.read(options)
     with holding(out):
         check_folder(out, command)
-        checkpoint = load(options.model, revision=options.revision, run=options.run, step=options.step).checkpoint
+        checkpoint = options.load().checkpoint
         check_language_model(checkpoint)
         checkpoint = dataclasses.replace(checkpoint, params=jax.device_put(checkpoint.params))
         stack = checkpoint.model.config.stack()
@@ -48,8 +48,8 @@ def sweep(options: Evaluation) -> None:
         tasks = make_tasks(checkpoint, data, options)
         windows = next((task.units for task in tasks if task.name == TEXT), [])
         audited = evenly_spaced(windows, editing.audit_windows) if editing else []
-        fingerprints = {task.name: fingerprint(task.units) for task in tasks}
-        fingerprints |= {"the audit": fingerprint(audited)} if audited else {}
+        fingerprints = {task.name: digest(*task.units) for task in tasks}
+        fingerprints |= {"the audit": digest(*audited)} if audited else {}
         journal, settings = open_journal(
             out, command, options, checkpoint, grid=grid, tasks=fingerprints, inputs=data.digests
         )

@@ -21,6 +21,7 @@ from geomjax.models.cache import Cache
 from geomjax.models.sites import Intervention
 
 from ...checkpoints.bundle import Checkpoint
+from ..batching import added_tokens
 from ..devices import on_cpu
 
 _LOGITS_AT_ONCE = 128  # Tokens; each has a logit for the whole vocabulary.
@@ -44,13 +45,6 @@ def check_language_model(checkpoint: Checkpoint) -> None:
 def as_trained(checkpoint: Checkpoint, *interventions: Intervention | None) -> Chain:
     """The suppression that the model was trained with, if any, and then these."""
     return chain(checkpoint.intervention, *interventions)
-
-
-def added_tokens(checkpoint: Checkpoint) -> tuple[list[int], list[int]]:
-    """The special tokens that the tokenizer puts before every text, and those that it puts after."""
-    added, ids = checkpoint.tokenizer.encode(["", "a"])
-    opening = next((n for n, special in enumerate(added) if ids[n] != special), len(added))
-    return added[:opening], added[opening:]
 
 
 def encode_open(checkpoint: Checkpoint, texts: Sequence[str]) -> list[list[int]]:

@@ -2,15 +2,11 @@
 
 import dataclasses
 
-from ..studying.settings import flag
+from ..options import ModelChoice, flag
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Evaluation:
-    model: str = flag("", "A decoder-only model: a Hugging Face name or folder; or a study's folder, with --run.")
-    revision: str | None = flag(None, "The branch, tag or commit of a Hugging Face model.", kind=str)
-    run: str | None = flag(None, "A study's run, as its tables name it.", kind=str)
-    step: int | None = flag(None, "That run's checkpoint. Default: the last.", kind=int)
+class Evaluation(ModelChoice):
     input: str = flag("", "Running text, plain or gzipped.")
     out: str = flag("", "The folder to write to.")
     window: int | None = flag(None, "Tokens a window. Default: 1024, or all the model's positions.", kind=int, least=1)

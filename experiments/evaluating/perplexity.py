@@ -17,9 +17,10 @@ from geomjax.errors import InputError
 from geomjax.models.sites import Intervention
 
 from ...checkpoints.bundle import Checkpoint
+from ..batching import added_tokens
 from ..files import PathLike
 from ..text import read_lines
-from .likelihood import Continuation, added_tokens, check_language_model, encode_open, log_likelihoods
+from .likelihood import Continuation, check_language_model, encode_open, log_likelihoods
 from .pairing import check_paired, ratio_of_sums
 
 DEFAULT_LENGTH = 1024

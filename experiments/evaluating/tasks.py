@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -96,10 +95,6 @@ def make_tasks(checkpoint: Checkpoint, data: Data, options: Evaluation) -> list[
         _check_memory(checkpoint, length, options.batch_size, "--retrieval")
         add("retrieval", f"retrieval-{length}", retrieval.score_haystacks, haystacks)
     return tasks
-
-
-def fingerprint(units: Sequence[Any]) -> str:
-    return hashlib.sha256(repr(list(units)).encode()).hexdigest()
 
 
 def estimate(

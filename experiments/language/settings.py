@@ -4,7 +4,8 @@ import dataclasses
 
 from geomjax.errors import InputError
 
-from ..studying.settings import DIRECTIONAL, Learning, Measuring, flag, inherited, sized
+from ..options import flag
+from ..studying.settings import DIRECTIONAL, Learning, Measuring, inherited, sized
 
 VARIANTS = ("none", "residual", "value", "gated")
 MEASURING = Measuring(scheme=(DIRECTIONAL,), sentences=False)

@@ -1,12 +1,10 @@
-"""Linear relations in a causal language model: estimate an operator, predict and edit with it, and look through it.
+"""Linear relations in a causal language model: estimate an operator, predict and edit with it, and look through it."""
 
-The names load on first use, so that the command line's help loads no JAX.
-"""
+from typing import TYPE_CHECKING
 
-import importlib
-import typing
+from ..lazy import on_first_use
 
-if typing.TYPE_CHECKING:
+if TYPE_CHECKING:
     from .api import attribute_lens, estimate_operator, generate_edited, predict_objects
     from .facts import Relation, read_relation
     from .lens import Lens
@@ -21,14 +19,11 @@ __all__ = [
     "read_relation",
 ]
 
-_MODULES = {"Lens": "lens", "Relation": "facts", "read_relation": "facts"}
-
-
-def __getattr__(name: str) -> typing.Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES.get(name, 'api')}"), name)
-
-
-def __dir__() -> list[str]:
-    return [*globals(), *__all__]
+__getattr__, __dir__ = on_first_use(
+    __name__,
+    {
+        "api": ["attribute_lens", "estimate_operator", "generate_edited", "predict_objects"],
+        "facts": ["Relation", "read_relation"],
+        "lens": ["Lens"],
+    },
+)

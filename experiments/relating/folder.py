@@ -12,14 +12,20 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ...stats import read_table
+from ..folders import refuse_changes
 from ..manifest import read_manifest
-from ..translation.guards import refuse_changes
 from .facts import Relation
 
 COMMAND = "relations"
 
 _TABLES = "relations means correlations variants settings operators curves grid distraction screening predictions"
 _FIGURES = "faithfulness causality agreement sweeps known"
+_SUMMARIES = (
+    "report.html",
+    *(f"{name}.csv" for name in _TABLES.split()),
+    *(f"figures/{name}.{kind}" for name in _FIGURES.split() for kind in ("png", "pdf")),
+)
+WRITES = ("trials", "operators", *_SUMMARIES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,18 +59,6 @@ def stem(relation: Relation) -> str:
     return re.sub(r"\W+", "-", relation.name.lower())[:60].strip("-") or _digest(relation.name)[:8]
 
 
-def own_manifest(out: epath.Path, command: str) -> dict[str, Any] | None:
-    """None for a folder that holds no results. Another command's results are refused."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"--out={out} is a file. Give a folder.")
-    manifest = read_manifest(out)
-    if manifest is None and not any((out / name).exists() for name in ("report.html", "trials", f"{command}.csv")):
-        return None
-    if manifest is None or manifest.get("command") != command:
-        raise InputError(f"{out} holds results that geomjax {command} did not write. Choose another --out.")
-    return manifest
-
-
 def fingerprints(
     out: epath.Path, earlier: Mapping[str, Any], fixed: Mapping[str, Any], relations: Sequence[Relation]
 ) -> dict[str, str]:
@@ -86,8 +80,7 @@ def fingerprints(
 
 def remove_summaries(out: epath.Path) -> None:
     """So that none outlives the run that it describes. They are all redrawn from trials/."""
-    figures = [f"figures/{name}.{kind}" for name in _FIGURES.split() for kind in ("png", "pdf")]
-    for name in ("report.html", *(f"{name}.csv" for name in _TABLES.split()), *figures):
+    for name in _SUMMARIES:
         (out / name).unlink(missing_ok=True)
 
 

@@ -72,13 +72,13 @@ class Lens:
 
     def _table(self, name: str, reading: Reading) -> str:
         layers = [str(layer) for layer in range(len(reading.tokens))]
-        lines = ["".join(map(display._heading, ["layer", *layers]))]
+        lines = ["".join(map(display.heading, ["layer", *layers]))]
         for position, token in enumerate(self.tokens):
             cells = zip(self._best(reading)[:, position], reading.probabilities[:, position, 0], strict=True)
-            lines.append(display._heading(display.visible(token)) + "".join(_cell(*cell) for cell in cells))
+            lines.append(display.heading(display.visible(token)) + "".join(_cell(*cell) for cell in cells))
         body = "".join(f"<tr>{line}</tr>" for line in lines)
         return (
-            f'<div {display._PLAIN} style="overflow-x:auto;margin-bottom:1em"><b>The {name} lens</b>'
+            f'<div {display.PLAIN} style="overflow-x:auto;margin-bottom:1em"><b>The {name} lens</b>'
             f'<table style="border-collapse:collapse;font-size:85%;table-layout:auto">{body}</table></div>'
         )
 
@@ -139,5 +139,5 @@ def _label(text: str) -> str:
 
 
 def _cell(text: str, probability: float) -> str:
-    style = f"{display._CELL};background:rgba(67,147,195,{0.85 * probability:.2f})"
-    return f'<td style="{style}" title="probability {probability:.3f}">{display._escaped(text)}</td>'
+    style = f"{display.CELL};background:rgba(67,147,195,{0.85 * probability:.2f})"
+    return f'<td style="{style}" title="probability {probability:.3f}">{display.escaped(text)}</td>'

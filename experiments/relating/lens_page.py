@@ -9,14 +9,12 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ...checkpoints.operators import load_operator
-from ..decomposing.model import load
 from ..files import save_table, sha256
+from ..folders import holding, own_manifest
 from ..manifest import write_manifest
 from ..reporting import Page, Section, write_page
 from ..text import read_lines
-from ..translation.guards import holding
 from .api import attribute_lens
-from .folder import own_manifest
 from .lens import figures
 from .options import LensOptions
 
@@ -25,7 +23,7 @@ _LOG = logging.getLogger(__name__)
 
 def write_lenses(options: LensOptions) -> None:
     out = epath.Path(options.out).expanduser()
-    own_manifest(out, "lens")
+    own_manifest(out, "lens", ["lens.csv", "figures/lens-*"])
     lines = [line.strip() for _, line in read_lines(options.input)] if options.input else []
     prompts = [*options.prompt, *filter(None, lines)]
     if not prompts:
@@ -41,7 +39,7 @@ def write_lenses(options: LensOptions) -> None:
         if operator.model not in ("", options.model):
             _LOG.warning("The operator was estimated on %s. It means nothing on another model.", operator.model)
 
-    model = load(options.model, revision=options.revision)
+    model = options.load()
     lenses = [attribute_lens(model, operator, prompt, top=options.top) for prompt in prompts]
     table = pd.concat([lens.to_frame() for lens in lenses], keys=range(len(lenses)), names=["prompt"])
     sections = [Section(f"Prompt {n}", [lens.prompt, *figures(lens, f"lens-{n}")]) for n, lens in enumerate(lenses)]

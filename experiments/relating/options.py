@@ -1,25 +1,15 @@
 """What `geomjax relations` and `geomjax lens` are asked to do. Each field is a flag. Loads nothing heavy."""
 
 import dataclasses
-import math
-from collections.abc import Sequence
 
-from geomjax.errors import InputError
-
-from ..translation.settings import flag
+from ..options import RANGES, ModelChoice, flag, repeats
 
 BETA = 2.25  # The paper's, for GPT-J and GPT-2 XL.
 EXAMPLES = 8
 
-_MODEL = "A causal language model's Hugging Face name or folder."
-_REVISION = "The branch, tag or commit of a Hugging Face model."
-_LIST = "A list, whose items may be ranges FIRST:LAST:STEP."
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
-    model: str = flag("", _MODEL)
-    revision: str | None = flag(None, _REVISION, kind=str)
+class Options(ModelChoice):
     relation: tuple[str, ...] = flag(
         (), "A relation's JSON file, a folder of them, or a table of subjects and objects. Repeatable.", repeated=True
     )
@@ -32,17 +22,17 @@ class Options:
     )
     all_templates: bool = flag(False, "Compare all of a JSON file's few-shot templates. Otherwise the first is used.")
     header: bool = flag(True, "Whether a table's first row names its columns. If it is a fact, pass --noheader.")
-    trials: int = flag(5, "Draws of examples for each relation. The paper has 24.", least=1)
+    trials: int = repeats(5, "Draws of examples for each relation. The paper has 24.")
     seed: int = flag(0, "Of examples, edit targets and resampling.", least=0)
     examples: tuple[str, ...] = flag(
         (str(EXAMPLES),), "How many facts an operator is estimated from. Give several to compare them."
     )
-    layers: tuple[str, ...] = flag((), f"Where subjects are read; 0 is the token embedding. {_LIST} Default: all.")
+    layers: tuple[str, ...] = flag((), f"Where subjects are read; 0 is the token embedding. {RANGES} Default: all.")
     ranks: tuple[str, ...] = flag(
         ("4", "8", "16", "32", "48", "64", "96", "128", "192", "256", "312"),
-        f"The ranks of edits, cut to the model's width. {_LIST} The paper has 0:312:8.",
+        f"The ranks of edits, cut to the model's width. {RANGES} The paper has 0:312:8.",
     )
-    betas: tuple[str, ...] = flag(("0:5:0.25",), f"The scales of W to try. {_LIST}")
+    betas: tuple[str, ...] = flag(("0:5:0.25",), f"The scales of W to try. {RANGES}")
     beta: float = flag(BETA, "The one beta of lre_fixed_beta and of the lens. The paper has 8 for LLaMA.", least=0)
     selection: str = flag(
         "held_out",
@@ -67,38 +57,10 @@ class Options:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LensOptions:
-    model: str = flag("", _MODEL)
-    revision: str | None = flag(None, _REVISION, kind=str)
+class LensOptions(ModelChoice):
     operator: str = flag("", "A file from the operators folder of geomjax relations. Without it, the logit lens alone.")
     prompt: tuple[str, ...] = flag((), "A text to look at. Repeatable.", repeated=True)
     input: str = flag("", "A file of further prompts, one a line.")
     out: str = flag("", "The folder to write to.")
     beta: float | None = flag(None, "In place of the operator's own.", kind=float, least=0)
     top: int = flag(3, "How many tokens of each cell go to lens.csv.", least=1, below=101)
-
-
-def numbers(name: str, items: Sequence[str]) -> list[float]:
-    """The distinct numbers of a flag, in the order given. A range includes its last."""
-    found: list[float] = []
-    for item in items:
-        try:
-            parts = [float(part) for part in str(item).split(":")]
-            first, last, step = parts * 2 + [1] if len(parts) == 1 else [*parts, 1] if len(parts) == 2 else parts
-            count = math.floor((last - first) / step + 1e-9) + 1
-        except (ValueError, ZeroDivisionError, OverflowError):
-            first = step = count = 0
-        if first < 0 or step <= 0 or not 0 < count <= 10_000:
-            raise InputError(f"--{name} cannot hold {item!r}. Give numbers from 0 up, or ranges such as 0:12:2.")
-        found += [round(first + index * step, 9) for index in range(count)]
-    if not found:
-        raise InputError(f"--{name} is empty. Give at least one number.")
-    return list(dict.fromkeys(found))
-
-
-def whole_numbers(name: str, items: Sequence[str], least: int = 0) -> list[int]:
-    found = numbers(name, items)
-    for number in found:
-        if number % 1 or number < least:
-            raise InputError(f"--{name} cannot hold {number:g}. Give whole numbers from {least} up.")
-    return [int(number) for number in found]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from geomjax.errors import InputError
 
 from ...checkpoints.bundle import Checkpoint, token_spans
-from ..batching import check_fits
+from ..batching import added_tokens, check_fits
 from .facts import SLOT, Fact, Relation
 
 _START_TOKENS = ("<|endoftext|>", "<s>")  # For tokenizers that add none themselves.
@@ -61,6 +61,7 @@ class Speller:
         self._tokenizer, self._stack = checkpoint.tokenizer, checkpoint.model.config.stack()
         self.text = functools.cache(lambda token: self._tokenizer.decode([token]))
         self.first_token = functools.cache(self._first_token)
+        self._frame = added_tokens(checkpoint)
         self.start = self._start()
 
     def encode(self, prompt: Prompt) -> Encoded:
@@ -97,12 +98,6 @@ class Speller:
         (ids,), spans = self._tokenizer.encode([text]), token_spans(self._tokenizer, text)
         before, after = self._frame
         return ids[len(before) : len(ids) - len(after)], spans[len(before) : len(ids) - len(after)]
-
-    @functools.cached_property
-    def _frame(self) -> tuple[list[int], list[int]]:
-        added, framed = self._tokenizer.encode(["", "a"])
-        before = next((place for place, token in enumerate(added) if token != framed[place]), len(added))
-        return added[:before], added[before:]
 
     def _start(self) -> tuple[int, ...]:
         before, after = self._frame

@@ -21,6 +21,7 @@ from geomjax.relations import Operator, decoding, streams
 from geomjax.relations.operator import tangent
 
 from ...checkpoints.bundle import Checkpoint
+from ...checkpoints.study import refuse_suppressed
 from ..batching import padded_length
 from ..decomposing.splitting import dtype_of
 from ..packing import Placement, fill_batches, row_width, tokens_a_device
@@ -52,6 +53,7 @@ class Runner:
             raise InputError("relations are read from a causal language model with its head, such as gpt2.")
         if config.stack().embedding_norm or config.head.transform:
             raise InputError("relations are not implemented for a model with a norm on its embedding or in its head.")
+        refuse_suppressed(checkpoint, "relations")
         self.stack, self.dtype, self.speller = config.stack(), dtype_of(checkpoint), Speller(checkpoint)
         self._model = checkpoint.model, checkpoint.params
         self._budget = Budget(self.stack, self.dtype.itemsize, memory_gb)

@@ -15,16 +15,16 @@ from geomjax.errors import InputError
 from geomjax.relations import Operator
 
 from ...checkpoints.operators import load_operator, save_operator
-from ..decomposing.model import load
 from ..files import read_parquet, save_parquet, save_table, sha256
+from ..folders import holding, own_manifest
 from ..manifest import write_manifest
+from ..options import numbers, whole_numbers
 from ..reporting import count, write_page
-from ..translation.guards import holding
 from . import folder, summary
 from .evaluation import Grid, Trial
 from .facts import Relation, find_files, read_relation
 from .folder import Variant
-from .options import Options, numbers, whole_numbers
+from .options import Options
 from .report import page
 from .runner import Runner
 
@@ -46,7 +46,7 @@ def run_sweep(options: Options) -> None:
         raise InputError(f"{relations[0].name} has {shortfalls[0]}")
     others = dict(map(folder.other_model, options.compare_with))
 
-    earlier = folder.own_manifest(out, folder.COMMAND) or {}
+    earlier = own_manifest(out, folder.COMMAND, folder.WRITES) or {}
     with holding(out):
         seen = folder.fingerprints(out, earlier, sweep.fixed_flags, relations)
         if not earlier:
@@ -84,7 +84,7 @@ class Sweep:
         self._options, self._out = options, out
         self._examples = whole_numbers("examples", options.examples, least=1)
         self._summariser = summary.Summariser(selection=options.selection, beta=options.beta, seed=options.seed)
-        names = ("model", "revision", "seed", "beta", "max_screened", "max_facts", "max_distracted")
+        names = ("model", "revision", "run", "step", "seed", "beta", "max_screened", "max_facts", "max_distracted")
         self.fixed_flags: dict[str, Any] = {name: getattr(options, name) for name in names} | {
             "layers": sorted(whole_numbers("layers", options.layers)) if options.layers else "all",
             "ranks": sorted(whole_numbers("ranks", options.ranks)),
@@ -93,7 +93,7 @@ class Sweep:
 
     @functools.cached_property
     def runner(self) -> Runner:
-        checkpoint = load(self._options.model, revision=self._options.revision).checkpoint
+        checkpoint = self._options.load().checkpoint
         return Runner(checkpoint, memory_gb=self._options.memory_gb)
 
     @functools.cached_property

@@ -9,7 +9,7 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ...stats import checks, read_table
+from ...stats import TableError, checks, read_table
 from ..files import read_own_table, read_parquet
 from .joining import CHECKPOINT, SENTENCE, add_scores, check_name
 
@@ -59,10 +59,12 @@ def _labels(table: pd.DataFrame, keys: list[str], quality: pd.DataFrame, path: s
 
 
 def _numbers(table: pd.DataFrame, name: str, path: str) -> pd.Series:
-    cells = checks.column(table, name)
-    numbers = pd.Series(pd.to_numeric(cells, errors="coerce")).astype(float)
-    if (wrong := ~np.isfinite(numbers) & cells.notna()).any():
-        raise InputError(f"{path}: the column {name} holds {cells.loc[wrong].iloc[0]!r}, which is not a number.")
+    try:
+        numbers = pd.Series(checks.numeric_column(table, name), table.index)
+    except TableError as error:
+        raise InputError(f"{path}: {error}") from None
+    if np.isinf(numbers).any():
+        raise InputError(f"{path}: the column {name} holds an infinite value. Correct the cell, or leave it empty.")
     return numbers
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from etils import epath
 
 from geomjax.errors import InputError
+from geomjax.parsing import is_url
 
 from ... import stats
 from ...stats.checks import numeric_column
@@ -161,7 +162,7 @@ def _read(folder: epath.Path, name: str, keys: list[str], values: list[str]) -> 
 
 def _read_anywhere(path: epath.Path) -> pd.DataFrame:
     """`stats` reads local files only, so one in a bucket is copied first."""
-    if "://" not in str(path):
+    if not is_url(path):
         return stats.read_table(path)
     with tempfile.TemporaryDirectory() as scratch:
         copy = epath.Path(scratch) / path.name

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +25,8 @@ from .quality import score
 from .reading import read_sentences, sites_of
 from .settings import DIRECTIONAL, Measuring
 
+_ROWS_A_PART = 50_000
+
 
 @dataclasses.dataclass(frozen=True)
 class TestSet:
@@ -36,7 +38,7 @@ class TestSet:
 class Measurement(NamedTuple):
     geometry: pd.DataFrame  # decoding, scheme, layer, term, indicator, value
     quality: dict[str, float]
-    sentences: pd.DataFrame | None
+    sentences: Iterator[pd.DataFrame] | None  # In parts: there is a row for each series and sentence.
     exactness: Exactness
     signatures: dict[str, str]
 
@@ -86,7 +88,7 @@ def _measure(checkpoint: Checkpoint, test: TestSet, settings: Measuring) -> Meas
         hypotheses = [checkpoint.tokenizer.decode(ids) for ids in targets["beam"]]
         quality, of_sentence, signatures = score(hypotheses, test.references)
         of_sentence = {"hypothesis": hypotheses, **of_sentence}
-        limits = [min(length_limit(len(ids), settings.length_factor), search.max_length) for ids in sources]
+        limits = [length_limit(checkpoint, search, settings.length_factor, len(ids)) for ids in sources]
         quality["at_length_limit"] = sum(len(ids) >= n for ids, n in zip(targets["beam"], limits, strict=True))
     if forced.counts[:, -1].any():
         quality["loss"] = float(forced.sums[:, -1].sum() / forced.counts[:, -1].sum())
@@ -102,15 +104,15 @@ def _measure(checkpoint: Checkpoint, test: TestSet, settings: Measuring) -> Meas
         if settings.sentences:
             facts = {"sentence": range(len(sums)), "length": list(map(len, targets[decoding])), **of_sentence}
             sentences.append(_by_sentence(labels, mean(sums, counts).astype(settings.dtype), pd.DataFrame(facts)))
-    by_sentence = pd.concat(sentences, ignore_index=True) if sentences else None
+    by_sentence = itertools.chain(*sentences) if sentences else None
     return Measurement(pd.concat(geometry, ignore_index=True), quality, by_sentence, exactness, signatures)
 
 
-def _by_sentence(labels: pd.DataFrame, values: np.ndarray, facts: pd.DataFrame) -> pd.DataFrame:
-    """A row for each series and sentence."""
-    series, sentence = np.divmod(np.arange(values.size), len(facts))
-    left = labels.iloc[series].reset_index(drop=True).assign(value=values.T.ravel())
-    return pd.concat([left, facts.iloc[sentence].reset_index(drop=True)], axis=1)
+def _by_sentence(labels: pd.DataFrame, values: np.ndarray, facts: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    for first in range(0, values.size, _ROWS_A_PART):
+        series, sentence = np.divmod(np.arange(first, min(first + _ROWS_A_PART, values.size)), len(facts))
+        left = labels.iloc[series].reset_index(drop=True).assign(value=values[sentence, series])
+        yield pd.concat([left, facts.iloc[sentence].reset_index(drop=True)], axis=1)
 
 
 def _windows(checkpoint: Checkpoint, lines: Sequence[str]) -> list[list[int]]:

@@ -13,8 +13,9 @@ from geomjax.models import StackConfig, TransformerConfig
 from ...checkpoints.study import StudyCheckpoints
 from .. import hosts
 from ..files import read_parquet
+from ..folders import refuse_changes
 from ..manifest import read_manifest, update_manifest
-from .guards import flags_begun_with, refuse_changes
+from .guards import flags_begun_with
 from .measurement import TestSet, series_of
 from .settings import DIRECTIONAL, LANGUAGE_MODEL, Measuring
 from .tables import Unit, measure_units, record_file

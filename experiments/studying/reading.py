@@ -1,6 +1,5 @@
 """One pass of a model over the test sentences, packed: each sentence's indicators and loss."""
 
-import math
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,18 +14,15 @@ from geomjax.directional.edits import chain
 from geomjax.directional.measuring import MEASURES, SITES, Measure, by_site
 from geomjax.indicators import indicators
 from geomjax.mapping import map_rows
-from geomjax.models import Batch, Tokens, Transformer, TransformerConfig
+from geomjax.models import Batch, Transformer, TransformerConfig
 from geomjax.training import cross_entropy
 
 from ...checkpoints.bundle import Checkpoint
 from ..averaging import Exactness
-from ..batching import Ids, decoder_input, padded_length
-from ..packing import first_fit, place
+from ..batching import Ids, decoder_input
+from ..packing import fill_batches, row_width, tokens_a_device
 from .settings import DIRECTIONAL
 
-_LEAST_WIDTH = 64
-_TOKENS_A_DEVICE = 512
-_WINDOW = 2048  # Sentences packed at a time: first fit is quadratic.
 _MASKED_SHARE = 0.15
 _NO_LABEL = -1
 
@@ -123,28 +119,20 @@ def _packed(
 ) -> Iterator[tuple[np.ndarray, _Rows]]:
     """Batches, each with the sentence that every sequence number stands for. Long sentences get wider rows."""
     lengths_2N = np.array([list(map(len, sources or targets)), list(map(len, targets))])
-    widths = np.array([max(_LEAST_WIDTH, padded_length(length)) for length in lengths_2N.max(0)])
-    for width in map(int, np.unique(widths)):
-        at_a_time = max(_TOKENS_A_DEVICE // width, 1) * jax.local_device_count()
-        members = np.flatnonzero(widths == width)
-        for sentences in np.split(members, range(_WINDOW, len(members), _WINDOW)):
-            row_1N, column_21N = first_fit(lengths_2N[:, None, sentences], (width, width))
-            shape = (math.ceil((row_1N.max() + 1) / at_a_time) * at_a_time, width)
-            chosen = [targets[number] for number in sentences]
-            source = _lay_out([sources[n] for n in sentences], row_1N, column_21N[0], shape) if sources else None
-            masked, labels = zip(*(_question(checkpoint, ids) for ids in chosen), strict=True)
-            tokens, masked, labels = (
-                _lay_out(side, row_1N, column_21N[1], shape)
-                for side in ([decoder_input(checkpoint, ids) for ids in chosen], masked, labels)
-            )
-            rows = _Rows(Batch(tokens, source), None if checkpoint.model.config.decoder else masked.ids, labels.ids)
-            for first in range(0, shape[0], at_a_time):
-                yield sentences, jax.tree.map(lambda x, first=first, n=at_a_time: x[first : first + n], rows)
 
+    def shape_for(left: np.ndarray) -> tuple[int, int]:
+        width = row_width(int(left[0]))
+        return max(tokens_a_device() // width, 1) * jax.local_device_count(), width
 
-def _lay_out(sentences: Sequence[Ids], row_1N: np.ndarray, column_1N: np.ndarray, shape: tuple[int, int]) -> Tokens:
-    lengths = np.array(list(map(len, sentences)))
-    return place(np.concatenate(sentences), lengths.cumsum() - lengths, lengths, row_1N[0], column_1N[0], shape)
+    for placement in fill_batches(lengths_2N, shape_for):
+        chosen = [targets[number] for number in placement.members]
+        source = placement.lay_out([sources[n] for n in placement.members], source=True) if sources else None
+        tokens = placement.lay_out([decoder_input(checkpoint, ids) for ids in chosen])
+        masked, labels = map(placement.lay_out, zip(*(_question(checkpoint, ids) for ids in chosen), strict=True))
+        yield (
+            placement.members,
+            _Rows(Batch(tokens, source), None if checkpoint.model.config.decoder else masked.ids, labels.ids),
+        )
 
 
 def _question(checkpoint: Checkpoint, ids: Ids) -> tuple[Ids, Ids]:

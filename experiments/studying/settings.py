@@ -6,17 +6,11 @@ from typing import Any, ClassVar
 
 from geomjax.errors import InputError
 
+from ..options import flag, repeats
+
 STREAMS = ("initialisation", "order", "dropout")
 DIRECTIONAL = "directional"  # Named among the schemes, though it splits updates and not embeddings.
 TRANSLATION, LANGUAGE_MODEL = "trained study", "language-model study"  # A manifest's `kind`.
-
-
-def flag(default: Any, help: str, **rules: Any) -> Any:
-    """`rules`: `least`, `below`, `choices`, `repeated`, or `kind` where the default is None.
-
-    A study that was begun before a flag existed is taken to have its default, so that must be the old behaviour.
-    """
-    return dataclasses.field(default=default, metadata={"help": help, **rules})
 
 
 def sized(help: str, kind: type = int, least: float = 1) -> Any:
@@ -30,7 +24,7 @@ class Learning:
     SIZED: ClassVar[Sequence[str]] = ("width", "layers", "heads", "feed_forward", "learning_rate", "warmup_steps")
     SIZES: ClassVar[Mapping[str, Sequence[float]]]  # For each --size, a value of each of SIZED.
 
-    seeds: int = flag(3, "Runs of each task. Raise it to extend a study.", least=1)
+    seeds: int = repeats(3, "Runs of each task. Raise it to extend a study.")
     vary: tuple[str, ...] = flag(STREAMS, "The random streams that differ between seeds.", choices=STREAMS)
     steps: int = flag(2000, "Training steps.", least=1)
     checkpoint_every: int = flag(100, "Steps between checkpoints. The last step is always saved.", least=1)

@@ -10,9 +10,10 @@ from etils import epath
 from geomjax.errors import InputError
 
 from .. import devices, hosts
+from ..folders import holding
 from .design import Design
 from .external import measure_external
-from .guards import existing_study, holding
+from .guards import existing_study
 from .measuring_stage import check_settings, measure
 from .settings import External, Hardware, Measuring
 from .training_stage import train

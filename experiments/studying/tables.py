@@ -21,7 +21,7 @@ from geomjax.naming import file_name
 from ...checkpoints.bundle import Checkpoint
 from .. import hosts
 from ..averaging import Exactness
-from ..files import csv_bytes, read_json, replacing, save_json, save_parquet, save_table
+from ..files import csv_bytes, read_json, replacing, save_json, save_parquet_parts, save_table
 from ..manifest import update_manifest
 from ..scoring.joining import join_scores
 from .measurement import Measurement, TestSet, measure_checkpoint
@@ -70,10 +70,8 @@ def _save(folder: epath.Path, unit: Unit, measurement: Measurement | None) -> No
         save_json({"finite": False}, record_file(folder, unit.run, unit.step))
         return
     if measurement.sentences is not None:
-        save_parquet(
-            _labelled(measurement.sentences, unit),
-            folder / "sentences" / f"{_stem(unit.run, unit.step)}.parquet",
-        )
+        parts = (_labelled(part, unit) for part in measurement.sentences)
+        save_parquet_parts(parts, folder / "sentences" / f"{_stem(unit.run, unit.step)}.parquet")
     geometry = measurement.geometry.to_dict("list")
     record = {
         "finite": True,

@@ -14,9 +14,10 @@ from geomjax.errors import InputError
 from ...checkpoints.study import Run, StudyCheckpoints, describe
 from .. import devices, hosts
 from ..files import read_own_table, save_bytes, save_json, save_parquet, save_table
+from ..folders import refuse_changes
 from ..manifest import update_manifest, write_manifest
 from .design import Design, Material
-from .guards import existing_study, flags_begun_with, refuse_changes
+from .guards import existing_study, flags_begun_with
 from .settings import Hardware, Learning
 from .trainer import recipe_of, runs_that_fit, train_group
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from etils import epath
 
 from geomjax.errors import InputError
+from geomjax.parsing import is_url
 
 from ..files import sha256
 from ..text import read_lines
@@ -49,7 +50,7 @@ class CorpusFile:
     def parse(cls, text: str, data_dir: str | None = None) -> "CorpusFile":
         def locate(name: str) -> str:
             path = epath.Path(name.strip()).expanduser()
-            return str(epath.Path(data_dir).expanduser() / path if data_dir and "://" not in name else path)
+            return str(epath.Path(data_dir).expanduser() / path if data_dir and not is_url(name) else path)
 
         if text.startswith(_BUILT_IN):
             return cls((text,))

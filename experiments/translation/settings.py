@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from ..studying.settings import Hardware, Learning, Measuring, flag, sized  # noqa: F401
+from ..options import flag
+from ..studying.settings import Learning, sized
 
 # width, layers, heads, feed_forward, learning_rate, warmup_steps, source_vocabulary, target_vocabulary
 _SIZES = {

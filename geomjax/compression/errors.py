@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from geomjax.directional.split import split
+from geomjax.directional.parts import split
 from geomjax.ledger import Stream
 from geomjax.models import Tokens, Transformer
 from geomjax.models.layers import widened

@@ -7,9 +7,7 @@ from jaxtyping import Array, Bool, Float
 from geomjax.models.layers import widened
 from geomjax.models.sites import Intervention, Values, Visit
 
-from .split import Scale, split
-
-__all__ = ["RemoveDiagonal", "residual_shift", "value_shift"]
+from .parts import Scale, split
 
 _LEAST_ROW_SUM = 1e-12
 _LEAST_DENOMINATOR = 1e-8

@@ -19,9 +19,7 @@ from geomjax.models.layers import widened
 from geomjax.models.sites import Intervention, State, Update, Values, Visit
 
 from .diagonal import self_message
-from .split import change_of, join_heads, part_heads
-
-__all__ = ["Edit", "Gate", "chain"]
+from .parts import change_of, join_heads, part_heads
 
 BRANCH_OF_SITE = {"attention": "self_attention", "mlp": "feed_forward"}
 VALUE_SITES = ("value", "exclude_self")

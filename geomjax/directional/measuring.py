@@ -16,9 +16,7 @@ from geomjax.models.stack import Context
 
 from .diagonal import remixed, without_diagonal
 from .edits import chain
-from .split import join_heads, split
-
-__all__ = ["measure_parts"]
+from .parts import join_heads, split
 
 MEASURES = ("parallel_ratio", "parallel_energy", "update_ratio", "alpha")
 SITES = ("attention", "cross_attention", "mlp", "block", "value", "exclude_self")

@@ -77,13 +77,6 @@ class Intervention(struct.PyTreeNode):
         return Visit(site.value)
 
 
-class ReadStates(Intervention):
-    """Reads the stream at every layer, as "state": [L + 1, B, T, D]."""
-
-    def at_state(self, site: State) -> Visit:
-        return Visit(site.value, site.value)
-
-
 class Patch(Intervention):
     """Overwrites the stream at one layer, and one position of each row."""
 

@@ -209,7 +209,7 @@ def test_overwriting_reuses_only_what_is_the_same(home, out, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--windows=2"], "--windows was None, not 2"),
+        (["--windows=2"], "--windows was its default, not 2"),
         (["--group_size=4"], "--group_size was 128, not 4"),
         (["--input={home}/quiz.jsonl"], "--input was data"),
         (["--calibration={home}/quiz.jsonl"], "--calibration was data"),
@@ -242,7 +242,9 @@ def test_a_second_copy_that_cannot_fit_is_refused(home, tmp_path, monkeypatch, c
 
 def test_other_weights_and_encoders_are_refused(home, out, dense, monkeypatch, capsys):
     for checkpoint, message in [(compress(dense, "rtn3"), "--model was weights"), (tiny("encoder"), "is an encoder")]:
-        monkeypatch.setattr(diagnosis, "load", lambda *_, checkpoint=checkpoint, **__: Model(checkpoint))
+        monkeypatch.setattr(
+            "geomjax.experiments.decomposing.model.load", lambda *_, checkpoint=checkpoint, **__: Model(checkpoint)
+        )
         assert command(home, out, *full(home)) == 2
         assert message in capsys.readouterr().err
 

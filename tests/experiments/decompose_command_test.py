@@ -27,8 +27,10 @@ MODELS = {"both": ("encoder", "decoder"), "decoder": ("decoder",)}
 def decompose(tmp_path, monkeypatch, capsys):
     """Runs the command in a scratch folder on `lines`. Returns its message, or None if it succeeds."""
 
+    real_load = geomjax.load
+
     def load(name, **options):
-        return Model(tiny(*MODELS[name])) if name in MODELS else geomjax.load(name, **options)
+        return Model(tiny(*MODELS[name])) if name in MODELS else real_load(name, **options)
 
     def run(lines, *flags, draw=False):
         pathlib.Path("in.txt").write_text("".join(f"{line}\n" for line in lines), "utf-8")
@@ -40,13 +42,13 @@ def decompose(tmp_path, monkeypatch, capsys):
         return capsys.readouterr().err if status else None
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(corpus, "load", load)
+    monkeypatch.setattr("geomjax.experiments.decomposing.model.load", load)
     monkeypatch.setattr(devices, "start", lambda **_: None)
     return run
 
 
 def contents(out="out"):
-    return {path: path.read_bytes() for path in pathlib.Path(out).rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in pathlib.Path(out).rglob("*") if path.is_file() and path.name != ".lock"}
 
 
 def per_token(texts, scheme):
@@ -167,10 +169,10 @@ def test_an_earlier_decomposition_is_replaced_only_on_purpose_and_whole(decompos
     assert decompose(["cat"], "--per_token") is None
     pathlib.Path("out/notes.txt").write_text("mine")
     before = contents()
-    assert "--scheme=sublayer, not tokenwise" in decompose(["cat"], "--per_token", "--scheme=tokenwise")
+    assert "--scheme was sublayer, not tokenwise" in decompose(["cat"], "--per_token", "--scheme=tokenwise")
     assert "another input" in decompose(["dog"], "--per_token")
-    with filelock.FileLock("out/.decompose.lock"):
-        assert "another geomjax decompose" in decompose(["cat"], "--per_token")
+    with filelock.FileLock("out/.lock"):
+        assert "is in use by" in decompose(["cat"], "--per_token")
     with monkeypatch.context() as patch:
         patch.setattr(corpus, "write_manifest", lambda *_, **__: pathlib.Path("absent").read_text())
         assert decompose(["dog"], "--overwrite")

@@ -14,7 +14,7 @@ from geomjax.decomposition import decompose, whole_terms
 from geomjax.errors import InputError
 from geomjax.experiments import cli, dissection
 from geomjax.experiments.decomposing.model import Model
-from geomjax.experiments.dissection import encoder, extraction, jobs, learning, scoring
+from geomjax.experiments.dissection import encoder, extraction, learning, scoring
 from geomjax.experiments.dissection.corpora import Sentence, read_text
 from geomjax.experiments.dissection.encoder import TERMS, Encoder
 from geomjax.experiments.dissection.extraction import Examples
@@ -250,7 +250,8 @@ def test_no_test_sentence_reaches_tuning(tmp_path, monkeypatch):
 
 @pytest.fixture
 def command(monkeypatch, tmp_path):
-    monkeypatch.setattr(jobs, "load", lambda name, **_: Model(tiny(int(name[-1]))))
+    for place in ("geomjax.experiments.dissection.jobs.load", "geomjax.experiments.decomposing.model.load"):
+        monkeypatch.setattr(place, lambda name, **_: Model(tiny(int(name[-1]))))
     return lambda *flags: cli.run([*flags, f"--out={tmp_path / 'out'}"])
 
 

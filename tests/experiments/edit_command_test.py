@@ -35,7 +35,7 @@ def files(tmp_path_factory):
     questions = [{"context": f"{n} is", "choices": ["odd", "even"], "answer": 1 - n % 2} for n in range(6)]
     (folder / "parity.jsonl").write_text("\n".join(map(json.dumps, questions)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sweep, "load", lambda name, **_: Model(MODELS[name]))
+        patch.setattr("geomjax.experiments.decomposing.model.load", lambda name, **_: Model(MODELS[name]))
         yield folder
 
 
@@ -111,7 +111,7 @@ def test_a_sweep_is_extended_only_when_asked(files, copy, capsys):
         f"--choice=again={files / 'parity.jsonl'}",
     )
     assert run(files, copy, *more) == 2
-    assert "--site at attention,exclude_self, not attention" in capsys.readouterr().err
+    assert "--site was attention,exclude_self, not attention" in capsys.readouterr().err
     assert run(files, copy, *more, "--extend") == 0
     assert len(pd.read_csv(copy / "edits.csv")) == 13
     accuracy = pd.read_csv(copy / "scores.csv").query("metric == 'accuracy' and site == 'attention'")
@@ -126,10 +126,10 @@ def test_a_sweep_is_extended_only_when_asked(files, copy, capsys):
         (["--model=other"], "other weights"),
         (["--model=suppressed", "--extend"], "other weights"),
         (["--window=100", "--extend"], "other data for text"),
-        (["--seed=1", "--extend"], "--seed at 0, not 1"),
+        (["--seed=1", "--extend"], "--seed was 0, not 1"),
         (["--model=encoder"], "Choose a decoder-only one"),
         (["--layers=0-2", "--overwrite"], "numbered 1 to 2"),
-        (["--layers=first"], "numbers and ranges"),
+        (["--layers=first"], "or ranges such as"),
         (["--parallel=nan"], "finite numbers"),
         (["--heads_per_group=3"], "Choose from 1, 2, 4"),
         (["--window=999"], "256 positions"),

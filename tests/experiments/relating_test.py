@@ -10,8 +10,8 @@ import safetensors.numpy
 
 from geomjax.checkpoints import load_operator, save_operator
 from geomjax.errors import InputError
-from geomjax.experiments import relating
-from geomjax.experiments.relating import Relation, facts, options, prompts, read_relation, selection, trials
+from geomjax.experiments import options, relating
+from geomjax.experiments.relating import Relation, facts, prompts, read_relation, selection, trials
 from geomjax.relations import Operator
 from tests.experiments.planted_relation import FACTS, TEMPLATE, WORDS, Words, planted
 from tests.experiments.tiny_checkpoints import tiny

@@ -12,7 +12,7 @@ import pytest
 from geomjax.checkpoints import load_operator
 from geomjax.experiments import cli, devices
 from geomjax.experiments.decomposing.model import Model
-from geomjax.experiments.relating import evaluation, lens_page, summary, sweep
+from geomjax.experiments.relating import evaluation, summary, sweep
 from geomjax.experiments.reporting import style
 from tests.experiments.planted_relation import FACTS, KNOWN, TEMPLATE, planted
 
@@ -28,8 +28,7 @@ def run(*arguments, draw=False):
     """Returns the command's message, or None if it succeeds."""
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stderr(io.StringIO()) as errors:
         patch.setattr(devices, "start", lambda **_: None)
-        for module in (sweep, lens_page):
-            patch.setattr(module, "load", lambda name, revision: Model(planted()))
+        patch.setattr("geomjax.experiments.decomposing.model.load", lambda name, **_: Model(planted()))
         if not draw:  # Drawing takes longer than all the rest.
             patch.setattr(sweep, "write_page", lambda page, out: out)
         patch.setattr(style, "DPI", 30)

@@ -47,7 +47,7 @@ def test_scores_of_sentences_reach_both_levels_and_can_be_replaced(stored_study)
         ("run,step,x\nnumbers-s0,20,1\nnumbers-s0,20,2\n", "two values of x"),
         ("run,step,x,bleu\nnumbers-s0,20,1,2\n", "cannot be named 'bleu'"),
         ("run,stp,x\nnumbers-s0,20,1\n", "stp"),
-        ("run,step,x,y\nnumbers-s0,20,1,2\nnumbers-s0,40,1,oops\n", "'oops', which is not a number"),
+        ("run,step,x,y\nnumbers-s0,20,1,2\nnumbers-s0,40,1,oops\n", "data row 2 has 'oops'"),
         (per_sentence(range(1, 13)), "numbered from 0 to 11"),
         (per_sentence(range(5)), "5 of the 12 sentences"),
     ],

@@ -9,7 +9,7 @@ import pytest
 from geomjax.checkpoints.study import load_run
 from geomjax.directional.measuring import measure_parts
 from geomjax.experiments import cli
-from geomjax.experiments.batching import make_batch
+from tests.golden_tables import make_batch
 from tests.tiny_study import ROOT, table
 
 FIXTURES = ROOT / "tests/fixtures"

@@ -17,8 +17,8 @@ from geomjax.checkpoints.study import load_run
 from geomjax.decomposition import decompose
 from geomjax.errors import InputError
 from geomjax.experiments import cli
+from geomjax.experiments.folders import holding
 from geomjax.experiments.studying import trainer
-from geomjax.experiments.studying.guards import holding
 from geomjax.models import Batch, Tokens
 from tests.tiny_study import finish, start, table, training_flags, write_corpora
 
@@ -189,7 +189,7 @@ def test_a_diverged_seed_is_named_and_the_others_go_on(study, flags, tmp_path, m
         ("--beam_size=2", "--beam_size was 4, not 2"),
         ("--seeds=1", "may rise but not fall"),
         ("--task=more=b.tsv", "--task was"),
-        ("--test=b.tsv", "--test was None, not b.tsv"),
+        ("--test=b.tsv", "--test was its default, not b.tsv"),
     ],
 )
 def test_other_flags_in_the_same_folder_are_refused(copy, flags, capsys, flag, message):

@@ -12,9 +12,8 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geomjax.checkpoints.study import Run, load_run, refuse_suppressed
+from geomjax.checkpoints.study import Run, load_run
 from geomjax.checkpoints.vocabulary import END_ID
-from geomjax.errors import InputError
 from geomjax.experiments import cli
 from geomjax.experiments.evaluating.likelihood import Continuation, log_likelihoods
 from geomjax.experiments.language.settings import Suppressing
@@ -142,7 +141,7 @@ def test_differences_are_paired_t_tests_adjusted_for_all_pairs(tmp_path):
     [
         ("--variants=none", "may be added to but not dropped"),
         ("--context=8", "--context was 16, not 8"),
-        (f"--test={TEXT}", "--test was None"),
+        (f"--test={TEXT}", "--test was its default"),
     ],
 )
 def test_other_flags_in_the_same_folder_are_refused(stored, capsys, flag, message):
@@ -173,9 +172,9 @@ def test_what_cannot_apply_the_suppression_refuses_it(stored, tmp_path, capsys):
     assert "not defined for runs trained with suppression" in capsys.readouterr().err
     assert cli.run(["export", f"--study={stored}", "--run=value-s0", f"--out={tmp_path / 'marian'}"]) == 2
     assert "only translation runs" in capsys.readouterr().err
-    refuse_suppressed(load_run(stored, "none-s0"), "decompose")
-    with pytest.raises(InputError, match="trained with suppression"):
-        refuse_suppressed(load_run(stored, "value-s0"), "decompose")
+    for command in (["decompose", f"--input={TEXT}"], ["lens", "--prompt=one"]):
+        assert cli.run([*command, f"--model={stored}", "--run=value-s0", f"--out={tmp_path / command[0]}"]) == 2
+        assert "trained with suppression" in capsys.readouterr().err
 
 
 def test_no_held_out_line_is_trained_on(trained):

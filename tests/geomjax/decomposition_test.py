@@ -165,3 +165,12 @@ def test_mistakes_are_named():
         decompose(model, params, batch_for(model), "sublayr")
     with pytest.raises(InputError, match="no decoder"):
         decompose(model, params, batch_for(model), stack="decoder")
+
+
+def test_every_product_asks_for_full_precision():
+    """A CPU gives it anyway, so only the program shows what a GPU or TPU would do."""
+    model, params = random_model(TRANSLATOR)
+    program = jax.jit(lambda p, b: decompose(model, p, b, "tokenwise")).lower(params, batch_for(model)).as_text()
+    products = [line for line in program.splitlines() if "dot_general" in line]
+    assert len(products) > 10
+    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from geomjax.directional import audit, diagonal, measuring
 from geomjax.directional.edits import SITES, Edit, Gate, chain
-from geomjax.directional.split import split
+from geomjax.directional.parts import split
 from geomjax.errors import InputError
 from geomjax.generation import continue_greedily
 from geomjax.models import Batch, Tokens

@@ -13,10 +13,10 @@ from geomjax.experiments.relating.budget import Budget
 from geomjax.experiments.relating.prompts import Encoded
 from geomjax.experiments.relating.runner import Runner
 from geomjax.models import Batch, HeadConfig, Tokens, TransformerConfig
-from geomjax.models.sites import Patch, ReadStates
+from geomjax.models.sites import Patch
 from geomjax.relations import Operator, baselines, decoding
 from tests.experiments.planted_relation import Words
-from tests.tiny_models import CONFIGS, random_model, stack
+from tests.tiny_models import CONFIGS, ReadStates, random_model, stack
 
 _LIKE_GPT = stack(absolute_positions="learned", max_positions=64, norm_placement="before", final_norm=True, norm="rms")
 MODELS = {

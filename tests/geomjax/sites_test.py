@@ -9,9 +9,9 @@ from geomjax.errors import InputError
 from geomjax.generation import continue_greedily
 from geomjax.ledger import Ledger
 from geomjax.models import Batch, Tokens
-from geomjax.models.sites import Intervention, Patch, ReadStates, Visit
+from geomjax.models.sites import Intervention, Patch, Visit
 from geomjax.schemes import Sublayer
-from tests.tiny_models import random_model
+from tests.tiny_models import ReadStates, random_model
 
 MODEL, PARAMS = random_model("parallel decoder")
 ROWS = [[3, 4, 5, 6, 7, 8], [3, 4, 5, 9, 1]]

@@ -3,9 +3,9 @@ import numpy as np
 import optax
 import pytest
 
+from geomjax.directional.suppression import split_off_edit, with_gate
 from geomjax.models import HeadConfig, Tokens, Transformer, TransformerConfig
 from geomjax.models.sites import Intervention, Visit
-from geomjax.suppression import split_off_edit, with_gate
 from geomjax.training import Examples, Recipe, initial_state, train_step
 from tests.tiny_models import TARGETS, batch_for, stack
 

@@ -80,3 +80,14 @@ def test_the_rate_warms_up_and_decays():
     cooldown = Recipe(steps=8, learning_rate=2.0, warmup_steps=2, decay="cooldown")
     assert [float(cooldown.rate(step)) for step in range(1, 9)] == [1, 2, 2, 2, 2, 2, 2, 1]
     assert float(Recipe(steps=7, learning_rate=2.0, warmup_steps=4, decay="inverse_sqrt").rate(16)) == 1
+
+
+def test_dropout_masks_differ_by_step():
+    state = initial_state(MODEL, RECIPE, jax.random.key(0))
+
+    @jax.jit
+    def loss_at(step):
+        moved = state._replace(progress=state.progress._replace(step=step))
+        return train_step(MODEL, RECIPE, moved, EXAMPLES, jax.random.key(1))[1]
+
+    assert loss_at(0) == loss_at(0) != loss_at(1)

@@ -8,8 +8,6 @@ from jaxtyping import Array, Float
 from geomjax.errors import InputError
 from geomjax.models.layers import widened
 
-__all__ = ["Parts", "split"]
-
 EPSILON = 1e-6
 
 Scale = Array | float  # The share of a part that is kept.

@@ -1,0 +1,71 @@
+"""A study stopped from outside, in a process of its own."""
+
+import os
+import random
+import signal
+import time
+
+import pandas as pd
+import pytest
+
+from tests.tiny_study import finish, start, table, training_flags, write_corpora
+
+pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture(scope="module")
+def flags(tmp_path_factory):
+    data = tmp_path_factory.mktemp("data")
+    write_corpora(data)
+    return [*training_flags(data), "--steps=60"]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, flags):
+    folder = tmp_path_factory.mktemp("unbroken")
+    finish(start("study", f"--out={folder}", *flags))
+    return folder
+
+
+def files_in(folder):
+    return {os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names}
+
+
+def signal_when_grown(folder, flags, files, number, delay=0.0):
+    """Signals a study once it has written something new, and has this many files. Returns its status and messages."""
+    before = files_in(folder)
+    # A shell's background job ignores Ctrl-C, and would pass that on.
+    process = start("study", f"--out={folder}", *flags, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    while (now := files_in(folder)) <= before or len(now) < files:
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.005)
+    time.sleep(delay)
+    process.send_signal(number)
+    _, messages = process.communicate(timeout=120)
+    return process.returncode, messages
+
+
+def assert_resumes_to(unbroken, folder, flags):
+    finish(start("study", f"--out={folder}", *flags))
+    for name in ("training", "quality", "geometry", "correlations"):
+        pd.testing.assert_frame_equal(table(folder, name), table(unbroken, name), check_exact=True)
+    pd.testing.assert_frame_equal(pd.read_parquet(folder / "sentences"), pd.read_parquet(unbroken / "sentences"))
+
+
+def test_twenty_kills_at_random_moments_change_no_table(unbroken, flags, tmp_path):
+    """Moments are drawn by the number of files, so that they fall in every stage however fast the machine is."""
+    draw, stages = random.Random(0), set()
+    for files in sorted(draw.sample(range(len(files_in(unbroken)) - 15), 20)):
+        status, messages = signal_when_grown(tmp_path, flags, files, signal.SIGKILL, draw.uniform(0, 0.03))
+        assert status == -signal.SIGKILL, messages
+        stages.add(((tmp_path / "measurements").exists(), (tmp_path / "quality.csv").exists()))
+    assert stages >= {(False, False), (True, False)}
+    assert_resumes_to(unbroken, tmp_path, flags)
+
+
+def test_ctrl_c_during_a_save_says_how_to_resume(unbroken, flags, tmp_path):
+    status, messages = signal_when_grown(tmp_path, flags, 25, signal.SIGINT)
+    assert status == 130, messages
+    assert "the same command resumes" in messages
+    assert "Traceback" not in messages
+    assert_resumes_to(unbroken, tmp_path, flags)
