@@ -3,7 +3,7 @@ PYTHON ?= python3
 OUT ?= out/demo
 INSTALL = -m pip install --quiet --no-compile
 
-.PHONY: demo test lint cluster parity comet
+.PHONY: demo test lint cluster parity examples comet packaging newest
 
 demo: .venv/installed
 	.venv/bin/geomjax study --out="$(OUT)"
@@ -16,13 +16,27 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/pyright --pythonpath .venv/bin/python
 
-# Four simulated devices, two processes over loopback, and a mock Slurm.
+# Four simulated devices, two processes over loopback, a mock Slurm, and studies that are killed.
 cluster: .venv/installed
 	.venv/bin/python -m pytest -n 2 --dist=loadfile -m cluster
 
 # PyTorch and transformers get an environment of their own, which shows that geomjax does without them.
 parity: .venv-parity/installed
 	XLA_FLAGS= .venv-parity/bin/python -m pytest -n 2 --dist=loadfile tests/parity
+
+# The manual's examples. transformers makes the tiny models that stand in for real ones.
+examples: .venv-parity/installed
+	.venv-parity/bin/python -m pytest -n 2 --dist=worksteal tests/examples
+
+# The wheel and a git URL, each installed away from the checkout.
+packaging: .venv/installed
+	.venv/bin/python -m pytest tests/install
+
+# The quick tests on the newest version of every library: make newest PYTHON=python3.13
+newest:
+	$(PYTHON) -m venv --clear .venv-newest
+	.venv-newest/bin/python $(INSTALL) --editable ".[test]"
+	.venv-newest/bin/python -m pytest -n 2 --dist=loadfile -m "not cluster"
 
 comet: .venv/installed .venv-comet/installed
 	.venv/bin/python -m pytest tests/comet
@@ -42,8 +56,8 @@ comet: .venv/installed .venv-comet/installed
 	.venv-comet/bin/python $(INSTALL) --requirement $<
 	touch $@
 
-# For benchmarks/speed.py.
-.venv-lens/installed: benchmarks/lens-requirements.txt
-	$(PYTHON) -m venv .venv-lens
-	.venv-lens/bin/python $(INSTALL) --requirement $<
+# The benchmarks' peers, whose requirements clash: .venv-lens/installed and .venv-relational/installed.
+.venv-%/installed: benchmarks/%-requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) --requirement $<
 	touch $@

@@ -1,0 +1,75 @@
+"""The manual and the help against the code."""
+
+import importlib
+import re
+
+import pytest
+from absl import flags
+
+from geomjax.experiments import cli, commands
+from tests import manual
+from tests.tiny_study import ROOT
+
+NAMES = cli._command_names()
+
+
+def flags_of(name):
+    flag_values = flags.FlagValues()
+    cli._load_command(name).define_flags(flag_values)
+    return flag_values
+
+
+def assert_parses(arguments):
+    name, *rest = (cli.resolve_flag_file(argument) for argument in arguments if argument[0] not in ".$")
+    assert flags_of(name)([name, *rest]) == [name], arguments
+
+
+def test_the_overview_fits_a_screen_and_groups_every_command(capsys):
+    assert cli.run(["--help"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) <= 30
+    assert max(map(len, lines)) <= 100
+    assert sorted(name for group in commands.GROUPS.values() for name in group) == sorted(NAMES)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_help_has_an_example_that_parses(name):
+    examples = manual.command_lines(cli._load_command(name).__doc__)
+    assert name in [arguments[0] for arguments in examples]
+    for arguments in examples:
+        assert_parses(arguments)
+
+
+def test_a_misspelt_flag_or_command_gets_a_suggestion(capsys):
+    assert cli.run(["edit", "--paralel=0"]) == cli.run(["decompoze"]) == 2
+    assert re.findall(r"Did you mean:? (\w+)", capsys.readouterr().err) == ["parallel", "decompose"]
+
+
+@pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
+def test_commands_parse_and_links_lead_somewhere(page):
+    text = page.read_text("utf-8")
+    for _, code in manual.blocks(page):
+        for arguments in manual.command_lines(code):
+            assert_parses(arguments)
+    for file, section in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if section:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert section in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
+
+
+def test_the_reference_lists_every_command():
+    assert sorted(re.findall(r"^\| `([a-z]+)` \|", (ROOT / "docs/commands.md").read_text("utf-8"), re.M)) == sorted(
+        NAMES
+    )
+
+
+def test_the_reference_lists_exactly_the_public_names():
+    sections = re.findall(r"^## `([\w.]+)`\n(.*?)(?=^## |\Z)", (ROOT / "docs/api.md").read_text("utf-8"), re.M | re.S)
+    assert len(sections) > 10
+    for module, text in sections:
+        listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", text, re.MULTILINE)))
+        imported = importlib.import_module(module)
+        assert sorted(listed) == sorted(imported.__all__), module
+        assert all(hasattr(imported, name) for name in listed)
