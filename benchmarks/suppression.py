@@ -4,63 +4,107 @@ python -m benchmarks.suppression
 python -m benchmarks.suppression --layers=12 --vocabulary=50257 --context=1024 --batch_size=8  # On an accelerator.
 
 The defaults have few blocks and a small vocabulary. Each block costs the same, and a real output layer would only
-dilute the share. `none` runs twice, so that the table shows what noise alone does.
+dilute the share. The variants share a process and their weights, since two processes that do the same work can differ
+by far more than is sought. `none` runs twice, so that the table shows what noise alone does.
 """
 
-import json
-import os
-import pathlib
-import platform
-import sys
-from collections.abc import Iterator, Sequence
+import functools
+import random
+import time
+from collections.abc import Callable
+from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from absl import app, flags
 
 from geomjax import stats
-from geomjax.experiments.language.settings import VARIANTS
-
-from .racing import Contender, Timing, race
+from geomjax.checkpoints.study import Run
+from geomjax.directional.suppression import split_off_edit, with_gate
+from geomjax.experiments import devices
+from geomjax.experiments.language.design import TASK, llama
+from geomjax.experiments.language.settings import VARIANTS, Suppressing
+from geomjax.experiments.language.windows import Windows
+from geomjax.experiments.studying.settings import Hardware
+from geomjax.experiments.studying.trainer import Trainer
+from geomjax.models import Transformer
+from geomjax.training import Examples
 
 FLAGS = flags.FLAGS
-flags.DEFINE_list("rows", ["forward", "training"], "What to time.")
-flags.DEFINE_integer("rounds", 15, "Timings of each contender, after one to warm up.", lower_bound=2)
+flags.DEFINE_float("seconds", 50, "How long to time each kind of work, after warming up.")
 flags.DEFINE_integer("layers", 3, "Blocks. From three on they are scanned, as in a deep model.")
 flags.DEFINE_integer("vocabulary", 256, "Rows of the embedding and of the softmax.")
 flags.DEFINE_integer("context", 256, "Tokens in a window.")
-flags.DEFINE_integer("batch_size", 2, "Windows in a batch.")
-flags.DEFINE_string("out", "out/benchmarks", "The folder for raw timings.")
+flags.DEFINE_integer("batch_size", 1, "Windows in a batch.")
+
+ByVariant = dict[str, Callable[[], Any]]
 
 
-def contenders(row: str) -> Iterator[Contender]:
-    shape = {name: FLAGS[name].value for name in ("layers", "vocabulary", "context", "batch_size")}
-    for label, variant in [*zip(VARIANTS, VARIANTS, strict=True), ("none, again", "none")]:
-        yield Contender(label, sys.executable, "suppressed", row, [{"variant": variant, **shape}])
+def forward(settings: Suppressing, examples: Examples) -> ByVariant:
+    model = Transformer(llama(settings, settings.vocabulary))
+    params, stack = jax.jit(model.initial_params)(jax.random.key(0)), model.config.stack()
+    batch = jax.tree.map(lambda x: jax.device_put(x[0]), examples.batch)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def logits(variant: str, weights: Any, batch: Any) -> Any:
+        params, edit = split_off_edit(weights, variant, stack)
+        return model.apply(params, batch, intervention=edit).logits
+
+    return {one: functools.partial(logits, one, with_gate(params, one, stack), batch) for one in VARIANTS}
 
 
-def table_lines(row: str, timings: Sequence[Timing]) -> Iterator[str]:
+def training(settings: Suppressing, examples: Examples) -> ByVariant:
+    trainers = {one: Trainer(llama(settings, settings.vocabulary), settings, Hardware(), 1, one) for one in VARIANTS}
+    keys = np.zeros((1, 2), np.uint32)
+    states = {one: trainers[one].start(keys) for one in ("none", "gated")}  # Only a gate adds weights.
+
+    def step(variant: str) -> Any:
+        trainer, own = trainers[variant], variant if variant in states else "none"
+        states[own], _ = trainer.step(states[own], examples, trainer.mesh.place(keys))
+        return states[own]
+
+    return {one: functools.partial(step, one) for one in VARIANTS}
+
+
+def take_turns(works: ByVariant) -> pd.DataFrame:
+    """Seconds, a row a round. The order is drawn afresh for each."""
+
+    def timed(label: str) -> float:
+        start = time.perf_counter()
+        jax.block_until_ready(works[label]())
+        return time.perf_counter() - start
+
+    for label in [*works] * 2:
+        timed(label)
+    rounds, draw, end = [], random.Random(0), time.monotonic() + FLAGS.seconds
+    while time.monotonic() < end or len(rounds) < 3:
+        rounds.append({label: timed(label) for label in draw.sample(list(works), len(works))})
+    return pd.DataFrame(rounds)[list(works)]
+
+
+def time_added(seconds: pd.DataFrame, label: str) -> str:
     """The geometric mean of each round's ratio to `none`, with a t interval over rounds."""
-    for timing in timings:
-        added = ""
-        if timing is not timings[0]:
-            ratios = pd.DataFrame({"log": np.log(np.divide(timing.seconds, timings[0].seconds))})
-            mean = np.expm1(stats.mean_interval(ratios, value="log")[["estimate", "low", "high"]].iloc[0])
-            added = "{:+.1%} [{:+.1%}, {:+.1%}]".format(*mean)
-        yield f"| {row} | {timing.label} | {1e3 * timing.median:.0f} | {added} |"
+    ratios = pd.DataFrame({"log": np.log(seconds[label] / seconds["none"])})
+    mean = np.expm1(stats.mean_interval(ratios, value="log")[["estimate", "low", "high"]].iloc[0])
+    return "{:+.1%} [{:+.1%}, {:+.1%}]".format(*mean)
 
 
 def main(_: list[str]) -> None:
-    if unknown := set(FLAGS.rows) - {"forward", "training"}:
-        raise app.UsageError(f"there is no row {', '.join(unknown)}. Choose from forward, training.")
-    out = pathlib.Path(FLAGS.out)
-    out.mkdir(parents=True, exist_ok=True)
-    print(f"{len(os.sched_getaffinity(0))} cores, {platform.platform()}\n")
-    print("| Work | Variant | ms, median | Time added [95%] |\n|---|---|---|---|")
-    for row in FLAGS.rows:
-        timings = race(list(contenders(row)), FLAGS.rounds)
-        (out / f"timings-suppression-{row}.json").write_text(json.dumps({one.label: one.seconds for one in timings}))
-        print(*table_lines(row, timings), sep="\n", flush=True)
+    devices.start(runs=1)
+    shape = {name: FLAGS[name].value for name in ("layers", "vocabulary", "context", "batch_size")}
+    dtype = "float32" if devices.on_cpu() else "bfloat16"
+    settings = Suppressing(input=("random tokens",), size="base", train_dtype=dtype, **shape)
+    ids = np.random.default_rng(0).integers(3, settings.vocabulary, settings.batch_size * settings.context + 1)
+    examples = Windows(ids.astype(np.int32), settings, [Run(TASK, 0)]).at(1)
+    print("| Work | Variant | Rounds | ms, median | Time added [95%] |\n|---|---|---|---|---|")
+    for work in (forward, training):
+        works = work(settings, examples)
+        seconds = take_turns(works | {"none, again": works["none"]})
+        for label in seconds:
+            added = "" if label == "none" else time_added(seconds, label)
+            cells = [work.__name__, label, len(seconds), f"{1e3 * seconds[label].median():.0f}", added]
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 if __name__ == "__main__":
