@@ -191,7 +191,7 @@ def test_the_examples_of_the_docs_run(decompose, monkeypatch, tmp_path):
     pathlib.Path("my_terms.py").write_text(module)
     monkeypatch.syspath_prepend(tmp_path)
     model, names = Model(tiny("decoder", layers=2)), {}
-    monkeypatch.setitem(vars(geomjax), "load", lambda *_, **__: model)
+    monkeypatch.setattr("geomjax.experiments.decomposing.model.load", lambda *_, **__: model)
     exec("\n".join(uses), names)
     result = names["result"]
     assert result.error.max() < 1e-5
