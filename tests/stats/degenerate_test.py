@@ -113,7 +113,7 @@ def test_a_forgotten_grouping_column_is_named(table):
         ({"along": None, "transform": "pairs"}, "needs the order"),
         ({"tasks": "sampled"}, "Name their column"),
         ({"confidence": 95}, "between 0 and 1"),
-        ({"resamples": 1}, "100 or more"),
+        ({"resamples": 1}, "from 100 to"),
         ({"seed": -1}, "0 or more"),
         ({"x": "word"}, "data row 1 has 'high'"),
         ({"by": "note"}, "a column 'note' of its own"),
