@@ -33,9 +33,7 @@ def files_in(folder):
 
 def signal_when_grown(folder, flags, files, number, delay=0.0):
     """Signals a study once it has written something new, and has this many files. Returns its status and messages."""
-    before = files_in(folder)
-    # A shell's background job ignores Ctrl-C, and would pass that on.
-    process = start("study", f"--out={folder}", *flags, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    before, process = files_in(folder), start("study", f"--out={folder}", *flags)
     while (now := files_in(folder)) <= before or len(now) < files:
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.005)
@@ -63,7 +61,10 @@ def test_twenty_kills_at_random_moments_change_no_table(unbroken, flags, tmp_pat
     assert_resumes_to(unbroken, tmp_path, flags)
 
 
-def test_ctrl_c_during_a_save_says_how_to_resume(unbroken, flags, tmp_path):
+def test_ctrl_c_during_a_save_says_how_to_resume(unbroken, flags, tmp_path, request):
+    # A shell's background job ignores Ctrl-C, and would pass that on. A handler is not inherited.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     status, messages = signal_when_grown(tmp_path, flags, 25, signal.SIGINT)
     assert status == 130, messages
     assert "the same command resumes" in messages
