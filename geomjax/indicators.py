@@ -15,17 +15,17 @@ Indicator = Callable[[Terms, Stream], PerToken]
 
 def cosine(z: Terms, e: Stream) -> PerToken:
     """z·e / (‖z‖ ‖e‖)."""
-    return _ratio(_dot(z, e), length(z) * length(e))
+    return ratio(_dot(z, e), length(z) * length(e))
 
 
 def norm_ratio(z: Terms, e: Stream) -> PerToken:
     """‖z‖ / ‖e‖."""
-    return _ratio(length(z), length(e))
+    return ratio(length(z), length(e))
 
 
 def importance(z: Terms, e: Stream) -> PerToken:
     """z·e / ‖e‖², which sums to 1 over the terms."""
-    return _ratio(_dot(z, e), _dot(e, e))
+    return ratio(_dot(z, e), _dot(e, e))
 
 
 def distance(z: Terms, e: Stream) -> PerToken:
@@ -56,5 +56,5 @@ def _dot(x: Array, y: Array) -> Array:
     return jnp.sum(x * y, -1)
 
 
-def _ratio(above: Array, below: Array) -> Array:
+def ratio(above: Array, below: Array) -> Array:
     return jnp.where(below == 0, jnp.nan, above / jnp.where(below == 0, 1, below))

@@ -44,10 +44,8 @@ class Folder:
     @classmethod
     def claim(cls, command: str, flags: Mapping[str, Any], files: Mapping[str, Any]) -> "Folder":
         """Refuses `--out` before any work is done, if saving there would lose other results."""
-        plain = {name: list(value) if isinstance(value, tuple) else value for name, value in flags.items()}
-        plain |= files
         inputs = {file: sha256(file) for file in files.values() if file}
-        folder = cls(epath.Path(flags["out"]).expanduser(), command, plain, inputs, tuple(files))
+        folder = cls(epath.Path(flags["out"]).expanduser(), command, {**flags, **files}, inputs, tuple(files))
         folder._earlier()
         return folder
 

@@ -67,7 +67,7 @@ def open_journal(
 
     `tasks` maps each task's name to a fingerprint of its units: scores are reused only where it is the same.
     """
-    flags = {name: list(x) if isinstance(x, tuple) else x for name, x in dataclasses.asdict(options).items()}
+    flags = dataclasses.asdict(options)
     found, weights = check_folder(out, command), model_digest(checkpoint)
     earlier = None if options.overwrite else found
     if earlier is not None and (differences := _differences(earlier, flags, weights, tasks)):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float
 
-from geomjax.indicators import length
+from geomjax.indicators import length, ratio
 from geomjax.ledger import Ledger
 from geomjax.models import Batch, Transformer
 from geomjax.models.layers import widened
@@ -36,9 +36,9 @@ def measures(y: Float[Array, "... D"], reference: Float[Array, "... D"]) -> dict
     whole, along, across = length(widened(y)), length(parts.parallel), length(parts.perpendicular)
     across = jnp.where(across > _ROUNDING * jnp.finfo(across.dtype).eps * whole, across, 0)
     return {
-        "parallel_ratio": _ratio(along, across),
-        "parallel_energy": _ratio(along, whole) ** 2,
-        "update_ratio": _ratio(whole, length(widened(reference))),
+        "parallel_ratio": ratio(along, across),
+        "parallel_energy": ratio(along, whole) ** 2,
+        "update_ratio": ratio(whole, length(widened(reference))),
         "alpha": parts.alpha,
     }
 
@@ -94,7 +94,3 @@ def measure_parts(
 
 def _real(readings: Any, site: Update | State | Values) -> Any:
     return jax.tree.map(lambda x_BT: jnp.where(site.tokens.mask, x_BT, jnp.nan), readings)
-
-
-def _ratio(above: Array, below: Array) -> Array:
-    return jnp.where(below == 0, jnp.nan, above / jnp.where(below == 0, 1, below))
