@@ -19,6 +19,7 @@ py_library(
 py_library(
     name = "checkpoints",
     srcs = glob(["checkpoints/**/*.py"]),
+    data = ["checkpoints/__init__.pyi"],
     deps = [":core"],
 )
 
@@ -26,6 +27,7 @@ py_library(
     name = "experiments",
     srcs = glob(["experiments/**/*.py"]),
     data = glob([
+        "experiments/*/__init__.pyi",
         "experiments/flags/*",
         "experiments/scripts/*",
         "experiments/**/templates/*",

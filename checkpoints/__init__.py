@@ -1,8 +1,6 @@
 """Weights in and out: Orbax checkpoints, Hugging Face folders and tokenizers."""
 
-from .bundle import Checkpoint, Tokenizer
-from .huggingface.export import export_marian
-from .huggingface.loading import load_pretrained
-from .operators import load_operator, save_operator
+import lazy_loader
 
-__all__ = ["Checkpoint", "Tokenizer", "export_marian", "load_operator", "load_pretrained", "save_operator"]
+# The names in __init__.pyi are imported when first used, so that help and reports load no JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -29,6 +29,13 @@ class Tokenizer(Protocol):
         ...
 
 
+def added_tokens(tokenizer: Tokenizer, *, source: bool = False) -> tuple[list[int], list[int]]:
+    """The special tokens that the tokenizer puts before every text, and those that it puts after."""
+    added, ids = tokenizer.encode(["", "a"], source=source)
+    opening = next((n for n, special in enumerate(added) if ids[n] != special), len(added))
+    return added[:opening], added[opening:]
+
+
 def token_spans(tokenizer: Tokenizer, text: str, *, source: bool = False) -> list[tuple[int, int]]:
     """For each id of `tokenizer.encode([text])`, its (start, end) in `text`. Added special tokens have (0, 0).
 
@@ -55,3 +62,12 @@ class Checkpoint:
     mask_id: int | None = None  # The token that hides a word from a masked language model.
     # The suppression that a run was trained with. It is part of the model: pass it to every `apply`.
     intervention: Intervention | None = dataclasses.field(default=None, repr=False)
+
+
+def refuse_suppressed(checkpoint: Checkpoint, action: str) -> None:
+    """For whatever runs the model without `checkpoint.intervention`, and so would study another model."""
+    if checkpoint.intervention is not None:
+        raise InputError(
+            f"this run was trained with suppression, which {action} cannot apply. Use a run of the variant none, "
+            "or evaluate this one with geomjax edit."
+        )

@@ -2,17 +2,17 @@
 
 import json
 import os
-import uuid
 
 import jax.numpy as jnp
 import numpy as np
 import safetensors
 import safetensors.numpy
-from etils import epath
 
-import geomjax
 from geomjax.errors import InputError
 from geomjax.relations import Operator
+
+from .paths import locate
+from .storage import check_format, save_bytes
 
 FORMAT_VERSION = 1
 _KIND = "geomjax relation operator"
@@ -26,20 +26,13 @@ def save_operator(operator: Operator, path: str | os.PathLike[str]) -> None:
     tensors = {name: np.array(getattr(operator, name), dtype, order="C") for name in _TENSORS}
     settings = json.dumps({name: getattr(operator, name) for name in _SETTINGS}, default=int)
     metadata = {"kind": _KIND, "format_version": str(FORMAT_VERSION), "settings": settings}
-    path = epath.Path(path).expanduser()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
-        unfinished.write_bytes(safetensors.numpy.save(tensors, metadata))
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    save_bytes(safetensors.numpy.save(tensors, metadata), path)
 
 
 def load_operator(path: str | os.PathLike[str]) -> Operator:
     """Reads what `save_operator` wrote."""
     try:
-        content = epath.Path(path).expanduser().read_bytes()
+        content = locate(path).read_bytes()
         tensors = safetensors.numpy.load(content)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}. Check the path.") from error
@@ -49,11 +42,7 @@ def load_operator(path: str | os.PathLike[str]) -> Operator:
     metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
     if metadata.get("kind") != _KIND:
         raise InputError(f"{path} is not an operator. Give a file from the operators folder of geomjax relations.")
-    if metadata.get("format_version") != str(FORMAT_VERSION):
-        raise InputError(
-            f"{path} has format_version {metadata.get('format_version')}, but geomjax {geomjax.__version__} "
-            f"reads {FORMAT_VERSION}. Upgrade geomjax."
-        )
+    check_format(path, metadata, FORMAT_VERSION)
     settings = json.loads(metadata["settings"])
     return Operator(
         weight=jnp.asarray(tensors["weight"]),

@@ -17,7 +17,8 @@ import tensorstore
 from etils import epath
 
 from geomjax.errors import InputError
-from geomjax.parsing import is_url
+
+from .paths import is_url
 
 _RESUMABLE_STEPS = 2  # The older is there in case the newer gets damaged.
 

@@ -18,12 +18,12 @@ from geomjax.beam_search import Search
 from geomjax.directional.suppression import split_off_edit, with_gate
 from geomjax.errors import InputError
 from geomjax.models import Transformer, TransformerConfig
-from geomjax.naming import file_name
-from geomjax.parsing import parse_json
 
 from . import orbax_store
 from .bundle import Checkpoint
+from .paths import file_name, locate
 from .running_text import RunningText
+from .storage import check_format, read_json
 from .vocabulary import Vocabulary, VocabularyPair
 
 FORMAT_VERSION = 1
@@ -78,7 +78,7 @@ class Group:
 
 class StudyCheckpoints:
     def __init__(self, study: str | os.PathLike[str]) -> None:
-        self.folder = epath.Path(study).expanduser() / "checkpoints"
+        self.folder = locate(study) / "checkpoints"
 
     @property
     def model_file(self) -> epath.Path:
@@ -95,7 +95,7 @@ class StudyCheckpoints:
     def groups(self) -> list[Group]:
         groups: list[Group] = []
         while (listing := self.group_folder(len(groups)) / "runs.json").exists():
-            runs = parse_json(listing.read_bytes(), listing)
+            runs = read_json(listing)
             groups.append(Group(listing.parent, tuple(Run(**run) for run in runs)))
         return groups
 
@@ -112,10 +112,8 @@ class StudyCheckpoints:
 
     @functools.cached_property
     def _description(self) -> tuple[Transformer, Search | None]:
-        stored = parse_json(self.model_file.read_bytes(), self.model_file)
-        if stored.get("format_version") != FORMAT_VERSION:
-            version = stored.get("format_version")
-            raise InputError(f"{self.model_file} has format_version {version}, unknown here. Upgrade geomjax.")
+        stored = read_json(self.model_file)
+        check_format(self.model_file, stored, FORMAT_VERSION)
         search = stored["search"] and Search(**stored["search"] | {"banned_ids": tuple(stored["search"]["banned_ids"])})
         return Transformer(TransformerConfig.from_dict(stored["config"])), search
 
@@ -143,15 +141,6 @@ def load_run(study: str | os.PathLike[str], run: str, step: int | None = None) -
     if diverged_at := group.record(step).diverged_at[group.runs.index(member)]:
         raise InputError(f"{run} diverged at step {diverged_at}. Choose an earlier step, or another run.")
     return stored.load(group, member, step)
-
-
-def refuse_suppressed(checkpoint: Checkpoint, action: str) -> None:
-    """For whatever runs the model without `checkpoint.intervention`, and so would study another model."""
-    if checkpoint.intervention is not None:
-        raise InputError(
-            f"this run was trained with suppression, which {action} cannot apply. Use a run of the variant none, "
-            "or evaluate this one with geomjax edit."
-        )
 
 
 @functools.cache

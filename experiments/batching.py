@@ -12,9 +12,17 @@ from ..checkpoints.bundle import Checkpoint
 Ids = Sequence[int]
 
 
+def power_of_two_from(least: int) -> int:
+    return 1 << (int(least) - 1).bit_length()
+
+
+def power_of_two_within(most: int) -> int:
+    return 1 << (max(most, 1).bit_length() - 1)
+
+
 def padded_length(length: int) -> int:
     """The next of 16, 32, 64, 96, 128, 192, 256, ..."""
-    power = max(16, 1 << (int(length) - 1).bit_length())
+    power = max(16, power_of_two_from(length))
     return power * 3 // 4 if power > 64 and length <= power * 3 // 4 else power
 
 
@@ -31,16 +39,15 @@ def by_length(lengths: Sequence[int], *, tokens: int, max_rows: int) -> Iterator
             yield members[start : start + rows], rows, length
 
 
+def shared_start(rows: Sequence[Ids]) -> int:
+    """How many tokens they all open with."""
+    columns = enumerate(zip(*rows, strict=False))
+    return next((place for place, column in columns if len(set(column)) > 1), min(map(len, rows)))
+
+
 def decoder_input(checkpoint: Checkpoint, target: Ids) -> list[int]:
     """An encoder-decoder reads its start token, then the target without its end token."""
     return list(target) if checkpoint.search is None else [checkpoint.search.start_id, *target[:-1]]
-
-
-def added_tokens(checkpoint: Checkpoint) -> tuple[list[int], list[int]]:
-    """The special tokens that the tokenizer puts before every text, and those that it puts after."""
-    added, ids = checkpoint.tokenizer.encode(["", "a"])
-    opening = next((n for n, special in enumerate(added) if ids[n] != special), len(added))
-    return added[:opening], added[opening:]
 
 
 def check_fits(ids: Ids, stack: StackConfig, where: str) -> None:

@@ -4,11 +4,12 @@ import hashlib
 import json
 import os
 import pathlib
-import shutil
 from collections.abc import Callable
 from typing import Any
 
 import filelock
+
+from ..checkpoints.storage import appearing_whole
 
 
 def cache_folder() -> pathlib.Path:
@@ -22,12 +23,6 @@ def cached(kind: str, key: Any, fill: Callable[[pathlib.Path], None]) -> pathlib
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            unfinished = folder.with_suffix(".tmp")
-            shutil.rmtree(unfinished, ignore_errors=True)
-            unfinished.mkdir()
-            try:
+            with appearing_whole(folder) as unfinished:
                 fill(unfinished)
-                unfinished.rename(folder)
-            finally:
-                shutil.rmtree(unfinished, ignore_errors=True)
     return folder

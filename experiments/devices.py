@@ -1,4 +1,4 @@
-"""Sets up JAX for a command: its devices and its compilation cache."""
+"""Sets up JAX for a command, and says how much memory its devices have."""
 
 import contextlib
 import ctypes
@@ -7,11 +7,12 @@ import platform
 
 import jax
 
-from ..checkpoints.memory import total_memory
+from ..checkpoints import memory
 from . import hosts
 from .cache import cache_folder
 from .studying.settings import Hardware
 
+GIGABYTE = 2**30
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
 
 
@@ -56,4 +57,12 @@ def device_memory() -> int:
     statistics = jax.local_devices()[0].memory_stats()
     if statistics and "bytes_limit" in statistics:
         return statistics["bytes_limit"]
-    return total_memory() // jax.local_device_count()
+    return memory.total_memory() // jax.local_device_count()
+
+
+def free_memory() -> int:
+    """Bytes free on the device; results pass through the host, so never more than there."""
+    host, device = memory.free_memory(), jax.local_devices()[0].memory_stats() or {}
+    if "bytes_limit" not in device:
+        return host
+    return min(host, device["bytes_limit"] - device.get("bytes_in_use", 0))

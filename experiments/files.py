@@ -1,16 +1,11 @@
-"""Writes that leave either the old file or the new one, never half of one."""
+"""Tables in and out, as CSV and Parquet."""
 
 import collections
-import contextlib
-import hashlib
 import io
 import itertools
-import json
-import os
 import tempfile
-import uuid
-from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -18,38 +13,11 @@ import pyarrow.parquet as pq
 from etils import epath
 
 from geomjax.errors import InputError
-from geomjax.parsing import is_url, parse_json
 
+from ..checkpoints.paths import PathLike, is_url
+from ..checkpoints.storage import replacing, save_bytes
+from ..stats import read_table
 from ..stats.writing import csv_text, unmarked
-
-PathLike = str | os.PathLike[str]
-
-
-@contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[IO[bytes]]:
-    """A binary file that takes the place of `path` only once it is whole."""
-    path = epath.Path(path)
-    if is_url(path):  # A bucket shows an object only once it is uploaded, and renames slowly.
-        with tempfile.NamedTemporaryFile() as local:
-            yield local
-            local.flush()
-            epath.Path(local.name).copy(path, overwrite=True)
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
-        with unfinished.open("wb") as file:
-            yield file
-        unfinished.replace(path)
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}. What was saved before is kept.") from error
-    finally:
-        unfinished.unlink(missing_ok=True)
-
-
-def save_bytes(content: bytes, path: PathLike) -> None:
-    with replacing(path) as file:
-        file.write(content)
 
 
 def save_table(table: pd.DataFrame, path: PathLike) -> None:
@@ -90,20 +58,11 @@ def read_parquet(path: PathLike, columns: list[str] | None = None) -> pd.DataFra
         raise InputError(f"{path} is damaged: {error}. Restore it from a copy.") from error
 
 
-def save_json(content: Any, path: PathLike, *, indent: int | None = 2) -> None:
-    save_bytes(json.dumps(content, indent=indent, ensure_ascii=False).encode() + b"\n", path)
-
-
-def read_json(path: PathLike) -> Any:
-    return parse_json(epath.Path(path).read_bytes(), path)
-
-
-def sha256(path: PathLike) -> str:
-    try:
-        with epath.Path(path).open("rb") as file:
-            digest = hashlib.sha256()
-            while block := file.read(1 << 20):
-                digest.update(block)
-            return digest.hexdigest()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}. Check the path.") from error
+def read_any_table(path: PathLike, *, text: Collection[str] = ()) -> pd.DataFrame:
+    """`stats.read_table` reads local files only, so one in a bucket is copied first."""
+    if not is_url(path):
+        return read_table(path, text=text)
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = epath.Path(scratch) / epath.Path(path).name
+        epath.Path(path).copy(copy)
+        return read_table(copy, text=text)

@@ -11,8 +11,8 @@ import filelock
 from etils import epath
 
 from geomjax.errors import InputError
-from geomjax.parsing import is_url
 
+from ..checkpoints.paths import is_url
 from .manifest import read_manifest
 
 _OF_ANY_COMMAND = ("manifest.json", "report.html", "checkpoints")

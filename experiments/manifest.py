@@ -8,9 +8,9 @@ from typing import Any
 from etils import epath
 
 import geomjax
-from geomjax.errors import InputError
 
-from .files import PathLike, read_json, save_json
+from ..checkpoints.paths import PathLike, locate
+from ..checkpoints.storage import check_format, read_json, save_json
 
 FORMAT_VERSION = 1
 
@@ -49,14 +49,9 @@ def update_manifest(folder: PathLike, **changes: Any) -> None:
 
 def read_manifest(folder: PathLike) -> dict[str, Any] | None:
     """None where the folder has none. A format that this version does not know is refused."""
-    path = epath.Path(folder).expanduser() / "manifest.json"
+    path = locate(folder) / "manifest.json"
     if not path.exists():
         return None
     manifest = read_json(path)
-    version = manifest.get("format_version") if isinstance(manifest, dict) else None
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format_version {version}, but geomjax {geomjax.__version__} reads {FORMAT_VERSION}. "
-            "Upgrade geomjax, or choose another folder."
-        )
+    check_format(path, manifest, FORMAT_VERSION)
     return manifest

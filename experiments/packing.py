@@ -13,7 +13,7 @@ from jaxtyping import Int
 
 from geomjax.models import Tokens
 
-from .batching import Ids, padded_length
+from .batching import Ids, padded_length, power_of_two_from
 
 _NARROWEST_ROW = 64
 _WINDOW = 2048  # Sentences packed at a time: the search for one that fits is quadratic.
@@ -36,7 +36,7 @@ class Placement(NamedTuple):
 
 def row_width(longest: int) -> int:
     """Wide enough to hold several short sentences, and one of few widths."""
-    return max(_NARROWEST_ROW, 1 << (longest - 1).bit_length()) if longest <= 512 else padded_length(longest)
+    return max(_NARROWEST_ROW, power_of_two_from(longest)) if longest <= 512 else padded_length(longest)
 
 
 def tokens_a_device() -> int:

@@ -13,6 +13,8 @@ from etils import epath
 
 from geomjax.errors import InputError
 
+from ..checkpoints.paths import locate
+
 _GZIP_MARK = b"\x1f\x8b"
 _LONGEST_LINE = 2**28  # Above any corpus that is kept as one line, such as text8.
 
@@ -21,7 +23,7 @@ def read_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
     """Streams each line with its number, from 1. Only a line feed ends one: U+2028 and the like are text."""
     number = 0
     try:
-        with _open_text(epath.Path(path)) as file:
+        with _open_text(locate(path)) as file:
             for number, raw in enumerate(iter(lambda: file.readline(_LONGEST_LINE + 1), ""), 1):
                 if len(raw) > _LONGEST_LINE:
                     raise InputError(f"{path}, line {number}: it has over {_LONGEST_LINE:,} characters. Split it.")

@@ -13,7 +13,7 @@ from geomjax.mapping import map_rows
 from geomjax.models import Tokens, Transformer
 
 from ..checkpoints.bundle import Checkpoint
-from .batching import Ids, by_length
+from .batching import Ids, by_length, power_of_two_from
 
 _TOKENS_A_BATCH = 1024
 
@@ -34,7 +34,7 @@ def translate(
     lengths = [len(source) for source in sources]
     own_limits = np.array(list(map(limit, lengths)))
     translations: list[list[int]] = [[] for _ in sources]
-    max_rows = min(max_rows, 1 << (len(sources) - 1).bit_length())
+    max_rows = min(max_rows, power_of_two_from(len(sources)))
     for members, rows, length in by_length(lengths, tokens=_TOKENS_A_BATCH, max_rows=max_rows):
         tokens = Tokens.pad([sources[index] for index in members], (rows, length))
         row_limits = np.resize(own_limits[members], rows).astype(np.int32)

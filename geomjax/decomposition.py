@@ -1,6 +1,5 @@
 """Runs the model with a ledger, and checks that the terms sum."""
 
-import functools
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from geomjax.errors import InputError
 from geomjax.indicators import indicators, length
-from geomjax.ledger import Layout, Ledger, Reduction, Scheme, Slots, Stream, Terms
+from geomjax.ledger import Layout, Ledger, Reduction, Scheme, Slots, Stream, Terms, total
 from geomjax.models import Batch, Transformer, TransformerConfig
 from geomjax.schemes import find_scheme
 
@@ -70,7 +69,7 @@ def decompose(
             return model.apply(params, batch, ledger=ledger)
 
     if chunk is None or chunk >= len(names):
-        output = run(jnp.arange(len(names)), lambda z, e: (reduce(z, e), _sizes(_total(z), length(z).sum(0), e)))
+        output = run(jnp.arange(len(names)), lambda z, e: (reduce(z, e), _sizes(total(z), length(z).sum(0), e)))
         embedding, (values, sizes) = output.embedding, output.layers
     else:
         embedding, values, sizes = _in_chunks(run, reduce, len(names), chunk)
@@ -127,13 +126,8 @@ def _layout(config: TransformerConfig, batch: Batch, stack: str | None) -> Layou
     return Layout(chosen.layers, chosen.heads, batch.tokens.ids.shape[1], batch.source.ids.shape[1])
 
 
-def _total(z: Terms) -> Stream:
-    """On a CPU, adding a few terms one by one is many times faster than a reduction over the first axis."""
-    return functools.reduce(jnp.add, list(z)) if len(z) <= 8 else z.sum(0)
-
-
-def _sizes(total: Stream, total_length: Array, embedding: Stream) -> tuple[Array, Array, Array]:
-    return length(total - embedding), length(embedding), total_length
+def _sizes(summed: Stream, total_length: Array, embedding: Stream) -> tuple[Array, Array, Array]:
+    return length(summed - embedding), length(embedding), total_length
 
 
 def _in_chunks(run: Any, reduce: Reduction, count: int, chunk: int) -> tuple[Stream, Any, Any]:
@@ -144,7 +138,7 @@ def _in_chunks(run: Any, reduce: Reduction, count: int, chunk: int) -> tuple[Str
     numbers = jnp.arange(-(-count // chunk) * chunk).reshape(-1, chunk)
 
     def read(numbers: Array) -> Any:
-        return run(numbers, lambda z, e: (reduce(z, e), (_total(z), length(z).sum(0)), e)).layers
+        return run(numbers, lambda z, e: (reduce(z, e), (total(z), length(z).sum(0)), e)).layers
 
     def add_chunk(carry: Any, numbers: Array) -> tuple[Any, Any]:
         values, sums, embeddings = read(numbers)

@@ -6,6 +6,7 @@ decides how the terms respond. Axis letters are those of `geomjax.models`.
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -131,3 +132,8 @@ class Ledger(struct.PyTreeNode):
 
     def read(self, stream: Stream) -> Any:
         return None if self.reduce is None else self.reduce(self.terms, stream)
+
+
+def total(z: Terms) -> Stream:
+    """On a CPU, adding a few terms one by one is many times faster than a reduction over the first axis."""
+    return functools.reduce(jnp.add, list(z)) if len(z) <= 8 else z.sum(0)

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import pathlib
-import tempfile
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from geomjax.errors import InputError
 from geomjax.models import TransformerConfig
 
 from ..bundle import Checkpoint
+from ..storage import appearing_whole
 from ..vocabulary import PAD_ID, Vocabulary, VocabularyPair
 from .families import make_plan
 from .plan import Plan
@@ -53,7 +53,9 @@ def export_marian(checkpoint: Checkpoint, folder: str | os.PathLike[str]) -> Non
         "target.spm": tokenizer.target.serialised,
         "model.safetensors": safetensors.numpy.save(_tensors(plan, checkpoint.params), {"format": "pt"}),
     }
-    _write_whole(folder.resolve(), files)
+    with appearing_whole(folder.resolve()) as unfinished:
+        for name, content in files.items():
+            (unfinished / name).write_bytes(content)
 
 
 def _model_settings(config: TransformerConfig, search: Search) -> dict[str, Any]:
@@ -118,13 +120,3 @@ def _tensors(plan: Plan, params: Any) -> dict[str, np.ndarray]:
 
 def _ids(vocabulary: Vocabulary) -> dict[str, int]:
     return {piece: number for number, piece in enumerate(vocabulary.pieces(range(len(vocabulary))))}
-
-
-def _write_whole(folder: pathlib.Path, files: dict[str, bytes]) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as scratch:
-        draft = pathlib.Path(scratch, "model")
-        draft.mkdir()
-        for name, content in files.items():
-            (draft / name).write_bytes(content)
-        draft.replace(folder)

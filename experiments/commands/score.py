@@ -30,14 +30,13 @@ def run(flag_values: flags.FlagValues) -> None:
     if bool(flag_values.table) == bool(flag_values.comet):
         raise InputError("give either --table or --comet.")
 
-    from etils import epath
-
+    from ...checkpoints.paths import locate
     from ..folders import holding
     from ..manifest import read_manifest
     from ..scoring.comet import add_comet
     from ..scoring.from_table import add_from_table
 
-    folder = epath.Path(study).expanduser()
+    folder = locate(study)
     if read_manifest(folder) is None or not (folder / "quality.csv").exists():
         raise InputError(f"{folder} is not a measured study. Run geomjax measure first.")
     with holding(folder):

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from geomjax.errors import InputError
-from geomjax.parsing import is_url
 
 from ..studying.settings import Measuring
 from . import _settings, _training, study
@@ -40,6 +39,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 def run(flag_values: flags.FlagValues) -> None:
     from etils import epath
 
+    from ...checkpoints.paths import is_url
     from ..sweeping.grid import expand
     from ..sweeping.launching import run_locally, run_on_slurm
     from ..sweeping.report import write_sweep_report

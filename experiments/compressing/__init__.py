@@ -1,12 +1,6 @@
 """Compresses a language model, and splits the error of each block into its parallel and perpendicular parts."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from ..lazy import on_first_use
-
-if TYPE_CHECKING:
-    from .library import compress, load_compressed, split_errors
-
-__all__ = ["compress", "load_compressed", "split_errors"]
-
-__getattr__, __dir__ = on_first_use(__name__, {"library": ["compress", "load_compressed", "split_errors"]})
+# The names in __init__.pyi are imported when first used, so that help and reports load no JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

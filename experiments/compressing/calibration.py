@@ -9,8 +9,8 @@ import numpy as np
 from geomjax.errors import InputError
 
 from ...checkpoints.bundle import Checkpoint
+from ...checkpoints.paths import PathLike
 from ..evaluating.perplexity import Window, cut_windows
-from ..files import PathLike
 from ..text import read_lines
 
 _LOG = logging.getLogger(__name__)

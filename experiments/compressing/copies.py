@@ -7,13 +7,13 @@ import pathlib
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
 from geomjax.errors import InputError
 from geomjax.models import StackConfig, Transformer
+from geomjax.precision import dtype_of
 
 from ...checkpoints.bundle import Checkpoint
 from ...checkpoints.huggingface.conversion import by_plain_name, convert
@@ -48,7 +48,7 @@ class Copy:
     def load(self, dense: Checkpoint) -> Checkpoint:
         """The dense model with this copy's weights. The copy needs no tokenizer."""
         with _naming(self.place):
-            params = convert(self.plan, self.tensors, jax.tree.leaves(dense.params)[0].dtype)
+            params = convert(self.plan, self.tensors, dtype_of(dense.params))
             if broken := [path for path, weight in _flat(params["params"]).items() if not jnp.isfinite(weight).all()]:
                 raise InputError(f"its {broken[0]} holds a value that is not finite. Compress the model again.")
             ours, theirs = (one["params"]["decoder"]["token_embedding"] for one in (dense.params, params))

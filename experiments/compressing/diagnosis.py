@@ -14,11 +14,12 @@ from geomjax.compression.weights import check_pattern
 from geomjax.errors import InputError
 
 from ...checkpoints.bundle import Checkpoint
+from ...checkpoints.storage import sha256
 from ..digests import digest, model_digest
 from ..evaluating.likelihood import check_language_model
 from ..evaluating.perplexity import Window, evenly_spaced, window_length
 from ..evaluating.tasks import Data, make_tasks
-from ..files import save_table, sha256
+from ..files import save_table
 from ..folders import holding
 from ..manifest import write_manifest
 from ..reporting import join, write_page

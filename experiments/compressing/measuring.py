@@ -12,12 +12,11 @@ from geomjax.compression.errors import MEASURES, SITES, block_errors
 from geomjax.compression.methods import Method
 from geomjax.compression.weights import compress_weights
 from geomjax.errors import InputError
-from geomjax.models import Tokens
 
 from ...checkpoints.bundle import Checkpoint
 from ..devices import device_memory
-from ..evaluating.likelihood import as_trained, rows_at_once
-from ..evaluating.perplexity import Window
+from ..evaluating.likelihood import as_trained
+from ..evaluating.perplexity import Window, window_batches
 
 POSITIONS = ("all", "last")
 
@@ -41,7 +40,7 @@ def simulate(dense: Checkpoint, method: Method, calibration: Sequence[Window], b
         jax.default_matmul_precision("highest"),
         tqdm(total=layers, desc=method.name, unit=" blocks", delay=3, mininterval=1, leave=False) as progress,
     ):
-        batches = _batches(calibration, batch_size) if calibration else []
+        batches = [tokens for _, tokens in window_batches(calibration, batch_size)] if calibration else []
         params = compress_weights(
             dense.model, dense.params, method, batches, intervention=as_trained(dense), after_block=progress.update
         )
@@ -53,7 +52,7 @@ def window_errors(
 ) -> pd.DataFrame:
     """A row for each window, layer, site and choice of positions: the tokens counted, and their mean measures."""
     weights, means, counts = jax.device_put((dense.params, compressed.params)), [], []
-    for tokens in _batches(windows, batch_size):
+    for _, tokens in window_batches(windows, batch_size):
         with jax.default_matmul_precision("highest"):
             errors = np.asarray(_block_errors(dense.model, *weights, tokens, as_trained(dense)), float)
         for errors_LSTM, length in zip(np.moveaxis(errors, 2, 0), tokens.mask.sum(-1), strict=True):
@@ -69,11 +68,3 @@ def window_errors(
     table["tokens"] = np.ravel(counts)
     table[list(MEASURES)] = np.reshape(means, (-1, len(MEASURES)))
     return table
-
-
-def _batches(windows: Sequence[Window], batch_size: int | None) -> list[Tokens]:
-    """What the model reads of each window, in batches of one shape."""
-    rows = [window.ids[:-1] for window in windows]
-    width = max(map(len, rows))
-    size = min(rows_at_once(width, batch_size), len(rows))
-    return [Tokens.pad(rows[first : first + size], (size, width)) for first in range(0, len(rows), size)]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from geomjax.compression.errors import SITES, isotropic_shares
 
+from ..frames import ENDS, where
 from ..reporting import (
     Block,
     Details,
@@ -27,7 +28,7 @@ from ..reporting import (
 from . import figures
 from .correlations import CORRELATIONS, DIFFERENCES, FEWEST_MODELS, OVER_MODELS
 from .options import Options
-from .tables import DENSE, ENDS, Tables
+from .tables import DENSE, Tables
 
 _SITE = "block"  # Of the findings. The tables have every site.
 _COEFFICIENTS = {"spearman": "Spearman", "pearson_of_logs": "Pearson, of logarithms"}
@@ -52,7 +53,7 @@ def make_page(outcome: Outcome) -> Page:
     models = tables.compression.loc[tables.compression["method"] != DENSE]
     errors = tables.errors.loc[tables.errors["positions"] == "all"]
     quality, direction = _quality(outcome), _direction(errors, outcome.width)
-    tracking = _tracking(models, _where(errors, site=_SITE), tables.correlations)
+    tracking = _tracking(models, where(errors, site=_SITE), tables.correlations)
     caption = "Each block's error on the dense model's input, over the size of the dense update, with 95% intervals."
     layers = Figure("layers", caption, functools.partial(figures.draw_layers, layers=tables.layers), height=5.2)
     return Page(
@@ -79,7 +80,7 @@ def _cost(models: pd.DataFrame) -> str:
 def _shares(errors: pd.DataFrame, width: int) -> str:
     spans = {}
     for part in ("perpendicular", "parallel"):
-        shares = _where(errors, site=_SITE, measure=f"{part}_share")["estimate"].dropna().tolist()
+        shares = where(errors, site=_SITE, measure=f"{part}_share")["estimate"].dropna().tolist()
         if not shares:
             return "No block has any error."
         spans[part] = " to ".join(dict.fromkeys(number(share, 3) for share in (min(shares), max(shares))))
@@ -94,7 +95,7 @@ def _shares(errors: pd.DataFrame, width: int) -> str:
 def _verdict(correlations: pd.DataFrame) -> str:
     if correlations.empty:
         return f"A correlation needs at least {FEWEST_MODELS} compressed models, and an interval over models 8."
-    chosen = _where(correlations, quality="loss", site=_SITE, positions="all", coefficient="spearman", over=OVER_MODELS)
+    chosen = where(correlations, quality="loss", site=_SITE, positions="all", coefficient="spearman", over=OVER_MODELS)
     rows = {row["statistic"]: row for row in chosen.to_dict("records")}
     each = [f"{_estimate(rows[part])} for the {part} error" for part in ("perpendicular", "parallel", "total")]
     lines = [f"Over {rows['total']['n_runs']} models, Spearman's correlation with the rise in loss is {join(each)}."]
@@ -109,7 +110,7 @@ def _verdict(correlations: pd.DataFrame) -> str:
 
 
 def _quality(outcome: Outcome) -> Section:
-    models, scores = outcome.tables.compression, _where(outcome.tables.scores, metric="accuracy")
+    models, scores = outcome.tables.compression, where(outcome.tables.scores, metric="accuracy")
     rows = models.to_dict("records")
     shown = pd.DataFrame(
         {
@@ -132,10 +133,10 @@ def _quality(outcome: Outcome) -> Section:
 
 def _direction(errors: pd.DataFrame, width: int) -> Section:
     def table(site: str) -> Table:
-        of_site = _where(errors, site=site)
+        of_site = where(errors, site=site)
         columns = {"model": list(dict.fromkeys(of_site["method"]))}
         for measure in ("total", "perpendicular", "parallel", "isotropic_parallel", "alpha"):
-            ends = _where(of_site, measure=measure).loc[:, ENDS].to_numpy()
+            ends = where(of_site, measure=measure).loc[:, ENDS].to_numpy()
             columns[measure.replace("_", " ")] = [interval(estimate, low, high, 3) for estimate, low, high in ends]
         return Table(pd.DataFrame(columns), f"Errors at the {site} site: means over tokens and layers.")
 
@@ -159,7 +160,7 @@ def _tracking(models: pd.DataFrame, errors: pd.DataFrame, correlations: pd.DataF
     caption = "The rise in loss against each part of the error at a block's output, with 95% intervals over text."
     blocks: list[Block] = [Figure("tracking", caption, draw, height=3.6)]
     if not correlations.empty:
-        of_all = _where(correlations, positions="all")
+        of_all = where(correlations, positions="all")
         others = [(quality, site) for quality in dict.fromkeys(of_all["quality"]) for site in reversed(SITES)]
         first, *rest = [_correlation_table(of_all, quality, site) for quality, site in others]
         blocks += [
@@ -179,10 +180,10 @@ def _tracking(models: pd.DataFrame, errors: pd.DataFrame, correlations: pd.DataF
 
 
 def _correlation_table(correlations: pd.DataFrame, quality: str, site: str) -> Table:
-    chosen, statistics = _where(correlations, quality=quality, site=site), [*CORRELATIONS, *DIFFERENCES]
+    chosen, statistics = where(correlations, quality=quality, site=site), [*CORRELATIONS, *DIFFERENCES]
     columns = {"error": statistics}
     for coefficient, label in _COEFFICIENTS.items():
-        for over, rows in _where(chosen, coefficient=coefficient).groupby("over", sort=False):
+        for over, rows in where(chosen, coefficient=coefficient).groupby("over", sort=False):
             if not rows.dropna(subset="estimate").empty:
                 ordered = rows.set_index("statistic").loc[statistics].to_dict("records")
                 columns[f"{label}, over {over}"] = [
@@ -213,10 +214,6 @@ def _method(outcome: Outcome) -> Section:
         asked = join(f"{questions} of {task}" for task, questions in data["tasks"].items())
         blocks.append(f"Questions: {asked}. Correlations pool the tasks of one kind.")
     return Section("What was measured", blocks)
-
-
-def _where(table: pd.DataFrame, **values: str) -> pd.DataFrame:
-    return table.loc[table.loc[:, list(values)].eq(list(values.values())).all(axis=1)]
 
 
 def _ratio(row: Mapping[Any, Any]) -> str:

@@ -10,12 +10,12 @@ from geomjax.compression.errors import MEASURES, SITES, isotropic_shares
 
 from ... import stats
 from ..evaluating.perplexity import independent_unit, summarise_perplexity
-from ..evaluating.tasks import ALL_CHOICE, KINDS, estimate
+from ..evaluating.tasks import ALL_CHOICE, KINDS, level_and_change
+from ..frames import ENDS, stacked, where
 from .correlations import FEWEST_MODELS, PARTS, Sums, correlate_parts
 from .measuring import POSITIONS
 
 DENSE = "dense"
-ENDS = ["estimate", "low", "high"]
 _OTHER_QUALITIES = {  # The kind of task, its column, and the sign of a change for the worse.
     "accuracy": ("choice", "correct", -1),
     "answer_loss": ("choice", "answer_nll", 1),
@@ -40,7 +40,7 @@ class Tables(NamedTuple):
 
 
 def make_tables(dense: Measured, models: Mapping[str, Measured], width: int, seed: int) -> Tables:
-    errors = _stacked({name: mean_errors(one["errors"], width, seed) for name, one in models.items()})
+    errors = stacked({name: mean_errors(one["errors"], width, seed) for name, one in models.items()}, "method")
     every = {DENSE: dense, **models}
     quality = pd.DataFrame(
         {"method": name, **summarise_perplexity(one["text"], dense["text"], seed=seed)} for name, one in every.items()
@@ -51,9 +51,9 @@ def make_tables(dense: Measured, models: Mapping[str, Measured], width: int, see
             quality[f"{site}_{part}"] = [means.get(("all", site, part, name), np.nan) for name in every]
     return Tables(
         compression=quality,
-        scores=_stacked({name: pd.DataFrame(_scores(one, dense, seed)) for name, one in every.items()}),
+        scores=stacked({name: pd.DataFrame(_scores(one, dense, seed)) for name, one in every.items()}, "method"),
         errors=errors,
-        layers=_stacked({name: layer_errors(one["errors"], width, seed) for name, one in models.items()}),
+        layers=stacked({name: layer_errors(one["errors"], width, seed) for name, one in models.items()}, "method"),
         correlations=_correlations(dense, list(models.values()), seed),
     )
 
@@ -105,13 +105,7 @@ def _scores(model: Measured, dense: Measured, seed: int) -> Iterator[dict[str, A
         for task in tasks + [ALL_CHOICE] * (kind == "choice" and len(tasks) > 1):
             own, before = (one[kind].loc[(one[kind]["task"] == task) | (task == ALL_CHOICE)] for one in (model, dense))
             for metric in KINDS[kind].metrics:
-                level, change = (estimate(kind, metric, own, baseline, seed=seed) for baseline in (None, before))
-                row = {"task": task, "metric": metric} | {end: level[end] for end in ENDS}
-                yield (
-                    row
-                    | {f"change_{end}".removesuffix("_estimate"): x for end, x in change.items()}
-                    | {"units": len(own)}
-                )
+                yield {"task": task, "metric": metric} | level_and_change(kind, metric, own, before, seed)
 
 
 def _correlations(dense: Measured, models: Sequence[Measured], seed: int) -> pd.DataFrame:
@@ -128,9 +122,7 @@ def _qualities(dense: Measured, models: Sequence[Measured], site: str, positions
     """Each loss of quality, signed so that more is worse."""
     unit = independent_unit(dense["text"])
     baseline = pd.DataFrame(dense["text"].groupby(unit)[["nll", "tokens"]].sum())
-    chosen = [
-        one["errors"].loc[(one["errors"]["site"] == site) & (one["errors"]["positions"] == positions)] for one in models
-    ]
+    chosen = [where(one["errors"], site=site, positions=positions) for one in models]
     sums = [_sums(errors, [unit]).reindex(baseline.index, fill_value=0) for errors in chosen]
     errors_UPM = np.stack([one.loc[:, list(PARTS)] for one in sums], -1)
     counts_UM = np.stack([one["tokens"] for one in sums], -1)
@@ -145,7 +137,3 @@ def _qualities(dense: Measured, models: Sequence[Measured], site: str, positions
             # The errors were measured on other text, so every question carries the same.
             errors, counts = (np.repeat(x.sum(0, keepdims=True), len(losses_UM), 0) for x in (errors_UPM, counts_UM))
             yield quality, Sums("questions", errors, counts, losses_UM, np.ones(losses_UM.shape))
-
-
-def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(tables, names=["method"]).reset_index(level=0).reset_index(drop=True)

@@ -10,10 +10,10 @@ import jax
 from geomjax.errors import InputError
 
 from ...checkpoints.memory import free_memory as free_host_memory
-from ..batching import padded_length
+from ..batching import padded_length, power_of_two_within
+from ..devices import GIGABYTE, free_memory
 from .request import Request, Sentence
 
-GIGABYTE = 2**30
 _MOST_BY_DEFAULT_ON_CPU = 2 * GIGABYTE  # Larger batches are no faster there.
 
 
@@ -64,7 +64,7 @@ class Budget:
         scores = 4 * stack.heads * (length**2 + 2 * beam_size**2 * limit) + 6 * beam_size * stack.vocabulary_size
         need = self.itemsize * (cache + scores + 6 * length * stack.feed_forward_width)
         self._refuse_beyond(need, f"translating {sentence.where}", [f"lower {self.option_prefix}beam_size"])
-        return min(self.batch_size, _power_of_two_within(int(self._ceiling(free_memory()) // need)))
+        return min(self.batch_size, power_of_two_within(int(self._ceiling(free_memory()) // need)))
 
     def holds_whole(self, length: int) -> bool:
         """Whether a row of this length fits with all its terms at once."""
@@ -77,7 +77,7 @@ class Budget:
         allowed = max(allowed, self._least(length))  # `check` let it through; free memory may since have fallen.
         if self.needed(length, Plan(1, terms)) > allowed:
             most = bisect.bisect(range(1, terms), allowed, key=lambda n: self.needed(length, Plan(1, n)))
-            chunks = -(-terms // _power_of_two_within(most))
+            chunks = -(-terms // power_of_two_within(most))
             return Plan(1, -(-terms // chunks))
         # Powers of two, so that like calls share a compiled shape.
         choices = sorted({min(1 << power, self.batch_size) for power in range(rows.bit_length())})
@@ -131,15 +131,3 @@ class Budget:
 
     def _ceiling(self, free: int) -> float:
         return 0.8 * free if self.gigabytes is None else min(self.gigabytes * GIGABYTE, free)
-
-
-def free_memory() -> int:
-    """Bytes free on the device; results pass through the host, so never more than there."""
-    host, device = free_host_memory(), jax.local_devices()[0].memory_stats() or {}
-    if "bytes_limit" not in device:
-        return host
-    return min(host, device["bytes_limit"] - device.get("bytes_in_use", 0))
-
-
-def _power_of_two_within(limit: int) -> int:
-    return 1 << (max(limit, 1).bit_length() - 1)

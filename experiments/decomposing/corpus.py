@@ -11,8 +11,9 @@ from tqdm import tqdm
 
 from geomjax.errors import InputError
 
+from ...checkpoints.storage import sha256
 from ..averaging import Exactness
-from ..files import save_table, sha256
+from ..files import save_table
 from ..manifest import write_manifest
 from ..reporting import count, write_page
 from ..text import read_lines

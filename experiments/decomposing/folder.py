@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 from etils import epath
 
 from geomjax.errors import InputError
-from geomjax.parsing import is_url
 
-from ..files import replacing
+from ...checkpoints.paths import is_url
+from ...checkpoints.storage import replacing
 from ..folders import changed_flags, holding, own_manifest, refuse_mixing
 from .result import Result
 

@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 
 from geomjax.errors import InputError
 from geomjax.ledger import Scheme
+from geomjax.precision import computing_in, dtype_of
 
 from ...checkpoints import load_pretrained
 from ...checkpoints.bundle import Checkpoint
@@ -22,7 +23,7 @@ from .budget import Budget
 from .preparing import Translator, tokenize
 from .request import FurtherIndicators, LogitChoice, Request, Sentence
 from .result import Result
-from .splitting import Splitter, dtype_of, precision
+from .splitting import Splitter
 from .totals import exactness_of, exactness_warning
 
 __all__ = ["Model", "load"]
@@ -46,7 +47,7 @@ def load(
         dtype: "float32", or "float64" where terms cancel. JAX's global settings are left alone.
     """
     dtype = _float_type(dtype)
-    with precision(dtype):
+    with computing_in(dtype):
         if run is None and step is None and not _is_study(name_or_folder):
             return Model(load_pretrained(name_or_folder, revision=revision, dtype=dtype))
         if revision is not None:
@@ -115,7 +116,7 @@ class Model:
         results, exactness = [split.result for split in splits], Exactness()
         for result in results:
             exactness.merge(exactness_of(result))
-        exactness_warning(exactness, dtype_of(checkpoint), 'geomjax.load(..., dtype="float64")')
+        exactness_warning(exactness, dtype_of(checkpoint.params), 'geomjax.load(..., dtype="float64")')
         return results[0] if isinstance(text, str) else results
 
     def translate(
@@ -143,10 +144,10 @@ class Model:
         config = self.checkpoint.model.config
         stacks = [(name, getattr(config, name)) for name in ("encoder", "decoder")]
         parts = [f"{name} of {stack.layers} layers, {stack.width} wide" for name, stack in stacks if stack]
-        return f"<Model: {'; '.join(parts)}; {dtype_of(self.checkpoint)}>"
+        return f"<Model: {'; '.join(parts)}; {dtype_of(self.checkpoint.params)}>"
 
     def _budget(self, request: Request, memory_gb: float | None) -> Budget:
-        return Budget(request=request, itemsize=dtype_of(self.checkpoint).itemsize, gigabytes=memory_gb)
+        return Budget(request=request, itemsize=dtype_of(self.checkpoint.params).itemsize, gigabytes=memory_gb)
 
     def _translated(
         self, sentences: list[Sentence], budget: Budget, beam_size: int | None, length_factor: float

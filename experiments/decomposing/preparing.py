@@ -7,14 +7,13 @@ from collections.abc import Sequence
 
 from geomjax.beam_search import Search
 from geomjax.errors import InputError
+from geomjax.precision import computing_in, dtype_of
 
-from ...checkpoints.bundle import Checkpoint
-from ...checkpoints.study import refuse_suppressed
+from ...checkpoints.bundle import Checkpoint, refuse_suppressed
 from ..batching import check_fits
 from ..translate import length_limit, translate
 from .budget import Budget
 from .request import Request, Sentence
-from .splitting import dtype_of, precision
 
 _LOG = logging.getLogger(__name__)
 
@@ -64,7 +63,7 @@ class Translator:
     def translate(self, sentences: Sequence[Sentence]) -> list[Sentence]:
         checkpoint, sources = self._checkpoint, [one.source_ids or () for one in sentences]
         rows = self.rows(max(sentences, key=lambda one: one.longer_side))
-        with precision(dtype_of(checkpoint)):
+        with computing_in(dtype_of(checkpoint.params)):
             found = translate(checkpoint, sources, self.search, length_factor=self._factor, max_rows=rows)
         self.cut += sum(len(ids) >= self.limit(one) for one, ids in zip(sentences, found, strict=True))
         return [

@@ -1,6 +1,5 @@
 """Sentences in, results out: packs them, runs the compiled decomposition, and strips the padding."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from geomjax.decomposition import Decomposition, decompose, logit_contributions
 from geomjax.errors import InputError
 from geomjax.ledger import Stream, Terms
 from geomjax.models import Batch, Tokens, Transformer
+from geomjax.precision import computing_in, dtype_of
 
 from ...checkpoints.bundle import Checkpoint
 from ..batching import decoder_input, padded_length
@@ -39,15 +39,6 @@ class _Arrays(NamedTuple):
     embeddings: Any
     of_absent_term: Any
     logits: Any
-
-
-def dtype_of(checkpoint: Checkpoint) -> np.dtype:
-    return np.dtype(jax.tree.leaves(checkpoint.params)[0].dtype)
-
-
-def precision(dtype: np.dtype) -> contextlib.AbstractContextManager[Any]:
-    """Allows float64 for a while, if it is needed, and leaves the rest of the user's program alone."""
-    return jax.enable_x64(True) if dtype == np.float64 else contextlib.nullcontext()
 
 
 class Splitter:
@@ -94,7 +85,7 @@ class Splitter:
             tokens = placement.lay_out([one.ids for one in sentences])
             batch = Batch(Tokens.pad([], (rows, 1)), tokens) if request.is_source else Batch(tokens)
         chosen = placement.lay_out(list(map(self._chosen, sentences))).ids if request.logits else None
-        with precision(dtype_of(checkpoint)):
+        with computing_in(dtype_of(checkpoint.params)):
             arrays = _compute(checkpoint.model, checkpoint.params, batch, chosen, request, self._plans[width].chunk)
             return jax.device_get(arrays)
 

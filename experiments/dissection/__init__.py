@@ -1,28 +1,6 @@
 """The experiments of "How to Dissect a Muppet" (Mickus, Paperno and Constant, 2022), on any encoder."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from ..lazy import on_first_use
-
-if TYPE_CHECKING:
-    from .geometry import anisotropy, bias_rank, compare_models, importance, linearity
-    from .tasks import probe_labels, probe_masked_words, probe_senses
-
-__all__ = [
-    "anisotropy",
-    "bias_rank",
-    "compare_models",
-    "importance",
-    "linearity",
-    "probe_labels",
-    "probe_masked_words",
-    "probe_senses",
-]
-
-__getattr__, __dir__ = on_first_use(
-    __name__,
-    {
-        "geometry": ["anisotropy", "bias_rank", "compare_models", "importance", "linearity"],
-        "tasks": ["probe_labels", "probe_masked_words", "probe_senses"],
-    },
-)
+# The names in __init__.pyi are imported when first used, so that help and reports load no JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

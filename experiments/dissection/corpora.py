@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from geomjax.errors import InputError
 
+from ...checkpoints.paths import PathLike
 from ..text import read_lines
 
-Path = str | os.PathLike[str]
-Text = Path | Iterable[str]  # A file, or the sentences themselves.
+Text = PathLike | Iterable[str]  # A file, or the sentences themselves.
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^\W_])")
 _SENTENCE_WORDS = range(10, 46)
@@ -42,7 +42,7 @@ class Sentence:
 
     @classmethod
     def from_words(
-        cls, words: Sequence[tuple[str, tuple[str, ...], str]], path: Path, line: int, document: int
+        cls, words: Sequence[tuple[str, tuple[str, ...], str]], path: PathLike, line: int, document: int
     ) -> "Sentence":
         """From each word's text, labels (perhaps none) and lemma. The text is the words with spaces between."""
         starts = itertools.accumulate((len(text) + 1 for text, _, _ in words), initial=0)
@@ -80,7 +80,7 @@ def _cut(line: str) -> list[str]:
     return [part for part in parts if len(part.split()) in _SENTENCE_WORDS and re.search(r"[.!?]\W*$", part)]
 
 
-def read_conll(path: Path, *, token_column: int | None = None, label_column: int | None = None) -> list[Sentence]:
+def read_conll(path: PathLike, *, token_column: int | None = None, label_column: int | None = None) -> list[Sentence]:
     """A word a line, in columns parted by tabs or by spaces. A blank line ends a sentence.
 
     Columns count from 1. By default they are those that a header names, or else the first and the last.
@@ -123,7 +123,7 @@ def read_conll(path: Path, *, token_column: int | None = None, label_column: int
     return sentences
 
 
-def _rows(path: Path) -> list[tuple[int, list[str]]]:
+def _rows(path: PathLike) -> list[tuple[int, list[str]]]:
     """The fields of each line that is no comment. A word may itself begin with #."""
     lines = [(number, line.rstrip(" \t")) for number, line in read_lines(path)]
     filled = [line for _, line in lines if line.strip() and not line.startswith("# ")]

@@ -14,9 +14,10 @@ import geomjax
 from geomjax.errors import InputError
 from geomjax.mapping import map_rows, replicate
 from geomjax.models import Batch, StackConfig, Tokens, Transformer
+from geomjax.precision import computing_in, dtype_of
 
 from ...checkpoints.bundle import Checkpoint
-from ..batching import check_fits
+from ..batching import Ids, check_fits, power_of_two_from
 from ..decomposing.model import Model, load
 from ..digests import digest, model_digest
 from ..packing import fill_batches, row_width, tokens_a_device
@@ -25,7 +26,6 @@ from .corpora import Sentence
 TERMS = ("input", "self_attention", "feed_forward", "bias")
 
 ModelLike = Model | Checkpoint | str | os.PathLike[str]
-Ids = Sequence[int]
 
 _CACHE_FORMAT = 1  # Raise it when anything that is cached would come out differently.
 
@@ -72,7 +72,7 @@ class Encoder:
 
     def apply(self, function: Callable[..., Any], static: tuple[Any, ...], *by_row: Any) -> Any:
         """`function(model, *static, params, *by_row)`, compiled, in the type of the weights."""
-        with self._own_precision():
+        with computing_in(dtype_of(self.checkpoint.params)):
             return map_rows(function, (self.checkpoint.model, *static), self._params, *by_row)
 
     def batches(self, ids: Sequence[Ids], shape: tuple[int, int]) -> Iterator[Tokens]:
@@ -85,16 +85,13 @@ class Encoder:
     def shape_for(self, ids: Sequence[Ids]) -> tuple[int, int]:
         """One shape for all of these sentences, and likely for others of their kind."""
         lengths = [len(row) for row in ids]
-        width, needed = row_width(max(lengths)), 2 ** math.ceil(math.log2(self.batch_size * np.mean(lengths)))
+        width, needed = row_width(max(lengths)), power_of_two_from(math.ceil(self.batch_size * np.mean(lengths)))
         return max(min(needed, tokens_a_device() * jax.local_device_count()) // width, 1), width
 
     @functools.cached_property
     def _params(self) -> Any:
-        with self._own_precision():
+        with computing_in(dtype_of(self.checkpoint.params)):
             return replicate(self.checkpoint.params)
-
-    def _own_precision(self) -> Any:
-        return jax.enable_x64(bool(jax.tree.leaves(self.checkpoint.params)[0].dtype == np.float64))
 
 
 def as_batch(model: Transformer, tokens: Tokens) -> Batch:

@@ -17,10 +17,11 @@ from geomjax.errors import InputError
 from geomjax.models import Tokens, Transformer
 
 from ...checkpoints.bundle import token_spans
+from ...checkpoints.storage import read_json, save_json
+from ..batching import Ids
 from ..cache import cached
-from ..files import read_json, save_json
 from .corpora import Sentence
-from .encoder import TERMS, Encoder, Ids, as_batch, cache_key, checked_error
+from .encoder import TERMS, Encoder, as_batch, cache_key, checked_error
 
 PIECES = {"mean": slice(None), "sum": slice(None), "first": slice(1), "last": slice(-1, None)}
 _CHOSEN, _MASKED, _REPLACED = 0.15, 0.8, 0.1

@@ -8,7 +8,9 @@ from typing import Any
 import pandas as pd
 from etils import epath
 
-from ..files import save_parquet, save_table, sha256
+from ...checkpoints.paths import locate
+from ...checkpoints.storage import sha256
+from ..files import save_parquet, save_table
 from ..folders import changed_flags, own_manifest, refuse_mixing
 from ..manifest import write_manifest
 from ..reporting import Page, write_page
@@ -45,7 +47,7 @@ class Folder:
     def claim(cls, command: str, flags: Mapping[str, Any], files: Mapping[str, Any]) -> "Folder":
         """Refuses `--out` before any work is done, if saving there would lose other results."""
         inputs = {file: sha256(file) for file in files.values() if file}
-        folder = cls(epath.Path(flags["out"]).expanduser(), command, {**flags, **files}, inputs, tuple(files))
+        folder = cls(locate(flags["out"]), command, {**flags, **files}, inputs, tuple(files))
         folder._earlier()
         return folder
 

@@ -4,11 +4,10 @@ import dataclasses
 import pathlib
 from typing import Any
 
-import pandas as pd
-
 from geomjax.errors import InputError
 
 from ..decomposing.model import load
+from ..frames import stacked
 from . import geometry, geometry_report, probe_report, tasks
 from .encoder import Encoder
 from .folder import Folder
@@ -29,10 +28,8 @@ def dissect(options: Dissecting) -> None:
         "anisotropy": lambda one: geometry.estimates(one, "anisotropy", seed),
     }
     tables = {
-        name: pd.concat({model: make(one) for model, one in found.items()}, names=["model"]).reset_index("model")
-        for name, make in makers.items()
+        name: stacked({model: make(one) for model, one in found.items()}, "model") for name, make in makers.items()
     }
-    tables = {name: table.reset_index(drop=True) for name, table in tables.items()}
     if len(found) > 1:
         tables["differences"] = geometry.differences(found, seed)
     facts = {model: one.facts for model, one in found.items()}

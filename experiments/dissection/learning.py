@@ -12,6 +12,7 @@ import pandas as pd
 from tqdm import trange
 
 from geomjax.models import Transformer
+from geomjax.precision import dtype_of
 from geomjax.probes import Features, Hyperparameters, Inputs, nearest_neighbours, subsets, train_and_predict
 
 from ..cache import cached
@@ -140,7 +141,7 @@ def own_head(encoder: Encoder, train: Examples, test: Examples, settings: Probin
 
 def _best_token(model: Transformer, params: Any, x: jax.Array) -> jax.Array:
     with jax.default_matmul_precision("highest"):
-        logits: Any = model.apply(params, x.astype(jax.tree.leaves(params)[0].dtype), method=Transformer.logits)
+        logits: Any = model.apply(params, x.astype(dtype_of(params)), method=Transformer.logits)
     return logits.argmax(-1)
 
 

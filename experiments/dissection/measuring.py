@@ -16,14 +16,16 @@ from geomjax.anisotropy import bias_rank_bound, direction_sums, ranks, vector_na
 from geomjax.decomposition import decompose
 from geomjax.errors import InputError
 from geomjax.indicators import importance, length
-from geomjax.ledger import Stream, Terms
+from geomjax.ledger import Stream, Terms, total
 from geomjax.linearity import LinearFit, Regression, WatchingFeedForward
 from geomjax.models import Tokens, Transformer
 
+from ...checkpoints.storage import read_json, save_json
+from ..batching import Ids, power_of_two_from
 from ..cache import cached
-from ..files import read_json, read_parquet, save_json, save_parquet
+from ..files import read_parquet, save_parquet
 from .corpora import Sentence
-from .encoder import TERMS, Encoder, Ids, as_batch, cache_key, checked_error
+from .encoder import TERMS, Encoder, as_batch, cache_key, checked_error
 
 FEWEST_SENTENCES = 10
 _WINDOW = 400  # Sentences whose directions are held at a time. Even, since they are paired.
@@ -64,7 +66,7 @@ def _read_layers(model: Transformer, added_ids: tuple[int, ...], slots: int, par
     def reduce(watched: Terms, e: Stream) -> dict[str, Any]:
         z = watched[: len(TERMS)]
         directions, counts = direction_sums(z, e, members_BMT)
-        miss = length(z.sum(0) - e)
+        miss = length(total(z) - e)
         return {
             "importance": importance(z, e),
             "directions": directions,
@@ -128,7 +130,7 @@ class _Pass:
         counts = np.zeros((end - start, self._depth, len(self._vectors)))
         directions = np.zeros((*counts.shape, encoder.stack.width), np.float32)
         for tokens in batches:
-            read = encoder.apply(_read_layers, (encoder.added_ids, max(8, 1 << (most - 1).bit_length())), tokens)
+            read = encoder.apply(_read_layers, (encoder.added_ids, max(8, power_of_two_from(most))), tokens)
             self._error = max(self._error, checked_error(float(read["error"].max())))
             self._add_tokens(read, np.asarray(tokens.mask), start + np.asarray(tokens.sequences) - 1)
             opening = np.asarray(tokens.mask & (tokens.positions == 0))
@@ -154,8 +156,8 @@ class _Pass:
 
 def _tidy(measure: str, sums: np.ndarray, terms: Sequence[str]) -> pd.DataFrame:
     layer, term, unit = np.nonzero(sums[1])
-    total, weight = sums[:, layer, term, unit]
+    totals, weights = sums[:, layer, term, unit]
     names = np.array(terms)[term]
     return pd.DataFrame(
-        {"measure": measure, "layer": layer, "term": names, "unit": unit, "total": total, "weight": weight}
+        {"measure": measure, "layer": layer, "term": names, "unit": unit, "total": totals, "weight": weights}
     )

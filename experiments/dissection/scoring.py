@@ -9,6 +9,7 @@ import pandas as pd
 from geomjax.probes import subsets
 
 from ...stats import FromSums, adjust_p_values, bootstrap
+from ..frames import ENDS
 from .encoder import TERMS
 from .extraction import Examples
 
@@ -16,7 +17,6 @@ SUBSETS = tuple("+".join(np.array(TERMS)[subset > 0]) for subset in subsets(len(
 WHOLE = SUBSETS[-1]
 METRICS = ("macro_f1", "accuracy")
 
-_INTERVAL = ["estimate", "low", "high"]
 _ABOUT = ["n_runs", "n_units", "generalises_over", "note"]
 
 
@@ -46,7 +46,7 @@ def score_table(answers: Answers, metric: str, seed: int) -> pd.DataFrame:
     rows.append({"condition": "majority", "subset": "none"} | row(answers.majority[None]))
     table = pd.DataFrame(rows).assign(metric=metric)
     table[["low", "high"]] = table[["low", "high"]].clip(0, 1)
-    return table.loc[:, ["condition", "subset", "metric", *_INTERVAL, *_ABOUT]]
+    return table.loc[:, ["condition", "subset", "metric", *ENDS, *_ABOUT]]
 
 
 def difference_table(answers: Answers, metric: str, seed: int) -> pd.DataFrame:
@@ -61,7 +61,7 @@ def difference_table(answers: Answers, metric: str, seed: int) -> pd.DataFrame:
         both = np.concatenate([_counts(answers.real[:, number], answers.test, metric), whole])
         rows.append({"subset": subset, "metric": metric} | _interval(difference, both, seed))
     table = adjust_p_values(pd.DataFrame(rows).drop(columns="p_adjusted"))
-    return table.loc[:, ["subset", "metric", *_INTERVAL, "p", "p_adjusted", *_ABOUT]]
+    return table.loc[:, ["subset", "metric", *ENDS, "p", "p_adjusted", *_ABOUT]]
 
 
 def _counts(predicted: np.ndarray, examples: Examples, metric: str) -> np.ndarray:

@@ -5,20 +5,21 @@ from xml.parsers import expat
 
 from geomjax.errors import InputError
 
+from ...checkpoints.paths import PathLike
 from ..text import read_lines
-from .corpora import Path, Sentence
+from .corpora import Sentence
 
 _Keys = dict[str, tuple[int, tuple[str, ...]]]  # An instance's line, and its senses.
 
 
-def keys_beside(path: Path) -> str:
+def keys_beside(path: PathLike) -> str:
     head, found, tail = os.fspath(path).rpartition(".data.xml")
     if not found:
         raise InputError(f"{path} is not named X.data.xml, so its keys cannot be found. Name their file too.")
     return f"{head}.gold.key.txt{tail}"
 
 
-def read_senses(path: Path, keys: Path | None = None) -> list[Sentence]:
+def read_senses(path: PathLike, keys: PathLike | None = None) -> list[Sentence]:
     """corpus > text > sentence > wf or instance. Each line of `keys` is an instance's id, then its senses."""
     reader = _Reader(path, keys or keys_beside(path))
     try:
@@ -37,7 +38,7 @@ def read_senses(path: Path, keys: Path | None = None) -> list[Sentence]:
     return reader.sentences
 
 
-def _read_keys(path: Path) -> _Keys:
+def _read_keys(path: PathLike) -> _Keys:
     keys: _Keys = {}
     for number, line in read_lines(path):
         if not line.strip():
@@ -53,7 +54,7 @@ def _read_keys(path: Path) -> _Keys:
 class _Reader:
     """Expat's handlers, which unlike ElementTree know their line."""
 
-    def __init__(self, path: Path, keys_path: Path) -> None:
+    def __init__(self, path: PathLike, keys_path: PathLike) -> None:
         self.keys_path, self.keys = keys_path, _read_keys(keys_path)
         self.sentences: list[Sentence] = []
         self.seen: set[str] = set()

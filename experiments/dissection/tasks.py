@@ -12,9 +12,11 @@ import pandas as pd
 
 from geomjax.errors import InputError
 
+from ...checkpoints.paths import PathLike
+from ..frames import stacked
 from ..reporting import join
 from . import learning
-from .corpora import Path, Text, read_conll, read_text
+from .corpora import Text, read_conll, read_text
 from .encoder import Encoder, ModelLike
 from .extraction import Examples, labelled_words, masked_tokens
 from .learning import Outcome
@@ -91,13 +93,13 @@ def probe_masked_words(
 
 def probe_senses(
     model: ModelLike,
-    data: Path,
+    data: PathLike,
     *,
-    dev: Path | None = None,
-    test: Path | None = None,
-    keys: Path | None = None,
-    dev_keys: Path | None = None,
-    test_keys: Path | None = None,
+    dev: PathLike | None = None,
+    test: PathLike | None = None,
+    keys: PathLike | None = None,
+    dev_keys: PathLike | None = None,
+    test_keys: PathLike | None = None,
     pieces: str = ProbeTask.pieces,
     **settings: Any,
 ) -> Probes:
@@ -135,10 +137,10 @@ def probe_senses(
 
 def probe_labels(
     model: ModelLike,
-    data: Path,
+    data: PathLike,
     *,
-    dev: Path | None = None,
-    test: Path | None = None,
+    dev: PathLike | None = None,
+    test: PathLike | None = None,
     token_column: int | None = None,
     label_column: int | None = None,
     metric: str = ProbeTask.metric,
@@ -207,8 +209,7 @@ def _conclude(
 ) -> Probes:
     def by_probe(table: Callable[[Outcome], pd.DataFrame]) -> pd.DataFrame:
         tables = {name: table(outcome) for name, outcome in outcomes.items()}
-        joined = pd.concat({name: own for name, own in tables.items() if len(own)}, names=["probe"])
-        return joined.reset_index("probe").reset_index(drop=True)
+        return stacked({name: own for name, own in tables.items() if len(own)}, "probe")
 
     data = [
         {

@@ -3,7 +3,7 @@
 Both are kept as sums and counts over each window's tokens, which is all that means and intervals need.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,11 +14,11 @@ from jaxtyping import Array, Float
 from geomjax.directional.audit import audit, read_unedited
 from geomjax.directional.edits import BRANCH_OF_SITE, VALUE_SITES
 from geomjax.directional.measuring import SITES, measure_parts
-from geomjax.models import Batch, Tokens
+from geomjax.models import Batch
 
 from ...checkpoints.bundle import Checkpoint
-from ..evaluating.likelihood import as_trained, rows_at_once
-from ..evaluating.perplexity import Window
+from ..evaluating.likelihood import as_trained
+from ..evaluating.perplexity import Window, window_batches
 from .grid import Setting
 
 _read_unedited = jax.jit(read_unedited, static_argnames="model")
@@ -32,7 +32,7 @@ def measure_windows(
     """Columns: window, document, layer, measure, total, count, site, heads_per_group and width (of the vectors)."""
     model, own, tables = checkpoint.model, as_trained(checkpoint), []
     stack = model.config.stack()
-    for some, tokens in _batches(windows, batch_size):
+    for some, tokens in window_batches(windows, batch_size):
         with jax.default_matmul_precision("highest"):
             found = _measure_parts(
                 model, checkpoint.params, Batch(tokens), heads_per_group=heads_per_group, intervention=own
@@ -51,7 +51,7 @@ def audit_windows(
     model, params, depth = checkpoint.model, checkpoint.params, checkpoint.model.config.stack().layers
     tables: dict[Setting, list[pd.DataFrame]] = {setting: [] for setting in settings}
     with jax.default_matmul_precision("highest"):
-        for some, tokens in _batches(windows, batch_size):
+        for some, tokens in window_batches(windows, batch_size):
             unedited = _read_unedited(model, params, tokens, as_trained(checkpoint))
             for setting in settings:
                 edited = as_trained(checkpoint, setting.intervention(depth, seed))
@@ -59,14 +59,6 @@ def audit_windows(
                 sums = _sums(_audit(model, params, tokens, unedited, edited, kind), some)
                 tables[setting].append(sums.loc[sums["layer"].isin(setting.blocks(depth))])
     return {setting: pd.concat(parts, ignore_index=True) for setting, parts in tables.items()}
-
-
-def _batches(windows: Sequence[Window], batch_size: int | None) -> Iterator[tuple[Sequence[Window], Tokens]]:
-    width = max(len(window.ids) - 1 for window in windows)
-    rows = min(rows_at_once(width, batch_size), len(windows))
-    for first in range(0, len(windows), rows):
-        some = windows[first : first + rows]
-        yield some, Tokens.pad([window.ids[:-1] for window in some], (rows, width))
 
 
 def _sums(measures: Mapping[str, Float[Array, "L B T"]], windows: Sequence[Window]) -> pd.DataFrame:

@@ -11,12 +11,12 @@ from geomjax.directional.edits import VALUE_SITES
 
 from ..evaluating.pairing import ratio_of_sums
 from ..evaluating.perplexity import independent_unit, summarise_perplexity
-from ..evaluating.tasks import ALL_CHOICE, KINDS, estimate
+from ..evaluating.tasks import ALL_CHOICE, KINDS, estimate, level_and_change
+from ..frames import ENDS
 from .grid import UNEDITED, Setting
 
 Scores = dict[Setting, pd.DataFrame]  # Of one task.
 _WHOLE_NUMBERS = ("heads_per_group", "layer")
-_ENDS = ("estimate", "low", "high")
 
 
 def make_tables(stores: Mapping[str, pd.DataFrame], settings: Sequence[Setting], seed: int) -> dict[str, pd.DataFrame]:
@@ -64,12 +64,10 @@ def _perplexities(scores: Scores, seed: int) -> Iterator[dict[str, Any]]:
 
 def _scores(kind: str, task: str, scores: Scores, seed: int) -> Iterator[dict[str, Any]]:
     for (setting, rows), metric in itertools.product(scores.items(), KINDS[kind].metrics):
-        level = estimate(kind, metric, rows, seed=seed)
-        row = setting._asdict() | {"task": task, "metric": metric} | {end: level[end] for end in _ENDS}
-        change = dict.fromkeys(level, np.nan)
-        if setting != UNEDITED:
-            change = estimate(kind, metric, rows, scores[UNEDITED], seed=seed)
-        yield row | {f"change_{end}".removesuffix("_estimate"): x for end, x in change.items()} | {"units": len(rows)}
+        baseline = None if setting == UNEDITED else scores[UNEDITED]
+        yield (
+            setting._asdict() | {"task": task, "metric": metric} | level_and_change(kind, metric, rows, baseline, seed)
+        )
 
 
 def _contrasts(kind: str, task: str, scores: Scores, seed: int) -> Iterator[dict[str, Any]]:
@@ -113,4 +111,4 @@ def _means(sums: pd.DataFrame, seed: int, *, by_layer: bool) -> Iterator[dict[st
     for measure, rows in sums.groupby("measure", sort=False):
         for layer, some in [(None, rows), *(rows.groupby("layer") if by_layer else ())]:
             mean = ratio_of_sums(some["total"], some["count"], some[independent_unit(some)], seed=seed)
-            yield ({"layer": layer} if by_layer else {}) | {"measure": measure} | {end: mean[end] for end in _ENDS}
+            yield ({"layer": layer} if by_layer else {}) | {"measure": measure} | {end: mean[end] for end in ENDS}

@@ -1,7 +1,7 @@
 """Multiple choice: the model's answer is the choice that it finds likeliest."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from geomjax.errors import InputError
 from geomjax.models.sites import Intervention
 
 from ...checkpoints.bundle import Checkpoint
-from ..batching import check_fits
+from ..batching import check_fits, shared_start
 from .likelihood import Continuation, encode_open, log_likelihoods
 from .perplexity import evenly_spaced
 from .questions import Question
@@ -40,7 +40,7 @@ def pose(
         context, where = examples + question.context, f"{source}, line {question.line},"
         alone, *wholes = encode_open(checkpoint, [context, *(f"{context} {choice}" for choice in question.choices)])
         # If a token straddles the end of the context, all choices are scored from there, and so stay comparable.
-        start = _shared([alone, *wholes])
+        start = shared_start([alone, *wholes])
         if not 0 < start < min(map(len, wholes)):
             raise InputError(f"{where} has a context or a choice that gives this model no token. Mend or remove it.")
         check_fits(max(wholes, key=len)[:-1], checkpoint.model.config.stack(), where)
@@ -52,7 +52,6 @@ def score_questions(
     checkpoint: Checkpoint,
     posed: Sequence[Posed],
     *,
-    params: Any = None,
     intervention: Intervention | None = None,
     width: int = 256,
     batch_size: int | None = None,
@@ -63,20 +62,12 @@ def score_questions(
     is not a number, neither is the score. `width` is the tokens in a row of packed questions.
     """
     continuations = [continuation for one in posed for continuation in one.continuations]
-    shared = _shared([continuation.ids[: continuation.start] for continuation in continuations])
+    shared = shared_start([continuation.ids[: continuation.start] for continuation in continuations])
     width += shared * (4 * shared > width)  # Room for the shots, which every row opens with.
-    found = log_likelihoods(
-        checkpoint, continuations, params=params, intervention=intervention, width=width, batch_size=batch_size
-    )
+    found = log_likelihoods(checkpoint, continuations, intervention=intervention, width=width, batch_size=batch_size)
     rows, ends = [], np.cumsum([len(one.continuations) for one in posed])
     for (question, _), sums in zip(posed, np.split(found, ends[:-1]), strict=True):
         chosen = int(np.argmax(sums / [len(choice) for choice in question.choices]))
         right = np.where(np.isnan(sums).any(), np.nan, np.array([chosen, np.argmax(sums)]) == question.answer)
         rows.append((question.line, question.answer, chosen, *right, -sums[question.answer]))
     return pd.DataFrame(rows, columns=["line", "answer", "chosen", "correct", "correct_raw", "answer_nll"])
-
-
-def _shared(sequences: Sequence[Sequence[int]]) -> int:
-    """How many tokens they all open with."""
-    columns = enumerate(zip(*sequences, strict=False))
-    return next((place for place, column in columns if len(set(column)) > 1), min(map(len, sequences)))

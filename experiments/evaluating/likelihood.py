@@ -14,15 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from geomjax.directional.edits import Chain, chain
 from geomjax.errors import InputError
 from geomjax.models import Batch, Tokens, Transformer
 from geomjax.models.cache import Cache
-from geomjax.models.sites import Intervention
+from geomjax.models.sites import Chain, Intervention, chain
+from geomjax.precision import dtype_of
 
-from ...checkpoints.bundle import Checkpoint
-from ..batching import added_tokens
-from ..devices import on_cpu
+from ...checkpoints.bundle import Checkpoint, added_tokens
+from ..packing import tokens_a_device
 
 _LOGITS_AT_ONCE = 128  # Tokens; each has a logit for the whole vocabulary.
 _ROOT = -1
@@ -49,19 +48,18 @@ def as_trained(checkpoint: Checkpoint, *interventions: Intervention | None) -> C
 
 def encode_open(checkpoint: Checkpoint, texts: Sequence[str]) -> list[list[int]]:
     """Ids of texts that are to be continued, and so have no end token."""
-    _, closing = added_tokens(checkpoint)
+    _, closing = added_tokens(checkpoint.tokenizer)
     return [ids[: len(ids) - len(closing)] for ids in checkpoint.tokenizer.encode(texts)]
 
 
 def rows_at_once(width: int, batch_size: int | None) -> int:
-    return batch_size or max(1, (512 if on_cpu() else 4096) // width)
+    return batch_size or max(1, tokens_a_device() // width)
 
 
 def log_likelihoods(
     checkpoint: Checkpoint,
     continuations: Sequence[Continuation],
     *,
-    params: Any = None,
     intervention: Intervention | None = None,
     width: int = 1,
     batch_size: int | None = None,
@@ -71,13 +69,12 @@ def log_likelihoods(
     Args:
         checkpoint: A decoder-only model. The suppression that it was trained with always applies.
         continuations: What to score. Neighbours that open alike share those tokens.
-        params: Weights to use in place of the checkpoint's.
         intervention: Applied on top of the model's own.
         width: Rows have this many tokens, or as many as the longest sequence needs.
         batch_size: Rows at a time.
     """
     check_language_model(checkpoint)
-    model, params = checkpoint.model, jax.device_put(checkpoint.params if params is None else params)
+    model, params = checkpoint.model, jax.device_put(checkpoint.params)
     width = max(width, *(len(one.ids) - 1 for one in continuations))
     trees = _pack(continuations, width)
     rows, totals = rows_at_once(width, batch_size), np.zeros(len(continuations))
@@ -141,7 +138,7 @@ def _read(
 ) -> Float[Array, "B T D"]:
     """One step of a cache reads a whole tree, since the caller says which slots each token descends from."""
     rows, width = tokens.ids.shape
-    cache = Cache.empty(model.config.stack(), rows, width, width, jax.tree.leaves(params)[0].dtype)
+    cache = Cache.empty(model.config.stack(), rows, width, width, dtype_of(params))
     apply: Any = functools.partial(model.apply, params, method="run")
     return apply(Batch(tokens), intervention=intervention, cache=cache._replace(ancestors=ancestors)).embedding
 

@@ -28,7 +28,7 @@ class Evaluation(ModelChoice):
     examples: int = flag(50, "Contexts of each length.", least=1)
     facts: int = flag(4, "Facts in each context, of which one is asked for.", least=1)
     batch_size: int | None = flag(
-        None, "Windows at a time. Default: 512 tokens' worth on a CPU, and 4096 elsewhere.", kind=int, least=1
+        None, "Windows at a time. Default: 512 tokens' worth on a CPU, and 8192 elsewhere.", kind=int, least=1
     )
     seed: int = flag(0, "For shots, planted facts, random directions and resampling.", least=0, below=2**31)
     extend: bool = flag(False, "Add to the results in --out, which must be of the same model.")

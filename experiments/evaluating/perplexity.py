@@ -7,20 +7,20 @@ summarise_perplexity(score_windows(checkpoint, windows, intervention=edit), base
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from geomjax.errors import InputError
+from geomjax.models import Tokens
 from geomjax.models.sites import Intervention
 
-from ...checkpoints.bundle import Checkpoint
-from ..batching import added_tokens
-from ..files import PathLike
+from ...checkpoints.bundle import Checkpoint, added_tokens
+from ...checkpoints.paths import PathLike
 from ..text import read_lines
-from .likelihood import Continuation, check_language_model, encode_open, log_likelihoods
+from .likelihood import Continuation, check_language_model, encode_open, log_likelihoods, rows_at_once
 from .pairing import check_paired, ratio_of_sums
 
 DEFAULT_LENGTH = 1024
@@ -74,7 +74,7 @@ def cut_windows(
     a start token, a document's first token is not predicted. `limit` keeps that many windows, evenly spaced.
     """
     check_language_model(checkpoint)
-    opening, _ = added_tokens(checkpoint)
+    opening, _ = added_tokens(checkpoint.tokenizer)
     step = window_length(checkpoint, length) - len(opening)
     if step < 1:
         raise InputError(f"a window of {length} tokens has no room beside the start token. Raise --window.")
@@ -101,16 +101,15 @@ def score_windows(
     checkpoint: Checkpoint,
     windows: Sequence[Window],
     *,
-    params: Any = None,
     intervention: Intervention | None = None,
     batch_size: int | None = None,
 ) -> pd.DataFrame:
     """A row a window: window, document, nll (summed, in nats), tokens (predicted) and words.
 
-    `params` replace the checkpoint's. `intervention` comes on top of any that the model was trained with.
+    `intervention` comes on top of any that the model was trained with.
     """
     continuations = [Continuation(window.ids, window.start) for window in windows]
-    found = log_likelihoods(checkpoint, continuations, params=params, intervention=intervention, batch_size=batch_size)
+    found = log_likelihoods(checkpoint, continuations, intervention=intervention, batch_size=batch_size)
     return pd.DataFrame(
         {
             "window": [window.number for window in windows],
@@ -120,6 +119,15 @@ def score_windows(
             "words": [window.words for window in windows],
         }
     )
+
+
+def window_batches(windows: Sequence[Window], batch_size: int | None) -> Iterator[tuple[Sequence[Window], Tokens]]:
+    """What the model reads of each window, in batches of one shape."""
+    width = max(len(window.ids) - 1 for window in windows)
+    rows = min(rows_at_once(width, batch_size), len(windows))
+    for first in range(0, len(windows), rows):
+        some = windows[first : first + rows]
+        yield some, Tokens.pad([window.ids[:-1] for window in some], (rows, width))
 
 
 def independent_unit(windows: pd.DataFrame) -> str:

@@ -9,6 +9,7 @@ from etils import epath
 
 from geomjax.errors import InputError
 
+from ...checkpoints.paths import locate
 from ..text import read_lines
 
 _TEMPLATE = "Question: {}\nAnswer:"
@@ -52,7 +53,7 @@ def name_of(path: str | os.PathLike[str]) -> str:
 
 def labels_file(path: str | os.PathLike[str]) -> epath.Path | None:
     """As PIQA is published, valid.jsonl has its answers in valid-labels.lst, which may be gzipped."""
-    beside = [epath.Path(path).with_name(f"{name_of(path)}-labels.lst{ending}") for ending in ("", ".gz")]
+    beside = [locate(path).with_name(f"{name_of(path)}-labels.lst{ending}") for ending in ("", ".gz")]
     return next((file for file in beside if file.exists()), None)
 
 

@@ -3,7 +3,7 @@
 import bisect
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -62,12 +62,11 @@ def score_haystacks(
     checkpoint: Checkpoint,
     haystacks: Sequence[Haystack],
     *,
-    params: Any = None,
     intervention: Intervention | None = None,
     batch_size: int | None = None,
 ) -> pd.DataFrame:
     """A row a context: example, depth, answer, written (greedily), and correct if the first number written is it."""
-    params = jax.device_put(checkpoint.params if params is None else params)
+    params = jax.device_put(checkpoint.params)
     width, steps = max(one.length for one in haystacks) - _ANSWER_TOKENS, as_trained(checkpoint, intervention)
     rows, written = min(rows_at_once(width, batch_size), len(haystacks)), []
     for first in range(0, len(haystacks), rows):

@@ -12,8 +12,9 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ...checkpoints.bundle import Checkpoint
+from ...checkpoints.storage import sha256
 from ..devices import device_memory
-from ..files import sha256
+from ..frames import ENDS
 from . import choice, perplexity, retrieval
 from .options import Evaluation
 from .pairing import check_paired, ratio_of_sums
@@ -112,6 +113,16 @@ def estimate(
     if metric.endswith("accuracy"):  # On few units, a t interval reaches beyond what a share can be.
         found |= {end: float(np.clip(found[end], 0 if baseline is None else -1, 1)) for end in ("low", "high")}
     return found
+
+
+def level_and_change(
+    kind: str, metric: str, scores: pd.DataFrame, baseline: pd.DataFrame | None, seed: int
+) -> dict[str, float]:
+    """The numbers in a row of scores.csv. Without a baseline, the change is undefined."""
+    level = estimate(kind, metric, scores, seed=seed)
+    change = dict.fromkeys(level, np.nan) if baseline is None else estimate(kind, metric, scores, baseline, seed=seed)
+    changes = {f"change_{end}".removesuffix("_estimate"): value for end, value in change.items()}
+    return {end: level[end] for end in ENDS} | changes | {"units": len(scores)}
 
 
 def _length(given: str) -> int:

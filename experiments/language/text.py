@@ -11,16 +11,16 @@ import pathlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from etils import epath
 from jaxtyping import Int
 
 from geomjax.errors import InputError
 
+from ...checkpoints.paths import locate
 from ...checkpoints.running_text import RunningText
+from ...checkpoints.storage import sha256
 from ...checkpoints.study import StudyCheckpoints
 from ...checkpoints.vocabulary import END_ID, Vocabulary
 from ..cache import cached
-from ..files import sha256
 from ..studying.holding_out import as_read, held_out
 from ..studying.sampling import vocabulary_sample
 from ..text import read_lines
@@ -39,10 +39,8 @@ class TextFiles:
 
     @classmethod
     def find(cls, settings: Suppressing) -> "TextFiles":
-        def locate(name: str) -> str:
-            return str(epath.Path(name).expanduser())
-
-        training, test = list(map(locate, settings.input)), locate(settings.test) if settings.test else None
+        training = [str(locate(name)) for name in settings.input]
+        test = str(locate(settings.test)) if settings.test else None
         if len(set(training)) < len(training):
             raise InputError("--input names a file twice. Name each once.")
         return cls(training, test, {path: sha256(path) for path in filter(None, [*training, test])})

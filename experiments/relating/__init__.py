@@ -1,29 +1,6 @@
 """Linear relations in a causal language model: estimate an operator, predict and edit with it, and look through it."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from ..lazy import on_first_use
-
-if TYPE_CHECKING:
-    from .api import attribute_lens, estimate_operator, generate_edited, predict_objects
-    from .facts import Relation, read_relation
-    from .lens import Lens
-
-__all__ = [
-    "Lens",
-    "Relation",
-    "attribute_lens",
-    "estimate_operator",
-    "generate_edited",
-    "predict_objects",
-    "read_relation",
-]
-
-__getattr__, __dir__ = on_first_use(
-    __name__,
-    {
-        "api": ["attribute_lens", "estimate_operator", "generate_edited", "predict_objects"],
-        "facts": ["Relation", "read_relation"],
-        "lens": ["Lens"],
-    },
-)
+# The names in __init__.pyi are imported when first used, so that help and reports load no JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -11,12 +11,12 @@ from geomjax.errors import InputError
 from geomjax.generation import continue_greedily
 from geomjax.models import Tokens
 from geomjax.models.sites import Patch
+from geomjax.precision import computing_in, dtype_of
 from geomjax.relations import Operator
 
 from ...checkpoints.bundle import Checkpoint
 from ..batching import check_fits, padded_length
 from ..decomposing.model import Model
-from ..decomposing.splitting import dtype_of, precision
 from . import trials
 from .facts import Relation, checked_templates
 from .lens import Lens, look
@@ -155,7 +155,7 @@ def _checkpoint(model: Model | Checkpoint) -> Checkpoint:
 @contextlib.contextmanager
 def _running(model: Model | Checkpoint, operator: Operator | None, memory_gb: float | None = None) -> Iterator[Runner]:
     checkpoint = _checkpoint(model)
-    with precision(dtype_of(checkpoint)):
+    with computing_in(dtype_of(checkpoint.params)):
         runner = Runner(checkpoint, memory_gb=memory_gb)
         if operator is not None:
             if len(operator.bias) != runner.stack.width:

@@ -7,7 +7,8 @@ import jax
 from geomjax.errors import InputError
 from geomjax.models import StackConfig
 
-from ..decomposing.budget import GIGABYTE, free_memory
+from ..batching import power_of_two_within
+from ..devices import GIGABYTE, free_memory
 
 
 class Budget:
@@ -33,7 +34,7 @@ class Budget:
     def packed_rows(self, tokens: int, prefix: int) -> int:
         kept = 3 * (self._stack.layers + 1) * self._stack.width
         a_row = tokens * (self._a_token(prefix + tokens) + kept) + 2 * prefix * self._width
-        return 1 << (self._fitting(a_row, self._held(prefix), "a row of prompts").bit_length() - 1)
+        return power_of_two_within(self._fitting(a_row, self._held(prefix), "a row of prompts"))
 
     def decoded_rows(self) -> int:
         return min(128, self._fitting(4 * self._stack.vocabulary_size, 0, "one state's logits"))

@@ -12,6 +12,7 @@ from etils import epath
 
 from geomjax.errors import InputError
 
+from ...checkpoints.paths import locate
 from ...stats.delimited import split_cells
 from ...stats.errors import TableError
 from ..text import read_lines
@@ -66,7 +67,7 @@ def read_relation(path: str | os.PathLike[str], *, templates: Sequence[str] = ()
         templates: Needed for a table. For a JSON file, they replace its own.
         header: False if the first row of a table is a fact.
     """
-    file, templates = epath.Path(path).expanduser(), checked_templates(templates)
+    file, templates = locate(path), checked_templates(templates)
     text = "\n".join(line for _, line in read_lines(file))
     name = file.name.removesuffix(".gz")
     stem = name.rpartition(".")[0] or name
@@ -83,7 +84,7 @@ def read_relation(path: str | os.PathLike[str], *, templates: Sequence[str] = ()
 def find_files(paths: Sequence[str]) -> list[epath.Path]:
     """The given files, and the JSON files at any depth in the given folders."""
     files = []
-    for path in (epath.Path(given).expanduser() for given in paths):
+    for path in (locate(given) for given in paths):
         found = _json_files(path) if path.is_dir() else [path]
         if not found:
             raise InputError(f"{path} holds no .json file. Give a relation's file, or a folder of them.")

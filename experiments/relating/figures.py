@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.figure import Figure as Canvas
 
+from ..frames import where
 from ..reporting import COLORS, GREY, INK, color_map, legend
-from .selection import where
 
 _MARKERS = "sD^vPX"
 _SHARES = (-0.03, 1.03)

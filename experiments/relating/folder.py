@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,8 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ...stats import read_table
+from ...checkpoints.paths import locate, slug
+from ..files import read_any_table
 from ..folders import refuse_changes
 from ..manifest import read_manifest
 from .facts import Relation
@@ -56,7 +56,7 @@ class Variant:
 
 def stem(relation: Relation) -> str:
     """A name that is safe in a path."""
-    return re.sub(r"\W+", "-", relation.name.lower())[:60].strip("-") or _digest(relation.name)[:8]
+    return slug(relation.name) or _digest(relation.name)[:8]
 
 
 def fingerprints(
@@ -86,10 +86,10 @@ def remove_summaries(out: epath.Path) -> None:
 
 def other_model(folder: str) -> tuple[str, Any]:
     """A label and the relations.csv of another run."""
-    manifest, table = read_manifest(folder), epath.Path(folder).expanduser() / "relations.csv"
+    manifest, table = read_manifest(folder), locate(folder) / "relations.csv"
     if manifest is None or manifest.get("command") != COMMAND or not table.exists():
         raise InputError(f"--compare_with={folder} holds no finished results. Give the --out of geomjax relations.")
-    return f"{manifest['flags']['model']} ({folder})", read_table(table, text=["relation"])
+    return f"{manifest['flags']['model']} ({folder})", read_any_table(table, text=["relation"])
 
 
 def _digest(content: Any) -> str:

@@ -4,12 +4,13 @@ import dataclasses
 import logging
 
 import pandas as pd
-from etils import epath
 
 from geomjax.errors import InputError
 
 from ...checkpoints.operators import load_operator
-from ..files import save_table, sha256
+from ...checkpoints.paths import locate
+from ...checkpoints.storage import sha256
+from ..files import save_table
 from ..folders import holding, own_manifest
 from ..manifest import write_manifest
 from ..reporting import Page, Section, write_page
@@ -22,7 +23,7 @@ _LOG = logging.getLogger(__name__)
 
 
 def write_lenses(options: LensOptions) -> None:
-    out = epath.Path(options.out).expanduser()
+    out = locate(options.out)
     own_manifest(out, "lens", ["lens.csv", "figures/lens-*"])
     lines = [line.strip() for _, line in read_lines(options.input)] if options.input else []
     prompts = [*options.prompt, *filter(None, lines)]
@@ -44,7 +45,7 @@ def write_lenses(options: LensOptions) -> None:
     table = pd.concat([lens.to_frame() for lens in lenses], keys=range(len(lenses)), names=["prompt"])
     sections = [Section(f"Prompt {n}", [lens.prompt, *figures(lens, f"lens-{n}")]) for n, lens in enumerate(lenses)]
     with holding(out):
-        inputs = {path: sha256(epath.Path(path).expanduser()) for path in (options.operator, options.input) if path}
+        inputs = {path: sha256(locate(path)) for path in (options.operator, options.input) if path}
         write_manifest(out, flags=dataclasses.asdict(options), inputs=inputs, command="lens", prompts=prompts)
         save_table(table.reset_index("prompt"), out / "lens.csv")
         for old in list(out.glob("figures/lens-*")):

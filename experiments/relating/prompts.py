@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from geomjax.errors import InputError
 
-from ...checkpoints.bundle import Checkpoint, token_spans
-from ..batching import added_tokens, check_fits
+from ...checkpoints.bundle import Checkpoint, added_tokens, token_spans
+from ..batching import check_fits
 from .facts import SLOT, Fact, Relation
 
 _START_TOKENS = ("<|endoftext|>", "<s>")  # For tokenizers that add none themselves.
@@ -61,7 +61,7 @@ class Speller:
         self._tokenizer, self._stack = checkpoint.tokenizer, checkpoint.model.config.stack()
         self.text = functools.cache(lambda token: self._tokenizer.decode([token]))
         self.first_token = functools.cache(self._first_token)
-        self._frame = added_tokens(checkpoint)
+        self._frame = added_tokens(checkpoint.tokenizer)
         self.start = self._start()
 
     def encode(self, prompt: Prompt) -> Encoded:

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
+from ..frames import where
 from ..reporting import Details, Figure, Finding, Note, Page, Section, Table, count, interval, join, number, percent
 from . import figures
 from .options import Options
-from .selection import where
 from .summary import over_relations
 
 Tables = Mapping[str, Any]

@@ -4,7 +4,6 @@ N counts prompts, K the chosen layers and E the edits of each prompt; D is the w
 """
 
 import collections
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -17,13 +16,12 @@ from jaxtyping import Float, Int
 from geomjax.errors import InputError
 from geomjax.models import Tokens
 from geomjax.models.stack import Source
+from geomjax.precision import dtype_of
 from geomjax.relations import Operator, decoding, streams
 from geomjax.relations.operator import tangent
 
-from ...checkpoints.bundle import Checkpoint
-from ...checkpoints.study import refuse_suppressed
-from ..batching import padded_length
-from ..decomposing.splitting import dtype_of
+from ...checkpoints.bundle import Checkpoint, refuse_suppressed
+from ..batching import padded_length, power_of_two_from, shared_start
 from ..packing import Placement, fill_batches, row_width, tokens_a_device
 from .budget import Budget
 from .prompts import Encoded, Speller
@@ -54,7 +52,7 @@ class Runner:
         if config.stack().embedding_norm or config.head.transform:
             raise InputError("relations are not implemented for a model with a norm on its embedding or in its head.")
         refuse_suppressed(checkpoint, "relations")
-        self.stack, self.dtype, self.speller = config.stack(), dtype_of(checkpoint), Speller(checkpoint)
+        self.stack, self.dtype, self.speller = config.stack(), dtype_of(checkpoint.params), Speller(checkpoint)
         self._model = checkpoint.model, checkpoint.params
         self._budget = Budget(self.stack, self.dtype.itemsize, memory_gb)
         self._last_prefix: tuple[Sequence[int], Source] | None = None
@@ -154,7 +152,8 @@ class Runner:
             groups[prompt.demonstrations if sharing[prompt.demonstrations] > 1 else None].append(member)
         for members in groups.values():
             # Shared as tokens, not as text: a query's first word may merge with what precedes it.
-            shared = _common_start([prompts[n].ids[: prompts[n].subject] for n in members])
+            openings = [prompts[n].ids[: prompts[n].subject] for n in members]
+            shared = openings[0][: shared_start(openings)]
             queries: list[Sequence[int]] = [prompts[n].ids[len(shared) :] for n in members]
             subjects = np.array([prompts[n].subject - len(shared) for n in members])
             yield _Group(members, self._prefix(shared), len(shared), queries, subjects)
@@ -163,7 +162,7 @@ class Runner:
         if self._last_prefix is None or self._last_prefix[0] != ids:
             length = padded_length(max(len(ids), 1))
             tokens, offered = streams.read_prefix(*self._model, Tokens.pad([ids], (1, length)))
-            more = (0, max(_SHORTEST_PREFIX, _power_of_two(length)) - length)
+            more = (0, max(_SHORTEST_PREFIX, power_of_two_from(length)) - length)
             tokens = jax.tree.map(lambda x_BS: np.pad(x_BS, [(0, 0), more]), tokens)
             offered = jax.tree.map(lambda x_LBGSC: jnp.pad(x_LBGSC, [(0, 0)] * 3 + [more, (0, 0)]), offered)
             self._last_prefix = ids, Source(tokens, offered)
@@ -181,21 +180,12 @@ class Runner:
         def shape_for(lengths: np.ndarray) -> tuple[int, int]:
             width = row_width(int(lengths[0]))
             fitting = self._budget.packed_rows(width, group.prefix.tokens.ids.shape[1])
-            wanted = _power_of_two(math.ceil(lengths.sum() / width))
+            wanted = power_of_two_from(math.ceil(lengths.sum() / width))
             return max(1, min(wanted, fitting, tokens_a_device() // width)), width
 
         for placement in fill_batches(np.array([list(map(len, queries))] * 2), shape_for):
             yield placement, _after(placement.lay_out([queries[n] for n in placement.members]), group.start)
 
 
-def _common_start(rows: Sequence[Sequence[int]]) -> tuple[int, ...]:
-    columns = itertools.takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False))
-    return tuple(column[0] for column in columns)
-
-
 def _after(tokens: Tokens, start: int) -> Tokens:
     return tokens._replace(positions=(tokens.positions + start) * tokens.mask)
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()

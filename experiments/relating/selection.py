@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..frames import where
 from .trials import FOLDS
 
 SETTING = {"faithfulness": "beta", "causality": "rank"}  # What is swept beside the layer.
@@ -94,12 +95,6 @@ def curves(part: Part) -> Iterator[tuple[str, str, float, Any]]:
         for metric, setting in SETTING.items():
             rows = where(part.reported, metric=metric, method="lre", layer=causal.layer)
             yield from ((metric, setting, value, own) for value, own in rows.groupby(setting))
-
-
-def where(rows: Any, **values: Any) -> Any:
-    for column, value in values.items():
-        rows = rows[rows[column] == value]
-    return rows
 
 
 def _middle(ordered: list[Any]) -> Any:

@@ -7,8 +7,9 @@ from typing import Any
 import pandas as pd
 
 from ... import stats
+from ..frames import where
 from . import selection
-from .selection import SETTING, Part, where
+from .selection import SETTING, Part
 
 DISTRACTIONS = ("repetition", "instruction")
 READERS = ("model", "lens", "logit_lens")

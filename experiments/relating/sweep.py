@@ -15,8 +15,11 @@ from geomjax.errors import InputError
 from geomjax.relations import Operator
 
 from ...checkpoints.operators import load_operator, save_operator
-from ..files import read_parquet, save_parquet, save_table, sha256
+from ...checkpoints.paths import locate
+from ...checkpoints.storage import sha256
+from ..files import read_parquet, save_parquet, save_table
 from ..folders import holding, own_manifest
+from ..frames import labelled
 from ..manifest import write_manifest
 from ..options import numbers, whole_numbers
 from ..reporting import count, write_page
@@ -35,7 +38,7 @@ _ONE_HALF = "all known facts lie in one half, so none is held out. Add facts or 
 
 
 def run_sweep(options: Options) -> None:
-    out, files = epath.Path(options.out).expanduser(), find_files(options.relation)
+    out, files = locate(options.out), find_files(options.relation)
     relations = [read_relation(file, templates=options.template, header=options.header) for file in files]
     for name, copies in collections.Counter(map(folder.stem, relations)).items():
         if copies > 1:
@@ -151,7 +154,7 @@ class Sweep:
             elif leading:
                 tables["relations"] = tables["variants"]
                 tables["operators"] = self._save_operator(variant, min(outcomes), joined, fresh)
-        return {name: pd.DataFrame(variant.labels, rows.index).join(rows) for name, rows in tables.items()}
+        return {name: labelled(rows, variant.labels) for name, rows in tables.items()}
 
     def _screened(self, variant: Variant, number: int) -> pd.DataFrame:
         file = variant.file(self._out, number, "facts.parquet")

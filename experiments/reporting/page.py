@@ -15,7 +15,8 @@ from PIL import Image
 
 import geomjax
 
-from ..files import save_bytes
+from ...checkpoints.paths import slug
+from ...checkpoints.storage import save_bytes
 from . import style, wording
 from .blocks import Block, Details, Figure, Page, Section, Table
 
@@ -61,7 +62,7 @@ def _safe_names(names: dict[int, str]) -> dict[int, str]:
     """Distinct names that are safe in paths and addresses, whatever text they came from."""
     safe: dict[int, str] = {}
     for key, name in names.items():
-        base = candidate = re.sub(r"\W+", "-", name.lower())[:60].strip("-") or "untitled"
+        base = candidate = slug(name) or "untitled"
         copies = 1
         while candidate in safe.values():
             copies += 1

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import pathlib
 import subprocess
 import sys
@@ -46,7 +47,9 @@ def _ask(python: str, request: dict) -> dict:
         question.write_text(json.dumps(request))
         try:
             # Passed as text: run as a file, its folder would be on the path, and this file would hide COMET.
-            code = subprocess.run([python, "-c", _WORKER.read_text(), question, answer], stdout=2).returncode
+            code = subprocess.run(
+                [os.path.expanduser(python), "-c", _WORKER.read_text(), question, answer], stdout=2
+            ).returncode
         except OSError as error:
             raise InputError(f"cannot run --comet_python={python}: {error.strerror}.") from error
         reply = json.loads(answer.read_text()) if answer.exists() else {"error": f"it stopped with status {code}."}

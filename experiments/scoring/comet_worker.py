@@ -3,6 +3,7 @@
 import importlib
 import importlib.metadata
 import json
+import os
 import pathlib
 import sys
 from typing import Any
@@ -14,7 +15,7 @@ def answer(question: dict[str, Any]) -> dict[str, Any]:
     except ImportError as error:
         mend = "Install unbabel-comet in an environment of its own, and give its Python as --comet_python."
         return {"error": f"{error}. {mend}"}
-    name = question["model"]
+    name = os.path.expanduser(question["model"])
     try:
         is_file = pathlib.Path(name).is_file() or name.endswith(".ckpt")
         model = comet.load_from_checkpoint(name if is_file else comet.download_model(name))

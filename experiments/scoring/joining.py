@@ -8,8 +8,8 @@ import pyarrow.parquet
 from etils import epath
 
 from geomjax.errors import InputError
-from geomjax.naming import file_name
 
+from ...checkpoints.paths import file_name
 from ..files import read_own_table, read_parquet, save_parquet, save_table
 
 _LOG = logging.getLogger(__name__)

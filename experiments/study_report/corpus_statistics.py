@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from ... import stats
+from ..frames import ENDS, stacked
 from .study import SERIES, Study
 from .verdicts import LEVEL, pool, pool_z
 
 TRANSFORMS = ["levels", "pairs", "successive"]
 KEYS = ["decoding", "transform", *SERIES]
 _MOST_OTHER_SEEDS = 4
-_RESULT = ["estimate", "low", "high"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,7 @@ def correlate_corpus(study: Study) -> Corpus:
 
     controls = {"step_control": step_control} | other_seed
     for name, control in controls.items():
-        columns = [*_RESULT, "p"] if name == "excess" else _RESULT
+        columns = [*ENDS, "p"] if name == "excess" else ENDS
         renamed = {column: name if column == "estimate" else f"{name}_{column}" for column in columns}
         if control.empty:
             runs[name], pooled[list(renamed.values())] = np.nan, np.nan
@@ -72,7 +72,7 @@ def _per_run(table: pd.DataFrame, y: str, *more: str) -> pd.DataFrame:
         stats.correlate_runs(table, x="value", y=y, run="run", along="step", task="task", by=by, transform=name)
         for name in TRANSFORMS
     ]
-    result = pd.concat(parts, keys=TRANSFORMS, names=["transform"]).reset_index(0).reset_index(drop=True)
+    result = stacked(dict(zip(TRANSFORMS, parts, strict=True)), "transform")
     result = result.astype({name: str for name in [*by, "task", "run"] if name != "layer"})
     return result.loc[:, [*KEYS, *(name for name in result if name not in KEYS)]]
 

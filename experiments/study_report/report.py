@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import pandas as pd
 from etils import epath
 
+from ...checkpoints.paths import locate
 from ..reporting import Block, Details, Finding, Page, Section, Table, count, join, save_table, write_page
 from .answer import Answer
 from .corpus import corpus_quality
@@ -34,7 +35,7 @@ def write_report(
             chrf, comet and loss that changes during every run, and chrf for single sentences.
     """
     tables = read_study(study, quality)
-    folder = tables.folder if out is None else epath.Path(out).expanduser()
+    folder = tables.folder if out is None else locate(out)
     folder.mkdir(parents=True, exist_ok=True)  # Fails now, if it must, and not after the work.
     _log.info("Reporting on %s.", _size(tables))
     answers = list(answer_questions(tables, quality))

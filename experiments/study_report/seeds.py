@@ -9,6 +9,7 @@ import pandas as pd
 
 from ... import stats
 from .. import reporting
+from ..frames import stacked, where
 from ..reporting import Block, Details, Figure, Finding, Note, Section, Table, percent
 from . import figures, verdicts
 from .answer import Answer
@@ -77,17 +78,13 @@ def _views(study: Study, table: pd.DataFrame) -> Iterator[tuple[str, _View]]:
 
 
 def _stack(results: dict[str, pd.DataFrame], decoding: str) -> pd.DataFrame:
-    table = pd.concat(results, names=["matched_on"]).reset_index(0).reset_index(drop=True)
+    table = stacked(results, "matched_on")
     table.insert(0, "decoding", decoding)
     return stats.adjust_p_values(table, by=["matched_on", "scheme"])
 
 
-def _on(table: pd.DataFrame, matched_on: str) -> pd.DataFrame:
-    return table.loc[table["matched_on"] == matched_on]
-
-
 def _closeness(distances: pd.DataFrame) -> str:
-    tested, matched = (_on(distances, on).dropna(subset="p") for on in ("step", "quality"))
+    tested, matched = (where(distances, matched_on=on).dropna(subset="p") for on in ("step", "quality"))
     if tested.empty:
         return f"no trajectories can be compared ({verdicts.usual_note(distances)})"
     clear, still = verdicts.is_clear(tested).sum(), verdicts.is_clear(matched).sum()
@@ -108,7 +105,7 @@ def _closeness(distances: pd.DataFrame) -> str:
 
 
 def _median_share(shares: pd.DataFrame, scheme: str, when: str) -> str:
-    defined = _on(shares.loc[shares["scheme"] == scheme], "step").dropna(subset="estimate")
+    defined = where(shares, scheme=scheme, matched_on="step").dropna(subset="estimate")
     if defined.empty:
         return ""
     middle = defined.sort_values("estimate").iloc[(len(defined) - 1) // 2]
@@ -119,7 +116,11 @@ def _median_share(shares: pd.DataFrame, scheme: str, when: str) -> str:
 
 def _panels(table: pd.DataFrame, titles: dict[str, str]) -> dict[str, pd.DataFrame]:
     table = table.assign(starred=verdicts.is_clear(table))
-    return {title: _on(table, on) for on, title in titles.items() if has(_on(table, on), "estimate")}
+    return {
+        title: where(table, matched_on=on)
+        for on, title in titles.items()
+        if has(where(table, matched_on=on), "estimate")
+    }
 
 
 def _distance_evidence(panels: dict[str, pd.DataFrame]) -> list[Block]:

@@ -5,6 +5,7 @@ import functools
 import pandas as pd
 
 from ... import stats
+from ..frames import where
 from ..reporting import Block, Details, Finding, Note, Section, Table, count, number, percent
 from . import figures, verdicts
 from .answer import Answer
@@ -113,7 +114,7 @@ def sentence_quality(study: Study, asked: str | None) -> Answer:
 
 
 def _family(table: pd.DataFrame, across: str, partial: str) -> pd.DataFrame:
-    return table.loc[(table["across"] == across) & (table["partial"] == partial)]
+    return where(table, across=across, partial=partial)
 
 
 def _verdict(plain: pd.DataFrame, partial: pd.DataFrame, what: str, correlator: _Correlator) -> str:

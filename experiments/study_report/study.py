@@ -3,7 +3,6 @@
 import dataclasses
 import difflib
 import os
-import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,10 +11,11 @@ import pandas as pd
 from etils import epath
 
 from geomjax.errors import InputError
-from geomjax.parsing import is_url
 
 from ... import stats
+from ...checkpoints.paths import locate
 from ...stats.checks import numeric_column
+from ..files import read_any_table
 from ..manifest import read_manifest
 from ..reporting import join
 from ..studying.settings import LANGUAGE_MODEL
@@ -82,7 +82,7 @@ def score_name(score: str) -> str:
 
 
 def read_study(folder: str | os.PathLike[str], score: str | None) -> Study:
-    folder = epath.Path(folder).expanduser()
+    folder = locate(folder)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give --study the folder that holds geometry.csv.")
     manifest = _read_manifest(folder)
@@ -145,7 +145,7 @@ def _read(folder: epath.Path, name: str, keys: list[str], values: list[str]) -> 
     if not paths:
         return pd.DataFrame(columns=["task", *keys, *values])
     path = paths[0]
-    table = _read_anywhere(path)
+    table = read_any_table(path)
     require_columns(list(table.columns), [*keys, *values], path)
     if "task" not in table:
         table["task"] = "all"
@@ -158,16 +158,6 @@ def _read(folder: epath.Path, name: str, keys: list[str], values: list[str]) -> 
     if (repeated := table.duplicated(keys)).any():
         _refuse_repeats(table, keys, table.loc[repeated].iloc[0], path)
     return table
-
-
-def _read_anywhere(path: epath.Path) -> pd.DataFrame:
-    """`stats` reads local files only, so one in a bucket is copied first."""
-    if not is_url(path):
-        return stats.read_table(path)
-    with tempfile.TemporaryDirectory() as scratch:
-        copy = epath.Path(scratch) / path.name
-        copy.write_bytes(path.read_bytes())
-        return stats.read_table(copy)
 
 
 def require_columns(found: Sequence[str], needed: Sequence[str], path: epath.Path) -> None:

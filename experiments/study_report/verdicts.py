@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ... import stats
+from ..frames import where
 from ..reporting import count, interval, number
 from .figures import ordered
 from .study import SERIES
@@ -28,7 +29,7 @@ def name(series: Row) -> str:
 
 def rows_of(table: pd.DataFrame, labels: Row, columns: list[str]) -> pd.DataFrame:
     """The rows that have the same labels in those columns."""
-    return table.loc[(table[columns] == [labels[column] for column in columns]).all(axis=1)]
+    return where(table, **{column: labels[column] for column in columns})
 
 
 def schemes(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:

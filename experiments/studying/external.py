@@ -10,11 +10,13 @@ import pandas as pd
 from etils import epath
 
 from geomjax.errors import InputError
+from geomjax.precision import computing_in
 
 from ...checkpoints import Checkpoint, load_pretrained
+from ...checkpoints.storage import sha256
 from ...stats import read_table
 from .. import hosts
-from ..files import save_parquet, sha256
+from ..files import save_parquet
 from ..manifest import read_manifest, update_manifest, write_manifest
 from ..text import read_lines
 from ..translation.corpus import CorpusFile
@@ -37,7 +39,8 @@ class _Row(NamedTuple):
     revision: str | None
 
     def load(self, dtype: str, translates: bool | None = None) -> Checkpoint:
-        checkpoint = load_pretrained(self.model, revision=self.revision, dtype=dtype)
+        with computing_in(dtype):
+            checkpoint = load_pretrained(self.model, revision=self.revision, dtype=dtype)
         if translates not in (None, checkpoint.model.config.is_encoder_decoder):
             raise InputError("the table mixes translation models with language models. Study them apart.")
         return checkpoint
@@ -136,6 +139,6 @@ def _row(cells: dict[Any, Any], path: str, number: int) -> _Row:
         return None if value is None else int(value)
 
     model = str(text("model"))
-    beside_table = pathlib.Path(path).parent / pathlib.Path(model).expanduser()
+    beside_table = pathlib.Path(path).expanduser().parent / pathlib.Path(model).expanduser()
     model = str(beside_table) if beside_table.is_dir() else model
     return _Row(str(text("task")), str(text("run")), whole("seed"), whole("step") or 0, model, text("revision"))

@@ -15,6 +15,7 @@ from geomjax.indicators import INDICATORS
 from geomjax.ledger import Layout
 from geomjax.mapping import replicate
 from geomjax.models import TransformerConfig
+from geomjax.precision import computing_in
 from geomjax.schemes import find_scheme
 
 from ...checkpoints.bundle import Checkpoint
@@ -45,7 +46,7 @@ class Measurement(NamedTuple):
 
 def measure_checkpoint(checkpoint: Checkpoint, test: TestSet, settings: Measuring) -> Measurement | None:
     """None if the model's outputs are not finite."""
-    with jax.enable_x64(settings.dtype == "float64"):
+    with computing_in(settings.dtype):
         params = replicate(jax.tree.map(lambda x: np.asarray(x, settings.dtype), checkpoint.params))
         return _measure(dataclasses.replace(checkpoint, params=params), test, settings)
 

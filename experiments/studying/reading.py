@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from geomjax.decomposition import decompose
-from geomjax.directional.edits import chain
 from geomjax.directional.measuring import MEASURES, SITES, Measure, by_site
 from geomjax.indicators import indicators
 from geomjax.mapping import map_rows
 from geomjax.models import Batch, Transformer, TransformerConfig
+from geomjax.models.sites import chain
 from geomjax.training import cross_entropy
 
 from ...checkpoints.bundle import Checkpoint

@@ -9,6 +9,7 @@ from etils import epath
 
 from geomjax.errors import InputError
 
+from ...checkpoints.paths import locate
 from .. import devices, hosts
 from ..folders import holding
 from .design import Design
@@ -54,7 +55,7 @@ def run_measuring(study: str, measuring: Measuring, hardware: Hardware, external
 @contextlib.contextmanager
 def _working_in(path: str, hardware: Hardware, runs: int | None) -> Iterator[epath.Path]:
     devices.start(hardware, runs)
-    folder = epath.Path(path).expanduser()
+    folder = locate(path)
     with hosts.sharing_failure(), holding(folder) if hosts.is_leader() else contextlib.nullcontext():
         try:
             yield folder

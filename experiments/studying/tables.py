@@ -16,12 +16,14 @@ from etils import epath
 from tqdm import tqdm
 
 from geomjax.errors import InputError
-from geomjax.naming import file_name
 
 from ...checkpoints.bundle import Checkpoint
+from ...checkpoints.paths import file_name
+from ...checkpoints.storage import read_json, replacing, save_json
 from .. import hosts
 from ..averaging import Exactness
-from ..files import csv_bytes, read_json, replacing, save_json, save_parquet_parts, save_table
+from ..files import csv_bytes, save_parquet_parts, save_table
+from ..frames import labelled
 from ..manifest import update_manifest
 from ..scoring.joining import join_scores
 from .measurement import Measurement, TestSet, measure_checkpoint
@@ -113,8 +115,7 @@ def _gather(folder: epath.Path, units: Sequence[Unit], settings: Measuring, dive
 
 
 def _labelled(table: pd.DataFrame, unit: Unit) -> pd.DataFrame:
-    labels = pd.DataFrame(unit.labels, index=table.index).astype({"seed": "Int64"})
-    return pd.concat([labels, table], axis=1)
+    return labelled(table, unit.labels).astype({"seed": "Int64"})
 
 
 def record_file(folder: epath.Path, run: str, step: int) -> epath.Path:

@@ -11,9 +11,10 @@ from etils import epath
 
 from geomjax.errors import InputError
 
+from ...checkpoints.storage import save_bytes, save_json
 from ...checkpoints.study import Run, StudyCheckpoints, describe
 from .. import devices, hosts
-from ..files import read_own_table, save_bytes, save_json, save_parquet, save_table
+from ..files import read_own_table, save_parquet, save_table
 from ..folders import refuse_changes
 from ..manifest import update_manifest, write_manifest
 from .design import Design, Material

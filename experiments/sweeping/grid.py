@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from etils import epath
 
 from geomjax.errors import InputError
-from geomjax.naming import file_name
 
-from ..files import read_json, save_json
+from ...checkpoints.paths import file_name
+from ...checkpoints.storage import read_json, save_json
 
 
 @dataclasses.dataclass(frozen=True)

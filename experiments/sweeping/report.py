@@ -1,7 +1,6 @@
 """One page over the whole grid: quality at the last step, and whether each study tells the same story."""
 
 import functools
-import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,8 @@ import pandas as pd
 from etils import epath
 
 from ... import stats
-from ..files import read_own_table, read_parquet, save_table
+from ..files import read_any_table, read_own_table, read_parquet, save_table
+from ..frames import labelled
 from ..manifest import read_manifest
 from ..reporting import (
     COLORS,
@@ -93,7 +93,7 @@ def _verdict(changes: pd.DataFrame, baseline: str) -> str:
 
 def _correlations(folder: epath.Path, finished: Sequence[Point]) -> tuple[list[str], Section] | None:
     paths = [(point, point.folder / "correlations.csv") for point in finished]
-    tables = [_labelled(pd.read_csv(io.BytesIO(path.read_bytes())), point) for point, path in paths if path.exists()]
+    tables = [_labelled(read_any_table(path), point) for point, path in paths if path.exists()]
     if not tables:
         return None
     table = pd.concat(tables, ignore_index=True)
@@ -145,5 +145,4 @@ def _bleu(row: Any) -> str:
 
 
 def _labelled(table: pd.DataFrame, point: Point) -> pd.DataFrame:
-    labels = {"study": point.label, **{f"flag_{name}": value for name, value in point.values.items()}}
-    return pd.concat([pd.DataFrame(labels, index=table.index), table], axis=1)
+    return labelled(table, {"study": point.label, **{f"flag_{name}": value for name, value in point.values.items()}})

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from etils import epath
 
 from geomjax.errors import InputError
-from geomjax.parsing import is_url
 
-from ..files import sha256
+from ...checkpoints.paths import is_url, locate
+from ...checkpoints.storage import sha256
 from ..text import read_lines
 from . import cldr
 
@@ -48,15 +48,15 @@ class CorpusFile:
 
     @classmethod
     def parse(cls, text: str, data_dir: str | None = None) -> "CorpusFile":
-        def locate(name: str) -> str:
-            path = epath.Path(name.strip()).expanduser()
-            return str(epath.Path(data_dir).expanduser() / path if data_dir and not is_url(name) else path)
+        def in_data_dir(name: str) -> str:
+            path = locate(name.strip())
+            return str(locate(data_dir) / path if data_dir and not is_url(name) else path)
 
         if text.startswith(_BUILT_IN):
             return cls((text,))
         # A plus may be part of a name, so a split counts only if it names two files.
         splits = [(text[: plus.start()], text[plus.end() :]) for plus in re.finditer(r"\+", text)]
-        readings = [tuple(map(locate, names)) for names in [(text,), *splits]]
+        readings = [tuple(map(in_data_dir, names)) for names in [(text,), *splits]]
         found = [paths for paths in readings if all(epath.Path(path).exists() for path in paths)]
         if not found:
             missing = next(path for path in readings[-1] if not epath.Path(path).exists())

@@ -12,8 +12,9 @@ from geomjax.ledger import Stream
 from geomjax.models import Tokens, Transformer
 from geomjax.models.layers import widened
 from geomjax.models.sites import Intervention
+from geomjax.watching import BlockPass, run_block
 
-from .blocks import BlockPass, first_input, run_block
+from .blocks import first_input
 
 SITES = ("attention", "mlp", "block")
 MEASURES = ("parallel", "perpendicular", "total", "alpha")
@@ -47,12 +48,13 @@ def block_errors(
 
     def one_layer(x: Stream, layer: Array) -> tuple[Stream, Array]:
         exact, rough = (run_block(model, params, x, tokens, layer, intervention) for params in (dense, compressed))
-        return exact.output, split_error(_updates(rough, x), _updates(exact, x))
+        return exact.output, split_error(_updates(rough), _updates(exact))
 
     layers = jnp.arange(1, model.config.stack().layers + 1)
     _, errors = jax.lax.scan(one_layer, first_input(model, dense, tokens, intervention), layers)
     return jnp.where(tokens.mask[..., None], errors, jnp.nan)
 
 
-def _updates(block: BlockPass, x: Stream) -> Float[Array, "sites B T D"]:
-    return jnp.stack([block.branches["self_attention"].update, block.branches["feed_forward"].update, block.output - x])
+def _updates(block: BlockPass) -> Float[Array, "sites B T D"]:
+    attention, mlp = block.branches["self_attention"].update, block.branches["feed_forward"].update
+    return jnp.stack([attention, mlp, block.output - block.input])

@@ -1,7 +1,9 @@
 """Directional decomposition (arXiv 2609.15975): the parts of an update along and across the vector that it updates."""
 
+from geomjax.models.sites import chain
+
 from .diagonal import RemoveDiagonal, residual_shift, value_shift
-from .edits import Edit, Gate, chain
+from .edits import Edit, Gate
 from .measuring import measure_parts
 from .parts import Parts, split
 

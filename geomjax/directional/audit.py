@@ -7,11 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from geomjax.indicators import norm_ratio
-from geomjax.models import Batch, Tokens, Transformer
+from geomjax.models import Tokens, Transformer
 from geomjax.models.layers import widened
-from geomjax.models.sites import Intervention, State, Update, Visit
-
-from .edits import chain
+from geomjax.models.sites import Intervention
+from geomjax.watching import run_block, watch_blocks
 
 AUDIT_MEASURES = ("changed_norm", "removed_energy", "retained_norm")
 
@@ -23,14 +22,6 @@ class Unedited(NamedTuple):
     updates: dict[str, Float[Array, "L B T D"]]  # By the branch's kind.
 
 
-class _Read(Intervention):
-    def at_state(self, site: State) -> Visit:
-        return Visit(site.value, site.before)
-
-    def at_update(self, site: Update) -> Visit:
-        return Visit(site.value, site.value)
-
-
 def perturbation(y: Float[Array, "... D"], edited: Float[Array, "... D"]) -> dict[str, Float[Array, "..."]]:
     """changed_norm ‖y' − y‖/‖y‖, removed_energy ‖y' − y‖²/‖y‖², and retained_norm ‖y'‖/‖y‖. NaN where y is zero."""
     y, edited = widened(y), widened(edited)
@@ -40,9 +31,8 @@ def perturbation(y: Float[Array, "... D"], edited: Float[Array, "... D"]) -> dic
 
 def read_unedited(model: Transformer, params: Any, tokens: Tokens, own: Intervention | None = None) -> Unedited:
     """For a model of one stack. `own` is an intervention that belongs to the model, as a trained suppression does."""
-    output: Any = model.apply(params, Batch(tokens), intervention=chain(own, _Read()), method="run")
-    updates = {kind: output.readings[kind] for kind in ("self_attention", "feed_forward")}
-    return Unedited(output.readings["state"][1:], updates)
+    _, blocks = watch_blocks(model, params, tokens, own)
+    return Unedited(blocks.input, {kind: branch.update for kind, branch in blocks.branches.items()})
 
 
 def audit(
@@ -53,12 +43,10 @@ def audit(
     Each block gets the unedited model's input, so that edits are compared on the same vectors, and the damage done
     by earlier blocks is not counted. `edited` holds the model's own intervention too.
     """
-    apply: Any = model.apply
 
     def one_block(block: tuple[Array, Array, Array]) -> dict[str, Array]:
         layer, x, y = block
-        output = apply(params, x, tokens, layer[None], intervention=chain(edited, _Read()), method="resume")
-        found = perturbation(y, output.readings[kind][0])
+        found = perturbation(y, run_block(model, params, x, tokens, layer, edited).branches[kind].update)
         return {name: jnp.where(tokens.mask, value, jnp.nan) for name, value in found.items()}
 
     return jax.lax.map(one_block, (jnp.arange(1, len(unedited.inputs) + 1), unedited.inputs, unedited.updates[kind]))

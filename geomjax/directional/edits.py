@@ -3,7 +3,6 @@
 Scales are arrays, so a grid of them compiles once. The site is static, so the others cost nothing.
 """
 
-import dataclasses
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from jaxtyping import Array, Bool, Float
 from geomjax.errors import InputError
 from geomjax.indicators import length
 from geomjax.models.layers import widened
-from geomjax.models.sites import Intervention, State, Update, Values, Visit
+from geomjax.models.sites import Intervention, Update, Values, Visit
 
 from .diagonal import self_message
 from .parts import change_of, join_heads, part_heads
@@ -97,33 +96,6 @@ class Edit(Intervention):
         if self.random_key is None:
             return change
         return length(change)[..., None] * _random_directions(self.random_key, site, change)
-
-
-class Chain(Intervention):
-    """Interventions in turn, each seeing what the earlier ones left. A site's reading is the last one taken there."""
-
-    steps: tuple[Intervention, ...]
-
-    def at_state(self, site: State) -> Visit:
-        return self._visit("at_state", site)
-
-    def at_values(self, site: Values) -> Visit:
-        return self._visit("at_values", site)
-
-    def at_update(self, site: Update) -> Visit:
-        return self._visit("at_update", site)
-
-    def _visit(self, method: str, site: State | Values | Update) -> Visit:
-        value, reading = site.value, None
-        for step in self.steps:
-            value, taken = getattr(step, method)(dataclasses.replace(site, value=value))
-            reading = reading if taken is None else taken
-        return Visit(value, reading)
-
-
-def chain(*steps: Intervention | None) -> Chain:
-    """A `Chain` of those that are not None, such as a run's own suppression and an edit on top of it."""
-    return Chain(tuple(step for step in steps if step is not None))
 
 
 def chosen_layers(depth: int, layers: Collection[int] | None) -> Bool[Any, " L"]:

@@ -11,11 +11,10 @@ from geomjax.indicators import length, ratio
 from geomjax.ledger import Ledger
 from geomjax.models import Batch, Transformer
 from geomjax.models.layers import widened
-from geomjax.models.sites import Intervention, State, Update, Values, Visit
+from geomjax.models.sites import Intervention, State, Update, Values, Visit, chain
 from geomjax.models.stack import Context
 
 from .diagonal import remixed, without_diagonal
-from .edits import chain
 from .parts import join_heads, split
 
 MEASURES = ("parallel_ratio", "parallel_energy", "update_ratio", "alpha")

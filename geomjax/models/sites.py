@@ -87,3 +87,30 @@ class Patch(Intervention):
     def at_state(self, site: State) -> Visit:
         here_BT = (site.layer == self.layer) & (site.tokens.positions == self.positions[:, None]) & site.tokens.mask
         return Visit(jnp.where(here_BT[..., None], self.states[:, None].astype(site.value.dtype), site.value))
+
+
+class Chain(Intervention):
+    """Interventions in turn, each seeing what the earlier ones left. A site's reading is the last one taken there."""
+
+    steps: tuple[Intervention, ...]
+
+    def at_state(self, site: State) -> Visit:
+        return self._visit("at_state", site)
+
+    def at_values(self, site: Values) -> Visit:
+        return self._visit("at_values", site)
+
+    def at_update(self, site: Update) -> Visit:
+        return self._visit("at_update", site)
+
+    def _visit(self, method: str, site: State | Values | Update) -> Visit:
+        value, reading = site.value, None
+        for step in self.steps:
+            value, taken = getattr(step, method)(dataclasses.replace(site, value=value))
+            reading = reading if taken is None else taken
+        return Visit(value, reading)
+
+
+def chain(*steps: Intervention | None) -> Chain:
+    """A `Chain` of those that are not None, such as a run's own suppression and an edit on top of it."""
+    return Chain(tuple(step for step in steps if step is not None))

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from geomjax.errors import InputError
 from geomjax.ledger import Ledger, Stream
+from geomjax.precision import dtype_of
 
 from .attention import KeysValues, View, behind
 from .block import Block, BlockOutput, Surroundings, normalise
@@ -141,7 +142,7 @@ class Stack(nn.Module):
         if config.token_types:
             types = jnp.zeros_like(tokens.ids) if tokens.types is None else tokens.types
             x += jnp.take(self.type_embedding, types, axis=0)
-        return x.astype(jax.tree.leaves(self.blocks)[0].dtype), reading
+        return x.astype(dtype_of(self.blocks)), reading
 
     def _view(self, tokens: Tokens, cache: Cache | None, prefix: Source | None) -> View:
         """What self-attention sees in a layer without a window."""

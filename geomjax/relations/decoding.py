@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from geomjax.models import StackConfig, Transformer
+from geomjax.precision import dtype_of
 
 from .streams import compiled_exactly
 
@@ -55,7 +56,7 @@ def unembedding_rows(model: Transformer, params: Any, tokens: Int[Array, " N"]) 
         logits: Any = model.apply(params, x_ND, tokens, method="held_logit")
         return logits.sum()
 
-    return jax.grad(total)(jnp.zeros((len(tokens), model.config.stack().width), jax.tree.leaves(params)[0].dtype))
+    return jax.grad(total)(jnp.zeros((len(tokens), model.config.stack().width), dtype_of(params)))
 
 
 def _spread(stack: StackConfig, x: Float[Array, "N D"]) -> Float[Array, "N 1"]:

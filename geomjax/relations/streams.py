@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from geomjax.ledger import Stream
-from geomjax.models import Batch, Tokens, Transformer
-from geomjax.models.sites import Intervention, State, Visit
+from geomjax.models import Tokens, Transformer
 from geomjax.models.stack import Source
+from geomjax.watching import run_block, watch_blocks
 
 
 class Streams(NamedTuple):
@@ -25,11 +25,6 @@ class Streams(NamedTuple):
     def leaving(self, layer: int) -> Stream:
         """What the block after this layer reads."""
         return self.states[layer] if layer else self.first_input
-
-
-class _ReadBothSides(Intervention):
-    def at_state(self, site: State) -> Visit:
-        return Visit(site.value, (site.value, site.before))
 
 
 def compiled_exactly(function: Callable[..., Any]) -> Any:
@@ -50,9 +45,8 @@ def read_prefix(model: Transformer, params: Any, tokens: Tokens) -> Any:
 
 @compiled_exactly
 def read(model: Transformer, params: Any, prefix: Source | None, tokens: Tokens) -> Streams:
-    output: Any = model.apply(params, Batch(tokens), intervention=_ReadBothSides(), prefix=prefix, method="run")
-    states, inputs = output.readings["state"]
-    return Streams(states, inputs[1])
+    embedding, blocks = watch_blocks(model, params, tokens, prefix=prefix)
+    return Streams(jnp.concatenate([embedding[None], blocks.output]), blocks.input[0])
 
 
 @compiled_exactly
@@ -100,5 +94,4 @@ def _back(
 
 
 def _block(model: Transformer, params: Any, prefix: Source, tokens: Tokens, number: Any, x: Stream) -> Stream:
-    output: Any = model.apply(params, x, tokens, jnp.reshape(number, 1), prefix=prefix, method="resume")
-    return output.state
+    return run_block(model, params, x, tokens, number, prefix=prefix).output

@@ -11,10 +11,11 @@ import pytest
 import scipy.stats
 from numpy.testing import assert_allclose
 
-from geomjax.directional.edits import Edit, chain
+from geomjax.directional.edits import Edit
 from geomjax.errors import InputError
 from geomjax.experiments.evaluating import choice, perplexity, retrieval
 from geomjax.experiments.evaluating.questions import Question, read_questions
+from geomjax.models.sites import chain
 from tests.experiments.tiny_language_model import CHECKPOINT, END, START, TEXT, Ascii, log_probability, log_softmax
 
 OWN, EDIT = Edit.of("mlp", 2), Edit.of("exclude_self", 2, parallel=-1)

@@ -12,12 +12,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from geomjax.directional import audit, diagonal, measuring
-from geomjax.directional.edits import SITES, Edit, Gate, chain
+from geomjax.directional.edits import SITES, Edit, Gate
 from geomjax.directional.parts import split
 from geomjax.errors import InputError
 from geomjax.generation import continue_greedily
 from geomjax.models import Batch, Tokens
-from geomjax.models.sites import Intervention, Visit
+from geomjax.models.sites import Intervention, Visit, chain
 from tests.tiny_models import batch_for, random_model
 
 MODEL, PARAMS = random_model("parallel decoder")  # Grouped queries, a window, and norms after its branches.

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from geomjax.errors import InputError
 
+from ...bundle import added_tokens
 from ...spans import Span, Spelling, align
 
 
@@ -43,9 +44,8 @@ class SidedTokenizer:
 
     def spans(self, text: str, *, source: bool = False) -> list[Span]:
         """For each id of `encode([text])`, its (start, end) in `text`. Added special tokens have (0, 0)."""
-        ids, frame, framed = self.encode([text, "", "a"], source=source)
-        before = next((n for n, number in enumerate(frame) if number != framed[n]), len(frame))
-        after = len(frame) - before
+        (ids,) = self.encode([text], source=source)
+        before, after = map(len, added_tokens(self, source=source))
         side = self.source if source else self.target
         inner = align(text, [side.spelling(number) for number in ids[before : len(ids) - after]])
         return [(0, 0)] * before + inner + [(0, 0)] * after
