@@ -1,7 +1,9 @@
 # Every target does its own set-up. Only Python 3.11 to 3.13 and make are needed.
 PYTHON ?= python3
 OUT ?= out/demo
+# Only the modules that get imported are compiled, and then once: some containers forbid keeping the result.
 INSTALL = -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint cluster parity examples comet packaging newest
 

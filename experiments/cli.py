@@ -64,7 +64,19 @@ def _dispatch(arguments: Sequence[str]) -> None:
     stray = flag_values([name, *map(resolve_flag_file, rest)])[1:]
     if stray:
         raise InputError(f"unexpected argument {stray[0]!r}. Write each as --flag=value: see {name} --help.")
+    for first, *others in _required(command):
+        if not any(flag_values[one].value for one in (first, *others)):
+            instead = "".join(f" Or give --{other}." for other in others)
+            raise InputError(f"--{first} is missing. {_summary(flag_values[first])}{instead}")
     command.run(flag_values)
+
+
+def _required(command: ModuleType) -> list[tuple[str, ...]]:
+    return [(one,) if isinstance(one, str) else one for one in command.REQUIRED]
+
+
+def _summary(flag: flags.Flag) -> str:
+    return flag.help.split(";\n")[0]  # absl appends a line of its own to repeatable flags.
 
 
 def _is_mendable(error: Exception) -> bool:
@@ -96,11 +108,12 @@ def _overview() -> str:
 
 def _command_help(name: str, command: ModuleType, flag_values: flags.FlagValues) -> str:
     lines = [f"usage: geomjax {name} [--flag=value ...]", "", (command.__doc__ or "").strip(), "", "Flags:"]
+    required = {first: "".join(f", or --{other}" for other in others) for first, *others in _required(command)}
     for flag_name in flag_values:
         flag = flag_values[flag_name]
-        summary = flag.help.split(";\n")[0]  # absl appends a line of its own to repeatable flags.
         default = "" if flag.default in (None, [], "") else f" Default: {flag.default_as_str}."
-        lines += [f"  --{flag_name}", flags.text_wrap(summary + default, length=100, indent=" " * 6)]
+        lines.append(f"  --{flag_name}" + (f" (required{required[flag_name]})" if flag_name in required else ""))
+        lines.append(flags.text_wrap(_summary(flag) + default, length=100, indent=" " * 6))
     return "\n".join([*lines, "  --flagfile", "      Read further flags from this file, one a line."])
 
 

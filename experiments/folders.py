@@ -1,10 +1,11 @@
 """Keeps a folder of results whole: one process at a time, one command, and one set of flags."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import socket
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import filelock
@@ -12,10 +13,11 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ..checkpoints.paths import is_url
+from ..checkpoints.paths import PathLike, is_url, locate
 from .manifest import read_manifest
 
 _OF_ANY_COMMAND = ("manifest.json", "report.html", "checkpoints")
+_OVERWRITE = "Choose another --out, or pass --overwrite to replace them."
 
 
 @contextlib.contextmanager
@@ -43,32 +45,61 @@ def holding(folder: epath.Path) -> Iterator[None]:
             folder.rmtree()
 
 
-def own_manifest(out: epath.Path, command: str, writes: Iterable[str]) -> dict[str, Any] | None:
-    """Of this command's earlier results, if any. Refuses a folder where `writes`, as patterns, match anything else."""
-    _refuse_file(out)
-    manifest = read_manifest(out)
-    if manifest is not None and manifest.get("command") == command:
+@contextlib.contextmanager
+def claiming(out: PathLike, command: str, writes: Sequence[str]) -> Iterator[tuple[epath.Path, dict[str, Any]]]:
+    """Holds a command's folder. Yields it, and the manifest of that command's earlier results or an empty one."""
+    folder = locate(out)
+    own_manifest(folder, command, writes)  # So that not even a lock is left among other results.
+    with holding(folder):
+        yield folder, own_manifest(folder, command, writes) or {}
+
+
+def own_manifest(folder: epath.Path, owner: str, writes: Iterable[str] = ()) -> dict[str, Any] | None:
+    """Of the earlier results of a command, or of a kind of study. Refuses a folder where `writes` match any others."""
+    _refuse_file(folder)
+    manifest = read_manifest(folder)
+    if manifest is not None and manifest.get("command", manifest.get("kind")) == owner:
         return manifest
-    for path in (path for pattern in (*_OF_ANY_COMMAND, *writes) for path in out.glob(pattern)):
-        raise InputError(f"{out} holds {path.name}, which geomjax {command} did not write. Choose another --out.")
+    refuse_overwriting(folder, (*_OF_ANY_COMMAND, *writes))
     return None
 
 
+def refuse_overwriting(folder: epath.Path, patterns: Iterable[str]) -> None:
+    for path in _matching(folder, patterns):
+        raise InputError(
+            f"{folder} holds other results ({path.name}), which this would overwrite. Choose another folder."
+        )
+
+
+def remove(folder: epath.Path, patterns: Iterable[str]) -> None:
+    """In the order given. A report goes first and is written last, so a folder that has one is whole."""
+    for path in _matching(folder, patterns):
+        path.unlink()
+
+
+def figure_files(*stems: str) -> list[str]:
+    return [f"figures/{stem}.{kind}" for stem in stems for kind in ("png", "pdf")]
+
+
+def with_defaults(flags: Mapping[str, Any], *options: Any) -> dict[str, Any]:
+    """A flag of these options that a manifest lacks is newer than its results, which so had the default."""
+    return {field.name: field.default for one in options for field in dataclasses.fields(one)} | dict(flags)
+
+
 def changed_flags(before: Mapping[str, Any], now: Mapping[str, Any], ignore: Iterable[str] = ()) -> list[str]:
-    """A phrase for each flag of `now` that had another value."""
+    """A phrase for each flag that both have, with different values."""
     before, now = json.loads(json.dumps([before, now]))  # Tuples become lists, as they do in a manifest.
-    names = [name for name in now if name not in ignore and before.get(name) != now[name]]
-    return [f"--{name} was {_as_typed(before.get(name))}, not {_as_typed(now[name])}" for name in names]
+    names = [name for name in now if name not in ignore and before.get(name, now[name]) != now[name]]
+    return [f"--{name} was {_as_typed(before[name])}, not {_as_typed(now[name])}" for name in names]
 
 
-def refuse_mixing(folder: epath.Path, changes: list[str], mend: str) -> None:
+def refuse_mixing(folder: epath.Path, changes: list[str], mend: str = _OVERWRITE) -> None:
     if changes:
         raise InputError(f"{folder} holds results made otherwise: {'; '.join(changes)}. {mend}")
 
 
-def refuse_changes(folder: epath.Path, before: Mapping[str, Any], now: Mapping[str, Any], mend: str) -> None:
-    """Unless nothing came before, every flag is compared."""
-    refuse_mixing(folder, changed_flags(before, now) if before else [], mend)
+def _matching(folder: epath.Path, patterns: Iterable[str]) -> list[epath.Path]:
+    return [path for pattern in patterns for path in folder.glob(pattern)]
 
 
 def _refuse_file(folder: epath.Path) -> None:

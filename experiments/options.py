@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
+import os
+import pathlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from geomjax.errors import InputError
@@ -27,6 +29,25 @@ def repeats(default: int, help: str) -> Any:
     return flag(default, help, least=1, below=MOST_REPEATS + 1)
 
 
+def check_rules(name: str, value: Any, rules: Mapping[str, Any]) -> None:
+    if "choices" in rules and value not in rules["choices"]:
+        raise InputError(f"{name} cannot be {value!r}. Choose from {', '.join(rules['choices'])}.")
+    if "least" in rules and not rules["least"] <= value < rules.get("below", math.inf):
+        below = f" and below {rules['below']}" if "below" in rules else ""
+        raise InputError(f"{name}={value} is out of range. Make it at least {rules['least']}{below}.")
+
+
+def checked(kind: type, given: Mapping[str, Any], allowed: Collection[str] = ()) -> dict[str, Any]:
+    """A library call's keywords, held to the rules of their flags. Those that are None are left out."""
+    rules = {field.name: field.metadata for field in dataclasses.fields(kind) if field.name in allowed or not allowed}
+    for name, value in given.items():
+        if name not in rules:
+            raise InputError(f"there is no option {name!r}. Choose from {', '.join(rules)}.")
+        if value is not None:
+            check_rules(name, value, rules[name])
+    return {name: value for name, value in given.items() if value is not None}
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelChoice:
     model: str = flag("", "A Hugging Face name or folder; or a study's folder, with --run.")
@@ -34,10 +55,20 @@ class ModelChoice:
     run: str | None = flag(None, "A study's run, as its tables name it.", kind=str)
     step: int | None = flag(None, "That run's checkpoint. Default: the last.", kind=int)
 
+    @property
+    def short_name(self) -> str:
+        return self.run or pathlib.PurePath(self.model).name or self.model
+
     def load(self, dtype: str = "float32") -> "Model":
         from .decomposing.model import load
 
         return load(self.model, revision=self.revision, run=self.run, step=self.step, dtype=dtype)
+
+
+def name_and_path(given: str, name_of: Callable[[str], str]) -> tuple[str, str]:
+    """Of NAME=PATH, or of a path alone, which may itself hold an equals sign."""
+    name, _, path = given.partition("=")
+    return (name, path) if name and path and not os.path.exists(os.path.expanduser(given)) else (name_of(given), given)
 
 
 def numbers(name: str, items: Sequence[str]) -> list[float]:

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from .errors import TableError
 
-_log = logging.getLogger(__name__)
+_LOG = logging.getLogger(__name__)
 
 _DELIMITERS = "\t;,|"  # The first wins a tie: a comma is the likeliest to stand inside a cell.
 _SAMPLE_ROWS = 200
@@ -44,7 +44,7 @@ def split_cells(text: str) -> Cells:
     if all(_NUMBER.fullmatch(name) for name in header if name):
         raise TableError(f"line {header_line} holds only numbers. Add a header that names the columns.")
     if start:
-        _log.info("Taking line %d as the header, and what is above it as a title.", header_line)
+        _LOG.info("Taking line %d as the header, and what is above it as a title.", header_line)
 
     width = max(position for position, name in enumerate(header) if name) + 1
     # Files that were joined end to end repeat their header.

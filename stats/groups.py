@@ -13,7 +13,7 @@ from . import checks
 from .arrays import Floats, Ints, renumber, segment_starts
 from .errors import TableError
 
-_log = logging.getLogger(__name__)
+_LOG = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -154,7 +154,7 @@ def _warn_of_lookalikes(labels: Iterable[object], name: str) -> None:
     for label in labels:
         plain = unicodedata.normalize("NFKC", str(label)).casefold().strip().rstrip(".")
         if seen.setdefault(plain, label) != label:
-            _log.warning("Column %r has both %r and %r, which count as different.", name, seen[plain], label)
+            _LOG.warning("Column %r has both %r and %r, which count as different.", name, seen[plain], label)
             return
 
 
@@ -162,7 +162,7 @@ def _warn_of_unnamed_runs(table: pd.DataFrame, labels: list[str], values: Sequen
     """Checkpoints that pass for independent rows give an interval far too narrow, and nothing else looks wrong."""
     name = next((name for name in table.columns if str(name).casefold() in ("run", "seed")), None)
     if name is not None and name not in values and table.duplicated([*labels, name]).any():
-        _log.warning(
+        _LOG.warning(
             "Several rows share a value of %r, yet all are taken as independent, so intervals may be far too narrow. "
             "Name the runs with `run`, and the order of their checkpoints with `along`.",
             name,

@@ -40,6 +40,16 @@ def test_each_help_has_an_example_that_parses(name):
         assert_parses(arguments)
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_required_flags_are_marked_in_the_help_and_asked_for(name, capsys):
+    required = [first for first, *_ in cli._required(cli._load_command(name))]
+    assert cli.run([name, "--help"]) == 0
+    assert sorted(re.findall(r"--(\w+) \(required", capsys.readouterr().out)) == sorted(required)
+    for missing in required:
+        assert cli.run([name, *(f"--{flag}=x" for flag in required if flag != missing)]) == 2
+        assert f"--{missing} is missing" in capsys.readouterr().err
+
+
 def test_a_misspelt_flag_or_command_gets_a_suggestion(capsys):
     assert cli.run(["edit", "--paralel=0"]) == cli.run(["decompoze"]) == 2
     assert re.findall(r"Did you mean:? (\w+)", capsys.readouterr().err) == ["parallel", "decompose"]

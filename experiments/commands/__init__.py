@@ -1,6 +1,7 @@
 """One module per command.
 
-Each has a docstring (a summary line, then an example), `define_flags(flag_values)` and `run(flag_values)`.
+Each has a docstring (a summary line, then an example), `define_flags(flag_values)`, `run(flag_values)`, and
+`REQUIRED`: the flags that must be given, among which a tuple asks for any one of its own.
 Heavy imports wait until `run`, so that help is quick. Flags never touch absl's global registry.
 """
 

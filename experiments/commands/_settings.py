@@ -1,13 +1,12 @@
 """Flags from the fields of a settings dataclass, and back."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from absl import flags
 
-from geomjax.errors import InputError
+from ..options import check_rules
 
 Settings = TypeVar("Settings")
 
@@ -38,19 +37,5 @@ def read(kind: type[Settings], flag_values: flags.FlagValues, defaults: Mapping[
         values[field.name] = tuple(value) if isinstance(value, list) else value
         for item in value if isinstance(value, list | tuple) else [value]:
             if item is not None:
-                _check(field.name, item, field.metadata)
+                check_rules(f"--{field.name}", item, field.metadata)
     return kind(**values)
-
-
-def required(flag_values: flags.FlagValues, name: str, hint: str) -> str:
-    if not flag_values[name].value:
-        raise InputError(f"--{name} is missing. {hint}")
-    return str(flag_values[name].value)
-
-
-def _check(name: str, value: Any, rules: Mapping[str, Any]) -> None:
-    if "choices" in rules and value not in rules["choices"]:
-        raise InputError(f"--{name} cannot be {value!r}. Choose from {', '.join(rules['choices'])}.")
-    if "least" in rules and not rules["least"] <= value < rules.get("below", math.inf):
-        below = f" and below {rules['below']}" if "below" in rules else ""
-        raise InputError(f"--{name}={value} is out of range. Make it at least {rules['least']}{below}.")

@@ -13,7 +13,7 @@ from geomjax.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-_log = logging.getLogger(__name__)
+_LOG = logging.getLogger(__name__)
 
 _COLUMNS = {
     "value": "The column of numbers.",
@@ -70,13 +70,8 @@ def define_interval(flag_values: flags.FlagValues) -> None:
     define_sampling(flag_values, 2_000)
 
 
-def print_result(
-    function: str, flag_values: flags.FlagValues, *, required: Sequence[str] = (), skip: Sequence[str] = ()
-) -> None:
+def print_result(function: str, flag_values: flags.FlagValues, *, skip: Sequence[str] = ()) -> None:
     """Calls a function of geomjax.stats on the table, with each other flag as the argument of its name."""
-    for name in ("table", *required):
-        if not flag_values[name].value:
-            raise InputError(f"--{name} is missing. {flag_values[name].help}")
     from ... import stats
     from ...stats.writing import csv_text
 
@@ -130,5 +125,5 @@ def _join(table: "pd.DataFrame", other: "pd.DataFrame", path: str) -> "pd.DataFr
     unmatched = int((joined.pop("_matched") == "left_only").sum())
     if unmatched == len(joined):
         raise InputError(f"no row of {path} matches --table on {on}. Rename any column that is not a label.")
-    _log.info("Matched the tables on %s. %d of %d rows have no partner.", on, unmatched, len(joined))
+    _LOG.info("Matched the tables on %s. %d of %d rows have no partner.", on, unmatched, len(joined))
     return joined

@@ -17,9 +17,8 @@ def define(flag_values: flags.FlagValues) -> None:
 
 
 def read(flag_values: flags.FlagValues) -> tuple[str, Training, Hardware]:
-    out = _settings.required(flag_values, "out", "Name a folder for the study.")
     training = _settings.read(Training, flag_values, None if flag_values.task else _demo())
-    return out, training, _settings.read(Hardware, flag_values)
+    return flag_values.out, training, _settings.read(Hardware, flag_values)
 
 
 def _demo() -> dict[str, Any]:

@@ -9,6 +9,8 @@ from absl import flags
 
 from . import _tables
 
+REQUIRED = ["table"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _tables.define_table(flag_values)

@@ -9,6 +9,8 @@ from absl import flags
 
 from . import _tables
 
+REQUIRED = ["table", "value", "condition"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _tables.define_table(flag_values, "value", "condition", "run", "task", "sentence")
@@ -18,4 +20,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _tables.print_result("compare", flag_values, required=["value", "condition"])
+    _tables.print_result("compare", flag_values)

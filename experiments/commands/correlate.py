@@ -11,6 +11,8 @@ from absl import flags
 
 from . import _tables
 
+REQUIRED = ["table", "x", "y"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _tables.define_table(flag_values, "run", "along", "task", "sentence")
@@ -29,4 +31,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _tables.print_result("correlate", flag_values, required=["x", "y"])
+    _tables.print_result("correlate", flag_values)

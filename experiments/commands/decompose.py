@@ -12,15 +12,14 @@ from absl import flags
 from ..decomposing.options import Options
 from . import _settings
 
+REQUIRED = ["model", "input", "out"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _settings.define(Options, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _settings.required(flag_values, "model", "Give a Hugging Face name, such as gpt2, or a folder.")
-    _settings.required(flag_values, "input", "Give a file with a sentence a line.")
-    _settings.required(flag_values, "out", "Give a folder to write to.")
     options = _settings.read(Options, flag_values)
 
     from .. import devices

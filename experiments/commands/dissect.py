@@ -12,15 +12,14 @@ from absl import flags
 from ..dissection.options import Dissecting
 from . import _settings
 
+REQUIRED = ["model", "input", "out"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _settings.define(Dissecting, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _settings.required(flag_values, "model", "Give an encoder's name, such as bert-base-uncased, or its folder.")
-    _settings.required(flag_values, "input", "Give a file with a sentence a line.")
-    _settings.required(flag_values, "out", "Give a folder to write to.")
     options = _settings.read(Dissecting, flag_values)
 
     from .. import devices

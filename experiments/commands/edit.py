@@ -13,15 +13,14 @@ from absl import flags
 from ..editing.options import Editing
 from . import _settings
 
+REQUIRED = ["model", "input", "out"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _settings.define(Editing, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _settings.required(flag_values, "model", "Give a Hugging Face name, such as gpt2, or a folder.")
-    _settings.required(flag_values, "input", "Give a file of running text.")
-    _settings.required(flag_values, "out", "Give a folder to write to.")
     options = _settings.read(Editing, flag_values)
 
     from .. import devices

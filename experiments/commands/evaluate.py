@@ -11,16 +11,14 @@ from absl import flags
 from ..evaluating.options import Evaluation
 from . import _settings
 
+REQUIRED = ["model", ("input", "choice"), "out"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _settings.define(Evaluation, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _settings.required(flag_values, "model", "Give a Hugging Face name, such as gpt2, or a folder.")
-    if not flag_values["choice"].value:
-        _settings.required(flag_values, "input", "Give a file of running text, or questions with --choice.")
-    _settings.required(flag_values, "out", "Give a folder to write to.")
     options = _settings.read(Evaluation, flag_values)
 
     from .. import devices

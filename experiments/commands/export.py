@@ -10,9 +10,10 @@ import logging
 
 from absl import flags
 
-from geomjax.errors import InputError
-
 _LOG = logging.getLogger(__name__)
+
+
+REQUIRED = ["study", "run", "out"]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -23,10 +24,6 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    for name in ("study", "run", "out"):
-        if not flag_values[name].value:
-            raise InputError(f"--{name} is missing. {flag_values[name].help}")
-
     from ...checkpoints import export_marian
     from ...checkpoints.study import load_run
 

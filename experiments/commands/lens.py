@@ -11,16 +11,14 @@ from absl import flags
 from ..relating.options import LensOptions
 from . import _settings
 
+REQUIRED = ["model", ("prompt", "input"), "out"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _settings.define(LensOptions, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _settings.required(flag_values, "model", "Give a Hugging Face name, such as gpt2, or a folder.")
-    if not flag_values["input"].value:
-        _settings.required(flag_values, "prompt", "Give a text, or a file of them as --input.")
-    _settings.required(flag_values, "out", "Give a folder to write to.")
     options = _settings.read(LensOptions, flag_values)
 
     from .. import devices

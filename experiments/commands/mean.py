@@ -10,6 +10,8 @@ from absl import flags
 
 from . import _tables
 
+REQUIRED = ["table", "value"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _tables.define_table(flag_values, "value", "run", "along", "task", "sentence")
@@ -18,4 +20,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _tables.print_result("mean_interval", flag_values, required=["value"])
+    _tables.print_result("mean_interval", flag_values)

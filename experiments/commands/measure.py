@@ -11,6 +11,8 @@ from absl import flags
 from ..studying.settings import External, Hardware, Measuring
 from . import _settings
 
+REQUIRED = ["study"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_string("study", None, "The study's folder: train's --out, or with --models a new one.", flag_values)
@@ -21,7 +23,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 def run(flag_values: flags.FlagValues) -> None:
     from ..manifest import read_manifest
 
-    study = _settings.required(flag_values, "study", "Give the folder that geomjax train wrote.")
+    study = flag_values.study
     before = (read_manifest(study) or {}).get("flags")
     measuring = _settings.read(Measuring, flag_values, before)
     hardware, external = _settings.read(Hardware, flag_values), _settings.read(External, flag_values)

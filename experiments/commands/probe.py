@@ -14,6 +14,8 @@ from geomjax.errors import InputError
 from ..dissection.options import TASK_FLAGS, ProbeTask, Probing
 from . import _settings
 
+REQUIRED = ["model", "task", "input", "out"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _settings.define(ProbeTask, flag_values)
@@ -21,15 +23,11 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _settings.required(flag_values, "model", "Give an encoder's name, such as bert-base-uncased, or its folder.")
-    name = _settings.required(flag_values, "task", "Give words, senses or labels.")
-    _settings.required(flag_values, "input", "Give the training data.")
-    _settings.required(flag_values, "out", "Give a folder to write to.")
     task, settings = _settings.read(ProbeTask, flag_values), _settings.read(Probing, flag_values)
     for other, own in TASK_FLAGS.items():
         for flag in own:
-            if flag_values[flag].present and flag not in TASK_FLAGS[name]:
-                raise InputError(f"--{flag} is for --task={other}, not {name}. Leave it out.")
+            if flag_values[flag].present and flag not in TASK_FLAGS[flag_values.task]:
+                raise InputError(f"--{flag} is for --task={other}, not {task.task}. Leave it out.")
 
     from .. import devices
     from ..dissection.jobs import probe

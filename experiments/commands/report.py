@@ -8,7 +8,7 @@ Writes report.html, correlations.csv, further tables and figures/.
 
 from absl import flags
 
-from geomjax.errors import InputError
+REQUIRED = ["study"]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -26,6 +26,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 def run(flag_values: flags.FlagValues) -> None:
     from ..study_report import write_report
 
-    if not flag_values.study:
-        raise InputError("--study is missing. Give the folder that geomjax study wrote.")
     write_report(flag_values.study, flag_values.out or None, quality=flag_values.quality or None)

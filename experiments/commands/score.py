@@ -10,7 +10,7 @@ from absl import flags
 
 from geomjax.errors import InputError
 
-from . import _settings
+REQUIRED = ["study", ("table", "comet")]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -26,9 +26,8 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    study = _settings.required(flag_values, "study", "Give the folder that geomjax study wrote.")
-    if bool(flag_values.table) == bool(flag_values.comet):
-        raise InputError("give either --table or --comet.")
+    if flag_values.table and flag_values.comet:
+        raise InputError("give either --table or --comet, not both.")
 
     from ...checkpoints.paths import locate
     from ..folders import holding
@@ -36,7 +35,7 @@ def run(flag_values: flags.FlagValues) -> None:
     from ..scoring.comet import add_comet
     from ..scoring.from_table import add_from_table
 
-    folder = locate(study)
+    folder = locate(flag_values.study)
     if read_manifest(folder) is None or not (folder / "quality.csv").exists():
         raise InputError(f"{folder} is not a measured study. Run geomjax measure first.")
     with holding(folder):

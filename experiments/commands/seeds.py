@@ -10,6 +10,8 @@ from absl import flags
 
 from . import _tables
 
+REQUIRED = ["table", "value"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _tables.define_table(flag_values, "value", "run", "task", "condition")
@@ -23,4 +25,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _tables.print_result("seeds_needed", flag_values, required=["value"])
+    _tables.print_result("seeds_needed", flag_values)

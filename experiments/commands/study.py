@@ -12,6 +12,8 @@ from absl import flags
 from ..studying.settings import Measuring
 from . import _settings, _training
 
+REQUIRED = ["out"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _training.define(flag_values)

@@ -13,6 +13,8 @@ from ..language.settings import MEASURING, Suppressing
 from ..studying.settings import Hardware
 from . import _settings
 
+REQUIRED = ["out", "input"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_string("out", None, "The study's folder. Give it again to resume or extend.", flag_values)
@@ -21,10 +23,9 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    out = _settings.required(flag_values, "out", "Name a folder for the study.")
     settings, hardware = _settings.read(Suppressing, flag_values), _settings.read(Hardware, flag_values)
 
     from ..language.design import language_design
     from ..studying.stages import run_study
 
-    run_study(out, language_design(settings), MEASURING, hardware)
+    run_study(flag_values.out, language_design(settings), MEASURING, hardware)

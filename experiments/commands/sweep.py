@@ -26,8 +26,11 @@ _LOG = logging.getLogger(__name__)
 _OWN = ("out", "grid", "executor", "slurm", "wait")
 
 
+REQUIRED = ["out", "grid"]
+
+
 def define_flags(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_multi_string("grid", [], "FLAG=VALUE[,VALUE...]; repeat for each flag to vary.", flag_values)
+    flags.DEFINE_multi_string("grid", [], "FLAG=VALUE[,VALUE...], such as dropout=0,0.1. Repeatable.", flag_values)
     flags.DEFINE_enum("executor", "local", ["local", "slurm"], "Where the studies run.", flag_values)
     flags.DEFINE_multi_string(
         "slurm", [], "KEY=VALUE for submitit, such as partition=gpu or time=480 (minutes); repeatable.", flag_values
@@ -40,13 +43,13 @@ def run(flag_values: flags.FlagValues) -> None:
     from etils import epath
 
     from ...checkpoints.paths import is_url
+    from ..folders import refuse_overwriting
     from ..sweeping.grid import expand
     from ..sweeping.launching import run_locally, run_on_slurm
     from ..sweeping.report import write_sweep_report
 
-    out = os.path.expanduser(_settings.required(flag_values, "out", "Name a folder for the sweep."))
-    if (epath.Path(out) / "manifest.json").exists():
-        raise InputError(f"{out} holds other results, which this would overwrite. Choose another folder.")
+    out = os.path.expanduser(flag_values.out)
+    refuse_overwriting(epath.Path(out), ["manifest.json"])
     given = [flag_values[name] for name in flag_values if name not in _OWN and flag_values[name].present]
     points = expand(out, flag_values.grid, [line for flag in given for line in flag.serialize().splitlines()])
     hashes: dict[object, list[str]] = {}

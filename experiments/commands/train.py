@@ -9,6 +9,8 @@ from absl import flags
 
 from . import _training
 
+REQUIRED = ["out"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _training.define(flag_values)

@@ -10,6 +10,8 @@ from absl import flags
 
 from . import _tables
 
+REQUIRED = ["table", "value", "run", "along", ("task", "distances")]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _tables.define_table(flag_values, "value", "run", "along", "task")
@@ -18,9 +20,8 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    series = ["value", "run", "along"]
     if flag_values.distances:
         unused = ["distances", "resamples", "seed"]
-        _tables.print_result("warping_distances", flag_values, required=series, skip=unused)
+        _tables.print_result("warping_distances", flag_values, skip=unused)
     else:
-        _tables.print_result("compare_trajectories", flag_values, required=[*series, "task"], skip=["distances"])
+        _tables.print_result("compare_trajectories", flag_values, skip=["distances"])

@@ -9,6 +9,8 @@ from absl import flags
 
 from . import _tables
 
+REQUIRED = ["table", "value", "task"]
+
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _tables.define_table(flag_values, "value", "task", "run")
@@ -16,4 +18,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _tables.print_result("variance_components", flag_values, required=["value", "task"])
+    _tables.print_result("variance_components", flag_values)

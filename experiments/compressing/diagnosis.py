@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import pandas as pd
-from etils import epath
 
 from geomjax.compression.methods import RoundToNearest, method_named
 from geomjax.compression.weights import check_pattern
@@ -20,8 +19,11 @@ from ..evaluating.likelihood import check_language_model
 from ..evaluating.perplexity import Window, evenly_spaced, window_length
 from ..evaluating.tasks import Data, make_tasks
 from ..files import save_table
-from ..folders import holding
+from ..folders import (
+    claiming,
+)
 from ..manifest import write_manifest
+from ..options import name_and_path
 from ..reporting import join, write_page
 from . import folder
 from .calibration import Calibration, draw_calibration, read_opening
@@ -35,11 +37,9 @@ _LOG = logging.getLogger(__name__)
 
 
 def diagnose(options: Options) -> None:
-    out = epath.Path(options.out)
-    folder.earlier_manifest(out)  # Before the model loads, and again under the lock.
-    with holding(out):
+    with claiming(options.out, folder.COMMAND, folder.WRITES) as (out, earlier):
         job = _Job(options)
-        record = folder.open_folder(out, job.record(), options)
+        record = folder.open_folder(out, earlier, job.record(), options)
         write_manifest(out, flags=dataclasses.asdict(job.options), command=folder.COMMAND, **dataclasses.asdict(record))
         for name, key in {DENSE: DENSE, **record.models}.items():
             if not folder.is_measured(out, key):
@@ -136,9 +136,7 @@ def _places(copies: Sequence[str], taken: Collection[str]) -> dict[str, str]:
     """Each copy's folder, by its name in the tables."""
     places: dict[str, str] = {}
     for given in copies:
-        name, _, place = given.partition("=")
-        if not (name and place) or pathlib.Path(given).exists():
-            name, place = pathlib.Path(given).name or given, given
+        name, place = name_and_path(given, lambda path: pathlib.Path(path).name or path)
         if name in places or name in taken:
             raise InputError(f"the name {name!r} is taken. Give this copy another: --compressed=NAME={place}.")
         places[name] = place

@@ -10,7 +10,7 @@ from matplotlib import ticker
 
 from geomjax.compression.errors import SITES
 
-from ..reporting import COLORS, GREY, legend
+from ..reporting import COLORS, GREY, band, legend, shortened, whole_ticks
 from .correlations import PARTS
 
 _MARKERS = "osD^v"
@@ -57,10 +57,10 @@ def draw_layers(canvas: matplotlib.figure.Figure, layers: pd.DataFrame) -> None:
         for axes, site in zip(row, SITES, strict=True):
             for name, line in of_part.loc[of_part["site"] == site].groupby("method", sort=False):
                 look = looks[str(name)]
-                axes.fill_between(line["layer"], line["low"], line["high"], color=look["color"], alpha=0.2, linewidth=0)
+                band(axes, line["layer"], line["low"], line["high"], look["color"])
                 axes.plot(line["layer"], line["estimate"], **look, markersize=2, linewidth=0.9)
             axes.set(title=site) if part == parts[0] else axes.set(xlabel="layer")
-            axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+            whole_ticks(axes.xaxis)
         row[0].set(ylabel=f"{part} error")
         _logarithmic(row[0], "y", of_part["estimate"])
     legend(canvas, looks)
@@ -78,7 +78,7 @@ def draw_direction(canvas: matplotlib.figure.Figure, errors: pd.DataFrame, isotr
             axes.plot([row["low"], row["high"]], [place, place], color=looks[row["method"]]["color"])
             axes.plot(row["estimate"], place, **looks[row["method"]])
         axes.set(title=site, xlabel="parallel error over total error")
-    panels[0].set_yticks(range(len(looks)), [name[:30] for name in looks])
+    panels[0].set_yticks(range(len(looks)), [shortened(name, 30) for name in looks])
     panels[0].set_xlim(left=0)
     panels[0].set_ylim(len(looks) - 0.5, -0.5)
     legend(canvas, {"isotropic control": _CONTROL})

@@ -8,7 +8,12 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ..files import read_parquet, save_parquet
-from ..folders import own_manifest, refuse_changes
+from ..folders import (
+    changed_flags,
+    figure_files,
+    refuse_mixing,
+    remove,
+)
 from ..reporting import join
 from .options import Options
 from .tables import Measured, Tables
@@ -16,10 +21,11 @@ from .tables import Measured, Tables
 COMMAND = "compress"
 
 _DERIVED = (
-    "report.html",  # First, since a folder with a report is complete.
-    *[f"{name}.csv" for name in Tables._fields],
-    *[f"figures/{name}.{kind}" for name in ("direction", "tracking", "layers") for kind in ("png", "pdf")],
+    "report.html",
+    *(f"{name}.csv" for name in Tables._fields),
+    *figure_files("direction", "tracking", "layers"),
 )
+WRITES = ("measurements", *_DERIVED)
 _LAST = "text"  # A model's measurements are whole once this table is there.
 
 
@@ -34,25 +40,17 @@ class Record:
     inputs: dict[str, str]
 
 
-def earlier_manifest(out: epath.Path) -> dict[str, Any] | None:
-    return own_manifest(out, COMMAND, ("measurements", *_DERIVED))
-
-
-def open_folder(out: epath.Path, asked: Record, options: Options) -> Record:
+def open_folder(out: epath.Path, manifest: dict[str, Any], asked: Record, options: Options) -> Record:
     """What the folder is to hold. Refuses to lose or to mix results, unless the flags allow it."""
-    if (manifest := earlier_manifest(out)) and (out / "measurements").exists():
+    if manifest and (out / "measurements").exists():
         earlier = Record(**{field.name: manifest[field.name] for field in dataclasses.fields(Record)})
-        try:
-            mend = "Choose another --out, or pass --overwrite to replace it."
-            refuse_changes(out, earlier.fixed_flags, asked.fixed_flags, mend)
-        except InputError:
-            if not options.overwrite:
-                raise
+        changes = changed_flags(earlier.fixed_flags, asked.fixed_flags)
+        if changes and options.overwrite:
             (out / "measurements").rmtree()
         else:
+            refuse_mixing(out, changes)
             asked = _merged(out, earlier, asked, options)
-    for name in _DERIVED:
-        (out / name).unlink(missing_ok=True)
+    remove(out, _DERIVED)
     return asked
 
 

@@ -12,6 +12,7 @@ from geomjax.errors import InputError
 from ...checkpoints.bundle import Checkpoint
 from ..evaluating.likelihood import check_language_model
 from ..evaluating.perplexity import cut_windows, window_length
+from ..options import checked
 from .calibration import draw_calibration
 from .copies import open_copy
 from .measuring import simulate, window_errors
@@ -41,7 +42,7 @@ def compress(
         seed: Of the draw.
     """
     check_language_model(checkpoint)
-    _check_positive(calibration_windows=calibration_windows, window=window)
+    checked(Options, {"calibration_windows": calibration_windows, "window": window, "seed": seed})
     chosen, windows = method_named(method, group_size), []
     if calibration is not None and not isinstance(chosen, RoundToNearest):
         text, length = "\n".join(_texts("calibration", calibration)), window_length(checkpoint, window)
@@ -66,7 +67,7 @@ def split_errors(
     alpha; and isotropic_parallel and isotropic_perpendicular, for a random error of the same total. Intervals are
     over the texts of a list, or over the windows of one text.
     """
-    _check_positive(window=window)
+    checked(Options, {"window": window, "seed": seed})
     if compressed.model.config.decoder != dense.model.config.decoder:
         raise InputError("the two models differ in architecture. Give a compressed copy of the dense one.")
     if len({weight.dtype for weight in jax.tree.leaves([dense.params, compressed.params])}) > 1:
@@ -80,9 +81,3 @@ def _texts(name: str, given: str | Sequence[str]) -> list[str]:
     if not all(isinstance(one, str) for one in texts):
         raise InputError(f"{name} must be a string or a list of strings. For a file, read it first.")
     return list(map(str, texts))
-
-
-def _check_positive(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and count < 1:
-            raise InputError(f"{name} is {count}. Make it at least 1.")

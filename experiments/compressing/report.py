@@ -21,6 +21,7 @@ from ..reporting import (
     Table,
     count,
     interval,
+    interval_of,
     join,
     number,
     p_value,
@@ -221,5 +222,5 @@ def _ratio(row: Mapping[Any, Any]) -> str:
 
 
 def _estimate(row: Mapping[Any, Any], digits: int = 2) -> str:
-    text = interval(row["estimate"], row["low"], row["high"], digits)
+    text = interval_of(row, digits)
     return f"{text} ({p_value(row['p'])})" if math.isnan(row["low"]) and not math.isnan(row["p"]) else text

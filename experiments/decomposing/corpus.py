@@ -14,6 +14,9 @@ from geomjax.errors import InputError
 from ...checkpoints.storage import sha256
 from ..averaging import Exactness
 from ..files import save_table
+from ..folders import (
+    claiming,
+)
 from ..manifest import write_manifest
 from ..reporting import count, write_page
 from ..text import read_lines
@@ -37,13 +40,11 @@ _INCIDENTAL = ("input", "out", "heat_maps", "batch_size", "memory_gb", "overwrit
 def decompose_corpus(options: Options) -> None:
     if not any(text.strip() for _, text in read_lines(options.input)):
         raise InputError(f"{options.input} is empty. Give a file with a sentence a line.")
-    out, digest = epath.Path(options.out), sha256(options.input)
-    folder.earlier_decomposition(out)  # So that not even a lock is left in a folder of other results.
-    with folder.staging(out) as unfinished:
-        earlier = folder.earlier_decomposition(out)
+    digest = sha256(options.input)
+    with claiming(options.out, "decompose", folder.WRITES) as (out, earlier), folder.staging(out) as unfinished:
         job = _Job(options)
         flags = dataclasses.asdict(job.options) | {"indicator": list(options.indicator)}
-        if earlier is not None and not options.overwrite:
+        if earlier and not options.overwrite:
             folder.check_same(out, earlier, {k: v for k, v in flags.items() if k not in _INCIDENTAL}, digest)
         job.survey(out)
         job.split(unfinished)

@@ -1,14 +1,12 @@
 """The report's figures. Each draws on an empty canvas."""
 
-import functools
 from collections.abc import Sequence
 
 import matplotlib.figure
 import numpy as np
 import pandas as pd
-from matplotlib import font_manager, ticker
 
-from ..reporting import DIVERGING, GREY, Figure, color_map, legend
+from ..reporting import DIVERGING, GREY, Figure, band, color_map, drawable, legend, shortened, whole_ticks
 
 _CELL_INCHES = 0.27
 _LONGEST_LABEL = 24
@@ -18,10 +16,10 @@ def draw_shares(canvas: matplotlib.figure.Figure, shares: pd.DataFrame) -> None:
     axes, colors = canvas.subplots(), color_map(shares["term"])
     axes.axhline(0, color=GREY, linewidth=0.6)
     for term, rows in shares.groupby("term", sort=False):
-        axes.fill_between(rows["layer"], rows["low"], rows["high"], color=colors[term], alpha=0.2, linewidth=0)
+        band(axes, rows["layer"], rows["low"], rows["high"], colors[term])
         axes.plot(rows["layer"], rows["estimate"], color=colors[term], marker="o")
     axes.set(xlabel="layer", ylabel="share (mean importance)")
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(13, integer=True))
+    whole_ticks(axes.xaxis, 13)
     legend(canvas, colors)
 
 
@@ -32,7 +30,7 @@ def draw_indicators(canvas: matplotlib.figure.Figure, geometry: pd.DataFrame) ->
         for term, rows in panel.groupby("term", sort=False):
             axes.plot(rows["layer"], rows["value"], color=colors[term], marker=".")
         axes.set(title=str(indicator), xlabel="layer")
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+        whole_ticks(axes.xaxis)
     for axes in grid[len(panels) :]:
         axes.remove()
     legend(canvas, colors)
@@ -48,7 +46,9 @@ def heat_map(
     scale: str = "importance",
 ) -> Figure:
     """`rows` and `columns` are each an axis title and its labels. Zero is white."""
-    row_labels, column_labels = (list(map(_drawable, labels)) for _, labels in (rows, columns))
+    row_labels, column_labels = (
+        [shortened(drawable(label), _LONGEST_LABEL) for label in labels] for _, labels in (rows, columns)
+    )
     beside, below = (0.075 * max(map(len, labels)) for labels in (row_labels, column_labels))
     cell = min(_CELL_INCHES, max(0.13, 6.4 / max(values.shape)))
     largest = float(np.abs(np.nan_to_num(values)).max()) or 1
@@ -68,14 +68,3 @@ def heat_map(
 
     width, height = cell * values.shape[1] + beside + 1.5, cell * values.shape[0] + below + 0.6
     return Figure(name, caption, draw, width=max(width, 3.2), height=max(height, 1.9))
-
-
-def _drawable(label: str) -> str:
-    """Characters that the font lacks are spelt as code points, not drawn as boxes that all look alike."""
-    text = "".join(c if ord(c) in _glyphs() else f"‹{ord(c):04X}›" for c in label)
-    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
-
-
-@functools.cache
-def _glyphs() -> frozenset[int]:
-    return frozenset(font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap())

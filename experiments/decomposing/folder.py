@@ -14,7 +14,14 @@ from geomjax.errors import InputError
 
 from ...checkpoints.paths import is_url
 from ...checkpoints.storage import replacing
-from ..folders import changed_flags, holding, own_manifest, refuse_mixing
+from ..folders import (
+    changed_flags,
+    figure_files,
+    refuse_mixing,
+    remove,
+    with_defaults,
+)
+from .options import Options
 from .result import Result
 
 _OURS = (
@@ -22,38 +29,33 @@ _OURS = (
     "tokens/part-*.parquet",
     "logits/part-*.parquet",
     "vectors/sentence-*.npz",
-    *[f"figures/{stem}.{kind}" for stem in ("shares", "indicators", "parts", "sentence-*") for kind in ("png", "pdf")],
+    *figure_files("shares", "indicators", "parts", "sentence-*"),
     "shares.csv",
     "geometry.csv",
     "report.html",  # Last, so that a folder with a report is complete.
 )
 _FOLDERS = ("sentences", "tokens", "logits", "vectors")
+WRITES = (*_FOLDERS, *_OURS, "quality.csv", "training.csv")
 _PART_BYTES = 32 * 2**20
 
 
 @contextlib.contextmanager
 def staging(out: epath.Path) -> Iterator[epath.Path]:
-    """An empty folder inside `out`, for one process at a time. What is left in it afterwards is removed."""
+    """An empty folder inside `out`. What is left in it afterwards is removed."""
     unfinished = out / ".unfinished-decomposition"
-    with holding(out):
+    unfinished.rmtree(missing_ok=True)
+    unfinished.mkdir(parents=True)
+    try:
+        yield unfinished
+    finally:
         unfinished.rmtree(missing_ok=True)
-        unfinished.mkdir(parents=True)
-        try:
-            yield unfinished
-        finally:
-            unfinished.rmtree(missing_ok=True)
-
-
-def earlier_decomposition(out: epath.Path) -> dict[str, Any] | None:
-    """Its manifest, if `out` holds one. A folder that holds other results is refused."""
-    return own_manifest(out, "decompose", (*_FOLDERS, *_OURS, "quality.csv", "training.csv"))
 
 
 def check_same(out: epath.Path, earlier: Mapping[str, Any], flags: Mapping[str, Any], digest: str) -> None:
     """Repeating a command is harmless. Anything else would lose the earlier results."""
-    differences = changed_flags(earlier.get("flags", {}), flags)
+    differences = changed_flags(with_defaults(earlier.get("flags", {}), Options), flags)
     differences += ["another input"] * (digest not in earlier.get("inputs", {}).values())
-    refuse_mixing(out, differences, "Choose another --out, or pass --overwrite to replace them.")
+    refuse_mixing(out, differences)
 
 
 def check_disk(out: epath.Path, needed: int) -> None:
@@ -66,11 +68,10 @@ def check_disk(out: epath.Path, needed: int) -> None:
 
 def publish(unfinished: epath.Path, out: epath.Path) -> None:
     """Old results go before new ones come, so that the folder never holds a mixture."""
-    for pattern in reversed(_OURS):
-        for path in list(out.glob(pattern)):
-            path.unlink()
-            if path.parent != out and pattern.split("/")[0] != "figures" and not any(path.parent.iterdir()):
-                path.parent.rmdir()
+    remove(out, reversed(_OURS))
+    for emptied in (out / name for name in _FOLDERS):
+        if emptied.is_dir() and not any(emptied.iterdir()):
+            emptied.rmdir()
     for pattern in ("manifest.json", *_OURS):
         folder = (out / pattern).parent
         for path in list(unfinished.glob(pattern)):

@@ -167,6 +167,16 @@ class Model:
         return LogitChoice(token_id=_token_id(self.checkpoint, token))
 
 
+ModelLike = Model | Checkpoint | str | os.PathLike[str]
+
+
+def checkpoint_of(model: ModelLike) -> Checkpoint:
+    loaded = load(model) if isinstance(model, str | os.PathLike) else model
+    if not isinstance(loaded, Model | Checkpoint):
+        raise InputError(f"a model is a name, a folder or what geomjax.load returns, not a {type(model).__name__}.")
+    return loaded.checkpoint if isinstance(loaded, Model) else loaded
+
+
 def _sentences(request: Request, text: Any, target: Any) -> list[Sentence]:
     if target is not None and not request.has_source:
         raise InputError("only the decoder of an encoder-decoder reads a target. Leave it out.")

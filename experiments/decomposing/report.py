@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import itertools
-import pathlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from ..averaging import Exactness
+from ..notebook import visible
 from ..reporting import (
     COLORS,
     Block,
@@ -21,12 +21,11 @@ from ..reporting import (
     Section,
     Table,
     count,
-    interval,
+    interval_of,
     join,
     number,
 )
 from . import figures
-from .display import visible
 from .examples import Example
 from .options import Options
 from .request import Request
@@ -68,7 +67,7 @@ def make_page(outcome: Outcome) -> Page:
         f"The {outcome.request.stack}{reading[options.decoding]}, under the {options.scheme} scheme: "
         f"{count(outcome.sentences, 'sentence')}, {count(outcome.tokens, 'token')}."
     )
-    name = options.run or pathlib.PurePath(options.model).name or options.model
+    name = options.short_name
     version = options.revision or (options.step and f"step {options.step}")
     title = f"What the embeddings of {name}{f' ({version})' if version else ''} are made of"
     return Page(title, subtitle=subtitle, findings=findings, sections=sections)
@@ -77,7 +76,7 @@ def make_page(outcome: Outcome) -> Page:
 def _last_layer(shares: pd.DataFrame, section: Section) -> Finding:
     layer = shares["layer"].max()
     rows = shares.loc[shares["layer"] == layer].sort_values("estimate", ascending=False)
-    first, *rest = (f"{row['term']}, {_with_interval(row)}" for _, row in rows.iterrows())
+    first, *rest = (f"{row['term']}, {interval_of(row, 3)}" for _, row in rows.iterrows())
     others = f"; then {'; '.join(rest[:7])}" if rest else ""
     close = bool(rest) and rows["low"].iloc[0] <= rows["high"].iloc[1]
     doubt = " The first two intervals overlap, so other sentences might order them otherwise." if close else ""
@@ -97,8 +96,8 @@ def _over_depth(shares: pd.DataFrame, section: Section) -> Finding:
     text = f"On these sentences the largest share is {join(spans)}."
     if len(own) > 1:
         text += (
-            f" The share of {start['term']} goes from {_with_interval(start)} at layer 1 to "
-            f"{_with_interval(end)} at layer {end['layer']}."
+            f" The share of {start['term']} goes from {interval_of(start, 3)} at layer 1 to "
+            f"{interval_of(end, 3)} at layer {end['layer']}."
         )
     return Finding(text, label="Over depth.", section=section)
 
@@ -111,10 +110,6 @@ def _exactness(exactness: Exactness, dtype: str) -> Finding:
         f"{number(cancellation, 1)} times its own."
     )
     return Finding(text, label="Exactness.")
-
-
-def _with_interval(row: pd.Series) -> str:
-    return interval(*row[["estimate", "low", "high"]], digits=3)
 
 
 def _share_blocks(outcome: Outcome) -> Iterator[Block]:
@@ -133,7 +128,7 @@ def _share_blocks(outcome: Outcome) -> Iterator[Block]:
         "sentences like these, and not of other seeds of the model."
     )
     yield Figure("shares", caption, functools.partial(figures.draw_shares, shares=outcome.shares), height=3.6)
-    cells = outcome.shares.assign(share=outcome.shares.apply(_with_interval, axis=1))
+    cells = outcome.shares.assign(share=outcome.shares.apply(interval_of, axis=1, digits=3))
     wide = cells.pivot(index="layer", columns="term", values="share").loc[:, cells["term"].unique()]
     wide.insert(0, "layer", wide.index, allow_duplicates=True)
     yield Details("The numbers", [Table(wide, "Also in shares.csv.")])

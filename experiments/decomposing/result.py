@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from geomjax.errors import InputError
 
-from . import display
+from .. import notebook
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -42,8 +42,8 @@ class LogitTerms:
 
     def _repr_html_(self) -> str:
         columns = [f"{token} → {chosen}" for token, chosen in zip(self.tokens, self.chosen, strict=True)]
-        rows = display.term_labels(self.terms, self.term_tokens)
-        return display.shaded_table("Contribution to the logit", self.contributions, rows, columns)
+        rows = _term_labels(self.terms, self.term_tokens)
+        return notebook.shaded_table("Contribution to the logit", self.contributions, rows, columns)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -98,14 +98,15 @@ class Result:
         return f"<Result of {self.text[:60]!r}: {sizes}, reconstruction error {self.error.max():.1e}>"
 
     def _repr_html_(self) -> str:
-        importance, rows = self.indicators["importance"], display.term_labels(self.terms, self.term_tokens)
+        importance, rows = self.indicators["importance"], _term_labels(self.terms, self.term_tokens)
+        by_layer = np.ma.masked_invalid(importance).mean(-1, dtype=np.float64).filled(np.nan)
         layers = [str(layer) for layer in range(len(importance))]
         heading = self.text if self.source is None else f"{self.source} → {self.text}"
         by_token = f"Importance at the last layer ({layers[-1]}), by token"
         parts = [
-            display.paragraph(f"{heading} (reconstruction error {self.error.max():.1e})"),
-            display.shaded_table(by_token, importance[-1], rows, self.tokens),
-            display.shaded_table("Mean importance, by layer", display.mean(importance).T, rows, layers),
+            notebook.paragraph(f"{heading} (reconstruction error {self.error.max():.1e})"),
+            notebook.shaded_table(by_token, importance[-1], rows, self.tokens),
+            notebook.shaded_table("Mean importance, by layer", by_layer.T, rows, layers),
             self.logits._repr_html_() if self.logits else "",
         ]
         return "".join(parts)
@@ -136,3 +137,7 @@ def long_table(axes: Sequence[Mapping[str, Sequence | np.ndarray]], **values: np
         for name, labels in axis.items()
     }
     return pa.table(columns | {name: pa.array(x.ravel(), from_pandas=True) for name, x in values.items()})
+
+
+def _term_labels(terms: Sequence[str], term_tokens: Mapping[str, str]) -> list[str]:
+    return [f"{term} {notebook.visible(term_tokens[term])}" if term in term_tokens else term for term in terms]

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,14 +17,13 @@ from geomjax.precision import computing_in, dtype_of
 
 from ...checkpoints.bundle import Checkpoint
 from ..batching import Ids, check_fits, power_of_two_from
-from ..decomposing.model import Model, load
+from ..decomposing.model import ModelLike, checkpoint_of
 from ..digests import digest, model_digest
 from ..packing import fill_batches, row_width, tokens_a_device
 from .corpora import Sentence
 
 TERMS = ("input", "self_attention", "feed_forward", "bias")
 
-ModelLike = Model | Checkpoint | str | os.PathLike[str]
 
 _CACHE_FORMAT = 1  # Raise it when anything that is cached would come out differently.
 
@@ -37,10 +35,7 @@ class Encoder:
 
     @classmethod
     def of(cls, model: ModelLike, batch_size: int) -> "Encoder":
-        loaded = load(model) if isinstance(model, str | os.PathLike) else model
-        checkpoint = loaded.checkpoint if isinstance(loaded, Model) else loaded
-        if not isinstance(checkpoint, Checkpoint):
-            raise InputError(f"a model is a name, a folder or what geomjax.load returns, not a {type(model).__name__}.")
+        checkpoint = checkpoint_of(model)
         if checkpoint.model.config.encoder is None:
             raise InputError("this model has no encoder. Give one such as BERT, or split it with geomjax decompose.")
         return cls(checkpoint, batch_size)

@@ -55,8 +55,6 @@ class Examples:
 
 def labelled_words(encoder: Encoder, sentences: Sequence[Sentence], pieces: str) -> Examples:
     """A word's pieces are the tokens that overlap it. Every rule is linear, so a word's terms still sum."""
-    if pieces not in PIECES:
-        raise InputError(f"pieces cannot be {pieces!r}. Choose from {', '.join(PIECES)}.")
     ids, targets = encoder.tokenize(sentences), []
     for one in sentences:
         spans = token_spans(encoder.checkpoint.tokenizer, one.text, source=encoder.is_source)

@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
-from ..reporting import COLORS, GREY, INK, color_map, legend
+from ..reporting import (
+    COLORS,
+    GREY,
+    INK,
+    band,
+    color_map,
+    legend,
+    whole_ticks,
+)
 from .encoder import TERMS
 from .scoring import SUBSETS, WHOLE
 
@@ -23,7 +31,7 @@ def by_term(canvas: Canvas, panels: dict[str, pd.DataFrame], quantity: str) -> N
         axes.axhline(0, color=GREY, linewidth=0.6)
         for term, rows in table.groupby("term", sort=False):
             name = str(term).removeprefix("without_")
-            _band(axes, rows, shown.setdefault(name, _COLORS[name]))
+            _by_layer(axes, rows, shown.setdefault(name, _COLORS[name]))
         axes.set_title(title)
     grid[0].set_ylabel(quantity)
     legend(canvas, {name: color for name, color in _COLORS.items() if name in shown})
@@ -31,7 +39,7 @@ def by_term(canvas: Canvas, panels: dict[str, pd.DataFrame], quantity: str) -> N
 
 def linearity_and_rank(canvas: Canvas, linearity: pd.DataFrame, rank: pd.DataFrame) -> None:
     left, right = canvas.subplots(1, 2)
-    _band(left, linearity, _COLORS["feed_forward"]).set_label("held out")
+    _by_layer(left, linearity, _COLORS["feed_forward"]).set_label("held out")
     left.plot(linearity["layer"], linearity["fitted"], color=_COLORS["feed_forward"], linestyle=":", label="fitted")
     left.set(title="Linearity of the feed-forward layer", ylabel="r²")
     if len(rank["bound"].dropna()):
@@ -39,8 +47,8 @@ def linearity_and_rank(canvas: Canvas, linearity: pd.DataFrame, rank: pd.DataFra
     right.plot(rank["layer"], rank["rank"], color=_COLORS["bias"], marker="o", label="rank")
     right.plot(rank["layer"], rank["rank_99"], color=INK, marker=".", label="for 99% of squared length")
     right.set(title="Directions of the bias term", xlabel="layer", ylabel="directions")
-    right.xaxis.set_major_locator(ticker.MaxNLocator(13, integer=True))
-    right.yaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+    whole_ticks(right.xaxis, 13)
+    whole_ticks(right.yaxis)
     left.legend()
     right.legend()
 
@@ -78,10 +86,10 @@ def probe_scores(canvas: Canvas, scores: pd.DataFrame, differences: pd.DataFrame
     legend(canvas, entries)
 
 
-def _band(axes: Any, rows: pd.DataFrame, color: str) -> Any:
-    axes.fill_between(rows["layer"], rows["low"], rows["high"], color=color, alpha=0.2, linewidth=0)
+def _by_layer(axes: Any, rows: pd.DataFrame, color: str) -> Any:
+    band(axes, rows["layer"], rows["low"], rows["high"], color)
     axes.set_xlabel("layer")
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(13, integer=True))
+    whole_ticks(axes.xaxis, 13)
     return axes.plot(rows["layer"], rows["estimate"], color=color, marker="o")[0]
 
 

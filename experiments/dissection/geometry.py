@@ -13,10 +13,12 @@ from geomjax.anisotropy import vector_names
 from geomjax.errors import InputError
 
 from ...stats import FromSums, adjust_p_values, bootstrap
+from ..decomposing.model import ModelLike
+from ..options import checked
 from .corpora import Sentence, Text, read_text
-from .encoder import TERMS, Encoder, ModelLike
+from .encoder import TERMS, Encoder
 from .measuring import Measurement, measure
-from .options import Dissecting, checked
+from .options import Dissecting
 from .splits import sample
 
 _KEYS = ["measure", "layer", "term"]

@@ -7,7 +7,20 @@ from typing import Any
 
 import pandas as pd
 
-from ..reporting import Block, Details, Figure, Finding, Note, Page, Section, Table, count, interval, join, number
+from ..reporting import (
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Note,
+    Page,
+    Section,
+    Table,
+    count,
+    interval_of,
+    join,
+    number,
+)
 from . import figures
 from .encoder import TERMS
 
@@ -61,7 +74,7 @@ def _importance(table: pd.DataFrame, suffix: str) -> tuple[Section, Finding]:
     draw = functools.partial(figures.by_term, panels={"": table}, quantity="importance")
     section = Section("Importance", [Figure(f"importance {suffix}", caption, draw), _every_layer(table)])
     last = _last_layer(table).sort_values("estimate", ascending=False)
-    shares = "; ".join(f"{term} {_shown(row)}" for term, row in last.iterrows())
+    shares = "; ".join(f"{term} {interval_of(row, 3)}" for term, row in last.iterrows())
     return section, Finding(f"At layer {table['layer'].max()}: {shares}.", label="Importance.", section=section)
 
 
@@ -76,7 +89,7 @@ def _linearity(
     blocks: list[Block] = [Figure(f"linearity and rank {suffix}", caption, draw)]
     least, most, last = table.loc[table["estimate"].idxmin()], table.loc[table["estimate"].idxmax()], rank.iloc[-1]
     text = (
-        f"Held-out r² runs from {_shown(least, 2)} at layer {least['layer']} to {_shown(most, 2)} at layer "
+        f"Held-out r² runs from {interval_of(least)} at layer {least['layer']} to {interval_of(most)} at layer "
         f"{most['layer']}. The last layer's bias term spans {last['rank']} of {facts['width']} dimensions, and "
         f"{last['rank_99']} hold 99% of its squared length."
     )
@@ -96,10 +109,12 @@ def _anisotropy(table: pd.DataFrame, suffix: str) -> tuple[Section, Finding]:
     draw = functools.partial(figures.by_term, panels=_alone_and_removed(table), quantity="mean cosine")
     section = Section("Anisotropy", [Figure(f"anisotropy {suffix}", caption, draw), _every_layer(table)])
     last = _last_layer(table)
-    removed = "; ".join(f"{name} {_shown(row)}" for name, row in last.iterrows() if str(name).startswith("without"))
+    removed = "; ".join(
+        f"{name} {interval_of(row, 3)}" for name, row in last.iterrows() if str(name).startswith("without")
+    )
     text = (
         f"At layer {table['layer'].max()}, unrelated tokens' embeddings have a mean cosine of "
-        f"{_shown(last.loc['embedding'])}; {removed.replace('without_', 'without ')}."
+        f"{interval_of(last.loc['embedding'], 3)}; {removed.replace('without_', 'without ')}."
     )
     return section, Finding(text, label="Anisotropy.", section=section)
 
@@ -121,12 +136,12 @@ def _comparison(table: pd.DataFrame, name: str, baseline: str) -> tuple[Section,
     last, largest = _last_layer(importance), importance.loc[importance["estimate"].abs().idxmax()]
     lines = [
         f"At layer {table['layer'].max()}, importance differs by: "
-        + "; ".join(f"{term} {_shown(last.loc[term])}" for term in TERMS)
+        + "; ".join(f"{term} {interval_of(last.loc[term], 3)}" for term in TERMS)
         + ".",
         f"The largest difference at any layer is {number(largest['estimate'], 3)}, for {largest['term']} at layer "
         f"{largest['layer']}.",
-        f"The last layer's anisotropy differs by {_shown(_last_layer(anisotropy).loc['embedding'])}, and its "
-        f"held-out r² by {_shown(linearity.iloc[-1])}.",
+        f"The last layer's anisotropy differs by {interval_of(_last_layer(anisotropy).loc['embedding'], 3)}, and its "
+        f"held-out r² by {interval_of(linearity.iloc[-1], 3)}.",
     ]
     return section, Finding("\n".join(lines), label=f"{name} less {baseline}.", section=section)
 
@@ -137,7 +152,7 @@ def _alone_and_removed(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def _every_layer(table: pd.DataFrame, summary: str = "Every layer") -> Details:
-    cells = table.assign(cell=[_shown(row) for _, row in table.iterrows()])
+    cells = table.assign(cell=[interval_of(row, 3) for _, row in table.iterrows()])
     wide = cells.pivot(index="layer", columns="term", values="cell").loc[:, table["term"].unique()]
     wide = wide.reindex(columns=list(_last_layer(table).index)).fillna("–")
     return Details(summary, [Table(wide.reset_index())])
@@ -149,10 +164,6 @@ def _of(table: pd.DataFrame, model: str) -> pd.DataFrame:
 
 def _last_layer(table: pd.DataFrame) -> pd.DataFrame:
     return table.loc[table["layer"] == table["layer"].max()].set_index("term")
-
-
-def _shown(row: Any, digits: int = 3) -> str:
-    return interval(row["estimate"], row["low"], row["high"], digits)
 
 
 def _short_names(labels: list[str]) -> dict[str, str]:

@@ -1,10 +1,6 @@
 """What `geomjax dissect` and `geomjax probe` are asked to do. Each field is a flag. Loads nothing heavy."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
-from typing import Any
-
-from geomjax.errors import InputError
 
 from ..options import ModelChoice, flag, repeats
 
@@ -87,14 +83,3 @@ TASK_FLAGS = {
     "senses": ("keys", "dev_keys", "test_keys", "pieces"),
     "labels": ("token_column", "label_column", "metric", "pieces"),
 }
-
-
-def checked(kind: type, given: Mapping[str, Any], allowed: Collection[str] = ()) -> dict[str, Any]:
-    """A library call's keywords, held to the rules of their flags. Those that are None are left out."""
-    rules = {field.name: field.metadata for field in dataclasses.fields(kind) if field.name in allowed or not allowed}
-    for name, value in given.items():
-        if name not in rules:
-            raise InputError(f"there is no option {name!r}. Choose from {', '.join(rules)}.")
-        if value is not None and value < (least := rules[name].get("least", 0)):
-            raise InputError(f"{name}={value} is out of range. Make it at least {least}.")
-    return {name: value for name, value in given.items() if value is not None}

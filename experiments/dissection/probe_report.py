@@ -1,11 +1,22 @@
 """The page of `geomjax probe`."""
 
 import functools
-from typing import Any
 
 import pandas as pd
 
-from ..reporting import Block, Details, Figure, Finding, Note, Page, Section, Table, count, interval, join
+from ..reporting import (
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Note,
+    Page,
+    Section,
+    Table,
+    count,
+    interval_of,
+    join,
+)
 from . import figures
 from .encoder import TERMS
 from .scoring import WHOLE
@@ -55,7 +66,9 @@ def _one_probe(probes: Probes, name: str) -> tuple[Section, Finding]:
     )
     gaps = differences.set_index("subset")
     columns = {metric: real, "less the whole": gaps, "shuffled labels": shuffled}
-    listed = pd.DataFrame({title: table.apply(_shown, axis=1) for title, table in columns.items()}, index=real.index)
+    listed = pd.DataFrame(
+        {title: table.apply(interval_of, axis=1, digits=3) for title, table in columns.items()}, index=real.index
+    )
     caption = f"{_PROBES[name]}, on each subset of the terms. The bottom row is the whole embedding."
     draw = functools.partial(figures.probe_scores, scores=scores, differences=differences, metric=metric)
     blocks: list[Block] = [
@@ -72,16 +85,14 @@ def _one_probe(probes: Probes, name: str) -> tuple[Section, Finding]:
     better = clear.loc[clear["estimate"] > 0].sort_values("estimate", ascending=False)
     verdict = "none clearly beats it"
     if len(better):
-        verdict = f"it is beaten by {join([f'{subset}, by {_shown(row)}' for subset, row in better.iterrows()], 3)}"
+        margins = [f"{subset}, by {interval_of(row, 3)}" for subset, row in better.iterrows()]
+        verdict = f"it is beaten by {join(margins, 3)}"
+    whole, usual, control = (interval_of(row, 3) for row in (real.loc[WHOLE], majority.iloc[0], shuffled.loc[WHOLE]))
     lines = [
-        f"The whole embedding's {metric} is {_shown(real.loc[WHOLE])}, against {_shown(majority.iloc[0])} for the "
-        f"majority baseline and {_shown(shuffled.loc[WHOLE])} with shuffled labels.",
-        f"Alone: {'; '.join(f'{term} {_shown(row)}' for term, row in alone.iterrows())}.",
+        f"The whole embedding's {metric} is {whole}, against {usual} for the majority baseline and {control} with "
+        "shuffled labels.",
+        f"Alone: {'; '.join(f'{term} {interval_of(row, 3)}' for term, row in alone.iterrows())}.",
         f"Allowing for {len(gaps)} comparisons, the whole clearly beats {count(len(clear) - len(better), 'subset')}, "
         f"and {verdict}.",
     ]
     return section, Finding("\n".join(lines), label=f"{_PROBES[name]}.", section=section)
-
-
-def _shown(row: Any) -> str:
-    return interval(row["estimate"], row["low"], row["high"], 3)

@@ -15,7 +15,6 @@ from .extraction import Examples
 
 SUBSETS = tuple("+".join(np.array(TERMS)[subset > 0]) for subset in subsets(len(TERMS)))
 WHOLE = SUBSETS[-1]
-METRICS = ("macro_f1", "accuracy")
 
 _ABOUT = ["n_runs", "n_units", "generalises_over", "note"]
 

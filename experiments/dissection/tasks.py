@@ -13,15 +13,18 @@ import pandas as pd
 from geomjax.errors import InputError
 
 from ...checkpoints.paths import PathLike
+from ..decomposing.model import ModelLike
 from ..frames import stacked
+from ..options import checked
 from ..reporting import join
 from . import learning
-from .corpora import Text, read_conll, read_text
-from .encoder import Encoder, ModelLike
+from .conll import read_conll
+from .corpora import Text, read_text
+from .encoder import Encoder
 from .extraction import Examples, labelled_words, masked_tokens
 from .learning import Outcome
-from .options import EPOCHS, ProbeTask, Probing, checked
-from .scoring import METRICS, SUBSETS, difference_table, score_table
+from .options import EPOCHS, ProbeTask, Probing
+from .scoring import SUBSETS, difference_table, score_table
 from .senses import read_senses
 from .splits import SPLITS, Splits, make_splits
 
@@ -66,8 +69,7 @@ def probe_masked_words(
             `seeds`, `seed`, `batch_size` and `memory_gb`, as in `geomjax probe --help`.
     """
     chosen = _settings(settings, epochs=EPOCHS["words"])
-    if words < 0:
-        raise InputError(f"words cannot be negative, but it is {words}.")
+    checked(ProbeTask, {"words": words})
     splits = _read(functools.partial(read_text, running=running_text), text, dev, test, chosen)
     encoder = _encoder(model, splits, chosen)
     found = {name: masked_tokens(encoder, own, chosen.seed) for name, own in splits.sentences.items()}
@@ -110,6 +112,7 @@ def probe_senses(
     documents of `data`. `pieces` and the rest are as in `probe_labels`.
     """
     chosen = _settings(settings, epochs=EPOCHS["senses"])
+    checked(ProbeTask, {"pieces": pieces})
     for name, file, own_keys in (("dev", dev, dev_keys), ("test", test, test_keys)):
         if file is None and own_keys is not None:
             raise InputError(f"{name}_keys is given without {name}. Name the XML file too.")
@@ -161,8 +164,7 @@ def probe_labels(
         **settings: As in `probe_masked_words`.
     """
     chosen = _settings(settings, epochs=EPOCHS["labels"])
-    if metric not in METRICS:
-        raise InputError(f"metric cannot be {metric!r}. Choose from {', '.join(METRICS)}.")
+    checked(ProbeTask, {"metric": metric, "pieces": pieces})
     read = functools.partial(read_conll, token_column=token_column, label_column=label_column)
     splits = _read(read, data, dev, test, chosen)
     if len({word.labels for one in splits.sentences["train"] for word in one.words}) < 2:

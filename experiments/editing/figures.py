@@ -5,11 +5,10 @@ from typing import Any
 import matplotlib.figure
 import numpy as np
 import pandas as pd
-from matplotlib import ticker
 
 from geomjax.directional.edits import VALUE_SITES
 
-from ..reporting import GREY, color_map, legend
+from ..reporting import GREY, band, color_map, legend, whole_ticks
 from .options import DIAGONAL_SITES, SCALED_SITES
 
 _SITE_COLORS = color_map([*SCALED_SITES, *DIAGONAL_SITES, "block"])
@@ -48,7 +47,9 @@ def draw_scales(canvas: matplotlib.figure.Figure, series: dict[str, list[pd.Data
             site, label = rows["site"].iloc[0], rows["edit"].str.replace(r" \(.*?\)", "", regex=True).iloc[0]
             alike = sum(style["color"] == _SITE_COLORS[site] for style in styles.values())
             style = styles.setdefault(label, {"color": _SITE_COLORS[site], "linestyle": _DASHES[alike % len(_DASHES)]})
-            _band(axes, rows[part], rows[["perplexity_ratio", "perplexity_ratio_low", "perplexity_ratio_high"]], style)
+            _with_band(
+                axes, rows[part], rows[["perplexity_ratio", "perplexity_ratio_low", "perplexity_ratio_high"]], style
+            )
         axes.set(yscale=_scale(pd.concat(series[part])), xlabel=f"share of the {part} part kept", ylabel=_RATIO)
     legend(canvas, styles)
 
@@ -66,7 +67,7 @@ def draw_parts(canvas: matplotlib.figure.Figure, parts: pd.DataFrame) -> None:
     grid = canvas.subplots(2, len(titles), sharex=True)
     for (site, measure), some in rows.groupby(["site", "measure"], sort=False):  # pyright: ignore[reportGeneralTypeIssues]
         axes = grid[int(site in VALUE_SITES), list(titles).index(measure)]
-        _band(axes, some["layer"], some[["estimate", "low", "high"]], {"color": _SITE_COLORS[site]})
+        _with_band(axes, some["layer"], some[["estimate", "low", "high"]], {"color": _SITE_COLORS[site]})
         if measure == "parallel_energy":
             axes.axhline(some["isotropic"].iloc[0], color=GREY, linestyle=":")
         if measure.endswith("ratio") and some["estimate"].max() > 30 * some["estimate"].median() > 0:
@@ -74,7 +75,7 @@ def draw_parts(canvas: matplotlib.figure.Figure, parts: pd.DataFrame) -> None:
     for above, below, title in zip(*grid, titles.values(), strict=True):
         above.set_title(title)
         below.set_xlabel("layer")
-        below.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
+        whole_ticks(below.xaxis, 5)
     grid[0, 0].set_ylabel("residual stream")
     grid[1, 0].set_ylabel("value space")
     sites = {site: _SITE_COLORS[site] for site in rows["site"]}
@@ -85,8 +86,8 @@ def _scale(edits: Any) -> str:
     return "log" if edits["perplexity_ratio"].max() > 10 else "linear"
 
 
-def _band(axes: Any, x: Any, estimate_low_high: Any, style: dict[str, Any]) -> None:
+def _with_band(axes: Any, x: Any, estimate_low_high: Any, style: dict[str, Any]) -> None:
     x, (estimate, low, high) = np.asarray(x, float), np.asarray(estimate_low_high, float).T
     low, high = (np.where(np.isnan(end), estimate, end) for end in (low, high))  # Scales of (1, 1) have no spread.
-    axes.fill_between(x, low, high, color=style["color"], alpha=0.18, linewidth=0)
+    band(axes, x, low, high, style["color"])
     axes.plot(x, estimate, marker="o" if len(x) < 10 else "", **style)

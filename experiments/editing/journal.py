@@ -11,19 +11,20 @@ from ...checkpoints.bundle import Checkpoint
 from ..digests import model_digest
 from ..evaluating.options import Evaluation
 from ..files import read_parquet, save_parquet
-from ..folders import changed_flags, own_manifest, refuse_mixing
+from ..folders import (
+    changed_flags,
+    figure_files,
+    refuse_mixing,
+    remove,
+    with_defaults,
+)
 from ..manifest import write_manifest
 from .grid import Setting
 
 _STORES = ("text", "choice", "retrieval", "parts", "audit")
 _TABLES = ("edits", "scores", "contrasts", "parts", "audit")
-_FIGURES = ("perplexity", "scales", "parts")
-_DERIVED = (
-    "report.html",
-    *[f"{name}.csv" for name in _TABLES],
-    *[f"figures/{name}.{kind}" for name in _FIGURES for kind in ("png", "pdf")],
-)
-_OURS = (*_DERIVED, *[f"units/{name}.parquet" for name in _STORES])
+_DERIVED = ("report.html", *[f"{name}.csv" for name in _TABLES], *figure_files("perplexity", "scales", "parts"))
+WRITES = (*_DERIVED, *[f"units/{name}.parquet" for name in _STORES])
 # These change no score, except by rounding. Files and weights are known by their content.
 _INCIDENTAL = ("model", "input", "out", "batch_size", "extend", "overwrite")
 
@@ -48,13 +49,9 @@ class Journal:
         save_parquet(self.stores[store], self._out / "units" / f"{store}.parquet")
 
 
-def check_folder(out: epath.Path, command: str) -> dict[str, Any] | None:
-    """The manifest of this command's earlier results in `out`, if any. A folder of other results is refused."""
-    return own_manifest(out, command, _OURS)
-
-
 def open_journal(
     out: epath.Path,
+    manifest: dict[str, Any],
     command: str,
     options: Evaluation,
     checkpoint: Checkpoint,
@@ -68,15 +65,14 @@ def open_journal(
     `tasks` maps each task's name to a fingerprint of its units: scores are reused only where it is the same.
     """
     flags = dataclasses.asdict(options)
-    found, weights = check_folder(out, command), model_digest(checkpoint)
-    earlier = None if options.overwrite else found
-    if earlier is not None and (differences := _differences(earlier, flags, weights, tasks)):
+    weights, resumes = model_digest(checkpoint), bool(manifest) and not options.overwrite
+    earlier: dict[str, Any] = dict(manifest) if resumes else {"calls": [], "edits": [], "tasks": {}, "inputs": {}}
+    earlier["calls"] = [with_defaults(call, options) for call in earlier["calls"]]
+    if resumes and (differences := _differences(earlier, flags, weights, tasks)):
         extends = not _differences(earlier, flags | {"extend": True}, weights, tasks)
         ways = f"{'--extend to add to them, or ' * extends}--overwrite to replace them"
         refuse_mixing(out, differences, f"Choose another --out, or pass {ways}.")
-    for name in _OURS if earlier is None else _DERIVED:
-        (out / name).unlink(missing_ok=True)
-    earlier = earlier or {"calls": [], "edits": [], "tasks": {}, "inputs": {}}
+    remove(out, _DERIVED if resumes else WRITES)
     settings = list(dict.fromkeys([*(Setting(**one) for one in earlier["edits"]), *grid]))
     known = any(not changed_flags(call, flags, _INCIDENTAL) for call in earlier["calls"])
     write_manifest(

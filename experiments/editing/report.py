@@ -2,7 +2,6 @@
 
 import functools
 import math
-import pathlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,7 +14,21 @@ from geomjax.directional.measuring import MEASURES
 from ..evaluating.options import Evaluation
 from ..evaluating.perplexity import independent_unit
 from ..evaluating.tasks import ALL_CHOICE, TEXT
-from ..reporting import Block, Details, Figure, Finding, Note, Page, Section, Table, count, interval, join, number
+from ..reporting import (
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Note,
+    Page,
+    Section,
+    Table,
+    count,
+    interval,
+    interval_of,
+    join,
+    number,
+)
 from . import figures
 from .grid import UNEDITED
 
@@ -46,7 +59,7 @@ def make_page(options: Evaluation, tables: Tables, stores: Tables) -> Page:
     if "parts" in tables:
         sections.append(_parts(tables["parts"]))
         findings.append(_parallel_share(tables["parts"], sections[-1]))
-    name = options.run or pathlib.PurePath(options.model).name or options.model
+    name = options.short_name
     title = f"Directional edits of {name}" if "edits" in tables else f"Scores of {name}"
     subtitle, cautions = _about(scores, stores)
     return Page(title, subtitle=subtitle, findings=[*cautions, _unedited(scores, stores), *findings], sections=sections)
@@ -153,7 +166,7 @@ def _contrast_blocks(contrasts: pd.DataFrame) -> Iterator[Block]:
     for name, rows in contrasts.groupby("contrast", sort=False):
         cells: dict[tuple[str, str], dict[str, str]] = {}
         for row in _pooled(rows).to_dict("records"):
-            said = interval(row["estimate"], row["low"], row["high"]) if row["task"] == TEXT else _points(row)
+            said = interval_of(row) if row["task"] == TEXT else _points(row)
             cells.setdefault((row["edit"], row["against"]), {})[row["task"]] = said
         table = _table(cells).rename_axis(["edit", "against"]).reset_index()
         yield Details(_CONTRASTS[str(name)][0].removesuffix("."), [Table(table, "From contrasts.csv.")])
@@ -197,7 +210,7 @@ def _audit(audit: pd.DataFrame, sums: pd.DataFrame) -> Section:
 def _parts(parts: pd.DataFrame) -> Section:
     cells: dict[str, dict[str, str]] = {}
     for row in parts.loc[parts["layer"].isna()].to_dict("records"):
-        cells.setdefault(_site(row), {})[row["measure"]] = interval(row["estimate"], row["low"], row["high"], 3)
+        cells.setdefault(_site(row), {})[row["measure"]] = interval_of(row, 3)
     table = _table(cells).reindex(columns=list(MEASURES)).rename(columns=lambda name: name.replace("_", " "))
     caption = (
         "Each update y against its reference r in the unedited model, as a mean over tokens. The parallel part is α r. "
@@ -229,7 +242,7 @@ def _table(cells: Mapping[Any, Mapping[str, str]]) -> pd.DataFrame:
 
 
 def _points(row: Mapping[str, Any]) -> str:
-    return interval(100 * row["estimate"], 100 * row["low"], 100 * row["high"], 1)
+    return interval_of(row, 1, times=100)
 
 
 def _with_ends(row: Mapping[str, Any], column: str) -> str:

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Sequence
 
 import jax
-from etils import epath
 from tqdm import tqdm
 
 from geomjax.errors import InputError
@@ -17,11 +16,13 @@ from ..evaluating.options import Evaluation
 from ..evaluating.perplexity import evenly_spaced
 from ..evaluating.tasks import TEXT, Data, Task, make_tasks
 from ..files import save_table
-from ..folders import holding
+from ..folders import (
+    claiming,
+)
 from ..reporting import write_page
 from . import geometry
 from .grid import UNEDITED, Setting, group_sizes, make_grid, scale_pairs
-from .journal import Journal, check_folder, open_journal
+from .journal import WRITES, Journal, open_journal
 from .options import Editing
 from .report import make_page
 from .tables import make_tables
@@ -32,14 +33,13 @@ _LOG = logging.getLogger(__name__)
 def sweep(options: Evaluation) -> None:
     """`geomjax edit` if the options are `Editing`; otherwise `geomjax evaluate`, a sweep without edits."""
     editing = options if isinstance(options, Editing) else None
-    out, command = epath.Path(options.out), "edit" if editing else "evaluate"
+    command = "edit" if editing else "evaluate"
     if options.extend and options.overwrite:
         raise InputError("--extend keeps the results in --out, and --overwrite discards them. Give only one.")
     if editing:
         scale_pairs(editing)  # Refuses a mistyped scale before the model loads.
     data = Data.read(options)
-    with holding(out):
-        check_folder(out, command)
+    with claiming(options.out, command, WRITES) as (out, earlier):
         checkpoint = options.load().checkpoint
         check_language_model(checkpoint)
         checkpoint = dataclasses.replace(checkpoint, params=jax.device_put(checkpoint.params))
@@ -51,7 +51,7 @@ def sweep(options: Evaluation) -> None:
         fingerprints = {task.name: digest(*task.units) for task in tasks}
         fingerprints |= {"the audit": digest(*audited)} if audited else {}
         journal, settings = open_journal(
-            out, command, options, checkpoint, grid=grid, tasks=fingerprints, inputs=data.digests
+            out, earlier, command, options, checkpoint, grid=grid, tasks=fingerprints, inputs=data.digests
         )
 
         _score(checkpoint, tasks, [UNEDITED, *grid], journal, options.seed)

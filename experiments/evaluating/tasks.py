@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from etils import epath
 
 from geomjax.errors import InputError
 
@@ -15,6 +14,7 @@ from ...checkpoints.bundle import Checkpoint
 from ...checkpoints.storage import sha256
 from ..devices import device_memory
 from ..frames import ENDS
+from ..options import name_and_path
 from . import choice, perplexity, retrieval
 from .options import Evaluation
 from .pairing import check_paired, ratio_of_sums
@@ -61,9 +61,7 @@ class Data:
         documents = perplexity.read_documents(options.input, options.document_start) if options.input else []
         files, questions = [options.input] * bool(options.input), {}
         for given in options.choice:
-            name, _, path = given.partition("=")
-            if not path or not name or epath.Path(given).exists():
-                name, path = name_of(given), given
+            name, path = name_and_path(given, name_of)
             if name in (*questions, TEXT, ALL_CHOICE) or name.startswith("retrieval-"):
                 raise InputError(f"the name {name!r} is taken. Give these questions another: --choice=NAME={path}.")
             questions[name] = path, read_questions(path)
@@ -126,6 +124,7 @@ def level_and_change(
 
 
 def _length(given: str) -> int:
+    """Not `whole_numbers`: as a range, 512-2048 would ask for every length between."""
     if not given.strip().isdecimal() or int(given) < 1:
         raise InputError(f"--retrieval takes lengths in tokens, such as 512,2048, not {given!r}.")
     return int(given)

@@ -50,8 +50,6 @@ class Suppressing(Learning, _Text):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "variants", tuple(variant for variant in VARIANTS if variant in self.variants))
-        if not self.input:
-            raise InputError("--input is missing. Give a file of plain text.")
         if not self.variants:
             raise InputError(f"--variants is empty. Choose from {', '.join(VARIANTS)}.")
         if self.width // self.heads % 2:

@@ -1,4 +1,4 @@
-"""The Python interface. `model` is what `geomjax.load` returns, or a `Checkpoint`."""
+"""The Python interface. `model` is what `geomjax.load` returns, a `Checkpoint`, or a name or folder to load."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -14,9 +14,8 @@ from geomjax.models.sites import Patch
 from geomjax.precision import computing_in, dtype_of
 from geomjax.relations import Operator
 
-from ...checkpoints.bundle import Checkpoint
 from ..batching import check_fits, padded_length
-from ..decomposing.model import Model
+from ..decomposing.model import ModelLike, checkpoint_of
 from . import trials
 from .facts import Relation, checked_templates
 from .lens import Lens, look
@@ -26,7 +25,7 @@ from .runner import Runner
 
 
 def estimate_operator(
-    model: Model | Checkpoint,
+    model: ModelLike,
     relation: Relation,
     *,
     layer: int,
@@ -60,7 +59,7 @@ def estimate_operator(
 
 
 def predict_objects(
-    model: Model | Checkpoint,
+    model: ModelLike,
     operator: Operator,
     template: str,
     subjects: Sequence[str],
@@ -79,7 +78,7 @@ def predict_objects(
 
 
 def generate_edited(
-    model: Model | Checkpoint,
+    model: ModelLike,
     operator: Operator,
     template: str,
     *,
@@ -107,8 +106,8 @@ def generate_edited(
     """
     if tokens < 1:
         raise InputError(f"tokens must be at least 1, not {tokens}.")
-    checkpoint = _checkpoint(model)
-    with _running(model, operator) as runner, jax.default_matmul_precision("highest"):
+    checkpoint = checkpoint_of(model)
+    with _running(checkpoint, operator) as runner, jax.default_matmul_precision("highest"):
         asking = _prompts(runner, template, [subject, target], demonstrations)
         opening = asking[0] if prompt is None else _prompts(runner, prompt, [subject], ())[0]
         check_fits([*opening.ids, *range(tokens - 1)], runner.stack, "the prompt with its continuation")
@@ -120,7 +119,7 @@ def generate_edited(
         return runner.speller.continuation(opening.ids, generated[0].tolist())
 
 
-def attribute_lens(model: Model | Checkpoint, operator: Operator | None, prompt: str, *, top: int = 3) -> Lens:
+def attribute_lens(model: ModelLike, operator: Operator | None, prompt: str, *, top: int = 3) -> Lens:
     """D(LRE(h)) for the state h of every layer and token, beside the logit lens D(h).
 
     Args:
@@ -146,15 +145,9 @@ def _prompts(runner: Runner, template: str, subjects: Sequence[str], shown: Sequ
     return [runner.speller.encode(few_shot(template, facts, subject.strip())) for subject in subjects]
 
 
-def _checkpoint(model: Model | Checkpoint) -> Checkpoint:
-    if not isinstance(model, Model | Checkpoint):
-        raise InputError(f"the model is {model!r}. Pass what geomjax.load returns.")
-    return model.checkpoint if isinstance(model, Model) else model
-
-
 @contextlib.contextmanager
-def _running(model: Model | Checkpoint, operator: Operator | None, memory_gb: float | None = None) -> Iterator[Runner]:
-    checkpoint = _checkpoint(model)
+def _running(model: ModelLike, operator: Operator | None, memory_gb: float | None = None) -> Iterator[Runner]:
+    checkpoint = checkpoint_of(model)
     with computing_in(dtype_of(checkpoint.params)):
         runner = Runner(checkpoint, memory_gb=memory_gb)
         if operator is not None:

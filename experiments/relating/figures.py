@@ -4,11 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import ticker
 from matplotlib.figure import Figure as Canvas
 
 from ..frames import where
-from ..reporting import COLORS, GREY, INK, color_map, legend
+from ..reporting import (
+    COLORS,
+    GREY,
+    INK,
+    band,
+    color_map,
+    legend,
+    shortened,
+    whole_ticks,
+)
 
 _MARKERS = "sD^vPX"
 _SHARES = (-0.03, 1.03)
@@ -60,13 +68,13 @@ def curves(table: Any, canvas: Canvas) -> None:
     ):
         rows = where(table, metric=metric, varied=varied).sort_values("value")
         if rows["relation"].nunique() == 1:
-            axes.fill_between(rows["value"], rows["low"], rows["high"], color=COLORS[0], alpha=0.15, linewidth=0)
+            band(axes, rows["value"], rows["low"], rows["high"], COLORS[0])
         for _, own in rows.groupby("relation"):
             axes.plot(own["value"], own["estimate"], color=GREY, linewidth=0.6, alpha=0.6)
         axes.plot(rows.groupby("value")["estimate"].mean(), color=COLORS[0], marker="o", markersize=3, linewidth=1.8)
         axes.set(xlabel=varied, title=metric, ylim=_SHARES)
         if varied != "beta":
-            axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+            whole_ticks(axes.xaxis)
 
 
 def known(screening: Any, canvas: Canvas) -> None:
@@ -81,4 +89,4 @@ def known(screening: Any, canvas: Canvas) -> None:
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= 32 else name[:31] + "…"
+    return shortened(name, 32)

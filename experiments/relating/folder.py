@@ -12,20 +12,23 @@ from geomjax.errors import InputError
 
 from ...checkpoints.paths import locate, slug
 from ..files import read_any_table
-from ..folders import refuse_changes
-from ..manifest import read_manifest
+from ..folders import (
+    changed_flags,
+    figure_files,
+    refuse_mixing,
+)
+from ..manifest import read_manifest, update_manifest
 from .facts import Relation
 
 COMMAND = "relations"
 
 _TABLES = "relations means correlations variants settings operators curves grid distraction screening predictions"
-_FIGURES = "faithfulness causality agreement sweeps known"
-_SUMMARIES = (
+SUMMARIES = (
     "report.html",
     *(f"{name}.csv" for name in _TABLES.split()),
-    *(f"figures/{name}.{kind}" for name in _FIGURES.split() for kind in ("png", "pdf")),
+    *figure_files("faithfulness", "causality", "agreement", "sweeps", "known"),
 )
-WRITES = ("trials", "operators", *_SUMMARIES)
+WRITES = ("trials", "operators", *SUMMARIES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +68,7 @@ def fingerprints(
     """Of every relation that the folder has seen. Refuses what would mix unlike trials."""
     if not (out / "trials").exists():
         earlier = {}
-    refuse_changes(out, earlier.get("fixed_flags", {}), fixed, "Choose another --out.")
+    refuse_mixing(out, changed_flags(earlier.get("fixed_flags", {}), fixed), "Choose another --out.")
     known = dict(earlier.get("relations", {}))
     for relation in relations:
         now = _digest([relation.name, relation.facts, relation.zero_shot_templates[0]])
@@ -78,10 +81,13 @@ def fingerprints(
     return known
 
 
-def remove_summaries(out: epath.Path) -> None:
-    """So that none outlives the run that it describes. They are all redrawn from trials/."""
-    for name in _SUMMARIES:
-        (out / name).unlink(missing_ok=True)
+def check_weights(out: epath.Path, digest: str) -> None:
+    """A name or a folder may come to hold other weights. The first trial's are recorded, and later ones must match."""
+    manifest = read_manifest(out) or {}
+    if (out / "trials").exists() and manifest.get("weights") not in (None, digest):
+        refuse_mixing(out, [f"{manifest['flags']['model']} had other weights"], "Choose another --out.")
+    if manifest:
+        update_manifest(out, weights=digest)
 
 
 def other_model(folder: str) -> tuple[str, Any]:

@@ -1,25 +1,18 @@
 """The attribute lens: what an operator reads from every layer and token of a prompt, beside the logit lens."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import matplotlib.figure
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
 from geomjax.relations import Operator
 
-from ..decomposing import display
-from ..reporting import INK, Figure
+from .. import notebook
 from .prompts import Prompt
 from .runner import Runner
-
-_TOKENS_A_FIGURE = 16
-_LONGEST_LABEL = 9
-_DARK = 0.6  # From this probability on, a cell's text is white.
 
 
 class Reading(NamedTuple):
@@ -62,7 +55,7 @@ class Lens:
 
     def to_html(self) -> str:
         tables = "".join(self._table(name, reading) for name, reading in self._readings.items())
-        return f'{display.paragraph(self.prompt)}<div style="display:flex;flex-wrap:wrap;gap:0 2em">{tables}</div>'
+        return f'{notebook.paragraph(self.prompt)}<div style="display:flex;flex-wrap:wrap;gap:0 2em">{tables}</div>'
 
     def _repr_html_(self) -> str:
         return self.to_html()
@@ -72,18 +65,15 @@ class Lens:
 
     def _table(self, name: str, reading: Reading) -> str:
         layers = [str(layer) for layer in range(len(reading.tokens))]
-        lines = ["".join(map(display.heading, ["layer", *layers]))]
-        for position, token in enumerate(self.tokens):
-            cells = zip(self._best(reading)[:, position], reading.probabilities[:, position, 0], strict=True)
-            lines.append(display.heading(display.visible(token)) + "".join(_cell(*cell) for cell in cells))
-        body = "".join(f"<tr>{line}</tr>" for line in lines)
-        return (
-            f'<div {display.PLAIN} style="overflow-x:auto;margin-bottom:1em"><b>The {name} lens</b>'
-            f'<table style="border-collapse:collapse;font-size:85%;table-layout:auto">{body}</table></div>'
-        )
+        by_token = zip(self._best(reading).T, reading.probabilities[..., 0].T, strict=True)
+        cells = [
+            [notebook.cell(text, notebook.BLUE, 0.85 * p, f"probability {p:.3f}") for text, p in zip(*row, strict=True)]
+            for row in by_token
+        ]
+        return notebook.table(f"The {name} lens", cells, list(map(notebook.visible, self.tokens)), layers, "layer")
 
     def _best(self, reading: Reading) -> np.ndarray:
-        return np.array([[_label(self._texts[token]) for token in row] for row in reading.tokens[..., 0]], object)
+        return np.array([[token_label(self._texts[token]) for token in row] for row in reading.tokens[..., 0]], object)
 
 
 def look(runner: Runner, operator: Operator | None, prompt: str, top: int) -> Lens:
@@ -100,44 +90,5 @@ def look(runner: Runner, operator: Operator | None, prompt: str, top: int) -> Le
     return Lens(prompt=prompt, tokens=[texts[token] for token in ids[start:]], _readings=readings, _texts=texts)
 
 
-def figures(lens: Lens, name: str) -> list[Figure]:
-    """Tokens run down and layers across. A long prompt takes several figures."""
-    layers, starts = len(lens._readings["logit"].tokens), range(0, len(lens.tokens), _TOKENS_A_FIGURE)
-    found = []
-    for number, start in enumerate(starts, 1):
-        shown = range(start, min(start + _TOKENS_A_FIGURE, len(lens.tokens)))
-        found.append(
-            Figure(
-                f"{name}-part-{number}" if len(starts) > 1 else name,
-                f"The likeliest token of each state, shaded by its probability, at positions {start} to {shown[-1]}.",
-                functools.partial(_draw, lens, shown),
-                width=max(9.0, 1.4 + 0.58 * layers),
-                height=len(lens._readings) * (0.75 + 0.2 * len(shown)),
-            )
-        )
-    return found
-
-
-def _draw(lens: Lens, shown: range, canvas: matplotlib.figure.Figure) -> None:
-    panels, image = canvas.subplots(len(lens._readings), squeeze=False)[:, 0], None
-    for axes, (name, reading) in zip(panels, lens._readings.items(), strict=True):
-        probabilities_TL = reading.probabilities[:, shown, 0].T
-        image = axes.imshow(probabilities_TL, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-        for (row, layer), text in np.ndenumerate(lens._best(reading)[:, shown].T):
-            short = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
-            color = "white" if probabilities_TL[row, layer] >= _DARK else INK
-            axes.text(layer, row, short, ha="center", va="center", fontsize=6.5, color=color, in_layout=False)
-        axes.set(title=f"The {name} lens", xlabel="layer", xticks=range(len(reading.tokens)))
-        axes.set_yticks(range(len(shown)), [_label(lens.tokens[position]) for position in shown])
-        axes.grid(False)
-    assert image is not None
-    canvas.colorbar(image, ax=panels, label="probability", shrink=0.6, aspect=30, pad=0.01)
-
-
-def _label(text: str) -> str:
-    return display.visible(text.strip(" ") or text)
-
-
-def _cell(text: str, probability: float) -> str:
-    style = f"{display.CELL};background:rgba(67,147,195,{0.85 * probability:.2f})"
-    return f'<td style="{style}" title="probability {probability:.3f}">{display.escaped(text)}</td>'
+def token_label(text: str) -> str:
+    return notebook.visible(text.strip(" ") or text)

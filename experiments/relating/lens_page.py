@@ -8,23 +8,25 @@ import pandas as pd
 from geomjax.errors import InputError
 
 from ...checkpoints.operators import load_operator
-from ...checkpoints.paths import locate
 from ...checkpoints.storage import sha256
 from ..files import save_table
-from ..folders import holding, own_manifest
+from ..folders import (
+    claiming,
+    figure_files,
+    remove,
+)
 from ..manifest import write_manifest
 from ..reporting import Page, Section, write_page
 from ..text import read_lines
 from .api import attribute_lens
-from .lens import figures
+from .lens_figures import figures
 from .options import LensOptions
 
 _LOG = logging.getLogger(__name__)
+_WRITES = ("report.html", "lens.csv", *figure_files("lens-*"))
 
 
 def write_lenses(options: LensOptions) -> None:
-    out = locate(options.out)
-    own_manifest(out, "lens", ["lens.csv", "figures/lens-*"])
     lines = [line.strip() for _, line in read_lines(options.input)] if options.input else []
     prompts = [*options.prompt, *filter(None, lines)]
     if not prompts:
@@ -40,15 +42,14 @@ def write_lenses(options: LensOptions) -> None:
         if operator.model not in ("", options.model):
             _LOG.warning("The operator was estimated on %s. It means nothing on another model.", operator.model)
 
-    model = options.load()
-    lenses = [attribute_lens(model, operator, prompt, top=options.top) for prompt in prompts]
-    table = pd.concat([lens.to_frame() for lens in lenses], keys=range(len(lenses)), names=["prompt"])
-    sections = [Section(f"Prompt {n}", [lens.prompt, *figures(lens, f"lens-{n}")]) for n, lens in enumerate(lenses)]
-    with holding(out):
-        inputs = {path: sha256(locate(path)) for path in (options.operator, options.input) if path}
+    with claiming(options.out, "lens", _WRITES) as (out, _):
+        model = options.load()
+        lenses = [attribute_lens(model, operator, prompt, top=options.top) for prompt in prompts]
+        table = pd.concat([lens.to_frame() for lens in lenses], keys=range(len(lenses)), names=["prompt"])
+        sections = [Section(f"Prompt {n}", [lens.prompt, *figures(lens, f"lens-{n}")]) for n, lens in enumerate(lenses)]
+        inputs = {path: sha256(path) for path in (options.operator, options.input) if path}
+        remove(out, _WRITES)
         write_manifest(out, flags=dataclasses.asdict(options), inputs=inputs, command="lens", prompts=prompts)
         save_table(table.reset_index("prompt"), out / "lens.csv")
-        for old in list(out.glob("figures/lens-*")):
-            old.unlink()
         title = "The logit lens" if operator is None else "The attribute lens"
         _LOG.info("Wrote %s", write_page(Page(title, subtitle=subtitle, sections=sections), out))

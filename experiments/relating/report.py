@@ -7,7 +7,20 @@ from typing import Any
 import pandas as pd
 
 from ..frames import where
-from ..reporting import Details, Figure, Finding, Note, Page, Section, Table, count, interval, join, number, percent
+from ..reporting import (
+    Details,
+    Figure,
+    Finding,
+    Note,
+    Page,
+    Section,
+    Table,
+    count,
+    interval_of,
+    join,
+    number,
+    percent,
+)
 from . import figures
 from .options import Options
 from .summary import over_relations
@@ -70,7 +83,7 @@ def _metric(tables: Tables, metric: str) -> Told:
     best = overall.loc[baselines, "estimate"].idxmax()
     summary = {
         "method": overall.index,
-        metric: list(map(_said, overall.itertuples())),
+        metric: list(map(interval_of, overall.to_dict("records"))),
         "strict": scores.groupby("method")["strict"].mean()[overall.index].to_numpy(),
         "what it is": overall.index.map(_METHODS[metric]),
     }
@@ -87,9 +100,9 @@ def _metric(tables: Tables, metric: str) -> Told:
         ],
     )
     scope = f"on average over {count(len(own), 'relation')}" if len(own) > 1 else f"on {own['relation'].item()}"
-    text = f"The operator scores {_said(overall.loc['lre'])} {scope}, "
+    text = f"The operator scores {interval_of(overall.loc['lre'])} {scope}, "
     text += f"or {number(own['strict'].mean())} if only the object's own first token counts. "
-    text += f"The best baseline, {best}, scores {_said(overall.loc[best])}."
+    text += f"The best baseline, {best}, scores {interval_of(overall.loc[best])}."
     return Finding(text, label=f"{metric.capitalize()}.", section=section), section
 
 
@@ -100,7 +113,7 @@ def _correlations(tables: Tables) -> Iterator[Told]:
         return
     lines = []
     for row in where(rows, coefficient="pearson").itertuples():
-        across = f"{_said(row)} across {count(row.n_relations, 'relation')}"
+        across = f"{interval_of(row._asdict())} across {count(row.n_relations, 'relation')}"
         across += ", too few for an interval" * (row.n_relations < 8)
         if isinstance(row.other_model, str):
             lines.append(f"The {row.x} correlates with that in {row.other_model} at {across}.")
@@ -130,8 +143,8 @@ def _distraction(tables: Tables, options: Options) -> Iterator[Told]:
         overall.append(own)
         first = where(own, top="recall@1").set_index("method")
         lines.append(
-            f"Under {kind}, recall@1 of the true object is {_said(first.loc['model'])} for the model and "
-            f"{_said(first.loc['lens'])} for the lens ({count(facts, 'fact')} of {count(relations, 'relation')})."
+            f"Under {kind}, recall@1 of the true object is {interval_of(first.loc['model'])} for the model and "
+            f"{interval_of(first.loc['lens'])} for the lens ({count(facts, 'fact')} of {count(relations, 'relation')})."
         )
     keys = ["distraction", "method"]
     section = Section(
@@ -211,11 +224,9 @@ def _gaps(tables: Tables) -> Iterator[Finding]:
         yield Finding(f"For the {row.x} in {row.other_model}, {row.note}.", label="No correlation.")
 
 
-def _said(row: Any) -> str:
-    return interval(row.estimate, row.low, row.high)
-
-
 def _said_wide(rows: Any, index: list[str], columns: str) -> Any:
     """Estimates with their intervals, in the order of `rows`."""
-    wide = rows.assign(said=list(map(_said, rows.itertuples()))).pivot(index=index, columns=columns, values="said")
+    wide = rows.assign(said=list(map(interval_of, rows.to_dict("records")))).pivot(
+        index=index, columns=columns, values="said"
+    )
     return rows[index].drop_duplicates().merge(wide[rows[columns].unique()].reset_index(), on=index)

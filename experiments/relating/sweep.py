@@ -17,8 +17,12 @@ from geomjax.relations import Operator
 from ...checkpoints.operators import load_operator, save_operator
 from ...checkpoints.paths import locate
 from ...checkpoints.storage import sha256
+from ..digests import model_digest
 from ..files import read_parquet, save_parquet, save_table
-from ..folders import holding, own_manifest
+from ..folders import (
+    claiming,
+    remove,
+)
 from ..frames import labelled
 from ..manifest import write_manifest
 from ..options import numbers, whole_numbers
@@ -49,8 +53,7 @@ def run_sweep(options: Options) -> None:
         raise InputError(f"{relations[0].name} has {shortfalls[0]}")
     others = dict(map(folder.other_model, options.compare_with))
 
-    earlier = own_manifest(out, folder.COMMAND, folder.WRITES) or {}
-    with holding(out):
+    with claiming(out, folder.COMMAND, folder.WRITES) as (_, earlier):
         seen = folder.fingerprints(out, earlier, sweep.fixed_flags, relations)
         if not earlier:
             _ = sweep.grid  # A model or a layer that does not exist should leave nothing behind.
@@ -61,10 +64,11 @@ def run_sweep(options: Options) -> None:
             command=folder.COMMAND,
             fixed_flags=sweep.fixed_flags,
             relations=seen,
+            weights=earlier.get("weights") or sweep.weights,
         )
         tables = _joined([piece for relation in relations for piece in sweep.tables(relation)])
         tables |= _across_relations(tables, others, options.seed)
-        folder.remove_summaries(out)
+        remove(out, folder.SUMMARIES)  # They are all redrawn from trials/.
         for name, table in tables.items():
             save_table(table, out / f"{name}.csv")
         report = write_page(page(tables, options), out)
@@ -85,6 +89,7 @@ class Sweep:
 
     def __init__(self, options: Options, out: epath.Path) -> None:
         self._options, self._out = options, out
+        self.weights: str | None = None  # Their digest, once the model is loaded.
         self._examples = whole_numbers("examples", options.examples, least=1)
         self._summariser = summary.Summariser(selection=options.selection, beta=options.beta, seed=options.seed)
         names = ("model", "revision", "run", "step", "seed", "beta", "max_screened", "max_facts", "max_distracted")
@@ -97,7 +102,9 @@ class Sweep:
     @functools.cached_property
     def runner(self) -> Runner:
         checkpoint = self._options.load().checkpoint
-        return Runner(checkpoint, memory_gb=self._options.memory_gb)
+        runner, self.weights = Runner(checkpoint, memory_gb=self._options.memory_gb), model_digest(checkpoint)
+        folder.check_weights(self._out, self.weights)
+        return runner
 
     @functools.cached_property
     def grid(self) -> Grid:

@@ -15,9 +15,11 @@ Every string is shown as typed: none is read as HTML or as mathematics. Nothing 
 
 from ..files import save_table
 from .blocks import Block, Details, Figure, Finding, Note, Page, Section, Table
+from .lettering import drawable
+from .marks import band, whole_ticks
 from .page import write_page
 from .style import COLORS, DIVERGING, GREY, INK, color_map, legend
-from .wording import count, interval, join, number, p_value, percent
+from .wording import count, interval, interval_of, join, number, p_cell, p_value, percent, shortened
 
 __all__ = [
     "COLORS",
@@ -32,14 +34,20 @@ __all__ = [
     "Page",
     "Section",
     "Table",
+    "band",
     "color_map",
     "count",
+    "drawable",
     "interval",
+    "interval_of",
     "join",
     "legend",
     "number",
+    "p_cell",
     "p_value",
     "percent",
     "save_table",
+    "shortened",
+    "whole_ticks",
     "write_page",
 ]

@@ -11,6 +11,7 @@ from matplotlib import lines, ticker
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from .blocks import Figure
+from .lettering import find_letters
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart, less its yellow; then two of Paul Tol's.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933")
@@ -71,6 +72,7 @@ def render(figure: Figure) -> dict[str, bytes]:
         canvas = matplotlib.figure.Figure((figure.width, figure.height), dpi=DPI, layout="constrained")
         FigureCanvasAgg(canvas)
         figure.draw(canvas)
+        find_letters(canvas)
         _spell_out_log_ticks(canvas)
         if engine := canvas.get_layout_engine():  # Laid out once, not once more for every format.
             engine.execute(canvas)

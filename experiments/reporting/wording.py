@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 MISSING = "–"
 
@@ -18,6 +19,11 @@ def interval(estimate: float, low: float, high: float, digits: int = 2) -> str:
     return f"{number(estimate, digits)} [{number(low, digits)}, {number(high, digits)}]"
 
 
+def interval_of(row: Any, digits: int = 2, *, times: float = 1) -> str:
+    """`interval` of a row that has estimate, low and high."""
+    return interval(times * row["estimate"], times * row["low"], times * row["high"], digits)
+
+
 def percent(share: float) -> str:
     """A share of 1, never rounded to all or none: 61%, 1.4%, over 99%."""
     if math.isnan(share):
@@ -32,6 +38,15 @@ def percent(share: float) -> str:
 def p_value(p: float, name: str = "p") -> str:
     """p = 0.012, or p < 0.001."""
     return f"{name} < 0.001" if p < 0.001 else f"{name} = {number(p, 3 if p < 0.1 else 2)}"
+
+
+def p_cell(p: float) -> str:
+    """0.012, or < 0.001."""
+    return "< 0.001" if p < 0.001 else number(p, 3)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def count(n: int, noun: str, plural: str | None = None) -> str:

@@ -9,6 +9,10 @@ import pandas as pd
 from etils import epath
 
 from ...checkpoints.paths import locate
+from ..folders import (
+    refuse_overwriting,
+    remove,
+)
 from ..reporting import Block, Details, Finding, Page, Section, Table, count, join, save_table, write_page
 from .answer import Answer
 from .corpus import corpus_quality
@@ -19,7 +23,12 @@ from .sentences import sentence_quality
 from .study import SERIES, Study, read_study
 from .variants import compare_variants
 
-_log = logging.getLogger(__name__)
+_LOG = logging.getLogger(__name__)
+_TABLES = (
+    *("correlations", "correlations_by_run", "sign_disagreements", "sentence_correlations"),
+    *("decodings", "decodings_by_run", "seeds_against_tasks", "variance_shares"),
+    *("variant_differences", "variant_differences_by_step", "variant_means"),
+)
 
 
 def write_report(
@@ -36,8 +45,10 @@ def write_report(
     """
     tables = read_study(study, quality)
     folder = tables.folder if out is None else locate(out)
+    if folder.resolve() != tables.folder.resolve():
+        refuse_overwriting(folder, ["manifest.json"])
     folder.mkdir(parents=True, exist_ok=True)  # Fails now, if it must, and not after the work.
-    _log.info("Reporting on %s.", _size(tables))
+    _LOG.info("Reporting on %s.", _size(tables))
     answers = list(answer_questions(tables, quality))
 
     findings = [
@@ -53,11 +64,13 @@ def write_report(
         findings=findings,
         sections=[*(answer.section for answer in answers), _about(tables, answers)],
     )
-    for answer in answers:
-        for name, table in answer.tables.items():
-            save_table(table, folder / f"{name}.csv")
+    saved = {name: table for answer in answers for name, table in answer.tables.items()}
+    for name, table in saved.items():
+        save_table(table, folder / f"{name}.csv")
+    if (folder / "report.html").exists():  # A table that is now left out would pass for one of this report's.
+        remove(folder, [f"{name}.csv" for name in _TABLES if name not in saved])
     path = write_page(page, folder)
-    _log.info("Wrote %s.", path)
+    _LOG.info("Wrote %s.", path)
     return path
 
 

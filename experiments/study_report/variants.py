@@ -17,11 +17,13 @@ from ..reporting import (
     Note,
     Section,
     Table,
+    band,
     color_map,
     count,
-    interval,
+    interval_of,
     legend,
     number,
+    p_cell,
     p_value,
 )
 from .answer import Answer
@@ -100,7 +102,7 @@ def _verdict(row: Row, score: str) -> str:
     variant, baseline = row["condition"], row["baseline"]
     if pd.isna(row["estimate"]):
         return f"No seed has finished under both {variant} and {baseline}."
-    size = f"{_interval(row)} over {count(row['n_runs'], 'seed')}"
+    size = f"{interval_of(row, _DIGITS)} over {count(row['n_runs'], 'seed')}"
     if pd.isna(row["p_adjusted"]):
         return f"There are too few runs to tell whether {variant} differs from {baseline} in {score}: {size}."
     size += f", {p_value(row['p_adjusted'], 'adjusted p')}"
@@ -122,10 +124,6 @@ def _noise(final: pd.DataFrame, against_baseline: pd.DataFrame, score: str) -> s
     )
 
 
-def _interval(row: Row) -> str:
-    return interval(row["estimate"], row["low"], row["high"], _DIGITS)
-
-
 def _name(row: Row) -> str:
     return f"{row['condition']} − {row['baseline']}"
 
@@ -133,13 +131,12 @@ def _name(row: Row) -> str:
 def _listing(differences: pd.DataFrame) -> pd.DataFrame:
     def cells(row: Row) -> dict[str, object]:
         joint = f"[{number(row['joint_low'], _DIGITS)}, {number(row['joint_high'], _DIGITS)}]"
-        p = "< 0.001" if row["p_adjusted"] < 0.001 else number(row["p_adjusted"], 3)
         return {
             "comparison": _name(row),
             "seeds": row["n_runs"],
-            "estimate [95%]": _interval(row),
+            "estimate [95%]": interval_of(row, _DIGITS),
             "joint interval": joint,
-            "adjusted p": p,
+            "adjusted p": p_cell(row["p_adjusted"]),
         }
 
     return pd.DataFrame(map(cells, differences.to_dict("records")))
@@ -168,7 +165,7 @@ def _draw(
 
     curves = {str(variant): curve for variant, curve in by_step.groupby("condition")}
     for variant, curve in curves.items():
-        right.fill_between(curve["step"], curve["low"], curve["high"], color=colors[variant], alpha=0.15, linewidth=0)
+        band(right, curve["step"], curve["low"], curve["high"], colors[variant])
         right.plot(curve["step"], curve["estimate"], ".-", color=colors[variant])
     right.axhline(0, color=GREY, linewidth=0.8)
     right.set(xlabel="step", ylabel=f"{score}, less that of {by_step['baseline'].iloc[0]}")

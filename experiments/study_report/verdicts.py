@@ -11,7 +11,7 @@ import pandas as pd
 
 from ... import stats
 from ..frames import where
-from ..reporting import count, interval, number
+from ..reporting import count, interval_of, number, p_cell
 from .figures import ordered
 from .study import SERIES
 
@@ -67,7 +67,7 @@ def picked(series: Row, among: int, reestimate: Reestimate) -> str:
 
 
 def with_interval(result: Row) -> str:
-    return interval(result["estimate"], result["low"], result["high"], _digits(result))
+    return interval_of(result, _digits(result))
 
 
 def _digits(result: Row) -> int:
@@ -145,12 +145,8 @@ def listing(table: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
     rows = table.dropna(subset="estimate")
     result = rows.loc[:, SERIES].assign(**{"estimate [95%]": [with_interval(row) for row in rows.to_dict("records")]})
     for column, title in columns.items():
-        result[title] = rows[column].map(_small_p) if column.endswith("p_adjusted") else rows[column]
+        result[title] = rows[column].map(p_cell) if column.endswith("p_adjusted") else rows[column]
     return result
-
-
-def _small_p(p: float) -> str:
-    return "< 0.001" if p < 0.001 else number(p, 3)
 
 
 def with_runs(pooled: pd.DataFrame, runs: pd.DataFrame, by: list[str]) -> pd.DataFrame:

@@ -17,14 +17,16 @@ from ...checkpoints.storage import sha256
 from ...stats import read_table
 from .. import hosts
 from ..files import save_parquet
+from ..folders import (
+    own_manifest,
+)
 from ..manifest import read_manifest, update_manifest, write_manifest
 from ..text import read_lines
 from ..translation.corpus import CorpusFile
 from ..translation.splitting import read_test
-from .guards import existing_study
 from .measuring_stage import check_settings, read_test_set, record_settings
 from .settings import External, Measuring
-from .tables import Unit, measure_units, record_file
+from .tables import WRITES, Unit, measure_units, record_file
 
 _KIND = "external study"
 _REQUIRED = ("task", "run", "step", "model")
@@ -63,7 +65,7 @@ def measure_external(folder: epath.Path, external: External, settings: Measuring
     hashes = test_file.hashes()
     models = {f"{row.run} at step {row.step}": row.identity() for row in rows}
     with hosts.leader_first():
-        manifest = existing_study(folder, _KIND)
+        manifest = own_manifest(folder, _KIND, WRITES)
         check_settings(folder, settings)
         if manifest is not None and any((folder / "measurements").glob("*.json")):
             _check_same_study(folder, manifest, models, hashes)

@@ -13,9 +13,12 @@ from geomjax.models import StackConfig, TransformerConfig
 from ...checkpoints.study import StudyCheckpoints
 from .. import hosts
 from ..files import read_parquet
-from ..folders import refuse_changes
+from ..folders import (
+    changed_flags,
+    refuse_mixing,
+    with_defaults,
+)
 from ..manifest import read_manifest, update_manifest
-from .guards import flags_begun_with
 from .measurement import TestSet, series_of
 from .settings import DIRECTIONAL, LANGUAGE_MODEL, Measuring
 from .tables import Unit, measure_units, record_file
@@ -61,7 +64,8 @@ def check_settings(folder: epath.Path, settings: Measuring) -> None:
         _check_for_language_models(settings, manifest["flags"]["variants"])
     if manifest and any((folder / "measurements").glob("*.json")):
         mend = "Give the same flags; or to measure afresh, remove its measurements and sentences folders."
-        refuse_changes(folder, flags_begun_with(manifest, settings), dataclasses.asdict(settings), mend)
+        before = with_defaults(manifest["flags"], settings)
+        refuse_mixing(folder, changed_flags(before, dataclasses.asdict(settings)), mend)
 
 
 def record_settings(folder: epath.Path, settings: Measuring) -> None:

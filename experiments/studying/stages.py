@@ -11,12 +11,15 @@ from geomjax.errors import InputError
 
 from ...checkpoints.paths import locate
 from .. import devices, hosts
-from ..folders import holding
+from ..folders import (
+    holding,
+    own_manifest,
+)
 from .design import Design
 from .external import measure_external
-from .guards import existing_study
 from .measuring_stage import check_settings, measure
 from .settings import External, Hardware, Measuring
+from .tables import WRITES
 from .training_stage import train
 
 _LOG = logging.getLogger(__name__)
@@ -25,7 +28,7 @@ _LOG = logging.getLogger(__name__)
 def run_study(out: str, design: Design, measuring: Measuring, hardware: Hardware) -> None:
     with _working_in(out, hardware, design.runs_together) as folder:
         with hosts.leader_first():
-            existing_study(folder, design.kind)
+            own_manifest(folder, design.kind, WRITES)
             check_settings(folder, measuring)
         train(folder, design, hardware)
         hosts.wait_for_all()

@@ -30,6 +30,7 @@ from .measurement import Measurement, TestSet, measure_checkpoint
 from .settings import DIRECTIONAL, Measuring
 
 _LOG = logging.getLogger(__name__)
+WRITES = ("measurements", "sentences", "geometry.csv", "quality.csv")
 
 
 @dataclasses.dataclass(frozen=True)

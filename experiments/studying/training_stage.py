@@ -15,11 +15,16 @@ from ...checkpoints.storage import save_bytes, save_json
 from ...checkpoints.study import Run, StudyCheckpoints, describe
 from .. import devices, hosts
 from ..files import read_own_table, save_parquet, save_table
-from ..folders import refuse_changes
+from ..folders import (
+    changed_flags,
+    own_manifest,
+    refuse_mixing,
+    with_defaults,
+)
 from ..manifest import update_manifest, write_manifest
 from .design import Design, Material
-from .guards import existing_study, flags_begun_with
 from .settings import Hardware, Learning
+from .tables import WRITES
 from .trainer import recipe_of, runs_that_fit, train_group
 
 _LOG = logging.getLogger(__name__)
@@ -33,7 +38,7 @@ def train(folder: epath.Path, design: Design, hardware: Hardware) -> None:
         settings = dataclasses.replace(settings, train_dtype="float32" if devices.on_cpu() else "bfloat16")
     stored = StudyCheckpoints(folder)
     with hosts.leader_first():
-        manifest = existing_study(folder, design.kind)
+        manifest = own_manifest(folder, design.kind, WRITES)
         if manifest:
             _check_same_study(folder, manifest, settings, design)
         material = design.prepare(stored)
@@ -60,9 +65,8 @@ def train(folder: epath.Path, design: Design, hardware: Hardware) -> None:
 
 def _check_same_study(folder: epath.Path, manifest: dict[str, Any], settings: Learning, design: Design) -> None:
     mend = "Give the same flags to resume it, or another --out."
-    before, now = flags_begun_with(manifest, settings), dataclasses.asdict(settings)
-    free = {*design.contents, "data_dir", *_GROWING}
-    refuse_changes(folder, before, {name: value for name, value in now.items() if name not in free}, mend)
+    before, now = with_defaults(manifest["flags"], settings), dataclasses.asdict(settings)
+    refuse_mixing(folder, changed_flags(before, now, (*design.contents, "data_dir", *_GROWING)), mend)
     if settings.seeds < before["seeds"]:
         raise InputError(f"{folder} holds a study with --seeds={before['seeds']}, which may rise but not fall.")
     if not set(before.get("variants", ())) <= set(now.get("variants", ())):
@@ -70,7 +74,7 @@ def _check_same_study(folder: epath.Path, manifest: dict[str, Any], settings: Le
         raise InputError(f"{folder} holds a study with --variants={listed}, which may be added to but not dropped.")
     for name, contents in design.contents.items():
         if contents != manifest["contents"][name]:
-            refuse_changes(folder, before, {name: now[name]}, mend)
+            refuse_mixing(folder, changed_flags(before, {name: now[name]}), mend)
             changed = [path for path, digest in design.hashes.items() if digest not in manifest["inputs"].values()]
             raise InputError(
                 f"{', '.join(changed) or 'a file of --' + name} differs from what the study in {folder} began with. "

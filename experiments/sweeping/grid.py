@@ -67,6 +67,4 @@ def expand(sweep: str, grid: Sequence[str], shared: Sequence[str]) -> list[Point
         if name in axes or len(set(values)) < len(values):
             raise InputError(f"the grid repeats --{name}, or one of its values. List each once.")
         axes[name] = values
-    if not axes:
-        raise InputError("--grid is missing. For example: --grid=dropout=0,0.1,0.3.")
     return [Point(sweep, dict(zip(axes, values, strict=True)), shared) for values in itertools.product(*axes.values())]

@@ -22,7 +22,7 @@ from ..reporting import (
     Section,
     Table,
     count,
-    interval,
+    interval_of,
     join,
     p_value,
     write_page,
@@ -68,7 +68,7 @@ def _quality(folder: epath.Path, final: pd.DataFrame) -> tuple[list[str], Sectio
     means = means.set_index("study").loc[labels].reset_index()
     save_table(means, folder / "sweep_means.csv")
     best = means.sort_values("estimate").iloc[-1]
-    found = [f"Final BLEU, averaged over tasks, is highest with {best['study']}: {_bleu(best)}."]
+    found = [f"Final BLEU, averaged over tasks, is highest with {best['study']}: {interval_of(best, 1)}."]
     caption = "Final BLEU, averaged over tasks, with 95% intervals over seeds. Grey dots are single runs."
     draw = functools.partial(_draw_means, means, final)
     blocks: list[Block] = [Figure("sweep-bleu", caption, draw, height=1.2 + 0.35 * len(labels))]
@@ -87,7 +87,9 @@ def _verdict(changes: pd.DataFrame, baseline: str) -> str:
     clear = changes.loc[changes["p_adjusted"] < 0.05].to_dict("records")
     if not clear:
         return f"No study differs from {baseline} by more than the spread between seeds can explain."
-    listed = [f"{row['condition']} by {_bleu(row)}, {p_value(row['p_adjusted'], 'adjusted p')}" for row in clear]
+    listed = [
+        f"{row['condition']} by {interval_of(row, 1)}, {p_value(row['p_adjusted'], 'adjusted p')}" for row in clear
+    ]
     return f"Against {baseline}, final BLEU differs with {'; '.join(listed)}."
 
 
@@ -138,10 +140,6 @@ def _draw_grid(grid: pd.DataFrame, canvas: Any) -> None:
     axes.set_yticks(range(len(grid)), grid.index)
     axes.grid(False)
     canvas.colorbar(image, label="ρ")
-
-
-def _bleu(row: Any) -> str:
-    return interval(row["estimate"], row["low"], row["high"], 1)
 
 
 def _labelled(table: pd.DataFrame, point: Point) -> pd.DataFrame:

@@ -231,7 +231,7 @@ def test_mistakes_are_named_and_nothing_is_lost(home, out, flags, message, capsy
 def test_a_file_of_the_users_own_is_never_replaced(home, tmp_path, capsys):
     (tmp_path / "errors.csv").write_text("mine")
     assert command(home, tmp_path, "--methods=rtn3", "--overwrite") == 2
-    assert "holds errors.csv, which geomjax compress did not write" in capsys.readouterr().err
+    assert "holds other results (errors.csv)" in capsys.readouterr().err
 
 
 def test_a_second_copy_that_cannot_fit_is_refused(home, tmp_path, monkeypatch, capsys):
@@ -317,3 +317,10 @@ def test_the_python_interface_takes_text_and_not_paths(dense):
         compress(dense, "awq4", calibration=pathlib.Path("valid.txt"))
     with pytest.raises(InputError, match="differ in architecture"):
         split_errors(dense, tiny("decoder"), TEXT)
+
+
+@pytest.mark.usefixtures("no_drawing")
+def test_a_folder_without_calibration_is_extended_by_a_method_that_needs_it(home, tmp_path):
+    assert command(home, tmp_path, f"--compressed={home / 'shrunk'}") == 0
+    assert command(home, tmp_path, "--methods=wanda2:4", f"--calibration={home / 'valid.txt'}", "--extend") == 0
+    assert list(pd.read_csv(tmp_path / "compression.csv")["method"]) == ["dense", "shrunk", "wanda2:4"]

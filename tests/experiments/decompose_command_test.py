@@ -56,6 +56,12 @@ def per_token(texts, scheme):
     return pd.concat([result.to_frame().assign(sentence=n) for n, result in enumerate(results)])
 
 
+def test_a_tilde_that_the_shell_left_means_the_home_folder(decompose, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert decompose(["cat"], "--input=~/in.txt", "--out=~/results") is None
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.txt", "results"]
+
+
 def test_a_streamed_corpus_gives_token_weighted_means(decompose, monkeypatch):
     monkeypatch.setattr(reading, "WINDOW", 4)
     monkeypatch.setattr(folder, "_PART_BYTES", 4000)
@@ -161,7 +167,7 @@ def test_other_results_are_never_replaced(decompose, name):
     path = pathlib.Path("out", name)
     path.parent.mkdir(parents=True)
     path.write_text("precious")
-    assert "did not write" in decompose(["cat"], "--overwrite")
+    assert "holds other results" in decompose(["cat"], "--overwrite")
     assert contents() == {path: b"precious"}
 
 

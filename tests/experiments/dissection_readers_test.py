@@ -3,7 +3,8 @@
 import pytest
 
 from geomjax.errors import InputError
-from geomjax.experiments.dissection.corpora import read_conll, read_text
+from geomjax.experiments.dissection.conll import read_conll
+from geomjax.experiments.dissection.corpora import read_text
 from geomjax.experiments.dissection.senses import read_senses
 
 

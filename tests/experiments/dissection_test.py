@@ -268,7 +268,7 @@ def test_the_dissect_command(command, tmp_path, capsys):
     assert command(*flags) == 2
     assert "--overwrite" in capsys.readouterr().err
     assert command("probe", *flags[1:], "--task=words", "--overwrite") == 2
-    assert "did not write" in capsys.readouterr().err
+    assert "holds other results" in capsys.readouterr().err
     assert command(*flags, "--overwrite") == 0
     assert not [*out.glob("differences.csv"), *out.glob("figures/*tuned1*")]
 

@@ -1,3 +1,5 @@
+import json
+
 import jax
 import pandas as pd
 import pytest
@@ -17,10 +19,10 @@ def exported(stored_study, tmp_path):
     return tmp_path
 
 
-def measure(folder, *rows):
+def measure(folder, *rows, dtype="float32"):
     (folder / "models.csv").write_text("\n".join(["task,run,step,model", *rows]))
     flags = [f"--study={folder / 'out'}", f"--models={folder / 'models.csv'}", f"--test={folder / 'test.tsv'}"]
-    return cli.run(["measure", *flags])
+    return cli.run(["measure", *flags, f"--dtype={dtype}"])
 
 
 def test_marian_folders_give_the_tables_of_the_runs_they_came_from(exported, stored_study, caplog, capsys):
@@ -47,3 +49,8 @@ def test_marian_folders_give_the_tables_of_the_runs_they_came_from(exported, sto
 def test_a_bad_table_of_models_is_refused(tmp_path, capsys, rows, message):
     assert measure(tmp_path, *rows) == 2
     assert message in capsys.readouterr().err
+
+
+def test_other_peoples_models_can_be_measured_in_float64(exported):
+    assert measure(exported, "t,mine,60,at 60", dtype="float64") == 0
+    assert json.loads((exported / "out/manifest.json").read_text())["max_reconstruction_error"] < 1e-12

@@ -87,7 +87,7 @@ def test_a_token_matches_the_object_that_it_begins(token, matches):
 @pytest.mark.parametrize(("before", "after"), [([], []), ([0], []), ([], [0]), ([0], [6])])
 def test_a_prompt_has_one_start_token_and_no_end_token(before, after):
     class Framing(Words):
-        def encode(self, texts):
+        def encode(self, texts, *, source=False):
             return [before + ids + after for ids in Words().encode(texts)]
 
         def spans(self, text):

@@ -1,11 +1,13 @@
 """`geomjax relations` and `geomjax lens`, on a model with a planted relation."""
 
 import contextlib
+import dataclasses
 import io
 import json
 import pathlib
 import shutil
 
+import jax
 import pandas as pd
 import pytest
 
@@ -24,11 +26,11 @@ def write_relation(path, facts=FACTS, templates=(TEMPLATE,), **more):
     pathlib.Path(path).write_text(json.dumps({"prompt_templates": templates, "samples": samples, **more}))
 
 
-def run(*arguments, draw=False):
+def run(*arguments, draw=False, model=None):
     """Returns the command's message, or None if it succeeds."""
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stderr(io.StringIO()) as errors:
         patch.setattr(devices, "start", lambda **_: None)
-        patch.setattr("geomjax.experiments.decomposing.model.load", lambda name, **_: Model(planted()))
+        patch.setattr("geomjax.experiments.decomposing.model.load", lambda name, **_: Model(model or planted()))
         if not draw:  # Drawing takes longer than all the rest.
             patch.setattr(sweep, "write_page", lambda page, out: out)
         patch.setattr(style, "DPI", 30)
@@ -100,6 +102,15 @@ def test_a_stopped_sweep_resumes_to_the_same_tables(copy, monkeypatch):
     assert (weights[0] == weights[1]).all()
 
 
+def test_trials_of_other_weights_under_the_same_name_are_not_mixed_in(copy):
+    other = dataclasses.replace(planted(), params=jax.tree.map(lambda x: 2 * x, planted().params))
+    flags = ["relations", *USUAL, "--out=out", "--relation=a.json", "--trials=3"]
+    for _ in range(2):
+        assert "planted had other weights" in run(*flags, model=other)
+    assert not list(pathlib.Path("out").rglob("trial2-*"))
+    assert run(*flags) is None
+
+
 def test_the_papers_selection_needs_no_model_once_the_trials_are_there(copy, monkeypatch):
     monkeypatch.setattr(sweep, "Runner", None)
     assert relations("--relation=a.json", "--selection=paper") is None
@@ -158,7 +169,7 @@ def test_mistakes_get_one_message_and_lose_nothing(copy):
         "cannot read": ["--relation=absent.json"],
     }.items():
         assert message in relations(*flags)
-    assert "geomjax lens did not write" in run("lens", "--model=planted", "--prompt=a", "--out=out")
+    assert "holds other results" in run("lens", "--model=planted", "--prompt=a", "--out=out")
     assert all(path.read_bytes() == content for path, content in before.items())
     assert not pathlib.Path("never").exists()
 

@@ -125,6 +125,20 @@ def test_any_score_column_can_be_the_quality(tmp_path):
     assert correlations["high"].item() < -0.8
 
 
+@pytest.mark.usefixtures("quick_figures")
+def test_a_report_drops_the_tables_that_it_now_leaves_out_and_spares_other_results(tmp_path, stored_study, capsys):
+    study = write_study(tmp_path / "planted", SERIES, forced=FORCED, seeds=2, steps=4, terms=1)
+    assert cli.run(["report", f"--study={study}", f"--out={stored_study}"]) == 2
+    assert "holds other results (manifest.json)" in capsys.readouterr().err
+    assert not (stored_study / "correlations.csv").exists()
+
+    write_report(study)
+    assert (study / "decodings.csv").exists()
+    edit(study / "geometry.csv", lambda table: table.query("decoding == 'beam'"))
+    write_report(study)
+    assert not (study / "decodings.csv").exists()
+
+
 def spoil_sentences(folder):
     (folder / "sentences").mkdir()
     (folder / "sentences" / "cut.parquet").write_bytes(b"PAR1")

@@ -1,13 +1,15 @@
 import html.parser
+import io
 import math
 
 import numpy as np
 import pandas as pd
 import pytest
 from etils import epath
+from PIL import Image
 
 from geomjax.experiments import reporting
-from geomjax.experiments.reporting import Details, Figure, Finding, Note, Page, Section, Table, style
+from geomjax.experiments.reporting import Details, Figure, Finding, Note, Page, Section, Table, lettering, style
 
 MARKUP = '<b>"a" & b</b> costs $5^$ or $\\6'
 
@@ -68,6 +70,25 @@ def test_log_ticks_are_numbers_and_legends_keep_leading_underscores():
     style.render(Figure("f", "", draw, for_papers=False))
     assert "100" in [label.get_text() for label in canvases[0].axes[0].get_xticklabels()]
     assert [text.get_text() for text in canvases[0].legends[0].get_texts()] == ["_base"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("place", ["title", "tick", "legend"])
+def test_letters_that_the_font_lacks_never_look_alike(place):
+    """Matplotlib's own STIX font has the first two, and no font has the last two."""
+
+    def picture(label):
+        def draw(canvas):
+            axes = canvas.subplots()
+            axes.set_title(label if place == "title" else "")
+            axes.set_yticks([0.5], [label if place == "tick" else ""])
+            reporting.legend(canvas, {label if place == "legend" else "a": "red"})
+
+        return Image.open(io.BytesIO(style.render(Figure("f", "", draw, height=1.5, width=2))["png"])).tobytes()
+
+    labels = ["\U0001d504", "\U0001d505", "\U0010fff0", "\U0010fff1"]
+    assert list(map(lettering.drawable, labels)) == [*labels[:2], "‹10FFF0›", "‹10FFF1›"]
+    assert len(set(map(picture, labels))) == 4
 
 
 def test_tables_round_and_say_what_they_leave_out(tmp_path):

@@ -1,4 +1,4 @@
-"""A study folder of format 1 must open whole in every later version."""
+"""What format 1 stored must open whole in every later version."""
 
 import shutil
 
@@ -6,9 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from geomjax.checkpoints import load_operator
 from geomjax.checkpoints.study import load_run
 from geomjax.directional.measuring import measure_parts
 from geomjax.experiments import cli
+from geomjax.experiments.decomposing.model import Model
+from geomjax.experiments.relating import predict_objects
+from geomjax.experiments.reporting import style
+from tests.experiments.planted_relation import FACTS, TEMPLATE, planted
 from tests.golden_tables import make_batch
 from tests.tiny_study import ROOT, table
 
@@ -50,3 +55,34 @@ def test_its_parallel_parts_can_be_measured_beside_its_terms(stored_study):
 
     assert cli.run(["report", f"--study={stored_study}"]) == 0
     assert "parallel_ratio" in set(table(stored_study, "correlations").indicator)
+
+
+@pytest.mark.parametrize(
+    ("command", "lost"),
+    [("edit", "units/audit.parquet"), ("compress", "measurements/wanda50/*"), ("relations", "**/trial1-*")],
+)
+def test_a_stored_folder_of_results_resumes_to_its_own_tables(command, lost, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(style, "render", lambda _: {"png": (ROOT / "docs/figures/cost-per-run.png").read_bytes()})
+    if command == "relations":
+        monkeypatch.setattr("geomjax.experiments.decomposing.model.load", lambda *_, **__: Model(planted()))
+    for name in ("suppression_v1", "counting.txt"):
+        (tmp_path / name).symlink_to(FIXTURES / name)
+    out = shutil.copytree(FIXTURES / "results_v1", tmp_path / "results_v1") / command
+    names, gone = [path.stem for path in out.glob("*.csv")], list(out.glob(lost))
+    for path in [*gone, *out.glob("*.csv")]:
+        path.unlink()
+    kept = {path: path.stat().st_mtime_ns for path in out.rglob("*.parquet")}
+    assert names and gone and kept  # noqa: PT018
+
+    assert cli.run([command, f"--flagfile=results_v1/{command}.flags"]) == 0
+    assert {path: path.stat().st_mtime_ns for path in kept} == kept
+    for name in names:
+        now, then = table(out, name), table(FIXTURES / "results_v1" / command, name)
+        pd.testing.assert_frame_equal(now[list(then)], then, atol=1e-4, obj=name)
+
+
+def test_a_stored_operator_predicts_as_it_did():
+    operator = load_operator(FIXTURES / "results_v1/relations/operators/planted.safetensors")
+    subjects, objects = zip(*FACTS[:3], strict=True)
+    assert [text.strip() for text in predict_objects(planted(), operator, TEMPLATE, subjects)] == list(objects)

@@ -1,0 +1,62 @@
+"""Shaded tables for notebooks. Every token is escaped, and kept from MathJax."""
+
+import html
+from collections.abc import Sequence
+
+import numpy as np
+
+RED, BLUE = "214,96,77", "67,147,195"
+_MOST_ROWS, _MOST_COLUMNS = 80, 80
+_PLAIN = 'class="tex2jax_ignore mathjax_ignore"'
+_CELL = "padding:2px 6px;text-align:right;white-space:pre"
+
+
+def visible(token: str) -> str:
+    """A token with its spaces and control characters shown."""
+    return "".join("␣" if c == " " else c if c.isprintable() else repr(c)[1:-1] for c in token)
+
+
+def paragraph(text: str) -> str:
+    return f"<p {_PLAIN}>{_escaped(text)}</p>"
+
+
+def shaded_table(caption: str, values: np.ndarray, rows: Sequence[str], columns: Sequence[str]) -> str:
+    if len(rows) > _MOST_ROWS or len(columns) > _MOST_COLUMNS:
+        caption += f": the first of {len(rows)} rows and {len(columns)} columns; to_frame() has all"
+    values, rows, columns = values[:_MOST_ROWS, :_MOST_COLUMNS], rows[:_MOST_ROWS], columns[:_MOST_COLUMNS]
+    largest = float(np.abs(np.nan_to_num(values)).max()) or 1
+    cells = [[_signed(value, largest) for value in row] for row in values]
+    return table(caption, cells, rows, columns)
+
+
+def table(
+    caption: str, cells: Sequence[Sequence[str]], rows: Sequence[str], columns: Sequence[str], corner: str = ""
+) -> str:
+    """`cells` come from `cell`."""
+    lines = ["".join(map(_heading, [corner, *columns]))]
+    lines += [_heading(label) + "".join(row) for label, row in zip(rows, cells, strict=True)]
+    body = "".join(f"<tr>{line}</tr>" for line in lines)
+    return (
+        f'<div {_PLAIN} style="overflow-x:auto;margin-bottom:1em"><b>{_escaped(caption)}</b>'
+        f'<table style="border-collapse:collapse;font-size:85%;table-layout:auto">{body}</table></div>'
+    )
+
+
+def cell(text: str, color: str, opacity: float, title: str = "") -> str:
+    hint = f' title="{html.escape(title)}"' * bool(title)
+    return f'<td style="{_CELL};background:rgba({color},{opacity:.2f})"{hint}>{_escaped(text)}</td>'
+
+
+def _heading(text: str) -> str:
+    return f'<th style="{_CELL}">{_escaped(text.replace(chr(10), "↵"))}</th>'
+
+
+def _signed(value: float, largest: float) -> str:
+    if np.isnan(value):
+        return cell("–", BLUE, 0)
+    return cell(f"{value:z.2f}", RED if value > 0 else BLUE, 0.8 * abs(value) / largest)
+
+
+def _escaped(text: str) -> str:
+    # Some notebooks ignore the classes above, but none pairs dollars across elements.
+    return html.escape(text).replace("$", "<span>$</span>")

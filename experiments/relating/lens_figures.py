@@ -1,0 +1,47 @@
+"""A lens, drawn for a page."""
+
+import functools
+
+import matplotlib.figure
+import numpy as np
+
+from ..reporting import INK, Figure, drawable, shortened
+from .lens import Lens, token_label
+
+_TOKENS_A_FIGURE = 16
+_LONGEST_LABEL = 9
+_DARK = 0.6  # From this probability on, a cell's text is white.
+
+
+def figures(lens: Lens, name: str) -> list[Figure]:
+    """Tokens run down and layers across. A long prompt takes several figures."""
+    layers, starts = len(lens._readings["logit"].tokens), range(0, len(lens.tokens), _TOKENS_A_FIGURE)
+    found = []
+    for number, start in enumerate(starts, 1):
+        shown = range(start, min(start + _TOKENS_A_FIGURE, len(lens.tokens)))
+        found.append(
+            Figure(
+                f"{name}-part-{number}" if len(starts) > 1 else name,
+                f"The likeliest token of each state, shaded by its probability, at positions {start} to {shown[-1]}.",
+                functools.partial(_draw, lens, shown),
+                width=max(9.0, 1.4 + 0.58 * layers),
+                height=len(lens._readings) * (0.75 + 0.2 * len(shown)),
+            )
+        )
+    return found
+
+
+def _draw(lens: Lens, shown: range, canvas: matplotlib.figure.Figure) -> None:
+    panels, image = canvas.subplots(len(lens._readings), squeeze=False)[:, 0], None
+    for axes, (name, reading) in zip(panels, lens._readings.items(), strict=True):
+        probabilities_TL = reading.probabilities[:, shown, 0].T
+        image = axes.imshow(probabilities_TL, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+        for (row, layer), text in np.ndenumerate(lens._best(reading)[:, shown].T):
+            short = shortened(drawable(text), _LONGEST_LABEL)
+            color = "white" if probabilities_TL[row, layer] >= _DARK else INK
+            axes.text(layer, row, short, ha="center", va="center", fontsize=6.5, color=color, in_layout=False)
+        axes.set(title=f"The {name} lens", xlabel="layer", xticks=range(len(reading.tokens)))
+        axes.set_yticks(range(len(shown)), [token_label(lens.tokens[position]) for position in shown])
+        axes.grid(False)
+    assert image is not None
+    canvas.colorbar(image, ax=panels, label="probability", shrink=0.6, aspect=30, pad=0.01)
