@@ -5,10 +5,12 @@ import importlib
 import logging
 import os
 import pkgutil
+import signal
 import sys
+import threading
 from collections.abc import Sequence
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from absl import flags
 
@@ -22,6 +24,7 @@ _HELP = {"--help", "-h", "-help"}
 
 
 def main() -> NoReturn:
+    _repeat_lost_interrupts()
     sys.exit(run(sys.argv[1:]))
 
 
@@ -115,6 +118,19 @@ def _command_help(name: str, command: ModuleType, flag_values: flags.FlagValues)
         lines.append(f"  --{flag_name}" + (f" (required{required[flag_name]})" if flag_name in required else ""))
         lines.append(flags.text_wrap(_summary(flag) + default, length=100, indent=" " * 6))
     return "\n".join([*lines, "  --flagfile", "      Read further flags from this file, one a line."])
+
+
+def _repeat_lost_interrupts() -> None:
+    """Python drops a Ctrl-C that lands in a finaliser, or in the callback that JAX gives the garbage collector."""
+    usual = sys.unraisablehook
+
+    def hook(event: Any) -> None:
+        if isinstance(event.exc_value, KeyboardInterrupt):
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()  # Raised here, it would be dropped too.
+        else:
+            usual(event)
+
+    sys.unraisablehook = hook
 
 
 def _log_to_stderr() -> None:

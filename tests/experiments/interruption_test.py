@@ -3,12 +3,14 @@
 import os
 import random
 import signal
+import subprocess
+import sys
 import time
 
 import pandas as pd
 import pytest
 
-from tests.tiny_study import finish, start, table, training_flags, write_corpora
+from tests.tiny_study import ROOT, finish, start, table, training_flags, write_corpora
 
 pytestmark = pytest.mark.cluster
 
@@ -70,3 +72,23 @@ def test_ctrl_c_during_a_save_says_how_to_resume(unbroken, flags, tmp_path, requ
     assert "the same command resumes" in messages
     assert "Traceback" not in messages
     assert_resumes_to(unbroken, tmp_path, flags)
+
+
+def test_a_ctrl_c_that_lands_in_a_finaliser_still_stops_the_command():
+    code = """
+import signal, time
+from geomjax.experiments import cli
+class Doomed:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+def work(_):
+    Doomed()
+    for _ in range(1000):
+        time.sleep(0.01)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+cli._dispatch = work
+cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 130
+    assert "Traceback" not in done.stderr
