@@ -58,7 +58,7 @@ def make_page(outcome: Outcome) -> Page:
     caption = "Each block's error on the dense model's input, over the size of the dense update, with 95% intervals."
     layers = Figure("layers", caption, functools.partial(figures.draw_layers, layers=tables.layers), height=5.2)
     return Page(
-        f"Compression error in {outcome.options.model}",
+        f"Compression error in {outcome.options.short_name}",
         subtitle=f"{count(len(models), 'compressed model')}, on {count(outcome.data['scored']['tokens'], 'token')}",
         findings=[
             Finding(_cost(models), label="What does compression cost?", section=quality),

@@ -91,7 +91,7 @@ def _linearity(
     text = (
         f"Held-out r² runs from {interval_of(least)} at layer {least['layer']} to {interval_of(most)} at layer "
         f"{most['layer']}. The last layer's bias term spans {last['rank']} of {facts['width']} dimensions, and "
-        f"{last['rank_99']} hold 99% of its squared length."
+        f"99% of its squared length lies in {last['rank_99']}."
     )
     if facts["fitted_tokens"] < _TOKENS_A_DIMENSION * facts["width"]:
         caution = f"{facts['fitted_tokens']:,} tokens are too few to fit {facts['width']} inputs: use more sentences."

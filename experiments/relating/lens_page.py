@@ -32,7 +32,7 @@ def write_lenses(options: LensOptions) -> None:
     if not prompts:
         raise InputError(f"{options.input} holds no text. Write a prompt a line.")
     operator = load_operator(options.operator) if options.operator else None
-    subtitle = f"{options.model}: each state, decoded by the final norm and the unembedding."
+    subtitle = f"{options.short_name}: each state, decoded by the final norm and the unembedding."
     if operator is not None:
         operator = operator if options.beta is None else operator.replace(beta=options.beta)
         subtitle += (

@@ -67,7 +67,7 @@ def page(tables: Tables, options: Options) -> Page:
     if "relations" in tables:
         sections[-1:-1] = [_settings(tables, options), *_variants(tables["variants"])]
     return Page(
-        f"Linear relations in {options.model}",
+        f"Linear relations in {options.short_name}",
         subtitle=f"{count(options.trials, 'trial')} a relation, by the method of Hernandez et al. (2024). Brackets "
         "hold 95% intervals: over trials and facts for one relation, and over relations for a mean of several.",
         findings=[*(finding for finding, _ in told), *_gaps(tables)],
