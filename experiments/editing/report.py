@@ -100,7 +100,7 @@ def _unedited(scores: pd.DataFrame, stores: Tables) -> Finding:
             lines.append(f"Perplexity is {_ratio(*per_token)} per token, and {_ratio(per_word)} per word.")
         elif row["metric"] == "accuracy":
             lines.append(f"Accuracy on {row['task']} is {_points(row)} percent, of {row['units']}.")
-    return Finding("\n".join(lines), label="Unedited.")
+    return Finding("\n".join(lines), label="Unedited." if len(set(scores["edit"])) > 1 else "Scores.")
 
 
 def _extremes(edits: pd.DataFrame, section: Section) -> Iterator[Finding]:
@@ -185,7 +185,9 @@ def _accuracy_blocks(scores: pd.DataFrame) -> Iterator[Block]:
         change = interval(*(100 * row[f"change{end}"] for end in ("", "_low", "_high")), digits=0)
         said = _points(row) if row["edit"] == UNEDITED.edit else f"{number(100 * row['estimate'], 1)}: {change}"
         cells.setdefault(row["edit"], {})[row["task"]] = said
-    caption = "Accuracy in percent. After a colon, its paired change in points. From scores.csv."
+    caption = (
+        f"Accuracy in percent.{' After a colon, its paired change in points.' * (len(cells) > 1)} From scores.csv."
+    )
     yield Table(_table(cells).rename_axis("edit").reset_index(), caption)
     yield Note(
         "A question counts as right if its answer has the highest log-probability per character; a retrieval, if the "

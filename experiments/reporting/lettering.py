@@ -25,6 +25,13 @@ def find_letters(canvas: matplotlib.figure.Figure) -> None:
             axis.set_major_formatter(lambda x, place, write=label.func: drawable(str(write(x, place))))
 
 
+def is_truetype(canvas: matplotlib.figure.Figure) -> bool:
+    """Whether all its fonts are. Others have PostScript outlines, and version 0.5 of the table `maxp`."""
+    names = {name for text in canvas.findobj(matplotlib.text.Text) for name in text.get_fontfamily()}
+    tables = (font_manager.get_font(file).get_sfnt_table("maxp") for name, file in _fonts() if name in names)
+    return all(table and table["version"][0] == 1 for table in tables)
+
+
 @functools.cache
 def _font_with(char: str) -> str | None:
     return next((name for name, file in _fonts() if ord(char) in _characters(file)), None)

@@ -11,7 +11,7 @@ from matplotlib import lines, ticker
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from .blocks import Figure
-from .lettering import find_letters
+from .lettering import find_letters, is_truetype
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart, less its yellow; then two of Paul Tol's.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933")
@@ -38,7 +38,6 @@ _STYLE: dict[str, Any] = {
     "legend.frameon": False,
     "lines.linewidth": 1.3,
     "lines.markersize": 4,
-    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "text.color": INK,
     "text.parse_math": False,  # A `$` in a user's label is a dollar.
     "xtick.color": GREY,
@@ -79,6 +78,8 @@ def render(figure: Figure) -> dict[str, bytes]:
             canvas.set_layout_engine(None)
         files = {"png": _save(canvas, "png", {"Software": None})}
         if figure.for_papers:
+            # Publishers refuse Type 3 fonts, but matplotlib embeds only TrueType validly in any other way.
+            matplotlib.rcParams["pdf.fonttype"] = 42 if is_truetype(canvas) else 3
             files["pdf"] = _save(canvas, "pdf", {"CreationDate": None})
     return files
 

@@ -57,6 +57,7 @@ def test_page_is_self_contained_and_figures_are_saved_under_safe_distinct_names(
     files = {path.name: path.read_bytes()[:4] for path in tmp_path.rglob("a-b*")}
     assert files == {"a-b.pdf": b"%PDF", "a-b-2.pdf": b"%PDF", "a-b.png": b"\x89PNG", "a-b-2.png": b"\x89PNG"}
     assert len(list((tmp_path / "out" / "figures").iterdir())) == 4
+    assert b"/FontFile2" in (tmp_path / "out/figures/a-b.pdf").read_bytes()  # TrueType, as publishers ask.
 
 
 def test_log_ticks_are_numbers_and_legends_keep_leading_underscores():
