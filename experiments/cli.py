@@ -18,7 +18,7 @@ import geomjax
 from geomjax.errors import InputError
 
 from . import commands
-from .flag_files import resolve_flag_file
+from .flag_files import with_flag_files
 
 _HELP = {"--help", "-h", "-help"}
 
@@ -64,7 +64,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if _HELP.intersection(rest):
         print(_command_help(name, command, flag_values))
         return
-    stray = flag_values([name, *map(resolve_flag_file, rest)])[1:]
+    stray = flag_values([name, *with_flag_files(rest)])[1:]
     if stray:
         raise InputError(f"unexpected argument {stray[0]!r}. Write each as --flag=value: see {name} --help.")
     for first, *others in _required(command):

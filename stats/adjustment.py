@@ -36,6 +36,7 @@ def adjust_p_values(
 
 
 def adjusted(p: Floats, method: str = "bh") -> Floats:
+    """Not from `scipy.stats`, which is slow to import and has neither Holm's method nor empty cells."""
     n_tests = np.count_nonzero(~np.isnan(p))
     order = np.argsort(p)[:n_tests]  # NaN sorts last.
     rank = np.arange(1, n_tests + 1)

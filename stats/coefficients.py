@@ -155,7 +155,7 @@ def transformed(series: Floats, transform: str) -> Floats:
 
 
 def average_ranks(points: Floats) -> Floats:
-    """Ranks along the last axis, from 0. Tied values share the mean of their ranks."""
+    """Ranks along the last axis, from 0. Tied values share the mean of theirs. `scipy.stats` is slow to import."""
     length = points.shape[-1]
     offsets = np.arange(0, points.size, length)
     order = (np.argsort(points, axis=-1).reshape(-1, length) + offsets[:, None]).ravel()

@@ -20,7 +20,7 @@ def flags_of(name):
 
 
 def assert_parses(arguments):
-    name, *rest = (cli.resolve_flag_file(argument) for argument in arguments if argument[0] not in ".$")
+    name, *rest = cli.with_flag_files(argument for argument in arguments if argument[0] not in ".$")
     assert flags_of(name)([name, *rest]) == [name], arguments
 
 

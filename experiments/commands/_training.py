@@ -4,7 +4,7 @@ from typing import Any
 
 from absl import flags
 
-from ..flag_files import shipped_flag_file
+from ..flag_files import shipped_flags
 from ..studying.settings import Hardware
 from ..translation.settings import Training
 from . import _settings
@@ -24,5 +24,5 @@ def read(flag_values: flags.FlagValues) -> tuple[str, Training, Hardware]:
 def _demo() -> dict[str, Any]:
     demo = flags.FlagValues()
     _settings.define(Training, demo)
-    demo(["demo", f"--flagfile={shipped_flag_file('demo')}"])
+    demo(["demo", *shipped_flags("demo")])
     return demo.flag_values_dict()

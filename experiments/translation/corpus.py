@@ -21,6 +21,8 @@ _LOG = logging.getLogger(__name__)
 
 _BUILT_IN = "cldr:"
 _LANGUAGE_LABEL = re.compile(r"[a-z]{2,3}([_-]\w+)*", re.IGNORECASE | re.ASCII)
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_ROWS_SAMPLED = 10_000
 _SOURCE_HEADINGS = {"source", "src", "source_text", "source_sentence", "sourcestring", "input"}
 _TARGET_HEADINGS = {
     "target",
@@ -116,10 +118,7 @@ def _aligned(source_path: str, target_path: str) -> Iterator[Pair]:
 def _tabular(path: str) -> Iterator[Pair]:
     columns, source, target = 0, 0, 1
     checked_labels: set[str] = set()
-    for number, line in read_lines(path):
-        if not line.strip():
-            continue
-        fields = [field.strip() for field in line.split("\t")]
+    for number, fields in _rows(path):
         while len(fields) > max(columns, 2) and not fields[-1] and (columns or len(fields) != 4 or not fields[2]):
             fields.pop()  # Spreadsheets leave empty columns at the end.
         if not columns:
@@ -138,6 +137,31 @@ def _tabular(path: str) -> Iterator[Pair]:
             _text_columns(fields, f"{path}, line {number}")
             checked_labels.update(fields[:2])
         yield Pair(number, fields[source], fields[target])
+
+
+def _rows(path: str) -> Iterator[tuple[int, list[str]]]:
+    rows = (
+        (number, [field.strip() for field in line.split("\t")]) for number, line in read_lines(path) if line.strip()
+    )
+    opening = list(itertools.islice(rows, _ROWS_SAMPLED))
+    is_quoted = _is_quoted([field for _, fields in opening for field in fields if field])
+    if is_quoted:
+        _LOG.info(f"{path}: the quotes around its cells are taken as a spreadsheet's, and removed.")
+    for number, fields in itertools.chain(opening, rows):
+        yield number, list(map(_unquoted, fields)) if is_quoted else fields
+
+
+def _is_quoted(cells: Sequence[str]) -> bool:
+    """Quotes are text, unless all keep CSV's rules and one is doubled, or they mark every cell or those with commas."""
+    quoted = [cell for cell in cells if '"' in cell]
+    if not all(map(_QUOTED.fullmatch, quoted)):
+        return False
+    is_systematic = len(quoted) > 2 and quoted in (cells, [cell for cell in cells if "," in cell])
+    return is_systematic or any('""' in cell[1:-1] for cell in quoted)
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"').strip() if _QUOTED.fullmatch(cell) else cell
 
 
 def _heading(fields: Sequence[str]) -> tuple[int, int] | None:

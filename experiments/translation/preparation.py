@@ -26,7 +26,7 @@ from .token_store import TokenStore, write_store
 
 _LOG = logging.getLogger(__name__)
 
-_CACHE_VERSION = 1  # Raise it with any change to what is read, dropped or stored.
+_CACHE_VERSION = 2  # Raise it with any change to what is read, dropped or stored.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,7 @@
 import collections
+import csv
 import gzip
+import io
 import zlib
 
 import pytest
@@ -42,6 +44,26 @@ def read(text):
 )
 def test_files_as_people_save_them_give_the_same_pairs(tmp_path, content):
     assert read(saved(tmp_path, content, "mon corpus é+.tsv")) == PAIRS
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
+def test_a_spreadsheets_quotes_are_removed(tmp_path, quoting):
+    pairs, text = [PAIRS[0], ("Ja.", "Yes."), ('"Lauf!"', '"Run!"')], io.StringIO()
+    csv.writer(text, delimiter="\t", quoting=quoting).writerows([("source", "target"), *pairs])
+    assert read(saved(tmp_path, text.getvalue())) == pairs
+
+
+@pytest.mark.parametrize(
+    ("content", "first"),
+    [
+        ('"a"\t"b"\n"c"\t"d"', ("a", "b")),
+        ('"a, a"\tb\n"c, c"\t"d, d"\ne\tf', ("a, a", "b")),  # As Excel saves commas.
+        ('"Lauf!"\t"Run!"\n"Geh!"\t"Go!"\nJa, gut.\tYes.', ('"Lauf!"', '"Run!"')),
+        ('"a"\t"b"\n"c" "c"\t"d"', ('"a"', '"b"')),
+    ],
+)
+def test_quotes_are_text_unless_they_follow_a_spreadsheets_rule(tmp_path, content, first):
+    assert read(saved(tmp_path, content))[0] == first
 
 
 def test_aligned_files_may_hold_tabs_and_end_in_blank_lines(tmp_path):
