@@ -6,6 +6,7 @@ dictionary of arrays with a leading run axis, stored a run to a chunk so that on
 
 import functools
 import logging
+import re
 import sys
 from collections.abc import Mapping
 from types import TracebackType
@@ -44,11 +45,20 @@ def read(folder: epath.Path, step: int, item: str, like: Any, runs: int | slice)
         reading = [array.result()[runs].read() for array in opening]
         return jax.tree.unflatten(jax.tree.structure(like), [array.result() for array in reading])
     except (ValueError, IndexError) as error:
-        cause = str(error).split(" [")[0]
+        cause = _cause(error)
         raise InputError(
             f"the checkpoint {folder / str(step)} is damaged ({cause}). Restore it from a copy; or, if it is "
             "the last one, remove that folder and train again from the one before."
         ) from error
+
+
+def check_writable(folder: epath.Path) -> None:
+    """Orbax finds the parts of a checkpoint with `glob`, and silently leaves it unreadable if it finds none."""
+    if signs := sorted(set("[*?") & set(str(_absolute(folder)))):
+        raise InputError(
+            f"checkpoints cannot be saved in {_absolute(folder)}, as Orbax takes the {signs[0]} in that path for a "
+            "pattern. Choose another --out. The finished study may be moved anywhere."
+        )
 
 
 class Writer:
@@ -101,7 +111,7 @@ class Writer:
                 (self._folder / str(step) / "optimiser").rmtree(missing_ok=True)
 
     def _failure(self, error: Exception) -> OSError:
-        cause = str(error).split(" [")[0]
+        cause = _cause(error)
         return OSError(
             f"cannot save a checkpoint in {self._folder}: {cause}. Earlier ones are kept: mend that (is the disk "
             "full?) and run the same command again."
@@ -124,3 +134,8 @@ def _flat(tree: Any) -> dict[str, np.ndarray]:
 
 def _absolute(path: epath.Path) -> epath.Path:
     return path if is_url(path) else path.resolve()
+
+
+def _cause(error: Exception) -> str:
+    """Less the details that TensorStore appends, as [name='value']."""
+    return re.split(r" \[[\w.]+[=\[]", str(error))[0]

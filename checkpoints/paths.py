@@ -1,5 +1,6 @@
 """Paths as users type them, and their names for things as parts of paths."""
 
+import fnmatch
 import os
 import re
 import urllib.parse
@@ -12,6 +13,18 @@ PathLike = str | os.PathLike[str]
 def locate(path: PathLike) -> epath.Path:
     """A shell leaves the ~ of --out=~/results as it is."""
     return epath.Path(path).expanduser()
+
+
+def matching(folder: epath.Path, *patterns: str) -> list[epath.Path]:
+    """By pattern, then by name. `folder.glob` would read brackets in the folder's own path as a pattern too."""
+    found = []
+    for pattern in patterns:
+        paths = [folder]
+        for part in pattern.split("/"):
+            inside = (path for parent in paths if parent.is_dir() for path in parent.iterdir())
+            paths = sorted(path for path in inside if fnmatch.fnmatchcase(path.name, part))
+        found += paths
+    return list(dict.fromkeys(found))
 
 
 def is_url(path: object) -> bool:

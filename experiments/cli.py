@@ -115,7 +115,7 @@ def _command_help(name: str, command: ModuleType, flag_values: flags.FlagValues)
     for flag_name in flag_values:
         flag = flag_values[flag_name]
         default = (
-            "" if flag.default in (None, [], "") else f" Default: {flag.default_as_str[1:-1]}."
+            "" if flag.default in (None, [], "") else f" Default: {str(flag.default_as_str)[1:-1]}."
         )  # Less absl's quotes.
         lines.append(f"  --{flag_name}" + (f" (required{required[flag_name]})" if flag_name in required else ""))
         lines.append(flags.text_wrap(_summary(flag) + default, length=100, indent=" " * 6))

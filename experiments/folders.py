@@ -13,7 +13,7 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ..checkpoints.paths import PathLike, is_url, locate
+from ..checkpoints.paths import PathLike, is_url, locate, matching
 from .manifest import read_manifest
 
 _OF_ANY_COMMAND = ("manifest.json", "report.html", "checkpoints")
@@ -65,7 +65,7 @@ def own_manifest(folder: epath.Path, owner: str, writes: Iterable[str] = ()) -> 
 
 
 def refuse_overwriting(folder: epath.Path, patterns: Iterable[str]) -> None:
-    for path in _matching(folder, patterns):
+    for path in matching(folder, *patterns):
         raise InputError(
             f"{folder} holds other results ({path.name}), which this would overwrite. Choose another folder."
         )
@@ -73,7 +73,7 @@ def refuse_overwriting(folder: epath.Path, patterns: Iterable[str]) -> None:
 
 def remove(folder: epath.Path, patterns: Iterable[str]) -> None:
     """In the order given. A report goes first and is written last, so a folder that has one is whole."""
-    for path in _matching(folder, patterns):
+    for path in matching(folder, *patterns):
         path.unlink()
 
 
@@ -96,10 +96,6 @@ def changed_flags(before: Mapping[str, Any], now: Mapping[str, Any], ignore: Ite
 def refuse_mixing(folder: epath.Path, changes: list[str], mend: str = _OVERWRITE) -> None:
     if changes:
         raise InputError(f"{folder} holds results made otherwise: {'; '.join(changes)}. {mend}")
-
-
-def _matching(folder: epath.Path, patterns: Iterable[str]) -> list[epath.Path]:
-    return [path for pattern in patterns for path in folder.glob(pattern)]
 
 
 def _refuse_file(folder: epath.Path) -> None:

@@ -29,7 +29,7 @@ def read_table(path: str | os.PathLike[str], *, decimal: str | None = None, text
     """
     if decimal is not None:
         checks.one_of("decimal", decimal, (".", ","))
-    path = pathlib.Path(path).expanduser()
+    path = pathlib.Path(os.path.expanduser(path))
     try:
         return _read(path, decimal, text)
     except FileNotFoundError:

@@ -5,16 +5,7 @@ import functools
 import jax
 import numpy as np
 
-from geomjax.models import (
-    Batch,
-    HeadConfig,
-    RelativeBias,
-    Rotary,
-    StackConfig,
-    Tokens,
-    Transformer,
-    TransformerConfig,
-)
+from geomjax.models import Batch, HeadConfig, RelativeBias, Rotary, StackConfig, Tokens, Transformer, TransformerConfig
 from geomjax.models.sites import Intervention, Visit
 
 

@@ -28,7 +28,7 @@ def export_marian(checkpoint: Checkpoint, folder: str | os.PathLike[str]) -> Non
     `MarianMTModel`, `MarianTokenizer` and `load_pretrained` all read the folder. It must be new or empty, and
     appears only once it is whole.
     """
-    tokenizer, search, folder = checkpoint.tokenizer, checkpoint.search, pathlib.Path(folder).expanduser()
+    tokenizer, search, folder = checkpoint.tokenizer, checkpoint.search, pathlib.Path(os.path.expanduser(folder))
     if not isinstance(tokenizer, VocabularyPair) or search is None:
         raise InputError("only translation runs that geomjax trained can be exported.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

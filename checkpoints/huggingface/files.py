@@ -55,7 +55,7 @@ class ModelFiles:
 def find_files(name_or_folder: str | os.PathLike[str], revision: str | None) -> ModelFiles:
     """A folder if there is one of that name, and otherwise a repository on the Hub."""
     name = os.fspath(name_or_folder)
-    folder = pathlib.Path(name).expanduser()
+    folder = pathlib.Path(os.path.expanduser(name))
     if name and folder.is_dir():
         if revision:
             raise InputError(f"a folder has no revision {revision}. Leave the revision out.")

@@ -8,7 +8,6 @@ Every flag of study is taken too. The same command skips finished studies and re
 
 import dataclasses
 import logging
-import os
 from typing import TYPE_CHECKING
 
 from absl import flags
@@ -40,18 +39,16 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    from etils import epath
-
-    from ...checkpoints.paths import is_url
+    from ...checkpoints.paths import is_url, locate
     from ..folders import refuse_overwriting
     from ..sweeping.grid import expand
     from ..sweeping.launching import run_locally, run_on_slurm
     from ..sweeping.report import write_sweep_report
 
-    out = os.path.expanduser(flag_values.out)
-    refuse_overwriting(epath.Path(out), ["manifest.json"])
+    out = locate(flag_values.out)
+    refuse_overwriting(out, ["manifest.json"])
     given = [flag_values[name] for name in flag_values if name not in _OWN and flag_values[name].present]
-    points = expand(out, flag_values.grid, [line for flag in given for line in flag.serialize().splitlines()])
+    points = expand(str(out), flag_values.grid, [line for flag in given for line in flag.serialize().splitlines()])
     hashes: dict[object, list[str]] = {}
     points = [_checked(point, hashes) for point in points]
     waiting = [point for point in points if not point.is_finished()]
@@ -59,12 +56,12 @@ def run(flag_values: flags.FlagValues) -> None:
     if flag_values.executor == "local":
         run_locally(waiting)
     elif waiting:
-        logs = "slurm-logs" if is_url(out) else os.path.join(out, "jobs", "logs")
+        logs = "slurm-logs" if is_url(out) else str(out / "jobs" / "logs")
         run_on_slurm(waiting, logs, dict(map(_slurm_option, flag_values.slurm)), wait=flag_values.wait)
     failed = [point.label for point in points if not point.is_finished()]
     if len(failed) < len(points):
-        write_sweep_report(epath.Path(out), points)
-        _LOG.info(f"Wrote {epath.Path(out) / 'report.html'}.")
+        write_sweep_report(out, points)
+        _LOG.info(f"Wrote {out / 'report.html'}.")
     if failed and (flag_values.wait or flag_values.executor == "local"):
         raise InputError(f"these studies did not finish: {'; '.join(failed)}. Their own messages say why.")
 

@@ -68,7 +68,7 @@ def open_copy(place: str | os.PathLike[str], dense: Checkpoint) -> Copy:
     with _naming(place):
         if dense.intervention is not None:
             raise InputError("the model was trained with suppression, which a Hugging Face copy cannot record.")
-        path = pathlib.Path(place).expanduser()
+        path = pathlib.Path(os.path.expanduser(place))
         if path.suffix.lower() == ".gguf" or (any(path.glob("*.gguf")) and not any(path.glob("*.safetensors"))):
             _refuse_packed("GGUF")
         files = find_files(place, None)

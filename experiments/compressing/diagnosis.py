@@ -19,9 +19,7 @@ from ..evaluating.likelihood import check_language_model
 from ..evaluating.perplexity import Window, evenly_spaced, window_length
 from ..evaluating.tasks import Data, make_tasks
 from ..files import save_table
-from ..folders import (
-    claiming,
-)
+from ..folders import claiming
 from ..manifest import write_manifest
 from ..options import name_and_path
 from ..reporting import join, write_page

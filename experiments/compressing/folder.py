@@ -7,13 +7,9 @@ from etils import epath
 
 from geomjax.errors import InputError
 
+from ...checkpoints.paths import matching
 from ..files import read_parquet, save_parquet
-from ..folders import (
-    changed_flags,
-    figure_files,
-    refuse_mixing,
-    remove,
-)
+from ..folders import changed_flags, figure_files, refuse_mixing, remove
 from ..reporting import join
 from .options import Options
 from .tables import Measured, Tables
@@ -64,7 +60,7 @@ def save_measured(out: epath.Path, key: str, measured: Measured) -> None:
 
 
 def read_measured(out: epath.Path, key: str) -> Measured:
-    return {file.stem: read_parquet(file) for file in (out / "measurements" / key).glob("*.parquet")}
+    return {file.stem: read_parquet(file) for file in matching(out / "measurements" / key, "*.parquet")}
 
 
 def _merged(out: epath.Path, earlier: Record, asked: Record, options: Options) -> Record:

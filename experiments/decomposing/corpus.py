@@ -14,9 +14,7 @@ from geomjax.errors import InputError
 from ...checkpoints.storage import sha256
 from ..averaging import Exactness
 from ..files import save_table
-from ..folders import (
-    claiming,
-)
+from ..folders import claiming
 from ..manifest import write_manifest
 from ..reporting import count, write_page
 from ..text import read_lines

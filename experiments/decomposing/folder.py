@@ -12,15 +12,9 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ...checkpoints.paths import is_url
+from ...checkpoints.paths import is_url, matching
 from ...checkpoints.storage import replacing
-from ..folders import (
-    changed_flags,
-    figure_files,
-    refuse_mixing,
-    remove,
-    with_defaults,
-)
+from ..folders import changed_flags, figure_files, refuse_mixing, remove, with_defaults
 from .options import Options
 from .result import Result
 
@@ -74,7 +68,7 @@ def publish(unfinished: epath.Path, out: epath.Path) -> None:
             emptied.rmdir()
     for pattern in ("manifest.json", *_OURS):
         folder = (out / pattern).parent
-        for path in list(unfinished.glob(pattern)):
+        for path in matching(unfinished, pattern):
             folder.mkdir(exist_ok=True)
             path.replace(folder / path.name)
 

@@ -7,15 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
-from ..reporting import (
-    COLORS,
-    GREY,
-    INK,
-    band,
-    color_map,
-    legend,
-    whole_ticks,
-)
+from ..reporting import COLORS, GREY, INK, band, color_map, legend, whole_ticks
 from .encoder import TERMS
 from .scoring import SUBSETS, WHOLE
 

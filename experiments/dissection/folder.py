@@ -11,14 +11,7 @@ from etils import epath
 
 from ...checkpoints.storage import sha256
 from ..files import save_parquet, save_table
-from ..folders import (
-    changed_flags,
-    claiming,
-    figure_files,
-    refuse_mixing,
-    remove,
-    with_defaults,
-)
+from ..folders import changed_flags, claiming, figure_files, refuse_mixing, remove, with_defaults
 from ..manifest import write_manifest
 from ..reporting import Page, write_page
 

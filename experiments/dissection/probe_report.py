@@ -4,19 +4,7 @@ import functools
 
 import pandas as pd
 
-from ..reporting import (
-    Block,
-    Details,
-    Figure,
-    Finding,
-    Note,
-    Page,
-    Section,
-    Table,
-    count,
-    interval_of,
-    join,
-)
+from ..reporting import Block, Details, Figure, Finding, Note, Page, Section, Table, count, interval_of, join
 from . import figures
 from .encoder import TERMS
 from .scoring import WHOLE

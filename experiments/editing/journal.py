@@ -11,13 +11,7 @@ from ...checkpoints.bundle import Checkpoint
 from ..digests import model_digest
 from ..evaluating.options import Evaluation
 from ..files import read_parquet, save_parquet
-from ..folders import (
-    changed_flags,
-    figure_files,
-    refuse_mixing,
-    remove,
-    with_defaults,
-)
+from ..folders import changed_flags, figure_files, refuse_mixing, remove, with_defaults
 from ..manifest import write_manifest
 from .grid import Setting
 

@@ -16,9 +16,7 @@ from ..evaluating.options import Evaluation
 from ..evaluating.perplexity import evenly_spaced
 from ..evaluating.tasks import TEXT, Data, Task, make_tasks
 from ..files import save_table
-from ..folders import (
-    claiming,
-)
+from ..folders import claiming
 from ..reporting import write_page
 from . import geometry
 from .grid import UNEDITED, Setting, group_sizes, make_grid, scale_pairs

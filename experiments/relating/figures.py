@@ -7,16 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure as Canvas
 
 from ..frames import where
-from ..reporting import (
-    COLORS,
-    GREY,
-    INK,
-    band,
-    color_map,
-    legend,
-    shortened,
-    whole_ticks,
-)
+from ..reporting import COLORS, GREY, INK, band, color_map, legend, shortened, whole_ticks
 
 _MARKERS = "sD^vPX"
 _SHARES = (-0.03, 1.03)

@@ -12,11 +12,7 @@ from geomjax.errors import InputError
 
 from ...checkpoints.paths import locate, slug
 from ..files import read_any_table
-from ..folders import (
-    changed_flags,
-    figure_files,
-    refuse_mixing,
-)
+from ..folders import changed_flags, figure_files, refuse_mixing
 from ..manifest import read_manifest, update_manifest
 from .facts import Relation
 

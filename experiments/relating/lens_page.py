@@ -10,11 +10,7 @@ from geomjax.errors import InputError
 from ...checkpoints.operators import load_operator
 from ...checkpoints.storage import sha256
 from ..files import save_table
-from ..folders import (
-    claiming,
-    figure_files,
-    remove,
-)
+from ..folders import claiming, figure_files, remove
 from ..manifest import write_manifest
 from ..reporting import Page, Section, write_page
 from ..text import read_lines

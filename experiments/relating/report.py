@@ -7,20 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ..frames import where
-from ..reporting import (
-    Details,
-    Figure,
-    Finding,
-    Note,
-    Page,
-    Section,
-    Table,
-    count,
-    interval_of,
-    join,
-    number,
-    percent,
-)
+from ..reporting import Details, Figure, Finding, Note, Page, Section, Table, count, interval_of, join, number, percent
 from . import figures
 from .options import Options
 from .summary import over_relations

@@ -19,10 +19,7 @@ from ...checkpoints.paths import locate
 from ...checkpoints.storage import sha256
 from ..digests import model_digest
 from ..files import read_parquet, save_parquet, save_table
-from ..folders import (
-    claiming,
-    remove,
-)
+from ..folders import claiming, remove
 from ..frames import labelled
 from ..manifest import write_manifest
 from ..options import numbers, whole_numbers

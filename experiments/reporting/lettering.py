@@ -1,13 +1,15 @@
 """Users' text in any script. Left alone, matplotlib draws what its font lacks as boxes that all look alike."""
 
 import functools
+from collections.abc import Callable
 
 import matplotlib.figure
 import matplotlib.text
 from matplotlib import font_manager, ticker
 
 FONT = "DejaVu Sans"  # It comes with matplotlib, and so is the same everywhere.
-_PLACEHOLDERS = ("Last Resort", "LastResort", "Adobe Blank")  # They claim every character.
+# These claim every character, or put mathematical signs in the places of others.
+_MISLEADING = ("Last Resort", "LastResort", "Adobe Blank", "cm", "STIXNonUnicode", "STIXSize")
 
 
 def drawable(text: str) -> str:
@@ -22,7 +24,7 @@ def find_letters(canvas: matplotlib.figure.Figure) -> None:
             text.set(fontfamily=[FONT, *sorted(filter(None, fonts))], text=drawable(text.get_text()))
     for axis in (axis for axes in canvas.axes for axis in (axes.xaxis, axes.yaxis)):
         if isinstance(label := axis.get_major_formatter(), ticker.FuncFormatter):  # It writes them anew at each draw.
-            axis.set_major_formatter(lambda x, place, write=label.func: drawable(str(write(x, place))))
+            axis.set_major_formatter(functools.partial(_drawable_tick, label.func))
 
 
 def is_truetype(canvas: matplotlib.figure.Figure) -> bool:
@@ -30,6 +32,10 @@ def is_truetype(canvas: matplotlib.figure.Figure) -> bool:
     names = {name for text in canvas.findobj(matplotlib.text.Text) for name in text.get_fontfamily()}
     tables = (font_manager.get_font(file).get_sfnt_table("maxp") for name, file in _fonts() if name in names)
     return all(table and table["version"][0] == 1 for table in tables)
+
+
+def _drawable_tick(write: Callable[..., object], *where: object) -> str:
+    return drawable(str(write(*where)))
 
 
 @functools.cache
@@ -43,7 +49,7 @@ def _fonts() -> list[tuple[str, str]]:
     fonts = {
         (font.name, font.fname)
         for font in font_manager.fontManager.ttflist
-        if font.style == "normal" and font.weight in (400, "normal") and not font.name.startswith(_PLACEHOLDERS)
+        if font.style == "normal" and font.weight in (400, "normal") and not font.name.startswith(_MISLEADING)
     }
     return sorted(fonts, key=lambda font: (font[0] != FONT, "Sans" not in font[0], font))
 

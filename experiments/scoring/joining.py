@@ -9,7 +9,7 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ...checkpoints.paths import file_name
+from ...checkpoints.paths import file_name, matching
 from ..files import read_own_table, read_parquet, save_parquet, save_table
 
 _LOG = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def add_scores(folder: epath.Path, name: str, scores: pd.DataFrame) -> None:
 
 def join_scores(folder: epath.Path, changed: str | None = None) -> None:
     """Gives the tables a column for every added score. It is empty at checkpoints that were not scored."""
-    paths = sorted(_scores_folder(folder).glob("*.parquet"))
+    paths = matching(_scores_folder(folder), "*.parquet")
     added = {urllib.parse.unquote(path.stem): read_parquet(path) for path in paths}
     if not added:
         return
@@ -63,7 +63,7 @@ def join_scores(folder: epath.Path, changed: str | None = None) -> None:
 
 
 def sentence_files(folder: epath.Path) -> list[epath.Path]:
-    return sorted((folder / "sentences").glob("*.parquet"))
+    return matching(folder, "sentences/*.parquet")
 
 
 def _with_columns(table: pd.DataFrame, keys: list[str], columns: dict) -> pd.DataFrame:

@@ -5,20 +5,7 @@ import functools
 import numpy as np
 import pandas as pd
 
-from ..reporting import (
-    GREY,
-    Block,
-    Details,
-    Figure,
-    Finding,
-    Note,
-    Section,
-    Table,
-    color_map,
-    count,
-    legend,
-    percent,
-)
+from ..reporting import GREY, Block, Details, Figure, Finding, Note, Section, Table, color_map, count, legend, percent
 from . import figures, verdicts
 from .answer import Answer
 from .corpus_statistics import KEYS, TRANSFORMS, correlate_corpus

@@ -6,19 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ... import stats
-from ..reporting import (
-    INK,
-    Block,
-    Details,
-    Figure,
-    Finding,
-    Section,
-    Table,
-    color_map,
-    legend,
-    number,
-    percent,
-)
+from ..reporting import INK, Block, Details, Figure, Finding, Section, Table, color_map, legend, number, percent
 from . import figures, verdicts
 from .answer import Answer
 from .learning import draw_runs

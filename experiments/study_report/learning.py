@@ -6,20 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..reporting import (
-    Block,
-    Details,
-    Figure,
-    Finding,
-    Note,
-    Section,
-    Table,
-    color_map,
-    count,
-    join,
-    legend,
-    number,
-)
+from ..reporting import Block, Details, Figure, Finding, Note, Section, Table, color_map, count, join, legend, number
 from ..studying.settings import DIRECTIONAL
 from .answer import Answer
 from .figures import Axes, Canvas, ordered, steps_axis

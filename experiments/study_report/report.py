@@ -3,16 +3,14 @@
 import collections
 import logging
 import os
+import re
 from collections.abc import Iterator
 
 import pandas as pd
 from etils import epath
 
 from ...checkpoints.paths import locate
-from ..folders import (
-    refuse_overwriting,
-    remove,
-)
+from ..folders import figure_files, refuse_overwriting, remove
 from ..reporting import Block, Details, Finding, Page, Section, Table, count, join, save_table, write_page
 from .answer import Answer
 from .corpus import corpus_quality
@@ -24,11 +22,7 @@ from .study import SERIES, Study, read_study
 from .variants import compare_variants
 
 _LOG = logging.getLogger(__name__)
-_TABLES = (
-    *("correlations", "correlations_by_run", "sign_disagreements", "sentence_correlations"),
-    *("decodings", "decodings_by_run", "seeds_against_tasks", "variance_shares"),
-    *("variant_differences", "variant_differences_by_step", "variant_means"),
-)
+_SAVED_IN = "The numbers behind this page are saved beside it, in"
 
 
 def write_report(
@@ -46,7 +40,7 @@ def write_report(
     tables = read_study(study, quality)
     folder = tables.folder if out is None else locate(out)
     if folder.resolve() != tables.folder.resolve():
-        refuse_overwriting(folder, ["manifest.json"])
+        refuse_overwriting(folder, ["manifest.json", "jobs", "geometry.*", "quality.*"])  # A sweep has jobs/.
     folder.mkdir(parents=True, exist_ok=True)  # Fails now, if it must, and not after the work.
     _LOG.info("Reporting on %s.", _size(tables))
     answers = list(answer_questions(tables, quality))
@@ -64,12 +58,12 @@ def write_report(
         findings=findings,
         sections=[*(answer.section for answer in answers), _about(tables, answers)],
     )
-    saved = {name: table for answer in answers for name, table in answer.tables.items()}
-    for name, table in saved.items():
-        save_table(table, folder / f"{name}.csv")
-    if (folder / "report.html").exists():  # A table that is now left out would pass for one of this report's.
-        remove(folder, [f"{name}.csv" for name in _TABLES if name not in saved])
+    earlier = _files_of(folder / "report.html")
+    for answer in answers:
+        for name, table in answer.tables.items():
+            save_table(table, folder / f"{name}.csv")
     path = write_page(page, folder)
+    remove(folder, earlier - _files_of(path))  # What is now left out would pass for a part of this report.
     _LOG.info("Wrote %s.", path)
     return path
 
@@ -97,6 +91,14 @@ _READING_PAIRS = (
 )
 
 
+def _files_of(report: epath.Path) -> set[str]:
+    """The tables and figures that a study's report names as its own."""
+    html = report.read_bytes().decode(errors="replace") if report.exists() else ""
+    listing = re.search(f"<p>{_SAVED_IN} (.*)</p>", html)
+    tables = re.findall(r"\w+\.csv", listing[1]) if listing else []
+    return {*tables, *figure_files(*re.findall(r'<span class="file">figures/([\w-]+)\.pdf<', html))}
+
+
 def _borrowing(study: Study) -> str:
     seeds = collections.Counter(study.tasks.values())
     lone = [task for task, n in seeds.items() if n == 1]
@@ -121,7 +123,7 @@ def _size(study: Study) -> str:
 def _about(study: Study, answers: list[Answer]) -> Section:
     blocks: list[Block] = []
     if files := [f"{name}.csv" for answer in answers for name in answer.tables]:
-        blocks.append(f"The numbers behind this page are saved beside it, in {join(files, most=len(files))}.")
+        blocks.append(f"{_SAVED_IN} {join(files, most=len(files))}.")
     manifest = study.manifest
     if not manifest:
         blocks.append("The study has no manifest.json, so its settings are not known.")

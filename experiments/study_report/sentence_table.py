@@ -9,6 +9,7 @@ from pyarrow import parquet
 
 from geomjax.errors import InputError
 
+from ...checkpoints.paths import matching
 from .study import SERIES, Study, is_rounding, require_columns
 
 _PLACE = ["run", "step", "sentence"]
@@ -33,7 +34,7 @@ class Sentences:
 def read_sentences(study: Study, asked: str | None) -> Sentences | None:
     """With the score that was asked for if sentences have it. None if there is nothing to read."""
     folder = study.folder / "sentences"
-    paths = sorted(folder.glob("*.parquet")) if folder.is_dir() else []
+    paths = matching(folder, "*.parquet")
     columns = {path: _read(path, None).column_names for path in paths}
     present = {name for names in columns.values() for name in names}
     score = next((name for name in [asked, *_PREFERRED_SCORES, *study.scores] if name in present), None)

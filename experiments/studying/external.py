@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import os
 import pathlib
 from typing import Any, NamedTuple
 
@@ -13,13 +14,12 @@ from geomjax.errors import InputError
 from geomjax.precision import computing_in
 
 from ...checkpoints import Checkpoint, load_pretrained
+from ...checkpoints.paths import matching
 from ...checkpoints.storage import sha256
 from ...stats import read_table
 from .. import hosts
 from ..files import save_parquet
-from ..folders import (
-    own_manifest,
-)
+from ..folders import own_manifest
 from ..manifest import read_manifest, update_manifest, write_manifest
 from ..text import read_lines
 from ..translation.corpus import CorpusFile
@@ -67,7 +67,7 @@ def measure_external(folder: epath.Path, external: External, settings: Measuring
     with hosts.leader_first():
         manifest = own_manifest(folder, _KIND, WRITES)
         check_settings(folder, settings)
-        if manifest is not None and any((folder / "measurements").glob("*.json")):
+        if manifest is not None and matching(folder, "measurements/*.json"):
             _check_same_study(folder, manifest, models, hashes)
             if hosts.is_leader():
                 update_manifest(folder, models=models)
@@ -141,6 +141,6 @@ def _row(cells: dict[Any, Any], path: str, number: int) -> _Row:
         return None if value is None else int(value)
 
     model = str(text("model"))
-    beside_table = pathlib.Path(path).expanduser().parent / pathlib.Path(model).expanduser()
+    beside_table = pathlib.Path(os.path.expanduser(path)).parent / pathlib.Path(os.path.expanduser(model))
     model = str(beside_table) if beside_table.is_dir() else model
     return _Row(str(text("task")), str(text("run")), whole("seed"), whole("step") or 0, model, text("revision"))

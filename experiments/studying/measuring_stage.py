@@ -10,14 +10,11 @@ from etils import epath
 from geomjax.errors import InputError
 from geomjax.models import StackConfig, TransformerConfig
 
+from ...checkpoints.paths import matching
 from ...checkpoints.study import StudyCheckpoints
 from .. import hosts
 from ..files import read_parquet
-from ..folders import (
-    changed_flags,
-    refuse_mixing,
-    with_defaults,
-)
+from ..folders import changed_flags, refuse_mixing, with_defaults
 from ..manifest import read_manifest, update_manifest
 from .measurement import TestSet, series_of
 from .settings import DIRECTIONAL, LANGUAGE_MODEL, Measuring
@@ -62,7 +59,7 @@ def check_settings(folder: epath.Path, settings: Measuring) -> None:
     manifest = read_manifest(folder)
     if manifest and manifest.get("kind") == LANGUAGE_MODEL:
         _check_for_language_models(settings, manifest["flags"]["variants"])
-    if manifest and any((folder / "measurements").glob("*.json")):
+    if manifest and matching(folder, "measurements/*.json"):
         mend = "Give the same flags; or to measure afresh, remove its measurements and sentences folders."
         before = with_defaults(manifest["flags"], settings)
         refuse_mixing(folder, changed_flags(before, dataclasses.asdict(settings)), mend)

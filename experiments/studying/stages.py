@@ -11,10 +11,7 @@ from geomjax.errors import InputError
 
 from ...checkpoints.paths import locate
 from .. import devices, hosts
-from ..folders import (
-    holding,
-    own_manifest,
-)
+from ..folders import holding, own_manifest
 from .design import Design
 from .external import measure_external
 from .measuring_stage import check_settings, measure

@@ -11,16 +11,12 @@ from etils import epath
 
 from geomjax.errors import InputError
 
+from ...checkpoints.orbax_store import check_writable
 from ...checkpoints.storage import save_bytes, save_json
 from ...checkpoints.study import Run, StudyCheckpoints, describe
 from .. import devices, hosts
 from ..files import read_own_table, save_parquet, save_table
-from ..folders import (
-    changed_flags,
-    own_manifest,
-    refuse_mixing,
-    with_defaults,
-)
+from ..folders import changed_flags, own_manifest, refuse_mixing, with_defaults
 from ..manifest import update_manifest, write_manifest
 from .design import Design, Material
 from .settings import Hardware, Learning
@@ -37,6 +33,7 @@ def train(folder: epath.Path, design: Design, hardware: Hardware) -> None:
     if settings.train_dtype == "auto":
         settings = dataclasses.replace(settings, train_dtype="float32" if devices.on_cpu() else "bfloat16")
     stored = StudyCheckpoints(folder)
+    check_writable(folder)
     with hosts.leader_first():
         manifest = own_manifest(folder, design.kind, WRITES)
         if manifest:

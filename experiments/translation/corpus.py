@@ -73,6 +73,10 @@ class CorpusFile:
             return {self.paths[0]: hashlib.sha256(repr(list(self.pairs())).encode()).hexdigest()}
         return {path: sha256(path) for path in self.paths}
 
+    def is_quoted(self) -> bool:
+        """Whether it is a TSV whose quotes are a spreadsheet's, and so are removed."""
+        return len(self.paths) == 1 and not self.paths[0].startswith(_BUILT_IN) and _is_quoted(self.paths[0])
+
     def pairs(self) -> Iterator[Pair]:
         """Streams the pairs. A malformed line is refused when it is reached."""
         if len(self.paths) == 2:
@@ -118,7 +122,10 @@ def _aligned(source_path: str, target_path: str) -> Iterator[Pair]:
 def _tabular(path: str) -> Iterator[Pair]:
     columns, source, target = 0, 0, 1
     checked_labels: set[str] = set()
-    for number, fields in _rows(path):
+    if is_quoted := _is_quoted(path):
+        _LOG.info(f"{path}: the quotes around its cells are taken as a spreadsheet's, and removed.")
+    for number, cells in _rows(path):
+        fields = list(map(_unquoted, cells)) if is_quoted else cells
         while len(fields) > max(columns, 2) and not fields[-1] and (columns or len(fields) != 4 or not fields[2]):
             fields.pop()  # Spreadsheets leave empty columns at the end.
         if not columns:
@@ -140,19 +147,13 @@ def _tabular(path: str) -> Iterator[Pair]:
 
 
 def _rows(path: str) -> Iterator[tuple[int, list[str]]]:
-    rows = (
-        (number, [field.strip() for field in line.split("\t")]) for number, line in read_lines(path) if line.strip()
-    )
-    opening = list(itertools.islice(rows, _ROWS_SAMPLED))
-    is_quoted = _is_quoted([field for _, fields in opening for field in fields if field])
-    if is_quoted:
-        _LOG.info(f"{path}: the quotes around its cells are taken as a spreadsheet's, and removed.")
-    for number, fields in itertools.chain(opening, rows):
-        yield number, list(map(_unquoted, fields)) if is_quoted else fields
+    lines = ((number, line) for number, line in read_lines(path) if line.strip())
+    return ((number, [field.strip() for field in line.split("\t")]) for number, line in lines)
 
 
-def _is_quoted(cells: Sequence[str]) -> bool:
+def _is_quoted(path: str) -> bool:
     """Quotes are text, unless all keep CSV's rules and one is doubled, or they mark every cell or those with commas."""
+    cells = [field for _, fields in itertools.islice(_rows(path), _ROWS_SAMPLED) for field in fields if field]
     quoted = [cell for cell in cells if '"' in cell]
     if not all(map(_QUOTED.fullmatch, quoted)):
         return False

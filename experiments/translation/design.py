@@ -76,11 +76,17 @@ def _material(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> M
         batches=lambda runs, row_multiple: Batches(runs, stores, settings, row_multiple),
         tokens_a_step=1.5 * settings.batch_size * pair + width,
         row_width=width,
-        counts={task: store.counts for task, store in stores.items()},
+        counts={task: store.counts | _quoting(inputs, task) for task, store in stores.items()},
         test=pd.DataFrame([pair[:2] for pair in test], columns=["source", "reference"]),
         test_counts={"pairs": len(test), "too_long": len(prepared.test) - len(test), **prepared.test_dropped},
         warnings=list(_warnings(inputs, prepared)),
     )
+
+
+def _quoting(inputs: Inputs, task: str) -> dict[str, int]:
+    """Kept with the counts, so that a study is never resumed on another reading of the same files."""
+    files = sum(file.is_quoted() for file in filter(None, [*inputs.tasks[task], inputs.test]))
+    return {"files_unquoted": files} if files else {}
 
 
 def _test_that_fits(prepared: Prepared, config: Any, *, is_given: bool) -> list[TestPair]:

@@ -132,11 +132,19 @@ def test_a_report_drops_the_tables_that_it_now_leaves_out_and_spares_other_resul
     assert "holds other results (manifest.json)" in capsys.readouterr().err
     assert not (stored_study / "correlations.csv").exists()
 
+    (tmp_path / "sweep/jobs").mkdir(parents=True)
+    assert cli.run(["report", f"--study={study}", f"--out={tmp_path / 'sweep'}"]) == 2
+
     write_report(study)
+    (study / "variant_means.csv").write_text("mine")
     assert (study / "decodings.csv").exists()
+    assert (study / "figures/decodings-examples.png").exists()
     edit(study / "geometry.csv", lambda table: table.query("decoding == 'beam'"))
     write_report(study)
-    assert not (study / "decodings.csv").exists()
+    assert not list(study.rglob("decodings*"))
+    assert all(
+        (study / name).exists() for name in ("variant_means.csv", "correlations.csv", "figures/learning-curves.png")
+    )
 
 
 def spoil_sentences(folder):

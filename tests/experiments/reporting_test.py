@@ -89,6 +89,7 @@ def test_letters_that_the_font_lacks_never_look_alike(place):
 
     labels = ["\U0001d504", "\U0001d505", "\U0010fff0", "\U0010fff1"]
     assert list(map(lettering.drawable, labels)) == [*labels[:2], "‹10FFF0›", "‹10FFF1›"]
+    assert lettering.drawable("\x80") == "‹0080›"  # Where a font of mathematics keeps a sign.
     assert len(set(map(picture, labels))) == 4
 
 

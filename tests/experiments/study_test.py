@@ -1,4 +1,5 @@
 import contextlib
+import csv
 import json
 import resource
 import shutil
@@ -20,7 +21,7 @@ from geomjax.experiments import cli
 from geomjax.experiments.folders import holding
 from geomjax.experiments.studying import trainer
 from geomjax.models import Batch, Tokens
-from tests.tiny_study import finish, start, table, training_flags, write_corpora
+from tests.tiny_study import ROOT, finish, start, table, training_flags, write_corpora
 
 RUNS = ["near-s0", "near-s1", "<far>/$x$-s0", "<far>/$x$-s1"]
 
@@ -196,6 +197,30 @@ def test_other_flags_in_the_same_folder_are_refused(copy, flags, capsys, flag, m
     before = (copy / "manifest.json").read_bytes()
     assert message in refusal(capsys, "study", f"--out={copy}", *flags, flag)
     assert (copy / "manifest.json").read_bytes() == before
+
+
+def test_a_study_does_not_go_on_once_its_quotes_are_read_otherwise(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("geomjax.experiments.studying.training_stage.train_group", lambda *_: None)
+    pairs = pd.read_csv(ROOT / "tests/fixtures/numbers.tsv", sep="\t")
+    pairs.to_csv(tmp_path / "numbers.tsv", sep="\t", index=False, quoting=csv.QUOTE_ALL)
+    flags = [
+        f"--flagfile={ROOT / 'tests/fixtures/study_v1.flags'}",
+        f"--data_dir={tmp_path}",
+        f"--out={tmp_path / 'out'}",
+    ]
+    assert cli.run(["train", *flags]) == 0
+    manifest = json.loads((tmp_path / "out/manifest.json").read_text())
+    assert manifest["data"]["numbers"].pop("files_unquoted") == 1
+    (tmp_path / "out/manifest.json").write_text(json.dumps(manifest))
+    assert "other training examples" in refusal(capsys, "train", *flags)
+
+
+def test_a_study_is_measured_but_not_trained_under_brackets(stored_study, tmp_path, capsys):
+    assert "Orbax takes the [ in that path" in refusal(capsys, "train", f"--out={tmp_path / 'new [1]'}")
+    assert not (tmp_path / "new [1]").exists()
+    moved = stored_study.rename(tmp_path / "old [1]")
+    assert "--beam_size was 4, not 2" in refusal(capsys, "measure", f"--study={moved}", "--beam_size=2")
+    assert load_run(moved, "numbers-s0").search is not None
 
 
 def test_corpora_may_move_but_not_change(copy, flags, tmp_path, capsys):

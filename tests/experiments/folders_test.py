@@ -1,0 +1,26 @@
+import pytest
+from etils import epath
+
+from geomjax.errors import InputError
+from geomjax.experiments import folders
+from tests.tiny_study import ROOT
+
+
+def test_brackets_in_a_folders_path_are_no_pattern(tmp_path):
+    for name in ("run[1]", "run1"):
+        (tmp_path / name / "units").mkdir(parents=True)
+        (tmp_path / name / "units/text.parquet").touch()
+    (tmp_path / "run[1]/report.html").touch()
+    with (
+        pytest.raises(InputError, match=r"other results \(report.html\)"),
+        folders.claiming(tmp_path / "run[1]", "edit", []),
+    ):
+        pass
+    folders.remove(epath.Path(tmp_path / "run[1]"), ["units/*.parquet", "units/text.*", "absent/*"])
+    assert list(tmp_path.rglob("*.parquet")) == [tmp_path / "run1/units/text.parquet"]
+
+
+def test_no_folder_of_results_is_searched_with_glob():
+    """epath's reads the folder's own path as a pattern. These two search models' folders with pathlib's."""
+    users = {path.name for path in (ROOT / "experiments").rglob("*.py") if ".glob(" in path.read_text("utf-8")}
+    assert users == {"copies.py", "external.py"}
