@@ -1,4 +1,4 @@
-# One target a folder. tests/layout_test.py holds `deps` against the real imports.
+# One target a folder. tests/layout_test.py holds `deps` and `data` against the real imports and files.
 # Third-party packages come from the Python that Bazel runs: use one with geomjax's dependencies installed.
 
 package(default_visibility = ["//visibility:public"])
@@ -19,7 +19,7 @@ py_library(
 py_library(
     name = "checkpoints",
     srcs = glob(["checkpoints/**/*.py"]),
-    data = ["checkpoints/__init__.pyi"],
+    data = glob(["checkpoints/*.pyi"]),
     deps = [":core"],
 )
 

@@ -39,6 +39,9 @@ def test_build_declares_exactly_the_folders_that_are_imported(target):
     imported = {name if name in FOLDERS else "core" for name in ours} - {target}
     assert set(ast.literal_eval(rule["deps"]) if "deps" in rule else []) == {f":{name}" for name in imported}
     assert ast.literal_eval(rule["srcs"].args[0]) == [f"{FOLDERS[target]}/**/*.py"]
+    patterns = ast.literal_eval(rule["data"].args[0]) if "data" in rule else []
+    others = {path for path in (ROOT / FOLDERS[target]).rglob("[!.]*.*") if path.suffix not in (".py", ".pyc")}
+    assert {path for pattern in patterns for path in ROOT.glob(pattern)} == others
 
 
 def test_the_wheel_lists_every_package():
