@@ -67,6 +67,13 @@ class Intervention(struct.PyTreeNode):
     "cross_attention" and "feed_forward" at layers 1 to L. `site.layer` is traced; `site.branch.kind` is not.
     """
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        # JAX 0.10 takes two dataclasses with like fields for one structure, so `jit` may run the other's program.
+        # The class itself, as a static field, tells them apart.
+        cls.__annotations__["_class"] = type
+        cls._class = struct.field(pytree_node=False, default=cls, kw_only=True, repr=False)
+        super().__init_subclass__(**options)
+
     def at_state(self, site: State) -> Visit:
         return Visit(site.value)
 

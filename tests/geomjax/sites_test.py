@@ -68,6 +68,13 @@ def test_cached_generation_matches_reading_the_whole_text_again(intervention):
     assert [likeliest[0, 5:10].tolist(), likeliest[1, 4:9].tolist()] == continued
 
 
+def test_jit_never_takes_one_class_of_intervention_for_another():
+    classes = [type("Own", (Intervention,), {"number": number}) for number in range(200)]
+    assert jax.tree.structure(classes[0]()) != jax.tree.structure(classes[1]())
+    read = jax.jit(lambda intervention: intervention.number)
+    assert [int(read(own())) for own in classes] == list(range(200))
+
+
 def test_terms_are_refused_under_an_intervention():
     with pytest.raises(InputError, match="interventions"):
         MODEL.apply(PARAMS, Batch(WHOLE), ledger=Ledger(Sublayer()), intervention=ReadStates())
