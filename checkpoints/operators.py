@@ -42,7 +42,7 @@ def load_operator(path: str | os.PathLike[str]) -> Operator:
     metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
     if metadata.get("kind") != _KIND:
         raise InputError(f"{path} is not an operator. Give a file from the operators folder of geomjax relations.")
-    check_format(path, metadata, FORMAT_VERSION)
+    check_format(path, metadata, str(FORMAT_VERSION))  # Safetensors' metadata can only be text.
     settings = json.loads(metadata["settings"])
     return Operator(
         weight=jnp.asarray(tensors["weight"]),

@@ -69,10 +69,10 @@ def read_json(path: PathLike) -> Any:
         raise InputError(f"{path} is damaged: {error}. Restore it from a copy.") from error
 
 
-def check_format(path: PathLike, stored: Any, known: int) -> None:
+def check_format(path: PathLike, stored: Any, known: int | str) -> None:
     """`stored` is what the file says of itself: a dictionary with a `format_version`."""
     found = stored.get("format_version") if isinstance(stored, dict) else None
-    if str(found) != str(known):  # Safetensors' metadata can only be text.
+    if found != known:
         raise InputError(
             f"{path} has format_version {found}, but geomjax {geomjax.__version__} reads {known}. Upgrade geomjax."
         )

@@ -114,9 +114,8 @@ def _command_help(name: str, command: ModuleType, flag_values: flags.FlagValues)
     required = {first: "".join(f", or --{other}" for other in others) for first, *others in _required(command)}
     for flag_name in flag_values:
         flag = flag_values[flag_name]
-        default = (
-            "" if flag.default in (None, [], "") else f" Default: {str(flag.default_as_str)[1:-1]}."
-        )  # Less absl's quotes.
+        unquoted = str(flag.default_as_str)[1:-1]
+        default = "" if flag.default in (None, [], "") else f" Default: {unquoted}."
         lines.append(f"  --{flag_name}" + (f" (required{required[flag_name]})" if flag_name in required else ""))
         lines.append(flags.text_wrap(_summary(flag) + default, length=100, indent=" " * 6))
     return "\n".join([*lines, "  --flagfile", "      Read further flags from this file, one a line."])

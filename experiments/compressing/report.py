@@ -9,7 +9,7 @@ import pandas as pd
 
 from geomjax.compression.errors import SITES, isotropic_shares
 
-from ..frames import ENDS, where
+from ..frames import where
 from ..reporting import (
     Block,
     Details,
@@ -137,8 +137,8 @@ def _direction(errors: pd.DataFrame, width: int) -> Section:
         of_site = where(errors, site=site)
         columns = {"model": list(dict.fromkeys(of_site["method"]))}
         for measure in ("total", "perpendicular", "parallel", "isotropic_parallel", "alpha"):
-            ends = where(of_site, measure=measure).loc[:, ENDS].to_numpy()
-            columns[measure.replace("_", " ")] = [interval(estimate, low, high, 3) for estimate, low, high in ends]
+            rows = where(of_site, measure=measure).to_dict("records")
+            columns[measure.replace("_", " ")] = [interval_of(row, 3) for row in rows]
         return Table(pd.DataFrame(columns), f"Errors at the {site} site: means over tokens and layers.")
 
     draw = functools.partial(figures.draw_direction, errors=errors, isotropic=isotropic_shares(width)["parallel"])

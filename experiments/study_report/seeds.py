@@ -116,11 +116,8 @@ def _median_share(shares: pd.DataFrame, scheme: str, when: str) -> str:
 
 def _panels(table: pd.DataFrame, titles: dict[str, str]) -> dict[str, pd.DataFrame]:
     table = table.assign(starred=verdicts.is_clear(table))
-    return {
-        title: where(table, matched_on=on)
-        for on, title in titles.items()
-        if has(where(table, matched_on=on), "estimate")
-    }
+    panels = {title: where(table, matched_on=on) for on, title in titles.items()}
+    return {title: rows for title, rows in panels.items() if has(rows, "estimate")}
 
 
 def _distance_evidence(panels: dict[str, pd.DataFrame]) -> list[Block]:

@@ -14,7 +14,6 @@ from geomjax.errors import InputError
 from geomjax.precision import computing_in
 
 from ...checkpoints import Checkpoint, load_pretrained
-from ...checkpoints.paths import matching
 from ...checkpoints.storage import sha256
 from ...stats import read_table
 from .. import hosts
@@ -26,7 +25,7 @@ from ..translation.corpus import CorpusFile
 from ..translation.splitting import read_test
 from .measuring_stage import check_settings, read_test_set, record_settings
 from .settings import External, Measuring
-from .tables import WRITES, Unit, measure_units, record_file
+from .tables import WRITES, Unit, has_measurements, measure_units, record_file
 
 _KIND = "external study"
 _REQUIRED = ("task", "run", "step", "model")
@@ -67,7 +66,7 @@ def measure_external(folder: epath.Path, external: External, settings: Measuring
     with hosts.leader_first():
         manifest = own_manifest(folder, _KIND, WRITES)
         check_settings(folder, settings)
-        if manifest is not None and matching(folder, "measurements/*.json"):
+        if manifest is not None and has_measurements(folder):
             _check_same_study(folder, manifest, models, hashes)
             if hosts.is_leader():
                 update_manifest(folder, models=models)

@@ -10,7 +10,6 @@ from etils import epath
 from geomjax.errors import InputError
 from geomjax.models import StackConfig, TransformerConfig
 
-from ...checkpoints.paths import matching
 from ...checkpoints.study import StudyCheckpoints
 from .. import hosts
 from ..files import read_parquet
@@ -18,7 +17,7 @@ from ..folders import changed_flags, refuse_mixing, with_defaults
 from ..manifest import read_manifest, update_manifest
 from .measurement import TestSet, series_of
 from .settings import DIRECTIONAL, LANGUAGE_MODEL, Measuring
-from .tables import Unit, measure_units, record_file
+from .tables import Unit, has_measurements, measure_units, record_file
 
 
 def measure(folder: epath.Path, settings: Measuring) -> None:
@@ -59,7 +58,7 @@ def check_settings(folder: epath.Path, settings: Measuring) -> None:
     manifest = read_manifest(folder)
     if manifest and manifest.get("kind") == LANGUAGE_MODEL:
         _check_for_language_models(settings, manifest["flags"]["variants"])
-    if manifest and matching(folder, "measurements/*.json"):
+    if manifest and has_measurements(folder):
         mend = "Give the same flags; or to measure afresh, remove its measurements and sentences folders."
         before = with_defaults(manifest["flags"], settings)
         refuse_mixing(folder, changed_flags(before, dataclasses.asdict(settings)), mend)

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from geomjax.errors import InputError
 
 from ...checkpoints.bundle import Checkpoint
-from ...checkpoints.paths import file_name
+from ...checkpoints.paths import file_name, matching
 from ...checkpoints.storage import read_json, replacing, save_json
 from .. import hosts
 from ..averaging import Exactness
@@ -117,6 +117,10 @@ def _gather(folder: epath.Path, units: Sequence[Unit], settings: Measuring, dive
 
 def _labelled(table: pd.DataFrame, unit: Unit) -> pd.DataFrame:
     return labelled(table, unit.labels).astype({"seed": "Int64"})
+
+
+def has_measurements(folder: epath.Path) -> bool:
+    return bool(matching(folder, "measurements/*.json"))
 
 
 def record_file(folder: epath.Path, run: str, step: int) -> epath.Path:
