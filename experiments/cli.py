@@ -57,7 +57,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if arguments[0] == "--version":
         print(geomjax.__version__)
         return
-    name, *rest = arguments
+    name, rest = arguments[0].replace("-", "_"), arguments[1:]
     command = _load_command(name)
     flag_values = flags.FlagValues()
     command.define_flags(flag_values)

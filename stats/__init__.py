@@ -1,11 +1,14 @@
 """Correlations and intervals that name what they generalise over. NumPy, SciPy and pandas only."""
 
 from .adjustment import adjust_p_values
+from .aggregates import interquartile_mean, probability_of_improvement
 from .coefficients import fisher_z
 from .comparison import compare
 from .correlation import correlate, correlate_runs
+from .crossed import crossed_variance
 from .errors import TableError
 from .general import bootstrap, mean_interval
+from .own_run import own_run_test
 from .planning import seeds_needed
 from .pooling import pool_correlations
 from .reading import read_table
@@ -22,9 +25,13 @@ __all__ = [
     "compare_trajectories",
     "correlate",
     "correlate_runs",
+    "crossed_variance",
     "fisher_z",
+    "interquartile_mean",
     "mean_interval",
+    "own_run_test",
     "pool_correlations",
+    "probability_of_improvement",
     "read_table",
     "seeds_needed",
     "variance_components",

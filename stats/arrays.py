@@ -36,8 +36,13 @@ def segment_starts(*keys: np.ndarray) -> Ints:
     return np.flatnonzero(is_start)
 
 
-def root(function: Callable[[float], float], low: float, high: float) -> float:
+def segment_means(values: Floats, codes: Ints) -> Floats:
+    """The mean of the values of each code, for codes 0, 1, 2, ..."""
+    return np.bincount(codes, values) / np.bincount(codes)
+
+
+def root(function: Callable[[float], float], low: float, high: float, tolerance: float = 1e-15) -> float:
     """Where a function that changes sign between `low` and `high` is zero."""
     from scipy import optimize  # Slow to import, and seldom needed.
 
-    return cast(float, optimize.brentq(function, low, high, xtol=1e-15))
+    return cast(float, optimize.brentq(function, low, high, xtol=tolerance))

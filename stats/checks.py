@@ -74,6 +74,11 @@ def share(option: str, value: float) -> None:
         raise TableError(f"{option} must lie between 0 and 1, like 0.95, not {value!r}.")
 
 
+def positive(option: str, value: float) -> None:
+    if not (isinstance(value, numbers.Real) and 0 < value < np.inf):
+        raise TableError(f"{option} must be a positive number, not {value!r}.")
+
+
 def whole_number(option: str, value: int, *, least: int, most: float = np.inf) -> None:
     if not (isinstance(value, numbers.Integral) and least <= value <= most):
         bounds = f"{least} or more" if most == np.inf else f"from {least} to {most:,}"

@@ -3,10 +3,13 @@
 import dataclasses
 from collections.abc import Hashable, Sequence
 
+import numpy as np
 import pandas as pd
 
-from . import designs
-from .contrasts import Contrast, contrasts
+from . import checks
+from .bounds import Bounds
+from .contrasts import NOTHING_IN_COMMON, Contrast, contrasts
+from .errors import TableError
 from .groups import Roles
 from .intervals import RESAMPLES, Options, infer
 from .results import Result, beside, result_table
@@ -29,6 +32,9 @@ def compare(
     confidence: float = 0.95,
     resamples: int = RESAMPLES,
     seed: int = 0,
+    runs: str | None = None,
+    bounds: tuple[float, float] | None = None,
+    margin: float | None = None,
 ) -> pd.DataFrame:
     """The mean of `value` under each condition, less its mean under the baseline.
 
@@ -38,31 +44,55 @@ def compare(
 
     The baseline is the first condition in sorted order, unless given. The other arguments are those of
     `correlate`, and so is the result, which has a row per group and condition, and the further columns
-    condition, baseline and paired. A pair counts once in n_runs.
+    condition, baseline and paired. A pair counts once in n_runs. `bounds` are those of `value`.
+
+    `margin` is the largest difference that would not matter, and adds a test of equivalence by two one-sided
+    tests (Schuirmann, 1987): p_equivalence, and `equivalent`, which is true where the interval at twice the error
+    rate (equivalence_low to equivalence_high, 90% by default) lies within ±margin.
 
     >>> runs = pd.DataFrame({"seed": [0, 1, 2] * 2, "size": list("aaabbb"), "bleu": [20, 25, 30, 21, 27, 33]})
     >>> compare(runs, value="bleu", condition="size", run="seed")[["estimate", "paired"]].values.tolist()
     [[2.0, True]]
     """
     options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed)
-    roles = Roles(task=task, run=run, sentence=sentence)
+    roles = Roles(task=task, run=run, sentence=sentence, runs=runs)
     roles.check_tasks(tasks)
+    limits = Bounds.of_column(bounds, table, value).of_differences()
+    if margin is not None:
+        checks.positive("margin", margin)
+        if confidence <= 0.5:
+            raise TableError(f"a test of equivalence needs a confidence above 0.5, not {confidence!r}.")
     labels, found = contrasts(table, value, condition, baseline, roles, by, paired)
     labels = beside(labels, pd.DataFrame({"paired": [contrast.paired for contrast in found]}))
-    return result_table(labels, [_difference(contrast, sentence is not None, options) for contrast in found])
+    has_sentences = sentence is not None
+    results = limits.cut(result_table(labels, [_difference(contrast, has_sentences, options) for contrast in found]))
+    if margin is None:
+        return results
+    tests = pd.DataFrame([_equivalence(contrast, has_sentences, options, margin) for contrast in found])
+    return beside(results, tests.astype({"equivalent": "boolean"}))
 
 
 def _difference(contrast: Contrast, has_sentences: bool, options: Options) -> Result:
     group = contrast.group
     if group.n_rows == 0:
-        return Result(n_dropped=group.n_dropped, note="the two conditions have no usable rows in common")
+        return Result(n_dropped=group.n_dropped, note=NOTHING_IN_COMMON)
     statistic = Mean(group.values[0], None, group.run, group.sentence, contrast.cell_of_run)
-    strata = group.task_of_run if options.tasks == "sampled" else contrast.cell_of_run
-    if has_sentences:
-        design = designs.over_sentences(group.n_sentences, strata, options.tasks)
-    else:
-        design = designs.over_runs(strata, options.tasks)
-    if not contrast.paired and options.tasks == "fixed":
-        design = design.of_conditions(several_tasks=bool(group.task.any()))
-    result = infer(statistic, design, options).noting(contrast.note)
-    return dataclasses.replace(result, n_runs=group.n_runs, n_dropped=group.n_dropped)
+    result = infer(statistic, contrast.design(options.tasks, sentences=has_sentences), options)
+    return result.noting(contrast.note).about(group)
+
+
+def _equivalence(contrast: Contrast, has_sentences: bool, options: Options, margin: float) -> dict[str, object]:
+    alpha = 1 - options.confidence
+    one_sided = []
+    for null in (-margin, margin):
+        against = dataclasses.replace(options, null=null, confidence=1 - 2 * alpha)
+        result = _difference(contrast, has_sentences, against)
+        is_inside = result.estimate > null if null < 0 else result.estimate < null
+        one_sided.append((result.p / 2 if is_inside else 1 - result.p / 2, result))
+    p, result = max(one_sided, key=lambda test: test[0])
+    return {
+        "equivalence_low": result.low,
+        "equivalence_high": result.high,
+        "p_equivalence": p,
+        "equivalent": None if np.isnan(p) else p < alpha,
+    }

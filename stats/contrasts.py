@@ -6,11 +6,13 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from . import checks
+from . import checks, designs
 from .arrays import Ints, renumber
 from .errors import TableError
 from .groups import Group, Roles, split
 from .results import beside
+
+NOTHING_IN_COMMON = "the two conditions have no usable rows in common"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +27,22 @@ class Contrast:
     cell_of_run: Ints
     paired: bool
     note: str = ""
+
+    @property
+    def side_of_run(self) -> Ints:
+        """Unpaired: 1 for a run of the condition, and 0 for one of the baseline."""
+        return self.cell_of_run % 2 if not self.paired else np.zeros_like(self.cell_of_run)
+
+    def design(self, tasks: str, *, sentences: bool = False) -> designs.Design:
+        group = self.group
+        by_cell = tasks == "fixed" and group.model is None
+        strata = self.cell_of_run if by_cell else group.task_of_run
+        design = designs.over_runs(strata, tasks, group.model_of_run, self.side_of_run)
+        if sentences:
+            design = designs.over_sentences(group.n_sentences, design)
+        if by_cell and not self.paired:
+            return design.of_conditions(several_tasks=bool(group.task.any()))
+        return design
 
 
 def contrasts(
@@ -85,7 +103,9 @@ def _contrast(group: Group, other: int, paired: bool | None) -> Contrast:
 
     run = renumber(group.run * 2 + is_other)
     order = np.argsort(run, kind="stable")
-    signed = dataclasses.replace(group, run=run, values=group.values * np.where(is_other, 2, -2)).select(order)
+    model = None if group.model is None else group.model * 2 + is_other
+    values = group.values * np.where(is_other, 2, -2)
+    signed = dataclasses.replace(group, run=run, model=model, values=values).select(order)
     cell = renumber(signed.task * 2 + is_other[order])
     note = f"{n_shared} shared runs treated as independent" if n_shared else ""
     return Contrast(signed, cell[signed.run_starts], False, note)

@@ -34,6 +34,7 @@ def correlate(
     interval: str = "t",
     confidence: float = 0.95,
     resamples: int = RESAMPLES,
+    runs: str | None = None,
 ) -> pd.DataFrame:
     """Correlates two columns, and gives an interval that fits the structure of the table.
 
@@ -58,17 +59,21 @@ def correlate(
       interval: `t`, or for many units `percentile` or `bca`.
       confidence: of the interval.
       resamples: how many to draw, where there is no closed form.
+      runs: `separate` where each task trains its own runs, or `shared` where one model is scored on every task.
+        Such tables look alike, so `note` says which was assumed. The default is `separate`.
 
     Returns:
       A row per group: the `by` columns, estimate, low, high, p, p_adjusted (Benjamini–Hochberg over these
-      rows), n_runs, n_units, generalises_over, n_dropped (rows not used) and note.
+      rows), n_runs, n_units, generalises_over, n_dropped (rows not used) and note. Where runs are
+      averaged, next_low and next_high hold what one new seed would give, and seed_sd is its standard deviation
+      (for a correlation, on Fisher's z scale).
 
     >>> scores = pd.DataFrame({"x": [1, 2, 3, 4, 5], "y": [2, 1, 4, 3, 5]})
     >>> correlate(scores, x="x", y="y")[["estimate", "p"]].round(3).values.tolist()
     [[0.8, 0.133]]
     """
     options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed)
-    roles = Roles(task=task, run=run, sentence=sentence, along=along)
+    roles = Roles(task=task, run=run, sentence=sentence, along=along, runs=runs)
     roles.check_tasks(tasks)
     coefficient = _coefficient(x, y, partial, method, transform, roles)
     within_runs = along is not None or sentence is not None
@@ -179,6 +184,6 @@ def _within_runs(group: Group, series: _Series, coefficient: Coefficient, roles:
         result = single_correlation.along_one_run(usable.values, r[0], coefficient, options)
     else:
         rows = group.select(series.starts[defined])
-        rows = dataclasses.replace(rows, values=np.array([r, series.lengths[defined]]))
+        rows = dataclasses.replace(rows, values=np.array([r, series.lengths[defined]]), notes=())
         result = pool(rows, options, sentences=per_sentence)
-    return dataclasses.replace(result, n_runs=usable.n_runs, n_dropped=usable.n_dropped).noting(note)
+    return result.about(usable).noting(note)

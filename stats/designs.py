@@ -11,10 +11,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from . import memory
-from .arrays import Floats, Ints
+from .arrays import Floats, Ints, renumber
+from .groups import Group
 
 TASKS = ("fixed", "sampled")
 TOO_SHORT = "too short for its memory: the interval may be too narrow"
+_SINGLE_RUN = "a single run gives no interval over seeds"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Units:
     unit_of: Ints | None = None  # each place on the axis -> its unit, or -1 for a place that is not drawn
     block: int = 1
     fitted: int = 1  # means that were estimated from these units, each costing a degree of freedom
+    task_of: Ints | None = None  # each place's task, where a unit is a model that several tasks share
 
     @property
     def n(self) -> float:
@@ -63,6 +66,8 @@ class Design:
     points: Units | None = None
     n_borrowing: int = 0  # fixed tasks that have one run
     note: str = ""
+    is_crossed: bool = False  # whether the strata draw the same runs in two ways: by task, and by model
+    is_balanced: bool = True  # whether every shared model has every task
 
     def inflation(self, stratum: Units) -> float:
         """What turns a stratum's bootstrap variance into its part of the estimate's variance.
@@ -79,6 +84,12 @@ class Design:
         return dataclasses.replace(self, generalises_over=name, note=self.note.replace("task", stratum))
 
 
+def over_group(group: Group, tasks: str, *, sentences: bool = False) -> Design:
+    """A group's runs or tasks, and perhaps its sentences."""
+    runs = over_runs(group.task_of_run, tasks, group.model_of_run)
+    return over_sentences(group.n_sentences, runs) if sentences else runs
+
+
 def over_rows(n_rows: int, *, fitted: int = 1, name: str = "new rows") -> Design:
     if n_rows <= fitted:
         return Design(name, note="a single row gives no interval")
@@ -93,8 +104,15 @@ def over_checkpoints(series: Sequence[Floats]) -> Design:
     return Design("this run", points=blocks, note=TOO_SHORT if memory.is_too_short(series) else "")
 
 
-def over_runs(task_of_run: Ints, tasks: str) -> Design:
-    """Whole runs within each task, or whole tasks where they are a sample."""
+def over_runs(
+    task_of_run: Ints, tasks: str, model_of_run: Ints | None = None, side_of_run: Ints | None = None
+) -> Design:
+    """Whole runs within each task, or whole tasks where they are a sample.
+
+    Where tasks share their runs, each model is drawn with all its tasks: within its side, for two unpaired conditions.
+    """
+    if model_of_run is not None:
+        return _over_shared_runs(task_of_run, tasks, model_of_run, side_of_run)
     sizes = np.bincount(task_of_run)
     if tasks == "sampled":
         if len(sizes) == 1:
@@ -102,7 +120,7 @@ def over_runs(task_of_run: Ints, tasks: str) -> Design:
         return Design("new tasks", strata=(Units(len(sizes), task_of_run),))
     name = "new seeds" if len(sizes) == 1 else "new seeds, these tasks"
     if len(task_of_run) == 1:
-        return Design(name, note="a single run gives no interval over seeds")
+        return Design(name, note=_SINGLE_RUN)
     if sizes.max() == 1:
         return Design(name, note="no task has two runs, so the spread of seeds is unknown")
     strata = tuple(
@@ -115,15 +133,36 @@ def over_runs(task_of_run: Ints, tasks: str) -> Design:
     return Design(name, strata, n_borrowing=n_single, note=note if n_single else "")
 
 
-def over_sentences(n_sentences: int, task_of_run: Ints, tasks: str) -> Design:
+def _over_shared_runs(task_of_run: Ints, tasks: str, model_of_run: Ints, side_of_run: Ints | None) -> Design:
+    side_of_run = np.zeros_like(task_of_run) if side_of_run is None else side_of_run
+    models, missing = [], 0
+    for side in np.unique(side_of_run):
+        is_drawn = side_of_run == side
+        unit_of = np.full(len(is_drawn), -1)
+        unit_of[is_drawn] = renumber(model_of_run[is_drawn])
+        models.append(Units(int(unit_of.max()) + 1, unit_of, task_of=renumber(task_of_run * 2 + side_of_run)))
+        missing += models[-1].size * len(np.unique(task_of_run[is_drawn])) - int(is_drawn.sum())
+    has_spread = all(units.size > 1 for units in models)
+    if tasks == "sampled":
+        design = over_runs(task_of_run, tasks)
+        if design.strata and has_spread:
+            design = Design("new tasks and seeds", (*design.strata, *models), is_crossed=True)
+    elif has_spread:
+        design = Design("new seeds, these tasks", tuple(models))
+    else:
+        return Design("new seeds, these tasks", note=_SINGLE_RUN)
+    note = f"{missing} of the runs' results on tasks are missing" if missing else design.note
+    return dataclasses.replace(design, note=note, is_balanced=not missing)
+
+
+def over_sentences(n_sentences: int, runs: Design) -> Design:
     """Sentences, the same draw for every run, crossed with the runs where they can be drawn too."""
-    runs = over_runs(task_of_run, tasks)
-    alone = tasks == "fixed" and not runs.strata
+    alone = runs.generalises_over != "new tasks" and not runs.strata
     name = "new sentences" if alone else _WITH_SENTENCES[runs.generalises_over]
     if n_sentences == 1:
         return Design(name, note="a single sentence gives no interval over sentences")
     if alone:
-        return Design(name, points=Units(n_sentences), note=runs.note if len(task_of_run) > 1 else "")
+        return Design(name, points=Units(n_sentences), note="" if runs.note == _SINGLE_RUN else runs.note)
     return dataclasses.replace(runs, generalises_over=name, points=Units(n_sentences) if runs.strata else None)
 
 
@@ -131,4 +170,5 @@ _WITH_SENTENCES = {
     "new seeds": "new seeds and sentences",
     "new seeds, these tasks": "new seeds and sentences, these tasks",
     "new tasks": "new tasks and sentences",
+    "new tasks and seeds": "new tasks, seeds and sentences",
 }

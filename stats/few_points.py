@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from .arrays import ROUNDING, Floats, Ints
+from .arrays import ROUNDING, Floats, Ints, segment_means
 from .coefficients import Coefficient
 from .intervals import Spread
 
@@ -26,7 +26,7 @@ def centred(values: Floats, task: Ints) -> Floats:
     """Less the mean of each task. Values that then differ only by rounding are made to tie, as 1.2 - 1.1 and 0.1 do."""
     if task.max() == 0:
         return values
-    result = np.array([variable - (np.bincount(task, variable) / np.bincount(task))[task] for variable in values])
+    result = np.array([variable - segment_means(variable, task)[task] for variable in values])
     for variable, scale in zip(result, np.abs(values).max(axis=1), strict=True):
         order = np.argsort(variable)
         is_new = np.diff(variable[order], prepend=-np.inf) > ROUNDING * scale

@@ -1,6 +1,5 @@
 """Intervals for any statistic, and for means."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
@@ -9,6 +8,7 @@ import pandas as pd
 
 from . import checks, designs
 from .arrays import Ints, renumber
+from .bounds import Bounds
 from .errors import TableError
 from .groups import Group, Roles, split
 from .intervals import RESAMPLES, Options, infer
@@ -31,6 +31,8 @@ def bootstrap(
     confidence: float = 0.95,
     resamples: int = RESAMPLES,
     seed: int = 0,
+    runs: str | None = None,
+    bounds: tuple[float, float] | None = None,
 ) -> pd.DataFrame:
     """An interval for any statistic, resampling whatever the table's structure makes independent.
 
@@ -41,14 +43,16 @@ def bootstrap(
       the rows, and it sees their empty cells.
     - A `FromSums`, which is far faster. It is taken per run, and averaged within and then over tasks.
 
-    The other arguments and the result are those of `correlate`. The p-value tests against zero.
+    `bounds` are the statistic's, as in `mean_interval`. The other arguments and the result are those of
+    `correlate`. The p-value tests against zero.
 
     >>> runs = pd.DataFrame({"run": range(5), "bleu": [30.0, 31.0, 29.5, 32.0, 30.5]})
     >>> bootstrap(runs, statistic=lambda t: t["bleu"].median(), run="run", resamples=200)["estimate"].item()
     30.5
     """
     options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed)
-    roles = Roles(task=task, run=run, sentence=sentence, along=along)
+    roles = Roles(task=task, run=run, sentence=sentence, along=along, runs=runs)
+    limits = Bounds.of(bounds)
     if isinstance(statistic, FromSums):
         function = statistic.function
         columns = [statistic.columns] if isinstance(statistic.columns, str) else list(statistic.columns)
@@ -56,7 +60,7 @@ def bootstrap(
         def of_sums(group: Group, point: Ints) -> OfSums:
             return OfSums(function, group.values, group.run, point, group.task_of_run)
 
-        return _for_each_group(table, columns, of_sums, roles, by, options)
+        return limits.applied(_for_each_group(table, columns, of_sums, roles, by, options), interval)
     if not callable(statistic):
         raise TableError("statistic must be a function or a FromSums. For a column's mean, use mean_interval.")
     table = _in_order_of_content(checks.data_frame(table))
@@ -67,7 +71,7 @@ def bootstrap(
         rows = table.iloc[group.rows]
         return OfTable(statistic, rows, group.run, point, run_columns=drawn, point_columns=sentences)
 
-    return _for_each_group(table, [], of_table, roles, by, options)
+    return limits.applied(_for_each_group(table, [], of_table, roles, by, options), interval)
 
 
 def mean_interval(
@@ -85,18 +89,22 @@ def mean_interval(
     confidence: float = 0.95,
     resamples: int = RESAMPLES,
     seed: int = 0,
+    runs: str | None = None,
+    bounds: tuple[float, float] | None = None,
 ) -> pd.DataFrame:
     """An interval for the mean of the column `value`.
 
     The mean is taken per run, as Σ weight · value / Σ weight if `weight` names a column. Runs then count
-    equally within their task, and tasks equally. The other arguments and the result are those of `correlate`.
+    equally within their task, and tasks equally. `bounds` gives the least and greatest possible value, such as
+    (0, 1) for an accuracy, and keeps both intervals between them. The other arguments and the result are those
+    of `correlate`.
 
     >>> runs = pd.DataFrame({"run": range(3), "bleu": [30.0, 31.0, 32.0]})
     >>> mean_interval(runs, value="bleu", run="run")[["estimate", "low", "high"]].round(2).values.tolist()
     [[31.0, 28.52, 33.48]]
     """
     options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed)
-    roles = Roles(task=task, run=run, sentence=sentence, along=along)
+    roles = Roles(task=task, run=run, sentence=sentence, along=along, runs=runs)
     if weight is not None:
         weights = checks.numeric_column(table, weight)
         for row in np.flatnonzero(weights < 0):
@@ -110,7 +118,8 @@ def mean_interval(
         return group if weight is None or group.values[1].all() else group.select(group.values[1] > 0)
 
     columns = [value] if weight is None else [value, weight]
-    return _for_each_group(table, columns, mean, roles, by, options, has_weight)
+    limits = Bounds.of_column(bounds, table, value)
+    return limits.applied(_for_each_group(table, columns, mean, roles, by, options, has_weight), interval)
 
 
 def _for_each_group(
@@ -141,14 +150,14 @@ def _of_group(group: Group, make: Callable[[Group, Ints], OfSums | OfTable], rol
         statistic, design = make(group, np.arange(group.n_rows)), designs.over_rows(group.n_rows)
     elif roles.sentence is not None:
         statistic = make(group, group.sentence)
-        design = designs.over_sentences(group.n_sentences, group.task_of_run, options.tasks)
+        design = designs.over_group(group, options.tasks, sentences=True)
     elif in_blocks:
         statistic = make(group, renumber(group.along))
         influence = statistic.without_each_point() - statistic.estimate
         design = designs.over_checkpoints([np.nan_to_num(influence, posinf=0, neginf=0)])
     else:
         statistic = make(group, np.zeros(group.n_rows, int))
-        design = designs.over_runs(group.task_of_run, options.tasks)
+        design = designs.over_group(group, options.tasks)
 
     if not math.isfinite(statistic.estimate):
         result = Result(note="the statistic is undefined on these rows")
@@ -156,7 +165,7 @@ def _of_group(group: Group, make: Callable[[Group, Ints], OfSums | OfTable], rol
         result = infer(statistic, design, options)
     if rows_alone and roles.run is not None and len(group.values) and group.n_rows > group.n_runs:
         result = result.noting(f"up to {np.bincount(group.run).max()} rows of a run were combined")
-    return dataclasses.replace(result, n_runs=group.n_runs, n_dropped=group.n_dropped)
+    return result.about(group)
 
 
 def _in_order_of_content(table: pd.DataFrame) -> pd.DataFrame:

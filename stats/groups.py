@@ -9,11 +9,19 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from . import checks
-from .arrays import Floats, Ints, renumber, segment_starts
+from . import checks, clustering
+from .arrays import Floats, Ints, renumber, segment_means, segment_starts
 from .errors import TableError
 
 _LOG = logging.getLogger(__name__)
+
+RUNS = ("separate", "shared")
+_SEPARATE = "runs taken as separate for each task"
+_SHARING_NOTES = {
+    None: f"{_SEPARATE} (if one model was scored on every task, set runs to shared)",
+    "separate": _SEPARATE,
+    "shared": "runs taken as shared by all tasks",
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,6 +32,13 @@ class Roles:
     run: str | None = None
     sentence: str | None = None
     along: str | None = None
+    runs: str | None = None  # Whether runs of one label are one model in all tasks. None is taken as separate.
+
+    def __post_init__(self) -> None:
+        if self.runs is not None:
+            checks.one_of("runs", self.runs, RUNS)
+        if self.runs == "shared" and self.run is None:
+            raise TableError("runs can be shared only if they are known. Name their column with `run`.")
 
     def named(self) -> list[str]:
         return [name for name in (self.task, self.run, self.sentence, self.along) if name is not None]
@@ -44,6 +59,8 @@ class Group:
     sentence: Ints
     along: Floats
     n_dropped: int
+    model: Ints | None = None  # The trained model of each row, where tasks share their runs.
+    notes: tuple[str, ...] = ()  # What was assumed of the table's structure.
 
     @property
     def n_rows(self) -> int:
@@ -65,6 +82,20 @@ class Group:
     def task_of_run(self) -> Ints:
         return self.task[self.run_starts]
 
+    @property
+    def model_of_run(self) -> Ints | None:
+        return None if self.model is None else self.model[self.run_starts]
+
+    @property
+    def n_models(self) -> int:
+        """The trained models: a run that several tasks share counts once."""
+        return self.n_runs if self.model is None else len(np.unique(self.model))
+
+    def at_shared_steps(self) -> np.ndarray:
+        """A mask of the rows at steps that every run has."""
+        step = renumber(self.along)
+        return np.bincount(step)[step] == self.n_runs
+
     def run_slices(self) -> list[slice]:
         edges = [*self.run_starts, self.n_rows]
         return [slice(edges[run], edges[run + 1]) for run in range(self.n_runs)]
@@ -74,7 +105,20 @@ class Group:
         rows = self.rows[keep]
         task, run, sentence = (renumber(codes[keep]) for codes in (self.task, self.run, self.sentence))
         n_dropped = self.n_dropped + self.n_rows - len(rows)
-        return Group(self.values[:, keep], rows, task, run, sentence, self.along[keep], n_dropped)
+        model = None if self.model is None else renumber(self.model[keep])
+        return Group(self.values[:, keep], rows, task, run, sentence, self.along[keep], n_dropped, model, self.notes)
+
+    def averaged_over_tasks(self) -> "Group":
+        """Of a row per run: a row per shared model, with the mean over tasks of how far it is from their means."""
+        if self.model is None:
+            return self
+        first = np.unique(self.model, return_index=True)[1]
+        centred = [column - segment_means(column, self.task)[self.task] for column in self.values]
+        values = np.array([segment_means(column, self.model) for column in centred])
+        one_task, runs = np.zeros(len(first), int), np.arange(len(first))
+        return dataclasses.replace(
+            self.select(first), values=values, task=one_task, run=runs, n_dropped=self.n_dropped, model=None
+        )
 
     def with_a_run_per_row(self) -> "Group":
         return dataclasses.replace(self, run=np.arange(self.n_rows))
@@ -106,10 +150,10 @@ def split(
 
     numbers = np.array([checks.numeric_column(table, name) for name in values]).reshape(-1, len(table))
     along = np.zeros(len(table)) if roles.along is None else checks.numeric_column(table, roles.along)
-    task, run, sentence = (label_codes(table, name) for name in (roles.task, roles.run, roles.sentence))
+    task, label, sentence = (label_codes(table, name) for name in (roles.task, roles.run, roles.sentence))
     usable = np.isfinite(numbers).all(axis=0) & np.isfinite(along)
-    usable &= (task >= 0) & (run >= 0) & (sentence >= 0)
-    run = task * (run.max() + 1) + run
+    usable &= (task >= 0) & (label >= 0) & (sentence >= 0)
+    run = task * (label.max() + 1) + label
     group = group_codes(table, by)
 
     rows = np.flatnonzero(usable)
@@ -118,24 +162,37 @@ def split(
     rows = rows[np.lexsort([key[rows] for key in reversed(keys + tie_breakers)])]
     if one_row_each:
         rows = _without_repeats(table if shown is None else shown, rows, keys, [*by, *named])
-    elif roles.run is None:
-        _warn_of_unnamed_runs(table, [*by, *named], values)
+    notes = ()
+    if roles.run is None and roles.sentence is None:
+        others = [name for name in table.columns.drop_duplicates(keep=False) if name not in (*by, *named, *values)]
+        cell = pd.factorize(group[rows] * (task.max() + 1) + task[rows])[0]
+        notes = clustering.warn_of_unnamed_runs(table, others, rows, cell, along[rows], numbers[:, rows])
+    if roles.runs == "shared" and task.max() > 0 and not _has_labels_in_several_tasks(label[rows], run[rows]):
+        raise TableError(f"runs cannot be shared, since no value of {roles.run!r} occurs in two tasks.")
 
-    _, first_rows, sizes = np.unique(group, return_index=True, return_counts=True)
-    pieces = np.split(rows, np.searchsorted(group[rows], np.arange(1, len(sizes))))
-    groups = [
-        Group(
+    def group_of(piece: Ints, size: int) -> Group:
+        fits_both = roles.run is not None and _has_labels_in_several_tasks(label[piece], run[piece])
+        return Group(
             values=numbers[:, piece],
             rows=piece,
             task=renumber(task[piece]),
             run=renumber(run[piece]),
             sentence=renumber(sentence[piece]),
             along=along[piece],
-            n_dropped=int(size - len(piece)),
+            n_dropped=size - len(piece),
+            model=renumber(label[piece]) if fits_both and roles.runs == "shared" else None,
+            notes=(_SHARING_NOTES[roles.runs],) if fits_both else notes,
         )
-        for piece, size in zip(pieces, sizes, strict=True)
-    ]
+
+    _, first_rows, sizes = np.unique(group, return_index=True, return_counts=True)
+    pieces = np.split(rows, np.searchsorted(group[rows], np.arange(1, len(sizes))))
+    groups = [group_of(piece, int(size)) for piece, size in zip(pieces, sizes, strict=True)]
     return table.iloc[first_rows].loc[:, by].reset_index(drop=True), groups
+
+
+def _has_labels_in_several_tasks(label: Ints, run: Ints) -> bool:
+    starts = segment_starts(run)
+    return len(np.unique(label[starts])) < len(np.unique(run[starts]))
 
 
 def label_codes(table: pd.DataFrame, name: str | None) -> Ints:
@@ -156,17 +213,6 @@ def _warn_of_lookalikes(labels: Iterable[object], name: str) -> None:
         if seen.setdefault(plain, label) != label:
             _LOG.warning("Column %r has both %r and %r, which count as different.", name, seen[plain], label)
             return
-
-
-def _warn_of_unnamed_runs(table: pd.DataFrame, labels: list[str], values: Sequence[str]) -> None:
-    """Checkpoints that pass for independent rows give an interval far too narrow, and nothing else looks wrong."""
-    name = next((name for name in table.columns if str(name).casefold() in ("run", "seed")), None)
-    if name is not None and name not in values and table.duplicated([*labels, name]).any():
-        _LOG.warning(
-            "Several rows share a value of %r, yet all are taken as independent, so intervals may be far too narrow. "
-            "Name the runs with `run`, and the order of their checkpoints with `along`.",
-            name,
-        )
 
 
 def group_codes(table: pd.DataFrame, by: Sequence[str]) -> Ints:

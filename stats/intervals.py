@@ -11,7 +11,7 @@ from scipy import special
 from . import checks
 from .arrays import ROUNDING, root
 from .designs import TASKS, Design
-from .resampling import Statistic, jackknife, replicates
+from .resampling import RunAverage, Statistic, jackknife, replicates
 from .results import Result
 
 INTERVALS = ("t", "percentile", "bca")
@@ -28,6 +28,7 @@ class Options:
     confidence: float = 0.95
     resamples: int = RESAMPLES
     seed: int = 0
+    null: float = 0.0  # What the p-value tests against.
 
     def __post_init__(self) -> None:
         checks.one_of("tasks", self.tasks, TASKS)
@@ -49,15 +50,36 @@ class Spread(NamedTuple):
 
 
 def infer(statistic: Statistic, design: Design, options: Options) -> Result:
-    """The estimate, its interval, and the two-sided p-value against zero that agrees with that interval."""
+    """The estimate, its interval, and the two-sided p-value that agrees with that interval.
+
+    An average over runs also gets the next seed's interval.
+    """
     result = Result(estimate=statistic.estimate, generalises_over=design.generalises_over, note=design.note)
     if not design.strata and design.points is None:
         return dataclasses.replace(result, n_units=1)
-    units = [sum(stratum.df for stratum in design.strata) + 1] if design.strata else []
-    units += [design.points.df + 1] if design.points else []
-    result = dataclasses.replace(result, n_units=min(units))
-    method = _by_t if options.interval == "t" else _by_quantiles
-    return method(result, statistic, design, options)
+    dfs = [stratum.df for stratum in design.strata]
+    dfs = dfs if design.is_crossed or not dfs else [sum(dfs)]
+    result = dataclasses.replace(result, n_units=min([*dfs, design.points.df if design.points else math.inf]) + 1)
+    has_next_seed = isinstance(statistic, RunAverage) and bool(design.strata)
+    if options.interval != "t" and not has_next_seed:
+        return _by_quantiles(result, statistic, design, options)
+
+    rng, resamples = options.rng(), options.resamples
+    of_strata = [statistic.variance_over_runs(stratum, rng, resamples) for stratum in design.strata]
+    of_points, undefined = [], 0.0
+    if points := design.points:
+        variance, undefined = statistic.variance_over_points(design, options.rng(), resamples)
+        of_points = [Spread(variance * points.n / points.df, points.df)]
+    if options.interval == "t":
+        pairs = zip(of_strata, design.strata, strict=True)
+        strata = [Spread(variance * design.inflation(stratum), stratum.df) for variance, stratum in pairs]
+        spreads = [welch(strata), *of_points] if strata else of_points
+        result = with_t_interval(result.noting(_undefined_note(undefined)), spreads, options, statistic.scale)
+    else:
+        result = _by_quantiles(result, statistic, design, options)
+    if isinstance(statistic, RunAverage) and has_next_seed:
+        result = _with_next_seed(result, statistic, design, of_strata, of_points, options)
+    return result
 
 
 def welch(spreads: Sequence[Spread]) -> Spread:
@@ -68,7 +90,7 @@ def welch(spreads: Sequence[Spread]) -> Spread:
     return Spread(total, 1 / sum((variance / total) ** 2 / df for variance, df in spreads))
 
 
-def with_t_interval(result: Result, spreads: Sequence[Spread], confidence: float, scale: float) -> Result:
+def with_t_interval(result: Result, spreads: Sequence[Spread], options: Options, scale: float) -> Result:
     """Adds estimate ± t · standard error to a result.
 
     Crossed factors each bring their own t: the half-width is √Σ t(df)² · variance (Banerjee, 1961). One t for
@@ -81,40 +103,58 @@ def with_t_interval(result: Result, spreads: Sequence[Spread], confidence: float
     if error <= ROUNDING * scale:
         return result.noting(_NO_SPREAD)
 
-    def half_width(alpha: float) -> float:
-        return math.sqrt(sum(special.stdtrit(df, alpha / 2) ** 2 * variance for variance, df in spreads))
-
     # Each factor's own t gives a p-value, and the one that matches the interval lies between them.
-    bounds = [max(2 * special.stdtr(df, -abs(result.estimate) / error), 1e-300) for _, df in spreads]
+    distance = abs(result.estimate - options.null)
+    bounds = [max(2 * special.stdtr(df, -distance / error), 1e-300) for _, df in spreads]
     low, high = math.log(max(min(bounds), 1e-100)), math.log(max(bounds))
 
     def excess(log_p: float) -> float:
-        return half_width(math.exp(log_p)) - abs(result.estimate)
+        return _half_width(spreads, math.exp(log_p)) - distance
 
     p = max(bounds)
     if low < high and excess(high) < 0:
         p = math.exp(root(excess, low, high) if excess(low) > 0 else low)
-    half = half_width(1 - confidence)
+    half = _half_width(spreads, 1 - options.confidence)
     return dataclasses.replace(result, low=result.estimate - half, high=result.estimate + half, p=float(p))
 
 
-def _by_t(result: Result, statistic: Statistic, design: Design, options: Options) -> Result:
-    rng, resamples = options.rng(), options.resamples
-    strata = [
-        Spread(statistic.variance_over_runs(stratum, rng, resamples) * design.inflation(stratum), stratum.df)
-        for stratum in design.strata
-    ]
-    spreads = [welch(strata)] if strata else []
-    if points := design.points:
-        variance, undefined = statistic.variance_over_points(design, options.rng(), resamples)
-        spreads.append(Spread(variance * points.n / points.df, points.df))
-        result = result.noting(_undefined_note(undefined))
-    return with_t_interval(result, spreads, options.confidence, statistic.scale)
+def _half_width(spreads: Sequence[Spread], alpha: float) -> float:
+    return math.sqrt(sum(special.stdtrit(df, alpha / 2) ** 2 * variance for variance, df in spreads))
+
+
+def _with_next_seed(
+    result: Result,
+    statistic: RunAverage,
+    design: Design,
+    of_strata: Sequence[float],
+    of_points: Sequence[Spread],
+    options: Options,
+) -> Result:
+    """Adds mean ± t · sd · √(1 + 1/n): one new unit varies n times as much as the mean of n, which is uncertain too.
+
+    `of_strata` holds bootstrap variances. The doubt over sentences stays as it is, so this holds the usual interval.
+    """
+    of_next, of_difference = [], []
+    for variance, stratum in zip(of_strata, design.strata, strict=True):
+        own = variance * stratum.n / stratum.df
+        borrowed = variance * design.inflation(stratum) - own  # By tasks of one run, for which n is 1.
+        of_next.append(own * stratum.n + borrowed)
+        of_difference.append(Spread(own * (stratum.n + 1) + 2 * borrowed, stratum.df))
+    if options.tasks == "sampled" and (within := Spread(*statistic.variance_within_tasks())).df:
+        of_next.append(within.variance)  # The next run is then one of a new task.
+        of_difference.append(within)
+    sd = math.sqrt(sum(of_next))
+    if not sd > ROUNDING * statistic.scale:
+        return result
+    half = _half_width([welch(of_difference), *of_points], 1 - options.confidence)
+    return dataclasses.replace(result, next_low=result.estimate - half, next_high=result.estimate + half, seed_sd=sd)
 
 
 def _by_quantiles(result: Result, statistic: Statistic, design: Design, options: Options) -> Result:
     if design.n_borrowing:
         return result.noting("only the t interval can borrow a variance")
+    if not design.is_balanced:
+        return result.noting("only the t interval allows for shared runs that lack a task")
     values = replicates(statistic, design.strata, design.points, options.rng(), options.resamples)
     values = values[np.isfinite(values)]
     result = result.noting(_undefined_note(1 - len(values) / options.resamples))
@@ -135,7 +175,8 @@ def _by_quantiles(result: Result, statistic: Statistic, design: Design, options:
         return result.noting("nearly every resample gives the same value, so the spread is unknown")
 
     # The level at which an end of the interval reaches zero, which undoes the map above.
-    below, above = ((np.sum(side) + 1) / (len(values) + 1) for side in (values <= 0, values >= 0))
+    sides = (values <= options.null, values >= options.null)
+    below, above = ((np.sum(side) + 1) / (len(values) + 1) for side in sides)
     at_zero = special.ndtri(min(below, 0.5) if below < above else 1 - min(above, 0.5)) - bias
     p = 2 * special.ndtr(-abs(at_zero / max(1 + acceleration * at_zero, 1e-9) - bias))
     if result.n_units < _FEWEST_UNITS_FOR_QUANTILES:

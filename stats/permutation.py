@@ -18,11 +18,20 @@ def p_value(observed: float, null: Floats, *, exact: bool) -> float:
 
 def orders_within(strata: Ints, rng: np.random.Generator, resamples: int) -> tuple[Ints, bool]:
     """[arrangements, items]: reorderings within each of the sorted strata, and whether those are all."""
-    members = [np.flatnonzero(strata == stratum).tolist() for stratum in np.unique(strata)]
-    if sum(math.lgamma(len(items) + 1) for items in members) > math.log(MOST_EXACT):
+    if sum(math.lgamma(size + 1) for size in np.bincount(strata)) > math.log(MOST_EXACT):
         return np.argsort(strata + rng.random((resamples, len(strata))), axis=1), False
-    choices = itertools.product(*map(itertools.permutations, members))
-    return np.array([sum(choice, ()) for choice in choices]), True
+    return all_orders_within(strata), True
+
+
+def all_orders_within(strata: Ints) -> Ints:
+    """[arrangements, items], beginning with the order as it is."""
+    members = [np.flatnonzero(strata == stratum).tolist() for stratum in np.unique(strata)]
+    return np.array([sum(choice, ()) for choice in itertools.product(*map(itertools.permutations, members))])
+
+
+def all_signs(n: int) -> Ints:
+    """[2^n, n], beginning with all positive."""
+    return np.array(list(itertools.product((1, -1), repeat=n)))
 
 
 def count_partitions(sizes: Ints) -> int:

@@ -3,7 +3,6 @@
 import bisect
 import dataclasses
 import math
-import numbers
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -12,10 +11,10 @@ from scipy import special
 
 from . import checks
 from .arrays import ROUNDING, Ints
-from .contrasts import contrasts
+from .contrasts import Contrast, contrasts
 from .errors import TableError
 from .groups import Group, Roles, split
-from .results import result_table
+from .results import join_notes, result_table
 from .variance import variance_bounds, within_variance
 
 _MOST_SEEDS = 10**6
@@ -48,6 +47,7 @@ def seeds_needed(
     baseline: Hashable | None = None,
     by: str | Sequence[str] | None = None,
     confidence: float = 0.95,
+    runs: str | None = None,
 ) -> pd.DataFrame:
     """The seeds needed for each task and condition, given the spread between the seeds of this table.
 
@@ -55,6 +55,7 @@ def seeds_needed(
     between two conditions that a two-sided t-test should find with probability `power`. With `condition`,
     both refer to the comparison that `compare` would make. Without it, `width` refers to the mean, and
     `difference` to two unpaired conditions that each spread like this table. Tasks are fixed, and averaged.
+    `runs` is that of `correlate`.
 
     Returns:
       A row per group: seeds; low and high, the seeds needed at either end of the interval of the spread; sd,
@@ -65,21 +66,16 @@ def seeds_needed(
     [17]
     """
     goal = _Goal(width, difference, power, confidence)
-    roles = Roles(task=task, run=run)
+    roles = Roles(task=task, run=run, runs=runs)
     if condition is not None:
         labels, found = contrasts(table, value, condition, baseline, roles, by, None)
-        # An unpaired contrast holds its values doubled.
-        halved = [c.group if c.paired else dataclasses.replace(c.group, values=c.group.values / 2) for c in found]
-        plans = [
-            _plan(group, c.cell_of_run, "paired difference" if c.paired else "unpaired difference", goal)
-            for group, c in zip(halved, found, strict=True)
-        ]
+        plans = [_plan_comparison(contrast, goal) for contrast in found]
     elif baseline is not None:
         raise TableError("a baseline is a value of the conditions' column. Name that with `condition`.")
     else:
         labels, groups = split(table, [value], roles, by, one_row_each=run is not None)
         plans_for = "mean" if width is not None else "unpaired difference"
-        plans = [_plan(group, group.task, plans_for, goal) for group in groups]
+        plans = [_plan(group, group.task, np.zeros(group.n_rows, int), plans_for, goal) for group in groups]
     return result_table(labels, plans).astype({"seeds": "Int64", "low": "Int64", "high": "Int64"})
 
 
@@ -94,8 +90,8 @@ class _Goal:
         if (self.width is None) == (self.difference is None):
             raise TableError("give one of `width` (of the interval) and `difference` (to detect).")
         for name, size in (("width", self.width), ("difference", self.difference)):
-            if size is not None and not (isinstance(size, numbers.Real) and 0 < size < math.inf):
-                raise TableError(f"{name} must be a positive number, not {size!r}.")
+            if size is not None:
+                checks.positive(name, size)
         checks.share("power", self.power)
         checks.share("confidence", self.confidence)
 
@@ -115,17 +111,32 @@ class _Goal:
         return n if n <= _MOST_SEEDS else math.nan
 
 
-def _plan(group: Group, cell: Ints, plans_for: str, goal: _Goal) -> _Plan:
-    n_tasks = len(np.unique(group.task))
-    over = "new seeds, these tasks" if n_tasks > 1 else "new seeds"
+def _plan_comparison(contrast: Contrast, goal: _Goal) -> _Plan:
+    group, plans_for = contrast.group, "paired difference"
+    if not contrast.paired:  # Its values are held doubled.
+        group, plans_for = dataclasses.replace(group, values=group.values / 2), "unpaired difference"
+    return _plan(group, contrast.cell_of_run, contrast.side_of_run, plans_for, goal)
+
+
+def _plan(group: Group, cell: Ints, side: Ints, plans_for: str, goal: _Goal) -> _Plan:
+    over = "new seeds, these tasks" if group.task.any() else "new seeds"
+    if group.model is not None:
+        side_of_model = side[np.unique(group.model, return_index=True)[1]]
+        group, cell = dataclasses.replace(group, task=cell).averaged_over_tasks(), side_of_model
     plan = _Plan(plans_for=plans_for, n_runs=group.n_rows, generalises_over=over, n_dropped=group.n_dropped)
+    plan = _with_seeds(plan, group, cell, goal)
+    return dataclasses.replace(plan, note=join_notes(*group.notes, plan.note))
+
+
+def _with_seeds(plan: _Plan, group: Group, cell: Ints, goal: _Goal) -> _Plan:
     if group.n_rows == len(np.unique(cell)):
         return dataclasses.replace(plan, note="the spread of seeds takes two runs of one task and condition")
     variance, df = within_variance(group.values[0], cell)
     plan = dataclasses.replace(plan, n_units=df + 1)
     if math.sqrt(variance) <= ROUNDING * np.abs(group.values).max():
         return dataclasses.replace(plan, note="the runs all tie, so the spread of seeds is unknown")
-    n_sides = 2 if plans_for == "unpaired difference" else 1
+    n_tasks = len(np.unique(group.task))
+    n_sides = 2 if plan.plans_for == "unpaired difference" else 1
     variances = (variance, *variance_bounds(variance, df, goal.confidence))
     seeds, low, high = (goal.seeds(one, n_tasks, n_sides) for one in variances)
     note = f"an empty cell means over {_MOST_SEEDS:,} seeds" if math.isnan(high) else ""

@@ -31,6 +31,7 @@ def pool_correlations(
     confidence: float = 0.95,
     resamples: int = RESAMPLES,
     seed: int = 0,
+    runs: str | None = None,
 ) -> pd.DataFrame:
     """Pools correlations that are already computed, a row per run, just as `correlate` does.
 
@@ -42,7 +43,7 @@ def pool_correlations(
     [[0.61, 0.3, 0.8]]
     """
     options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed)
-    roles = Roles(task=task, run=run, sentence=sentence)
+    roles = Roles(task=task, run=run, sentence=sentence, runs=runs)
     roles.check_tasks(tasks)
     labels, groups = split(table, [estimate, n_points], roles, by, one_row_each=True)
     for group in groups:
@@ -62,18 +63,11 @@ def pool(series: Group, options: Options, *, sentences: bool) -> Result:
     z = fisher_z(r, length)
     if sentences:
         statistic = Mean(z, None, series.run, series.sentence, series.task_of_run)
-        design = designs.over_sentences(series.n_sentences, series.task_of_run, options.tasks)
     else:
         statistic = RunAverage(z, series.task_of_run)
-        design = designs.over_runs(series.task_of_run, options.tasks)
-    result = from_z(infer(statistic, design, options))
+    result = infer(statistic, designs.over_group(series, options.tasks, sentences=sentences), options).mapped(np.tanh)
     estimate = float(r[0]) if series.n_rows == 1 else result.estimate
-    return dataclasses.replace(result, estimate=estimate, n_runs=series.n_runs, n_dropped=series.n_dropped)
-
-
-def from_z(result: Result) -> Result:
-    estimate, low, high = np.tanh([result.estimate, result.low, result.high]).tolist()
-    return dataclasses.replace(result, estimate=estimate, low=low, high=high)
+    return dataclasses.replace(result, estimate=estimate).about(series)
 
 
 def left_out_note(reasons: np.ndarray, things: str) -> str:

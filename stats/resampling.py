@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .arrays import Floats, Ints, batches
+from .arrays import Floats, Ints, batches, segment_means
 from .designs import Design, Units
 
 _MOST_JACKKNIFE_PARTS = 2_000
@@ -45,7 +45,7 @@ class RunAverage(Statistic):
     ) -> None:
         """`resampled` maps counts of points [resamples, points] to the runs' values [resamples, runs]."""
         sizes = np.bincount(task_of_run)
-        self._values, self._resampled = values, resampled
+        self._values, self._resampled, self._task_of_run = values, resampled, task_of_run
         self._weights = 1 / (len(sizes) * sizes[task_of_run])
         self.estimate = float(self._weights @ values)
         self.scale = float(np.abs(values).max())
@@ -72,6 +72,13 @@ class RunAverage(Statistic):
             variance -= design.inflation(stratum) * np.trace(of_units)
         return float(np.maximum(variance, 0)), undefined
 
+    def variance_within_tasks(self) -> tuple[float, int]:
+        """By how much one run of a task varies more than the mean of its runs does; and the degrees of freedom."""
+        sizes = np.bincount(self._task_of_run)
+        df = len(self._values) - len(sizes)
+        squares = np.sum((self._values - segment_means(self._values, self._task_of_run)[self._task_of_run]) ** 2)
+        return float(squares / max(df, 1) * (1 - np.mean(1 / sizes))), df
+
     def _covariance(self, points: Units, rng: np.random.Generator, resamples: int) -> tuple[Floats, float]:
         """[runs, runs]: of the runs' values when points are drawn; and the share of resamples with none."""
         assert self._resampled is not None
@@ -86,7 +93,15 @@ class RunAverage(Statistic):
         """[runs, ...] -> [units, ...]: what each unit adds to the average, less what a typical one does."""
         assert stratum.unit_of is not None
         drawn, shares = stratum.unit_of >= 0, np.zeros((stratum.size, *values.shape[1:]))
-        np.add.at(shares, stratum.unit_of[drawn], (self._weights * values.T).T[drawn])
+        weights = self._weights
+        if stratum.task_of is not None:
+            # A model that lacks an easy task must not look worse for it. The root undoes a smaller task's shrinkage.
+            sizes = np.bincount(stratum.task_of)[stratum.task_of]
+            sums = np.zeros_like(values)
+            np.add.at(sums, stratum.task_of, values)
+            values = values - (sums[stratum.task_of].T / sizes).T
+            weights = weights * np.sqrt(sizes / np.maximum(sizes - 1, 1) * stratum.df / stratum.n)
+        np.add.at(shares, stratum.unit_of[drawn], (weights * values.T).T[drawn])
         return shares - shares.mean(axis=0)
 
 

@@ -2,13 +2,16 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .adjustment import adjusted
+from .arrays import Floats
 from .errors import TableError
+from .groups import Group
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,12 +27,28 @@ class Result:
     generalises_over: str = ""
     n_dropped: int = 0
     note: str = ""
+    next_low: float = math.nan  # Where the same result would fall with one new seed.
+    next_high: float = math.nan
+    seed_sd: float = math.nan  # The standard deviation of that, on the scale that runs are pooled on.
 
     def noting(self, *notes: str) -> "Result":
         return dataclasses.replace(self, note=join_notes(self.note, *notes))
 
+    def about(self, group: Group) -> "Result":
+        """With the group's counts and notes."""
+        note = join_notes(*group.notes, self.note)
+        return dataclasses.replace(self, n_runs=group.n_models, n_dropped=group.n_dropped, note=note)
 
+    def mapped(self, function: Callable[[Floats], Floats]) -> "Result":
+        """With a rising function applied to the estimate and to the ends of both intervals."""
+        names = ("estimate", "low", "high", "next_low", "next_high")
+        values = function(np.array([getattr(self, name) for name in names]))
+        return dataclasses.replace(self, **dict(zip(names, values.tolist(), strict=True)))
+
+
+NEXT_SEED = ["next_low", "next_high", "seed_sd"]
 NO_ROWS = "no row has all the values needed"
+MOSTLY_CUT = "a short run cuts off most of the others' points"
 
 
 def join_notes(*notes: str) -> str:

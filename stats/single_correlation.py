@@ -9,9 +9,9 @@ from . import designs, few_points, permutation
 from .arrays import Floats, Ints
 from .coefficients import Coefficient, ResampledCorrelation, fisher_z, from_unit_scores
 from .designs import Design, Units
+from .errors import TableError
 from .groups import Group
 from .intervals import Options, Spread, infer, with_t_interval
-from .pooling import from_z
 from .resampling import RunAverage
 from .results import Result
 
@@ -30,6 +30,10 @@ def along_one_run(values: Floats, r: float, coefficient: Coefficient, options: O
 def across_rows(group: Group, coefficient: Coefficient, options: Options, *, are_runs: bool) -> Result:
     """Each row is a point. Where there are tasks, each is centred first."""
     note = ""
+    if group.model is not None:
+        if options.tasks == "sampled":
+            raise TableError("a correlation across shared runs averages their tasks, which so cannot be sampled.")
+        group = group.averaged_over_tasks()
     if group.task.max() > 0:
         alone = np.bincount(group.task)[group.task] == 1
         if alone.all():
@@ -60,13 +64,13 @@ def across_rows(group: Group, coefficient: Coefficient, options: Options, *, are
         result = _with_spread(r, spread, design, options)
     else:
         result = _of_one_series(values, r, coefficient, design, options)
-    return dataclasses.replace(result, n_runs=n if are_runs else 1, n_dropped=group.n_dropped).noting(note)
+    return dataclasses.replace(result.about(group), n_runs=n if are_runs else 1).noting(note)
 
 
 def across_sentences(group: Group, r: Floats, coefficient: Coefficient, options: Options) -> Result:
     """The sentences of each run are its points, and `r` holds each run's correlation."""
     n_sentences = group.n_sentences
-    design = designs.over_sentences(n_sentences, group.task_of_run, options.tasks)
+    design = designs.over_group(group, options.tasks, sentences=True)
     if n_sentences < _FEWEST_FOR_AN_INTERVAL:
         design = Design(design.generalises_over, note="too few sentences for an interval")
     if group.n_runs == 1:
@@ -81,7 +85,7 @@ def across_sentences(group: Group, r: Floats, coefficient: Coefficient, options:
         return fisher_z(np.stack(each, axis=1), lengths)
 
     statistic = RunAverage(fisher_z(r, lengths), group.task_of_run, run_z, n_sentences)
-    return from_z(infer(statistic, design, options))
+    return infer(statistic, design, options).mapped(np.tanh)
 
 
 def _of_one_series(values: Floats, r: float, coefficient: Coefficient, design: Design, options: Options) -> Result:
@@ -94,13 +98,13 @@ def _of_one_series(values: Floats, r: float, coefficient: Coefficient, design: D
     statistic = RunAverage(
         to_z(np.array([r])), _ONE_RUN, lambda counts: to_z(correlation(counts))[:, None], correlation.width
     )
-    return dataclasses.replace(from_z(infer(statistic, design, options)), estimate=r)
+    return dataclasses.replace(infer(statistic, design, options).mapped(np.tanh), estimate=r)
 
 
 def _with_spread(r: float, spread: Spread, design: Design, options: Options) -> Result:
     assert design.points is not None
     on_z = Result(estimate=float(np.arctanh(r)), generalises_over=design.generalises_over)
-    result = from_z(with_t_interval(on_z, [spread], options.confidence, scale=1))
+    result = with_t_interval(on_z, [spread], options, scale=1).mapped(np.tanh)
     return dataclasses.replace(result, estimate=r, n_units=design.points.df + 1)
 
 

@@ -12,7 +12,7 @@ from . import checks, permutation
 from .arrays import ROUNDING, Floats, Ints, batches
 from .groups import Group, Roles, split
 from .pooling import left_out_note
-from .results import NO_ROWS, beside, join_notes, result_table
+from .results import MOSTLY_CUT, NO_ROWS, beside, join_notes, result_table
 from .warping import pairwise_distances
 
 _FEWEST_POINTS = 3
@@ -74,9 +74,9 @@ def warping_distances(
 ) -> pd.DataFrame:
     """The dynamic-time-warping distance between every two runs of each group.
 
-    Each series is standardised by its mean and sample standard deviation, and all are then cut to their
-    common last step. The cost of matching two points is their absolute difference. Runs that are constant or
-    have under three points are left out, as `note` says.
+    All series are cut to the steps that they share, and each is then standardised by its mean and sample standard
+    deviation. The cost of matching two points is their absolute difference. Runs that are constant or have under
+    three points are left out, as `note` says.
 
     Returns:
       A row per pair: the `by` columns, task_a and task_b (if `task` is given), run_a, run_b, distance, note.
@@ -108,30 +108,35 @@ def warping_distances(
 
 
 def _standardised(group: Group, value: str) -> tuple[Group, str]:
+    """Cuts first: standardised over different stretches, one curve would give different series."""
     if group.n_rows == 0:
         return group, NO_ROWS
-    scores, reasons = np.zeros(group.n_rows), np.full(group.n_runs, "", object)
+    group, note = _without_flat_runs(group, value)
+    if group.n_rows == 0:
+        return group, note
+    keep = group.at_shared_steps()
+    if keep.sum() < _FEWEST_POINTS * group.n_runs:
+        why = f"the runs share fewer than {_FEWEST_POINTS} steps"
+        return group.select(np.zeros(group.n_rows, bool)), join_notes(note, why)
+    if keep.mean() < 0.5:
+        note = join_notes(note, MOSTLY_CUT)
+    group, flat_there = _without_flat_runs(group.select(keep), value)
+    scores = np.zeros(group.n_rows)
+    for rows in group.run_slices():
+        series = group.values[0, rows]
+        scores[rows] = (series - series.mean()) / series.std(ddof=1)
+    return dataclasses.replace(group, values=scores[None]), join_notes(note, flat_there)
+
+
+def _without_flat_runs(group: Group, value: str) -> tuple[Group, str]:
+    reasons = np.full(group.n_runs, "", object)
     for run, rows in enumerate(group.run_slices()):
         series = group.values[0, rows]
         if len(series) < _FEWEST_POINTS:
             reasons[run] = f"fewer than {_FEWEST_POINTS} points"
         elif np.ptp(series) <= ROUNDING * np.abs(series).max():
             reasons[run] = f"{value} is constant"
-        else:
-            scores[rows] = (series - series.mean()) / series.std(ddof=1)
-    note = left_out_note(reasons, "runs")
-    group = dataclasses.replace(group, values=scores[None]).select(reasons[group.run] == "")
-    if group.n_rows == 0:
-        return group, note
-
-    last_steps = [group.along[rows][-1] for rows in group.run_slices()]
-    keep = group.along <= min(last_steps)
-    if np.bincount(group.run, keep).min() < _FEWEST_POINTS:
-        why = f"a run has fewer than {_FEWEST_POINTS} points up to the common last step"
-        return group.select(np.zeros(group.n_rows, bool)), join_notes(note, why)
-    if keep.mean() < 0.5:
-        note = join_notes(note, "a short run cuts off most of the others' points")
-    return group.select(keep), note
+    return group.select(reasons[group.run] == ""), left_out_note(reasons, "runs")
 
 
 def _distances(group: Group) -> Floats:

@@ -9,9 +9,11 @@ import pandas as pd
 from scipy import special
 
 from . import checks
-from .arrays import ROUNDING, Floats, Ints, root
+from .arrays import ROUNDING, Floats, Ints, root, segment_means
 from .groups import Group, Roles, split
-from .results import result_table
+from .results import join_notes, result_table
+
+_IF_SHARED = "runs taken as separate for each task (if one model was scored on every task, use crossed factors)"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,12 +63,16 @@ def variance_components(
     checks.share("confidence", confidence)
     checks.column(table, task)
     labels, groups = split(table, [value], Roles(task=task, run=run), by, one_row_each=run is not None)
-    return result_table(labels, [_components(group, confidence) for group in groups])
+    results = [_components(group, confidence) for group in groups]
+    for place, group in enumerate(groups):
+        if run is not None and group.notes:
+            results[place] = dataclasses.replace(results[place], note=join_notes(_IF_SHARED, results[place].note))
+    return result_table(labels, results)
 
 
 def within_variance(values: Floats, cell: Ints) -> tuple[float, int]:
     """The pooled variance within cells, and its degrees of freedom."""
-    means = np.bincount(cell, values) / np.bincount(cell)
+    means = segment_means(values, cell)
     df = len(values) - len(means)
     return float(np.sum((values - means[cell]) ** 2) / df), df
 

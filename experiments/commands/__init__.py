@@ -9,7 +9,18 @@ Heavy imports wait until `run`, so that help is quick. Flags never touch absl's 
 GROUPS = {
     "Many seeds": ("study", "train", "measure", "report", "score", "sweep", "export", "suppress"),
     "One model": ("decompose", "dissect", "probe", "relations", "lens", "edit", "evaluate", "compress"),
-    "Any table": ("correlate", "mean", "compare", "variance", "trajectories", "seeds", "adjust"),
+    "Any table": (
+        "correlate",
+        "own_run",
+        "mean",
+        "iqm",
+        "compare",
+        "improvement",
+        "variance",
+        "trajectories",
+        "seeds",
+        "adjust",
+    ),
 }
 # Run again, these go on from what they had saved.
 RESUMABLE = (

@@ -45,6 +45,25 @@ def define_confidence(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_float("confidence", 0.95, "The level of the intervals.", flag_values=flag_values)
 
 
+def define_runs(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_enum(
+        "runs",
+        None,
+        ["separate", "shared"],
+        "separate where each task trains its own runs, as is assumed; shared where one model is scored on every task.",
+        flag_values,
+    )
+
+
+def define_bounds(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_list("bounds", None, "LEAST,GREATEST: the range of a bounded score, such as 0,1.", flag_values)
+
+
+def define_pair(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_string("x", None, "The first column to correlate.", flag_values)
+    flags.DEFINE_string("y", None, "The second column to correlate.", flag_values)
+
+
 def define_baseline(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "baseline",
@@ -66,6 +85,7 @@ def define_interval(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_enum(
         "interval", "t", ["t", "percentile", "bca"], "Percentile and BCa need 30 units or more.", flag_values
     )
+    define_runs(flag_values)
     define_confidence(flag_values)
     define_sampling(flag_values, 2_000)
 
@@ -77,10 +97,20 @@ def print_result(function: str, flag_values: flags.FlagValues, *, skip: Sequence
 
     given: dict[str, Any] = flag_values.flag_values_dict()
     arguments = {name: value for name, value in given.items() if name not in (*_INPUT, *skip) and value != ""}
+    if arguments.get("bounds") is not None:
+        arguments["bounds"] = _bounds(arguments["bounds"])
     result = getattr(stats, function)(_read(flag_values), **arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Whatever the locale, so that read_table can read it back.
     sys.stdout.write(csv_text(result))
+
+
+def _bounds(typed: Sequence[str]) -> tuple[float, float]:
+    try:
+        least, greatest = map(float, typed)
+    except ValueError:
+        raise InputError(f"--bounds={','.join(typed)} is not two numbers. Write it like --bounds=0,1.") from None
+    return least, greatest
 
 
 def _read(flag_values: flags.FlagValues) -> "pd.DataFrame":

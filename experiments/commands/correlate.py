@@ -16,8 +16,7 @@ REQUIRED = ["table", "x", "y"]
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _tables.define_table(flag_values, "run", "along", "task", "sentence")
-    flags.DEFINE_string("x", None, "The first column to correlate.", flag_values)
-    flags.DEFINE_string("y", None, "The second column to correlate.", flag_values)
+    _tables.define_pair(flag_values)
     flags.DEFINE_string("partial", None, "A column to partial out, such as sentence length.", flag_values)
     flags.DEFINE_enum("method", "spearman", ["spearman", "pearson"], "The coefficient.", flag_values)
     flags.DEFINE_enum(

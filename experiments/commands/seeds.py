@@ -21,6 +21,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
         "difference", None, "Or the smallest difference of conditions to detect.", flag_values=flag_values
     )
     flags.DEFINE_float("power", 0.8, "The chance wanted of detecting that difference.", flag_values=flag_values)
+    _tables.define_runs(flag_values)
     _tables.define_confidence(flag_values)
 
 

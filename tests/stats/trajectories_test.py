@@ -38,9 +38,21 @@ def test_warping_equals_the_plain_recursion(series):
     assert pairwise_distances([np.array(one) for one in series]).tolist() == pytest.approx(expected)
 
 
-def test_series_are_standardised_and_then_cut_to_the_common_last_step():
+def test_one_curve_is_not_called_different_where_a_task_is_shorter():
+    rng = np.random.default_rng(0)
+    index = pd.MultiIndex.from_product(
+        [range(40), range(3), range(3), range(24)], names=["study", "task", "run", "step"]
+    )
+    table = index.to_frame(index=False).query("task > 0 or step < 15")
+    table = table.assign(x=np.log1p(table.step) + rng.normal(0, 0.05, len(table)))
+    assert np.mean(stats.compare_trajectories(table, **ROLES, by="study").p <= 0.05) <= 0.1
+    different = table.assign(x=table.x + 0.2 * (table.task == 0) * np.sin(table.step))
+    assert np.mean(stats.compare_trajectories(different, **ROLES, by="study").p <= 0.05) > 0.9
+
+
+def test_series_are_cut_to_their_shared_steps_and_then_standardised():
     table = walks([3, 1])
-    series = {run: scipy.stats.zscore(x.to_numpy(), ddof=1)[:18] for run, x in table.groupby("run").x}
+    series = {run: scipy.stats.zscore(x.to_numpy()[:18], ddof=1) for run, x in table.groupby("run").x}
     result = stats.warping_distances(table.sample(frac=1, random_state=0), **ROLES)
     assert len(result) == 6
     for pair in result.itertuples():

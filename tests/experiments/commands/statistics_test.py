@@ -86,3 +86,25 @@ def test_a_mistake_gets_one_message(geomjax, tmp_path, flags, message):
     status, out, err = geomjax("correlate", *flags.split())
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
+
+
+@pytest.mark.parametrize(
+    ("command", "function", "arguments"),
+    [
+        ("own_run", stats.own_run_test, {"x": "cosine", "y": "bleu", **CURVES}),
+        ("own-run", stats.own_run_test, {"x": "cosine", "y": "bleu", **CURVES, "runs": "shared"}),
+        ("mean", stats.mean_interval, {**SEEDS, "task": "task", "runs": "shared", "bounds": (0, 1)}),
+        ("compare", stats.compare, {**SEEDS, "condition": "task", "margin": 0.5}),
+        ("iqm", stats.interquartile_mean, {**SEEDS, "task": "task"}),
+        ("improvement", stats.probability_of_improvement, {**SEEDS, "condition": "task"}),
+        ("variance", stats.crossed_variance, {"value": "bleu", "factors": ("seed", "step")}),
+    ],
+)
+def test_the_summaries_of_a_seed_study(geomjax, table, command, function, arguments):
+    typed = [f"--{name}={','.join(map(str, v)) if isinstance(v, tuple) else v}" for name, v in arguments.items()]
+    assert_prints(geomjax(command, "--table=table.csv", *typed), function(table, **arguments))
+
+
+def test_bounds_are_two_numbers(geomjax):
+    status, _, err = geomjax("mean", "--table=table.csv", "--value=bleu", "--bounds=0-1")
+    assert (status, "Write it like --bounds=0,1" in err) == (2, True)

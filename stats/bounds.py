@@ -1,0 +1,71 @@
+"""Keeps the intervals of a bounded score within its range."""
+
+import math
+import numbers
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from . import checks
+from .errors import TableError
+
+_SLACK = 1e-9  # sacreBLEU gives a perfect translation 100.00000000000004.
+
+
+class Bounds(NamedTuple):
+    least: float = -math.inf
+    most: float = math.inf
+
+    @classmethod
+    def of(cls, given: tuple[float, float] | None) -> "Bounds":
+        if given is None:
+            return cls()
+        is_pair = np.shape(given) == (2,) and all(isinstance(end, numbers.Real) for end in given)
+        if not is_pair or not given[0] < given[1]:
+            raise TableError(f"bounds must be two numbers, the lower first, like (0, 1), not {given!r}.")
+        return cls(*map(float, given))
+
+    @classmethod
+    def of_column(cls, given: tuple[float, float] | None, table: pd.DataFrame, value: str) -> "Bounds":
+        """The user's bounds, once the column is seen to keep to them."""
+        bounds = cls.of(given)
+        if given is not None:
+            bounds._check(checks.numeric_column(table, value), f"column {value!r} has")
+        return bounds
+
+    def applied(self, results: pd.DataFrame, interval: str) -> pd.DataFrame:
+        self._check(results["estimate"].to_numpy(float), "the statistic is")
+        return self.cut(self._allowing_for_skew(results) if interval == "t" else results)
+
+    def of_differences(self) -> "Bounds":
+        return Bounds(self.least - self.most, self.most - self.least)
+
+    def _allowing_for_skew(self, results: pd.DataFrame) -> pd.DataFrame:
+        """Moves each end of a t interval out to that of the same interval on the logit scale, where that is further.
+
+        Scores near a bound have their long tail away from it, which a few runs seldom show.
+        """
+        span = self.most - self.least
+        if math.isinf(span):
+            return results
+        mean, low, high = ((results[name].to_numpy(float) - self.least) / span for name in ("estimate", "low", "high"))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            half = (high - low) / 2 / (mean * (1 - mean))
+            ends = self.least + span * special.expit(special.logit(mean) + np.array([-half, half]))
+        return results.assign(low=np.fmin(results["low"], ends[0]), high=np.fmax(results["high"], ends[1]))
+
+    def cut(self, results: pd.DataFrame) -> pd.DataFrame:
+        """Neither a mean nor a new run lies beyond the bounds, so cutting there loses no coverage."""
+        ends = ("estimate", "low", "high", "next_low", "next_high")
+        return results.assign(**{end: results[end].clip(self.least, self.most) for end in ends})
+
+    def _check(self, values: np.ndarray, subject: str) -> None:
+        values = values[np.isfinite(values)]
+        slack = _SLACK * np.maximum(1, np.abs(values))
+        for value in values[(values + slack < self.least) | (values - slack > self.most)]:
+            raise TableError(
+                f"{subject} {value:g}, outside the bounds {self.least:g} to {self.most:g}. Give the bounds on the "
+                "same scale."
+            )
