@@ -3,7 +3,8 @@
 import collections
 import dataclasses
 import io
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sentencepiece
@@ -14,6 +15,9 @@ from .spans import Span, align, spell_sentence_piece
 
 END_ID, UNKNOWN_ID, PAD_ID = 0, 1, 2
 """As in Marian, the pad token also starts decoding, and its embedding is zero."""
+
+LANGUAGE_TAG = re.compile("^>>.*?<<")
+"""Marian's way to name the target language: the source opens with a tag such as >>fra<<."""
 
 _BYTE_PIECES = 256
 _THREADS = 4  # Fixed, because the pieces found depend on it.
@@ -27,9 +31,18 @@ class Vocabulary:
         self._processor: Any = sentencepiece.SentencePieceProcessor(model_proto=serialised)
 
     @classmethod
-    def train(cls, sentences: Sequence[str], size: int) -> "Vocabulary":
-        """At most `size` pieces. Where the characters would fill half of them, the rarer are spelt as bytes."""
+    def train(
+        cls, sentences: Sequence[str], size: int, *, alphabet: Collection[str] | None = None, tags: Collection[str] = ()
+    ) -> "Vocabulary":
+        """At most `size` pieces. Where the characters would fill half of them, the rarer are spelt as bytes.
+
+        With an `alphabet`, nothing is normalised, and any text in those characters decodes to itself. Each of the
+        language `tags` is one piece.
+        """
+        if tags:
+            sentences = [LANGUAGE_TAG.sub("", sentence) for sentence in sentences]
         counts = collections.Counter("".join(sentences).replace(" ", ""))
+        counts.update(dict.fromkeys(set(alphabet or ()) - {" "}, 0))
         spell_bytes = len(counts) > size // 2
         room = size // 2 - _BYTE_PIECES // 2 if spell_bytes else len(counts)
         coverage = sum(count for _, count in counts.most_common(max(room, 1))) / counts.total()
@@ -37,6 +50,9 @@ class Vocabulary:
             needed = 2 * _characters_covering(counts, _LEAST_COVERAGE) + _BYTE_PIECES
             needed = min(needed, 2 * len(counts))
             raise InputError(f"{size} pieces are too few for {len(counts)} characters: ask for {needed} or more")
+        options: dict[str, Any] = {"control_symbols": sorted(tags)} if tags else {}
+        if alphabet is not None:
+            options |= _verbatim(() if spell_bytes else counts)
         model = io.BytesIO()
         trainer: Any = sentencepiece.SentencePieceTrainer
         try:
@@ -53,6 +69,7 @@ class Vocabulary:
                 bos_id=-1,
                 num_threads=_THREADS,
                 minloglevel=2,
+                **options,
             )
         except (RuntimeError, ValueError) as error:
             raise InputError(f"SentencePiece cannot find {size} pieces: {error}") from error
@@ -62,7 +79,18 @@ class Vocabulary:
         return self._processor.get_piece_size()
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return self._processor.encode(list(texts), add_eos=True)
+        tags = [self.tag_of(text) for text in texts]
+        encoded = self._processor.encode(
+            [text[len(tag) :] for text, tag in zip(texts, tags, strict=True)], add_eos=True
+        )
+        return [
+            [self._processor.piece_to_id(tag), *ids] if tag else ids for tag, ids in zip(tags, encoded, strict=True)
+        ]
+
+    def tag_of(self, text: str) -> str:
+        """The language tag that opens the text, if it is one piece of this vocabulary. Otherwise it is plain text."""
+        found = LANGUAGE_TAG.match(text)
+        return found[0] if found and self._processor.is_control(self._processor.piece_to_id(found[0])) else ""
 
     def spans(self, text: str) -> list[Span]:
         ids = self.encode([text])[0][:-1]
@@ -77,6 +105,18 @@ class Vocabulary:
 
 
 _LEAST_COVERAGE = 0.98  # SentencePiece accepts no less.
+
+
+def _verbatim(characters: Collection[str]) -> dict[str, Any]:
+    """SentencePiece's options for text that must come back as it went in, with a piece for each of `characters`."""
+    # Its trainer skips these two, which it uses as marks of its own.
+    reserved = sorted({"\t", "\u2585"}.intersection(characters))
+    return {
+        "normalization_rule_name": "identity",
+        "remove_extra_whitespaces": False,
+        "required_chars": "".join(sorted(set(characters).difference(reserved))),
+        "user_defined_symbols": reserved,
+    }
 
 
 def _characters_covering(counts: collections.Counter[str], share: float) -> int:

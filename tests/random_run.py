@@ -10,15 +10,15 @@ from geomjax.checkpoints import Checkpoint
 from geomjax.checkpoints.vocabulary import END_ID, PAD_ID, Vocabulary, VocabularyPair
 from geomjax.models import HeadConfig, StackConfig, Transformer, TransformerConfig
 
-SOURCES = ["кошка спит на окне", "собака бежит домой", "где моя книга", "猫 спит"]
+SOURCES = ["кошка спит на окне", "собака бежит домой", "где моя книга", "猫 спит", ">>eng<< где моя книга"]
 TARGETS = ["the cat sleeps", "a dog runs home", "where is my book"]
 
 
 def random_run(seed=0, **changes):
     """The source vocabulary spells rare characters as bytes, and is smaller than its embedding table."""
     many_characters = [chr(0x4E00 + n) for n in range(200)]
-    source = Vocabulary.train(SOURCES[:3] * 400 + many_characters, 330)
-    target = Vocabulary.train(TARGETS, 60)
+    source = Vocabulary.train(SOURCES[:3] * 400 + many_characters, 330, tags=[">>eng<<"])
+    target = Vocabulary.train(TARGETS, 60, alphabet="".join(TARGETS))
     decoder = StackConfig(
         vocabulary_size=len(target),
         width=16,

@@ -42,6 +42,7 @@ def export_marian(checkpoint: Checkpoint, folder: str | os.PathLike[str]) -> Non
         "tokenizer_config.json": {
             "tokenizer_class": "MarianTokenizer",
             "separate_vocabs": True,
+            "split_unknown_tags": True,  # For `load_pretrained`: as the run did, where transformers would not.
             "clean_up_tokenization_spaces": False,
             "model_max_length": settings["max_position_embeddings"],
         },

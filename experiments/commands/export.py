@@ -25,7 +25,19 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 def run(flag_values: flags.FlagValues) -> None:
     from ...checkpoints import export_marian
+    from ...checkpoints.paths import locate
     from ...checkpoints.study import load_run
+    from ...checkpoints.vocabulary import LANGUAGE_TAG
+    from ..files import read_parquet
 
-    export_marian(load_run(flag_values.study, flag_values.run, flag_values.step), flag_values.out)
+    checkpoint = load_run(flag_values.study, flag_values.run, flag_values.step)
+    export_marian(checkpoint, flag_values.out)
+    test = locate(flag_values.study) / "test.parquet"
+    sources = read_parquet(test)["source"] if test.exists() else []
+    for tag in sorted({tag for source in sources for tag in LANGUAGE_TAG.findall(source)}):
+        if checkpoint.tokenizer.pieces(checkpoint.tokenizer.encode([tag], source=True)[0], source=True)[0] != tag:
+            _LOG.warning(
+                f"This run read {tag} as plain text, and geomjax.load still does. transformers' MarianTokenizer "
+                "takes it for an unknown token: encode sources with source.spm itself, or train the study afresh."
+            )
     _LOG.info("Wrote %s.", flag_values.out)

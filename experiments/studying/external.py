@@ -74,7 +74,7 @@ def measure_external(folder: epath.Path, external: External, settings: Measuring
             test = _test_table(test_file, rows[0].load(settings.dtype).model.config.is_encoder_decoder)
             write_manifest(folder, flags=dataclasses.asdict(external), inputs=hashes, kind=_KIND, models=models)
             save_parquet(test, folder / "test.parquet")
-        record_settings(folder, settings)
+        settings = record_settings(folder, settings)
     test_set = read_test_set(folder)
     translates = test_set.sources is not None
     units = [Unit(*row[:4], functools.partial(row.load, settings.dtype, translates)) for row in rows]

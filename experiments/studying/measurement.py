@@ -87,7 +87,7 @@ def _measure(checkpoint: Checkpoint, test: TestSet, settings: Measuring) -> Meas
         targets["beam"] = translate(checkpoint, sources, search, length_factor=settings.length_factor)
         readings["beam"] = read_sentences(checkpoint, targets["beam"], sources, settings.scheme)
         hypotheses = [checkpoint.tokenizer.decode(ids) for ids in targets["beam"]]
-        quality, of_sentence, signatures = score(hypotheses, test.references)
+        quality, of_sentence, signatures = score(hypotheses, test.references, settings.bleu_tokenizer)
         of_sentence = {"hypothesis": hypotheses, **of_sentence}
         limits = [length_limit(checkpoint, search, settings.length_factor, len(ids)) for ids in sources]
         quality["at_length_limit"] = sum(len(ids) >= n for ids, n in zip(targets["beam"], limits, strict=True))

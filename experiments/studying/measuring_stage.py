@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,8 +17,11 @@ from ..files import read_parquet
 from ..folders import changed_flags, refuse_mixing, with_defaults
 from ..manifest import read_manifest, update_manifest
 from .measurement import TestSet, series_of
+from .quality import check_tokenizer, tokenizer_for
 from .settings import DIRECTIONAL, LANGUAGE_MODEL, Measuring
 from .tables import Unit, has_measurements, measure_units, record_file
+
+_LOG = logging.getLogger(__name__)
 
 
 def measure(folder: epath.Path, settings: Measuring) -> None:
@@ -26,7 +30,7 @@ def measure(folder: epath.Path, settings: Measuring) -> None:
         raise InputError(f"{folder} holds no checkpoints. Run geomjax train first, or give --models.")
     with hosts.leader_first():
         check_settings(folder, settings)
-        record_settings(folder, settings)
+        settings = record_settings(folder, settings)
     every, last = manifest["flags"]["checkpoint_every"], manifest["flags"]["steps"]
     units, diverged = [], {}
     for group in stored.groups():
@@ -55,19 +59,39 @@ def read_test_set(folder: epath.Path) -> TestSet:
 def check_settings(folder: epath.Path, settings: Measuring) -> None:
     """Cheap, so that `study` can refuse a mistake before it trains."""
     _check_schemes(settings.scheme)
+    if settings.bleu_tokenizer != "auto":
+        check_tokenizer(settings.bleu_tokenizer)
     manifest = read_manifest(folder)
     if manifest and manifest.get("kind") == LANGUAGE_MODEL:
         _check_for_language_models(settings, manifest["flags"]["variants"])
     if manifest and has_measurements(folder):
         mend = "Give the same flags; or to measure afresh, remove its measurements and sentences folders."
-        before = with_defaults(manifest["flags"], settings)
-        refuse_mixing(folder, changed_flags(before, dataclasses.asdict(settings)), mend)
+        before = with_defaults(manifest["flags"], settings) | {"bleu_tokenizer": _stored_tokenizer(manifest)}
+        open_to_any = ["bleu_tokenizer"] if settings.bleu_tokenizer == "auto" else []
+        refuse_mixing(folder, changed_flags(before, dataclasses.asdict(settings), open_to_any), mend)
 
 
-def record_settings(folder: epath.Path, settings: Measuring) -> None:
+def record_settings(folder: epath.Path, settings: Measuring) -> Measuring:
+    """Saves the settings in the manifest and returns them, with BLEU's tokenizer chosen."""
     manifest: Any = read_manifest(folder)
+    test = read_test_set(folder)
+    if settings.bleu_tokenizer == "auto" and test.sources is not None:
+        fitting = tokenizer_for(test.references)
+        chosen = _stored_tokenizer(manifest) if has_measurements(folder) else fitting
+        if chosen == "13a" != fitting:
+            _LOG.warning(
+                f"This study's BLEU splits at spaces, which its references lack. To score it with {fitting}, remove "
+                f"its measurements and sentences folders, and measure it with --bleu_tokenizer={fitting}."
+            )
+        settings = dataclasses.replace(settings, bleu_tokenizer=chosen)
     if hosts.is_leader():
         update_manifest(folder, flags=manifest["flags"] | dataclasses.asdict(settings))
+    return settings
+
+
+def _stored_tokenizer(manifest: dict[str, Any]) -> str:
+    """Of a study that has scores. Those that do not record it had sacreBLEU's default."""
+    return manifest["flags"].get("bleu_tokenizer", "13a")
 
 
 def _check_for_language_models(settings: Measuring, variants: Sequence[str]) -> None:

@@ -84,6 +84,12 @@ class Measuring:
     )
     beam_size: int = flag(4, "The beam's width.", least=1)
     length_factor: float = flag(2.0, "A translation may have this many tokens per source token, plus 8.", least=0)
+    bleu_tokenizer: str = flag(
+        "auto",
+        "How BLEU splits words. auto goes by the references: zh for Chinese, char for Japanese, Thai and other "
+        "scripts without spaces, and otherwise 13a. A study that has scores keeps its own.",
+        choices=("auto", "13a", "intl", "zh", "char", "ja-mecab", "ko-mecab", "none"),
+    )
     dtype: str = flag("float32", "The type that terms are computed in.", choices=("float32", "float64"))
     sentences: bool = flag(True, "Write sentence-level tables. --nosentences keeps only corpus-level ones.")
 

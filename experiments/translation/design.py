@@ -19,6 +19,7 @@ from ..batching import check_fits
 from ..studying.design import Design, Material
 from ..studying.settings import TRANSLATION
 from .batches import Batches, row_widths
+from .languages import language_warnings
 from .preparation import Inputs, Prepared, prepare
 from .settings import Training
 from .splitting import TestPair
@@ -116,3 +117,4 @@ def _warnings(inputs: Inputs, prepared: Prepared) -> Iterator[str]:
             yield f"{task} knows no piece for {unknown:.0%} of the test's source. Is it in another language?"
         elif inputs.test is None and not set(inputs.tasks[task]) & set(inputs.tasks[first]):
             yield f"{task} is scored on pairs held out from {first}, though they share no file."
+        yield from language_warnings(task, inputs.tasks[task], prepared.stores[task], tokenizer.target, prepared.test)

@@ -9,14 +9,15 @@ import json
 import logging
 import math
 import pathlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from geomjax.errors import InputError
 
 from ...checkpoints.study import StudyCheckpoints
-from ...checkpoints.vocabulary import Vocabulary, VocabularyPair
+from ...checkpoints.vocabulary import LANGUAGE_TAG, Vocabulary, VocabularyPair
 from ..cache import cached
 from ..studying.sampling import VOCABULARY_SAMPLE, file_shares, vocabulary_sample
 from .corpus import CorpusFile, Pair, parse_tasks
@@ -26,7 +27,7 @@ from .token_store import TokenStore, write_store
 
 _LOG = logging.getLogger(__name__)
 
-_CACHE_VERSION = 2  # Raise it with any change to what is read, dropped or stored.
+_CACHE_VERSION = 3  # Raise it with any change to what is read, dropped or stored.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,33 +101,55 @@ def _split(inputs: Inputs, settings: Training, folder: pathlib.Path) -> None:
     (folder / "test").write_text(json.dumps({"pairs": pairs, "dropped": dropped}))
 
 
+@dataclasses.dataclass
+class _Sample:
+    """Some of a file's training pairs, and what a vocabulary must hold of all of them."""
+
+    size: int = 0
+    pairs: list[Pair] = dataclasses.field(default_factory=list)
+    target_characters: set[str] = dataclasses.field(default_factory=set)
+    tags: set[str] = dataclasses.field(default_factory=set)
+
+
 def _train_vocabularies(inputs: Inputs, settings: Training, test: Sequence[TestPair], folder: pathlib.Path) -> None:
     """Each sees files in the proportions that training will, and no test sentence."""
     _LOG.info("Reading the corpora and training vocabularies.")
     files = dict.fromkeys(file for files in inputs.tasks.values() for file in files)
     samples = {file: _sample(file, test) for file in files}
 
-    def train(shares: Mapping[CorpusFile, float], side: str, number: int) -> None:
-        total = min(VOCABULARY_SAMPLE, sum(samples[file][0] for file in shares))
-        pairs = [pair for file, share in shares.items() for pair in samples[file][1][: math.ceil(share * total)]]
+    def train(shares: Mapping[CorpusFile, float], side: str, number: int, **options: Any) -> None:
+        total = min(VOCABULARY_SAMPLE, sum(samples[file].size for file in shares))
+        pairs = [pair for file, share in shares.items() for pair in samples[file].pairs[: math.ceil(share * total)]]
         try:
             size = getattr(settings, f"{side}_vocabulary")
-            vocabulary = Vocabulary.train([getattr(pair, side) for pair in pairs], size)
+            vocabulary = Vocabulary.train([getattr(pair, side) for pair in pairs], size, **options)
         except InputError as error:
             raise InputError(f"--{side}_vocabulary: {error}.") from error
         (folder / str(number)).write_bytes(vocabulary.serialised)
 
+    test_tags = {tag for pair in test for tag in LANGUAGE_TAG.findall(pair.source)}
     overall: dict[CorpusFile, float] = collections.defaultdict(float)
     for number, members in enumerate(inputs.tasks.values(), 1):
-        shares = file_shares(np.array([samples[file][0] for file in members]), settings.temperature)
-        train(dict(zip(members, shares, strict=True)), "source", number)
+        shares = file_shares(np.array([samples[file].size for file in members]), settings.temperature)
+        tags = test_tags.union(*(samples[file].tags for file in members))
+        train(dict(zip(members, shares, strict=True)), "source", number, tags=tags)
         for file, share in zip(members, shares, strict=True):
             overall[file] += share / len(inputs.tasks)
-    train(overall, "target", 0)
+    # The references' characters too, or their loss would be that of the unknown token.
+    alphabet = set("".join(pair.reference for pair in test))
+    train(overall, "target", 0, alphabet=alphabet.union(*(sample.target_characters for sample in samples.values())))
 
 
-def _sample(file: CorpusFile, test: Sequence[TestPair]) -> tuple[int, list[Pair]]:
-    count, kept = vocabulary_sample(training_pairs(file, test, collections.Counter()))
-    if not kept:
+def _sample(file: CorpusFile, test: Sequence[TestPair]) -> _Sample:
+    sample = _Sample()
+
+    def pairs() -> Iterator[Pair]:
+        for pair in training_pairs(file, test, collections.Counter()):
+            sample.target_characters.update(pair.target)
+            sample.tags.update(LANGUAGE_TAG.findall(pair.source))
+            yield pair
+
+    sample.size, sample.pairs = vocabulary_sample(pairs())
+    if not sample.pairs:
         raise InputError(f"every pair of {file} shares a sentence with the test pairs: none is left to train on.")
-    return count, kept
+    return sample

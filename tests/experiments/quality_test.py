@@ -1,6 +1,6 @@
 import pytest
 
-from geomjax.experiments.studying.quality import score
+from geomjax.experiments.studying.quality import score, tokenizer_for
 
 TEXTS = ["the cat sat on the mat", "a dog ran all the way home"]
 
@@ -15,3 +15,25 @@ def test_each_hypothesis_meets_its_own_reference():
 def test_nested_references_are_refused(references, error):
     with pytest.raises(error):
         score(TEXTS, references)
+
+
+@pytest.mark.parametrize(
+    ("references", "tokenizer"),
+    [
+        (["对，我今天要喝茶！", "我喜欢用 Python 写程序。"], "zh"),
+        (["私は毎日お茶を飲みます。", "明日東京へ行く。"], "char"),
+        (["วันนี้ฉันจะดื่มชา", "เขาชอบอ่านหนังสือ"], "char"),
+        (["ខ្ញុំចង់ផឹកតែ", "ຂ້ອຍມັກກິນເຂົ້າ"], "char"),
+        (["나는 오늘 차를 마실 것이다 .", "आज मैं चाय पिऊँगा ।", "Сегодня я буду пить чай."], "13a"),
+        ([*TEXTS, "the word 茶 means tea, and 猫 a cat"], "13a"),
+        ([*TEXTS, "对，我今天要喝茶！"], "zh"),
+    ],
+)
+def test_a_perfect_translation_scores_100_in_any_script(references, tokenizer):
+    assert tokenizer_for(references) == tokenizer
+    scores = score(references, references, tokenizer)
+    assert scores.corpus == pytest.approx({"bleu": 100, "chrf": 100})
+    assert f"tok:{tokenizer}" in scores.signatures["bleu"]
+    assert all(
+        0 < bleu < 100 for bleu in score([text[:-3] for text in references], references, tokenizer).sentences["bleu"]
+    )

@@ -21,11 +21,11 @@ def test_transformers_gives_the_same_ids_logits_and_translations(tmp_path):
     assert not any(report.values())
 
     sources, targets = run.tokenizer.encode(SOURCES, source=True), run.tokenizer.encode(TARGETS)
-    assert run.tokenizer.pieces(sources[-1], source=True).count("<0xE7>") == 1
+    assert run.tokenizer.pieces(sources[3], source=True).count("<0xE7>") == 1
     assert tokenizer(SOURCES)["input_ids"] == sources
     assert tokenizer(text_target=TARGETS)["input_ids"] == targets
 
-    batch = batch_of(targets, sources[1:])
+    batch = batch_of(targets, sources[2:])
     assert largest_error(geomjax_outputs(run, batch), transformers_outputs(model, run.model.config, batch)) < 1e-4
 
     best = jax.jit(beam_search, static_argnums=(0, 3))(run.model, run.params, Tokens.pad(sources), run.search)

@@ -9,11 +9,11 @@ import sentencepiece
 from geomjax.errors import InputError
 
 from ...spans import Spelling, spell_sentence_piece
+from ...vocabulary import LANGUAGE_TAG
 from ..files import ModelFiles
 from .options import Options, id_of, read_ids
 
 _FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
-_LANGUAGE_TAG = "^>>.*?<<"
 
 
 class SentencePieceSide:
@@ -38,7 +38,10 @@ class SentencePieceSide:
         usual = options.special_tokens(unk="<unk>", pad="<pad>") | {*before, *after, *special}
         self._special = usual & self._ids.keys()
         whole = map(re.escape, sorted(self._special | added.keys(), key=len, reverse=True))
-        self._whole = re.compile(f"({'|'.join([_LANGUAGE_TAG] * tags + list(whole))})")
+        opening = [LANGUAGE_TAG.pattern] if tags else []
+        if tags and options.flag("split_unknown_tags", False):
+            opening = [f"^{re.escape(piece)}" for piece in ids if LANGUAGE_TAG.fullmatch(piece)]
+        self._whole = re.compile(f"({'|'.join([*opening, *whole])})")
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [
