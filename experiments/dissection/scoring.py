@@ -35,7 +35,7 @@ def score(predicted: np.ndarray, examples: Examples, metric: str) -> np.ndarray:
 
 def score_table(answers: Answers, metric: str, seed: int) -> pd.DataFrame:
     def row(predicted: np.ndarray) -> dict[str, Any]:
-        return _interval(_mean_ratio, _counts(predicted, answers.test, metric), seed)
+        return _interval(_mean_ratio, _counts(predicted, answers.test, metric), seed, bounds=(0, 1))
 
     rows = [
         {"condition": condition, "subset": subset} | row(predicted[:, number])
@@ -44,7 +44,6 @@ def score_table(answers: Answers, metric: str, seed: int) -> pd.DataFrame:
     ]
     rows.append({"condition": "majority", "subset": "none"} | row(answers.majority[None]))
     table = pd.DataFrame(rows).assign(metric=metric)
-    table[["low", "high"]] = table[["low", "high"]].clip(0, 1)
     return table.loc[:, ["condition", "subset", "metric", *ENDS, *_ABOUT]]
 
 
@@ -58,7 +57,7 @@ def difference_table(answers: Answers, metric: str, seed: int) -> pd.DataFrame:
     rows = []
     for number, subset in enumerate(SUBSETS[:-1]):
         both = np.concatenate([_counts(answers.real[:, number], answers.test, metric), whole])
-        rows.append({"subset": subset, "metric": metric} | _interval(difference, both, seed))
+        rows.append({"subset": subset, "metric": metric} | _interval(difference, both, seed, bounds=(-1, 1)))
     table = adjust_p_values(pd.DataFrame(rows).drop(columns="p_adjusted"))
     return table.loc[:, ["subset", "metric", *ENDS, "p", "p_adjusted", *_ABOUT]]
 
@@ -91,11 +90,15 @@ def _mean_ratio(*sums: np.ndarray) -> np.ndarray:
     return np.sum(above / np.maximum(below, 1), 0) / np.sum(below > 0, 0)
 
 
-def _interval(function: Callable[..., np.ndarray], counts: np.ndarray, seed: int) -> dict[str, Any]:
+def _interval(
+    function: Callable[..., np.ndarray], counts: np.ndarray, seed: int, bounds: tuple[float, float]
+) -> dict[str, Any]:
     columns = [f"count_{number}" for number in range(len(counts))]
     run, sentence = np.indices(counts.shape[1:]).reshape(2, -1)
     table = pd.DataFrame(
         {"run": run, "sentence": sentence, **dict(zip(columns, counts.reshape(len(counts), -1), strict=True))}
     )
-    result = bootstrap(table, statistic=FromSums(function, columns), run="run", sentence="sentence", seed=seed)
+    result = bootstrap(
+        table, statistic=FromSums(function, columns), run="run", sentence="sentence", bounds=bounds, seed=seed
+    )
     return result.iloc[0].to_dict()

@@ -107,10 +107,8 @@ def estimate(
         totals = totals - baseline[column].to_numpy()
     if kind == "text":
         return ratio_of_sums(totals, scores["tokens"], scores[perplexity.independent_unit(scores)], seed=seed)
-    found = ratio_of_sums(totals, 1, range(len(scores)), seed=seed)
-    if metric.endswith("accuracy"):  # On few units, a t interval reaches beyond what a share can be.
-        found |= {end: float(np.clip(found[end], 0 if baseline is None else -1, 1)) for end in ("low", "high")}
-    return found
+    bounds = (0 if baseline is None else -1, 1) if metric.endswith("accuracy") else None
+    return ratio_of_sums(totals, 1, range(len(scores)), bounds=bounds, seed=seed)
 
 
 def level_and_change(

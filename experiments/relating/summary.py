@@ -45,8 +45,9 @@ class Summariser:
         if not any(len(piece) for piece in pieces):
             return pd.DataFrame(columns=columns)
         rows = pd.concat(pieces, ignore_index=True).astype({value: float})
-        found = stats.mean_interval(rows, value=value, run="trial", sentence="fact", by=by, seed=self.seed)
-        found[["low", "high"]] = found[["low", "high"]].clip(0, 1)
+        found = stats.mean_interval(
+            rows, value=value, run="trial", sentence="fact", by=by, bounds=(0, 1), seed=self.seed
+        )
         found["note"] = found["note"].str.replace("sentence", "fact").str.replace(r"\brun", "trial", regex=True)
         counts = rows.groupby(by, sort=False).agg(n_trials=("trial", "nunique"), n_facts=("fact", "nunique"))
         return counts.reset_index().merge(found, on=by)[columns]
@@ -96,8 +97,7 @@ def correlations(scores: pd.DataFrame, curves: pd.DataFrame, others: Mapping[str
 
 def over_relations(table: pd.DataFrame, by: list[str], seed: int) -> Any:
     """The mean of the relations' estimates, with an interval over relations."""
-    found = stats.mean_interval(table, value="estimate", run="relation", by=by, seed=seed)
-    found[["low", "high"]] = found[["low", "high"]].clip(0, 1)
+    found = stats.mean_interval(table, value="estimate", run="relation", by=by, bounds=(0, 1), seed=seed)
     ordered = table[by].drop_duplicates().merge(found, on=by).rename(columns={"n_runs": "n_relations"})
     return ordered[[*by, "estimate", "low", "high", "n_relations"]]
 

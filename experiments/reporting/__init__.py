@@ -19,7 +19,20 @@ from .lettering import drawable
 from .marks import band, whole_ticks
 from .page import write_page
 from .style import COLORS, DIVERGING, GREY, INK, color_map, legend
-from .wording import count, interval, interval_of, join, number, p_cell, p_value, percent, shortened
+from .wording import (
+    count,
+    interval,
+    interval_of,
+    join,
+    next_seed_clause,
+    number,
+    p_cell,
+    p_value,
+    percent,
+    shortened,
+    span,
+    survives,
+)
 
 __all__ = [
     "COLORS",
@@ -42,12 +55,15 @@ __all__ = [
     "interval_of",
     "join",
     "legend",
+    "next_seed_clause",
     "number",
     "p_cell",
     "p_value",
     "percent",
     "save_table",
     "shortened",
+    "span",
+    "survives",
     "whole_ticks",
     "write_page",
 ]

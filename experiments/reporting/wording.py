@@ -16,7 +16,22 @@ def interval(estimate: float, low: float, high: float, digits: int = 2) -> str:
     """0.41 [0.30, 0.52], or the estimate alone where it has no interval."""
     if math.isnan(low) or math.isnan(high):
         return number(estimate, digits)
-    return f"{number(estimate, digits)} [{number(low, digits)}, {number(high, digits)}]"
+    return f"{number(estimate, digits)} {span(low, high, digits)}"
+
+
+def span(low: float, high: float, digits: int = 2) -> str:
+    """[0.30, 0.52], or a dash."""
+    return MISSING if math.isnan(low) or math.isnan(high) else f"[{number(low, digits)}, {number(high, digits)}]"
+
+
+def next_seed_clause(row: Any, digits: int = 2) -> str:
+    """To follow an estimate: what one new seed would give, if that is known."""
+    return "" if math.isnan(row["next_low"]) else f", next seed {span(row['next_low'], row['next_high'], digits)}"
+
+
+def survives(row: Any) -> bool:
+    """Whether the next-seed interval excludes zero. Only then does a finding "survive a change of seed"."""
+    return bool(row["next_low"] > 0 or row["next_high"] < 0)
 
 
 def interval_of(row: Any, digits: int = 2, *, times: float = 1) -> str:

@@ -24,5 +24,6 @@ class Answer:
 
     @classmethod
     def left_out(cls, title: str, reason: str, label: str = "") -> Self:
+        """`reason` says what is missing, and how to make it: see `missing`."""
         note = f"Left out, as {reason}."
         return cls(Section(title, [Note(note)]), [note] if label else [], label)

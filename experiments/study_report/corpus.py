@@ -1,16 +1,29 @@
-"""Question 1: does an indicator follow corpus-level quality over training?"""
+"""Question 2: does an indicator move with corpus-level quality over training?"""
 
 import functools
 
-import numpy as np
 import pandas as pd
 
-from ..reporting import GREY, Block, Details, Figure, Finding, Note, Section, Table, color_map, count, legend, percent
-from . import figures, verdicts
+from ..frames import where
+from ..reporting import (
+    GREY,
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Note,
+    Section,
+    Table,
+    color_map,
+    legend,
+    percent,
+    survives,
+)
+from . import figures, missing, verdicts
 from .answer import Answer
 from .corpus_statistics import KEYS, TRANSFORMS, correlate_corpus
 from .signs import sign_disagreements
-from .study import SERIES, Study, has, score_name
+from .study import Study, has, score_name
 
 _TITLE = "Corpus-level quality"
 _LABEL = "Does an indicator follow quality over training?"
@@ -18,19 +31,17 @@ _COLUMNS = {
     "p_adjusted": "adjusted p",
     "step_control": "against step",
     "other_seed": "against another seed",
-    "excess_p_adjusted": "adjusted p of excess",
-    "exceeds_other_seed": "exceeds",
 }
 
 
-def corpus_quality(study: Study) -> list[Answer]:
-    if study.geometry.empty or study.score is None:
-        absent = "geometry.csv" if study.geometry.empty else "scores in quality.csv"
-        return [Answer.left_out(_TITLE, f"the study has no {absent}", _LABEL)]
-    corpus = correlate_corpus(study)
+def corpus_quality(study: Study, links: pd.DataFrame | None = None) -> list[Answer]:
+    """`links` is the own-run test's table."""
+    if reason := missing.corpus_tables(study):
+        return [Answer.left_out(_TITLE, reason, _LABEL)]
+    corpus = correlate_corpus(study, links)
     tables = {"correlations": corpus.pooled, "correlations_by_run": corpus.runs}
     pooled, runs = (table.loc[table["decoding"] == study.decoding] for table in tables.values())
-    score = score_name(study.score)
+    score = score_name(str(study.score))
     sentences = [_verdict(scheme, family, runs, score) for scheme, family in verdicts.schemes(pooled)]
     blocks: list[Block] = [Finding(sentence) for sentence in sentences]
     if not has(pooled, "estimate"):
@@ -54,15 +65,8 @@ def corpus_quality(study: Study) -> list[Answer]:
 
 def _verdict(scheme: str, pooled: pd.DataFrame, runs: pd.DataFrame, score: str) -> str:
     levels = pooled.loc[pooled["transform"] == "levels"]
-    exceeding = len(pooled.loc[pooled["exceeds_other_seed"]].drop_duplicates(SERIES))
-    if exceeding:
-        verb = "follows its" if exceeding == 1 else "follow their"
-        control = f"; under some transform, {exceeding} {verb} own run's {score} more closely than another seed's"
-    elif verdicts.is_clear(levels).any():
-        control = f", but none is shown to follow its own run's {score} more closely than another seed's"
-    else:
-        control = ""
-    return f"Under {scheme}, {verdicts.follows(levels, score, verdicts.repool(runs, KEYS), control)}."
+    control = verdicts.against_other_seed(where(runs, scheme=scheme, transform="levels"), score)
+    return f"Under {scheme}, {verdicts.follows(levels, score, verdicts.repool(runs, KEYS))}{control}."
 
 
 def _by_transform(pooled: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -71,10 +75,10 @@ def _by_transform(pooled: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def _overviews(pooled: pd.DataFrame, score: str) -> list[Figure]:
-    marked = pooled.assign(starred=verdicts.is_clear(pooled), boxed=pooled["exceeds_other_seed"])
+    marked = pooled.assign(starred=verdicts.is_clear(pooled), boxed=pooled["exceeds_other_seed"].fillna(False))
     caption = (
         f"ρ with {score}, pooled over runs. A star marks an adjusted p below 0.05, and a frame a series that "
-        "exceeds the other-seed control. Hatched series are constant or undefined."
+        "passes the own-run test. Hatched series are constant or undefined."
     )
     return figures.overviews("corpus-overview", caption, _by_transform(marked), scale=f"ρ with {score}")
 
@@ -97,7 +101,7 @@ def _summary(pooled: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
                     "transform": transform,
                     "series": family["estimate"].count(),
                     "clear of zero": sum(verdicts.is_clear(family)),
-                    "exceed other seed": family["exceeds_other_seed"].sum(min_count=1),
+                    "next seed clear of zero": sum(map(survives, family.to_dict("records"))),
                     "median size": sizes.median(),
                     "largest": sizes.max(),
                     "above 0.9": percent(sum(sizes > 0.9) / len(sizes)),
@@ -117,14 +121,13 @@ def _has_lone_runs(runs: pd.DataFrame) -> bool:
 def _controls(pooled: pd.DataFrame, runs: pd.DataFrame, score: str) -> list[Block]:
     blocks: list[Block] = [
         "Any two curves that rise and level off correlate. So each indicator is also correlated with the "
-        f"step, and with the {score} of other seeds of its task. Only what exceeds the second is specific to "
-        "a run. The excess is the difference of the two on Fisher's z scale, brought back by tanh."
+        f"step, and with the {score} of other seeds of its task. These describe, and cannot decide: the shared "
+        "curve swamps whatever is a run's own. The own-run test removes it."
     ]
     if has(pooled, "other_seed"):
-        blocks += [Finding(_excess(scheme, family, runs)) for scheme, family in verdicts.schemes(pooled)]
         blocks.append(_control_figure(runs, score))
     else:
-        blocks.append(Note("The other-seed control is left out, as it needs two seeds of one task."))
+        blocks.append(Note(f"The other-seed control is left out, as {missing.seeds('two runs of one task')}."))
     last = verdicts.with_runs(verdicts.last_layer(pooled), runs, KEYS)
     caption = f"The last layer's correlations with {score}, beside both controls."
     if _has_lone_runs(runs):
@@ -136,28 +139,6 @@ def _controls(pooled: pd.DataFrame, runs: pd.DataFrame, score: str) -> list[Bloc
         table = Table(verdicts.listing(family, _COLUMNS), "All of them are in correlations.csv.")
         blocks.append(Details(f"Every series: {transform}", [table]))
     return blocks
-
-
-def _excess(scheme: str, pooled: pd.DataFrame, runs: pd.DataFrame) -> str:
-    tested = pooled.dropna(subset="excess_p")
-    if tested.empty:
-        return f"Under {scheme}, the excess has no interval."
-    exceeding = tested.loc[tested["exceeds_other_seed"]]
-    candidates = exceeding if len(exceeding) else tested
-    top = verdicts.largest(candidates, candidates["excess"].abs())
-    repool = verdicts.repool(runs.assign(z=np.arctanh(runs["excess"])), KEYS, verdicts.pool_z)
-    size = verdicts.picked(top, len(tested), repool)
-    tried = count(len(tested), "correlation")
-    if len(exceeding):
-        found = f"the control is exceeded by {len(exceeding)} of {tried}"
-    elif verdicts.is_weak(tested.assign(low=tested["excess_low"], high=tested["excess_high"])):
-        found = f"none of {tried} differs from the control by {verdicts.WEAK} or more"
-    else:
-        found = f"there are too few runs to tell whether any of {tried} exceeds the control"
-    return (
-        f"Under {scheme}, {found}. The largest {'excess' if len(exceeding) else 'difference'} is "
-        f"that of {verdicts.name(top)} ({top['transform']}): {size}."
-    )
 
 
 def _control_figure(runs: pd.DataFrame, score: str) -> Figure:

@@ -7,8 +7,9 @@ import pandas as pd
 
 from ... import stats
 from ..frames import ENDS, stacked
+from .own_run import is_found
 from .study import SERIES, Study
-from .verdicts import LEVEL, pool, pool_z
+from .verdicts import pool, pool_z, reworded
 
 TRANSFORMS = ["levels", "pairs", "successive"]
 KEYS = ["decoding", "transform", *SERIES]
@@ -28,14 +29,15 @@ class Corpus:
     pooled: pd.DataFrame
 
 
-def correlate_corpus(study: Study) -> Corpus:
+def correlate_corpus(study: Study, links: pd.DataFrame | None = None) -> Corpus:
+    """`links` is the own-run test's table, which alone says whether a series exceeds the other-seed control."""
     scores = study.quality.loc[:, ["run", "step"]].assign(score=study.quality[study.score])
     table = study.geometry.merge(scores, on=["run", "step"], how="left")
     shown = table.loc[table["decoding"] == study.decoding]
     run_keys = [*KEYS, "task", "run"]
 
     runs = _per_run(table, "score")
-    runs["note"] = runs["note"].str.replace("score is", f"{study.score} is").str.replace("value is", "the indicator is")
+    runs["note"] = reworded(runs["note"], str(study.score))
     step_control = _per_run(shown.dropna(subset="score").assign(time=lambda rows: rows["step"]), "time")
     other_seed = _other_seed_control(shown, scores, study.tasks, runs)
     pooled = stats.adjust_p_values(pool(runs, KEYS), by=["decoding", "transform", "scheme"])
@@ -52,12 +54,11 @@ def correlate_corpus(study: Study) -> Corpus:
             of_runs = pool(control, KEYS) if name == "step_control" else pool_z(control, KEYS)
             pooled = pooled.merge(of_runs.loc[:, [*KEYS, *columns]].rename(columns=renamed), "left", KEYS)
 
-    # A series has three chances to exceed its control, so the transforms are one family here.
     pooled["excess_p_adjusted"] = stats.adjust_p_values(pooled, p="excess_p", by=["decoding", "scheme"])["p_adjusted"]
-    own = np.arctanh(pooled["other_seed"]) + np.arctanh(pooled["excess"])  # Over the runs that have a control.
-    is_larger = np.abs(own) > np.abs(np.arctanh(pooled["other_seed"]))
-    exceeds = (pooled["excess_p_adjusted"] < LEVEL) & is_larger
-    pooled["exceeds_other_seed"] = exceeds.astype("boolean").mask(pooled["excess_p"].isna())  # Untested is not no.
+    pooled["exceeds_other_seed"] = pd.Series(pd.NA, pooled.index, "boolean")  # Untested is not no.
+    if links is not None:
+        tested = pooled.loc[:, KEYS].merge(links, "left", ["decoding", *SERIES])
+        pooled["exceeds_other_seed"] = is_found(tested).astype("boolean").mask(tested["p_family"].isna())
     for result in (runs, pooled):
         result.insert(0, "quality", str(study.score))
     return Corpus(runs, pooled)

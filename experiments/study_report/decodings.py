@@ -1,4 +1,4 @@
-"""Question 3: do forced and beam decoding give the same series?"""
+"""Question 4: do forced and beam decoding give the same series?"""
 
 import functools
 
@@ -7,7 +7,7 @@ import pandas as pd
 
 from ... import stats
 from ..reporting import INK, Block, Details, Figure, Finding, Section, Table, color_map, legend, number, percent
-from . import figures, verdicts
+from . import figures, missing, verdicts
 from .answer import Answer
 from .learning import draw_runs
 from .study import SERIES, Study, has
@@ -26,7 +26,7 @@ def forced_against_beam(study: Study) -> Answer:
     keys = ["task", "run", "step", *SERIES]
     table = sides[0].loc[:, [*keys, "forced"]].merge(sides[1].loc[:, [*keys, "beam"]], on=keys)
     if table.empty:
-        return Answer.left_out(_TITLE, "the study was not measured under both decodings", _LABEL)
+        return Answer.left_out(_TITLE, missing.both_decodings(study), _LABEL)
 
     runs = pd.concat([_per_run(table, transform) for transform in ("levels", "successive")], ignore_index=True)
     runs = runs.merge(_gaps(table), on=[*SERIES, "run"])
@@ -79,8 +79,9 @@ def _verdict(scheme: str, family: pd.DataFrame, runs: pd.DataFrame) -> str:
     else:
         answer = "there are too few runs to tell whether they move alike"
     return (
-        f"Under {scheme}, {answer}: ρ averages {verdicts.with_interval(mean.to_dict())} over "
-        f"{len(defined)} series, and the median gap is {percent(np.median(runs['gap']))} of a series' range."
+        f"Under {scheme}, ρ averages {verdicts.with_interval(mean.to_dict())} in {len(defined)} series"
+        f"{verdicts.next_seed(mean.to_dict())}, {verdicts.over(mean.to_dict())}, and the median gap is "
+        f"{percent(np.median(runs['gap']))} of a series' range: {answer}."
     )
 
 

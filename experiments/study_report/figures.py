@@ -192,6 +192,7 @@ def _draw_intervals(
     label: str,
 ) -> None:
     one_run = {"color": "#7FB8D8", "marker": "|", "markersize": 7, "linestyle": ""}
+    next_seed = {"color": COLORS[0], "linewidth": 0.6}
     further = [
         {"color": COLORS[1], "marker": "D", "markerfacecolor": "none", "markersize": 5, "linestyle": ""},
         {"color": INK, "marker": "x", "markeredgewidth": 0.7, "linestyle": ""},
@@ -207,6 +208,9 @@ def _draw_intervals(
         if "runs" in table:
             axes.plot(np.concatenate(list(table["runs"])), np.repeat(y, table["runs"].map(len)), **one_run)
             shown["one run"] = one_run
+        if "next_low" in table and has(table, "next_low"):
+            axes.hlines(y, table["next_low"], table["next_high"], zorder=2, **next_seed)
+            shown["next seed, 95%"] = next_seed
         axes.hlines(y, table["low"], table["high"], color=COLORS[0], linewidth=1.6, zorder=3)
         axes.plot(table["estimate"], y, "o", color=COLORS[0], markersize=3.6, zorder=4)
         for (column, meaning), style in zip(marks.items(), further, strict=False):

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ..reporting import Block, Details, Figure, Finding, Note, Section, Table, color_map, count, join, legend, number
 from ..studying.settings import DIRECTIONAL
+from . import missing
 from .answer import Answer
 from .figures import Axes, Canvas, ordered, steps_axis
 from .study import Study, score_name
@@ -30,7 +31,7 @@ def learning_curves(study: Study) -> Answer:
     title = "Learning curves"
     stopped = _stopped(study)
     if study.score is None:
-        note = "Learning curves are left out, as the study has no scores in quality.csv."
+        note = f"Learning curves are left out, as {missing.scores(study)}."
         return Answer(Section(title, [Note(note)]), [f"{note} {stopped}".strip()], label="Training.")
 
     final = _final_scores(study, study.score)
@@ -81,7 +82,7 @@ def _stopped(study: Study) -> str:
     if study.grouping == "variant":
         consequence = "Their seeds are left out of those variants' comparisons, which so favour them."
     else:
-        consequence = "Checkpoints before a divergence enter the correlations, but not the comparison of tasks."
+        consequence = "Checkpoints before a divergence enter the correlations, but no test between runs."
     return f"{count(len(runs), 'run')} diverged: {join(runs, most=len(runs))}. {consequence}"
 
 
@@ -110,7 +111,7 @@ def _draw_curves(canvas: Canvas, panels: dict[str, tuple[pd.DataFrame, str]], ta
 def trajectories(study: Study) -> Answer:
     title = "Indicator trajectories"
     if study.geometry.empty:
-        return Answer.left_out(title, "the study has no geometry.csv")
+        return Answer.left_out(title, missing.geometry(study))
     shown = study.shown
     schemes = set(shown["scheme"])
     blocks: list[Block] = [_TERMS] if schemes - {DIRECTIONAL} else []

@@ -16,6 +16,7 @@ from .answer import Answer
 from .corpus import corpus_quality
 from .decodings import forced_against_beam
 from .learning import learning_curves, trajectories
+from .own_run import own_run
 from .seeds import seeds_against_tasks
 from .sentences import sentence_quality
 from .study import SERIES, Study, read_study
@@ -72,9 +73,11 @@ def answer_questions(study: Study, quality: str | None) -> Iterator[Answer]:
     if study.grouping == "variant":  # The other questions take runs to be independent, and paired runs are not.
         yield from (compare_variants(study), learning_curves(study), trajectories(study))
         return
+    first = own_run(study)
     yield learning_curves(study)
     yield trajectories(study)
-    yield from corpus_quality(study)
+    yield first
+    yield from corpus_quality(study, first.tables.get("own_run"))
     yield sentence_quality(study, quality)
     yield forced_against_beam(study)
     yield seeds_against_tasks(study)
@@ -83,10 +86,13 @@ def answer_questions(study: Study, quality: str | None) -> Iterator[Answer]:
 _READING = (
     "A series is one indicator of one term at one layer; ρ is Spearman's, and brackets hold 95% intervals. "
     "Counts are adjusted for the number of series tried (a false discovery rate of 5%), and a series picked "
-    "as the strongest or weakest gets a second interval, which allows for that (Bonferroni)."
+    "as the strongest or weakest gets a second interval, which allows for that (Bonferroni). An interval of the mean "
+    "narrows as seeds are added. The next-seed interval does not: it holds what one new seed would give, averaged "
+    "over the tasks, and assumes that no rare kind of run is missing from these."
 )
 _READING_PAIRS = (
-    "Loss is in nats a token, and lower is better. Brackets hold 95% intervals over seeds. A difference that is not "
+    "Loss is in nats a token, and lower is better. Brackets hold 95% intervals: of the mean over seeds, and of what "
+    "the next seed would give. A difference that is not "
     "shown may still exist, at any size within its interval. Nothing here speaks of larger models or longer training."
 )
 

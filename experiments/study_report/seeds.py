@@ -1,4 +1,4 @@
-"""Question 4: are trajectories closer between seeds of one task than between tasks?"""
+"""Question 5: are trajectories closer between seeds of one task than between tasks?"""
 
 import functools
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from ... import stats
 from .. import reporting
 from ..frames import stacked, where
 from ..reporting import Block, Details, Figure, Finding, Note, Section, Table, percent
-from . import figures, verdicts
+from . import figures, missing, verdicts
 from .answer import Answer
 from .matching import at_matched_quality
 from .study import SERIES, Study, flatten_rounding, has, score_name
@@ -36,11 +36,14 @@ class _View(NamedTuple):
 
 def seeds_against_tasks(study: Study) -> Answer:
     if study.geometry.empty:
-        return Answer.left_out(_TITLE, "the study has no geometry.csv", _LABEL)
+        return Answer.left_out(_TITLE, missing.geometry(study), _LABEL)
     table = study.shown.loc[lambda rows: ~rows["run"].isin(list(study.diverged))]
     seeds = table.groupby("task")["run"].nunique()
     if len(seeds) < 2 or seeds.max() < 2:
-        sentence = "Too few runs to tell: this needs two tasks, and two seeds of one of them."
+        sentence = (
+            "Too few runs to tell: this needs two tasks, and two seeds of one of them, in geometry.csv. geomjax study "
+            "trains them, given a --task for each and --seeds."
+        )
         return Answer(Section(_TITLE, [Note(sentence)]), [sentence], _LABEL)
 
     views = dict(_views(study, table))
@@ -53,7 +56,7 @@ def seeds_against_tasks(study: Study) -> Answer:
     distances, shares = _stack(distances, study.decoding), _stack(shares, study.decoding)
 
     sentences = [
-        f"Under {scheme}, {_closeness(family)}{_median_share(shares, scheme, views['step'].end_title)}."
+        f"Under {scheme}, {_median_share(shares, scheme, views['step'].end_title)}{_closeness(family)}."
         for scheme, family in verdicts.schemes(distances)
     ]
     blocks: list[Block] = [Finding(sentence) for sentence in sentences]
@@ -99,6 +102,9 @@ def _closeness(distances: pd.DataFrame) -> str:
         clause = f"{too_few}, none beyond chance"
     else:
         clause = f"seeds are not shown to be closer in any of {series}"
+    ratio = reporting.number(float((tested["within"] / tested["across"]).median()))
+    runs = reporting.count(int(max(tested["n_runs"])), "run")
+    clause = f"seeds typically lie {ratio} times as far apart as tasks do, and over new seeds ({runs}) {clause}"
     if still:
         return f"{clause}, {'and' if clear else 'but'} at matched quality they are closer in {still}"
     return f"{clause}, but at matched quality none is beyond chance" if clear and len(matched) else clause
@@ -111,7 +117,7 @@ def _median_share(shares: pd.DataFrame, scheme: str, when: str) -> str:
     middle = defined.sort_values("estimate").iloc[(len(defined) - 1) // 2]
     bounds = "" if pd.isna(middle["low"]) else f" [{percent(middle['low'])}, {percent(middle['high'])}]"
     share = percent(middle["estimate"]) + bounds
-    return f"; {when}, the task accounts for {share} of the median series' variance"
+    return f"the task accounts for {share} of the median series' variance {when}, over new tasks; "
 
 
 def _panels(table: pd.DataFrame, titles: dict[str, str]) -> dict[str, pd.DataFrame]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import numpy as np
 import pandas as pd
 import pyarrow
 from etils import epath
@@ -10,6 +11,7 @@ from pyarrow import parquet
 from geomjax.errors import InputError
 
 from ...checkpoints.paths import matching
+from .own_run import control_for
 from .study import SERIES, Study, is_rounding, require_columns
 
 _PLACE = ["run", "step", "sentence"]
@@ -21,27 +23,39 @@ class Sentences:
     """One decoding's values for single sentences.
 
     Attributes:
-        rows: task, run, step, sentence, length and score.
+        rows: task, run, step, sentence, length, score and control.
         values: The same rows, and a column for each series, labelled by SERIES.
         score: The name of the score.
+        control: The name of a second score, for the positive control.
+        last_files: The files that hold each run's last scored checkpoint.
     """
 
     rows: pd.DataFrame
     values: pd.DataFrame
     score: str
+    control: str
+    last_files: list[epath.Path]
+
+    @property
+    def is_last(self) -> pd.Series:
+        """Whether a row is of its run's last scored checkpoint."""
+        return _is_last(self.rows)
 
 
-def read_sentences(study: Study, asked: str | None) -> Sentences | None:
+def read_sentences(
+    study: Study, asked: str | None, decoding: str, paths: list[epath.Path] | None = None
+) -> Sentences | None:
     """With the score that was asked for if sentences have it. None if there is nothing to read."""
     folder = study.folder / "sentences"
-    paths = matching(folder, "*.parquet")
+    paths = matching(folder, "*.parquet") if paths is None else paths
     columns = {path: _read(path, None).column_names for path in paths}
     present = {name for names in columns.values() for name in names}
-    score = next((name for name in [asked, *_PREFERRED_SCORES, *study.scores] if name in present), None)
-    if score is None:
+    scores = [name for name in dict.fromkeys([asked, *_PREFERRED_SCORES, *study.scores]) if name and name in present]
+    if not scores:
         return None
-    parts = [_spread(path, names, score, study.decoding) for path, names in columns.items()]
-    parts = [part for part in parts if len(part[0])]
+    score, control = scores[0], control_for(scores[0], scores)
+    parts = [_spread(path, names, score, control, decoding) for path, names in columns.items()]
+    parts = [(rows.assign(file=number), values) for number, (rows, values) in enumerate(parts) if len(rows)]
     if not parts:
         return None
     rows, values = (pd.concat(tables).sort_index() for tables in zip(*parts, strict=True))
@@ -58,7 +72,12 @@ def read_sentences(study: Study, asked: str | None) -> Sentences | None:
         values.loc[values.index.get_level_values("run") == run, is_flat] = 0  # A constant, whichever.
     rows = rows.reset_index()
     rows["task"] = rows["run"].map(study.tasks.get)
-    return Sentences(rows, values.reset_index(drop=True), score)
+    last_files = [paths[number] for number in rows.pop("file")[_is_last(rows)].unique()]
+    return Sentences(rows, values.reset_index(drop=True), score, control, last_files)
+
+
+def _is_last(rows: pd.DataFrame) -> pd.Series:
+    return rows["step"] == rows["step"].where(rows["score"].notna()).groupby(rows["run"]).transform("max")
 
 
 def _read(path: epath.Path, columns: list[str] | None) -> pyarrow.Table:
@@ -71,14 +90,18 @@ def _read(path: epath.Path, columns: list[str] | None) -> pyarrow.Table:
         raise InputError(f"{path} is not a whole Parquet file ({error}). Measure it again, or remove it.") from error
 
 
-def _spread(path: epath.Path, found: list[str], score: str, decoding: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _spread(
+    path: epath.Path, found: list[str], score: str, control: str, decoding: str
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     needed = [*_PLACE, "decoding", *SERIES, "value", "length"]
     require_columns(found, needed, path)
-    table = _read(path, needed + [score] * (score in found)).to_pandas()  # A costly score may skip checkpoints.
-    table = table.loc[table["decoding"] == decoding].rename(columns={score: "score"})
+    scored = [name for name in dict.fromkeys([score, control]) if name in found]  # A costly score may skip checkpoints.
+    table = _read(path, [*needed, *scored]).to_pandas()
+    table = table.loc[table["decoding"] == decoding]
+    table = table.assign(score=table.get(score, np.nan), control=table.get(control, np.nan))
     table = table.astype(dict.fromkeys(["run", "scheme", "term", "indicator"], str)).set_index(_PLACE)
     try:
         values = table.set_index(SERIES, append=True)["value"].unstack(SERIES)
     except ValueError as error:
         raise InputError(f"{path} has several rows for one sentence and series. Measure it again.") from error
-    return table.loc[~table.index.duplicated()].reindex(columns=["length", "score"]), values
+    return table.loc[~table.index.duplicated(), ["length", "score", "control"]], values

@@ -1,4 +1,4 @@
-"""Question 2: does an indicator follow the quality of single sentences?"""
+"""Question 3: does an indicator follow the quality of single sentences?"""
 
 import functools
 
@@ -6,8 +6,8 @@ import pandas as pd
 
 from ... import stats
 from ..frames import where
-from ..reporting import Block, Details, Finding, Note, Section, Table, count, number, percent
-from . import figures, verdicts
+from ..reporting import Block, Details, Finding, Note, Section, Table, count, percent
+from . import figures, missing, own_run, verdicts
 from .answer import Answer
 from .corpus_statistics import other_seeds
 from .sentence_table import Sentences, read_sentences
@@ -22,6 +22,11 @@ _DESIGNS = {
     ("checkpoints", "none"): "across checkpoints",
     ("checkpoints", "length"): "across checkpoints, length partialled out",
 }
+_OWN_RUN = (
+    "Some sentences are hard for every seed, so an indicator can rank sentences as another seed's scores do, and say "
+    "nothing of its own run. The own-run test removes each sentence's mean rank over the seeds of the task, at the "
+    "last checkpoint, and asks whether a seed that ranks a sentence unusually high in score does so in the indicator."
+)
 
 
 class _Correlator:
@@ -33,8 +38,7 @@ class _Correlator:
             columns={"run": "other", "score": "other_score"}
         )
         rows = rows.merge(other_seeds(tasks, most=1), "left", "run").merge(lent, "left", ["other", "step", "sentence"])
-        last_step = rows["step"].where(rows["score"].notna()).groupby(rows["run"]).transform("max")
-        self._is_last = rows["step"] == last_step
+        self._is_last = sentences.is_last
         self._rows = rows.drop(columns="other").astype({"task": "category", "run": "category"})
         self._values = sentences.values
 
@@ -67,38 +71,39 @@ class _Correlator:
             for across, partial in _DESIGNS:
                 labels = {"across": across, "partial": partial, **dict(zip(SERIES, series, strict=True))}
                 result = self(labels)
-                has_control = (across, partial) == ("checkpoints", "none") and pd.notna(result["estimate"])
+                has_control = (across, partial) != ("checkpoints", "length") and pd.notna(result["estimate"])
                 control = self(labels, y="other_score")["estimate"] if has_control else float("nan")
                 results.append({**result, "other_seed": control})
         return stats.adjust_p_values(pd.DataFrame(results), by=["across", "partial", "scheme"])
 
 
 def sentence_quality(study: Study, asked: str | None) -> Answer:
-    sentences = None if study.geometry.empty else read_sentences(study, asked)
+    sentences = None if study.geometry.empty else read_sentences(study, asked, study.decoding)
     if sentences is None or not has(sentences.rows, "score"):
-        return Answer.left_out(_TITLE, "the study has no scored sentences in sentences/", _LABEL)
+        return Answer.left_out(
+            _TITLE, missing.geometry(study) if study.geometry.empty else missing.sentences(study), _LABEL
+        )
     correlator = _Correlator(sentences, study.tasks)
     results = correlator.everything()
-    results["note"] = results["note"].str.replace("score is", f"{sentences.score} is")
-    results["note"] = results["note"].str.replace("value is", "the indicator is")
+    results["note"] = verdicts.reworded(results["note"], sentences.score)
     results.insert(0, "decoding", study.decoding)
     results.insert(0, "quality", sentences.score)
     score = score_name(sentences.score)
 
-    headlines, blocks = [], list[Block]()
+    links = _own_run(study, sentences, asked)
+    headlines = links.verdicts() if links else []
+    blocks: list[Block] = [Finding(sentence) for sentence in headlines]
     for scheme, table in verdicts.schemes(results):
         family = functools.partial(_family, table)
         across, along = (
-            _verdict(family(design, "none"), family(design, "length"), what, correlator)
+            _verdict(family(design, "none"), family(design, "length"), what, score, correlator)
             for design, what in [
                 ("sentences", f"{score} across sentences"),
                 ("checkpoints", f"a sentence's {score} across checkpoints"),
             ]
         )
         headlines.append(f"Under {scheme}, {across}.")
-        blocks.append(
-            Finding(f"{headlines[-1]}\n{along[0].upper()}{along[1:]}{_control(family('checkpoints', 'none'))}.")
-        )
+        blocks.append(Finding(f"{headlines[-1]}\nAlong each sentence's checkpoints, {along}."))
     commonest, share = correlator.commonest_last_score()
     if share > 0.5:
         headlines.append(
@@ -108,28 +113,43 @@ def sentence_quality(study: Study, asked: str | None) -> Answer:
         blocks.append(Note(headlines[-1]))
     if asked and asked != sentences.score:
         blocks.append(Note(f"Sentences have no {score_name(asked)}, so this section uses {score}."))
+    tables = {"sentence_correlations": results}
+    if links:
+        blocks.append(Section("A run's own sentences", [_OWN_RUN, *links.evidence("own_run_sentences")]))
+        tables |= links.tables("own_run_sentences")
     if has(results, "estimate"):
-        blocks += _evidence(results, score, len(set(sentences.rows["sentence"])))
-    return Answer(Section(_TITLE, blocks), headlines, _LABEL, {"sentence_correlations": results})
+        blocks.append(Section("Correlations", _evidence(results, score, len(set(sentences.rows["sentence"])))))
+    return Answer(Section(_TITLE, blocks), headlines, _LABEL, tables)
+
+
+def _own_run(study: Study, sentences: Sentences, asked: str | None) -> own_run.OwnRun | None:
+    """On each run's ranking of the sentences at its last checkpoint. None if every run diverged."""
+    others = {name: read_sentences(study, asked, name, sentences.last_files) for name in study.decodings[1:]}
+    tables, scores = {}, pd.DataFrame()
+    for decoding, found in ({study.decoding: sentences} | others).items():
+        if found is None or not any(kept := found.is_last & ~found.rows["run"].isin(list(study.diverged))):
+            continue
+        place = found.rows.loc[kept, ["task", "run", "sentence"]]
+        ranks = found.values.loc[kept].groupby(place["run"]).rank(pct=True).set_axis(pd.MultiIndex.from_frame(place))
+        tables[decoding] = ranks.melt(ignore_index=False).reset_index()
+        if found is sentences:
+            ranked = found.rows.loc[kept].groupby("run")[["score", "control"]].rank(pct=True)
+            scores = place.assign(**{found.control: ranked["control"]}).assign(**{found.score: ranked["score"]})
+    if scores.empty:
+        return None
+    return own_run.run_test(tables, scores, sentences.score, sentences.control, point="sentence")
 
 
 def _family(table: pd.DataFrame, across: str, partial: str) -> pd.DataFrame:
     return where(table, across=across, partial=partial)
 
 
-def _verdict(plain: pd.DataFrame, partial: pd.DataFrame, what: str, correlator: _Correlator) -> str:
-    clear = int(verdicts.is_clear(partial).sum())
-    does = {0: "none is shown to", 1: "1 does"}.get(clear, f"{clear} do")
-    is_news = has(partial, "p") and (clear or any(verdicts.is_clear(plain)))
-    return verdicts.follows(plain, what, correlator) + (f"; with length partialled out, {does}" if is_news else "")
-
-
-def _control(family: pd.DataFrame) -> str:
-    both = family.dropna(subset=["estimate", "other_seed"])
-    if both.empty:
-        return ""
-    own, other = (number(verdicts.median_size(both, column)) for column in ("estimate", "other_seed"))
-    return f". There the median size of ρ is {own}, and {other} with another seed's score for the same sentence"
+def _verdict(plain: pd.DataFrame, partial: pd.DataFrame, what: str, score: str, correlator: _Correlator) -> str:
+    verdict, clear = verdicts.follows(plain, what, correlator), int(verdicts.is_clear(partial).sum())
+    if has(partial, "p") and (clear or any(verdicts.is_clear(plain))):
+        does = {0: "none is shown to", 1: "1 does"}.get(clear, f"{clear} do")
+        verdict += f"; with length partialled out, {does}"
+    return verdict + verdicts.against_other_seed(plain, score)
 
 
 def _evidence(results: pd.DataFrame, score: str, n_sentences: int) -> list[Block]:
@@ -137,7 +157,7 @@ def _evidence(results: pd.DataFrame, score: str, n_sentences: int) -> list[Block
     panels = {title: _family(results, *design) for design, title in _DESIGNS.items()}
     panels = {title: table for title, table in panels.items() if has(table, "estimate")}
     last = {title.replace(", ", ",\n"): verdicts.last_layer(table) for title, table in panels.items()}
-    columns = {"p_adjusted": "adjusted p", "n_runs": "runs"}
+    columns = {"p_adjusted": "adjusted p", "other_seed": "against another seed", "n_runs": "runs"}
     caption = f"ρ with a sentence's {score}, pooled over runs. A star marks an adjusted p below 0.05."
     intervals = figures.intervals(
         "sentence-intervals",

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ..reporting import Block, Details, Finding, Section, Table, number
+from . import missing
 from .answer import Answer
 from .corpus_statistics import KEYS
 from .study import SERIES
@@ -17,7 +18,7 @@ def sign_disagreements(runs: pd.DataFrame, score: str) -> Answer:
     levels = runs.loc[runs["transform"] == "levels"].dropna(subset="estimate")
     comparable = len(levels.loc[levels.duplicated([*SERIES, "task"])].drop_duplicates(SERIES))
     if not comparable:
-        return Answer.left_out(_TITLE, "no task has two runs to compare")
+        return Answer.left_out(_TITLE, missing.seeds("two runs of one task"))
     everything = _opposed(runs)
     found = everything.loc[everything["transform"] == "levels"].drop(columns=["decoding", "transform"])
     tables = {"sign_disagreements": everything}
@@ -29,8 +30,8 @@ def sign_disagreements(runs: pd.DataFrame, score: str) -> Answer:
     some, marked = (len(rows.drop_duplicates(SERIES)) for rows in (found, found.loc[found["marked"]]))
     sentence = (
         f"Seeds of one task disagree on the sign of ρ with {score} in {some} of {comparable} series, in "
-        f"{marked or 'none'} of them beyond ±{WEAK} on both sides. The starkest is {top['scheme']} "
-        f"{name(top)} in {top['task']}, from {number(top['lowest'])} to {number(top['highest'])}."
+        f"{marked or 'none'} of them beyond ±{WEAK} on both sides; of these runs, the starkest is "
+        f"{top['scheme']} {name(top)} in {top['task']}, from {number(top['lowest'])} to {number(top['highest'])}."
     )
     titles = {"lowest": "lowest ρ", "highest": "highest ρ", "n_runs": "seeds", "marked": f"beyond ±{WEAK}"}
     table = Table(found.rename(columns=titles), "Levels. All transforms are in sign_disagreements.csv.")

@@ -58,6 +58,11 @@ class Study:
         return "beam" if "beam" in measured or not measured else measured[0]
 
     @property
+    def decodings(self) -> list[str]:
+        """All that were measured, beginning with the one shown."""
+        return list(dict.fromkeys([self.decoding, *sorted(self.geometry["decoding"].unique())]))
+
+    @property
     def shown(self) -> pd.DataFrame:
         return self.geometry.loc[self.geometry["decoding"] == self.decoding]
 

@@ -22,10 +22,14 @@ from ..reporting import (
     count,
     interval_of,
     legend,
+    next_seed_clause,
     number,
     p_cell,
     p_value,
+    span,
+    survives,
 )
+from . import missing
 from .answer import Answer
 from .figures import Canvas, steps_axis
 from .study import Study, has, score_name
@@ -38,13 +42,14 @@ _DIGITS = 4
 
 def compare_variants(study: Study) -> Answer:
     if study.score is None:
-        return Answer.left_out(_TITLE, "the study has no scores in quality.csv", _LABEL)
+        return Answer.left_out(_TITLE, missing.scores(study), _LABEL)
     table = study.quality.dropna(subset=study.score).assign(value=lambda rows: rows[study.score])
     last = table["step"].max()
     final = table.loc[table["step"] == last]
     variants = [variant for variant in VARIANTS if variant in set(final["variant"])]
     if len(variants) < 2:
-        return Answer.left_out(_TITLE, f"only one variant has reached step {last:,.0f}", _LABEL)
+        reason = f"only one variant has reached step {last:,.0f} in quality.csv. geomjax suppress resumes the others"
+        return Answer.left_out(_TITLE, reason, _LABEL)
 
     score, baseline = score_name(study.score), variants[0]
     differences = _every_pair(final, variants)
@@ -105,10 +110,12 @@ def _verdict(row: Row, score: str) -> str:
     size = f"{interval_of(row, _DIGITS)} over {count(row['n_runs'], 'seed')}"
     if pd.isna(row["p_adjusted"]):
         return f"There are too few runs to tell whether {variant} differs from {baseline} in {score}: {size}."
-    size += f", {p_value(row['p_adjusted'], 'adjusted p')}"
+    size += f", {p_value(row['p_adjusted'], 'adjusted p')}{next_seed_clause(row, _DIGITS)}"
     if row["p_adjusted"] >= LEVEL:
         return f"The variant {variant} is not shown to differ from {baseline} in {score}: {size}."
-    return f"The variant {variant} has {'lower' if row['estimate'] < 0 else 'higher'} {score} than {baseline}: {size}."
+    side = "lower" if row["estimate"] < 0 else "higher"
+    lasts = "so that survives a change of seed" if survives(row) else "so one seed may show the opposite"
+    return f"The variant {variant} has {side} {score} than {baseline}: {size}, {lasts}."
 
 
 def _noise(final: pd.DataFrame, against_baseline: pd.DataFrame, score: str) -> str:
@@ -130,12 +137,12 @@ def _name(row: Row) -> str:
 
 def _listing(differences: pd.DataFrame) -> pd.DataFrame:
     def cells(row: Row) -> dict[str, object]:
-        joint = f"[{number(row['joint_low'], _DIGITS)}, {number(row['joint_high'], _DIGITS)}]"
         return {
             "comparison": _name(row),
             "seeds": row["n_runs"],
             "estimate [95%]": interval_of(row, _DIGITS),
-            "joint interval": joint,
+            "joint interval": span(row["joint_low"], row["joint_high"], _DIGITS),
+            "next seed": span(row["next_low"], row["next_high"], _DIGITS),
             "adjusted p": p_cell(row["p_adjusted"]),
         }
 

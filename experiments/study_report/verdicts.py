@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from ... import stats
-from ..frames import where
-from ..reporting import count, interval_of, number, p_cell
+from ..frames import ENDS, where
+from ..reporting import count, interval_of, next_seed_clause, number, p_cell, span, survives
 from .figures import ordered
-from .study import SERIES
+from .study import SERIES, has
 
 LEVEL = 0.05
 WEAK = 0.3  # A correlation smaller than this is called weak.
@@ -49,7 +49,7 @@ def pool(runs: pd.DataFrame, by: list[str], confidence: float = 1 - LEVEL) -> pd
 def pool_z(runs: pd.DataFrame, by: list[str], confidence: float = 1 - LEVEL) -> pd.DataFrame:
     """Like `pool`, for a column `z` that is on Fisher's scale already."""
     pooled = stats.mean_interval(runs, value="z", run="run", task="task", by=by, confidence=confidence)
-    return pooled.assign(**{column: np.tanh(pooled[column]) for column in ("estimate", "low", "high")})
+    return pooled.assign(**{column: np.tanh(pooled[column]) for column in (*ENDS, "next_low", "next_high")})
 
 
 def repool(runs: pd.DataFrame, by: list[str], how: Callable[..., pd.DataFrame] = pool) -> Reestimate:
@@ -62,12 +62,21 @@ def picked(series: Row, among: int, reestimate: Reestimate) -> str:
     if among == 1 or pd.isna(usual["low"]):
         return with_interval(usual)
     wide = reestimate(series, 1 - LEVEL / among)
-    low, high = (number(wide[end], _digits(usual)) for end in ("low", "high"))
-    return f"{with_interval(usual)}, or [{low}, {high}] allowing for the pick"
+    return f"{with_interval(usual)}, or {span(wide['low'], wide['high'], _digits(usual))} allowing for the pick"
 
 
 def with_interval(result: Row) -> str:
     return interval_of(result, _digits(result))
+
+
+def next_seed(result: Row) -> str:
+    return next_seed_clause(result, _digits(result))
+
+
+def over(result: Row) -> str:
+    """What a result's interval covers, and how many runs stand behind it."""
+    runs = count(int(result["n_runs"]), "run")
+    return f"over {result['generalises_over']} ({runs})" if pd.notna(result["low"]) else f"in {runs}"
 
 
 def _digits(result: Row) -> int:
@@ -89,14 +98,19 @@ def median_size(table: pd.DataFrame, column: str = "estimate") -> float:
     return table.loc[:, column].abs().median()
 
 
+def reworded(notes: pd.Series, score: str) -> pd.Series:
+    """Notes from `stats`, with the working names of the columns replaced by what they hold."""
+    return notes.str.replace("score is", f"{score} is").str.replace("value is", "the indicator is")
+
+
 def usual_note(family: pd.DataFrame) -> str:
     """Why most of these rows have no result."""
     notes = family["note"].dropna()
     return str(notes.mode().iloc[0]).split("; ")[-1] if len(notes) else "no reason was given"
 
 
-def follows(family: pd.DataFrame, what: str, reestimate: Reestimate, caveat: str = "") -> str:
-    """Says how many of the series follow `what`, then the caveat, then how closely the strongest does."""
+def follows(family: pd.DataFrame, what: str, reestimate: Reestimate) -> str:
+    """Says how closely the strongest series follows `what`, how sure that is and over what; then how many do."""
     defined = family.dropna(subset="estimate")
     if defined.empty:
         return f"no series can be correlated with {what} ({usual_note(family)})"
@@ -107,23 +121,38 @@ def follows(family: pd.DataFrame, what: str, reestimate: Reestimate, caveat: str
         claim = f"there are too few runs to tell whether any of {series} follows {what}"
         if "same value" in usual_note(defined):
             claim = f"all runs give the same correlation with {what} in {series}"
-        return f"{claim}{caveat} (strongest: {name(top)}, ρ = {number(top['estimate'])} with no interval)"
+        return f"ρ reaches {number(top['estimate'])} with no interval ({name(top)}); {claim}"
 
-    over = tested["generalises_over"].mode().iloc[0]
-    what += "" if "seeds" in over else " in the runs at hand"
+    covers = tested["generalises_over"].mode().iloc[0]
+    what += "" if "seeds" in covers else " in the runs at hand"
     clear = tested.loc[is_clear(tested)]
     if len(clear):
         claim = f"{len(clear)} of {series} {'follows' if len(clear) == 1 else 'follow'} {what}"
-        claim += ", though only weakly" * is_weak(defined)
+        if is_weak(defined):
+            claim += ", though only weakly"
+        if lasting := sum(map(survives, clear.to_dict("records"))):
+            claim += f", and in {lasting} that survives a change of seed"
+        elif "seeds" in covers:
+            claim += ", though in each the next seed may disagree"
     elif is_weak(defined):
         claim = f"none of {series} follows {what} more than weakly"
     else:
-        units = "runs or sentences" if "sentences" in over else "runs"
+        units = "runs or sentences" if "sentences" in covers else "runs"
         claim = f"there are too few {units} to tell whether any of {series} follows {what}"
+    if len(tested) < len(defined):
+        claim += f" ({len(defined) - len(tested)} could not be tested)"
     candidates = clear if len(clear) else tested
     top = largest(candidates, candidates["estimate"].abs())
-    untested = f"{len(defined) - len(tested)} could not be tested; of the rest, " * (len(tested) < len(defined))
-    return f"{claim}{caveat} ({untested}strongest: {name(top)}, ρ = {picked(top, len(tested), reestimate)})"
+    return f"ρ reaches {picked(top, len(tested), reestimate)}{next_seed(top)}, for {name(top)}, {over(top)}; {claim}"
+
+
+def against_other_seed(table: pd.DataFrame, what: str) -> str:
+    """A clause that sets the typical correlation beside its control, where there is one."""
+    both = table.dropna(subset=["estimate", "other_seed"])
+    if both.empty:
+        return ""
+    own, other = (number(median_size(both, column)) for column in ("estimate", "other_seed"))
+    return f"; the median size of ρ is {own} with a run's own {what}, and {other} with another seed's"
 
 
 def generalises(family: pd.DataFrame) -> str:
@@ -144,8 +173,10 @@ def listing(table: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
     """A family for the page: its labels, its estimates with their intervals, and some columns renamed."""
     rows = table.dropna(subset="estimate")
     result = rows.loc[:, SERIES].assign(**{"estimate [95%]": [with_interval(row) for row in rows.to_dict("records")]})
+    if "next_low" in rows and has(rows, "next_low"):
+        result["next seed"] = [span(row["next_low"], row["next_high"], _digits(row)) for row in rows.to_dict("records")]
     for column, title in columns.items():
-        result[title] = rows[column].map(p_cell) if column.endswith("p_adjusted") else rows[column]
+        result[title] = rows[column].map(p_cell) if column in ("p_adjusted", "p_family") else rows[column]
     return result
 
 

@@ -24,7 +24,9 @@ from ..reporting import (
     count,
     interval_of,
     join,
+    next_seed_clause,
     p_value,
+    survives,
     write_page,
 )
 from ..study_report.study import SERIES
@@ -64,19 +66,20 @@ def _quality(folder: epath.Path, final: pd.DataFrame) -> tuple[list[str], Sectio
     if final.empty:
         return None
     labels = list(dict.fromkeys(final["study"]))
-    means = stats.mean_interval(final, value="bleu", run="seed", task="task", by="study")
+    roles: dict[str, Any] = {"value": "bleu", "run": "seed", "task": "task", "runs": "separate", "bounds": (0, 100)}
+    means = stats.mean_interval(final, **roles, by="study")
     means = means.set_index("study").loc[labels].reset_index()
     save_table(means, folder / "sweep_means.csv")
     best = means.sort_values("estimate").iloc[-1]
-    found = [f"Final BLEU, averaged over tasks, is highest with {best['study']}: {interval_of(best, 1)}."]
+    found = [f"Final BLEU, averaged over tasks, is highest with {best['study']}: {_size(best)}."]
     caption = "Final BLEU, averaged over tasks, with 95% intervals over seeds. Grey dots are single runs."
     draw = functools.partial(_draw_means, means, final)
     blocks: list[Block] = [Figure("sweep-bleu", caption, draw, height=1.2 + 0.35 * len(labels))]
     if len(labels) > 1:
-        changes = stats.compare(final, value="bleu", condition="study", baseline=labels[0], run="seed", task="task")
+        changes = stats.compare(final, **roles, condition="study", baseline=labels[0])
         save_table(changes, folder / "sweep_comparisons.csv")
         found.append(_verdict(changes, labels[0]))
-        columns = ["condition", "estimate", "low", "high", "p_adjusted", "paired", "note"]
+        columns = ["condition", "estimate", "low", "high", "next_low", "next_high", "p_adjusted", "paired", "note"]
         blocks.append(Table(changes.loc[:, columns], f"Final BLEU, less that with {labels[0]}.", digits=3))
     return found, Section("Quality", blocks)
 
@@ -86,11 +89,19 @@ def _verdict(changes: pd.DataFrame, baseline: str) -> str:
         return f"There are too few runs to tell whether any study differs from {baseline}."
     clear = changes.loc[changes["p_adjusted"] < 0.05].to_dict("records")
     if not clear:
-        return f"No study differs from {baseline} by more than the spread between seeds can explain."
+        top = changes.loc[changes["estimate"].abs().idxmax()]
+        largest = f"{_size(top)}, with {top['condition']}"
+        return f"No study is shown to differ from {baseline}: the largest change in final BLEU is {largest}."
     listed = [
-        f"{row['condition']} by {interval_of(row, 1)}, {p_value(row['p_adjusted'], 'adjusted p')}" for row in clear
+        f"{row['condition']} by {_size(row)}, {p_value(row['p_adjusted'], 'adjusted p')}"
+        + (", which survives a change of seed" if survives(row) else "")
+        for row in clear
     ]
     return f"Against {baseline}, final BLEU differs with {'; '.join(listed)}."
+
+
+def _size(row: Any) -> str:
+    return f"{interval_of(row, 1)} over {row['generalises_over']}{next_seed_clause(row, 1)}"
 
 
 def _correlations(folder: epath.Path, finished: Sequence[Point]) -> tuple[list[str], Section] | None:

@@ -54,6 +54,12 @@ def test_the_command_writes_everything_without_jax(tmp_path):
     assert "&lt;i&gt;$a^$" in page
     assert "<i>" not in page
     assert "Left out" not in page
+    assert page.index("its own run") < page.index("follow quality over training")
+    links = pd.read_csv(tmp_path / "out" / "own_run.csv")
+    assert {"scheme", "layer", "term", "indicator", "estimate", "low", "high", "p", "p_family", "detectable"} < set(
+        links
+    )
+    assert links["decoding"].tolist() == ["beam", "forced"]
     correlations = pd.read_csv(tmp_path / "out" / "correlations.csv")
     assert len(correlations) == 2 * 3
     assert {"decoding", "transform", "scheme", "layer", "term", "indicator", "low", "high"} < set(correlations)
@@ -64,6 +70,7 @@ def test_the_command_writes_everything_without_jax(tmp_path):
         "corpus-intervals.png",
         "sentence-overview.pdf",
         "variance-shares.pdf",
+        "own-run-overview.pdf",
     } < saved
     assert sorted(study.rglob("*")) == before
 
@@ -103,7 +110,7 @@ def test_a_language_model_has_only_loss_and_forced_decoding(tmp_path):
     edit(tmp_path / "geometry.csv", lambda table: table.assign(decoding="forced"))
     page = text_of(write_report(tmp_path))
     assert "1 of 1 series follows held-out loss" in page
-    assert "Left out, as the study was not measured under both decodings." in page
+    assert "Left out, as geometry.csv does not have both decodings." in page
     assert "at matched held-out loss" in page
 
 
@@ -112,7 +119,9 @@ def test_a_language_model_has_only_loss_and_forced_decoding(tmp_path):
 def test_an_absent_table_leaves_a_note(tmp_path, absent, note):
     write_study(tmp_path, SERIES, seeds=2, steps=4, terms=1)
     (tmp_path / f"{absent}.csv").unlink()
-    assert f"Left out, as the study has {note}." in text_of(write_report(tmp_path))
+    assert f"Left out, as the study has {note}. geomjax measure --study={tmp_path} writes" in text_of(
+        write_report(tmp_path)
+    )
 
 
 @pytest.mark.usefixtures("quick_figures")

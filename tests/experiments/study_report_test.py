@@ -1,13 +1,15 @@
 """Verdicts and numbers. In most studies here, `sublayer` has an effect and `tokenwise` lacks it."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
 
-from geomjax.experiments.study_report import corpus, decodings, learning, matching, seeds, sentences
+from geomjax import stats
+from geomjax.experiments.study_report import corpus, decodings, learning, matching, own_run, seeds, sentences
 from geomjax.experiments.study_report.corpus_statistics import correlate_corpus
 from geomjax.experiments.study_report.study import SERIES, read_study
 from tests.experiments.planted_study import write_sentences, write_study
@@ -29,12 +31,72 @@ def planted(folder, sublayer, tokenwise, **options):
     return read_study(write_study(folder, {"sublayer": sublayer, "tokenwise": tokenwise}, **options), None)
 
 
-def test_only_an_indicator_of_its_own_run_exceeds_the_control(tmp_path):
-    answer, signs = corpus.corpus_quality(planted(tmp_path, own_quality, trend))
-    specific, shared = answer.sentences
-    assert "3 of 3 series follow BLEU; under some transform, 3 follow their own run's BLEU" in specific
-    assert "3 of 3 series follow BLEU, but none is shown to follow its own run's" in shared
+def with_chrf(folder, noise=1.0):
+    quality = pd.read_csv(folder / "quality.csv")
+    jitter = np.random.default_rng(2).normal(0, noise, len(quality))
+    quality.assign(chrf=quality["bleu"] + jitter).to_csv(folder / "quality.csv", index=False)
+    return read_study(folder, None)
+
+
+def test_only_an_indicator_of_its_own_run_passes_the_own_run_test(tmp_path):
+    forced = {"sublayer": lambda run, beam: trend(run), "tokenwise": lambda run, beam: beam}
+    planted(tmp_path, own_quality, trend, forced=forced)
+    study = with_chrf(tmp_path)
+    answer = own_run.own_run(study)
+    beam, forced = answer.sentences
+    assert beam.startswith("Under beam decoding, 3 of 6 series follow their own run's BLEU: the strongest link is 0.9")
+    assert forced.startswith("Under forced decoding, none of 6 series is shown to follow its own run's BLEU")
+    for sentence in answer.sentences:
+        assert "over new seeds, these tasks (8 runs, 20 checkpoints)" in sentence
+        assert "The positive control, a run's own chrF++, is found at 0.9" in sentence
+        assert "would be found four times in five" in sentence
+
+    links = answer.tables["own_run"]
+    table = study.shown.merge(study.quality)
+    alone = stats.own_run_test(table, x="value", y="bleu", run="run", along="step", task="task", by=SERIES)
+    pd.testing.assert_frame_equal(links.query("decoding == 'beam'")[list(alone)], alone, check_dtype=False)
+
+    followed, signs = corpus.corpus_quality(study, links)
+    exceeding = followed.tables["correlations"].query("exceeds_other_seed")
+    assert set(zip(exceeding["decoding"], exceeding["scheme"], strict=True)) == {("beam", "sublayer")}
+    assert all("3 of 3 series follow BLEU, and in 3 that survives a change of seed" in s for s in followed.sentences)
     assert signs.sentences == ["Seeds of one task agree on the sign of ρ with BLEU in each of 6 series."]
+
+
+@pytest.mark.parametrize("size", [{"seeds": 1}, {"seeds": 3, "steps": 8}, {"seeds": 3, "steps": 20}])
+def test_a_failed_control_asks_for_a_design_in_which_it_passes(tmp_path, size):
+    def verdict(name, **design):
+        planted(tmp_path / name, trend, trend, tasks=1, **design)
+        return own_run.own_run(with_chrf(tmp_path / name, noise=6)).sentences[0]
+
+    small = verdict("small", **size)
+    assert "there are too few runs to tell" in small
+    n_seeds, steps = map(int, re.search(r"takes about (\d+) seeds a task and (\d+) checkpoints", small).groups())
+    large = verdict("large", seeds=n_seeds, steps=steps)
+    assert "none of 6 series is shown" in large
+    assert float(re.search(r"a link of ([\d.]+) would be found", large)[1]) == pytest.approx(0.3, abs=0.08)
+
+
+def test_a_mean_that_is_clear_of_zero_need_not_survive_a_change_of_seed(tmp_path):
+    def fickle(run):
+        return run.rng.normal(1, 1) * run.progress + run.noise(0.5)
+
+    study = read_study(write_study(tmp_path, {"sublayer": fickle}, tasks=1, seeds=30, terms=1), None)
+    (sentence,) = corpus.corpus_quality(study)[0].sentences
+    assert "1 of 1 series follows BLEU, though in each the next seed may disagree" in sentence
+    assert "surviv" not in sentence
+
+
+def test_the_difficulty_of_sentences_is_not_a_runs_own(tmp_path):
+    study = planted(tmp_path, trend, trend, steps=2, terms=1, seeds=4)
+    write_sentences(tmp_path, {"sublayer": own_quality, "tokenwise": lambda run: run.length + run.noise(6)})
+    answer = sentences.sentence_quality(study, None)
+    assert answer.sentences[0].startswith("Under beam decoding, 1 of 2 series follows its own run's chrF++")
+    assert answer.tables["own_run_sentences"].query("p_family <= 0.05")["scheme"].tolist() == ["sublayer"]
+    row = answer.tables["sentence_correlations"].query("scheme == 'tokenwise' and across == 'sentences'").iloc[0]
+    assert row["high"] < -0.4
+    assert row["other_seed"] == pytest.approx(row["estimate"], abs=0.05)
+    assert f"and {-row['other_seed']:.2f} with another seed's" in answer.sentences[2]
 
 
 @pytest.mark.parametrize(
@@ -106,13 +168,10 @@ def test_length_explains_one_sentence_effect_and_not_the_other(tmp_path):
     study = planted(tmp_path, trend, trend, steps=5, terms=1, seeds=3)
     write_sentences(tmp_path, {"sublayer": own_quality, "tokenwise": lambda run: run.length + run.noise(6)})
     answer = sentences.sentence_quality(study, None)
-    assert "1 of 1 series follows chrF++ across sentences (strongest" in answer.sentences[0]
-    assert "1 of 1 series follows chrF++ across sentences (strongest" in answer.sentences[1]
-
-    assert [sentence.split("; ")[-1] for sentence in answer.sentences] == [
-        "with length partialled out, 1 does.",
-        "with length partialled out, none is shown to.",
-    ]
+    _, own, of_length = answer.sentences
+    assert all("1 of 1 series follows chrF++ across sentences" in sentence for sentence in (own, of_length))
+    assert "with length partialled out, 1 does" in own
+    assert "with length partialled out, none is shown to" in of_length
 
     results = answer.tables["sentence_correlations"].set_index(["scheme", "across", "partial"])
     assert results.loc[("sublayer", "checkpoints", "none"), "low"] > 0.9
@@ -155,8 +214,8 @@ def test_forced_against_beam(tmp_path):
         "tokenwise": lambda run, beam: run.noise(),
     }
     answer = decodings.forced_against_beam(planted(tmp_path, trend, trend, forced=forced))
-    assert answer.sentences[0].startswith("Under sublayer, they move alike: ")
-    assert answer.sentences[1].startswith("Under tokenwise, they differ: ")
+    assert answer.sentences[0].endswith(": they move alike.")
+    assert answer.sentences[1].endswith(": they differ.")
     assert answer.tables["decodings"].query("scheme == 'sublayer'")["gap"].between(0.08, 0.12).all()
 
 

@@ -1,0 +1,202 @@
+"""Question 1: when a seed is ahead of its siblings in quality, is an indicator ahead too?"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+
+import pandas as pd
+from scipy import special
+
+from ... import stats
+from ...stats.own_run import POWER
+from ..frames import stacked, where
+from ..reporting import Block, Details, Finding, Section, Table, count, number, p_cell, p_value
+from . import figures, missing, verdicts
+from .answer import Answer
+from .study import SERIES, Study, flatten_rounding, has, score_name
+from .verdicts import LEVEL, WEAK, Row
+
+_TITLE = "The own-run test"
+_LABEL = "Does an indicator follow its own run's quality better than another seed's?"
+_CONTROL = {"scheme": "", "layer": -1, "term": "", "indicator": ""}
+_ENOUGH_SEEDS = 5  # The fewest with which a single task has 100 permutations.
+
+
+@dataclasses.dataclass(frozen=True)
+class OwnRun:
+    """The own-run test under each decoding, the one that the page shows first.
+
+    Attributes:
+        series: A row for each decoding and series.
+        controls: A row for each decoding: the positive control, held to the same bar as that decoding's series.
+        score: What the series were set against.
+        control: The score that stood in for an indicator.
+        unit: What the runs were compared at: "checkpoint" or "sentence".
+    """
+
+    series: pd.DataFrame
+    controls: pd.DataFrame
+    score: str
+    control: str
+    unit: str
+
+    def tables(self, name: str) -> dict[str, pd.DataFrame]:
+        controls = self.controls.assign(control=self.control)
+        return {name: self.series.assign(quality=self.score), f"{name}_control": controls.assign(quality=self.score)}
+
+    def verdicts(self) -> list[str]:
+        """A line for each decoding."""
+        return [
+            f"Under {control['decoding']} decoding, "
+            + self._verdict(where(self.series, decoding=control["decoding"]), control)
+            for control in self.controls.to_dict("records")
+        ]
+
+    def evidence(self, name: str) -> list[Block]:
+        """`name` is that of its tables."""
+        marked = self.series.assign(starred=is_found(self.series))
+        panels = {f"{decoding} decoding": where(marked, decoding=decoding) for decoding in self.controls["decoding"]}
+        panels = {title: rows for title, rows in panels.items() if has(rows, "estimate")}
+        if not panels:
+            return []
+        score, stem = score_name(self.score), name.replace("_", "-")
+        caption = f"Each series' link to its own run's {score}. A star marks a family p of at most 0.05."
+        last = {title: verdicts.last_layer(rows) for title, rows in panels.items()}
+        controls = pd.DataFrame(
+            {
+                "decoding": self.controls["decoding"],
+                "link [95%]": [verdicts.with_interval(row) for row in self.controls.to_dict("records")],
+                "family p": self.controls["p_family"].map(p_cell),
+                "found": is_found(self.controls),
+            }
+        )
+        columns = {"p_family": "family p", "detectable": "detectable"}
+        return [
+            *figures.overviews(f"{stem}-overview", caption, panels, scale=f"link to own {score}"),
+            Table(controls, f"The positive control, {self._control_name()}, tested as one more series of the family."),
+            Details(
+                "The last layer, with intervals",
+                [figures.intervals(f"{stem}-intervals", "The last layer's links.", last, marks={}, label="link")],
+            ),
+            *(
+                Details(f"Every link: {title}", [Table(verdicts.listing(rows, columns), f"All are in {name}.csv.")])
+                for title, rows in panels.items()
+            ),
+        ]
+
+    def _verdict(self, family: pd.DataFrame, control: Row) -> str:
+        score, tested = score_name(self.score), family.dropna(subset="p_family")
+        if tested.empty:
+            if pd.notna(control["p_family"]):
+                return f"no series can be tested ({verdicts.usual_note(family)})."
+            return f"there are too few runs to tell ({verdicts.usual_note(family)}): {self._needs(family)}."
+
+        found, series = tested.loc[is_found(tested)], count(len(tested), "series", "series")
+        candidates = found if len(found) else tested
+        top = verdicts.largest(candidates, candidates["estimate"].abs())
+        size = (
+            f"the strongest link is {verdicts.with_interval(top)} ({top['scheme']} {verdicts.name(top)}, "
+            f"{p_value(top['p_family'], 'family p')}), over {top['generalises_over']} "
+            f"({count(top['n_runs'], 'run')}, {count(top['n_points'], self.unit)})"
+        )
+        detectable = tested["detectable"].median()
+        reach = "no link could have been found"
+        if detectable < 1:
+            reach = f"a link of {number(detectable)} would be found four times in five"
+        result = verdicts.with_interval(control)
+        if not control["p_family"] <= LEVEL:
+            passing = f", though {len(found)} of {series} pass" if len(found) else ""
+            return (
+                f"there are too few runs to tell{passing}: {size}. The positive control, {self._control_name()}, is "
+                f"not found ({result}), and {reach}; {self._needs(tested)}."
+            )
+        if len(found):
+            verb = "follows its" if len(found) == 1 else "follow their"
+            claim = f"{len(found)} of {series} {verb} own run's {score}"
+        else:
+            claim = f"none of {series} is shown to follow its own run's {score}"
+        return f"{claim}: {size}. The positive control, {self._control_name()}, is found at {result}, and {reach}."
+
+    def _control_name(self) -> str:
+        if self.control == self.score:
+            return f"{score_name(self.score)} against itself, for want of a second score"
+        return f"a run's own {score_name(self.control)}"
+
+    def _needs(self, family: pd.DataFrame) -> str:
+        """The design that finds a modest link. What can be found falls with the root of Σ (seeds - 1) (points - 1)."""
+        n_tasks, n_runs, n_points = (max(int(family[name].max()), 1) for name in ("n_tasks", "n_runs", "n_points"))
+        seen = family["detectable"].median()
+        target = min(WEAK, seen / 2) if seen <= WEAK else WEAK
+        # Independent points would need this many. The study's own figure allows for their memory too.
+        needed = ((special.ndtri(1 - LEVEL / 2 / len(family)) + special.ndtri(POWER)) / target) ** 2
+        if pd.notna(seen):
+            needed = max(needed, (n_runs - n_tasks) * (n_points - 1) * (seen / target) ** 2)
+        seeds = max(math.ceil(n_runs / n_tasks), _ENOUGH_SEEDS)
+        points = max(math.ceil(needed / (n_tasks * (seeds - 1))) + 1, n_points)
+        design = f"{seeds} seeds a task and {count(points, self.unit)}"
+        if points > n_points > 2:
+            design += f", or {math.ceil(needed / (n_tasks * (n_points - 1))) + 1} seeds and the present {n_points}"
+        return f"to find a link of {number(target)} takes about {design}"
+
+
+def is_found(results: pd.DataFrame) -> pd.Series:
+    """The test is exact, so a p that lands on the level counts."""
+    return results.loc[:, "p_family"] <= LEVEL
+
+
+def control_for(score: str, scores: list[str]) -> str:
+    """A second measure of the same translations, which must follow the first if anything does."""
+    return next((name for name in ("chrf", "bleu", "comet", *scores) if name in scores and name != score), score)
+
+
+def run_test(
+    tables: Mapping[str, pd.DataFrame], scores: pd.DataFrame, score: str, control: str, *, point: str
+) -> OwnRun:
+    """`tables` has each decoding's task, run, `point`, SERIES and value; `scores` has task, run, `point` and both."""
+    place = ["task", "run", point]
+    role = {"along": point} if point == "step" else {"sentence": point}
+    y = scores.loc[:, place].assign(score=scores[score])
+    stand_in = scores.loc[:, place].assign(**_CONTROL, value=scores[control])
+
+    def test(table: pd.DataFrame) -> pd.DataFrame:
+        table = table.loc[:, [*place, *SERIES, "value"]].merge(y, "left", place)
+        result = stats.own_run_test(table, x="value", y="score", run="run", task="task", by=SERIES, **role)
+        return result.assign(note=verdicts.reworded(result["note"], score))
+
+    series = {decoding: test(table) for decoding, table in tables.items()}
+    controls = {
+        decoding: where(test(pd.concat([table, stand_in])), **_CONTROL).drop(columns=[*SERIES, "p_adjusted"])
+        for decoding, table in tables.items()
+    }
+    unit = "checkpoint" if point == "step" else point
+    return OwnRun(stacked(series, "decoding"), stacked(controls, "decoding"), score, control, unit)
+
+
+def own_run(study: Study) -> Answer:
+    if reason := missing.corpus_tables(study):
+        return Answer.left_out(_TITLE, reason, _LABEL)
+    # A diverged run would cut every other seed of its task short.
+    geometry, quality = (
+        table.loc[~table["run"].isin(list(study.diverged))] for table in (study.geometry, study.quality)
+    )
+    if geometry.empty:
+        return Answer.left_out(_TITLE, missing.seeds("a run that did not diverge"), _LABEL)
+    geometry = geometry.assign(value=flatten_rounding(geometry, ["task", "decoding", *SERIES]))
+    score = str(study.score)
+    tables = {decoding: where(geometry, decoding=decoding) for decoding in study.decodings}
+    tables = {decoding: table for decoding, table in tables.items() if len(table)}
+    result = run_test(tables, quality, score, control_for(score, study.scores), point="step")
+    sentences = result.verdicts()
+    blocks: list[Block] = [
+        *map(Finding, sentences),
+        "All seeds of a task rise along much the same curve, which makes almost anything correlate with quality. This "
+        "test removes that curve. The link is the correlation between how far a seed is ahead of its siblings in "
+        f"{score_name(score)} and how far in the indicator, with slow drifts damped and each stretch of training "
+        "weighted alike. Its p comes from pairing each seed's indicator with other seeds' scores, or with under 100 "
+        "such pairings, from flipping the signs of blocks of steps. The family p allows for every series of that "
+        "decoding; the intervals hold one at a time. Noise in the score shrinks every link, the control's too. "
+        "Under beam decoding the indicator and the score come from the same translations, so a link may only reflect "
+        "what was written. Under forced decoding every seed reads the same references.",
+        *result.evidence("own_run"),
+    ]
+    return Answer(Section(_TITLE, blocks), sentences, _LABEL, result.tables("own_run"))
