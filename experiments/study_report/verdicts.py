@@ -132,6 +132,7 @@ def follows(family: pd.DataFrame, what: str, reestimate: Reestimate) -> str:
             claim += ", though only weakly"
         if lasting := sum(map(survives, clear.to_dict("records"))):
             claim += f", and in {lasting} that survives a change of seed"
+            claim += " (on average over tasks)" if "tasks" in covers else ""
         elif "seeds" in covers:
             claim += ", though in each the next seed may disagree"
     elif is_weak(defined):
