@@ -1,0 +1,115 @@
+"""Programs and folders from the latest release keep working."""
+
+import json
+import shutil
+import tarfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import geomjax
+from geomjax.checkpoints import references
+from geomjax.experiments import cli
+from geomjax.experiments.reports.kit import style
+from tests.experiments.planted_relation import planted
+from tests.release import pin
+from tests.tiny_study import ROOT
+
+PINNED = json.loads((pin.FIXTURES / "release_v1.json").read_text())
+RESUMING = [command for command, (_, stop) in pin.COMMANDS.items() if stop]
+# Tables of the studies' reports, whose methods have since been corrected.
+DERIVED = ("correlations", "decodings", "seeds_against", "sweep_means", "sweep_comp", "sweep_corr")
+
+
+@pytest.fixture(scope="module")
+def interface():
+    return pin.public_interface(ROOT / "docs/api.md")
+
+
+def test_every_released_flag_has_its_default(interface):
+    for command, flags in PINNED["flags"].items():
+        assert flags.items() <= interface["flags"][command].items(), command
+
+
+def test_every_released_name_takes_its_arguments(interface):
+    for name, parameters in PINNED["names"].items():
+        now = interface["names"][name]
+        by_place = [one for one in parameters if one[1].startswith("POSITIONAL")]
+        assert now[: len(by_place)] == by_place, name
+        assert all(one in now for one in parameters), name
+
+
+@pytest.fixture(scope="module")
+def archive(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    with tarfile.open(pin.FIXTURES / "release_v1.tar.xz") as file:
+        file.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture
+def here(archive, tmp_path, monkeypatch):
+    shutil.copytree(archive, tmp_path, dirs_exist_ok=True)
+    pin.link_fixtures(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(style, "render", lambda _: {"png": (ROOT / "docs/figures/cost-per-run.png").read_bytes()})
+    load = references.load_pretrained
+    monkeypatch.setattr(
+        references, "load_pretrained", lambda name, **k: planted() if name == "planted" else load(name, **k)
+    )
+    return tmp_path
+
+
+def assert_has_the_pinned_tables(folder, pinned):
+    names = [path.relative_to(pinned) for path in pinned.rglob("*.csv") if not path.name.startswith(DERIVED)]
+    assert names
+    for name in names:
+        now, then = pd.read_csv(folder / name), pd.read_csv(pinned / name)
+        assert list(now)[: then.shape[1]] == list(then), name
+        then = then.drop(columns="note", errors="ignore")
+        pd.testing.assert_frame_equal(now[list(then)], then, atol=1e-4, rtol=1e-3, obj=str(name))
+
+
+@pytest.mark.parametrize("state", ["finished", "stopped"])
+@pytest.mark.parametrize("command", RESUMING)
+def test_the_same_command_goes_on_from_a_released_folder(command, state, here, archive):
+    folder = here / state / command
+    kept = {path: path.read_bytes() for path in folder.glob("[mt]*/**/*.parquet") if command != "decompose"}
+    assert cli.run(pin.arguments(command, f"{state}/{command}")) == 0
+    assert_has_the_pinned_tables(folder, archive / "finished" / command)
+    assert {path: path.read_bytes() for path in kept} == kept
+    assert not list(folder.glob(".unfinished*"))
+
+
+@pytest.mark.parametrize(
+    ("command", "flags", "table", "column", "added"),
+    [
+        ("edit", ["--site=mlp", "--extend"], "edits", "site", "mlp"),
+        ("evaluate", ["--choice=q.jsonl", "--extend"], "scores", "task", "q"),
+        ("compress", ["--methods=rtn4", "--extend"], "compression", "method", "rtn4"),
+        ("relations", ["--trials=3"], "predictions", "trial", 2),
+        ("study", ["--seeds=2"], "quality", "seed", 1),
+    ],
+)
+def test_a_released_folder_is_extended(command, flags, table, column, added, here):
+    (here / "q.jsonl").write_text(json.dumps({"context": "one", "choices": ["two", "six"], "answer": 0}))
+    path = here / "finished" / command / f"{table}.csv"
+    before = set(pd.read_csv(path)[column])
+    assert cli.run([*pin.arguments(command, f"finished/{command}"), *flags]) == 0
+    assert set(pd.read_csv(path)[column]) == before | {added} != before
+
+
+@pytest.mark.parametrize("command", ["decompose", "dissect", "probe"])
+def test_released_results_that_record_no_weights_are_not_replaced_by_others(command, here, monkeypatch, capsys):
+    load = references.load_run
+    monkeypatch.setattr(references, "load_run", lambda study, _, step: load(study, "numbers-s1", step))
+    before = {path: path.read_bytes() for path in (here / "finished" / command).rglob("*.*") if path.is_file()}
+    assert cli.run(pin.arguments(command, f"finished/{command}")) == 2
+    assert "may have had other weights" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_a_released_export_is_the_run(here):
+    exported, run = geomjax.load("finished/export"), geomjax.load("study_v1", run="numbers-s0")
+    np.testing.assert_allclose(*(model.decompose("ena", "one").table() for model in (exported, run)), atol=1e-6)
