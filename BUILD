@@ -20,7 +20,10 @@ py_library(
     name = "checkpoints",
     srcs = glob(["checkpoints/**/*.py"]),
     data = glob(["checkpoints/*.pyi"]),
-    deps = [":core"],
+    deps = [
+        ":core",
+        ":stats",
+    ],
 )
 
 py_library(

@@ -14,7 +14,7 @@ import time
 
 from absl import app, flags
 
-from geomjax.experiments.translation.corpus import CorpusFile
+from geomjax.experiments.data.parallel import CorpusFile
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("pairs", "cldr:ru", "Parallel text, as for geomjax study.")

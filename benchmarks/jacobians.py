@@ -10,10 +10,9 @@ import sys
 
 import numpy as np
 
-from geomjax.experiments.relating.facts import Fact
-from geomjax.experiments.relating.prompts import few_shot
-
-from .racing import Contender, race
+from benchmarks.racing import Contender, race
+from geomjax.experiments.analyses.relations.prompts import few_shot
+from geomjax.experiments.data.facts import Fact
 
 MODEL, MIDDLE, BLOCKS = "openai-community/gpt2", 6, 12
 SUBJECT, ANSWER = "France", "Paris"

@@ -18,8 +18,8 @@ import matplotlib.figure
 import numpy as np
 from absl import app, flags
 
-from . import workloads
-from .racing import Contender, Timing, race
+from benchmarks import workloads
+from benchmarks.racing import Contender, Timing, race
 
 CORES = len(os.sched_getaffinity(0))
 

@@ -22,12 +22,13 @@ from absl import app, flags
 from geomjax import stats
 from geomjax.checkpoints.study import Run
 from geomjax.directional.suppression import split_off_edit, with_gate
-from geomjax.experiments import devices
-from geomjax.experiments.language.design import TASK, llama
-from geomjax.experiments.language.settings import VARIANTS, Suppressing
-from geomjax.experiments.language.windows import Windows
-from geomjax.experiments.studying.settings import Hardware
-from geomjax.experiments.studying.trainer import Trainer
+from geomjax.experiments.harness import devices
+from geomjax.experiments.harness.hardware import Hardware
+from geomjax.experiments.harness.kinds import VARIANTS
+from geomjax.experiments.training.language.design import TASK, llama
+from geomjax.experiments.training.language.settings import Suppressing
+from geomjax.experiments.training.language.windows import Windows
+from geomjax.experiments.training.trainer import Trainer
 from geomjax.models import Transformer
 from geomjax.training import Examples
 

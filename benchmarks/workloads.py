@@ -5,14 +5,14 @@ import tempfile
 from typing import Any
 
 from geomjax.checkpoints.study import Run, StudyCheckpoints
-from geomjax.experiments.studying.sampling import DataOrder, stream_key
-from geomjax.experiments.studying.settings import STREAMS
-from geomjax.experiments.text import read_lines
-from geomjax.experiments.translation.corpus import CorpusFile
-from geomjax.experiments.translation.preparation import Inputs, prepare
-from geomjax.experiments.translation.settings import Training
-from geomjax.experiments.translation.splitting import hold_out
-from geomjax.experiments.translation.token_store import TokenStore
+from geomjax.experiments.data.parallel import CorpusFile
+from geomjax.experiments.data.test_pairs import hold_out
+from geomjax.experiments.data.text import read_lines
+from geomjax.experiments.training.sampling import DataOrder, stream_key
+from geomjax.experiments.training.settings import STREAMS
+from geomjax.experiments.training.translation.preparation import Inputs, prepare
+from geomjax.experiments.training.translation.settings import Training
+from geomjax.experiments.training.translation.token_store import TokenStore
 
 VOCABULARY = 3474  # Rows of every embedding table and of the softmax, for all contenders.
 

@@ -5,21 +5,41 @@ Manifests store these digests, so they must not change between versions.
 
 import dataclasses
 import hashlib
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from ..checkpoints.bundle import Checkpoint
+from .bundle import Checkpoint
+
+_SAMPLE = "The quick brown fox, 1234 lazy dogs: über façade. Съешь ещё этих булок. 猫が好きです。"
+
+
+class Listing(NamedTuple):
+    """Digests as the tuple (name, list(items)) does, without ever holding the list or its `repr`."""
+
+    name: str
+    items: Iterable[Any]
 
 
 def digest(*parts: Any) -> str:
-    """Of arrays, and of values that their `repr` describes in full."""
+    """The SHA-256 of arrays, and of values that their `repr` describes in full."""
+    return digest_of(parts)
+
+
+def digest_of(parts: Iterable[Any]) -> str:
+    """`digest`, for more parts than fit in memory. The class and field names in a `repr` are thus a stored format."""
     hashed = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray | jax.Array):
             hashed.update(f"{part.dtype}{part.shape}".encode())
             hashed.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        elif isinstance(part, Listing):
+            hashed.update(f"({part.name!r}, [".encode())
+            for number, item in enumerate(part.items):
+                hashed.update(f"{', ' if number else ''}{item!r}".encode())
+            hashed.update(b"])\0")
         else:
             hashed.update(repr(part).encode() + b"\0")
     return hashed.hexdigest()
@@ -31,6 +51,12 @@ def model_digest(checkpoint: Checkpoint) -> str:
     return digest(
         _settings(checkpoint.model.config), site, *jax.tree.leaves((checkpoint.params, checkpoint.intervention))
     )
+
+
+def tokenizer_digest(checkpoint: Checkpoint) -> str:
+    """Of the ids that its tokenizers give a text in several scripts. No two real vocabularies give the same."""
+    sides = (False, True) if checkpoint.model.config.is_encoder_decoder else (False,)
+    return digest(*(checkpoint.tokenizer.encode([_SAMPLE], source=source) for source in sides))
 
 
 def _settings(config: Any) -> Any:

@@ -19,7 +19,7 @@ from .paths import PathLike, is_url, locate
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[IO[bytes]]:
+def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
     """A binary file that takes the place of `path` only once it is whole."""
     path = locate(path)
     if is_url(path):  # A bucket shows an object only once it is uploaded, and renames slowly.
@@ -41,7 +41,7 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def appearing_whole(folder: pathlib.Path) -> Iterator[pathlib.Path]:
+def atomic_folder(folder: pathlib.Path) -> Iterator[pathlib.Path]:
     """A folder to fill, which then takes the place of an absent or empty one. For one process at a time."""
     unfinished = folder.with_name(f".{folder.name}.tmp")
     shutil.rmtree(unfinished, ignore_errors=True)  # Of a process that was killed.
@@ -54,7 +54,7 @@ def appearing_whole(folder: pathlib.Path) -> Iterator[pathlib.Path]:
 
 
 def save_bytes(content: bytes, path: PathLike) -> None:
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(content)
 
 

@@ -18,9 +18,13 @@ import geomjax
 from geomjax.errors import InputError
 
 from . import commands
-from .flag_files import with_flag_files
+from .commands._flag_files import with_flag_files
 
 _HELP = {"--help", "-h", "-help"}
+_INPUTS = (
+    *("table", "join", "study", "model", "models", "operator", "comet"),
+    *("input", "dev", "test", "calibration", "keys", "dev_keys", "test_keys"),
+)
 
 
 def main() -> NoReturn:
@@ -41,7 +45,7 @@ def run(arguments: Sequence[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except Exception as error:
-        if not _is_mendable(error):
+        if not _is_users_mistake(error):
             raise
         print(f"geomjax: {error}", file=sys.stderr)
         return 2
@@ -64,7 +68,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if _HELP.intersection(rest):
         print(_command_help(name, command, flag_values))
         return
-    stray = flag_values([name, *with_flag_files(rest)])[1:]
+    stray = flag_values([name, *with_flag_files(rest, single=_single_inputs(flag_values))])[1:]
     if stray:
         raise InputError(f"unexpected argument {stray[0]!r}. Write each as --flag=value: see {name} --help.")
     for first, *others in _required(command):
@@ -72,6 +76,12 @@ def _dispatch(arguments: Sequence[str]) -> None:
             instead = "".join(f" Or give --{other}." for other in others)
             raise InputError(f"--{first} is missing. {_summary(flag_values[first])}{instead}")
     command.run(flag_values)
+
+
+def _single_inputs(flag_values: flags.FlagValues) -> list[str]:
+    """The flags that name one input. Where there is a model, so does --run; elsewhere it is a column."""
+    names = [*_INPUTS, "run"] if "model" in flag_values else _INPUTS
+    return [name for name in names if name in flag_values and not isinstance(flag_values[name], flags.MultiFlag)]
 
 
 def _required(command: ModuleType) -> list[tuple[str, ...]]:
@@ -82,7 +92,7 @@ def _summary(flag: flags.Flag) -> str:
     return flag.help.split(";\n")[0]  # absl appends a line of its own to repeatable flags.
 
 
-def _is_mendable(error: Exception) -> bool:
+def _is_users_mistake(error: Exception) -> bool:
     from ..stats.errors import TableError  # Loads pandas, so only once something has gone wrong.
 
     return isinstance(error, InputError | TableError | flags.Error | OSError)

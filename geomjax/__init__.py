@@ -12,12 +12,20 @@ if not _os.path.isdir(_os.path.join(_here, "stats")):
     __path__.append(_os.path.dirname(_here))
 
 
+_HOMES = {
+    "load": "analyses.decompose.model",
+    "load_runs": "analyses.library",
+    "analyse": "analyses.library",
+    "variance_report": "reports.variance",
+}
+
+
 def __getattr__(name: str) -> _typing.Any:
-    """`geomjax.load` is imported when first used, so that `import geomjax.stats` loads no JAX."""
-    if name != "load":
+    """These functions are imported when first used, so that `import geomjax.stats` loads no JAX."""
+    if name not in _HOMES:
         raise AttributeError(f"module 'geomjax' has no attribute {name!r}")
-    return _importlib.import_module("geomjax.experiments.decomposing.model").load
+    return getattr(_importlib.import_module(f"geomjax.experiments.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*globals(), "load"]
+    return [*globals(), *_HOMES]

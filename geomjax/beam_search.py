@@ -58,7 +58,7 @@ def beam_search(
     limit_B = jnp.full(rows, longest) if limits is None else jnp.minimum(limits, longest)
     with jax.default_matmul_precision("highest"):
         encoded: Any = model.apply(params, source, method=Transformer.read_source)
-        dtype = encoded.offered.keys.dtype
+        dtype = encoded.keys_values.keys.dtype
         nothing_BW = jnp.full((rows, width), -jnp.inf, jnp.promote_types(dtype, jnp.float32))
         state = _State(
             step=jnp.int32(0),

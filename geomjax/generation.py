@@ -24,7 +24,7 @@ def continue_greedily(
     apply: Any = functools.partial(model.apply, params)
     rows, length = prompts.ids.shape
     prompt = apply(Batch(prompts), intervention=intervention, method="run")
-    prefix = Source(prompts, prompt.offered)
+    prefix = Source(prompts, prompt.keys_values)
 
     def likeliest(embedding_BD: Array) -> Array:
         return jnp.argmax(apply(embedding_BD, method="logits"), -1).astype(jnp.int32)

@@ -1,6 +1,7 @@
 """BUILD and pyproject.toml against the real files and imports."""
 
 import ast
+import graphlib
 import importlib.metadata
 import importlib.util
 import re
@@ -20,14 +21,17 @@ def package_of(path):
     return ".".join(["geomjax", *path.parent.relative_to(ROOT).parts]).replace("geomjax.geomjax", "geomjax")
 
 
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package_of(path))
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
 def imports(folder):
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                module = importlib.util.resolve_name("." * node.level + (node.module or ""), package_of(path))
-                yield from (f"{module}.{alias.name}" for alias in node.names)
+    return (name for path in (ROOT / folder).rglob("*.py") for name in imports_of(path))
 
 
 @pytest.mark.parametrize("target", FOLDERS)
@@ -42,6 +46,42 @@ def test_build_declares_exactly_the_folders_that_are_imported(target):
     patterns = ast.literal_eval(rule["data"].args[0]) if "data" in rule else []
     others = {path for path in (ROOT / FOLDERS[target]).rglob("[!.]*.*") if path.suffix not in (".py", ".pyc")}
     assert {path for pattern in patterns for path in ROOT.glob(pattern)} == others
+
+
+LEVELS = {"harness": 0, "reports": 1, "data": 1, "analyses": 2, "training": 3}  # Commands and re-exports are above.
+
+
+def imports_between_files():
+    """Each module of ours, and those that it imports, at any depth of its code."""
+    paths = [path for folder in FOLDERS.values() for path in (ROOT / folder).rglob("*.py")]
+    modules = {f"{package_of(path)}.{path.stem}".removesuffix(".__init__"): path for path in paths}
+    graph = {}
+    for module, path in modules.items():
+        names = imports_of(path)
+        graph[module] = {name if name in modules else name.rpartition(".")[0] for name in names} & set(modules)
+    return {module: used - {module} for module, used in graph.items()}
+
+
+def test_no_import_goes_round_in_a_circle():
+    graph = imports_between_files()
+    assert "geomjax.experiments.harness.store" in graph["geomjax.experiments.analyses.driver"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_imports_run_one_way():
+    def level(module):
+        parts = module.split(".")
+        return LEVELS.get(parts[2], 4) if parts[1:2] == ["experiments"] and len(parts) > 2 else -1
+
+    pairs = [(module, used) for module, names in imports_between_files().items() for used in names]
+    assert [(module, used) for module, used in pairs if level(used) > level(module)] == []
+
+
+def test_only_the_store_deletes_results():
+    """The others remove a lock, and a group of runs that saved nothing."""
+    paths = (ROOT / "experiments").rglob("*.py")
+    deleting = {path.name for path in paths if re.search(r"\.(unlink|rmtree|rmdir)\(", path.read_text("utf-8"))}
+    assert deleting == {"store.py", "folders.py", "training_stage.py"}
 
 
 def test_the_wheel_lists_every_package():

@@ -70,7 +70,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
 
 
 def test_the_reference_lists_every_command():
-    assert sorted(re.findall(r"^\| `([a-z]+)` \|", (ROOT / "docs/commands.md").read_text("utf-8"), re.M)) == sorted(
+    assert sorted(re.findall(r"^\| `([a-z_]+)` \|", (ROOT / "docs/commands.md").read_text("utf-8"), re.M)) == sorted(
         NAMES
     )
 

@@ -5,7 +5,7 @@ import gc
 import torch
 from transformer_lens import TransformerBridge
 
-from .worker import Work, read, serve
+from benchmarks.contenders.worker import Work, read, serve
 
 _BRANCHES = ("attn.hook_out", "mlp.hook_out", "hook_out")
 

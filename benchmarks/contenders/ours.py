@@ -6,23 +6,23 @@ from typing import Any
 import jax
 import numpy as np
 
+from benchmarks.contenders.worker import Work, read, serve
+from benchmarks.workloads import VOCABULARY, tokenised
 from geomjax.checkpoints import Checkpoint, load_pretrained
 from geomjax.checkpoints.study import Run
 from geomjax.decomposition import decompose
-from geomjax.experiments import devices
-from geomjax.experiments.studying.reading import read_sentences
-from geomjax.experiments.studying.sampling import stream_key
-from geomjax.experiments.studying.settings import STREAMS, Hardware
-from geomjax.experiments.studying.trainer import Trainer
-from geomjax.experiments.translate import translate
-from geomjax.experiments.translation.batches import Batches
-from geomjax.experiments.translation.design import marian
-from geomjax.experiments.translation.settings import Training
-from geomjax.mapping import replicate
+from geomjax.experiments.analyses.translation.reading import read_sentences
+from geomjax.experiments.harness import devices
+from geomjax.experiments.harness.hardware import Hardware
+from geomjax.experiments.harness.inference import Inference
+from geomjax.experiments.harness.translate import translate
+from geomjax.experiments.training.sampling import stream_key
+from geomjax.experiments.training.settings import STREAMS
+from geomjax.experiments.training.trainer import Trainer
+from geomjax.experiments.training.translation.batches import Batches
+from geomjax.experiments.training.translation.design import marian
+from geomjax.experiments.training.translation.settings import Training
 from geomjax.models import Batch, Tokens, Transformer
-
-from ..workloads import VOCABULARY, tokenised
-from .worker import Work, read, serve
 
 
 def _start(runs: int | None) -> None:
@@ -86,10 +86,10 @@ def forward(scheme: str | None, rows: int, length: int) -> Work:
 def sentences(ids: str) -> Work:
     _start(None)
     checkpoint, (sources, targets) = _base(), zip(*read(ids), strict=True)
-    checkpoint = dataclasses.replace(checkpoint, params=replicate(checkpoint.params))
+    inference = Inference(checkpoint)
 
     def work() -> None:
-        read_sentences(checkpoint, targets, sources, ("sublayer",), loss=False)
+        read_sentences(inference, targets, sources, ("sublayer",), loss=False)
 
     return work
 
@@ -110,10 +110,10 @@ def paragraphs(model: str, texts: str) -> Work:
 def beam(model: str, texts: str, longest: int) -> Work:
     _start(None)
     checkpoint = load_pretrained(model)
-    checkpoint = dataclasses.replace(checkpoint, params=replicate(checkpoint.params))
+    inference = Inference(checkpoint)
     sources = checkpoint.tokenizer.encode(read(texts), source=True)
     search = dataclasses.replace(checkpoint.search, beam_size=4, max_length=longest)
-    return lambda: translate(checkpoint, sources, search)
+    return lambda: translate(inference, sources, search)
 
 
 if __name__ == "__main__":

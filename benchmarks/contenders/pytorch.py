@@ -9,7 +9,7 @@ import torch
 import transformers
 from torch.nn import functional
 
-from .worker import Work, read, serve
+from benchmarks.contenders.worker import Work, read, serve
 
 PAD = 2
 

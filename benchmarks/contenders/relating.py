@@ -3,12 +3,11 @@
 import jax
 import numpy as np
 
+from benchmarks.contenders.worker import Work, serve
 from geomjax.checkpoints import load_pretrained
-from geomjax.experiments import devices
-from geomjax.experiments.relating.prompts import Prompt
-from geomjax.experiments.relating.runner import Runner
-
-from .worker import Work, serve
+from geomjax.experiments.analyses.relations.prompts import Prompt
+from geomjax.experiments.analyses.relations.runner import Runner
+from geomjax.experiments.harness import devices
 
 
 def jacobians(model: str, text: str, subject: str, layers: list[int]) -> Work:
@@ -19,7 +18,7 @@ def jacobians(model: str, text: str, subject: str, layers: list[int]) -> Work:
 
     def work() -> list[float]:
         runner = Runner(checkpoint)  # A new one remembers no prefix.
-        prompt = runner.speller.encode(Prompt(text, text.rindex(subject) + len(subject)))
+        prompt = runner.tokenizer.encode(Prompt(text, text.rindex(subject) + len(subject)))
         operators, _ = jax.block_until_ready(runner.estimate([prompt], layers))
         return np.diagonal(operators[0].weight).tolist()
 

@@ -5,7 +5,7 @@ import transformers
 from linear_relational import Prompt
 from linear_relational.training.train_lre import train_lre
 
-from .worker import Work, serve
+from benchmarks.contenders.worker import Work, serve
 
 
 def jacobians(model: str, text: str, subject: str, answer: str, layers: list[int]) -> Work:

@@ -15,7 +15,7 @@ from geomjax.errors import InputError
 from geomjax.models import TransformerConfig
 
 from ..bundle import Checkpoint
-from ..storage import appearing_whole
+from ..storage import atomic_folder
 from ..vocabulary import PAD_ID, Vocabulary, VocabularyPair
 from .families import make_plan
 from .plan import Plan
@@ -54,7 +54,7 @@ def export_marian(checkpoint: Checkpoint, folder: str | os.PathLike[str]) -> Non
         "target.spm": tokenizer.target.serialised,
         "model.safetensors": safetensors.numpy.save(_tensors(plan, checkpoint.params), {"format": "pt"}),
     }
-    with appearing_whole(folder.resolve()) as unfinished:
+    with atomic_folder(folder.resolve()) as unfinished:
         for name, content in files.items():
             (unfinished / name).write_bytes(content)
 

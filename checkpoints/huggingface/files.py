@@ -69,6 +69,14 @@ def find_files(name_or_folder: str | os.PathLike[str], revision: str | None) -> 
     return _on_hub(name, revision)
 
 
+def hub_commit(name: str, revision: str | None) -> str | None:
+    """The commit that a name and a revision stand for now, or None if the Hub does not say."""
+    try:
+        return huggingface_hub.model_info(name, revision=revision, timeout=_PATIENCE_SECONDS).sha
+    except Exception:  # Loading the model says what is wrong.
+        return None
+
+
 def _in_folder(name: str, folder: pathlib.Path) -> ModelFiles:
     return ModelFiles(name, {path.name for path in folder.iterdir() if path.is_file()}, folder.joinpath)
 

@@ -8,7 +8,16 @@ Heavy imports wait until `run`, so that help is quick. Flags never touch absl's 
 # As `geomjax --help` lists them.
 GROUPS = {
     "Many seeds": ("study", "train", "measure", "report", "score", "sweep", "export", "suppress"),
-    "One model": ("decompose", "dissect", "probe", "relations", "lens", "edit", "evaluate", "compress"),
+    "One model, or a set of runs": (
+        "decompose",
+        "dissect",
+        "probe",
+        "relations",
+        "lens",
+        "edit",
+        "evaluate",
+        "compress",
+    ),
     "Any table": (
         "correlate",
         "own_run",
@@ -29,6 +38,7 @@ RESUMABLE = (
     "measure",
     "sweep",
     "suppress",
+    "decompose",
     "dissect",
     "probe",
     "relations",

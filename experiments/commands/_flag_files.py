@@ -2,28 +2,41 @@
 
 import os
 import pathlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from geomjax.errors import InputError
 
-_FOLDER = pathlib.Path(__file__).parent / "flags"
+_FOLDER = pathlib.Path(__file__).parents[1] / "flags"
 _DEEPEST = 20
 
 
-def with_flag_files(arguments: Iterable[str], depth: int = 0) -> Iterator[str]:
-    """Each `--flagfile` gives way to its lines. absl would do that, but not after a byte-order mark or in UTF-16."""
-    arguments = iter(arguments)
-    for argument in arguments:
-        flag, equals, name = argument.partition("=")
-        if flag in ("--flagfile", "-flagfile"):
-            yield from with_flag_files(_lines(name if equals else next(arguments, ""), depth), depth + 1)
-        else:
-            yield argument
+def with_flag_files(arguments: Iterable[str], depth: int = 0, single: Collection[str] = ()) -> Iterator[str]:
+    """Each `--flagfile` gives way to its lines. absl would do that, but not after a byte-order mark or in UTF-16.
+
+    A later flag overrules an earlier one. But the `single` flags name inputs, of which one would be lost without a
+    word. So they may not differ within one command line or one file, though the line may overrule a file.
+    """
+    arguments, seen = list(arguments), {}
+    places = iter(range(len(arguments)))
+    for place in places:
+        flag, equals, value = arguments[place].partition("=")
+        name = flag.lstrip("-") if flag.startswith("-") else ""
+        if not equals and place + 1 < len(arguments):
+            value = arguments[place + 1]
+        if name in single and seen.setdefault(name, value) != value:
+            hint = f"Give several as --{name}={seen[name]},{value}" if name == "run" else "It takes one"
+            raise InputError(f"--{name} is given twice, as {seen[name]} and {value}. {hint}.")
+        if name != "flagfile":
+            yield arguments[place]
+            continue
+        if not equals:
+            next(places, None)
+        yield from with_flag_files(_lines(value, depth), depth + 1, single)
 
 
 def _lines(name: str, depth: int) -> list[str]:
     """`tatoeba` names a shipped file, unless the user has a file of that name."""
-    from .text import read_lines  # Not for help, which must be quick.
+    from ..data.text import read_lines  # Not for help, which must be quick.
 
     if not name:
         raise InputError("--flagfile names no file. Write it as --flagfile=FILE.")

@@ -95,14 +95,17 @@ def print_result(function: str, flag_values: flags.FlagValues, *, skip: Sequence
     from ... import stats
     from ...stats.writing import csv_text
 
-    given: dict[str, Any] = flag_values.flag_values_dict()
-    arguments = {name: value for name, value in given.items() if name not in (*_INPUT, *skip) and value != ""}
-    if arguments.get("bounds") is not None:
-        arguments["bounds"] = _bounds(arguments["bounds"])
-    result = getattr(stats, function)(_read(flag_values), **arguments)
+    result = getattr(stats, function)(read(flag_values), **arguments(flag_values, skip=skip))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Whatever the locale, so that read_table can read it back.
     sys.stdout.write(csv_text(result))
+
+
+def arguments(flag_values: flags.FlagValues, *, skip: Sequence[str] = ()) -> dict[str, Any]:
+    """Each flag that is not about reading the table, as the argument of its name."""
+    given: dict[str, Any] = flag_values.flag_values_dict()
+    found = {name: value for name, value in given.items() if name not in (*_INPUT, *skip) and value != ""}
+    return found | {"bounds": _bounds(found["bounds"])} if found.get("bounds") is not None else found
 
 
 def _bounds(typed: Sequence[str]) -> tuple[float, float]:
@@ -113,7 +116,7 @@ def _bounds(typed: Sequence[str]) -> tuple[float, float]:
     return least, greatest
 
 
-def _read(flag_values: flags.FlagValues) -> "pd.DataFrame":
+def read(flag_values: flags.FlagValues) -> "pd.DataFrame":
     from ...stats import read_table
 
     table = read_table(flag_values.table, decimal=flag_values.decimal)

@@ -4,10 +4,10 @@ from typing import Any
 
 from absl import flags
 
-from ..flag_files import shipped_flags
-from ..studying.settings import Hardware
-from ..translation.settings import Training
+from ..harness.hardware import Hardware
+from ..training.translation.settings import Training
 from . import _settings
+from ._flag_files import shipped_flags
 
 
 def define(flag_values: flags.FlagValues) -> None:

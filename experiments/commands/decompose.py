@@ -2,15 +2,17 @@
 
     geomjax decompose --model=gpt2 --input=sentences.txt --out=out/gpt2
     geomjax decompose --model=Helsinki-NLP/opus-mt-ru-en --input=pairs.tsv --scheme=tokens --out=out/ru-en
+    geomjax decompose --model=out/demo --run=all --input=pairs.tsv --out=out/terms
 
 Reads a sentence a line; for an encoder-decoder, a source, or a source and its target with a tab between them.
 Writes geometry.csv, shares.csv, sentences/, manifest.json, report.html and figures/.
+For a set of runs, each model gets a folder in runs/, below by_run.csv, variance.csv and one report.html.
 """
 
 from absl import flags
 
-from ..decomposing.options import Options
-from . import _settings
+from ..analyses.decompose.options import Options
+from . import _analysis, _settings
 
 REQUIRED = ["model", "input", "out"]
 
@@ -20,10 +22,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    options = _settings.read(Options, flag_values)
-
-    from .. import devices
-    from ..decomposing.corpus import decompose_corpus
-
-    devices.start(runs=1)
-    decompose_corpus(options)
+    _analysis.run("decompose", _settings.read(Options, flag_values))

@@ -2,15 +2,17 @@
 
     geomjax dissect --model=google-bert/bert-base-uncased --input=sentences.txt --out=out/bert
     geomjax dissect --model=google-bert/bert-base-cased --model=dslim/bert-base-NER --input=sentences.txt --out=out/ner
+    geomjax dissect --model=out/demo --run=all --step=all --input=sources.txt --out=out/encoders
 
 Writes importance.csv, linearity.csv, rank.csv, anisotropy.csv, manifest.json, report.html and figures/; and for
 several models, differences.csv.
+For a set of runs, each model gets a folder in runs/, below by_run.csv, variance.csv and one report.html.
 """
 
 from absl import flags
 
-from ..dissection.options import Dissecting
-from . import _settings
+from ..analyses.dissect.options import Dissecting
+from . import _analysis, _settings
 
 REQUIRED = ["model", "input", "out"]
 
@@ -20,10 +22,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    options = _settings.read(Dissecting, flag_values)
-
-    from .. import devices
-    from ..dissection.jobs import dissect
-
-    devices.start(runs=1)
-    dissect(options)
+    _analysis.run("dissect", _settings.read(Dissecting, flag_values))

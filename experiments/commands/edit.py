@@ -2,16 +2,18 @@
 
     geomjax edit --model=gpt2 --input=text.txt --out=out/edits
     geomjax edit --model=gpt2 --input=text.txt --site=exclude_self --parallel=0,0.5,2 --layers=2-12 --out=out/scales
+    geomjax edit --model=out/suppression --run=all --input=text.txt --out=out/seeds
 
 Reads running text; --choice and --retrieval add further tasks. Scales are shares kept, so 1 changes nothing.
 Writes edits.csv, scores.csv, contrasts.csv, parts.csv, audit.csv, units/, manifest.json, report.html and figures/.
 The same command resumes a sweep that was stopped.
+For a set of runs, each model gets a folder in runs/, below by_run.csv, variance.csv and one report.html.
 """
 
 from absl import flags
 
-from ..editing.options import Editing
-from . import _settings
+from ..analyses.edit.options import Editing
+from . import _analysis, _settings
 
 REQUIRED = ["model", "input", "out"]
 
@@ -21,10 +23,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    options = _settings.read(Editing, flag_values)
-
-    from .. import devices
-    from ..editing.sweep import sweep
-
-    devices.start(runs=1)
-    sweep(options)
+    _analysis.run("edit", _settings.read(Editing, flag_values))

@@ -1,15 +1,17 @@
 """Score a language model as it is: perplexity, multiple choice and retrieval.
 
     geomjax evaluate --model=gpt2 --input=text.txt --choice=ARC-Easy-Dev.jsonl --retrieval=256,1024 --out=out/gpt2
+    geomjax evaluate --model=out/suppression --run=all --step=all --input=text.txt --out=out/curves
 
 A run that was trained with suppression is scored with it.
 Writes scores.csv, parts.csv, units/, manifest.json, report.html and figures/.
+For a set of runs, each model gets a folder in runs/, below by_run.csv, variance.csv and one report.html.
 """
 
 from absl import flags
 
-from ..evaluating.options import Evaluation
-from . import _settings
+from ..analyses.evaluate.options import Evaluation
+from . import _analysis, _settings
 
 REQUIRED = ["model", ("input", "choice"), "out"]
 
@@ -19,10 +21,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    options = _settings.read(Evaluation, flag_values)
-
-    from .. import devices
-    from ..editing.sweep import sweep
-
-    devices.start(runs=1)
-    sweep(options)
+    _analysis.run("evaluate", _settings.read(Evaluation, flag_values))

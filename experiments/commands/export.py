@@ -28,7 +28,7 @@ def run(flag_values: flags.FlagValues) -> None:
     from ...checkpoints.paths import locate
     from ...checkpoints.study import load_run
     from ...checkpoints.vocabulary import LANGUAGE_TAG
-    from ..files import read_parquet
+    from ..harness.files import read_parquet
 
     checkpoint = load_run(flag_values.study, flag_values.run, flag_values.step)
     export_marian(checkpoint, flag_values.out)

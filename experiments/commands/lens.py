@@ -8,8 +8,8 @@ Draws the attribute lens with the logit lens beside it. Writes lens.csv, manifes
 
 from absl import flags
 
-from ..relating.options import LensOptions
-from . import _settings
+from ..analyses.lens.options import LensOptions
+from . import _analysis, _settings
 
 REQUIRED = ["model", ("prompt", "input"), "out"]
 
@@ -19,10 +19,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    options = _settings.read(LensOptions, flag_values)
-
-    from .. import devices
-    from ..relating.lens_page import write_lenses
-
-    devices.start(runs=1)
-    write_lenses(options)
+    _analysis.run("lens", _settings.read(LensOptions, flag_values))

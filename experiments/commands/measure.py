@@ -8,7 +8,8 @@ The same command resumes, and measures only what is new.
 
 from absl import flags
 
-from ..studying.settings import External, Hardware, Measuring
+from ..analyses.translation.options import External, Measuring
+from ..harness.hardware import Hardware
 from . import _settings
 
 REQUIRED = ["study"]
@@ -21,13 +22,13 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    from ..manifest import read_manifest
+    from ..harness.manifest import read_manifest
 
     study = flag_values.study
     before = (read_manifest(study) or {}).get("flags")
     measuring = _settings.read(Measuring, flag_values, before)
     hardware, external = _settings.read(Hardware, flag_values), _settings.read(External, flag_values)
 
-    from ..studying.stages import run_measuring
+    from ..training.stages import run_measuring
 
     run_measuring(study, measuring, hardware, external)

@@ -2,16 +2,18 @@
 
     geomjax relations --model=gpt2 --relation=country_capital_city.json --trials=3 --out=out/capitals
     geomjax relations --model=gpt2 --relation=plurals.csv --template='The plural of {} is' --out=out/plurals
+    geomjax relations --model=models.csv --run=all --relation=country_capital_city.json --out=out/seeds
 
 Estimates each relation's linear operator from the Jacobians of a few examples, and measures its faithfulness and
 causality beside baselines, over layers, ranks and betas. Writes relations.csv, screening.csv, further tables,
 operators/, manifest.json, report.html and figures/. A stopped run resumes, and further --trials are added to it.
+For a set of runs, each model gets a folder in runs/, below by_run.csv, variance.csv and one report.html.
 """
 
 from absl import flags
 
-from ..relating.options import Options
-from . import _settings
+from ..analyses.relations.options import Options
+from . import _analysis, _settings
 
 REQUIRED = ["model", "relation", "out"]
 
@@ -21,10 +23,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    options = _settings.read(Options, flag_values)
-
-    from .. import devices
-    from ..relating.sweep import run_sweep
-
-    devices.start(runs=1)
-    run_sweep(options)
+    _analysis.run("relations", _settings.read(Options, flag_values))

@@ -1,14 +1,21 @@
-"""Turn a study's tables into findings, statistics and figures.
+"""Report on a study's tables, or on how any table's values vary with the seed.
 
     geomjax report --study=out/demo
     geomjax report --study=out/demo --quality=chrf --out=out/demo-chrf
+    geomjax report --table=results.csv --value=accuracy --run=seed --along=step --out=out/variance
 
-Writes report.html, correlations.csv, further tables and figures/.
+For a study, writes report.html, own_run.csv, correlations.csv, further tables and figures/. For a table, writes
+report.html, variance.csv, shares.csv, seeds_needed.csv, outliers.csv and figures/.
 """
 
 from absl import flags
 
-REQUIRED = ["study"]
+from geomjax.errors import InputError
+
+from . import _tables
+
+REQUIRED = [("study", "table")]
+_OF_A_STUDY = ("study", "quality")
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -21,9 +28,31 @@ def define_flags(flag_values: flags.FlagValues) -> None:
         "chrf, comet and loss that changes during every run; for sentences, chrf.",
         flag_values,
     )
+    _tables.define_table(flag_values, "value", "run", "task", "along")
+    _tables.define_runs(flag_values)
+    _tables.define_bounds(flag_values)
+    flags.DEFINE_float(
+        "difference", None, "The smallest difference that matters, for the seeds needed.", flag_values=flag_values
+    )
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    from ..study_report import write_report
+    source, other = ("table", "study") if flag_values.table else ("study", "table")
+    for name in flag_values:
+        if flag_values[name].present and name != "out" and (name in _OF_A_STUDY) != (source == "study"):
+            raise InputError(f"--{name} is for a report on a {other}, not on a {source}. Leave it out.")
+    if source == "study":
+        from ..reports.study import write_report
 
-    write_report(flag_values.study, flag_values.out or None, quality=flag_values.quality or None)
+        write_report(flag_values.study, flag_values.out or None, quality=flag_values.quality or None)
+        return
+    for name in ("value", "out"):
+        if not flag_values[name].value:
+            raise InputError(f"--{name} is missing. A report on a table needs --value, --run and --out.")
+
+    from ..reports.variance import variance_report
+
+    arguments = _tables.arguments(flag_values, skip=_OF_A_STUDY)
+    variance_report(
+        _tables.read(flag_values), **{name: value for name, value in arguments.items() if value is not None}
+    )

@@ -30,15 +30,15 @@ def run(flag_values: flags.FlagValues) -> None:
         raise InputError("give either --table or --comet, not both.")
 
     from ...checkpoints.paths import locate
-    from ..folders import holding
-    from ..manifest import read_manifest
-    from ..scoring.comet import add_comet
-    from ..scoring.from_table import add_from_table
+    from ..analyses.translation.added_scores import add_from_table
+    from ..analyses.translation.comet import add_comet
+    from ..harness.folders import locking
+    from ..harness.manifest import read_manifest
 
     folder = locate(flag_values.study)
     if read_manifest(folder) is None or not (folder / "quality.csv").exists():
         raise InputError(f"{folder} is not a measured study. Run geomjax measure first.")
-    with holding(folder):
+    with locking(folder):
         if flag_values.table:
             add_from_table(folder, flag_values.table, flag_values.value, flag_values.decimal)
         else:

@@ -9,7 +9,7 @@ The same command resumes a stopped study. With a higher --seeds it extends a fin
 
 from absl import flags
 
-from ..studying.settings import Measuring
+from ..analyses.translation.options import Measuring
 from . import _settings, _training
 
 REQUIRED = ["out"]
@@ -24,7 +24,7 @@ def run(flag_values: flags.FlagValues) -> None:
     out, training, hardware = _training.read(flag_values)
     measuring = _settings.read(Measuring, flag_values)
 
-    from ..studying.stages import run_study
-    from ..translation.design import translation_design
+    from ..training.stages import run_study
+    from ..training.translation.design import translation_design
 
     run_study(out, translation_design(training), measuring, hardware)

@@ -9,8 +9,8 @@ Then: geomjax edit --model=out/mine --run=value-s0 --input=valid.txt --out=out/m
 
 from absl import flags
 
-from ..language.settings import MEASURING, Suppressing
-from ..studying.settings import Hardware
+from ..harness.hardware import Hardware
+from ..training.language.settings import MEASURING, Suppressing
 from . import _settings
 
 REQUIRED = ["out", "input"]
@@ -25,7 +25,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 def run(flag_values: flags.FlagValues) -> None:
     settings, hardware = _settings.read(Suppressing, flag_values), _settings.read(Hardware, flag_values)
 
-    from ..language.design import language_design
-    from ..studying.stages import run_study
+    from ..training.language.design import language_design
+    from ..training.stages import run_study
 
     run_study(flag_values.out, language_design(settings), MEASURING, hardware)

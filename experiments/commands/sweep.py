@@ -14,11 +14,11 @@ from absl import flags
 
 from geomjax.errors import InputError
 
-from ..studying.settings import Measuring
+from ..analyses.translation.options import Measuring
 from . import _settings, _training, study
 
 if TYPE_CHECKING:
-    from ..sweeping.grid import Point
+    from ..training.sweeps.grid import Point
 
 _LOG = logging.getLogger(__name__)
 
@@ -40,10 +40,11 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 def run(flag_values: flags.FlagValues) -> None:
     from ...checkpoints.paths import is_url, locate
-    from ..folders import refuse_overwriting
-    from ..sweeping.grid import expand
-    from ..sweeping.launching import run_locally, run_on_slurm
-    from ..sweeping.report import write_sweep_report
+    from .. import cli
+    from ..harness.folders import refuse_overwriting
+    from ..training.sweeps.grid import expand
+    from ..training.sweeps.launching import StudyJob, run_locally, run_on_slurm
+    from ..training.sweeps.report import write_sweep_report
 
     out = locate(flag_values.out)
     refuse_overwriting(out, ["manifest.json"])
@@ -57,7 +58,8 @@ def run(flag_values: flags.FlagValues) -> None:
         run_locally(waiting)
     elif waiting:
         logs = "slurm-logs" if is_url(out) else str(out / "jobs" / "logs")
-        run_on_slurm(waiting, logs, dict(map(_slurm_option, flag_values.slurm)), wait=flag_values.wait)
+        options = dict(map(_slurm_option, flag_values.slurm))
+        run_on_slurm(StudyJob(cli.run), waiting, logs, options, wait=flag_values.wait)
     failed = [point.label for point in points if not point.is_finished()]
     if len(failed) < len(points):
         write_sweep_report(out, points)
@@ -68,7 +70,7 @@ def run(flag_values: flags.FlagValues) -> None:
 
 def _checked(point: "Point", hashes: dict[object, list[str]]) -> "Point":
     """Refuses a mistake now, and not hours later in a job."""
-    from ..translation.preparation import Inputs
+    from ..training.translation.preparation import Inputs
 
     flag_values = flags.FlagValues()
     study.define_flags(flag_values)

@@ -19,7 +19,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 def run(flag_values: flags.FlagValues) -> None:
     out, training, hardware = _training.read(flag_values)
 
-    from ..studying.stages import run_training
-    from ..translation.design import translation_design
+    from ..training.stages import run_training
+    from ..training.translation.design import translation_design
 
     run_training(out, translation_design(training), hardware)

@@ -7,8 +7,8 @@ import re
 from geomjax.errors import InputError
 
 from ...checkpoints.paths import PathLike
-from ..text import read_lines
-from .corpora import Sentence
+from .sentences import Sentence
+from .text import read_lines
 
 
 def read_conll(path: PathLike, *, token_column: int | None = None, label_column: int | None = None) -> list[Sentence]:

@@ -15,7 +15,7 @@ from geomjax.errors import InputError
 from ...checkpoints.paths import locate
 from ...stats.delimited import split_cells
 from ...stats.errors import TableError
-from ..text import read_lines
+from .text import read_lines
 
 _LOG = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from geomjax.errors import InputError
 
 from ...checkpoints.paths import is_url, locate
 from ...checkpoints.storage import sha256
-from ..text import read_lines
 from . import cldr
+from .text import read_lines
 
 _LOG = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ...checkpoints.paths import locate
-from ..text import read_lines
+from .text import read_lines
 
 _TEMPLATE = "Question: {}\nAnswer:"
 _LAYOUTS = (

@@ -6,8 +6,8 @@ from xml.parsers import expat
 from geomjax.errors import InputError
 
 from ...checkpoints.paths import PathLike
-from ..text import read_lines
-from .corpora import Sentence
+from .sentences import Sentence
+from .text import read_lines
 
 _Keys = dict[str, tuple[int, tuple[str, ...]]]  # An instance's line, and its senses.
 

@@ -7,10 +7,12 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from geomjax.errors import InputError
 
 from ...checkpoints.paths import PathLike
-from ..text import read_lines
+from .text import read_lines
 
 Text = PathLike | Iterable[str]  # A file, or the sentences themselves.
 
@@ -67,6 +69,11 @@ def read_text(text: Text, *, running: bool = False) -> list[Sentence]:
         wanted = "sentence of 10 to 45 words" if running else "sentences"
         raise InputError(f"{file or 'the text'} has no {wanted}. Check that it is the text you meant.")
     return sentences
+
+
+def sample(sentences: Sequence[Sentence], most: int, seed: int) -> list[Sentence]:
+    """In random order. With `most` 0, all of them."""
+    return [sentences[index] for index in np.random.default_rng(seed).permutation(len(sentences))[: most or None]]
 
 
 def _cut(line: str) -> list[str]:

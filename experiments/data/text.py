@@ -13,7 +13,7 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ..checkpoints.paths import locate
+from ...checkpoints.paths import locate
 
 _GZIP_MARK = b"\x1f\x8b"
 _LONGEST_LINE = 2**28  # Above any corpus that is kept as one line, such as text8.

@@ -27,14 +27,14 @@ class Exactness:
         for name, value in dataclasses.asdict(other).items():
             setattr(self, name, max(getattr(self, name), value))
 
-    def warn(self, mend: str = "--dtype=float64") -> str | None:
+    def warn(self, hint: str = "--dtype=float64") -> str | None:
         """Logs and returns a warning, where terms are so large that their sum loses digits."""
         if self.max_cancellation < _LARGE_CANCELLATION or self.max_reconstruction_error < 1e-5:
             return None
         message = (
             f"Terms cancel: together they are up to {self.max_cancellation:.0f} times as long as their sum. The "
             f"reconstruction error reaches {self.max_reconstruction_error:.1e} of the embedding, and "
-            f"{self.max_reconstruction_error_over_terms:.1e} of the terms. For more digits, use {mend}."
+            f"{self.max_reconstruction_error_over_terms:.1e} of the terms. For more digits, use {hint}."
         )
         _LOG.warning(message)
         return message

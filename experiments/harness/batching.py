@@ -7,7 +7,7 @@ import numpy as np
 from geomjax.errors import InputError
 from geomjax.models import StackConfig
 
-from ..checkpoints.bundle import Checkpoint
+from ...checkpoints.bundle import Checkpoint
 
 Ids = Sequence[int]
 

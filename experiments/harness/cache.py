@@ -9,7 +9,7 @@ from typing import Any
 
 import filelock
 
-from ..checkpoints.storage import appearing_whole
+from ...checkpoints.storage import atomic_folder
 
 
 def cache_folder() -> pathlib.Path:
@@ -23,6 +23,6 @@ def cached(kind: str, key: Any, fill: Callable[[pathlib.Path], None]) -> pathlib
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            with appearing_whole(folder) as unfinished:
+            with atomic_folder(folder) as unfinished:
                 fill(unfinished)
     return folder

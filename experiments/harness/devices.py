@@ -7,10 +7,10 @@ import platform
 
 import jax
 
-from ..checkpoints import memory
+from ...checkpoints import memory
 from . import hosts
 from .cache import cache_folder
-from .studying.settings import Hardware
+from .hardware import Hardware
 
 GIGABYTE = 2**30
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.

@@ -14,10 +14,10 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ..checkpoints.paths import PathLike, is_url
-from ..checkpoints.storage import replacing, save_bytes
-from ..stats import read_table
-from ..stats.writing import csv_text, unmarked
+from ...checkpoints.paths import PathLike, is_url
+from ...checkpoints.storage import atomic_write, save_bytes
+from ...stats import read_table
+from ...stats.writing import csv_text, unmarked
 
 
 def save_table(table: pd.DataFrame, path: PathLike) -> None:
@@ -37,7 +37,7 @@ def save_parquet_parts(parts: Iterable[pd.DataFrame], path: PathLike) -> None:
     """One file from one or more tables of the same columns, of which only one is held at a time."""
     tables = (pa.Table.from_pandas(part, preserve_index=False) for part in parts)
     first = next(tables)
-    with replacing(path) as file, pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
+    with atomic_write(path) as file, pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
         for table in itertools.chain([first], tables):
             writer.write_table(table)
 

@@ -1,11 +1,11 @@
-"""Keeps a folder of results whole: one process at a time, one command, and one set of flags."""
+"""The guards of a folder of results: one process at a time, one command, and one set of flags."""
 
 import contextlib
 import dataclasses
 import json
 import os
 import socket
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import filelock
@@ -13,7 +13,7 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ..checkpoints.paths import PathLike, is_url, locate, matching
+from ...checkpoints.paths import is_url, matching
 from .manifest import read_manifest
 
 _OF_ANY_COMMAND = ("manifest.json", "report.html", "checkpoints")
@@ -21,8 +21,11 @@ _OVERWRITE = "Choose another --out, or pass --overwrite to replace them."
 
 
 @contextlib.contextmanager
-def holding(folder: epath.Path) -> Iterator[None]:
-    """The system frees the lock when its holder dies. Buckets have no locks."""
+def locking(folder: epath.Path) -> Iterator[None]:
+    """Locks a folder, and removes it again if it is new and stays empty.
+
+    The system frees the lock when its holder dies. Buckets have no locks.
+    """
     if is_url(folder):
         yield
         return
@@ -45,15 +48,6 @@ def holding(folder: epath.Path) -> Iterator[None]:
             folder.rmtree()
 
 
-@contextlib.contextmanager
-def claiming(out: PathLike, command: str, writes: Sequence[str]) -> Iterator[tuple[epath.Path, dict[str, Any]]]:
-    """Holds a command's folder. Yields it, and the manifest of that command's earlier results or an empty one."""
-    folder = locate(out)
-    own_manifest(folder, command, writes)  # So that not even a lock is left among other results.
-    with holding(folder):
-        yield folder, own_manifest(folder, command, writes) or {}
-
-
 def own_manifest(folder: epath.Path, owner: str, writes: Iterable[str] = ()) -> dict[str, Any] | None:
     """Of the earlier results of a command, or of a kind of study. Refuses a folder where `writes` match any others."""
     _refuse_file(folder)
@@ -69,12 +63,6 @@ def refuse_overwriting(folder: epath.Path, patterns: Iterable[str]) -> None:
         raise InputError(
             f"{folder} holds other results ({path.name}), which this would overwrite. Choose another folder."
         )
-
-
-def remove(folder: epath.Path, patterns: Iterable[str]) -> None:
-    """In the order given. A report goes first and is written last, so a folder that has one is whole."""
-    for path in matching(folder, *patterns):
-        path.unlink()
 
 
 def figure_files(*stems: str) -> list[str]:
@@ -93,9 +81,9 @@ def changed_flags(before: Mapping[str, Any], now: Mapping[str, Any], ignore: Ite
     return [f"--{name} was {_as_typed(before[name])}, not {_as_typed(now[name])}" for name in names]
 
 
-def refuse_mixing(folder: epath.Path, changes: list[str], mend: str = _OVERWRITE) -> None:
+def refuse_mixing(folder: epath.Path, changes: list[str], hint: str = _OVERWRITE) -> None:
     if changes:
-        raise InputError(f"{folder} holds results made otherwise: {'; '.join(changes)}. {mend}")
+        raise InputError(f"{folder} holds results made otherwise: {'; '.join(changes)}. {hint}")
 
 
 def _refuse_file(folder: epath.Path) -> None:

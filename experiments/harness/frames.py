@@ -1,8 +1,9 @@
 """Small things that are done to tidy tables everywhere."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 ENDS = ["estimate", "low", "high"]
@@ -23,3 +24,12 @@ def stacked(tables: Mapping[Any, pd.DataFrame], column: str) -> pd.DataFrame:
 def labelled(table: pd.DataFrame, labels: Mapping[str, Any]) -> pd.DataFrame:
     """The table after a column for each label."""
     return pd.concat([pd.DataFrame(labels, index=table.index), table], axis=1)
+
+
+def group_numbers(table: pd.DataFrame, keys: Sequence[str]) -> np.ndarray:
+    """Numbers the combinations of some columns in the order of their first rows. An empty cell is a label too."""
+    numbers = np.zeros(len(table), int)
+    for key in keys:
+        codes = pd.factorize(table[key])[0] + 1
+        numbers = pd.factorize(numbers * (codes.max(initial=0) + 1) + codes)[0]
+    return numbers

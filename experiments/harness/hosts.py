@@ -11,7 +11,7 @@ from jax._src import distributed
 
 from geomjax.errors import InputError
 
-from .studying.settings import Hardware
+from .hardware import Hardware
 
 _MEETINGS = itertools.count()
 _FAILURES = "geomjax/failures/"

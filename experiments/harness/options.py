@@ -6,19 +6,21 @@ import os
 import pathlib
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from numbers import Integral, Real
+from typing import Any, Self
 
 from geomjax.errors import InputError
 
-if TYPE_CHECKING:
-    from .decomposing.model import Model
-
 MOST_REPEATS = 10_000  # Of seeds or trials, and of the numbers in a range.
+_KINDS = {int: "a whole number", float: "a number", bool: "True or False"}
 RANGES = "A list, whose items may be ranges such as 5-8, or FIRST:LAST:STEP."
 
 
 def flag(default: Any, help: str, **rules: Any) -> Any:
-    """`rules`: `least`, `below`, `choices`, `repeated`, or `kind` where the default is None.
+    """A field of an options dataclass, which becomes a flag and a keyword.
+
+    `rules` may hold `least`, `below`, `choices` and `repeated`; `kind`, where the default is None; `file=True` for an
+    input, which is known by its content; and `decides=False` for a flag that changes results by rounding at most.
 
     Results that were begun before a flag existed are taken to have its default, so that must be the old behaviour.
     """
@@ -48,21 +50,78 @@ def checked(kind: type, given: Mapping[str, Any], allowed: Collection[str] = ())
     return {name: value for name, value in given.items() if value is not None}
 
 
+def from_keywords(kind: type, given: Mapping[str, Any]) -> Any:
+    """Options from a library call, whose values may be numbers, paths and lists where a flag takes text."""
+    fields = {field.name: field for field in dataclasses.fields(kind)}
+    values = {}
+    for name, value in given.items():
+        if name not in fields:
+            raise InputError(f"there is no option {name!r}. Choose from {', '.join(fields)}.")
+        if value is None:
+            continue
+        rules, default = fields[name].metadata, fields[name].default
+        items = list(value) if isinstance(value, list | tuple | range) else [value]
+        expected = rules.get("kind", type(default))
+        if expected is tuple and name in ("run", "step"):
+            value = (",".join(map(str, items)),)
+        elif expected is tuple:
+            texts = list(map(str, items))
+            value = tuple(texts if rules.get("repeated") else ",".join(texts).split(","))
+        elif expected is str:
+            value = ",".join(map(str, items))
+        elif not isinstance(value, Integral if expected in (int, bool) else Real):
+            raise InputError(f"{name} must be {_KINDS[expected]}, not {value!r}.")
+        else:
+            value = expected(value)
+        for item in value if expected is tuple else [value]:
+            check_rules(name, item, rules)
+        values[name] = value
+    return kind(**values)
+
+
+def flags_with(options: Any, rule: str, value: bool) -> list[str]:
+    """The names of the flags that declare this rule."""
+    return [field.name for field in dataclasses.fields(options) if field.metadata.get(rule) is value]
+
+
+# The weights decide the results, and are compared by their digest, whatever they are called.
+MODEL_FLAGS = ("model", "revision", "run", "step")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Output:
+    out: str = flag("", "The folder to write to. The same command resumes there.", decides=False)
+    overwrite: bool = flag(
+        False, "Replace this command's results in --out, once the new ones are whole. Others never are.", decides=False
+    )
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelChoice:
-    model: str = flag("", "A Hugging Face name or folder; or a study's folder, with --run.")
-    revision: str | None = flag(None, "The branch, tag or commit of a Hugging Face model.", kind=str)
-    run: str | None = flag(None, "A study's run, as its tables name it.", kind=str)
-    step: int | None = flag(None, "That run's checkpoint. Default: the last.", kind=int)
+    model: str = flag("", "A Hugging Face name or folder, a study's folder, or a table of models.", decides=False)
+    revision: str | None = flag(None, "The branch, tag or commit of a Hugging Face model.", kind=str, decides=False)
+    run: str | None = flag(None, "Of a study or a table: a run's name, several, or all.", kind=str, decides=False)
+    step: int | str | None = flag(None, "Their checkpoints: last (the default), all, or N,M.", kind=str, decides=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.step, str) and self.step.isdecimal():
+            object.__setattr__(self, "step", int(self.step))
 
     @property
     def short_name(self) -> str:
         return self.run or pathlib.PurePath(self.model).name or self.model
 
-    def load(self, dtype: str = "float32") -> "Model":
-        from .decomposing.model import load
 
-        return load(self.model, revision=self.revision, run=self.run, step=self.step, dtype=dtype)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AnalysisOptions(Output, ModelChoice):
+    """The flags of every analysis: which models, and where to write. A subclass adds its own with `flag`."""
+
+    def choices(self) -> list[ModelChoice]:
+        return [self]
+
+    def choosing(self, choice: ModelChoice) -> Self:
+        """The same options, for another model."""
+        return dataclasses.replace(self, **{name: getattr(choice, name) for name in MODEL_FLAGS})
 
 
 def name_and_path(given: str, name_of: Callable[[str], str]) -> tuple[str, str]:
@@ -77,7 +136,9 @@ def numbers(name: str, items: Sequence[str]) -> list[float]:
     for item in items:
         try:
             parts = [float(part) for part in re.split(r":|(?<=[\d ])-", str(item).strip())]
-            first, last, step = parts * 2 + [1] if len(parts) == 1 else [*parts, 1] if len(parts) == 2 else parts
+            first = parts[0]
+            last = parts[1] if len(parts) > 1 else first
+            (step,) = parts[2:] or [1]
             count = math.floor((last - first) / step + 1e-9) + 1
         except (ValueError, ZeroDivisionError, OverflowError):
             first = step = count = 0

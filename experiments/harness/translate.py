@@ -9,17 +9,17 @@ import numpy as np
 
 from geomjax.beam_search import Hypotheses, Search, beam_search
 from geomjax.errors import InputError
-from geomjax.mapping import map_rows
 from geomjax.models import Tokens, Transformer
 
-from ..checkpoints.bundle import Checkpoint
+from ...checkpoints.bundle import Checkpoint
 from .batching import Ids, by_length, power_of_two_from
+from .inference import Inference
 
 _TOKENS_A_BATCH = 1024
 
 
 def translate(
-    checkpoint: Checkpoint,
+    inference: Inference,
     sources: Sequence[Ids],
     search: Search | None = None,
     *,
@@ -27,6 +27,7 @@ def translate(
     max_rows: int = 64,
 ) -> list[list[int]]:
     """Each source's best translation, with its end token, which is forced at its `length_limit`."""
+    checkpoint = inference.checkpoint
     search = search or checkpoint.search
     if search is None:
         raise InputError("only an encoder-decoder can translate.")
@@ -38,8 +39,8 @@ def translate(
     for members, rows, length in by_length(lengths, tokens=_TOKENS_A_BATCH, max_rows=max_rows):
         tokens = Tokens.pad([sources[index] for index in members], (rows, length))
         row_limits = np.resize(own_limits[members], rows).astype(np.int32)
-        static = (checkpoint.model, dataclasses.replace(search, max_length=limit(length)))
-        found = map_rows(_search, static, checkpoint.params, tokens, row_limits)
+        static = (dataclasses.replace(search, max_length=limit(length)),)
+        found = inference.run(_search, tokens, row_limits, static=static)
         for row, index in enumerate(members):
             translations[index] = found.ids[row, : found.lengths[row]].tolist()
     if not all(translations):

@@ -1,1 +1,1 @@
-"""What every study shares, whatever its models read: the stages, the trainer, and measurement of checkpoints."""
+"""The one trainer, the stages of a study, and a folder for each built-in task."""

@@ -22,7 +22,7 @@ class BatchSource(Protocol):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Material:
+class TrainingData:
     """A study's model and tokenised text, ready to train."""
 
     config: TransformerConfig
@@ -46,6 +46,6 @@ class Design:
     settings: Learning
     hashes: dict[str, str]  # Of each file.
     contents: dict[str, Any]  # The same by flag. Files are known by their contents, so that they may move.
-    prepare: Callable[[StudyCheckpoints], Material]
+    prepare: Callable[[StudyCheckpoints], TrainingData]
     runs_together: int  # The most runs that can share a compiled step.
     measuring: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Where `measure` needs other defaults.

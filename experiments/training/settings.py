@@ -6,11 +6,9 @@ from typing import Any, ClassVar
 
 from geomjax.errors import InputError
 
-from ..options import flag, repeats
+from ..harness.options import flag, repeats
 
 STREAMS = ("initialisation", "order", "dropout")
-DIRECTIONAL = "directional"  # Named among the schemes, though it splits updates and not embeddings.
-TRANSLATION, LANGUAGE_MODEL = "trained study", "language-model study"  # A manifest's `kind`.
 
 
 def sized(help: str, kind: type = int, least: float = 1) -> Any:
@@ -72,55 +70,3 @@ def inherited(name: str, default: Any, help: str | None = None) -> Any:
     """A flag of `Learning`, with another default."""
     (field,) = (field for field in dataclasses.fields(Learning) if field.name == name)
     return flag(default, **{**field.metadata, "help": help or field.metadata["help"]})
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Measuring:
-    """What decides the tables, given the weights."""
-
-    scheme: tuple[str, ...] = flag(
-        ("sublayer", "tokenwise"),
-        f"The schemes to measure. Add {DIRECTIONAL} for the parallel and perpendicular parts of each update.",
-    )
-    beam_size: int = flag(4, "The beam's width.", least=1)
-    length_factor: float = flag(2.0, "A translation may have this many tokens per source token, plus 8.", least=0)
-    bleu_tokenizer: str = flag(
-        "auto",
-        "How BLEU splits words. auto goes by the references: zh for Chinese, char for Japanese, Thai and other "
-        "scripts without spaces, and otherwise 13a. A study that has scores keeps its own.",
-        choices=("auto", "13a", "intl", "zh", "char", "ja-mecab", "ko-mecab", "none"),
-    )
-    dtype: str = flag("float32", "The type that terms are computed in.", choices=("float32", "float64"))
-    sentences: bool = flag(True, "Write sentence-level tables. --nosentences keeps only corpus-level ones.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Hardware:
-    """How the work is laid out. These change results only by rounding, and may differ on resuming."""
-
-    run_mapping: str = flag(
-        "auto",
-        "How a device takes its runs: auto is loop on a CPU, else vmap.",
-        choices=("auto", "vmap", "loop"),
-    )
-    runs_at_once: int | None = flag(None, "The most runs to train together. Default: what fits.", kind=int, least=1)
-    coordinator: str | None = flag(
-        None, "To use several hosts: HOST:PORT of the first, or auto under Slurm or on a TPU pod.", kind=str
-    )
-    process_count: int | None = flag(None, "With HOST:PORT: how many processes join.", kind=int, least=1)
-    process_index: int | None = flag(None, "With HOST:PORT: this process's number, from 0.", kind=int, least=0)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class External:
-    """Checkpoints that were trained elsewhere."""
-
-    models: str | None = flag(
-        None,
-        "To study models trained elsewhere: a table with the columns task, run, step and model (a hub name or a "
-        "folder), and optionally revision and seed.",
-        kind=str,
-    )
-    test: str | None = flag(
-        None, "With --models: test pairs, as for study; or for language models, a sentence a line.", kind=str
-    )

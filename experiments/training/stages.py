@@ -4,19 +4,18 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-import jax
 from etils import epath
 
-from geomjax.errors import InputError
-
 from ...checkpoints.paths import locate
-from .. import devices, hosts
-from ..folders import holding, own_manifest
+from ..analyses.translation.analysis import check_settings, measure
+from ..analyses.translation.external import measure_external
+from ..analyses.translation.options import External, Measuring
+from ..analyses.translation.tables import WRITES
+from ..harness import devices, hosts
+from ..harness.folders import locking, own_manifest
+from ..harness.hardware import Hardware
+from ..harness.memory import reporting_out_of_memory
 from .design import Design
-from .external import measure_external
-from .measuring_stage import check_settings, measure
-from .settings import External, Hardware, Measuring
-from .tables import WRITES
 from .training_stage import train
 
 _LOG = logging.getLogger(__name__)
@@ -31,7 +30,7 @@ def run_study(out: str, design: Design, measuring: Measuring, hardware: Hardware
         hosts.wait_for_all()
         measure(folder, measuring)
         if hosts.is_leader():
-            from ..study_report import write_report
+            from ..reports.study import write_report
 
             write_report(out)
         hosts.wait_for_all()
@@ -56,10 +55,6 @@ def run_measuring(study: str, measuring: Measuring, hardware: Hardware, external
 def _working_in(path: str, hardware: Hardware, runs: int | None) -> Iterator[epath.Path]:
     devices.start(hardware, runs)
     folder = locate(path)
-    with hosts.sharing_failure(), holding(folder) if hosts.is_leader() else contextlib.nullcontext():
-        try:
-            yield folder
-        except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error):
-                raise
-            raise InputError("the device ran out of memory. Lower --runs_at_once, or else --batch_size.") from error
+    lock = locking(folder) if hosts.is_leader() else contextlib.nullcontext()
+    with hosts.sharing_failure(), lock, reporting_out_of_memory("Lower --runs_at_once, or else --batch_size."):
+        yield folder

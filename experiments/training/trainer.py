@@ -14,10 +14,11 @@ from geomjax.training import Examples, Progress, Recipe, RunState, initial_state
 from ...checkpoints import orbax_store
 from ...checkpoints.study import Group, Record
 from ...checkpoints.vocabulary import PAD_ID
-from .. import devices, hosts
-from .design import Material
+from ..harness import devices, hosts
+from ..harness.hardware import Hardware
+from .design import TrainingData
 from .sampling import stream_key
-from .settings import Hardware, Learning
+from .settings import Learning
 
 _LOG = logging.getLogger(__name__)
 
@@ -69,7 +70,7 @@ class Trainer:
         return train_step(self.model, self.recipe, state, examples, _typed(key))
 
 
-def train_group(group: Group, material: Material, settings: Learning, hardware: Hardware) -> None:
+def train_group(group: Group, data: TrainingData, settings: Learning, hardware: Hardware) -> None:
     done = max(group.steps(), default=0)
     if done >= settings.steps:
         return
@@ -77,9 +78,9 @@ def train_group(group: Group, material: Material, settings: Learning, hardware: 
     def keys(stream: str) -> np.ndarray:
         return np.stack([stream_key(run, stream, settings.vary) for run in group.runs])
 
-    trainer = Trainer(material.config, settings, hardware, len(group.runs), group.variant)
+    trainer = Trainer(data.config, settings, hardware, len(group.runs), group.variant)
     mesh = trainer.mesh
-    batches = material.batches(group.runs, mesh.row_multiple)
+    batches = data.batches(group.runs, mesh.row_multiple)
     state = trainer.restore(group, done) if done else trainer.start(keys("initialisation"))
     dropout_keys = mesh.place(keys("dropout"))
     label = f"Training {len(group.runs)} run{'s' * (len(group.runs) > 1)}"
@@ -114,11 +115,11 @@ def train_group(group: Group, material: Material, settings: Learning, hardware: 
             done = last
 
 
-def runs_that_fit(material: Material, settings: Learning, hardware: Hardware) -> int:
+def runs_that_fit(data: TrainingData, settings: Learning, hardware: Hardware) -> int:
     """How many runs to train together, from a generous estimate of their memory."""
     if hardware.runs_at_once:
         return hardware.runs_at_once
-    config, tokens, width = material.config, material.tokens_a_step, material.row_width
+    config, tokens, width = data.config, data.tokens_a_step, data.row_width
     shapes = jax.eval_shape(Transformer(config).initial_params, jax.random.key(0))
     weights = 4 * sum(shape.size for shape in jax.tree.leaves(shapes))
     # Weights and two moments; on a CPU, their next values and the copy being saved share the same memory.

@@ -14,13 +14,14 @@ from geomjax.errors import InputError
 from ...checkpoints.orbax_store import check_writable
 from ...checkpoints.storage import save_bytes, save_json
 from ...checkpoints.study import Run, StudyCheckpoints, describe
-from .. import devices, hosts
-from ..files import read_own_table, save_parquet, save_table
-from ..folders import changed_flags, own_manifest, refuse_mixing, with_defaults
-from ..manifest import update_manifest, write_manifest
-from .design import Design, Material
-from .settings import Hardware, Learning
-from .tables import WRITES
+from ..analyses.translation.tables import WRITES
+from ..harness import devices, hosts
+from ..harness.files import read_own_table, save_parquet, save_table
+from ..harness.folders import changed_flags, own_manifest, refuse_mixing, with_defaults
+from ..harness.hardware import Hardware
+from ..harness.manifest import update_manifest, write_manifest
+from .design import Design, TrainingData
+from .settings import Learning
 from .trainer import recipe_of, runs_that_fit, train_group
 
 _LOG = logging.getLogger(__name__)
@@ -38,32 +39,32 @@ def train(folder: epath.Path, design: Design, hardware: Hardware) -> None:
         manifest = own_manifest(folder, design.kind, WRITES)
         if manifest:
             _check_same_study(folder, manifest, settings, design)
-        material = design.prepare(stored)
-        at_once = runs_that_fit(material, settings, hardware)
+        data = design.prepare(stored)
+        at_once = runs_that_fit(data, settings, hardware)
         if hosts.is_leader():
-            _record(folder, manifest, settings, design, material)
+            _record(folder, manifest, settings, design, data)
             if not stored.model_file.exists():
-                save_parquet(material.test.reset_index(names="sentence"), folder / "test.parquet")
-                for task, vocabulary in material.vocabularies.items():
+                save_parquet(data.test.reset_index(names="sentence"), folder / "test.parquet")
+                for task, vocabulary in data.vocabularies.items():
                     save_bytes(vocabulary.serialised, stored.vocabulary_file(task))
-                save_json(describe(material.config, material.search), stored.model_file)
-            _form_groups(stored, material.runs, at_once)
+                save_json(describe(data.config, data.search), stored.model_file)
+            _form_groups(stored, data.runs, at_once)
             if settings.warmup_steps >= settings.steps:
                 _LOG.warning(f"Training ends within its {settings.warmup_steps:,} warm-up steps. Lower --warmup_steps?")
-            for warning in material.warnings:
+            for warning in data.warnings:
                 _LOG.warning(warning)
     for group in stored.groups():
         if hardware.runs_at_once and len(group.runs) > at_once and settings.steps not in group.steps():
             _LOG.warning(f"{len(group.runs)} runs began together, and go on together whatever --runs_at_once says.")
-        train_group(group, material, settings, hardware)
+        train_group(group, data, settings, hardware)
     if hosts.is_leader():
         _save_training_log(folder / "training.csv", stored, settings)
 
 
 def _check_same_study(folder: epath.Path, manifest: dict[str, Any], settings: Learning, design: Design) -> None:
-    mend = "Give the same flags to resume it, or another --out."
+    hint = "Give the same flags to resume it, or another --out."
     before, now = with_defaults(manifest["flags"], settings), dataclasses.asdict(settings)
-    refuse_mixing(folder, changed_flags(before, now, (*design.contents, "data_dir", *_GROWING)), mend)
+    refuse_mixing(folder, changed_flags(before, now, (*design.contents, "data_dir", *_GROWING)), hint)
     if settings.seeds < before["seeds"]:
         raise InputError(f"{folder} holds a study with --seeds={before['seeds']}, which may rise but not fall.")
     if not set(before.get("variants", ())) <= set(now.get("variants", ())):
@@ -71,7 +72,7 @@ def _check_same_study(folder: epath.Path, manifest: dict[str, Any], settings: Le
         raise InputError(f"{folder} holds a study with --variants={listed}, which may be added to but not dropped.")
     for name, contents in design.contents.items():
         if contents != manifest["contents"][name]:
-            refuse_mixing(folder, changed_flags(before, {name: now[name]}), mend)
+            refuse_mixing(folder, changed_flags(before, {name: now[name]}), hint)
             changed = [path for path, digest in design.hashes.items() if digest not in manifest["inputs"].values()]
             raise InputError(
                 f"{', '.join(changed) or 'a file of --' + name} differs from what the study in {folder} began with. "
@@ -80,11 +81,11 @@ def _check_same_study(folder: epath.Path, manifest: dict[str, Any], settings: Le
 
 
 def _record(
-    folder: epath.Path, manifest: dict[str, Any] | None, settings: Learning, design: Design, material: Material
+    folder: epath.Path, manifest: dict[str, Any] | None, settings: Learning, design: Design, data: TrainingData
 ) -> None:
     flags = dataclasses.asdict(settings)
     if manifest:
-        if material.counts != manifest["data"]:
+        if data.counts != manifest["data"]:
             raise InputError(
                 f"the corpora now give other training examples than the study in {folder} began with. Resume it with "
                 "the versions in its manifest.json."
@@ -97,8 +98,8 @@ def _record(
         inputs=design.hashes,
         kind=design.kind,
         contents=design.contents,
-        data=material.counts,
-        test=material.test_counts,
+        data=data.counts,
+        test=data.test_counts,
     )
 
 

@@ -7,14 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from geomjax.compression.blocks import first_input
 from geomjax.directional.parts import split
 from geomjax.ledger import Stream
 from geomjax.models import Tokens, Transformer
 from geomjax.models.layers import widened
 from geomjax.models.sites import Intervention
 from geomjax.watching import BlockPass, run_block
-
-from .blocks import first_input
 
 SITES = ("attention", "mlp", "block")
 MEASURES = ("parallel", "perpendicular", "total", "alpha")

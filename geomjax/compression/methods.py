@@ -7,10 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from geomjax.compression.pruning import wanda
+from geomjax.compression.quantising import Kernel, awq, round_to_nearest
 from geomjax.errors import InputError
-
-from .pruning import wanda
-from .quantising import Kernel, awq, round_to_nearest
 
 GROUP_SIZE = 128
 

@@ -10,14 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from geomjax.compression.blocks import blocks_of, first_input, with_blocks
+from geomjax.compression.methods import Awq, Method, RoundToNearest, Wanda
 from geomjax.errors import InputError
 from geomjax.ledger import Stream
 from geomjax.models import StackConfig, Tokens, Transformer
 from geomjax.models.sites import Intervention
 from geomjax.watching import run_block
-
-from .blocks import blocks_of, first_input, with_blocks
-from .methods import Awq, Method, RoundToNearest, Wanda
 
 # By branch and by what they read. Maps that read the same are compressed side by side, and so share AWQ's scales.
 _MAPS = {

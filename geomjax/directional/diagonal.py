@@ -4,10 +4,9 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float
 
+from geomjax.directional.parts import Scale, split
 from geomjax.models.layers import widened
 from geomjax.models.sites import Intervention, Values, Visit
-
-from .parts import Scale, split
 
 _LEAST_ROW_SUM = 1e-12
 _LEAST_DENOMINATOR = 1e-8

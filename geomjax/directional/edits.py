@@ -12,13 +12,12 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float
 
+from geomjax.directional.diagonal import self_message
+from geomjax.directional.parts import change_of, join_heads, part_heads
 from geomjax.errors import InputError
 from geomjax.indicators import length
 from geomjax.models.layers import widened
 from geomjax.models.sites import Intervention, Update, Values, Visit
-
-from .diagonal import self_message
-from .parts import change_of, join_heads, part_heads
 
 BRANCH_OF_SITE = {"attention": "self_attention", "mlp": "feed_forward"}
 VALUE_SITES = ("value", "exclude_self")

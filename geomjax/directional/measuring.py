@@ -7,15 +7,14 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float
 
+from geomjax.directional.diagonal import remixed, without_diagonal
+from geomjax.directional.parts import join_heads, split
 from geomjax.indicators import length, ratio
 from geomjax.ledger import Ledger
 from geomjax.models import Batch, Transformer
 from geomjax.models.layers import widened
 from geomjax.models.sites import Intervention, State, Update, Values, Visit, chain
 from geomjax.models.stack import Context
-
-from .diagonal import remixed, without_diagonal
-from .parts import join_heads, split
 
 MEASURES = ("parallel_ratio", "parallel_energy", "update_ratio", "alpha")
 SITES = ("attention", "cross_attention", "mlp", "block", "value", "exclude_self")

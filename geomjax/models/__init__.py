@@ -5,9 +5,9 @@ attended to, D width, F feed-forward width, H heads, G key-value heads, R heads 
 C channels of a head, V vocabulary, L layers, K terms.
 """
 
-from .config import HeadConfig, RelativeBias, Rotary, StackConfig, TransformerConfig
-from .inputs import Batch, Tokens
-from .transformer import Transformer
+from geomjax.models.config import HeadConfig, RelativeBias, Rotary, StackConfig, TransformerConfig
+from geomjax.models.inputs import Batch, Tokens
+from geomjax.models.transformer import Transformer
 
 __all__ = [
     "Batch",

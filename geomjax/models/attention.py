@@ -12,10 +12,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from geomjax.ledger import Branch, Stream
-
-from .config import StackConfig
-from .layers import Linear, Norm, widened
-from .positions import rotate
+from geomjax.models.config import StackConfig
+from geomjax.models.layers import Linear, Norm, widened
+from geomjax.models.positions import rotate
 
 
 class KeysValues(NamedTuple):
@@ -60,7 +59,7 @@ class Attention(nn.Module):
             self.query_norm, self.key_norm = Norm(config), Norm(config)
 
     def project(self, x: Stream, view: View | None = None) -> KeysValues:
-        """The keys and values that x offers."""
+        """The keys and values of x."""
         keys = self._split_heads(self.key(x))
         if self.config.query_key_norm:
             keys, _ = self.key_norm(keys)
@@ -69,15 +68,15 @@ class Attention(nn.Module):
     def __call__(
         self,
         x: Stream,
-        offered: Sequence[KeysValues],
+        keys_values: Sequence[KeysValues],
         view: View,
         layer: Int[Array, ""],
         visit: Callable[..., Array] | None = None,
     ) -> Branch:
-        """`offered` comes in parts that lie end to end, so that a shared prefix is never copied or differentiated."""
+        """`keys_values` comes in parts laid end to end, so a shared prefix is never copied or differentiated."""
         config = self.config
-        weights_BHTS = self._weights(x, [part.keys for part in offered], view)
-        values = [part.values for part in offered]
+        weights_BHTS = self._weights(x, [part.keys for part in keys_values], view)
+        values = [part.values for part in keys_values]
         mixed_BHTC = self._mix(weights_BHTS, *values)
         if visit is not None:
             mixed_BHTC = visit(

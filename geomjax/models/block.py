@@ -10,13 +10,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from geomjax.ledger import Branch, Ledger, Stream
-
-from .attention import Attention, KeysValues, View
-from .cache import Cache
-from .config import StackConfig
-from .inputs import Tokens
-from .layers import FeedForward, Norm, dropout
-from .sites import Intervention, State, Update, Values
+from geomjax.models.attention import Attention, KeysValues, View
+from geomjax.models.cache import Cache
+from geomjax.models.config import StackConfig
+from geomjax.models.inputs import Tokens
+from geomjax.models.layers import FeedForward, Norm, dropout
+from geomjax.models.sites import Intervention, State, Update, Values
 
 
 class Surroundings(NamedTuple):
@@ -35,7 +34,7 @@ class BlockOutput(NamedTuple):
     stream: Stream
     ledger: Ledger
     cache: Cache | None
-    offered: KeysValues  # By these tokens, to later ones.
+    keys_values: KeysValues  # Of these tokens, for the KV cache of later ones.
     readings: dict[str, Any]
 
 
@@ -78,10 +77,10 @@ class Block(nn.Module):
             if kind == "cross_attention":
                 assert around.source is not None
                 return self.cross_attention(x, [around.source[0]], around.source[1], around.layer)
-            offered = own = self.self_attention.project(x, around.view)
+            keys_values = own = self.self_attention.project(x, around.view)
             if cache is not None:
-                cache, offered = cache.write(around.layer, own)
-            parts = [offered] if around.prefix is None else [around.prefix, offered]
+                cache, keys_values = cache.write(around.layer, own)
+            parts = [keys_values] if around.prefix is None else [around.prefix, keys_values]
             return self.self_attention(x, parts, around.view, around.layer, visit_values)
 
         for number, kind in enumerate(self.kinds):

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Int
 
-from .attention import KeysValues
-from .config import StackConfig
+from geomjax.models.attention import KeysValues
+from geomjax.models.config import StackConfig
 
 
 class Cache(NamedTuple):

@@ -5,8 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .config import HeadConfig, StackConfig
-from .layers import ACTIVATIONS, Linear, Norm, weight_initializer, widened
+from geomjax.models.config import HeadConfig, StackConfig
+from geomjax.models.layers import ACTIVATIONS, Linear, Norm, weight_initializer, widened
 
 
 class Head(nn.Module):

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from geomjax.ledger import Branch, Rescaling, Stream
-
-from .config import StackConfig
+from geomjax.models.config import StackConfig
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .config import RelativeBias
+from geomjax.models.config import RelativeBias
 
 
 def sinusoids(positions: int, width: int) -> Float[np.ndarray, "positions D"]:

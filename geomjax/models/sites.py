@@ -13,8 +13,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
 from geomjax.ledger import Branch, Stream
-
-from .inputs import Tokens
+from geomjax.models.inputs import Tokens
 
 
 class Visit(NamedTuple):

@@ -10,26 +10,25 @@ from jaxtyping import Array, Float, Int
 
 from geomjax.errors import InputError
 from geomjax.ledger import Ledger, Stream
+from geomjax.models.attention import KeysValues, View, behind
+from geomjax.models.block import Block, BlockOutput, Surroundings, normalise
+from geomjax.models.cache import Cache
+from geomjax.models.config import StackConfig
+from geomjax.models.inputs import Tokens, same_sequence
+from geomjax.models.layers import Norm, dropout, weight_initializer, widened
+from geomjax.models.positions import relative_buckets, sinusoids
+from geomjax.models.sites import Intervention, State
 from geomjax.precision import dtype_of
-
-from .attention import KeysValues, View, behind
-from .block import Block, BlockOutput, Surroundings, normalise
-from .cache import Cache
-from .config import StackConfig
-from .inputs import Tokens, same_sequence
-from .layers import Norm, dropout, weight_initializer, widened
-from .positions import relative_buckets, sinusoids
-from .sites import Intervention, State
 
 # A scan keeps compile time flat in depth, but on a CPU it copies what the backward pass needs.
 _DEEPEST_UNROLLED = 2
 
 
 class Source(NamedTuple):
-    """Tokens already read, with what they offer at each layer: an encoded source, or a prefix of the same stack."""
+    """Tokens already read, with each layer's keys and values: an encoded source, or a prefix of the same stack."""
 
     tokens: Tokens
-    offered: KeysValues
+    keys_values: KeysValues
 
 
 class Context(NamedTuple):
@@ -50,7 +49,7 @@ class StackOutput(NamedTuple):
     cache: Cache | None
     state: Stream  # The last layer, before any final norm.
     readings: dict[str, Any]  # What the intervention read, by site.
-    offered: KeysValues
+    keys_values: KeysValues
 
 
 class Stack(nn.Module):
@@ -103,20 +102,20 @@ class Stack(nn.Module):
             seen, narrowed = source_view and (from_source, source_view), self._narrow(view, layer, x.dtype)
             around = Surroundings(layer, tokens, narrowed, seen, from_prefix, intervention, _key_of(context, layer))
             out = cast(BlockOutput, block.apply({"params": params}, *carry, around))
-            return (out.stream, out.ledger, out.cache), (out.ledger.read(out.stream), out.readings, out.offered)
+            return (out.stream, out.ledger, out.cache), (out.ledger.read(out.stream), out.readings, out.keys_values)
 
         numbers = jnp.arange(1, self.config.layers + 1)
-        per_layer = (numbers, self.blocks, source and source.offered, prefix and prefix.offered)
+        per_layer = (numbers, self.blocks, source and source.keys_values, prefix and prefix.keys_values)
         if layers is not None:
             per_layer = jax.tree.map(lambda every: jnp.asarray(every)[layers - 1], per_layer)
         unroll = len(per_layer[0]) <= _DEEPEST_UNROLLED
-        carry, (read, readings, offered) = jax.lax.scan(run_block, (x, ledger, cache), per_layer, unroll=unroll)
+        carry, (read, readings, keys_values) = jax.lax.scan(run_block, (x, ledger, cache), per_layer, unroll=unroll)
         state, ledger, cache = carry
         embedding = state
         if self.config.final_norm:
             embedding, ledger = normalise(self.final_norm, state, ledger)
             read = jax.tree.map(lambda rest, last: rest.at[-1].set(last), read, ledger.read(embedding))
-        return StackOutput(embedding, read, cache, state, readings, offered)
+        return StackOutput(embedding, read, cache, state, readings, keys_values)
 
     def finish(self, state: Float[Array, "... D"]) -> Float[Array, "... D"]:
         return self.final_norm(state)[0] if self.config.final_norm else state
@@ -126,8 +125,8 @@ class Stack(nn.Module):
             return self._block().apply({"params": params}, encoded, method=Block.project_source)
 
         unroll = self.config.layers <= _DEEPEST_UNROLLED
-        _, offered = jax.lax.scan(lambda _, params: (None, project(params)), None, self.blocks, unroll=unroll)
-        return Source(tokens, offered)
+        _, keys_values = jax.lax.scan(lambda _, params: (None, project(params)), None, self.blocks, unroll=unroll)
+        return Source(tokens, keys_values)
 
     def _embed(self, tokens: Tokens, intervention: Intervention) -> tuple[Stream, Any]:
         config = self.config

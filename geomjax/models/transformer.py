@@ -9,13 +9,12 @@ from jaxtyping import Array, Float, Int
 
 from geomjax.errors import InputError
 from geomjax.ledger import Ledger, Stream
-
-from .cache import Cache
-from .config import TransformerConfig
-from .head import Head
-from .inputs import Batch, Tokens
-from .sites import Intervention
-from .stack import Context, Source, Stack, StackOutput
+from geomjax.models.cache import Cache
+from geomjax.models.config import TransformerConfig
+from geomjax.models.head import Head
+from geomjax.models.inputs import Batch, Tokens
+from geomjax.models.sites import Intervention
+from geomjax.models.stack import Context, Source, Stack, StackOutput
 
 _IDLE = Ledger()
 
@@ -98,7 +97,7 @@ class Transformer(nn.Module):
         """The keys and values of a causal model's opening tokens, for `run` to continue: one sequence a row."""
         if self.config.encoder is not None:
             raise InputError("only a decoder-only model can continue a prefix.")
-        return Source(tokens, self.run(Batch(tokens), intervention=intervention).offered)
+        return Source(tokens, self.run(Batch(tokens), intervention=intervention).keys_values)
 
     def decode_state(self, state: Float[Array, "... D"]) -> Float[Array, "... V"]:
         """The final norm, then the head."""

@@ -3,6 +3,6 @@
 `geomjax.experiments.relating` applies them to text.
 """
 
-from .operator import Operator
+from geomjax.relations.operator import Operator
 
 __all__ = ["Operator"]

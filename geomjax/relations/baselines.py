@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from .operator import Operator
+from geomjax.relations.operator import Operator
 
 _STEPS, _RATE, _DECAY, _START = 100, 0.05, 0.02, 0.1  # The paper's.
 

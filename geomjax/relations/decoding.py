@@ -9,8 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from geomjax.models import StackConfig, Transformer
 from geomjax.precision import dtype_of
-
-from .streams import compiled_exactly
+from geomjax.relations.streams import compiled_exactly
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))

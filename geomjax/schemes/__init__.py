@@ -3,11 +3,10 @@
 from geomjax.errors import InputError
 from geomjax.ledger import Scheme
 from geomjax.lookup import find_by_name
-
-from .components import Components
-from .sublayer import Sublayer
-from .tokens import PerToken
-from .tokenwise import Tokenwise
+from geomjax.schemes.components import Components
+from geomjax.schemes.sublayer import Sublayer
+from geomjax.schemes.tokens import PerToken
+from geomjax.schemes.tokenwise import Tokenwise
 
 __all__ = ["Components", "PerToken", "Sublayer", "Tokenwise", "find_scheme"]
 

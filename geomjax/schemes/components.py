@@ -3,8 +3,7 @@
 import dataclasses
 
 from geomjax.ledger import Branch, Layout, Slots, Terms
-
-from .sublayer import Sublayer, branch_kinds
+from geomjax.schemes.sublayer import Sublayer, branch_kinds
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

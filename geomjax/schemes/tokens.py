@@ -7,8 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from geomjax.ledger import Branch, Layout, Slots, Stream, Terms
-
-from .tokenwise import Tokenwise
+from geomjax.schemes.tokenwise import Tokenwise
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

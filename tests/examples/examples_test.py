@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from geomjax.experiments import cli
-from geomjax.experiments.reporting import style
+from geomjax.experiments.reports.kit import style
 from tests import manual
 from tests.examples import stand_ins
 
@@ -25,8 +25,8 @@ NOT_RUN = (
     *("--coordinator", "--comet", "--models=", "out/pythia", 'revision="step'),
     *("data/tatoeba", "english.txt", "wiki.", "out/reanalysis", "$FLAGS"),
 )
-# It defines a module for its own examples, so decompose_command_test.py runs it.
-ELSEWHERE = "extending.md"
+# They define modules for their own examples, so decompose_command_test.py and over_runs_test.py run them.
+ELSEWHERE = ("extending.md", "new-analysis.md")
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def write_scores(study):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in manual.PAGES if manual.blocks(page) and page.name != ELSEWHERE],
+    [page for page in manual.PAGES if manual.blocks(page) and page.name not in ELSEWHERE],
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page, files, tmp_path, monkeypatch, request):

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from geomjax.checkpoints.study import Run
 from geomjax.checkpoints.vocabulary import PAD_ID, UNKNOWN_ID, Vocabulary
 from geomjax.errors import InputError
-from geomjax.experiments.studying.sampling import DataOrder, stream_key
-from geomjax.experiments.studying.settings import STREAMS
-from geomjax.experiments.translation.batches import Batches
-from geomjax.experiments.translation.settings import Training
-from geomjax.experiments.translation.token_store import Side, TokenStore
+from geomjax.experiments.training.sampling import DataOrder, stream_key
+from geomjax.experiments.training.settings import STREAMS
+from geomjax.experiments.training.translation.batches import Batches
+from geomjax.experiments.training.translation.settings import Training
+from geomjax.experiments.training.translation.token_store import Side, TokenStore
 
 KEY = stream_key(Run("task", 0), "order", STREAMS)
 

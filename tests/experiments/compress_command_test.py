@@ -17,11 +17,12 @@ from geomjax.checkpoints import load_pretrained
 from geomjax.compression.errors import block_errors, isotropic_shares
 from geomjax.directional.edits import Edit
 from geomjax.errors import InputError
-from geomjax.experiments import cli, devices
-from geomjax.experiments.compressing import compress, diagnosis, load_compressed, measuring, split_errors
-from geomjax.experiments.decomposing.model import Model
+from geomjax.experiments import cli
+from geomjax.experiments.compressing import compress, load_compressed, split_errors
+from geomjax.experiments.harness import devices
 from geomjax.models import Batch, Tokens
 from tests.experiments.tiny_checkpoints import tiny
+from tests.stand_ins import overruled, serve, skip_drawing
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz :\nQA"
 WINDOW, COPY = 40, "<b>$my$ copy"
@@ -87,7 +88,7 @@ def command(home, out, *flags):
     usual = [f"--model={home / 'dense'}", f"--input={home / 'test.txt'}", f"--window={WINDOW}", f"--out={out}"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(devices, "start", lambda **_: None)
-        return cli.run(["compress", *usual, *flags])
+        return cli.run(["compress", *overruled(usual, flags)])
 
 
 def full(home):
@@ -103,7 +104,7 @@ def out(home):
 
 @pytest.fixture
 def no_drawing(monkeypatch):
-    monkeypatch.setattr(diagnosis, "write_page", lambda page, out: (out / "report.html").write_text(page.title))
+    skip_drawing(monkeypatch)
 
 
 def windows(dense):
@@ -134,7 +135,9 @@ def test_the_tables_hold_the_token_means_of_the_compressed_model(out, dense):
     assert found["all", "isotropic_parallel"] == pytest.approx(means[1, 2] * isotropic_shares(8)["parallel"], rel=1e-4)
 
     layers = pd.read_csv(out / "layers.csv").query("method == 'wanda2:4'").drop(columns="method")
-    pd.testing.assert_frame_equal(layers.reset_index(drop=True), split_errors(dense, pruned, TEXT, window=WINDOW))
+    pd.testing.assert_frame_equal(
+        layers.reset_index(drop=True).assign(note=""), split_errors(dense, pruned, TEXT, window=WINDOW)
+    )
 
 
 def test_a_copy_whose_last_mlp_shrank_has_only_that_parallel_error(out):
@@ -223,7 +226,7 @@ def test_overwriting_reuses_only_what_is_the_same(home, out, tmp_path, capsys):
 )
 def test_mistakes_are_named_and_nothing_is_lost(home, out, flags, message, capsys):
     before = {path: path.read_bytes() for path in out.rglob("[!.]*.*")}
-    assert command(home, out, *full(home), *(flag.format(home=home) for flag in flags)) == 2
+    assert command(home, out, *overruled(full(home), [flag.format(home=home) for flag in flags])) == 2
     assert message in capsys.readouterr().err
     assert {path: path.read_bytes() for path in out.rglob("[!.]*.*")} == before
 
@@ -235,16 +238,16 @@ def test_a_file_of_the_users_own_is_never_replaced(home, tmp_path, capsys):
 
 
 def test_a_second_copy_that_cannot_fit_is_refused(home, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(measuring, "device_memory", lambda: 1.5 * sum(x.nbytes for x in weights().values()))
-    assert command(home, tmp_path, "--methods=rtn3") == 2
-    assert "two copies of the weights" in capsys.readouterr().err
+    monkeypatch.setattr(
+        "geomjax.experiments.harness.memory.free_memory", lambda: 0.9 * sum(x.nbytes for x in weights().values())
+    )
+    assert command(home, tmp_path, "--methods=rtn3", "--window=4") == 2
+    assert "a second copy of the weights" in capsys.readouterr().err
 
 
 def test_other_weights_and_encoders_are_refused(home, out, dense, monkeypatch, capsys):
-    for checkpoint, message in [(compress(dense, "rtn3"), "--model was weights"), (tiny("encoder"), "is an encoder")]:
-        monkeypatch.setattr(
-            "geomjax.experiments.decomposing.model.load", lambda *_, checkpoint=checkpoint, **__: Model(checkpoint)
-        )
+    for checkpoint, message in [(compress(dense, "rtn3"), "other weights"), (tiny("encoder"), "is an encoder")]:
+        serve(monkeypatch, lambda _, checkpoint=checkpoint: checkpoint)
         assert command(home, out, *full(home)) == 2
         assert message in capsys.readouterr().err
 

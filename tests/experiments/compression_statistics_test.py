@@ -5,8 +5,8 @@ import pytest
 import scipy.stats
 
 from geomjax.errors import InputError
-from geomjax.experiments.compressing import calibration
-from geomjax.experiments.compressing.correlations import PARTS, Sums, correlate_parts
+from geomjax.experiments.analyses.compress import calibration
+from geomjax.experiments.analyses.compress.correlations import PARTS, Sums, correlate_parts
 from tests.experiments.tiny_checkpoints import tiny
 
 UNITS, MODELS = 40, 9
@@ -93,7 +93,7 @@ def letters(seed, length):
 
 def draw(text, apart_from=(), count=99, seed=0):
     drawn = calibration.draw_calibration(
-        tiny("decoder"), text, apart_from=apart_from, length=40, count=count, seed=seed
+        tiny("decoder"), text, apart_from=[apart_from], length=40, count=count, seed=seed
     )
     return drawn, [tiny("decoder").tokenizer.decode(window.ids[window.start :]) for window in drawn.windows]
 

@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import geomjax
-from geomjax.experiments import cli, devices
-from geomjax.experiments.decomposing import budget, corpus, folder, reading, totals
-from geomjax.experiments.decomposing.model import Model
+from geomjax.checkpoints import references
+from geomjax.experiments import cli
+from geomjax.experiments.analyses.decompose import analysis, parts, reading, totals
+from geomjax.experiments.analyses.decompose.model import Model
+from geomjax.experiments.harness import devices
 from geomjax.stats import mean_interval
 from tests.experiments.tiny_checkpoints import quick_compiling, tiny  # noqa: F401
+from tests.stand_ins import overruled, serve, skip_drawing
 
 KEYS = ["layer", "term", "indicator"]
 TEXTS = ["cat", "$кот$ <s> 猫", "a", "dogs run", "the longest", "ab"]
@@ -27,22 +29,22 @@ MODELS = {"both": ("encoder", "decoder"), "decoder": ("decoder",)}
 def decompose(tmp_path, monkeypatch, capsys):
     """Runs the command in a scratch folder on `lines`. Returns its message, or None if it succeeds."""
 
-    real_load = geomjax.load
+    real_load = references.load_pretrained
 
     def load(name, **options):
-        return Model(tiny(*MODELS[name])) if name in MODELS else real_load(name, **options)
+        return tiny(*MODELS[name]) if name in MODELS else real_load(name, **options)
 
     def run(lines, *flags, draw=False):
         pathlib.Path("in.txt").write_text("".join(f"{line}\n" for line in lines), "utf-8")
         with monkeypatch.context() as patch:
-            if not draw:  # Drawing takes longer than all the rest.
-                patch.setattr(corpus, "write_page", lambda page, out: (out / "report.html").write_text(page.title))
+            if not draw:
+                skip_drawing(patch)
             usual = ["--model=decoder", "--input=in.txt", "--out=out", f"--heat_maps={int(draw)}"]
-            status = cli.run(["decompose", *usual, *flags])
+            status = cli.run(["decompose", *overruled(usual, flags)])
         return capsys.readouterr().err if status else None
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("geomjax.experiments.decomposing.model.load", load)
+    monkeypatch.setattr(references, "load_pretrained", load)
     monkeypatch.setattr(devices, "start", lambda **_: None)
     return run
 
@@ -64,7 +66,7 @@ def test_a_tilde_that_the_shell_left_means_the_home_folder(decompose, tmp_path, 
 
 def test_a_streamed_corpus_gives_token_weighted_means(decompose, monkeypatch):
     monkeypatch.setattr(reading, "WINDOW", 4)
-    monkeypatch.setattr(folder, "_PART_BYTES", 4000)
+    monkeypatch.setattr(parts, "_PART_BYTES", 4000)
     assert decompose(["", *TEXTS], "--per_token") is None
     tokens = per_token(TEXTS, "sublayer").astype({"value": float})
 
@@ -148,7 +150,7 @@ def test_the_report_of_an_encoder_decoder(decompose):
     ],
 )
 def test_bad_input_is_refused_before_any_work(decompose, monkeypatch, lines, flags, message):
-    monkeypatch.setattr(corpus, "Splitter", None)
+    monkeypatch.setattr(analysis, "Splitter", None)
     assert message in decompose(lines, *flags)
     assert not pathlib.Path("out").exists()
 
@@ -156,7 +158,7 @@ def test_bad_input_is_refused_before_any_work(decompose, monkeypatch, lines, fla
 def test_the_advice_on_memory_is_enough(decompose, monkeypatch):
     (flag,) = re.findall(r"--memory_gb=[^,]+", decompose(["cat"], "--memory_gb=1e-6"))
     assert decompose(["cat"], flag) is None
-    monkeypatch.setattr(budget, "free_memory", lambda: 1000)
+    monkeypatch.setattr("geomjax.experiments.harness.memory.free_memory", lambda: 1000)
     message = decompose(["cat"], "--vectors", "--out=other")
     assert "Leave out --vectors" in message
     assert "--memory_gb" not in message
@@ -176,11 +178,11 @@ def test_an_earlier_decomposition_is_replaced_only_on_purpose_and_whole(decompos
     pathlib.Path("out/notes.txt").write_text("mine")
     before = contents()
     assert "--scheme was sublayer, not tokenwise" in decompose(["cat"], "--per_token", "--scheme=tokenwise")
-    assert "another input" in decompose(["dog"], "--per_token")
+    assert "another --input" in decompose(["dog"], "--per_token")
     with filelock.FileLock("out/.lock"):
         assert "is in use by" in decompose(["cat"], "--per_token")
     with monkeypatch.context() as patch:
-        patch.setattr(corpus, "write_manifest", lambda *_, **__: pathlib.Path("absent").read_text())
+        patch.setattr(totals.Shares, "table", lambda _: pathlib.Path("absent").read_text())
         assert decompose(["dog"], "--overwrite")
     assert contents() == before
     assert decompose(["cat"], "--per_token") is None
@@ -197,7 +199,7 @@ def test_the_examples_of_the_docs_run(decompose, monkeypatch, tmp_path):
     pathlib.Path("my_terms.py").write_text(module)
     monkeypatch.syspath_prepend(tmp_path)
     model, names = Model(tiny("decoder", layers=2)), {}
-    monkeypatch.setattr("geomjax.experiments.decomposing.model.load", lambda *_, **__: model)
+    serve(monkeypatch, lambda _: model.checkpoint)
     exec("\n".join(uses), names)
     result = names["result"]
     assert result.error.max() < 1e-5
@@ -207,7 +209,9 @@ def test_the_examples_of_the_docs_run(decompose, monkeypatch, tmp_path):
     assert np.isfinite(names["gradient"]["params"]["decoder"]["token_embedding"]).all()
 
     (command,) = re.findall(r"geomjax decompose (.*?)```", page, re.DOTALL)
-    assert decompose(["Act your age."], *shlex.split(command.replace("\\\n", "")), "--input=in.txt") is None
+    assert (
+        decompose(["Act your age."], *overruled(shlex.split(command.replace("\\\n", "")), ["--input=in.txt"])) is None
+    )
     table = pd.read_csv("out/halves/geometry.csv").set_index(KEYS).value
     assert table[2, "late", "peak"] == pytest.approx(result.table("peak").loc["late"].mean(), abs=1e-5)
     del sys.modules["my_terms"]

@@ -3,9 +3,9 @@
 import pytest
 
 from geomjax.errors import InputError
-from geomjax.experiments.dissection.conll import read_conll
-from geomjax.experiments.dissection.corpora import read_text
-from geomjax.experiments.dissection.senses import read_senses
+from geomjax.experiments.data.conll import read_conll
+from geomjax.experiments.data.senses import read_senses
+from geomjax.experiments.data.sentences import read_text
 
 
 def labelled(sentences):

@@ -13,15 +13,17 @@ from geomjax.checkpoints import Checkpoint
 from geomjax.decomposition import decompose, whole_terms
 from geomjax.errors import InputError
 from geomjax.experiments import cli, dissection
-from geomjax.experiments.decomposing.model import Model
-from geomjax.experiments.dissection import encoder, extraction, learning, scoring
-from geomjax.experiments.dissection.corpora import Sentence, read_text
-from geomjax.experiments.dissection.encoder import TERMS, Encoder
-from geomjax.experiments.dissection.extraction import Examples
-from geomjax.experiments.dissection.geometry import choose_sentences
-from geomjax.experiments.dissection.options import Dissecting, Probing
-from geomjax.experiments.dissection.scoring import SUBSETS, WHOLE, Answers
+from geomjax.experiments.analyses.dissect.encoder import TERMS, Encoder
+from geomjax.experiments.analyses.dissect.measuring import choose_sentences
+from geomjax.experiments.analyses.dissect.options import Dissecting
+from geomjax.experiments.analyses.probe import extraction, learning
+from geomjax.experiments.analyses.probe import tables as scoring
+from geomjax.experiments.analyses.probe.extraction import Examples
+from geomjax.experiments.analyses.probe.options import Probing
+from geomjax.experiments.analyses.probe.tables import SUBSETS, WHOLE, Answers
+from geomjax.experiments.data.sentences import Sentence, read_text
 from geomjax.models import Batch, HeadConfig, Tokens, TransformerConfig
+from tests.stand_ins import serve
 from tests.tiny_models import random_model, stack
 
 START, END, MASK = 0, 1, 2
@@ -250,8 +252,7 @@ def test_no_test_sentence_reaches_tuning(tmp_path, monkeypatch):
 
 @pytest.fixture
 def command(monkeypatch, tmp_path):
-    for place in ("geomjax.experiments.dissection.jobs.load", "geomjax.experiments.decomposing.model.load"):
-        monkeypatch.setattr(place, lambda name, **_: Model(tiny(int(name[-1]))))
+    serve(monkeypatch, lambda name: tiny(int(name[-1])))
     return lambda *flags: cli.run([*flags, f"--out={tmp_path / 'out'}"])
 
 
@@ -290,7 +291,7 @@ def test_the_probe_command_splits_senses_by_document_and_reuses_its_cache(comman
     assert scores.groupby("probe").size().to_dict() == {"learned": 31, "neighbours": 31}
     assert "social bias" in (tmp_path / "out/report.html").read_text()
 
-    monkeypatch.setattr(encoder, "map_rows", None)
+    monkeypatch.setattr("geomjax.experiments.harness.inference.map_rows", None)
     monkeypatch.setattr(learning, "train_and_predict", None)
     again = dissection.probe_senses(tiny(), tmp_path / "a.data.xml", trials=2, seeds=2)
     np.testing.assert_allclose(again.scores["estimate"], scores["estimate"])

@@ -12,12 +12,12 @@ from numpy.testing import assert_allclose
 
 from geomjax.directional.edits import Edit
 from geomjax.experiments import cli
-from geomjax.experiments.decomposing.model import Model
-from geomjax.experiments.editing import grid, sweep
-from geomjax.experiments.editing.options import Editing
-from geomjax.experiments.evaluating import likelihood
+from geomjax.experiments.analyses.edit import grid
+from geomjax.experiments.analyses.edit.options import Editing
+from geomjax.experiments.analyses.evaluate import likelihood
 from tests.experiments.tiny_checkpoints import tiny
 from tests.experiments.tiny_language_model import CHECKPOINT, TEXT, log_probability
+from tests.stand_ins import overruled, serve, skip_drawing
 
 MODELS = {
     "tiny": CHECKPOINT,
@@ -35,12 +35,12 @@ def files(tmp_path_factory):
     questions = [{"context": f"{n} is", "choices": ["odd", "even"], "answer": 1 - n % 2} for n in range(6)]
     (folder / "parity.jsonl").write_text("\n".join(map(json.dumps, questions)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("geomjax.experiments.decomposing.model.load", lambda name, **_: Model(MODELS[name]))
+        serve(patch, MODELS.get)
         yield folder
 
 
 def run(files, out, *flags, command="edit"):
-    return cli.run([command, "--model=tiny", f"--input={files / 'the text.txt'}", f"--out={out}", *flags])
+    return cli.run([command, *overruled(["--model=tiny", f"--input={files / 'the text.txt'}", f"--out={out}"], flags)])
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def swept(files):
 @pytest.fixture
 def copy(swept, tmp_path, monkeypatch):
     """Without figures, which take most of the time."""
-    monkeypatch.setattr(sweep, "write_page", lambda *_: None)
+    skip_drawing(monkeypatch)
     return shutil.copytree(swept, tmp_path / "out")
 
 

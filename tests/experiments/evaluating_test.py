@@ -13,8 +13,10 @@ from numpy.testing import assert_allclose
 
 from geomjax.directional.edits import Edit
 from geomjax.errors import InputError
-from geomjax.experiments.evaluating import choice, perplexity, retrieval
-from geomjax.experiments.evaluating.questions import Question, read_questions
+from geomjax.experiments.analyses.evaluate import choice, perplexity, retrieval
+from geomjax.experiments.analyses.evaluate.windows import cut_windows
+from geomjax.experiments.data.documents import Documents
+from geomjax.experiments.data.questions import Question, read_questions
 from geomjax.models.sites import chain
 from tests.experiments.tiny_language_model import CHECKPOINT, END, START, TEXT, Ascii, log_probability, log_softmax
 
@@ -30,7 +32,7 @@ def write_lines(path, *records):
 
 @pytest.mark.parametrize("tokenizer", [Ascii(), Ascii((START,)), Ascii((START,), (END,))])
 def test_windows_predict_every_token_and_count_every_word_once(tokenizer):
-    windows = perplexity.cut_windows(dataclasses.replace(CHECKPOINT, tokenizer=tokenizer), [TEXT], length=7)
+    windows = cut_windows(dataclasses.replace(CHECKPOINT, tokenizer=tokenizer), [TEXT], length=7)
     predicted = [tokenizer.decode(window.ids[window.start :]) for window in windows]
     assert "".join(predicted) == TEXT[0 if tokenizer.opening else 1 :]
     assert max(len(window.ids) for window in windows) == 8
@@ -41,16 +43,16 @@ def test_windows_predict_every_token_and_count_every_word_once(tokenizer):
 
 def test_documents_are_cut_at_a_pattern_and_a_limit_spans_the_text(tmp_path):
     (tmp_path / "text").write_bytes((TEXT + "\n \n").replace("\n", "\r\n").encode("utf-16"))
-    documents = perplexity.read_documents(tmp_path / "text", "^= ")
-    assert "\n".join(documents) == TEXT
-    windows = perplexity.cut_windows(CHECKPOINT, documents, length=10, limit=3)
+    documents = Documents.read(tmp_path / "text", "^= ")
+    assert "\n".join(map("".join, documents)) == TEXT
+    windows = cut_windows(CHECKPOINT, documents, length=10, limit=3)
     assert [(window.number, window.document) for window in windows] == [(1, 0), (5, 1), (9, 1)]
     with pytest.raises(InputError, match="no line of"):
-        perplexity.read_documents(tmp_path / "text", "^#")
+        Documents.read(tmp_path / "text", "^#")
 
 
 def test_an_edit_comes_on_top_of_the_suppression_that_a_model_was_trained_with():
-    windows = perplexity.cut_windows(CHECKPOINT, [TEXT], length=40)
+    windows = cut_windows(CHECKPOINT, [TEXT], length=40)
     found = perplexity.score_windows(SUPPRESSED, windows, intervention=EDIT, batch_size=2)
     assert_allclose(found["nll"], [-log_probability(window.ids, 1, BOTH) for window in windows], rtol=1e-5)
     assert found["tokens"].sum() == len(TEXT) - 1
@@ -66,6 +68,7 @@ def test_the_paired_interval_is_the_t_interval_of_windows_or_of_documents():
         assert_allclose(summary["word_perplexity_ratio_high"], np.exp(ends[1] / 5))
         assert_allclose([summary["perplexity"], summary["word_perplexity"]], np.exp(after.mean() / np.array([10, 5])))
     broken = perplexity.summarise_perplexity(baseline.assign(nll=[np.nan, *after[1:]]), baseline)
+    assert (broken.pop("note"), broken.pop("generalises_over")) == ("a score is not finite", "")
     assert np.isnan(list(broken.values())).all()
 
 
@@ -146,7 +149,7 @@ def test_the_published_files_are_read(shared):
 def test_facts_are_planted_at_spread_depths_and_only_the_one_asked_for_counts(monkeypatch):
     roomy = dataclasses.replace(CHECKPOINT.model.config.stack(), max_positions=None)
     model = CHECKPOINT.model.clone(config=dataclasses.replace(CHECKPOINT.model.config, decoder=roomy))
-    haystacks = retrieval.plant(dataclasses.replace(CHECKPOINT, model=model), TEXT, length=2000, examples=4, facts=3)
+    haystacks = retrieval.plant(dataclasses.replace(CHECKPOINT, model=model), [TEXT], length=2000, examples=4, facts=3)
     replies = []
     for one, depth in zip(haystacks, (0.125, 0.375, 0.625, 0.875), strict=True):
         text = CHECKPOINT.tokenizer.decode(one.ids)
@@ -160,11 +163,11 @@ def test_facts_are_planted_at_spread_depths_and_only_the_one_asked_for_counts(mo
     monkeypatch.setattr(retrieval, "continue_greedily", lambda *_: written)
     assert retrieval.score_haystacks(CHECKPOINT, haystacks, batch_size=4)["correct"].tolist() == [1, 1, 0, 0]
     with pytest.raises(InputError, match="Raise --retrieval, or lower --facts"):
-        retrieval.plant(CHECKPOINT, TEXT, length=100, examples=1)
+        retrieval.plant(CHECKPOINT, [TEXT], length=100, examples=1)
 
 
 def test_retrieval_writes_under_the_edit():
-    (haystack,) = retrieval.plant(CHECKPOINT, TEXT, length=160, examples=1, facts=1)
+    (haystack,) = retrieval.plant(CHECKPOINT, [TEXT], length=160, examples=1, facts=1)
     ids = list(haystack.ids)
     for _ in range(8):
         ids.append(int(log_softmax(ids, BOTH)[-1].argmax()))

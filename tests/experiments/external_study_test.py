@@ -4,7 +4,10 @@ import jax
 import pandas as pd
 import pytest
 
+from geomjax.checkpoints.study import load_run
 from geomjax.experiments import cli
+from geomjax.experiments.analyses.translation import external
+from tests.stand_ins import serve
 from tests.tiny_study import table
 
 
@@ -54,3 +57,20 @@ def test_a_bad_table_of_models_is_refused(tmp_path, capsys, rows, message):
 def test_other_peoples_models_can_be_measured_in_float64(exported):
     assert measure(exported, "t,mine,60,at 60", dtype="float64") == 0
     assert json.loads((exported / "out/manifest.json").read_text())["max_reconstruction_error"] < 1e-12
+
+
+def test_a_hub_name_that_has_moved_is_refused(stored_study, tmp_path, monkeypatch, capsys):
+    hub, loaded = {"commit": "first", "run": "numbers-s0"}, []
+    serve(monkeypatch, lambda _: loaded.append(1) or load_run(stored_study, hub["run"]))
+    monkeypatch.setattr(external, "hub_commit", lambda *_: hub["commit"])
+    (tmp_path / "models.csv").write_text("task,run,step,model\nt,a,1,owner/name\n")
+    (tmp_path / "test.tsv").write_text("ena\tone\n")
+    flags = [f"--study={tmp_path / 'out'}", f"--models={tmp_path / 'models.csv'}", f"--test={tmp_path / 'test.tsv'}"]
+    assert cli.run(["measure", *flags, "--scheme=sublayer"]) == 0
+    loaded.clear()
+    assert (cli.run(["measure", *flags]), loaded) == (0, [])
+    hub["commit"] = "only the README changed"
+    assert (cli.run(["measure", *flags]), loaded) == (0, [1])
+    hub["run"] = "numbers-s1"
+    assert cli.run(["measure", *flags]) == 2
+    assert "owner/name now has other weights than at commit first" in capsys.readouterr().err

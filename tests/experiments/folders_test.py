@@ -1,8 +1,9 @@
 import pytest
 from etils import epath
 
+from geomjax.checkpoints.paths import matching
 from geomjax.errors import InputError
-from geomjax.experiments import folders
+from geomjax.experiments.harness.store import Layout, open_store
 from tests.tiny_study import ROOT
 
 
@@ -13,11 +14,10 @@ def test_brackets_in_a_folders_path_are_no_pattern(tmp_path):
     (tmp_path / "run[1]/report.html").touch()
     with (
         pytest.raises(InputError, match=r"other results \(report.html\)"),
-        folders.claiming(tmp_path / "run[1]", "edit", []),
+        open_store(tmp_path / "run[1]", Layout("edit")),
     ):
         pass
-    folders.remove(epath.Path(tmp_path / "run[1]"), ["units/*.parquet", "units/text.*", "absent/*"])
-    assert list(tmp_path.rglob("*.parquet")) == [tmp_path / "run1/units/text.parquet"]
+    assert matching(epath.Path(tmp_path / "run[1]"), "units/*.parquet") == [tmp_path / "run[1]/units/text.parquet"]
 
 
 def test_no_folder_of_results_is_searched_with_glob():

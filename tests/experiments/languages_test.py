@@ -12,8 +12,8 @@ from geomjax.checkpoints import load_pretrained
 from geomjax.checkpoints.study import StudyCheckpoints, load_run
 from geomjax.checkpoints.vocabulary import Vocabulary
 from geomjax.experiments import cli
-from geomjax.experiments.translation.design import translation_design
-from geomjax.experiments.translation.settings import Training
+from geomjax.experiments.training.translation.design import translation_design
+from geomjax.experiments.training.translation.settings import Training
 from tests.tiny_study import ROOT, table, write_corpora
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -88,8 +88,8 @@ def corpora(tmp_path):
 )
 def test_targets_in_another_language_get_a_warning(corpora, tasks, warning):
     settings = Training(task=tuple(tasks), data_dir=str(corpora), holdout_one_in=8, size="tiny")
-    material = translation_design(settings).prepare(StudyCheckpoints(corpora / "study"))
-    found = [text for text in material.warnings if "seem to be in another language" in text]
+    data = translation_design(settings).prepare(StudyCheckpoints(corpora / "study"))
+    found = [text for text in data.warnings if "seem to be in another language" in text]
     assert [warning in text for text in found] == ([True] if warning else [])
 
 

@@ -3,7 +3,8 @@ import pytest
 
 from geomjax import stats
 from geomjax.errors import InputError
-from geomjax.experiments import cli, text
+from geomjax.experiments import cli
+from geomjax.experiments.data import text
 
 
 @pytest.mark.parametrize(

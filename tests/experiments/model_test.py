@@ -14,11 +14,10 @@ import pytest
 
 import geomjax
 from geomjax.checkpoints import export_marian
-from geomjax.checkpoints.study import StudyCheckpoints
 from geomjax.errors import InputError
-from geomjax.experiments.decomposing import budget, splitting
-from geomjax.experiments.decomposing.model import Model
-from geomjax.experiments.decomposing.request import Request
+from geomjax.experiments.analyses.decompose import budget, splitting
+from geomjax.experiments.analyses.decompose.model import Model
+from geomjax.experiments.analyses.decompose.request import Request
 from geomjax.models import Batch, Tokens
 from geomjax.schemes import Sublayer
 from tests.experiments.tiny_checkpoints import PIECES, quick_compiling, tiny, unpadded  # noqa: F401
@@ -135,17 +134,14 @@ def test_float64_and_the_encoder_stack_from_a_folder(tmp_path):
     assert not jax.config.jax_enable_x64
 
 
-def test_a_study_is_loaded_by_its_run(tmp_path, monkeypatch):
-    stored = StudyCheckpoints(tmp_path)
-    stored.group_folder(0).mkdir(parents=True)
-    stored.model_file.write_text("{}")
-    (stored.group_folder(0) / "runs.json").write_text('[{"task": "rus-eng", "seed": 0}]')
-    with pytest.raises(InputError, match="Say which run: rus-eng-s0"):
-        geomjax.load(tmp_path)
+def test_a_study_is_loaded_by_its_run(stored_study):
+    with pytest.raises(InputError, match="Say which run, or all: numbers-s0, numbers-s1"):
+        geomjax.load(stored_study)
     with pytest.raises(InputError, match="no checkpoint at 7"):
-        geomjax.load(tmp_path, run="rus-eng-s0", step=7)
-    monkeypatch.setattr("geomjax.experiments.decomposing.model.load_run", lambda *_: tiny(*BOTH))
-    params = geomjax.load(tmp_path, run="rus-eng-s0", dtype=np.float64).checkpoint.params
+        geomjax.load(stored_study, run="numbers-s0", step=7)
+    with pytest.raises(InputError, match=r"that is 2 models.*load_runs"):
+        geomjax.load(stored_study, run="all")
+    params = geomjax.load(stored_study, run="numbers-s0", dtype=np.float64).checkpoint.params
     assert {str(weight.dtype) for weight in jax.tree.leaves(params)} == {"float64"}
 
 
@@ -156,7 +152,7 @@ def test_a_scheme_that_does_not_sum_is_reported(monkeypatch):
             return slots.put(branch.kind, branch.output - branch.constant)
 
     warnings = []
-    monkeypatch.setattr("geomjax.experiments.decomposing.totals._LOG.warning", warnings.append)
+    monkeypatch.setattr("geomjax.experiments.analyses.decompose.totals._LOG.warning", warnings.append)
     Model(tiny("decoder")).decompose("cat", logits=True)
     assert not warnings
     Model(tiny("decoder")).decompose("cat", scheme=Forgetful())
@@ -195,7 +191,9 @@ def test_weights_that_give_nan_are_refused():
 def test_the_memory_estimate_covers_what_the_compiler_allots():
     checkpoint, tokens = tiny(*BOTH), Tokens.pad([[1]], (1, 48))
     request = Request.of(checkpoint.model.config, "tokens")
-    lowered = splitting._compute.lower(checkpoint.model, checkpoint.params, Batch(tokens, tokens), None, request, 32)
+    lowered = jax.jit(splitting._compute, static_argnums=(0, 1, 2)).lower(
+        checkpoint.model, request, 32, checkpoint.params, Batch(tokens, tokens), None
+    )
     allotted = lowered.compile().memory_analysis()
     estimate = budget.Budget(request=request, itemsize=4).needed(48, budget.Plan(1, 32))
     assert 1 <= estimate / (allotted.temp_size_in_bytes + allotted.output_size_in_bytes) < 6

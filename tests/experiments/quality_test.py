@@ -1,6 +1,6 @@
 import pytest
 
-from geomjax.experiments.studying.quality import score, tokenizer_for
+from geomjax.experiments.analyses.translation.quality import score, tokenizer_for
 
 TEXTS = ["the cat sat on the mat", "a dog ran all the way home"]
 

@@ -10,8 +10,11 @@ import safetensors.numpy
 
 from geomjax.checkpoints import load_operator, save_operator
 from geomjax.errors import InputError
-from geomjax.experiments import options, relating
-from geomjax.experiments.relating import Relation, facts, prompts, read_relation, selection, trials
+from geomjax.experiments import relating
+from geomjax.experiments.analyses.relations import prompts, selection, trials
+from geomjax.experiments.data import facts
+from geomjax.experiments.harness import options
+from geomjax.experiments.relating import Relation, read_relation
 from geomjax.relations import Operator
 from tests.experiments.planted_relation import FACTS, TEMPLATE, WORDS, Words, planted
 from tests.experiments.tiny_checkpoints import tiny
@@ -93,10 +96,10 @@ def test_a_prompt_has_one_start_token_and_no_end_token(before, after):
         def spans(self, text):
             return [(0, 0)] * len(before) + Words().spans(text) + [(0, 0)] * len(after)
 
-    speller = prompts.Speller(types.SimpleNamespace(tokenizer=Framing(), model=planted().model))
-    ids, subject, _ = speller.encode(prompts.query(TEMPLATE, "so s01"))
+    tokenizer = prompts.PromptTokenizer(types.SimpleNamespace(tokenizer=Framing(), model=planted().model))
+    ids, subject, _ = tokenizer.encode(prompts.query(TEMPLATE, "so s01"))
     assert ([WORDS[token] for token in ids], subject) == (["<|endoftext|>", "of", "so", "s01", "is"], 3)
-    assert WORDS[speller.first_token("o02 so")] == "o02"
+    assert WORDS[tokenizer.first_token("o02 so")] == "o02"
 
 
 def test_examples_cover_the_objects_and_differ_by_trial():

@@ -12,11 +12,13 @@ import pandas as pd
 import pytest
 
 from geomjax.checkpoints import load_operator
-from geomjax.experiments import cli, devices
-from geomjax.experiments.decomposing.model import Model
-from geomjax.experiments.relating import evaluation, summary, sweep
-from geomjax.experiments.reporting import style
+from geomjax.experiments import cli
+from geomjax.experiments.analyses.relations import analysis, evaluation
+from geomjax.experiments.analyses.relations import tables as summary
+from geomjax.experiments.harness import devices
+from geomjax.experiments.reports.kit import style
 from tests.experiments.planted_relation import FACTS, KNOWN, TEMPLATE, planted
+from tests.stand_ins import overruled, serve, skip_drawing
 
 USUAL = ["--model=planted", "--trials=2", "--examples=4", "--ranks=0,99", "--betas=0", "--max_distracted=4"]
 
@@ -30,15 +32,15 @@ def run(*arguments, draw=False, model=None):
     """Returns the command's message, or None if it succeeds."""
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stderr(io.StringIO()) as errors:
         patch.setattr(devices, "start", lambda **_: None)
-        patch.setattr("geomjax.experiments.decomposing.model.load", lambda name, **_: Model(model or planted()))
+        serve(patch, lambda _: model or planted())
         if not draw:  # Drawing takes longer than all the rest.
-            patch.setattr(sweep, "write_page", lambda page, out: out)
+            skip_drawing(patch)
         patch.setattr(style, "DPI", 30)
         return errors.getvalue() if cli.run(arguments) else None
 
 
 def relations(*flags, draw=False):
-    return run("relations", *USUAL, "--out=out", *flags, draw=draw)
+    return run("relations", *overruled([*USUAL, "--out=out"], flags), draw=draw)
 
 
 def scores(folder="out"):
@@ -111,8 +113,8 @@ def test_trials_of_other_weights_under_the_same_name_are_not_mixed_in(copy):
     assert run(*flags) is None
 
 
-def test_the_papers_selection_needs_no_model_once_the_trials_are_there(copy, monkeypatch):
-    monkeypatch.setattr(sweep, "Runner", None)
+def test_the_papers_selection_runs_no_model_once_the_trials_are_there(copy, monkeypatch):
+    monkeypatch.setattr(analysis, "Trial", None)
     assert relations("--relation=a.json", "--selection=paper") is None
     assert set(scores()["selection"]) == {"paper"}
     assert set(pd.read_csv("out/settings.csv")["reported_facts"]) == {"all"}
@@ -205,7 +207,7 @@ def test_correlations_pair_relations_by_name():
 def test_the_lens_command_writes_a_table_and_a_page(copy):
     pathlib.Path("prompts.txt").write_bytes("\r\n$ < s02 $\r\n".encode("utf-16"))
     flags = ["--model=planted", "--operator=out/operators/a-b.safetensors", "--prompt=of s01 is", "--input=prompts.txt"]
-    assert run("lens", *flags, "--out=lens", "--top=1") is None
+    assert run("lens", *flags, "--out=lens", "--top=1", draw=True) is None
     table = pd.read_csv("lens/lens.csv").query("lens == 'attribute' and layer == 0 and token.str.contains('s0')")
     assert table[["prompt", "prediction"]].values.tolist() == [[0, " o01"], [1, " o02"]]
     assert "$ &lt; s02 $" in pathlib.Path("lens/report.html").read_text()

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from geomjax.experiments import cli
-from geomjax.experiments.reporting import style
+from geomjax.experiments.reports.kit import style
 from geomjax.experiments.study_report import write_report
 from tests.experiments.planted_study import write_sentences, write_study
 

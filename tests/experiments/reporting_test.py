@@ -8,8 +8,8 @@ import pytest
 from etils import epath
 from PIL import Image
 
-from geomjax.experiments import reporting
-from geomjax.experiments.reporting import Details, Figure, Finding, Note, Page, Section, Table, lettering, style
+from geomjax.experiments.reports import kit as reporting
+from geomjax.experiments.reports.kit import Details, Figure, Finding, Note, Page, Section, Table, lettering, style
 
 MARKUP = '<b>"a" & b</b> costs $5^$ or $\\6'
 

@@ -10,11 +10,11 @@ from geomjax.checkpoints import load_operator
 from geomjax.checkpoints.study import load_run
 from geomjax.directional.measuring import measure_parts
 from geomjax.experiments import cli
-from geomjax.experiments.decomposing.model import Model
 from geomjax.experiments.relating import predict_objects
-from geomjax.experiments.reporting import style
+from geomjax.experiments.reports.kit import style
 from tests.experiments.planted_relation import FACTS, TEMPLATE, planted
 from tests.golden_tables import make_batch
+from tests.stand_ins import serve
 from tests.tiny_study import ROOT, table
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -65,7 +65,7 @@ def test_a_stored_folder_of_results_resumes_to_its_own_tables(command, lost, tmp
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(style, "render", lambda _: {"png": (ROOT / "docs/figures/cost-per-run.png").read_bytes()})
     if command == "relations":
-        monkeypatch.setattr("geomjax.experiments.decomposing.model.load", lambda *_, **__: Model(planted()))
+        serve(monkeypatch, lambda _: planted())
     for name in ("suppression_v1", "counting.txt"):
         (tmp_path / name).symlink_to(FIXTURES / name)
     out = shutil.copytree(FIXTURES / "results_v1", tmp_path / "results_v1") / command

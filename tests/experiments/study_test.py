@@ -18,8 +18,8 @@ from geomjax.checkpoints.study import load_run
 from geomjax.decomposition import decompose
 from geomjax.errors import InputError
 from geomjax.experiments import cli
-from geomjax.experiments.folders import holding
-from geomjax.experiments.studying import trainer
+from geomjax.experiments.harness.folders import locking
+from geomjax.experiments.training import trainer
 from geomjax.models import Batch, Tokens
 from tests.tiny_study import ROOT, finish, start, table, training_flags, write_corpora
 
@@ -200,7 +200,7 @@ def test_other_flags_in_the_same_folder_are_refused(copy, flags, capsys, flag, m
 
 
 def test_a_study_does_not_go_on_once_its_quotes_are_read_otherwise(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("geomjax.experiments.studying.training_stage.train_group", lambda *_: None)
+    monkeypatch.setattr("geomjax.experiments.training.training_stage.train_group", lambda *_: None)
     pairs = pd.read_csv(ROOT / "tests/fixtures/numbers.tsv", sep="\t")
     pairs.to_csv(tmp_path / "numbers.tsv", sep="\t", index=False, quoting=csv.QUOTE_ALL)
     flags = [
@@ -239,7 +239,7 @@ def test_deleting_old_checkpoints_loses_no_row(copy, study, flags):
 
 
 def test_runs_that_saved_nothing_are_regrouped_and_a_foreign_test_is_pointed_out(flags, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("geomjax.experiments.studying.training_stage.train_group", lambda *_: None)
+    monkeypatch.setattr("geomjax.experiments.training.training_stage.train_group", lambda *_: None)
     for at_once, groups in ((2, 3), (4, 2)):
         assert cli.run(["train", f"--out={tmp_path}", *flags, "--task=b=b.tsv", f"--runs_at_once={at_once}"]) == 0
         assert len(list(tmp_path.glob("checkpoints/group-*"))) == groups
@@ -247,19 +247,19 @@ def test_runs_that_saved_nothing_are_regrouped_and_a_foreign_test_is_pointed_out
 
 
 def test_groups_are_as_large_as_memory_allows(flags, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("geomjax.experiments.studying.training_stage.train_group", lambda *_: None)
+    monkeypatch.setattr("geomjax.experiments.training.training_stage.train_group", lambda *_: None)
     command, groups = ["train", f"--out={tmp_path}", *flags, "--seeds=20"], []
     for memory in (2**30, 2**23):
-        monkeypatch.setattr("geomjax.experiments.devices.device_memory", lambda memory=memory: memory)
+        monkeypatch.setattr("geomjax.experiments.harness.devices.device_memory", lambda memory=memory: memory)
         assert cli.run(command) == 0
         groups.append(len(list(tmp_path.glob("checkpoints/group-*"))))
     assert 1 == groups[0] < groups[1]
-    monkeypatch.setattr("geomjax.experiments.devices.device_memory", lambda: 2**16)
+    monkeypatch.setattr("geomjax.experiments.harness.devices.device_memory", lambda: 2**16)
     assert "Lower --batch_size" in refusal(capsys, *command)
 
 
 def test_a_folder_in_use_is_refused_naming_its_holder(copy, flags, capsys):
-    with holding(epath.Path(copy)):
+    with locking(epath.Path(copy)):
         assert "in use by process" in refusal(capsys, "train", f"--out={copy}", *flags)
 
 

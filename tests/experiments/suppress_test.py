@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 from geomjax.checkpoints.study import Run, load_run
 from geomjax.checkpoints.vocabulary import END_ID
 from geomjax.experiments import cli
-from geomjax.experiments.evaluating.likelihood import Continuation, log_likelihoods
-from geomjax.experiments.language.settings import Suppressing
-from geomjax.experiments.language.windows import Windows
+from geomjax.experiments.analyses.evaluate.likelihood import Continuation, log_likelihoods
 from geomjax.experiments.study_report import write_report
-from geomjax.experiments.studying import trainer
+from geomjax.experiments.training import trainer
+from geomjax.experiments.training.language.settings import Suppressing
+from geomjax.experiments.training.language.windows import Windows
 from tests.tiny_study import ROOT, finish, start, table
 
 FIXTURES = ROOT / "tests/fixtures"

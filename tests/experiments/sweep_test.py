@@ -7,7 +7,7 @@ import pytest
 import scipy.stats
 
 from geomjax.experiments import cli
-from geomjax.experiments.sweeping.grid import expand
+from geomjax.experiments.training.sweeps.grid import expand
 from tests.tiny_study import ROOT, finish, start, table
 
 FIXTURES = ROOT / "tests/fixtures"

@@ -9,9 +9,9 @@ import pytest
 
 from geomjax.checkpoints import Checkpoint
 from geomjax.errors import InputError
-from geomjax.experiments.relating.budget import Budget
-from geomjax.experiments.relating.prompts import Encoded
-from geomjax.experiments.relating.runner import Runner
+from geomjax.experiments.analyses.relations.budget import Budget
+from geomjax.experiments.analyses.relations.prompts import Encoded
+from geomjax.experiments.analyses.relations.runner import Runner
 from geomjax.models import Batch, HeadConfig, Tokens, TransformerConfig
 from geomjax.models.sites import Patch
 from geomjax.relations import Operator, baselines, decoding

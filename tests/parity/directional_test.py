@@ -10,7 +10,8 @@ import torch
 from geomjax.checkpoints import load_pretrained
 from geomjax.directional.edits import Edit
 from geomjax.directional.measuring import measure_parts
-from geomjax.experiments.evaluating.perplexity import Window, score_windows
+from geomjax.experiments.analyses.evaluate.perplexity import score_windows
+from geomjax.experiments.analyses.evaluate.windows import Window
 from geomjax.generation import continue_greedily
 from geomjax.models import Batch, Tokens
 from tests.parity.comparing import batch_of, stacks_of, transformers_outputs

@@ -7,7 +7,7 @@ import transformers
 
 from geomjax.checkpoints import load_pretrained
 from geomjax.experiments import cli
-from geomjax.experiments.studying.reading import _question
+from geomjax.experiments.analyses.translation.reading import _question
 
 SENTENCES = ["The house is wonderful.", "She walked to the old library and read until they locked the doors.", "Yes"]
 

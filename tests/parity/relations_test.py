@@ -7,10 +7,10 @@ import torch
 import transformers
 
 from geomjax.checkpoints import load_pretrained
+from geomjax.experiments.analyses.relations.prompts import Encoded, PromptTokenizer, few_shot
+from geomjax.experiments.analyses.relations.runner import Runner
+from geomjax.experiments.data.facts import Fact
 from geomjax.experiments.relating import Relation, estimate_operator
-from geomjax.experiments.relating.facts import Fact
-from geomjax.experiments.relating.prompts import Encoded, Speller, few_shot
-from geomjax.experiments.relating.runner import Runner
 from geomjax.relations import baselines
 from tests.parity.tiny_models import build, save
 
@@ -67,7 +67,10 @@ def test_gpt2_from_text(downloaded):
     for shown, asked in (facts, facts[::-1]):
         text = f"<|endoftext|>{template.format(shown.subject)} {shown.object}\n{template.format(asked.subject)}"
         ids = tokenizer(text).input_ids
-        assert Speller(checkpoint).encode(few_shot(template, facts, asked.subject))[:2] == (tuple(ids), len(ids) - 2)
+        assert PromptTokenizer(checkpoint).encode(few_shot(template, facts, asked.subject))[:2] == (
+            tuple(ids),
+            len(ids) - 2,
+        )
         rows, s, o = rows_of_jacobian(reference, ids, len(ids) - 2, 9, directions)
         weights.append(rows)
         biases.append(directions.numpy() @ o - rows @ s)

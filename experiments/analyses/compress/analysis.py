@@ -1,108 +1,97 @@
 """`geomjax compress`: checks everything, then compresses, scores and splits one model at a time."""
 
 import dataclasses
+import functools
 import logging
 import pathlib
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from geomjax.compression.methods import RoundToNearest, method_named
+from geomjax.compression.methods import Method, RoundToNearest, method_named
 from geomjax.compression.weights import check_pattern
 from geomjax.errors import InputError
 
-from ...checkpoints.bundle import Checkpoint
-from ...checkpoints.storage import sha256
-from ..digests import digest, model_digest
-from ..evaluating.likelihood import check_language_model
-from ..evaluating.perplexity import Window, evenly_spaced, window_length
-from ..evaluating.tasks import Data, make_tasks
-from ..files import save_table
-from ..folders import claiming
-from ..manifest import write_manifest
-from ..options import name_and_path
-from ..reporting import join, write_page
-from . import folder
+from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.digests import Listing, digest_of, model_digest
+from ...harness.folders import changed_flags, figure_files, refuse_mixing
+from ...harness.options import name_and_path
+from ...harness.store import Layout, Manifest, Store
+from ...reports.kit import join
+from ..base import BaseAnalysis, Outcome
+from ..evaluate.likelihood import check_language_model
+from ..evaluate.tasks import KINDS, Data, make_tasks
+from ..evaluate.windows import Window, evenly_spaced, window_length
 from .calibration import Calibration, draw_calibration, read_opening
 from .copies import changed_outside_blocks, open_copy
 from .measuring import check_memory, simulate, window_errors
 from .options import USUAL_METHODS, Options
-from .report import Outcome, make_page
-from .tables import DENSE, Measured, make_tables
+from .report import Summary, make_page
+from .tables import DENSE, Measured, Tables, make_tables
 
 _LOG = logging.getLogger(__name__)
 
 
-def diagnose(options: Options) -> None:
-    with claiming(options.out, folder.COMMAND, folder.WRITES) as (out, earlier):
-        job = _Job(options)
-        record = folder.open_folder(out, earlier, job.record(), options)
-        write_manifest(out, flags=dataclasses.asdict(job.options), command=folder.COMMAND, **dataclasses.asdict(record))
-        for name, key in {DENSE: DENSE, **record.models}.items():
-            if not folder.is_measured(out, key):
-                _LOG.info("Measuring %s.", name)
-                folder.save_measured(out, key, job.measure(name))
-
-        models = {name: folder.read_measured(out, key) for name, key in record.models.items()}
-        width = job.dense.model.config.stack().width
-        tables = make_tables(folder.read_measured(out, DENSE), models, width, options.seed)
-        for name, table in tables._asdict().items():
-            save_table(table, out / f"{name}.csv")
-        warnings = [record.warnings[key] for key in record.models.values() if key in record.warnings]
-        write_page(make_page(Outcome(job.options, tables, width, record.data, warnings)), out)
-    _LOG.info("Wrote %s.", out / "report.html")
+class _Inputs(NamedTuple):
+    scored: Data
+    methods: dict[str, Method]
+    places: dict[str, str]  # Each compressed copy's folder, by its name in the tables.
+    calibration: str | None  # The text, if any method needs it.
 
 
-class _Job:
-    """All that can be refused without running the model is refused before `measure`."""
+class Compress(BaseAnalysis):
+    """Each model's measurements are kept as they end, so that a command resumes, or adds a model."""
 
-    def __init__(self, options: Options) -> None:
+    Options = Options
+    layout = Layout(
+        "compress",
+        results=[*(f"{name}.csv" for name in Tables._fields), *figure_files("direction", "tracking", "layers")],
+        kept=["measurements/*/*.parquet"],
+    )
+    headline = (("table", "compression"), ("metric", "perplexity_ratio"))
+
+    @classmethod
+    def read(cls, options: Any) -> _Inputs:
         names = options.methods or (() if options.compressed else USUAL_METHODS)
-        self._methods = {one.name: one for one in (method_named(name, options.group_size) for name in names)}
-        calibrated = [name for name, method in self._methods.items() if not isinstance(method, RoundToNearest)]
+        methods = {one.name: one for one in (method_named(name, options.group_size) for name in names)}
+        calibrated = [name for name, method in methods.items() if not isinstance(method, RoundToNearest)]
         if calibrated and not options.calibration:
             raise InputError(f"--calibration is missing. Give running text other than --input, for {join(calibrated)}.")
-        places, self._data = _places(options.compressed, [DENSE, *self._methods]), Data.read(options)
-        text = read_opening(options.calibration) if calibrated else None
+        places = _places(options.compressed, [DENSE, *methods])
+        return _Inputs(Data.read(options), methods, places, read_opening(options.calibration) if calibrated else None)
 
-        self.dense = options.load().checkpoint
-        check_language_model(self.dense)
+    def __init__(self, options: Any, data: _Inputs, checkpoint: Checkpoint) -> None:
+        check_language_model(checkpoint)
+        self._methods, length = data.methods, window_length(checkpoint, options.window)
+        super().__init__(dataclasses.replace(options, methods=tuple(data.methods), window=length), data, checkpoint)
         for method in self._methods.values():
-            check_pattern(method, self.dense.model.config.stack())
-        self._copies = {name: open_copy(place, self.dense) for name, place in places.items()}
-        length = window_length(self.dense, options.window)
-        self.options = dataclasses.replace(options, methods=tuple(self._methods), window=length)
-        self._tasks = make_tasks(self.dense, self._data, options)
+            check_pattern(method, checkpoint.model.config.stack())
+        self._copies = {name: open_copy(place, checkpoint) for name, place in data.places.items()}
+        self._tasks = make_tasks(checkpoint, data.scored, options)
         self._windows = next(task.units for task in self._tasks if task.kind == "text")
         self._error_windows = evenly_spaced(self._windows, options.error_windows)
-        self._calibration = None if text is None else self._draw_calibration(text, length)
-        check_memory(self.dense, self._calibration.windows if self._calibration else [])
+        self._calibration = None if data.calibration is None else self._draw_calibration(data.calibration, length)
+        check_memory(checkpoint, self._calibration.windows if self._calibration else [])
 
-    def measure(self, name: str) -> Measured:
-        model, found = self._model(name), {}
-        for task in make_tasks(model, self._data, self.options):
-            found.setdefault(task.kind, []).append(task.score().assign(task=task.name))
-        if name != DENSE:
-            found["errors"] = [window_errors(self.dense, model, self._error_windows, self.options.batch_size)]
-        return {store: pd.DataFrame(pd.concat(tables, ignore_index=True)) for store, tables in found.items()}
+    def files(self) -> list[str]:
+        return [*self.data.scored.files, self.options.calibration] if self._calibration else self.data.scored.files
 
-    def record(self) -> folder.Record:
-        options, dense = self.options, self.dense
+    def record(self) -> Manifest:
+        """fixed_flags holds what all measurements share, and `models` the folder of each compressed model."""
+        options, dense, weights = self.options, self.checkpoint, model_digest(self.checkpoint)
         fixed = {name: getattr(options, name) for name in ("window", "windows", "error_windows", "questions", "seed")}
         fixed |= {"group_size": options.group_size} if self._methods else {}
-        fixed["model"] = f"weights {model_digest(dense)[:12]}"
+        fixed["model"] = f"weights {weights[:12]}"
         for flag, kind in [("input", "text"), ("choice", "choice"), ("retrieval", "retrieval")]:
-            fixed[flag] = _known_as("data", [(task.name, task.units) for task in self._tasks if task.kind == kind])
+            fixed[flag] = _known_as([Listing(task.name, task.units) for task in self._tasks if task.kind == kind])
         data: dict[str, Any] = {"scored": _size(self._windows), "errors": _size(self._error_windows)}
         data["tasks"] = {task.name: len(task.units) for task in self._tasks if task.kind != "text"}
-        inputs = dict(self._data.digests)
         if self._calibration:
             windows, lines, shared = self._calibration
-            fixed["calibration_windows"], fixed["calibration"] = options.calibration_windows, _known_as("data", windows)
+            fixed["calibration_windows"], fixed["calibration"] = options.calibration_windows, _known_as(windows)
             left_out = {"lines_left_out": lines, "windows_left_out": shared}
             data["calibration"] = {"file": options.calibration, **_size(windows), **left_out}
-            inputs[options.calibration] = sha256(options.calibration)
 
         models, warnings = {name: name.replace(":", "of") for name in self._methods}, {}
         for name in self._copies:
@@ -113,21 +102,66 @@ class _Job:
                     f"{name} also differs in {join(outside)}: that affects its quality, but no block's error."
                 )
                 _LOG.warning(warnings[key])
-        return folder.Record(fixed_flags=fixed, models=models, data=data, warnings=warnings, inputs=inputs)
+        return {"weights": weights, "fixed_flags": fixed, "models": models, "data": data, "warnings": warnings}
+
+    def reconcile(self, store: Store, earlier: Manifest, asked: Manifest) -> Manifest:
+        """Models are added under --extend. None is replaced or dropped."""
+        out = store.folder
+        if not (out / "measurements").exists():
+            return asked
+        refuse_mixing(out, changed_flags(earlier["fixed_flags"], asked["fixed_flags"]))
+        done = {name: key for name, key in earlier["models"].items() if (out / _file(key, "text")).exists()}
+        if replaced := [name for name, key in done.items() if asked["models"].get(name, key) != key]:
+            raise InputError(
+                f"{out} holds {join(replaced)} with other weights. Give the new copy another name, or pass --overwrite."
+            )
+        if (dropped := [name for name in done if name not in asked["models"]]) and not self.options.extend:
+            raise InputError(
+                f"{out} also holds {join(dropped)}. Pass --extend to keep that, or --overwrite to drop it."
+            )
+        models = {name: key for name, key in earlier["models"].items() if name in done or name in asked["models"]}
+        both = {name: earlier[name] | asked[name] for name in ("fixed_flags", "data", "warnings", "inputs")}
+        return asked | both | {"models": models | asked["models"]}
+
+    def run(self, store: Store) -> Outcome:
+        keys, record = store.manifest["models"], store.manifest
+        dense = self._measured(store, DENSE, DENSE)
+        models = {name: self._measured(store, name, key) for name, key in keys.items()}
+        width = self.checkpoint.model.config.stack().width
+        tables, sums = make_tables(dense, models, width, self.options.seed)
+        warnings = [record["warnings"][key] for key in keys.values() if key in record["warnings"]]
+        page = functools.partial(make_page, Summary(self.options, tables, width, record["data"], warnings))
+        return Outcome(tables._asdict(), page, lambda: sums)
+
+    def _measured(self, store: Store, name: str, key: str) -> Measured:
+        is_alike = store.earlier and not changed_flags(store.earlier["fixed_flags"], store.manifest["fixed_flags"])
+        if is_alike and (store.folder / _file(key, "text")).exists():  # Even --overwrite need not measure it again.
+            store.carry_over(_file(key, table) for table in ("errors", *reversed(KINDS)))
+        if not (store.work / _file(key, "text")).exists():
+            _LOG.info("Measuring %s.", name)
+            model, found = self._model(name), {}
+            for task in self._tasks:
+                found.setdefault(task.kind, []).append(task.score(model).assign(task=task.name))
+            if name != DENSE:
+                found["errors"] = [window_errors(self.checkpoint, model, self._error_windows, self.options.batch_size)]
+            found["text"] = found.pop("text")  # Written last, since it marks the model as measured.
+            for table, pieces in found.items():
+                store.keep(_file(key, table), pd.concat(pieces, ignore_index=True))
+        return {table: rows for table in (*KINDS, "errors") if (rows := store.read(_file(key, table))) is not None}
 
     def _model(self, name: str) -> Checkpoint:
         if name in self._copies:
-            return self._copies[name].load(self.dense)
+            return self._copies[name].load(self.checkpoint)
         if name in self._methods:
             calibration = self._calibration.windows if self._calibration else []
-            return simulate(self.dense, self._methods[name], calibration, self.options.batch_size)
-        return self.dense
+            return simulate(self.checkpoint, self._methods[name], calibration, self.options.batch_size)
+        return self.checkpoint
 
     def _draw_calibration(self, text: str, length: int) -> Calibration:
-        questions = [question for _, of_file in self._data.questions.values() for question in of_file]
-        evaluated = [*self._data.documents, *(f"{one.context} {one.choices[one.answer]}" for one in questions)]
+        questions = [question for _, of_file in self.data.scored.questions.values() for question in of_file]
+        evaluated = [self.data.scored.documents, [f"{one.context} {one.choices[one.answer]}" for one in questions]]
         count, seed = self.options.calibration_windows, self.options.seed
-        return draw_calibration(self.dense, text, apart_from=evaluated, length=length, count=count, seed=seed)
+        return draw_calibration(self.checkpoint, text, apart_from=evaluated, length=length, count=count, seed=seed)
 
 
 def _places(copies: Sequence[str], taken: Collection[str]) -> dict[str, str]:
@@ -141,8 +175,12 @@ def _places(copies: Sequence[str], taken: Collection[str]) -> dict[str, str]:
     return places
 
 
-def _known_as(kind: str, content: Sequence[Any]) -> str:
-    return f"{kind} {digest(*content)[:12]}" if content else "not given"
+def _file(key: str, table: str) -> str:
+    return f"measurements/{key}/{table}.parquet"
+
+
+def _known_as(content: Sequence[Any]) -> str:
+    return f"data {digest_of(content)[:12]}" if content else "not given"
 
 
 def _size(windows: Sequence[Window]) -> dict[str, int]:

@@ -1,17 +1,19 @@
 """Windows of calibration text, drawn at random from what the evaluation text does not contain."""
 
+import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from geomjax.errors import InputError
 
-from ...checkpoints.bundle import Checkpoint
-from ...checkpoints.paths import PathLike
-from ..evaluating.perplexity import Window, cut_windows
-from ..text import read_lines
+from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.paths import PathLike
+from ...data.documents import Document
+from ...data.text import read_lines
+from ..evaluate.windows import Window, cut_windows, token_stream
 
 _LOG = logging.getLogger(__name__)
 _SHARED_RUN = 32  # Tokens in a row. Stock phrases are shorter.
@@ -36,18 +38,30 @@ def read_opening(path: PathLike) -> str:
 
 
 def draw_calibration(
-    checkpoint: Checkpoint, text: str, *, apart_from: Sequence[str], length: int, count: int, seed: int
+    checkpoint: Checkpoint, text: str, *, apart_from: Sequence[Iterable[Document]], length: int, count: int, seed: int
 ) -> Calibration:
-    """Up to `count` disjoint windows, none of which shares a line or 32 tokens in a row with `apart_from`."""
+    """Up to `count` disjoint windows, none of which shares a line or 32 tokens in a row with any of those texts.
+
+    `apart_from` holds collections of documents, each of which is read twice as a stream.
+    """
     if not text.strip():
         raise InputError("the calibration text is empty. Give running text.")
-    evaluated = {line.strip() for one in apart_from for line in one.split("\n")} - {""}
     lines = text.split("\n")
+    written, evaluated = {line.strip() for line in lines} - {""}, set()
+    for document in itertools.chain(*apart_from):
+        for piece in [document] if isinstance(document, str) else document:
+            evaluated |= written.intersection(map(str.strip, piece.split("\n")))
     own = [line for line in lines if line.strip() not in evaluated]
     candidates = cut_windows(checkpoint, ["\n".join(own)], length=length) if "".join(own).strip() else []
 
     run = min(_SHARED_RUN, max((len(window.ids) - window.start for window in candidates), default=1))
-    seen = {one for ids in checkpoint.tokenizer.encode(list(apart_from)) for one in _runs(ids, run)}
+    drawable = {one for window in candidates for one in _runs(window.ids[window.start :], run)}
+    seen: set[int] = set()
+    for document in itertools.chain(*apart_from):
+        ids: list[int] = []
+        for chunk in token_stream(checkpoint, document):
+            ids = ids[max(len(ids) - run + 1, 0) :] + chunk
+            seen |= drawable.intersection(_runs(ids, run))
     windows, shared = [], 0
     for number in np.random.default_rng(seed).permutation(len(candidates)):
         window = candidates[number]

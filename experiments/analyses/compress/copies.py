@@ -15,13 +15,13 @@ from geomjax.errors import InputError
 from geomjax.models import StackConfig, Transformer
 from geomjax.precision import dtype_of
 
-from ...checkpoints.bundle import Checkpoint
-from ...checkpoints.huggingface.conversion import by_plain_name, convert
-from ...checkpoints.huggingface.families import make_plan
-from ...checkpoints.huggingface.files import find_files
-from ...checkpoints.huggingface.plan import Plan
-from ...checkpoints.huggingface.settings import Settings
-from ...checkpoints.huggingface.tensors import Tensor, open_tensors
+from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.huggingface.conversion import by_plain_name, convert
+from ....checkpoints.huggingface.families import make_plan
+from ....checkpoints.huggingface.files import find_files
+from ....checkpoints.huggingface.plan import Plan
+from ....checkpoints.huggingface.settings import Settings
+from ....checkpoints.huggingface.tensors import Tensor, open_tensors
 
 _PACKED_TENSORS = {"qweight": "AWQ or GPTQ", "weight_packed": "compressed-tensors", "absmax": "bitsandbytes"}
 _WITH_OPTION = "load it in transformers with {}"

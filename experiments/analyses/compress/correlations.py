@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from ... import stats
-from ...stats.coefficients import Coefficient, ResampledCorrelation, from_unit_scores
+from .... import stats
+from ....stats.coefficients import Coefficient, ResampledCorrelation, from_unit_scores
 
 PARTS = ("parallel", "perpendicular", "total")
 COEFFICIENTS = ("spearman", "pearson_of_logs")

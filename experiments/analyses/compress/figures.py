@@ -10,7 +10,7 @@ from matplotlib import ticker
 
 from geomjax.compression.errors import SITES
 
-from ..reporting import COLORS, GREY, band, legend, shortened, whole_ticks
+from ...reports.kit import COLORS, GREY, band, legend, shortened, whole_ticks
 from .correlations import PARTS
 
 _MARKERS = "osD^v"

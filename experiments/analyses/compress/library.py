@@ -9,10 +9,10 @@ import pandas as pd
 from geomjax.compression.methods import GROUP_SIZE, RoundToNearest, method_named
 from geomjax.errors import InputError
 
-from ...checkpoints.bundle import Checkpoint
-from ..evaluating.likelihood import check_language_model
-from ..evaluating.perplexity import cut_windows, window_length
-from ..options import checked
+from ....checkpoints.bundle import Checkpoint
+from ...harness.options import checked
+from ..evaluate.likelihood import check_language_model
+from ..evaluate.windows import cut_windows, window_length
 from .calibration import draw_calibration
 from .copies import open_copy
 from .measuring import simulate, window_errors

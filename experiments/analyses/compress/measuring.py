@@ -2,8 +2,10 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from tqdm import tqdm
@@ -11,33 +13,31 @@ from tqdm import tqdm
 from geomjax.compression.errors import MEASURES, SITES, block_errors
 from geomjax.compression.methods import Method
 from geomjax.compression.weights import compress_weights
-from geomjax.errors import InputError
+from geomjax.mapping import replicate
+from geomjax.models import Tokens, Transformer
 
-from ...checkpoints.bundle import Checkpoint
-from ..devices import device_memory
-from ..evaluating.likelihood import as_trained
-from ..evaluating.perplexity import Window, window_batches
+from ....checkpoints.bundle import Checkpoint
+from ...harness.inference import Inference, computing
+from ...harness.memory import Memory
+from ..evaluate.likelihood import as_trained
+from ..evaluate.windows import Window, window_batches
 
 POSITIONS = ("all", "last")
-
-_block_errors = jax.jit(block_errors, static_argnums=0)
 
 
 def check_memory(dense: Checkpoint, calibration: Sequence[Window]) -> None:
     """The dense and the compressed weights are held together, with one layer's stream of every calibration token."""
     weights = jax.tree.leaves(dense.params)
     stream = sum(len(window.ids) for window in calibration) * dense.model.config.stack().width * weights[0].itemsize
-    if (needed := 2 * sum(weight.nbytes for weight in weights) + stream) > device_memory():
-        raise InputError(
-            f"two copies of the weights and the calibration tokens need {needed / 2**30:.1f} GiB, but the device has "
-            f"{device_memory() / 2**30:.1f} GiB. Use a smaller model, or fewer calibration windows."
-        )
+    needed = sum(weight.nbytes for weight in weights) + stream
+    hints = ["use a smaller model", "lower --calibration_windows"]
+    Memory().require(needed, "a second copy of the weights, with the calibration tokens,", hints)
 
 
 def simulate(dense: Checkpoint, method: Method, calibration: Sequence[Window], batch_size: int | None) -> Checkpoint:
     layers = dense.model.config.stack().layers
     with (
-        jax.default_matmul_precision("highest"),
+        computing(dense),
         tqdm(total=layers, desc=method.name, unit=" blocks", delay=3, mininterval=1, leave=False) as progress,
     ):
         batches = [tokens for _, tokens in window_batches(calibration, batch_size)] if calibration else []
@@ -51,11 +51,10 @@ def window_errors(
     dense: Checkpoint, compressed: Checkpoint, windows: Sequence[Window], batch_size: int | None
 ) -> pd.DataFrame:
     """A row for each window, layer, site and choice of positions: the tokens counted, and their mean measures."""
-    weights, means, counts = jax.device_put((dense.params, compressed.params)), [], []
+    inference, shared, means, counts = Inference(dense), (replicate(compressed.params), as_trained(dense)), [], []
     for _, tokens in window_batches(windows, batch_size):
-        with jax.default_matmul_precision("highest"):
-            errors = np.asarray(_block_errors(dense.model, *weights, tokens, as_trained(dense)), float)
-        for errors_LSTM, length in zip(np.moveaxis(errors, 2, 0), tokens.mask.sum(-1), strict=True):
+        errors = inference.run(_block_errors, tokens, shared=shared).astype(float)
+        for errors_LSTM, length in zip(errors, tokens.mask.sum(-1), strict=True):
             for chosen in [errors_LSTM[:, :, :length], errors_LSTM[:, :, length - 1 : length]] if length else []:
                 counts.append((~np.isnan(chosen[..., 0])).sum(-1))
                 with np.errstate(invalid="ignore"):
@@ -68,3 +67,7 @@ def window_errors(
     table["tokens"] = np.ravel(counts)
     table[list(MEASURES)] = np.reshape(means, (-1, len(MEASURES)))
     return table
+
+
+def _block_errors(model: Transformer, dense: Any, compressed: Any, intervention: Any, tokens: Tokens) -> Any:
+    return jnp.moveaxis(block_errors(model, dense, compressed, tokens, intervention), 2, 0)

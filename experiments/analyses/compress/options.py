@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from ..evaluating.options import Evaluation
-from ..options import flag
+from ...harness.options import flag
+from ..evaluate.options import Evaluation
 
 USUAL_METHODS = ("rtn4", "awq4", "wanda50", "wanda4:8", "wanda2:4")
 
@@ -18,9 +18,11 @@ class Options(Evaluation):
     compressed: tuple[str, ...] = flag(
         (), "Your own compressed copy, as FOLDER or NAME=FOLDER, in floating point. Repeatable.", repeated=True
     )
-    calibration: str = flag("", "Running text for Wanda and AWQ, other than --input.")
+    calibration: str = flag("", "Running text for Wanda and AWQ, other than --input.", file=True)
     calibration_windows: int = flag(128, "How many windows to draw from it.", least=1)
     group_size: int = flag(128, "How many consecutive inputs are rounded on one grid.", least=2)
     error_windows: int = flag(32, "On how many of the scored windows to split the errors.", least=1)
     seed: int = flag(0, "For calibration windows, shots, planted facts and resampling.", least=0, below=2**31)
-    extend: bool = flag(False, "Add these compressed models to those in --out, with the same model and data.")
+    extend: bool = flag(
+        False, "Add these compressed models to those in --out, with the same model and data.", decides=False
+    )

@@ -9,8 +9,8 @@ import pandas as pd
 
 from geomjax.compression.errors import SITES, isotropic_shares
 
-from ..frames import where
-from ..reporting import (
+from ...harness.frames import where
+from ...reports.kit import (
     Block,
     Details,
     Figure,
@@ -41,7 +41,7 @@ _QUALITIES = {
 }
 
 
-class Outcome(NamedTuple):
+class Summary(NamedTuple):
     options: Options
     tables: Tables
     width: int
@@ -49,23 +49,23 @@ class Outcome(NamedTuple):
     warnings: Sequence[str]
 
 
-def make_page(outcome: Outcome) -> Page:
-    tables = outcome.tables
+def make_page(summary: Summary) -> Page:
+    tables = summary.tables
     models = tables.compression.loc[tables.compression["method"] != DENSE]
     errors = tables.errors.loc[tables.errors["positions"] == "all"]
-    quality, direction = _quality(outcome), _direction(errors, outcome.width)
+    quality, direction = _quality(summary), _direction(errors, summary.width)
     tracking = _tracking(models, where(errors, site=_SITE), tables.correlations)
     caption = "Each block's error on the dense model's input, over the size of the dense update, with 95% intervals."
     layers = Figure("layers", caption, functools.partial(figures.draw_layers, layers=tables.layers), height=5.2)
     return Page(
-        f"Compression error in {outcome.options.short_name}",
-        subtitle=f"{count(len(models), 'compressed model')}, on {count(outcome.data['scored']['tokens'], 'token')}",
+        f"Compression error in {summary.options.short_name}",
+        subtitle=f"{count(len(models), 'compressed model')}, on {count(summary.data['scored']['tokens'], 'token')}",
         findings=[
             Finding(_cost(models), label="What does compression cost?", section=quality),
-            Finding(_shares(errors, outcome.width), label="Which way does the error point?", section=direction),
+            Finding(_shares(errors, summary.width), label="Which way does the error point?", section=direction),
             Finding(_verdict(tables.correlations), label="Which part tracks quality?", section=tracking),
         ],
-        sections=[quality, direction, tracking, Section("Layer by layer", [layers]), _method(outcome)],
+        sections=[quality, direction, tracking, Section("Layer by layer", [layers]), _method(summary)],
     )
 
 
@@ -110,8 +110,8 @@ def _verdict(correlations: pd.DataFrame) -> str:
     return "\n".join(lines)
 
 
-def _quality(outcome: Outcome) -> Section:
-    models, scores = outcome.tables.compression, where(outcome.tables.scores, metric="accuracy")
+def _quality(summary: Summary) -> Section:
+    models, scores = summary.tables.compression, where(summary.tables.scores, metric="accuracy")
     rows = models.to_dict("records")
     shown = pd.DataFrame(
         {
@@ -121,7 +121,7 @@ def _quality(outcome: Outcome) -> Section:
             "over the dense model's": ["–" if row["method"] == DENSE else _ratio(row) for row in rows],
         }
     )
-    blocks: list[Block] = [*map(Note, outcome.warnings), Table(shown, "Perplexity a token, with paired 95% intervals.")]
+    blocks: list[Block] = [*map(Note, summary.warnings), Table(shown, "Perplexity a token, with paired 95% intervals.")]
     if not scores.empty:
         accuracy = pd.DataFrame({"model": models["method"]})
         for task, of_task in scores.groupby("task", sort=False):
@@ -193,8 +193,8 @@ def _correlation_table(correlations: pd.DataFrame, quality: str, site: str) -> T
     return Table(pd.DataFrame(columns), f"Correlations of the error at the {site} site with {_QUALITIES[quality]}.")
 
 
-def _method(outcome: Outcome) -> Section:
-    options, data = outcome.options, outcome.data
+def _method(summary: Summary) -> Section:
+    options, data = summary.options, summary.data
 
     def size(windows: Mapping[str, int]) -> str:
         return f"{count(windows['windows'], 'window')} ({count(windows['tokens'], 'token')})"

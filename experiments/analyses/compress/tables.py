@@ -1,17 +1,18 @@
 """From what was measured on each window and question to tidy tables with intervals."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from geomjax.compression.errors import MEASURES, SITES, isotropic_shares
 
-from ... import stats
-from ..evaluating.perplexity import independent_unit, summarise_perplexity
-from ..evaluating.tasks import ALL_CHOICE, KINDS, level_and_change
-from ..frames import ENDS, stacked, where
+from ...harness.estimate import ABOUT, estimate, keys_of, make_sums
+from ...harness.frames import ENDS, stacked, where
+from ..evaluate.perplexity import independent_unit, perplexity_sums, summarise_perplexity
+from ..evaluate.tables import score_sums, scores_table
+from ..evaluate.tasks import ALL_CHOICE, KINDS
 from .correlations import FEWEST_MODELS, PARTS, Sums, correlate_parts
 from .measuring import POSITIONS
 
@@ -39,37 +40,55 @@ class Tables(NamedTuple):
     correlations: pd.DataFrame
 
 
-def make_tables(dense: Measured, models: Mapping[str, Measured], width: int, seed: int) -> Tables:
-    errors = stacked({name: mean_errors(one["errors"], width, seed) for name, one in models.items()}, "method")
+def make_tables(
+    dense: Measured, models: Mapping[str, Measured], width: int, seed: int
+) -> tuple[Tables, list[pd.DataFrame]]:
+    """The tables, and the sums behind them."""
     every = {DENSE: dense, **models}
+    scores = pd.concat(
+        [sums for name, one in every.items() for sums in _score_sums(one, dense, name)], ignore_index=True
+    )
+    of_errors = stacked({name: _mean_sums(one["errors"]) for name, one in models.items()}, "method")
+    of_layers = stacked({name: _layer_sums(one["errors"]) for name, one in models.items()}, "method")
+    errors = _with_control(of_errors, width, seed)
     quality = pd.DataFrame(
         {"method": name, **summarise_perplexity(one["text"], dense["text"], seed=seed)} for name, one in every.items()
     )
     means = errors.set_index(["positions", "site", "measure", "method"])["estimate"].to_dict()
     for site in SITES:
         for part in PARTS:
-            quality[f"{site}_{part}"] = [means.get(("all", site, part, name), np.nan) for name in every]
-    return Tables(
+            values = [means.get(("all", site, part, name), np.nan) for name in every]
+            quality.insert(quality.shape[1] - len(ABOUT), f"{site}_{part}", np.array(values))
+    tables = Tables(
         compression=quality,
-        scores=stacked({name: pd.DataFrame(_scores(one, dense, seed)) for name, one in every.items()}, "method"),
+        scores=scores_table(scores, "method", seed),
         errors=errors,
-        layers=stacked({name: layer_errors(one["errors"], width, seed) for name, one in models.items()}, "method"),
+        layers=_with_control(of_layers, width, seed),
         correlations=_correlations(dense, list(models.values()), seed),
     )
+    sums = [
+        part
+        for name, one in models.items()
+        for part in perplexity_sums(one["text"], dense["text"], table="compression", method=name)
+    ]
+    return tables, [*sums, scores.query("method != @DENSE or metric != 'change'"), of_errors, of_layers]
 
 
 def layer_errors(errors: pd.DataFrame, width: int, seed: int) -> pd.DataFrame:
     """By site and layer, over all positions."""
+    return _with_control(_layer_sums(errors), width, seed)
+
+
+def _layer_sums(errors: pd.DataFrame) -> pd.DataFrame:
     ratios = {measure: (measure, "tokens") for measure in MEASURES}
-    table = _ratios(errors.loc[errors["positions"] == "all"], ["site", "layer"], ratios, seed)
-    return _with_control(table, width)
+    return _ratios(errors.loc[errors["positions"] == "all"], ["site", "layer"], ratios, "layers")
 
 
-def mean_errors(errors: pd.DataFrame, width: int, seed: int) -> pd.DataFrame:
+def _mean_sums(errors: pd.DataFrame) -> pd.DataFrame:
     """By positions and site, over all layers. A share is a part's mean over the total's."""
     ratios = {measure: (measure, "tokens") for measure in MEASURES}
     ratios |= {f"{part}_share": (part, "total") for part in ("parallel", "perpendicular")}
-    return _with_control(_ratios(errors, ["positions", "site"], ratios, seed), width)
+    return _ratios(errors, ["positions", "site"], ratios, "errors")
 
 
 def _sums(errors: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
@@ -78,44 +97,52 @@ def _sums(errors: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(summed.groupby(list(by), sort=False)[[*MEASURES, "tokens"]].sum())
 
 
-def _ratios(errors: pd.DataFrame, by: list[str], ratios: Mapping[str, tuple[str, str]], seed: int) -> pd.DataFrame:
-    sums = _sums(errors, [*by, independent_unit(errors)])
+def _ratios(errors: pd.DataFrame, by: list[str], ratios: Mapping[str, tuple[str, str]], table: str) -> pd.DataFrame:
+    unit = independent_unit(errors)
+    sums = _sums(errors, [*by, unit])
     rows = pd.concat(
-        pd.DataFrame({"measure": name, "value": sums[above] / sums[below], "weight": sums[below]}).reset_index()
+        pd.DataFrame({"measure": name, "total": sums[above], "weight": sums[below]}).reset_index()
         for name, (above, below) in ratios.items()
     )
-    table = stats.mean_interval(rows, value="value", weight="weight", by=[*by, "measure"], seed=seed)
-    return table.loc[:, [*by, "measure", *ENDS]]
+    return make_sums(rows.rename(columns={unit: "unit"}).reset_index(drop=True), f"{unit}s", table=table)
 
 
-def _with_control(table: pd.DataFrame, width: int) -> pd.DataFrame:
-    """Adds the parts that an error of the same size would have, if its direction were random."""
+def _with_control(sums: pd.DataFrame, width: int, seed: int) -> pd.DataFrame:
+    """The estimates, with the parts that an error of the same size would have if its direction were random."""
+    keys = [name for name in keys_of(sums) if name not in ("table", "metric")]
+    table = estimate(sums, seed=seed).loc[:, [*keys, *ENDS, *ABOUT]]
     total = table.loc[table["measure"] == "total"]
     controls = [
         total.assign(measure=f"isotropic_{part}", **{end: share * total[end] for end in ENDS})
         for part, share in isotropic_shares(width).items()
     ]
-    keys = list(table.columns[: -len(ENDS)])
-    return pd.concat([table, *controls]).sort_values(keys, ignore_index=True)
+
+    def methods_as_given(column: pd.Series) -> pd.Series:
+        return pd.Series(pd.factorize(column)[0], column.index) if column.name == "method" else column
+
+    return pd.concat([table, *controls], ignore_index=True).sort_values(keys, key=methods_as_given, ignore_index=True)
 
 
-def _scores(model: Measured, dense: Measured, seed: int) -> Iterator[dict[str, Any]]:
-    for kind in filter(dense.__contains__, KINDS):
+def _score_sums(model: Measured, dense: Measured, name: str) -> Iterator[pd.DataFrame]:
+    for kind in (kind for kind in KINDS if kind in dense):
         tasks = list(dict.fromkeys(dense[kind]["task"]))
-        for task in tasks + [ALL_CHOICE] * (kind == "choice" and len(tasks) > 1):
+        if kind == "choice" and len(tasks) > 1:
+            tasks.append(ALL_CHOICE)
+        for task in tasks:
             own, before = (one[kind].loc[(one[kind]["task"] == task) | (task == ALL_CHOICE)] for one in (model, dense))
-            for metric in KINDS[kind].metrics:
-                yield {"task": task, "metric": metric} | level_and_change(kind, metric, own, before, seed)
+            yield from score_sums(kind, task, own, before, method=name)
 
 
 def _correlations(dense: Measured, models: Sequence[Measured], seed: int) -> pd.DataFrame:
+    if len(models) < FEWEST_MODELS:
+        return pd.DataFrame(columns=_CORRELATION_COLUMNS)
     tables = [
         correlate_parts(sums, seed=seed).assign(quality=quality, site=site, positions=positions, n_runs=len(models))
-        for site in SITES * (len(models) >= FEWEST_MODELS)
+        for site in SITES
         for positions in POSITIONS
         for quality, sums in _qualities(dense, models, site, positions)
     ]
-    return pd.concat(tables).loc[:, _CORRELATION_COLUMNS] if tables else pd.DataFrame(columns=_CORRELATION_COLUMNS)
+    return pd.concat(tables).loc[:, _CORRELATION_COLUMNS]
 
 
 def _qualities(dense: Measured, models: Sequence[Measured], site: str, positions: str) -> Iterator[tuple[str, Sums]]:

@@ -1,59 +1,63 @@
 """`geomjax decompose`: reads the corpus once to check it, and again to split it, a window at a time."""
 
+import copy
 import dataclasses
+import itertools
+import json
 import logging
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from etils import epath
+from flax import serialization
 from tqdm import tqdm
 
 from geomjax.errors import InputError
 
-from ...checkpoints.storage import sha256
-from ..averaging import Exactness
-from ..files import save_table
-from ..folders import claiming
-from ..manifest import write_manifest
-from ..reporting import count, write_page
-from ..text import read_lines
-from . import folder
+from ....checkpoints.bundle import Checkpoint
+from ...data.text import read_lines
+from ...harness.averaging import Exactness
+from ...harness.folders import figure_files
+from ...harness.store import Layout, Store
+from ...reports.kit import count
+from ..base import BaseAnalysis, Outcome
 from .budget import Budget
 from .examples import Examples
 from .options import Options
+from .parts import Parts, check_disk, save_vectors
 from .preparing import Translator, tokenize
 from .reading import choose_decoding, read_windows
-from .report import Outcome, make_page
+from .report import Summary, make_page
 from .request import Request, Sentence
 from .result import logit_rows, long_table, token_rows
 from .splitting import Split, Splitter
 from .totals import Means, Shares, exactness_of, exactness_warning
 
 _LOG = logging.getLogger(__name__)
-# These change no table, except by rounding. The input is known by its content.
-_INCIDENTAL = ("input", "out", "heat_maps", "batch_size", "memory_gb", "overwrite")
+_PARTS = ("sentences", "tokens", "logits")
 
 
-def decompose_corpus(options: Options) -> None:
-    if not any(text.strip() for _, text in read_lines(options.input)):
-        raise InputError(f"{options.input} is empty. Give a file with a sentence a line.")
-    digest = sha256(options.input)
-    with claiming(options.out, "decompose", folder.WRITES) as (out, earlier), folder.staging(out) as unfinished:
-        job = _Job(options)
-        flags = dataclasses.asdict(job.options) | {"indicator": list(options.indicator)}
-        if earlier and not options.overwrite:
-            folder.check_same(out, earlier, {k: v for k, v in flags.items() if k not in _INCIDENTAL}, digest)
-        job.survey(out)
-        job.split(unfinished)
-        write_manifest(unfinished, flags=flags, inputs={options.input: digest}, **job.conclude(unfinished))
-        folder.publish(unfinished, out)
-    _LOG.info("Largest reconstruction error: %.1e. Wrote %s.", job.error, out / "report.html")
+class Decompose(BaseAnalysis):
+    Options = Options
+    layout = Layout(
+        "decompose",
+        results=[
+            *("geometry.csv", "shares.csv", "vectors/sentence-*.npz"),
+            *(f"{name}/part-*.parquet" for name in _PARTS),
+            *figure_files("shares", "indicators", "parts", "sentence-*"),
+        ],
+        witness=("geometry.csv", "value"),
+    )
+    headline = (("table", "shares"),)
 
+    @classmethod
+    def read(cls, options: Any) -> None:
+        if not any(text.strip() for _, text in read_lines(options.input)):
+            raise InputError(f"{options.input} is empty. Give a file with a sentence a line.")
 
-class _Job:
-    def __init__(self, options: Options) -> None:
-        self._checkpoint = checkpoint = options.load(options.dtype).checkpoint
+    def __init__(self, options: Any, data: None, checkpoint: Checkpoint) -> None:
+        super().__init__(options, data, checkpoint)
         self._request = request = Request.of(
             checkpoint.model.config,
             options.scheme,
@@ -73,20 +77,35 @@ class _Job:
         decoding = choose_decoding(options.input, request, options.decoding)
         self._translator = None
         if decoding == "beam":
-            self._translator = Translator(checkpoint, self._budget, options.beam_size, options.length_factor)
+            self._translator = Translator(self.inference, self._budget, options.beam_size, options.length_factor)
         beam_size = self._translator.search.beam_size if self._translator else None
         self.options = dataclasses.replace(options, stack=request.stack, decoding=decoding, beam_size=beam_size)
         self._means, self._shares, self._exactness = Means(request), Shares(request), Exactness()
-        self._examples = Examples(checkpoint, self._budget, options.heat_maps)
+        self._examples = Examples(self.inference, self._budget, options.heat_maps)
         self._sentences = self._tokens = 0
         self._warnings: list[str] = []
+        self._survey()
 
-    @property
-    def error(self) -> float:
-        return self._exactness.max_reconstruction_error
+    def run(self, store: Store) -> Outcome:
+        check_disk(store.folder, 0 if store.progress() else self._vector_bytes)
+        self._split(store)
+        options, translator = self.options, self._translator
+        inexact = exactness_warning(self._exactness, np.dtype(options.dtype), "--dtype=float64")
+        cut = translator and translator.warn("--length_factor")
+        warnings = [warning for warning in (inexact, cut, *self._warnings) if warning]
+        tables = {"geometry": self._means.table(), "shares": self._shares.table()}
+        data = {"sentences": self._sentences, "tokens": self._tokens}
 
-    def survey(self, out: epath.Path) -> None:
-        """Refuses whatever can be refused without running the model."""
+        def page() -> Any:
+            examples = {"examples": self._examples.split(), "note_on_examples": self._examples.note}
+            about = {"options": options, "request": self._request, "exactness": self._exactness, "warnings": warnings}
+            return make_page(Summary(**about, **data, **tables, **examples))
+
+        cuts = {"translations_cut": translator.cut} if translator else {}
+        facts = {**dataclasses.asdict(self._exactness), "data": data | cuts, "warnings": warnings}
+        return Outcome(tables, page, lambda: [self._shares.sums(), self._means.sums()], facts)
+
+    def _survey(self) -> None:
         longest, vector_bytes, with_tabs = None, 0, 0
         with tqdm(desc="checking", unit=" sentences", delay=3, leave=False) as progress:
             for window in self._windows():
@@ -101,7 +120,7 @@ class _Job:
         self._budget.check(longest, max(longest.longer_side, limit))
         if self._translator:
             self._translator.rows(longest)
-        folder.check_disk(out, vector_bytes)
+        self._vector_bytes = vector_bytes
         if self._translator and not self._decoding_chosen:
             _LOG.info("No line has a tab and a target, so the decoder reads the model's own translations.")
         if with_tabs:
@@ -110,54 +129,53 @@ class _Job:
             )
             _LOG.warning(self._warnings[-1])
 
-    def split(self, unfinished: epath.Path) -> None:
-        splitter = Splitter(self._checkpoint, self._budget)
-        parts = {name: folder.Parts(unfinished / name) for name in ("sentences", "tokens", "logits")}
-        with tqdm(total=self._sentences, desc="decomposing", unit=" sentences", mininterval=1) as progress:
-            for window in self._windows():
+    def _split(self, store: Store) -> None:
+        """Saves its state after each window, and goes on from the last that was saved."""
+        saved = store.progress()
+        done, written = self._restore(saved) if saved else (0, dict.fromkeys(_PARTS, 0))
+        splitter = Splitter(self.inference, self._budget)
+        parts = {name: Parts(store.results / name, written[name]) for name in _PARTS}
+        bar = tqdm(total=self._sentences, initial=done, desc="decomposing", unit=" sentences", mininterval=1, delay=1)
+        with bar:
+            for window in itertools.dropwhile(lambda window: window[0].number < done, self._windows()):
                 window = self._translator.translate(window) if self._translator else window
                 self._examples.consider(window)
                 for split in splitter.split(window):
-                    self._record(split, parts, unfinished)
-                    progress.update()
-        for table in parts.values():
-            table.flush()
+                    self._record(split, parts, store.results)
+                    bar.update()
+                for table in parts.values():
+                    table.flush()
+                if (done := window[-1].number + 1) < self._sentences:
+                    store.save_progress(self._state(done, parts))
 
-    def conclude(self, unfinished: epath.Path) -> dict[str, Any]:
-        """Writes the corpus-level tables and the report. Returns what the manifest adds to them."""
-        options, translator = self.options, self._translator
-        inexact = exactness_warning(self._exactness, np.dtype(options.dtype), "--dtype=float64")
-        cut = translator and translator.warn("--length_factor")
-        outcome = Outcome(
-            options=options,
-            request=self._request,
-            sentences=self._sentences,
-            tokens=self._tokens,
-            geometry=self._means.table(),
-            shares=self._shares.table(),
-            exactness=self._exactness,
-            warnings=[warning for warning in (inexact, cut, *self._warnings) if warning],
-            examples=self._examples.split(),
-            note_on_examples=self._examples.note,
-        )
-        save_table(outcome.geometry, unfinished / "geometry.csv")
-        save_table(outcome.shares, unfinished / "shares.csv")
-        write_page(make_page(outcome), unfinished)
-        data = {"sentences": self._sentences, "tokens": self._tokens}
-        data |= {"translations_cut": translator.cut} if translator else {}
-        return {
-            "command": "decompose",
-            **dataclasses.asdict(self._exactness),
-            "data": data,
-            "warnings": outcome.warnings,
+    def _state(self, done: int, parts: dict[str, Parts]) -> bytes:
+        state = {
+            "done": done,
+            "written": {name: table.written for name, table in parts.items()},
+            "means": self._means.state,
+            "shares": self._shares.state,
+            "exactness": dataclasses.asdict(self._exactness),
+            "tokens": self._tokens,
+            "cut": self._translator.cut if self._translator else 0,
+            "examples": json.dumps([dataclasses.asdict(one) for one in self._examples.chosen]),
         }
+        return serialization.msgpack_serialize(copy.deepcopy(state), in_place=True)  # Its own copy would sort the keys.
+
+    def _restore(self, saved: bytes) -> tuple[int, dict[str, int]]:
+        state: Any = copy.deepcopy(serialization.msgpack_restore(saved))  # Its arrays come back read-only.
+        self._means.state, self._shares.state, self._tokens = state["means"], state["shares"], state["tokens"]
+        self._exactness = Exactness(**state["exactness"])
+        self._examples.chosen = [Sentence(**one) for one in json.loads(state["examples"])]
+        if self._translator:
+            self._translator.cut = state["cut"]
+        return state["done"], state["written"]
 
     def _windows(self) -> Iterator[list[Sentence]]:
         options = self.options
         for window in read_windows(options.input, self._request, options.decoding, chosen=self._decoding_chosen):
-            yield tokenize(self._checkpoint, self._request, window)
+            yield tokenize(self.checkpoint, self._request, window)
 
-    def _record(self, split: Split, parts: dict[str, folder.Parts], unfinished: epath.Path) -> None:
+    def _record(self, split: Split, parts: dict[str, Parts], results: epath.Path) -> None:
         sentence, result = split.sentence, split.result
         self._tokens += len(result.tokens)
         self._exactness.merge(exactness_of(result))
@@ -173,4 +191,4 @@ class _Job:
         if result.logits is not None:
             parts["logits"].add(logit_rows(result.logits), key)
         if result.vectors is not None:
-            folder.save_vectors(unfinished / "vectors", sentence.number, result)
+            save_vectors(results / "vectors", sentence.number, result)

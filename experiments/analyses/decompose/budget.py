@@ -9,9 +9,10 @@ import jax
 
 from geomjax.errors import InputError
 
-from ...checkpoints.memory import free_memory as free_host_memory
-from ..batching import padded_length, power_of_two_within
-from ..devices import GIGABYTE, free_memory
+from ....checkpoints.memory import free_memory as free_host_memory
+from ...harness.batching import padded_length, power_of_two_within
+from ...harness.devices import GIGABYTE
+from ...harness.memory import Memory
 from .request import Request, Sentence
 
 _MOST_BY_DEFAULT_ON_CPU = 2 * GIGABYTE  # Larger batches are no faster there.
@@ -32,26 +33,29 @@ class Budget:
     batch_size: int = 256
     option_prefix: str = ""  # "--" on the command line.
 
-    def __post_init__(self) -> None:
-        if self.gigabytes is not None and not self.gigabytes > 0:
-            raise InputError(f"{self.option_prefix}memory_gb must be above 0, not {self.gigabytes}.")
+    @property
+    def memory(self) -> Memory:
+        return Memory(self.gigabytes, f"{self.option_prefix}memory_gb")
 
     def check(self, sentence: Sentence, length: int | None = None) -> None:
         """Refuses a sentence that does not fit even alone, and a term at a time."""
         length, prefix = length or sentence.longer_side, self.option_prefix
-        mends = [f"leave out {prefix}vectors"] * self.request.vectors
-        mends += [f"choose {prefix}scheme=sublayer"] * (len(self.request.names(length, length)) > 5)
-        self._refuse_beyond(self._least(padded_length(length)), f"{sentence.where}, at {length} tokens,", mends)
+        hints = [f"leave out {prefix}vectors"] if self.request.vectors else []
+        if len(self.request.names(length, length)) > 5:
+            hints.append(f"choose {prefix}scheme=sublayer")
+        what = f"{sentence.where}, at {length} tokens,"
+        self.memory.require(self._least(padded_length(length)), what, [*hints, "split the text"])
 
     def check_results(self, sentences: Sequence[Sentence]) -> None:
         """For callers that keep every result."""
         request, free = self.request, free_host_memory()
         need = sum(self._values(one) * len(request.indicators) * self.itemsize for one in sentences)
-        need += sum(map(self.vector_bytes, sentences)) * request.vectors
+        if request.vectors:
+            need += sum(map(self.vector_bytes, sentences))
         if need > 0.8 * free:
             raise InputError(
                 f"the results would take {need / GIGABYTE:.3g} GB, but {free / GIGABYTE:.3g} GB is free. "
-                f"Pass fewer texts{', leave out vectors' * request.vectors}, or use geomjax decompose."
+                f"Pass fewer texts{', leave out vectors' if request.vectors else ''}, or use geomjax decompose."
             )
 
     def vector_bytes(self, sentence: Sentence) -> int:
@@ -63,8 +67,9 @@ class Budget:
         cache = 4 * stack.layers * (2 * beam_size * limit + length) * stack.groups * stack.head_width
         scores = 4 * stack.heads * (length**2 + 2 * beam_size**2 * limit) + 6 * beam_size * stack.vocabulary_size
         need = self.itemsize * (cache + scores + 6 * length * stack.feed_forward_width)
-        self._refuse_beyond(need, f"translating {sentence.where}", [f"lower {self.option_prefix}beam_size"])
-        return min(self.batch_size, power_of_two_within(int(self._ceiling(free_memory()) // need)))
+        hints = [f"lower {self.option_prefix}beam_size", "split the text"]
+        self.memory.require(need, f"translating {sentence.where}", hints)
+        return min(self.batch_size, power_of_two_within(int(self.memory.allowed() // need)))
 
     def holds_whole(self, length: int) -> bool:
         """Whether a row of this length fits with all its terms at once."""
@@ -89,17 +94,23 @@ class Budget:
         stack = config.stack(request.stack)
         terms, layers = len(request.names(length, length)), stack.layers + 1
         width = max(stack.width, stack.heads * stack.head_width)
-        inner = stack.feed_forward_width * (1 + stack.gated)
+        inner = stack.feed_forward_width * (2 if stack.gated else 1)
         scores = stack.heads * length
 
-        forward = 10 * width + 3 * inner + 4 * scores + 3 * layers * width * request.has_source
-        ledger = plan.chunk * (6 * width + 2 * inner + scores * (request.has_source and request.terms_vary))
-        between_chunks = (4 * layers + stack.heads) * width * (plan.chunk < terms)
-        kept = 4 * layers * terms * len(request.indicators)
-        vectors = 4 * layers * terms * width * request.vectors
-        logits = 2 * stack.vocabulary_size * request.logits
-        one_block = 2 * width * (4 * width * (1 + request.has_source) + 2 * inner)
-        per_token = forward + ledger + between_chunks + kept + vectors + logits
+        per_token = 10 * width + 3 * inner + 4 * scores  # The forward pass,
+        per_token += plan.chunk * (6 * width + 2 * inner)  # the ledger,
+        per_token += 4 * layers * terms * len(request.indicators)  # and the indicators that are kept.
+        projections = 4 * width
+        if request.has_source:
+            per_token += 3 * layers * width + (plan.chunk * scores if request.terms_vary else 0)
+            projections *= 2
+        if plan.chunk < terms:
+            per_token += (4 * layers + stack.heads) * width
+        if request.vectors:
+            per_token += 4 * layers * terms * width
+        if request.logits:
+            per_token += 2 * stack.vocabulary_size
+        one_block = 2 * width * (projections + 2 * inner)
         return self.itemsize * (plan.rows * length * per_token + one_block)
 
     def _values(self, sentence: Sentence) -> int:
@@ -108,26 +119,12 @@ class Budget:
         terms = self.request.names(length, len(sentence.source_ids or ()))
         return (self.request.config.stack(self.request.stack).layers + 1) * (len(terms) + 1) * length
 
-    def _refuse_beyond(self, need: int, what: str, mends: list[str]) -> None:
-        free = free_memory()
-        if need <= self._ceiling(free):
-            return
-        more = [f"pass {self.option_prefix}memory_gb={1.06 * need / GIGABYTE:.2g}"] * (need < free)
-        advice = ", or ".join([*more, *mends, "split the text"])
-        raise InputError(
-            f"{what} needs about {need / GIGABYTE:.3g} GB, but {self._ceiling(free) / GIGABYTE:.3g} GB "
-            f"may be used. {advice[0].upper()}{advice[1:]}."
-        )
-
     def _least(self, length: int) -> int:
         all_terms = len(self.request.names(length, length))
         return min(self.needed(length, Plan(1, chunk)) for chunk in (1, all_terms))
 
     def _allowed(self, length: int) -> float:
-        allowed = self._ceiling(free_memory())
+        allowed = self.memory.allowed()
         if self.gigabytes is None and jax.default_backend() == "cpu":
             return min(allowed, max(_MOST_BY_DEFAULT_ON_CPU, 2 * self._least(length)))
         return allowed
-
-    def _ceiling(self, free: int) -> float:
-        return 0.8 * free if self.gigabytes is None else min(self.gigabytes * GIGABYTE, free)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from geomjax.errors import InputError
 from geomjax.schemes import PerToken
 
-from ...checkpoints.bundle import Checkpoint
+from ...harness.inference import Inference
 from .budget import Budget
 from .request import Request, Sentence
 from .result import Result
@@ -25,32 +25,32 @@ class Example(NamedTuple):
 class Examples:
     """The first sentences that are short enough."""
 
-    def __init__(self, checkpoint: Checkpoint, budget: Budget, wanted: int) -> None:
+    def __init__(self, inference: Inference, budget: Budget, wanted: int) -> None:
         asked = budget.request
         scheme = PerToken(fixed_gate=getattr(asked.scheme, "fixed_gate", False))
         self._budget = dataclasses.replace(budget, request=Request.of(asked.config, scheme, stack=asked.stack))
-        self._checkpoint, self._wanted = checkpoint, wanted
-        self._chosen: list[Sentence] = []
+        self._inference, self._wanted = inference, wanted
+        self.chosen: list[Sentence] = []
         self.note = ""
 
     def consider(self, window: Sequence[Sentence]) -> None:
         short = [sentence for sentence in window if sentence.longer_side <= LONGEST]
-        self._chosen += short[: self._wanted - len(self._chosen)]
+        self.chosen += short[: self._wanted - len(self.chosen)]
 
     def split(self) -> list[Example]:
         """Where there are none, `note` says why: the tables are not given up for want of a figure."""
-        if self._wanted and not self._chosen:
+        if self._wanted and not self.chosen:
             self.note = (
                 f"No sentence has {LONGEST} tokens or fewer, so none is drawn. --scheme=tokens --per_token "
                 "writes these numbers for sentences of any length."
             )
         try:
-            for sentence in self._chosen:
+            for sentence in self.chosen:
                 self._budget.check(sentence)
-            splits = list(Splitter(self._checkpoint, self._budget).split(self._chosen))
+            splits = list(Splitter(self._inference, self._budget).split(self.chosen))
         except InputError as error:
             self.note = f"None is drawn, because {error}"
             return []
-        pieces = self._checkpoint.tokenizer.pieces
+        pieces = self._inference.checkpoint.tokenizer.pieces
         examples = [Example(one.line, result, pieces(one.ids) if one.source else ()) for one, result, _ in splits]
         return sorted(examples, key=lambda example: example.line)

@@ -6,7 +6,7 @@ import matplotlib.figure
 import numpy as np
 import pandas as pd
 
-from ..reporting import DIVERGING, GREY, Figure, band, color_map, drawable, legend, shortened, whole_ticks
+from ...reports.kit import DIVERGING, GREY, Figure, band, color_map, drawable, legend, shortened, whole_ticks
 
 _CELL_INCHES = 0.27
 _LONGEST_LABEL = 24

@@ -5,20 +5,19 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
 from geomjax.errors import InputError
 from geomjax.ledger import Scheme
-from geomjax.precision import computing_in, dtype_of
+from geomjax.precision import dtype_of
 
-from ...checkpoints import load_pretrained
-from ...checkpoints.bundle import Checkpoint
-from ...checkpoints.study import StudyCheckpoints, load_run
-from ..averaging import Exactness
-from ..studying.settings import Measuring
+from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.references import find_models
+from ...harness.averaging import Exactness
+from ...harness.inference import Inference
+from ..translation.options import Measuring
 from .budget import Budget
 from .preparing import Translator, tokenize
 from .request import FurtherIndicators, LogitChoice, Request, Sentence
@@ -40,26 +39,17 @@ def load(
     """Loads a Hugging Face model, or one run of a study.
 
     Args:
-        name_or_folder: A name on the Hub, such as "gpt2"; a model's folder; or a study's folder.
+        name_or_folder: A name on the Hub, such as "gpt2"; a model's folder; a study's folder; or a table of models.
         revision: A branch, tag or commit on the Hub.
         run: A study's run, as its tables name it, such as "rus-eng-s0".
         step: That run's checkpoint; by default the last.
         dtype: "float32", or "float64" where terms cancel. JAX's global settings are left alone.
     """
-    dtype = _float_type(dtype)
-    with computing_in(dtype):
-        if run is None and step is None and not _is_study(name_or_folder):
-            return Model(load_pretrained(name_or_folder, revision=revision, dtype=dtype))
-        if revision is not None:
-            raise InputError("a revision is for Hugging Face models. For a study, give the run and the step.")
-        if run is None:
-            names = [one.name for group in StudyCheckpoints(name_or_folder).groups() for one in group.runs]
-            if not names:
-                raise InputError(f"{name_or_folder} holds no trained runs. For a Hugging Face model, give a revision.")
-            raise InputError(f"{name_or_folder} is a study. Say which run: {', '.join(names)}.")
-        checkpoint = load_run(name_or_folder, run, step)
-        params = jax.tree.map(lambda x: jnp.asarray(x, dtype), checkpoint.params)
-        return Model(dataclasses.replace(checkpoint, params=params))
+    found = find_models(name_or_folder, revision=revision, runs=run, steps=step)
+    if found.is_set and len(found.models) > 1:
+        names = ", ".join(dict.fromkeys(one.run for one in found.models))
+        raise InputError(f"that is {len(found.models)} models, of {names}. Name one, or use geomjax.load_runs.")
+    return Model(found.models[0].load(float_type(dtype)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -112,7 +102,9 @@ class Model:
             budget.check(sentence)
         budget.check_results(sentences)
 
-        splits = sorted(Splitter(checkpoint, budget, choice).split(sentences), key=lambda x: x.sentence.number)
+        splits = sorted(
+            Splitter(Inference(checkpoint), budget, choice).split(sentences), key=lambda x: x.sentence.number
+        )
         results, exactness = [split.result for split in splits], Exactness()
         for result in results:
             exactness.merge(exactness_of(result))
@@ -152,7 +144,7 @@ class Model:
     def _translated(
         self, sentences: list[Sentence], budget: Budget, beam_size: int | None, length_factor: float
     ) -> list[Sentence]:
-        translator = Translator(self.checkpoint, budget, beam_size, length_factor)
+        translator = Translator(Inference(self.checkpoint), budget, beam_size, length_factor)
         translated = translator.translate(sentences) if sentences else []
         translator.warn("model.translate's length_factor")
         return translated
@@ -221,12 +213,8 @@ def _token_id(checkpoint: Checkpoint, token: str | int) -> int:
     return labels.index(token)
 
 
-def _float_type(dtype: DTypeLike) -> np.dtype:
+def float_type(dtype: DTypeLike) -> np.dtype:
     for choice in map(np.dtype, ("float32", "float64")):
         if dtype in (choice.name, choice.type, getattr(jnp, choice.name)):
             return choice
     raise InputError(f"terms are computed in float32 or float64, not {dtype}.")
-
-
-def _is_study(name_or_folder: str | os.PathLike[str]) -> bool:
-    return StudyCheckpoints(name_or_folder).model_file.exists()

@@ -2,14 +2,13 @@
 
 import dataclasses
 
-from ..options import ModelChoice, flag
-from ..studying.settings import Measuring
+from ...harness.options import AnalysisOptions, flag
+from ..translation.options import Measuring
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(ModelChoice):
-    input: str = flag("", "The corpus, plain or gzipped. Blank lines are skipped.")
-    out: str = flag("", "The folder to write to.")
+class Options(AnalysisOptions):
+    input: str = flag("", "The corpus, plain or gzipped. Blank lines are skipped.", file=True)
     scheme: str = flag(
         "sublayer",
         "sublayer, components, heads, tokenwise, tokens, tokenwise_fixed_gate, tokens_fixed_gate, "
@@ -33,9 +32,8 @@ class Options(ModelChoice):
     per_token: bool = flag(False, "Also write every token's indicators, to tokens/.")
     logits: bool = flag(False, "Also write what each term adds to the next token's logit, to logits/.")
     vectors: bool = flag(False, "Also write the terms themselves, to vectors/. They are large.")
-    heat_maps: int = flag(3, "How many sentences the report shows token by token.", least=0, below=101)
-    batch_size: int = flag(256, "The most sentences at a time.", least=1)
+    heat_maps: int = flag(3, "How many sentences the report shows token by token.", least=0, below=101, decides=False)
+    batch_size: int = flag(256, "The most sentences at a time.", least=1, decides=False)
     memory_gb: float | None = flag(
-        None, "Working memory, beside the weights. Default: set by what is free.", kind=float
+        None, "Working memory, beside the weights. Default: set by what is free.", kind=float, decides=False
     )
-    overwrite: bool = flag(False, "Replace a different decomposition in --out. Other results never are.")

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from geomjax.beam_search import Search
 from geomjax.errors import InputError
-from geomjax.precision import computing_in, dtype_of
 
-from ...checkpoints.bundle import Checkpoint, refuse_suppressed
-from ..batching import check_fits
-from ..translate import length_limit, translate
+from ....checkpoints.bundle import Checkpoint, refuse_suppressed
+from ...harness.batching import check_fits
+from ...harness.inference import Inference
+from ...harness.translate import length_limit, translate
 from .budget import Budget
 from .request import Request, Sentence
 
@@ -39,7 +39,8 @@ def tokenize(checkpoint: Checkpoint, request: Request, sentences: Sequence[Sente
 class Translator:
     """Beam search, with a count of the translations that it had to cut."""
 
-    def __init__(self, checkpoint: Checkpoint, budget: Budget, beam_size: int | None, length_factor: float) -> None:
+    def __init__(self, inference: Inference, budget: Budget, beam_size: int | None, length_factor: float) -> None:
+        checkpoint, self._inference = inference.checkpoint, inference
         search, prefix = checkpoint.search, budget.option_prefix
         if search is None:
             raise InputError("only an encoder-decoder can translate.")
@@ -63,8 +64,7 @@ class Translator:
     def translate(self, sentences: Sequence[Sentence]) -> list[Sentence]:
         checkpoint, sources = self._checkpoint, [one.source_ids or () for one in sentences]
         rows = self.rows(max(sentences, key=lambda one: one.longer_side))
-        with computing_in(dtype_of(checkpoint.params)):
-            found = translate(checkpoint, sources, self.search, length_factor=self._factor, max_rows=rows)
+        found = translate(self._inference, sources, self.search, length_factor=self._factor, max_rows=rows)
         self.cut += sum(len(ids) >= self.limit(one) for one, ids in zip(sentences, found, strict=True))
         return [
             one.replace(ids=tuple(ids), text=checkpoint.tokenizer.decode(ids))

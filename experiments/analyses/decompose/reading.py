@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from geomjax.errors import InputError
 
-from ..text import read_lines
+from ...data.text import read_lines
 from .request import Request, Sentence
 
 WINDOW = 2048  # Sentences that are held, and sorted by length, at a time.

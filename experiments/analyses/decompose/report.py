@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from ..averaging import Exactness
-from ..notebook import visible
-from ..reporting import (
+from ...harness.averaging import Exactness
+from ...reports.kit import (
     COLORS,
     Block,
     Details,
@@ -25,6 +24,7 @@ from ..reporting import (
     join,
     number,
 )
+from ...reports.notebook import visible
 from . import figures
 from .examples import Example
 from .options import Options
@@ -33,7 +33,7 @@ from .totals import MOST_BUNDLES
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Outcome:
+class Summary:
     """All that the page says."""
 
     options: Options
@@ -48,24 +48,24 @@ class Outcome:
     note_on_examples: str
 
 
-def make_page(outcome: Outcome) -> Page:
-    options = outcome.options
-    shares = Section("Shares by layer", list(_share_blocks(outcome)))
+def make_page(summary: Summary) -> Page:
+    options = summary.options
+    shares = Section("Shares by layer", list(_share_blocks(summary)))
     sections = [shares]
-    if len(set(outcome.geometry["term"])) <= len(COLORS) and not outcome.request.terms_vary:
-        sections.append(_other_indicators(outcome.geometry))
-    findings = [Finding(text, label="Caution.") for text in outcome.warnings]
-    findings += [_last_layer(outcome.shares, shares), _over_depth(outcome.shares, shares)]
-    if parts := _parts(outcome.geometry, outcome.request):
+    if len(set(summary.geometry["term"])) <= len(COLORS) and not summary.request.terms_vary:
+        sections.append(_other_indicators(summary.geometry))
+    findings = [Finding(text, label="Caution.") for text in summary.warnings]
+    findings += [_last_layer(summary.shares, shares), _over_depth(summary.shares, shares)]
+    if parts := _parts(summary.geometry, summary.request):
         findings.append(parts)
         sections += [parts.section] if parts.section else []
-    findings.append(_exactness(outcome.exactness, options.dtype))
-    if outcome.examples or outcome.note_on_examples:
-        sections.append(Section("Token by token", list(_example_blocks(outcome))))
+    findings.append(_exactness(summary.exactness, options.dtype))
+    if summary.examples or summary.note_on_examples:
+        sections.append(Section("Token by token", list(_example_blocks(summary))))
     reading = {"forced": ", reading the given targets", "beam": ", reading its own translations", None: ""}
     subtitle = (
-        f"The {outcome.request.stack}{reading[options.decoding]}, under the {options.scheme} scheme: "
-        f"{count(outcome.sentences, 'sentence')}, {count(outcome.tokens, 'token')}."
+        f"The {summary.request.stack}{reading[options.decoding]}, under the {options.scheme} scheme: "
+        f"{count(summary.sentences, 'sentence')}, {count(summary.tokens, 'token')}."
     )
     name = options.short_name
     version = options.revision or (options.step and f"step {options.step}")
@@ -112,23 +112,23 @@ def _exactness(exactness: Exactness, dtype: str) -> Finding:
     return Finding(text, label="Exactness.")
 
 
-def _share_blocks(outcome: Outcome) -> Iterator[Block]:
-    grouped = set(outcome.shares["term"]) != set(outcome.geometry["term"])
+def _share_blocks(summary: Summary) -> Iterator[Block]:
+    grouped = set(summary.shares["term"]) != set(summary.geometry["term"])
     yield (
         "A term's share is its importance, z·e / ‖e‖², averaged over all tokens. Shares sum to 1 at each "
         "layer; one that is negative points against the embedding. Layer 0 is the embedding."
         + " Terms of one kind are summed here; geometry.csv has each."
         * grouped
     )
-    if outcome.sentences == 1:
+    if summary.sentences == 1:
         yield Note("One sentence gives no interval.")
-    bundled = f", resampled in {MOST_BUNDLES:,} bundles" * (outcome.sentences > MOST_BUNDLES)
+    bundled = f", resampled in {MOST_BUNDLES:,} bundles" * (summary.sentences > MOST_BUNDLES)
     caption = (
         f"Each term's share by layer. Bands are 95% intervals over sentences{bundled}: they speak of other "
         "sentences like these, and not of other seeds of the model."
     )
-    yield Figure("shares", caption, functools.partial(figures.draw_shares, shares=outcome.shares), height=3.6)
-    cells = outcome.shares.assign(share=outcome.shares.apply(interval_of, axis=1, digits=3))
+    yield Figure("shares", caption, functools.partial(figures.draw_shares, shares=summary.shares), height=3.6)
+    cells = summary.shares.assign(share=summary.shares.apply(interval_of, axis=1, digits=3))
     wide = cells.pivot(index="layer", columns="term", values="share").loc[:, cells["term"].unique()]
     wide.insert(0, "layer", wide.index, allow_duplicates=True)
     yield Details("The numbers", [Table(wide, "Also in shares.csv.")])
@@ -167,19 +167,19 @@ def _parts(geometry: pd.DataFrame, request: Request) -> Finding | None:
     return Finding(text, label="Single parts.", section=Section("Single parts", [figure]))
 
 
-def _example_blocks(outcome: Outcome) -> Iterator[Block]:
-    if not outcome.examples:
-        yield Note(outcome.note_on_examples)
+def _example_blocks(summary: Summary) -> Iterator[Block]:
+    if not summary.examples:
+        yield Note(summary.note_on_examples)
         return
     yield (
         "The last layer's embedding at each position (a column), split by the input token that it came from "
         "(a row), under the tokens scheme. The bias is not drawn. These are exact terms of the model "
         "linearised at this input, not a forecast of what removing a token would do."
     )
-    for example in outcome.examples:
+    for example in summary.examples:
         result = example.result
         text = result.text if result.source is None else f"{result.source} → {result.text}"
-        yield Section(f"Line {example.line}", [text, *_heat_maps(example, outcome.request)])
+        yield Section(f"Line {example.line}", [text, *_heat_maps(example, summary.request)])
 
 
 def _heat_maps(example: Example, request: Request) -> Iterator[Block]:

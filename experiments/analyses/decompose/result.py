@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from geomjax.errors import InputError
 
-from .. import notebook
+from ...reports import notebook
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)

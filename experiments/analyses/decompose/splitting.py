@@ -1,6 +1,5 @@
 """Sentences in, results out: packs them, runs the compiled decomposition, and strips the padding."""
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,11 +12,10 @@ from geomjax.decomposition import Decomposition, decompose, logit_contributions
 from geomjax.errors import InputError
 from geomjax.ledger import Stream, Terms
 from geomjax.models import Batch, Tokens, Transformer
-from geomjax.precision import computing_in, dtype_of
 
-from ...checkpoints.bundle import Checkpoint
-from ..batching import decoder_input, padded_length
-from ..packing import Placement, fill_batches, row_width, tokens_a_device
+from ...harness.batching import decoder_input, padded_length
+from ...harness.inference import Inference
+from ...harness.packing import Placement, fill_batches, row_width, tokens_a_device
 from .budget import Budget, Plan
 from .request import LogitChoice, Request, Sentence
 from .result import LogitTerms, Result
@@ -33,7 +31,7 @@ class Split(NamedTuple):
 
 
 class _Arrays(NamedTuple):
-    """One batch. B and T are the last two axes of all but vectors."""
+    """One batch, with its rows first. T is the last axis of all but vectors."""
 
     split: Decomposition  # Its values are the indicators by name, and the vectors or None.
     embeddings: Any
@@ -44,8 +42,9 @@ class _Arrays(NamedTuple):
 class Splitter:
     """Remembers a plan for each width of row, so that a corpus compiles few shapes."""
 
-    def __init__(self, checkpoint: Checkpoint, budget: Budget, logit: LogitChoice | None = None) -> None:
-        self._checkpoint, self._budget, self._request = checkpoint, budget, budget.request
+    def __init__(self, inference: Inference, budget: Budget, logit: LogitChoice | None = None) -> None:
+        self._inference = inference
+        self._checkpoint, self._budget, self._request = inference.checkpoint, budget, budget.request
         self._logit = logit or LogitChoice()
         self._plans: dict[int, Plan] = {}
 
@@ -85,9 +84,7 @@ class Splitter:
             tokens = placement.lay_out([one.ids for one in sentences])
             batch = Batch(Tokens.pad([], (rows, 1)), tokens) if request.is_source else Batch(tokens)
         chosen = placement.lay_out(list(map(self._chosen, sentences))).ids if request.logits else None
-        with computing_in(dtype_of(checkpoint.params)):
-            arrays = _compute(checkpoint.model, checkpoint.params, batch, chosen, request, self._plans[width].chunk)
-            return jax.device_get(arrays)
+        return self._inference.run(_compute, batch, chosen, static=(request, self._plans[width].chunk))
 
     def _chosen(self, sentence: Sentence) -> Sequence[int]:
         if self._logit.token_id is not None:
@@ -111,10 +108,10 @@ class Splitter:
         columns = slice(column, column + len(tokens))
 
         def real(x: Any) -> np.ndarray:
-            return x[:, row, columns].copy()
+            return x[row, :, columns].copy()
 
         def real_terms(x: np.ndarray) -> np.ndarray:
-            return x[:, :, row, columns].take(numbers, axis=1)
+            return x[row, :, :, columns].take(numbers, axis=1)
 
         if np.isnan(real(split.error)).any():
             raise InputError(f"{sentence.where}: the terms are not finite. Check the model's weights and tokenizer.")
@@ -148,8 +145,7 @@ class Splitter:
         return Split(sentence, result, jax.tree.map(real, arrays.of_absent_term))
 
 
-@functools.partial(jax.jit, static_argnames=("model", "request", "chunk"))
-def _compute(model: Transformer, params: Any, batch: Batch, chosen: Any, request: Request, chunk: int) -> _Arrays:
+def _compute(model: Transformer, request: Request, chunk: int, params: Any, batch: Batch, chosen: Any) -> _Arrays:
     def reduce(z: Terms, e: Stream) -> Any:
         return _indicators(request, z, e), z if request.vectors else None
 
@@ -162,14 +158,15 @@ def _compute(model: Transformer, params: Any, batch: Batch, chosen: Any, request
     if request.vectors or request.terms_vary:
         # One more plain forward pass: its terms are never read, so they are compiled away.
         plain = decompose(model, params, batch, reduce=without_terms, stack=request.stack).values
-        embeddings, of_absent_term = jax.tree.map(lambda x: x[:, 0], plain)
+        embeddings, of_absent_term = jax.tree.map(lambda x_L1BT: x_L1BT[:, 0].swapaxes(0, 1), plain)
     if request.logits:
-        with jax.default_matmul_precision("highest"):
-            logits_BTV: Any = model.apply(params, split.embedding, method=Transformer.logits)
+        logits_BTV: Any = model.apply(params, split.embedding, method=Transformer.logits)
         chosen = jnp.where(chosen == _PREDICTED, logits_BTV.argmax(-1), chosen)
         contributions = logit_contributions(model, params, batch, chosen, request.scheme, chunk=chunk)
-        logits = contributions, chosen, jnp.take_along_axis(logits_BTV, chosen[..., None], -1)[..., 0]
-    return _Arrays(split.replace(embedding=None), embeddings, of_absent_term, logits)
+        logits = contributions.swapaxes(0, 1), chosen, jnp.take_along_axis(logits_BTV, chosen[..., None], -1)[..., 0]
+    values = jax.tree.map(lambda x_LKBT: jnp.moveaxis(x_LKBT, 2, 0), split.values)
+    checks = jax.tree.map(lambda x_LBT: x_LBT.swapaxes(0, 1), split.replace(embedding=None, values=None))
+    return _Arrays(checks.replace(values=values), embeddings, of_absent_term, logits)
 
 
 def _indicators(request: Request, z: Terms, e: Stream) -> dict[str, Any]:

@@ -1,19 +1,20 @@
 """Running totals over a corpus, in memory that does not grow with it."""
 
-import collections
 import logging
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ...stats import mean_interval
-from ..averaging import Exactness, mean
+from ...harness.averaging import Exactness, mean
+from ...harness.estimate import ABOUT, estimate, make_sums
+from ...harness.frames import ENDS
 from .request import Request
 from .result import Result, long_table
 from .splitting import Split
 
 MOST_BUNDLES = 1000
+_BUNDLES_OF_MEANS = 50  # Fewer, since a scheme may have thousands of terms. They serve intervals over several runs.
 
 _LOG = logging.getLogger(__name__)
 
@@ -40,71 +41,81 @@ class Means:
     """Each indicator's mean over all real tokens, undefined values left out.
 
     A term that a sentence lacks, such as a position past its end, is a zero vector there. Importances then
-    sum to 1 over the terms, and nothing depends on padding.
+    sum to 1 over the terms, and nothing depends on padding. `state` is all that changes.
     """
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._numbers: dict[str, int] = {}
-        layers = request.config.stack(request.stack).layers + 1
-        # Sum and count, by layer, term and indicator: the totals were each term always absent, and the rest.
-        self._if_absent = np.zeros((2, layers, 1, len(request.indicators)))
-        self._beyond = np.zeros((2, layers, 0, len(request.indicators)))
-        self._longest = (0, 0)
+        shape = (2, _BUNDLES_OF_MEANS, request.config.stack(request.stack).layers + 1)
+        # Sum and count, by bundle, layer, term and indicator: the totals were each term always absent, and the rest.
+        if_absent, beyond = (np.zeros((*shape, terms, len(request.indicators))) for terms in (1, 0))
+        self.state: dict[str, Any] = {"numbers": {}, "if_absent": if_absent, "beyond": beyond, "longest": [0, 0]}
 
     def add(self, split: Split) -> np.ndarray:
         """Returns the sentence's own means, by layer, term and indicator."""
-        result = split.result
-        self._longest = np.maximum(self._longest, (len(result.tokens), len(result.source_tokens))).tolist()
-        numbers = [self._numbers.setdefault(term, len(self._numbers)) for term in result.terms]
-        if more := len(self._numbers) - self._beyond.shape[2]:
-            self._beyond = np.pad(self._beyond, [(0, 0), (0, 0), (0, more), (0, 0)])
+        result, state, bundle = split.result, self.state, split.sentence.number % _BUNDLES_OF_MEANS
+        state["longest"] = np.maximum(state["longest"], (len(result.tokens), len(result.source_tokens))).tolist()
+        numbers = [state["numbers"].setdefault(term, len(state["numbers"])) for term in result.terms]
+        if more := len(state["numbers"]) - state["beyond"].shape[3]:
+            state["beyond"] = np.pad(state["beyond"], [(0, 0), (0, 0), (0, 0), (0, more), (0, 0)])
         own = _sum_and_count(np.stack(list(result.indicators.values()), -2))
         absent: Any = 0
         if split.of_absent_term is not None:
             by_name = [split.of_absent_term[name] for name in result.indicators]
             absent = _sum_and_count(np.stack(by_name, -2))[:, :, None]
-        self._if_absent += absent
-        self._beyond[:, :, numbers] += own - absent
+        state["if_absent"][:, bundle] += absent
+        state["beyond"][:, bundle][:, :, numbers] += own - absent
         return mean(*own)
 
     def table(self) -> pd.DataFrame:
         """layer, term, indicator, value."""
-        terms = [term for term in self._request.names(*self._longest) if term in self._numbers]
-        means = mean(*(self._beyond + self._if_absent))[:, [self._numbers[term] for term in terms]]
+        axes, totals = self._totals()
+        return long_table(axes, value=mean(*totals.sum(axis=1))).to_pandas()
+
+    def sums(self) -> pd.DataFrame:
+        axes, (total, weight) = self._totals()
+        rows = long_table([{"unit": range(_BUNDLES_OF_MEANS)}, *axes], total=total, weight=weight).to_pandas()
+        return make_sums(rows.query("weight > 0 or unit == 0"), "sentences", metric="value", table="geometry")
+
+    def _totals(self) -> tuple[list[Any], np.ndarray]:
+        state = self.state
+        terms = [term for term in self._request.names(*state["longest"]) if term in state["numbers"]]
+        totals = (state["beyond"] + state["if_absent"])[:, :, :, [state["numbers"][term] for term in terms]]
         indicators = [name for name, _ in self._request.indicators]
-        axes = [{"layer": range(len(means))}, {"term": terms}, {"indicator": indicators}]
-        return long_table(axes, value=means).to_pandas()
+        return [{"layer": range(totals.shape[2])}, {"term": terms}, {"indicator": indicators}], totals
 
 
 class Shares:
     """The importance of each kind of term, kept apart by sentence so that sentences can be resampled.
 
     Past `MOST_BUNDLES`, sentences are dealt into that many bundles. Bundles of independent sentences are
-    independent too, so resampling them estimates the same spread.
+    independent too, so resampling them estimates the same spread. `state` is all that changes.
     """
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        shape = (MOST_BUNDLES, request.config.stack(request.stack).layers + 1)
-        self._sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(shape))
-        self._counts = np.zeros(shape)
+        counts = np.zeros((MOST_BUNDLES, request.config.stack(request.stack).layers + 1))
+        self.state: dict[str, Any] = {"sums": {}, "counts": counts}
 
     def add(self, split: Split) -> None:
         bundle, importance = split.sentence.number % MOST_BUNDLES, split.result.indicators["importance"]
-        self._counts[bundle] += np.sum(~np.isnan(importance[:, 0]), -1)
+        sums, counts = self.state["sums"], self.state["counts"]
+        counts[bundle] += np.sum(~np.isnan(importance[:, 0]), -1)
         for kind, values in self._by_kind(split.result).items():
-            self._sums[kind][bundle] += np.nansum(values, -1, np.float64)
+            if kind not in sums:
+                sums[kind] = np.zeros_like(counts)
+            sums[kind][bundle] += np.nansum(values, -1, np.float64)
 
     def table(self) -> pd.DataFrame:
-        """layer, term, estimate, low, high: 95% intervals over sentences."""
-        sums = np.stack(list(self._sums.values()), -1)
-        counts = np.broadcast_to(self._counts[..., None], sums.shape)
-        axes = [{"bundle": range(MOST_BUNDLES)}, {"layer": range(sums.shape[1])}, {"term": list(self._sums)}]
-        rows = long_table(axes, value=mean(sums, counts), tokens=counts).to_pandas().query("tokens > 0")
-        shares = mean_interval(rows, value="value", weight="tokens", sentence="bundle", by=["layer", "term"])
-        order = pd.MultiIndex.from_product([range(sums.shape[1]), list(self._sums)], names=["layer", "term"])
-        return shares.set_index(["layer", "term"]).reindex(order, columns=["estimate", "low", "high"]).reset_index()
+        """layer, term, and the estimate with its 95% interval over sentences."""
+        return estimate(self.sums(), by_label=True).loc[:, ["layer", "term", *ENDS, *ABOUT]]
+
+    def sums(self) -> pd.DataFrame:
+        totals = np.stack(list(self.state["sums"].values()), -1)
+        counts = np.broadcast_to(self.state["counts"][..., None], totals.shape)
+        axes = [{"unit": range(MOST_BUNDLES)}, {"layer": range(totals.shape[1])}, {"term": list(self.state["sums"])}]
+        rows = long_table(axes, total=totals, weight=counts).to_pandas()
+        return make_sums(rows.query("weight > 0 or unit == 0"), "sentences", table="shares")
 
     def _by_kind(self, result: Result) -> dict[str, np.ndarray]:
         """Importance is linear in the term, so a group's is the sum of its members'."""

@@ -1,81 +1,78 @@
-"""`geomjax dissect` and `geomjax probe`: from flags to a folder of tables and a report."""
+"""`geomjax dissect`: one encoder's tables, or several encoders' with their differences."""
 
-import dataclasses
+import functools
 from typing import Any
 
 from geomjax.errors import InputError
 
-from ..decomposing.model import load
-from ..frames import stacked
-from . import geometry, geometry_report, probe_report, tasks
+from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.references import find_models
+from ...data.sentences import Sentence
+from ...harness.folders import figure_files
+from ...harness.frames import stacked
+from ...harness.options import MODEL_FLAGS, ModelChoice
+from ...harness.store import Layout, Manifest, Store
+from ..base import BaseAnalysis, Outcome
+from . import tables
 from .encoder import Encoder
-from .folder import opening
-from .options import EPOCHS, TASK_FLAGS, Dissecting, ProbeTask, Probing
-from .senses import keys_beside
-
-_PROBES = {"words": tasks.probe_masked_words, "senses": tasks.probe_senses, "labels": tasks.probe_labels}
+from .measuring import choose_sentences, measure_all
+from .options import Dissecting
+from .report import make_page
 
 
-def dissect(options: Dissecting) -> None:
-    sources, seed = _sources(options), options.seed
-    sentences = geometry.choose_sentences(options.input, options)
-    with opening("dissect", {"input": options.input}, options) as folder:
-        encoders = {
-            name: Encoder.of(load(model, **which), options.batch_size) for name, (model, which) in sources.items()
-        }
-        found = geometry.measure_all(encoders, sentences)
+class Dissect(BaseAnalysis):
+    Options = Dissecting
+    layout = Layout(
+        "dissect",
+        results=[
+            *("importance.csv", "linearity.csv", "rank.csv", "anisotropy.csv", "differences.csv"),
+            *figure_files("importance*", "linearity-and-rank*", "anisotropy*", "difference-in-*"),
+        ],
+        witness=("importance.csv", "estimate"),
+    )
+    headline = (("table", "importance"),)
+
+    @classmethod
+    def read(cls, options: Any) -> list[Sentence]:
+        return choose_sentences(options.input, options)
+
+    def __init__(self, options: Dissecting, data: list[Sentence], checkpoint: Checkpoint) -> None:
+        """`checkpoint` is the first model. The others, if any, are compared with it."""
+        super().__init__(options, data, checkpoint)
+        first, *others = options.choices()
+        self._encoders = {_label(first): Encoder.of(checkpoint, options.batch_size)}
+        for choice in others:
+            if _label(choice) in self._encoders:
+                raise InputError(f"{_label(choice)} is given twice. Compare different models.")
+            found = find_models(choice.model, revision=choice.revision, runs=choice.run, steps=choice.step)
+            if found.is_set:
+                raise InputError("a set of runs cannot be compared with a second --model. Give one or the other.")
+            self._encoders[_label(choice)] = Encoder.of(found.models[0].load(), options.batch_size)
+
+    def record(self) -> Manifest:
+        return {"weights": " ".join(encoder.fingerprint for encoder in self._encoders.values())}
+
+    def run(self, store: Store) -> Outcome:
+        """The pass over the text is cached, which is what resumes."""
+        found, seed = measure_all(self._encoders, self.data), self.options.seed
         makers = {
-            "importance": lambda one: geometry.estimates(one, "importance", seed),
-            "linearity": lambda one: geometry.linearity_table(one, seed),
-            "rank": geometry.rank_table,
-            "anisotropy": lambda one: geometry.estimates(one, "anisotropy", seed),
+            "importance": lambda one: tables.estimates(one, "importance", seed),
+            "linearity": lambda one: tables.linearity_table(one, seed),
+            "rank": tables.rank_table,
+            "anisotropy": lambda one: tables.estimates(one, "anisotropy", seed),
         }
-        tables = {
+        made = {
             name: stacked({model: make(one) for model, one in found.items()}, "model") for name, make in makers.items()
         }
         if len(found) > 1:
-            tables["differences"] = geometry.differences(found, seed)
+            made["differences"] = tables.differences(found, seed)
         facts = {model: one.facts for model, one in found.items()}
         error = max(own["max_reconstruction_error"] for own in facts.values())
-        folder.save(tables, geometry_report.make_page(tables, facts), max_reconstruction_error=error, data=facts)
-
-
-def probe(task: ProbeTask, settings: Probing) -> None:
-    assert task.task is not None
-    files = {"input": task.input, "dev": task.dev, "test": task.test}
-    if task.task == "senses":
-        for flag, xml in (("keys", task.input), ("dev_keys", task.dev), ("test_keys", task.test)):
-            files[flag] = getattr(task, flag) or (xml and keys_beside(xml))
-    own = {flag: getattr(task, flag) for flag in TASK_FLAGS[task.task]}
-    settings = dataclasses.replace(settings, epochs=settings.epochs or EPOCHS[task.task])
-    with opening("probe", files, task, settings) as folder:
-        model = task.load()
-        probes = _PROBES[task.task](
-            model, task.input, dev=task.dev or None, test=task.test or None, **own, **dataclasses.asdict(settings)
-        )
-        folder.save(
-            {name: getattr(probes, name) for name in ("scores", "differences", "tuning", "predictions")},
-            probe_report.make_page(probes, task.short_name, task.task),
-            max_reconstruction_error=probes.max_reconstruction_error,
-            data=probes.data.set_index("split").to_dict("index"),
-            notes=probes.notes,
+        sums = functools.partial(tables.all_sums, next(iter(found.values())))
+        return Outcome(
+            made, functools.partial(make_page, made, facts), sums, {"max_reconstruction_error": error, "data": facts}
         )
 
 
-def _sources(options: Dissecting) -> dict[str, tuple[str, dict[str, Any]]]:
-    """By each model's label: its name, and which of its versions to load."""
-    given = {name: getattr(options, name) for name in ("model", "revision", "run", "step")}
-    count, sources = max(map(len, given.values())), {}
-    for name, values in given.items():
-        if len(values) not in (0, 1, count):
-            raise InputError(f"--{name} is given {len(values)} times for {count} models. Give it once, or for each.")
-    for number in range(count):
-        own: dict[str, Any] = {name: values[number % len(values)] for name, values in given.items() if values}
-        label = "@".join(filter(None, own.values()))
-        if label in sources:
-            raise InputError(f"{label} is given twice. Compare different models.")
-        if own.get("step") and not own["step"].isdecimal():
-            raise InputError(f"--step={own['step']} is not a whole number. Give a checkpoint's step.")
-        model, which = own.pop("model"), {name: value for name, value in own.items() if value}
-        sources[label] = model, which | ({"step": int(which["step"])} if "step" in which else {})
-    return sources
+def _label(choice: ModelChoice) -> str:
+    return "@".join(str(value) for name in MODEL_FLAGS if (value := getattr(choice, name)) is not None)

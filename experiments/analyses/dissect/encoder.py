@@ -1,26 +1,21 @@
-"""A model's encoder, run over packed sentences."""
+"""A model's encoder, and how it reads sentences."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import jax
-import numpy as np
 
 import geomjax
 from geomjax.errors import InputError
-from geomjax.mapping import map_rows, replicate
 from geomjax.models import Batch, StackConfig, Tokens, Transformer
-from geomjax.precision import computing_in, dtype_of
 
-from ...checkpoints.bundle import Checkpoint
-from ..batching import Ids, check_fits, power_of_two_from
-from ..decomposing.model import ModelLike, checkpoint_of
-from ..digests import digest, model_digest
-from ..packing import fill_batches, row_width, tokens_a_device
-from .corpora import Sentence
+from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.digests import digest, model_digest
+from ...data.sentences import Sentence
+from ...harness.batching import check_fits
+from ...harness.inference import Inference
+from ..decompose.model import ModelLike, checkpoint_of
 
 TERMS = ("input", "self_attention", "feed_forward", "bias")
 
@@ -65,28 +60,9 @@ class Encoder:
             check_fits(ids, self.stack, one.where)
         return rows
 
-    def apply(self, function: Callable[..., Any], static: tuple[Any, ...], *by_row: Any) -> Any:
-        """`function(model, *static, params, *by_row)`, compiled, in the type of the weights."""
-        with computing_in(dtype_of(self.checkpoint.params)):
-            return map_rows(function, (self.checkpoint.model, *static), self._params, *by_row)
-
-    def batches(self, ids: Sequence[Ids], shape: tuple[int, int]) -> Iterator[Tokens]:
-        """Rows packed from the left, in which sentence i has the sequence number i + 1."""
-        lengths = [len(row) for row in ids]
-        for placement in fill_batches(np.array([lengths, lengths]), lambda _: shape, most=self.batch_size):
-            tokens = placement.lay_out([ids[member] for member in placement.members])
-            yield tokens._replace(sequences=np.append(0, placement.members + 1).astype(np.int32)[tokens.sequences])
-
-    def shape_for(self, ids: Sequence[Ids]) -> tuple[int, int]:
-        """One shape for all of these sentences, and likely for others of their kind."""
-        lengths = [len(row) for row in ids]
-        width, needed = row_width(max(lengths)), power_of_two_from(math.ceil(self.batch_size * np.mean(lengths)))
-        return max(min(needed, tokens_a_device() * jax.local_device_count()) // width, 1), width
-
     @functools.cached_property
-    def _params(self) -> Any:
-        with computing_in(dtype_of(self.checkpoint.params)):
-            return replicate(self.checkpoint.params)
+    def inference(self) -> Inference:
+        return Inference(self.checkpoint)
 
 
 def as_batch(model: Transformer, tokens: Tokens) -> Batch:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
-from ..reporting import COLORS, GREY, INK, band, color_map, legend, whole_ticks
+from ...reports.kit import COLORS, GREY, INK, band, color_map, legend, whole_ticks
+from ..probe.tables import SUBSETS, WHOLE
 from .encoder import TERMS
-from .scoring import SUBSETS, WHOLE
 
 Canvas = matplotlib.figure.Figure
 

@@ -1,9 +1,9 @@
-"""One pass of an encoder over a text, which gathers all that `geometry` needs. It is cached."""
+"""One pass of an encoder over a text, which gathers all that the tables need. It is cached."""
 
 import dataclasses
 import itertools
 import pathlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -20,12 +20,14 @@ from geomjax.ledger import Stream, Terms, total
 from geomjax.linearity import LinearFit, Regression, WatchingFeedForward
 from geomjax.models import Tokens, Transformer
 
-from ...checkpoints.storage import read_json, save_json
-from ..batching import Ids, power_of_two_from
-from ..cache import cached
-from ..files import read_parquet, save_parquet
-from .corpora import Sentence
+from ....checkpoints.storage import read_json, save_json
+from ...data.sentences import Sentence, Text, read_text, sample
+from ...harness.batching import Ids, power_of_two_from
+from ...harness.cache import cached
+from ...harness.files import read_parquet, save_parquet
+from ...harness.inference import packed_rows, packed_shape
 from .encoder import TERMS, Encoder, as_batch, cache_key, checked_error
+from .options import Dissecting
 
 FEWEST_SENTENCES = 10
 _WINDOW = 400  # Sentences whose directions are held at a time. Even, since they are paired.
@@ -38,6 +40,21 @@ class Measurement:
     sums: pd.DataFrame  # measure, layer, term, unit, total, weight
     layers: pd.DataFrame  # layer, fitted (r²), rank, rank_99, bound
     facts: dict[str, Any]
+
+
+def choose_sentences(text: Text, options: Dissecting) -> list[Sentence]:
+    return sample(read_text(text, running=options.running_text), options.sentences, options.seed)
+
+
+def measure_all(encoders: Mapping[str, Encoder], sentences: Sequence[Sentence]) -> dict[str, Measurement]:
+    """Refuses what it can before any model has run."""
+    depths = {name: encoder.stack.layers for name, encoder in encoders.items()}
+    if len(set(depths.values())) > 1:
+        listed = ", ".join(f"{name} has {depth}" for name, depth in depths.items())
+        raise InputError(f"layers cannot be paired: {listed}. Compare models of one depth, or dissect each alone.")
+    for encoder in encoders.values():
+        encoder.tokenize(sentences)
+    return {name: measure(encoder, sentences) for name, encoder in encoders.items()}
 
 
 def measure(encoder: Encoder, sentences: Sequence[Sentence]) -> Measurement:
@@ -81,7 +98,7 @@ def _read_layers(model: Transformer, added_ids: tuple[int, ...], slots: int, par
 
 class _Pass:
     def __init__(self, encoder: Encoder, ids: Sequence[Ids]) -> None:
-        self._encoder, self._ids, self._shape = encoder, ids, encoder.shape_for(ids)
+        self._encoder, self._ids, self._shape = encoder, ids, packed_shape(ids, encoder.batch_size)
         self._fitted = len(ids) * 2 // 5 * 2
         self._depth, width, self._vectors = encoder.stack.layers + 1, encoder.stack.width, vector_names(TERMS)
         self._regressions = [Regression(width) for _ in range(1, self._depth)]
@@ -125,12 +142,15 @@ class _Pass:
         return Measurement(pd.concat(sums, ignore_index=True), pd.DataFrame(layers), facts)
 
     def _window(self, start: int, end: int, progress: Any) -> None:
-        encoder, batches = self._encoder, list(self._encoder.batches(self._ids[start:end], self._shape))
+        encoder = self._encoder
+        batches = list(packed_rows(self._ids[start:end], self._shape, encoder.batch_size))
         most = max(int(np.max(np.sum(tokens.mask & (tokens.positions == 0), -1))) for tokens in batches)
         counts = np.zeros((end - start, self._depth, len(self._vectors)))
         directions = np.zeros((*counts.shape, encoder.stack.width), np.float32)
         for tokens in batches:
-            read = encoder.apply(_read_layers, (encoder.added_ids, max(8, power_of_two_from(most))), tokens)
+            read = encoder.inference.run(
+                _read_layers, tokens, static=(encoder.added_ids, max(8, power_of_two_from(most)))
+            )
             self._error = max(self._error, checked_error(float(read["error"].max())))
             self._add_tokens(read, np.asarray(tokens.mask), start + np.asarray(tokens.sequences) - 1)
             opening = np.asarray(tokens.mask & (tokens.positions == 0))

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..reporting import Block, Details, Figure, Finding, Note, Page, Section, Table, count, interval_of, join, number
+from ...reports.kit import Block, Details, Figure, Finding, Note, Page, Section, Table, count, interval_of, join, number
 from . import figures
 from .encoder import TERMS
 

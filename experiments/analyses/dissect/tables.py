@@ -1,10 +1,6 @@
-"""Importance, linearity, rank and anisotropy by layer, and their differences between models.
+"""From a measurement's sums to its tables, and to the differences between models."""
 
-The functions share one cached pass of the encoder, so that asking a second question of the same text is quick.
-"""
-
-from collections.abc import Mapping, Sequence
-from typing import TypedDict, Unpack
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -12,100 +8,43 @@ import pandas as pd
 from geomjax.anisotropy import vector_names
 from geomjax.errors import InputError
 
-from ...stats import FromSums, adjust_p_values, bootstrap
-from ..decomposing.model import ModelLike
-from ..options import checked
-from .corpora import Sentence, Text, read_text
-from .encoder import TERMS, Encoder
-from .measuring import Measurement, measure
-from .options import Dissecting
-from .splits import sample
+from ....stats import FromSums, adjust_p_values, bootstrap
+from ...harness.estimate import NO_UNITS, estimate, make_sums
+from ...harness.frames import ENDS
+from .encoder import TERMS
+from .measuring import Measurement
 
 _KEYS = ["measure", "layer", "term"]
 _ORDER = {name: place for place, name in enumerate(("importance", "linearity", "anisotropy", *vector_names(TERMS)))}
+_UNITS = {"importance": "sentences", "linearity": "sentences", "anisotropy": "pairs of sentences"}
 _ROUNDING = 1e-6
-_RATIO = FromSums(np.divide, ["total", "weight"])
 _CHANGE = FromSums(lambda a, m, b, n: a / m - b / n, ["total", "weight", "total_before", "weight_before"])
 
 
-class _Options(TypedDict, total=False):
-    sentences: int
-    running_text: bool
-    seed: int
-    batch_size: int
+def sums_of(measurement: Measurement, name: str) -> pd.DataFrame:
+    rows = _in_order(measurement.sums.loc[measurement.sums["measure"] == name])
+    if rows.empty:
+        raise InputError(f"{name} is undefined on these sentences. Check that they hold words.")
+    return make_sums(rows.drop(columns="measure"), _UNITS[name], table=name)
 
 
-def importance(model: ModelLike, text: Text, **options: Unpack[_Options]) -> pd.DataFrame:
-    """The mean of z·e / ‖e‖² over all tokens, by layer and term, with 95% intervals over sentences.
-
-    Args:
-        model: What `geomjax.load` returns, or a name or folder for it to load.
-        text: A file with a sentence a line, or a list of sentences.
-        **options: `sentences`, `running_text`, `seed` and `batch_size`, as in `geomjax dissect --help`.
-    """
-    return estimates(_measured(model, text, options), "importance", _chosen(options).seed)
-
-
-def linearity(model: ModelLike, text: Text, **options: Unpack[_Options]) -> pd.DataFrame:
-    """The r² of a linear map from each feed-forward layer's standardised inputs to its standardised outputs.
-
-    `fitted` is on the four fifths of the sentences that it was fitted to. `estimate` and its interval are on the
-    rest. The arguments are those of `importance`.
-    """
-    return linearity_table(_measured(model, text, options), _chosen(options).seed)
-
-
-def bias_rank(model: ModelLike, text: Text, **options: Unpack[_Options]) -> pd.DataFrame:
-    """By layer: the `rank` of all tokens' `bias` terms, the `rank_99` directions that hold 99% of their squared
-    length, and the `bound` that a post-norm stack sets. The arguments are those of `importance`."""
-    return rank_table(_measured(model, text, options))
-
-
-def anisotropy(model: ModelLike, text: Text, **options: Unpack[_Options]) -> pd.DataFrame:
-    """The mean cosine between the tokens of randomly paired sentences, by layer, with intervals over pairs.
-
-    `term` is `embedding`, a term, or `without_` and a term. The arguments are those of `importance`.
-    """
-    return estimates(_measured(model, text, options), "anisotropy", _chosen(options).seed)
-
-
-def compare_models(
-    models: Mapping[str, ModelLike] | Sequence[str], text: Text, **options: Unpack[_Options]
-) -> pd.DataFrame:
-    """Each later model's importance, linearity and anisotropy less the first's, paired by sentence.
-
-    `models` is a list of names or folders, or a dict from labels to models. The rest is as in `importance`.
-    """
-    named = dict(models) if isinstance(models, Mapping) else {name: name for name in models}
-    if isinstance(models, str) or len(named) < 2 or not all(isinstance(name, str) for name in named):
-        raise InputError("give two or more different models: a list of names, or a dict from labels to models.")
-    chosen = _chosen(options)
-    sentences = choose_sentences(text, chosen)
-    encoders = {name: Encoder.of(model, chosen.batch_size) for name, model in named.items()}
-    return differences(measure_all(encoders, sentences), chosen.seed)
-
-
-def choose_sentences(text: Text, options: Dissecting) -> list[Sentence]:
-    return sample(read_text(text, running=options.running_text), options.sentences, options.seed)
-
-
-def measure_all(encoders: Mapping[str, Encoder], sentences: Sequence[Sentence]) -> dict[str, Measurement]:
-    """Refuses what it can before any model has run."""
-    depths = {name: encoder.stack.layers for name, encoder in encoders.items()}
-    if len(set(depths.values())) > 1:
-        listed = ", ".join(f"{name} has {depth}" for name, depth in depths.items())
-        raise InputError(f"layers cannot be paired: {listed}. Compare models of one depth, or dissect each alone.")
-    for encoder in encoders.values():
-        encoder.tokenize(sentences)
-    return {name: measure(encoder, sentences) for name, encoder in encoders.items()}
+def all_sums(measurement: Measurement) -> list[pd.DataFrame]:
+    layers = measurement.layers
+    ranks = [
+        make_sums(
+            {"layer": layers["layer"], "unit": NO_UNITS, "total": layers[name], "weight": 1},
+            "",
+            metric=name,
+            table="rank",
+        )
+        for name in ("rank", "rank_99")
+    ]
+    return [*(sums_of(measurement, name) for name in _UNITS), *ranks]
 
 
 def estimates(measurement: Measurement, name: str, seed: int) -> pd.DataFrame:
-    rows = measurement.sums.loc[measurement.sums["measure"] == name]
-    if rows.empty:
-        raise InputError(f"{name} is undefined on these sentences. Check that they hold words.")
-    table = _in_order(bootstrap(rows, statistic=_RATIO, sentence="unit", by=_KEYS, seed=seed))
-    return table.loc[:, ["layer", "term", "estimate", "low", "high", "n_units", "note"]]
+    table = estimate(sums_of(measurement, name), seed=seed, by_label=True)
+    return table.loc[:, ["layer", "term", *ENDS, "n_units", "note", "generalises_over"]]
 
 
 def linearity_table(measurement: Measurement, seed: int) -> pd.DataFrame:
@@ -129,19 +68,11 @@ def differences(measurements: Mapping[str, Measurement], seed: int) -> pd.DataFr
     rounding = (table[["low", "high"]].abs() < _ROUNDING).all(axis=1)
     table.loc[rounding, ["p", "note"]] = np.nan, "no more than rounding"
     table = adjust_p_values(table.drop(columns="p_adjusted"))
-    columns = ["model", "baseline", *_KEYS, "estimate", "low", "high", "p", "p_adjusted", "n_units", "note"]
+    columns = ["model", "baseline", *_KEYS, *ENDS, "p", "p_adjusted", "n_units", "note", "generalises_over"]
     return table.assign(baseline=baseline).loc[:, columns]
 
 
-def _chosen(options: _Options) -> Dissecting:
-    return Dissecting(**checked(Dissecting, options, _Options.__annotations__))
-
-
-def _measured(model: ModelLike, text: Text, options: _Options) -> Measurement:
-    chosen = _chosen(options)
-    sentences = choose_sentences(text, chosen)
-    return measure(Encoder.of(model, chosen.batch_size), sentences)
-
-
 def _in_order(table: pd.DataFrame) -> pd.DataFrame:
-    return table.sort_values(_KEYS, key=lambda x: x if x.name == "layer" else x.map(_ORDER), ignore_index=True)
+    return table.sort_values(
+        _KEYS, key=lambda x: x if x.name == "layer" else x.map(_ORDER), kind="stable", ignore_index=True
+    )

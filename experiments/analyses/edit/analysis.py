@@ -1,86 +1,138 @@
-"""Scores a model on every task under every edit, then writes the tables and the report."""
+"""`geomjax edit`, which scores a model on every task under every edit; and `geomjax evaluate`, which has no edits."""
 
 import dataclasses
-import logging
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping
+from typing import Any
 
-import jax
+import pandas as pd
 from tqdm import tqdm
 
-from geomjax.errors import InputError
-
-from ...checkpoints.bundle import Checkpoint
-from ..digests import digest
-from ..evaluating.likelihood import check_language_model
-from ..evaluating.options import Evaluation
-from ..evaluating.perplexity import evenly_spaced
-from ..evaluating.tasks import TEXT, Data, Task, make_tasks
-from ..files import save_table
-from ..folders import claiming
-from ..reporting import write_page
+from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.digests import digest_of
+from ...harness.folders import changed_flags, figure_files, refuse_mixing, with_defaults
+from ...harness.store import Layout, Manifest, Store
+from ..base import BaseAnalysis, Outcome
+from ..evaluate.likelihood import check_language_model
+from ..evaluate.options import Evaluation
+from ..evaluate.tasks import KINDS, TEXT, Data, make_tasks
+from ..evaluate.windows import evenly_spaced
 from . import geometry
 from .grid import UNEDITED, Setting, group_sizes, make_grid, scale_pairs
-from .journal import WRITES, Journal, open_journal
 from .options import Editing
 from .report import make_page
 from .tables import make_tables
 
-_LOG = logging.getLogger(__name__)
+_KEPT = (*KINDS, "parts", "audit")
+_RESULTS = [
+    *("edits.csv", "scores.csv", "contrasts.csv", "parts.csv", "audit.csv"),
+    *figure_files("perplexity", "scales", "parts"),
+]
 
 
-def sweep(options: Evaluation) -> None:
-    """`geomjax edit` if the options are `Editing`; otherwise `geomjax evaluate`, a sweep without edits."""
-    editing = options if isinstance(options, Editing) else None
-    command = "edit" if editing else "evaluate"
-    if options.extend and options.overwrite:
-        raise InputError("--extend keeps the results in --out, and --overwrite discards them. Give only one.")
-    if editing:
-        scale_pairs(editing)  # Refuses a mistyped scale before the model loads.
-    data = Data.read(options)
-    with claiming(options.out, command, WRITES) as (out, earlier):
-        checkpoint = options.load().checkpoint
+class _Units:
+    """What has been scored so far: units/NAME.parquet holds a row for each edit, task and unit."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.tables = {name: rows for name in _KEPT if (rows := store.read(f"units/{name}.parquet")) is not None}
+
+    def find(self, name: str, task: str, setting: Setting) -> pd.DataFrame | None:
+        rows = self.tables.get(name)
+        found = None if rows is None else rows.loc[(rows["task"] == task) & (rows["edit"] == setting.edit)]
+        return None if found is None or found.empty else found.drop(columns=["task", "edit"])
+
+    def add(self, name: str, task: str, scores: Mapping[Setting, pd.DataFrame]) -> None:
+        tables = [self.tables[name]] if name in self.tables else []
+        tables += [rows.assign(edit=key.edit, task=task)[["edit", "task", *rows]] for key, rows in scores.items()]
+        self.tables[name] = pd.DataFrame(pd.concat(tables, ignore_index=True))
+        self._store.keep(f"units/{name}.parquet", self.tables[name])
+
+
+class Evaluate(BaseAnalysis):
+    Options = Evaluation
+    layout = Layout("evaluate", _RESULTS, [f"units/{name}.parquet" for name in _KEPT])
+    headline = (("table", "scores"),)
+
+    @classmethod
+    def read(cls, options: Any) -> Data:
+        return Data.read(options)
+
+    def __init__(self, options: Any, data: Data, checkpoint: Checkpoint) -> None:
+        super().__init__(options, data, checkpoint)
         check_language_model(checkpoint)
-        checkpoint = dataclasses.replace(checkpoint, params=jax.device_put(checkpoint.params))
-        stack = checkpoint.model.config.stack()
-        grid, sizes = (make_grid(editing, stack), group_sizes(editing, stack)) if editing else ([], [1])
-        tasks = make_tasks(checkpoint, data, options)
-        windows = next((task.units for task in tasks if task.name == TEXT), [])
-        audited = evenly_spaced(windows, editing.audit_windows) if editing else []
-        fingerprints = {task.name: digest(*task.units) for task in tasks}
-        fingerprints |= {"the audit": digest(*audited)} if audited else {}
-        journal, settings = open_journal(
-            out, earlier, command, options, checkpoint, grid=grid, tasks=fingerprints, inputs=data.digests
+        stack, is_editing = checkpoint.model.config.stack(), isinstance(options, Editing)
+        self._grid = make_grid(options, stack) if is_editing else []
+        self._sizes = group_sizes(options, stack) if is_editing else [1]
+        self._tasks = make_tasks(checkpoint, data, options)
+        self._windows = next((task.units for task in self._tasks if task.name == TEXT), [])
+        self._audited = evenly_spaced(self._windows, options.audit_windows) if is_editing else []
+
+    def files(self) -> list[str]:
+        return self.data.files
+
+    def record(self) -> Manifest:
+        """Scores are reused only where their task's units have the same digest."""
+        tasks = {task.name: digest_of(task.units) for task in self._tasks}
+        if self._audited:
+            tasks["the audit"] = digest_of(self._audited)
+        return {"edits": [setting._asdict() for setting in self._grid], "tasks": tasks}
+
+    def reconcile(self, store: Store, earlier: Manifest, asked: Manifest) -> Manifest:
+        """Any earlier call may be repeated. Another needs --extend, and the same seed and data."""
+        flags, ignored = asked["flags"], ["input", *self.incidental_flags(earlier)]
+        calls = [with_defaults(call, self.options) for call in earlier.get("calls", [earlier["flags"]])]
+        changed = min((changed_flags(call, flags, ignored) for call in calls), key=len)
+        other = [name for name, units in asked["tasks"].items() if earlier["tasks"].get(name, units) != units]
+        clashes = changed_flags(earlier["flags"], {"seed": flags["seed"]}) or [
+            f"other data for {name}" for name in other
+        ]
+        if clashes:
+            refuse_mixing(store.folder, clashes if flags["extend"] else changed or clashes)
+        if not flags["extend"]:
+            hint = "Choose another --out, or pass --extend to add to them, or --overwrite to replace them."
+            refuse_mixing(store.folder, changed, hint)
+        edits = dict.fromkeys(Setting(**one) for one in [*earlier["edits"], *asked["edits"]])
+        both = {name: earlier[name] | asked[name] for name in ("inputs", "tasks")}
+        return (
+            asked | both | {"calls": [*calls, flags] if changed else calls, "edits": [one._asdict() for one in edits]}
         )
 
-        _score(checkpoint, tasks, [UNEDITED, *grid], journal, options.seed)
-        for size in sizes if windows else ():
-            if journal.find("parts", str(size), UNEDITED) is None:
-                _LOG.info("Measuring the parts of each update, with heads in groups of %d.", size)
-                found = geometry.measure_windows(checkpoint, windows, size, options.batch_size)
-                journal.add("parts", str(size), {UNEDITED: found})
-        waiting = [one for one in grid if not one.changes_nothing and journal.find("audit", TEXT, one) is None]
-        if audited and waiting:
-            _LOG.info("Auditing the size of each edit.")
-            found = geometry.audit_windows(checkpoint, audited, waiting, options.seed, options.batch_size)
-            journal.add("audit", TEXT, found)
+    def run(self, store: Store) -> Outcome:
+        options, checkpoint, units = self.options, self.checkpoint, _Units(store)
+        self._score(units)
+        for size in self._sizes if self._windows else ():
+            if units.find("parts", str(size), UNEDITED) is None:
+                found = geometry.measure_windows(checkpoint, self._windows, size, options.batch_size)
+                units.add("parts", str(size), {UNEDITED: found})
+        waiting = [one for one in self._grid if not one.changes_nothing and units.find("audit", TEXT, one) is None]
+        if self._audited and waiting:
+            found = geometry.audit_windows(checkpoint, self._audited, waiting, options.seed, options.batch_size)
+            units.add("audit", TEXT, found)
+        tables, sums = make_tables(units.tables, [Setting(**one) for one in store.manifest["edits"]], options.seed)
+        page = functools.partial(make_page, options, tables, units.tables)
+        return Outcome(tables, page, sums.values, {"calls": store.manifest.get("calls", [dataclasses.asdict(options)])})
 
-        tables = make_tables(journal.stores, settings, options.seed)
-        for name, table in tables.items():
-            save_table(table, out / f"{name}.csv")
-        write_page(make_page(options, tables, journal.stores), out)
-    _LOG.info("Wrote %s.", out / "report.html")
+    def _score(self, units: _Units) -> None:
+        """The unedited model comes first, since scales of (1, 1) add exactly nothing and so take its scores."""
+        pairs = [(setting, task) for setting in [UNEDITED, *self._grid] for task in self._tasks]
+        waiting = [(setting, task) for setting, task in pairs if units.find(task.kind, task.name, setting) is None]
+        depth = self.checkpoint.model.config.stack().layers
+        with tqdm(waiting, unit=" scores", mininterval=1, delay=1) as progress:
+            for setting, task in progress:
+                progress.set_description(f"{task.name}, {setting.edit}", refresh=False)
+                scores = units.find(task.kind, task.name, UNEDITED) if setting.changes_nothing else None
+                if scores is None:
+                    scores = task.score(self.checkpoint, intervention=setting.intervention(depth, self.options.seed))
+                units.add(task.kind, task.name, {setting: scores})
 
 
-def _score(
-    checkpoint: Checkpoint, tasks: Sequence[Task], settings: Sequence[Setting], journal: Journal, seed: int
-) -> None:
-    """The unedited model comes first, since scales of (1, 1) add exactly nothing and so take its scores."""
-    waiting = [(one, task) for one in settings for task in tasks if journal.find(task.kind, task.name, one) is None]
-    depth = checkpoint.model.config.stack().layers
-    with tqdm(waiting, unit=" scores", mininterval=1, disable=not waiting) as progress:
-        for setting, task in progress:
-            progress.set_description(f"{task.name}, {setting.edit}", refresh=False)
-            scores = journal.find(task.kind, task.name, UNEDITED) if setting.changes_nothing else None
-            if scores is None:
-                scores = task.score(intervention=setting.intervention(depth, seed))
-            journal.add(task.kind, task.name, {setting: scores})
+class Edit(Evaluate):
+    Options = Editing
+    layout = dataclasses.replace(Evaluate.layout, command="edit")
+    headline = (("table", "edits"), ("metric", "perplexity_ratio"))
+
+    @classmethod
+    def read(cls, options: Any) -> Data:
+        scale_pairs(options)  # Refuses a mistyped scale before the model loads.
+        return super().read(options)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from geomjax.directional.edits import VALUE_SITES
 
-from ..reporting import GREY, band, color_map, legend, whole_ticks
+from ...reports.kit import GREY, band, color_map, legend, whole_ticks
 from .options import DIAGONAL_SITES, SCALED_SITES
 
 _SITE_COLORS = color_map([*SCALED_SITES, *DIAGONAL_SITES, "block"])

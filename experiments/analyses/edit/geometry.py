@@ -14,31 +14,28 @@ from jaxtyping import Array, Float
 from geomjax.directional.audit import audit, read_unedited
 from geomjax.directional.edits import BRANCH_OF_SITE, VALUE_SITES
 from geomjax.directional.measuring import SITES, measure_parts
-from geomjax.models import Batch
+from geomjax.models import Batch, Tokens, Transformer
 
-from ...checkpoints.bundle import Checkpoint
-from ..evaluating.likelihood import as_trained
-from ..evaluating.perplexity import Window, window_batches
+from ....checkpoints.bundle import Checkpoint
+from ...harness.inference import Inference, computing
+from ..evaluate.likelihood import as_trained
+from ..evaluate.windows import Window, window_batches
 from .grid import Setting
 
 _read_unedited = jax.jit(read_unedited, static_argnames="model")
 _audit = jax.jit(audit, static_argnames=("model", "kind"))
-_measure_parts = jax.jit(measure_parts, static_argnames=("model", "heads_per_group"))
 
 
 def measure_windows(
     checkpoint: Checkpoint, windows: Sequence[Window], heads_per_group: int, batch_size: int | None
 ) -> pd.DataFrame:
     """Columns: window, document, layer, measure, total, count, site, heads_per_group and width (of the vectors)."""
-    model, own, tables = checkpoint.model, as_trained(checkpoint), []
-    stack = model.config.stack()
+    inference, stack, tables = Inference(checkpoint), checkpoint.model.config.stack(), []
     for some, tokens in window_batches(windows, batch_size):
-        with jax.default_matmul_precision("highest"):
-            found = _measure_parts(
-                model, checkpoint.params, Batch(tokens), heads_per_group=heads_per_group, intervention=own
-            )
-        for site in filter(found.__contains__, SITES):
-            group = heads_per_group * (site in VALUE_SITES)
+        found = inference.run(_measure_parts, tokens, static=(heads_per_group,), shared=(as_trained(checkpoint),))
+        found = jax.tree.map(lambda x_BLT: x_BLT.swapaxes(0, 1), found)
+        for site in (site for site in SITES if site in found):
+            group = heads_per_group if site in VALUE_SITES else 0
             about = {"site": site, "heads_per_group": group, "width": group * stack.head_width or stack.width}
             tables.append(_sums(found[site], some).assign(**about))
     return pd.concat(tables, ignore_index=True)
@@ -50,7 +47,7 @@ def audit_windows(
     """For each edit, the columns window, document, layer, measure, total and count, in the layers that it edits."""
     model, params, depth = checkpoint.model, checkpoint.params, checkpoint.model.config.stack().layers
     tables: dict[Setting, list[pd.DataFrame]] = {setting: [] for setting in settings}
-    with jax.default_matmul_precision("highest"):
+    with computing(checkpoint):
         for some, tokens in window_batches(windows, batch_size):
             unedited = _read_unedited(model, params, tokens, as_trained(checkpoint))
             for setting in settings:
@@ -59,6 +56,11 @@ def audit_windows(
                 sums = _sums(_audit(model, params, tokens, unedited, edited, kind), some)
                 tables[setting].append(sums.loc[sums["layer"].isin(setting.blocks(depth))])
     return {setting: pd.concat(parts, ignore_index=True) for setting, parts in tables.items()}
+
+
+def _measure_parts(model: Transformer, heads_per_group: int, params: Any, intervention: Any, tokens: Tokens) -> Any:
+    found = measure_parts(model, params, Batch(tokens), heads_per_group=heads_per_group, intervention=intervention)
+    return jax.tree.map(lambda x_LBT: x_LBT.swapaxes(0, 1), found)
 
 
 def _sums(measures: Mapping[str, Float[Array, "L B T"]], windows: Sequence[Window]) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from geomjax.errors import InputError
 from geomjax.models import StackConfig
 from geomjax.models.sites import Intervention
 
-from ..options import whole_numbers
+from ...harness.options import whole_numbers
 from .options import DIAGONAL_SITES, Editing
 
 
@@ -81,18 +81,19 @@ def make_grid(options: Editing, stack: StackConfig) -> list[Setting]:
     every_layer = _spell_layers(range(1, stack.layers + 1))
     grid = []
     for site, layers in itertools.product(options.site, layer_sets):
-        where = f", layers {layers}" * (layers != every_layer)
+        where = f", layers {layers}" if layers != every_layer else ""
         if site in DIAGONAL_SITES:
             grid.append(Setting(site + where, site, layers=layers))
             continue
         sizes = group_sizes(options, stack) if site in VALUE_SITES else [None]
-        for size, scales, control in itertools.product(
-            sizes, scale_pairs(options), [False, True][: 1 + options.control]
-        ):
-            if not (control and scales == (1, 1)):
-                kept = ", ".join(np.format_float_positional(scale, trim="-") for scale in scales)
-                label = f"{site} ({kept}){where}" + f", {size} heads a group" * (size not in (None, 1))
-                grid.append(Setting(label + ", random" * control, site, *scales, layers, size, control))
+        controls = [False, True] if options.control else [False]
+        for size, scales, control in itertools.product(sizes, scale_pairs(options), controls):
+            if control and scales == (1, 1):
+                continue
+            label = f"{site} ({', '.join(np.format_float_positional(scale, trim='-') for scale in scales)}){where}"
+            if size not in (None, 1):
+                label += f", {size} heads a group"
+            grid.append(Setting(f"{label}, random" if control else label, site, *scales, layers, size, control))
     return list(dict.fromkeys(grid))
 
 

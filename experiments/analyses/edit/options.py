@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from ..evaluating.options import Evaluation
-from ..options import flag
+from ...harness.options import flag
+from ..evaluate.options import Evaluation
 
 SCALED_SITES = ("attention", "mlp", "value", "exclude_self")
 DIAGONAL_SITES = ("diagonal", "diagonal_renormalised")

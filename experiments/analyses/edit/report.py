@@ -11,10 +11,7 @@ import pandas as pd
 from geomjax.directional.audit import AUDIT_MEASURES
 from geomjax.directional.measuring import MEASURES
 
-from ..evaluating.options import Evaluation
-from ..evaluating.perplexity import independent_unit
-from ..evaluating.tasks import ALL_CHOICE, TEXT
-from ..reporting import (
+from ...reports.kit import (
     Block,
     Details,
     Figure,
@@ -29,6 +26,9 @@ from ..reporting import (
     join,
     number,
 )
+from ..evaluate.options import Evaluation
+from ..evaluate.perplexity import independent_unit
+from ..evaluate.tasks import ALL_CHOICE, TEXT
 from . import figures
 from .grid import UNEDITED
 

@@ -1,4 +1,4 @@
-"""From the scores of single units to estimates and intervals."""
+"""From the scores of single units to sums, and from those to estimates and intervals."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,34 +9,65 @@ import pandas as pd
 
 from geomjax.directional.edits import VALUE_SITES
 
-from ..evaluating.pairing import ratio_of_sums
-from ..evaluating.perplexity import independent_unit, summarise_perplexity
-from ..evaluating.tasks import ALL_CHOICE, KINDS, estimate, level_and_change
-from ..frames import ENDS
+from ...harness.estimate import ABOUT, estimate, make_sums
+from ...harness.frames import ENDS, group_numbers
+from ..evaluate.perplexity import independent_unit, perplexity_sums, summarise_perplexity
+from ..evaluate.tables import metric_sums, score_sums, scores_table
+from ..evaluate.tasks import ALL_CHOICE, KINDS
 from .grid import UNEDITED, Setting
 
 Scores = dict[Setting, pd.DataFrame]  # Of one task.
-_WHOLE_NUMBERS = ("heads_per_group", "layer")
+Tables = dict[str, pd.DataFrame]
 
 
-def make_tables(stores: Mapping[str, pd.DataFrame], settings: Sequence[Setting], seed: int) -> dict[str, pd.DataFrame]:
-    """edits, scores, contrasts, parts and audit; each only if it has rows."""
-    rows: dict[str, list[dict[str, Any]]] = {name: [] for name in ("edits", "scores", "contrasts", "parts", "audit")}
+def make_tables(stores: Mapping[str, pd.DataFrame], settings: Sequence[Setting], seed: int) -> tuple[Tables, Tables]:
+    """edits, scores, contrasts, parts and audit, each only if it has rows; and the sums behind each."""
+    pieces: dict[str, list[pd.DataFrame]] = {name: [] for name in ("edits", "scores", "contrasts", "parts", "audit")}
+    perplexities = []
     for kind, task, scores in _by_task(stores, [UNEDITED, *settings]):
-        rows["edits"] += _perplexities(scores, seed) if kind == "text" else []
-        rows["scores"] += _scores(kind, task, scores, seed)
-        rows["contrasts"] += _contrasts(kind, task, scores, seed)
+        for setting, rows in scores.items():
+            baseline = None if setting == UNEDITED else scores[UNEDITED]
+            pieces["scores"] += score_sums(kind, task, rows, baseline, edit=setting.edit)
+            if kind == "text" and baseline is not None:
+                pieces["edits"] += perplexity_sums(rows, baseline, table="edits", edit=setting.edit)
+        pieces["contrasts"] += _contrasts(kind, task, scores)
+        perplexities += _perplexities(scores, seed) if kind == "text" else []
     if "parts" in stores:
-        rows["parts"] += _parts(stores["parts"], seed)
-    for setting in settings if "audit" in stores else ():
-        own = stores["audit"].loc[stores["audit"]["edit"] == setting.edit]
-        rows["audit"] += [setting._asdict() | row for row in _means(own, seed, by_layer=False)]
-    tables = {name: pd.DataFrame(found) for name, found in rows.items() if found}
-    return {name: x.astype({c: "Int64" for c in _WHOLE_NUMBERS if c in x}) for name, x in tables.items()}
+        pieces["parts"].append(_parts(stores["parts"]))
+    if "audit" in stores:
+        order = pd.DataFrame({"edit": [setting.edit for setting in settings]})
+        pieces["audit"].append(_over_tokens(order.merge(stores["audit"]), ["edit", "measure"], "audit"))
+    sums = {name: pd.concat(found, ignore_index=True) for name, found in pieces.items() if found}
+
+    described = pd.DataFrame([UNEDITED, *settings]).astype(
+        {"heads_per_group": "Int64", "parallel": float, "perpendicular": float}
+    )
+    tables = {"edits": pd.DataFrame(perplexities).astype({"heads_per_group": "Int64"})} if perplexities else {}
+    tables["scores"] = _described(scores_table(sums["scores"], "edit", seed), described)
+    if "contrasts" in sums:
+        found = (
+            estimate(sums["contrasts"], seed=seed)
+            .drop(columns="metric")
+            .rename(columns={"evaluation": "task", "score": "metric"})
+        )
+        tables["contrasts"] = found.loc[:, ["contrast", "edit", "against", "task", "metric", *ENDS, "p", *ABOUT]]
+    if "parts" in sums:
+        tables["parts"] = _parts_table(estimate(sums["parts"], seed=seed), stores["parts"])
+    if "audit" in sums:
+        tables["audit"] = _described(
+            estimate(sums["audit"], seed=seed).loc[:, ["edit", "measure", *ENDS, *ABOUT]], described
+        )
+    return tables, {name: _described(rows, described) if "edit" in rows else rows for name, rows in sums.items()}
+
+
+def _described(table: pd.DataFrame, settings: pd.DataFrame) -> pd.DataFrame:
+    """With the columns of each edit's setting first."""
+    table = table.merge(settings, "left", "edit")
+    return table.loc[:, list(dict.fromkeys([*(["table"] if "table" in table else []), *settings, *table]))]
 
 
 def _by_task(stores: Mapping[str, pd.DataFrame], settings: Sequence[Setting]) -> Iterator[tuple[str, str, Scores]]:
-    for kind in filter(stores.__contains__, KINDS):
+    for kind in (kind for kind in KINDS if kind in stores):
         tasks: list[Scores] = []
         for task, rows in stores[kind].groupby("task", sort=False):
             by_edit = dict(iter(rows.groupby("edit")))
@@ -59,23 +90,16 @@ def _perplexities(scores: Scores, seed: int) -> Iterator[dict[str, Any]]:
             unedited = {f"unedited_{name}": baseline[name] for name in ("perplexity", "word_perplexity")}
             described = setting._asdict()
             label = {"edit": described.pop("edit")}
-            yield described | summary | unedited | label
+            about = {name: summary.pop(name) for name in ABOUT}
+            yield described | summary | unedited | label | about
 
 
-def _scores(kind: str, task: str, scores: Scores, seed: int) -> Iterator[dict[str, Any]]:
-    for (setting, rows), metric in itertools.product(scores.items(), KINDS[kind].metrics):
-        baseline = None if setting == UNEDITED else scores[UNEDITED]
-        yield (
-            setting._asdict() | {"task": task, "metric": metric} | level_and_change(kind, metric, rows, baseline, seed)
-        )
-
-
-def _contrasts(kind: str, task: str, scores: Scores, seed: int) -> Iterator[dict[str, Any]]:
-    metric = next(iter(KINDS[kind].metrics))
+def _contrasts(kind: str, task: str, scores: Scores) -> Iterator[pd.DataFrame]:
+    score = next(iter(KINDS[kind].metrics))
     for first, second in itertools.permutations(scores, 2):
         if asks := _question(first, second):
-            about = {"contrast": asks, "edit": first.edit, "against": second.edit, "task": task, "metric": metric}
-            yield about | estimate(kind, metric, scores[first], scores[second], seed=seed)
+            about = {"contrast": asks, "edit": first.edit, "against": second.edit, "evaluation": task}
+            yield metric_sums(kind, score, scores[first], scores[second], table="contrasts", **about)
 
 
 def _question(first: Setting, second: Setting) -> str | None:
@@ -96,19 +120,26 @@ def _question(first: Setting, second: Setting) -> str | None:
     return None
 
 
-def _parts(sums: pd.DataFrame, seed: int) -> Iterator[dict[str, Any]]:
+def _parts(rows: pd.DataFrame) -> pd.DataFrame:
+    """In all layers together, where `layer` is empty, and then in each."""
     # The residual sites are measured again with each grouping of heads.
-    sums = sums.drop_duplicates(["site", "heads_per_group", "window", "layer", "measure"])
-    for _, rows in sums.groupby(["site", "heads_per_group"], sort=False):
-        site, group, width = rows[["site", "heads_per_group", "width"]].iloc[0]
-        for row in _means(rows, seed, by_layer=True):
-            chance = 1 / width if row["measure"] == "parallel_energy" else np.nan
-            yield {"site": site, "heads_per_group": group or None} | row | {"isotropic": chance}
+    rows = rows.drop_duplicates(["site", "heads_per_group", "window", "layer", "measure"])
+    rows = rows.astype({"layer": "Int64", "heads_per_group": "Int64"}).replace({"heads_per_group": {0: pd.NA}})
+    both = pd.concat([rows.assign(layer=pd.array([pd.NA] * len(rows), "Int64")), rows], ignore_index=True)
+    order = group_numbers(both, ["site", "heads_per_group", "measure"])
+    return _over_tokens(
+        both.iloc[np.argsort(order, kind="stable")], ["site", "heads_per_group", "layer", "measure"], "parts"
+    )
 
 
-def _means(sums: pd.DataFrame, seed: int, *, by_layer: bool) -> Iterator[dict[str, Any]]:
-    """Means over tokens: in all layers together, where `layer` is None, and if asked in each."""
-    for measure, rows in sums.groupby("measure", sort=False):
-        for layer, some in [(None, rows), *(rows.groupby("layer") if by_layer else ())]:
-            mean = ratio_of_sums(some["total"], some["count"], some[independent_unit(some)], seed=seed)
-            yield ({"layer": layer} if by_layer else {}) | {"measure": measure} | {end: mean[end] for end in ENDS}
+def _parts_table(found: pd.DataFrame, measured: pd.DataFrame) -> pd.DataFrame:
+    widths = measured.drop_duplicates(["site", "heads_per_group"]).set_index(["site", "heads_per_group"])["width"]
+    width = np.array([widths[key] for key in zip(found["site"], found["heads_per_group"].fillna(0), strict=True)])
+    found["isotropic"] = np.where(found["measure"] == "parallel_energy", 1 / width, np.nan)
+    return found.loc[:, ["site", "heads_per_group", "layer", "measure", *ENDS, "isotropic", *ABOUT]]
+
+
+def _over_tokens(rows: pd.DataFrame, keys: list[str], table: str) -> pd.DataFrame:
+    unit = independent_unit(rows)
+    sums = rows.loc[:, keys].assign(unit=rows[unit], total=rows["total"], weight=rows["count"])
+    return make_sums(sums, f"{unit}s", table=table)

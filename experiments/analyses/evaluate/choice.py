@@ -9,11 +9,11 @@ import pandas as pd
 from geomjax.errors import InputError
 from geomjax.models.sites import Intervention
 
-from ...checkpoints.bundle import Checkpoint
-from ..batching import check_fits, shared_start
+from ....checkpoints.bundle import Checkpoint
+from ...data.questions import Question
+from ...harness.batching import check_fits, shared_start
 from .likelihood import Continuation, encode_open, log_likelihoods
-from .perplexity import evenly_spaced
-from .questions import Question
+from .windows import evenly_spaced
 
 
 class Posed(NamedTuple):
@@ -63,7 +63,8 @@ def score_questions(
     """
     continuations = [continuation for one in posed for continuation in one.continuations]
     shared = shared_start([continuation.ids[: continuation.start] for continuation in continuations])
-    width += shared * (4 * shared > width)  # Room for the shots, which every row opens with.
+    if 4 * shared > width:
+        width += shared  # Room for the shots, which every row opens with.
     found = log_likelihoods(checkpoint, continuations, intervention=intervention, width=width, batch_size=batch_size)
     rows, ends = [], np.cumsum([len(one.continuations) for one in posed])
     for (question, _), sums in zip(posed, np.split(found, ends[:-1]), strict=True):

@@ -20,8 +20,8 @@ from geomjax.models.cache import Cache
 from geomjax.models.sites import Chain, Intervention, chain
 from geomjax.precision import dtype_of
 
-from ...checkpoints.bundle import Checkpoint, added_tokens
-from ..packing import tokens_a_device
+from ....checkpoints.bundle import Checkpoint, added_tokens
+from ...harness.inference import computing, rows_at_once
 
 _LOGITS_AT_ONCE = 128  # Tokens; each has a logit for the whole vocabulary.
 _ROOT = -1
@@ -52,10 +52,6 @@ def encode_open(checkpoint: Checkpoint, texts: Sequence[str]) -> list[list[int]]
     return [ids[: len(ids) - len(closing)] for ids in checkpoint.tokenizer.encode(texts)]
 
 
-def rows_at_once(width: int, batch_size: int | None) -> int:
-    return batch_size or max(1, tokens_a_device() // width)
-
-
 def log_likelihoods(
     checkpoint: Checkpoint,
     continuations: Sequence[Continuation],
@@ -81,7 +77,7 @@ def log_likelihoods(
     for first in range(0, len(trees), rows):
         batch = trees[first : first + rows]
         scored = np.array([(row, *entry) for row, tree in enumerate(batch) for entry in tree.scored], np.int32)
-        with jax.default_matmul_precision("highest"):
+        with computing(checkpoint):
             embedding = _read(model, params, as_trained(checkpoint, intervention), *_arrays(batch, (rows, width)))
             padded = np.pad(scored, [(0, -len(scored) % _LOGITS_AT_ONCE), (0, 0)]).reshape(-1, _LOGITS_AT_ONCE, 4)
             found = [_log_probabilities(model, params, embedding, *chunk.T[:3]) for chunk in padded]

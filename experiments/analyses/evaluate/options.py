@@ -2,13 +2,12 @@
 
 import dataclasses
 
-from ..options import ModelChoice, flag
+from ...harness.options import AnalysisOptions, flag
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Evaluation(ModelChoice):
-    input: str = flag("", "Running text, plain or gzipped.")
-    out: str = flag("", "The folder to write to.")
+class Evaluation(AnalysisOptions):
+    input: str = flag("", "Running text, plain or gzipped.", file=True)
     window: int | None = flag(None, "Tokens a window. Default: 1024, or all the model's positions.", kind=int, least=1)
     windows: int | None = flag(None, "Score only this many windows, evenly spaced. Default: all.", kind=int, least=1)
     document_start: str | None = flag(
@@ -28,8 +27,11 @@ class Evaluation(ModelChoice):
     examples: int = flag(50, "Contexts of each length.", least=1)
     facts: int = flag(4, "Facts in each context, of which one is asked for.", least=1)
     batch_size: int | None = flag(
-        None, "Windows at a time. Default: 512 tokens' worth on a CPU, and 8192 elsewhere.", kind=int, least=1
+        None,
+        "Windows at a time. Default: 512 tokens' worth on a CPU, and 8192 elsewhere.",
+        kind=int,
+        least=1,
+        decides=False,
     )
     seed: int = flag(0, "For shots, planted facts, random directions and resampling.", least=0, below=2**31)
-    extend: bool = flag(False, "Add to the results in --out, which must be of the same model.")
-    overwrite: bool = flag(False, "Discard this command's results in --out, and start afresh. Others never are.")
+    extend: bool = flag(False, "Add to the results in --out, which must be of the same model.", decides=False)

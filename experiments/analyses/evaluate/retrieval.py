@@ -2,20 +2,22 @@
 
 import bisect
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+import tempfile
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
 from geomjax.errors import InputError
 from geomjax.generation import continue_greedily
-from geomjax.models import Tokens
+from geomjax.models import Tokens, Transformer
 from geomjax.models.sites import Intervention
 
-from ...checkpoints.bundle import Checkpoint
-from .likelihood import as_trained, check_language_model, encode_open, rows_at_once
+from ....checkpoints.bundle import Checkpoint
+from ...data.documents import Document
+from ...harness.inference import Inference, padded_rows
+from .likelihood import as_trained, check_language_model, encode_open
 
 _FACT = "The secret number of the {key} is {number}. "
 _QUESTION = "\nWhat is the secret number of the {key}? The secret number of the {key} is"
@@ -25,6 +27,7 @@ _KEYS = [f"{colour} {thing}" for colour in _COLOURS for thing in _THINGS]
 _DIGITS = 5
 _ANSWER_TOKENS = _DIGITS + 3  # A digit may take a token, after one for a space or a colon.
 _MOST_CHARACTERS_A_TOKEN = 16
+_NEAR = 150  # Characters.
 
 
 class Haystack(NamedTuple):
@@ -35,9 +38,9 @@ class Haystack(NamedTuple):
 
 
 def plant(
-    checkpoint: Checkpoint, text: str, *, length: int, examples: int, facts: int = 4, seed: int = 0
+    checkpoint: Checkpoint, documents: Iterable[Document], *, length: int, examples: int, facts: int = 4, seed: int = 0
 ) -> list[Haystack]:
-    """Contexts cut from `text`, which repeats if it is short. Each holds `facts` facts, and asks for one.
+    """Contexts cut from the text, which repeats if it is short. Each holds `facts` facts, and asks for one.
 
     The depth of that one is spread evenly over the examples; the others lie anywhere.
     """
@@ -47,14 +50,21 @@ def plant(
     positions = checkpoint.model.config.stack().max_positions
     if positions is not None and length > positions:
         raise InputError(f"a context of {length} tokens exceeds the model's {positions} positions. Lower --retrieval.")
-    text = " ".join(text.split()) + " "
-    needed = _MOST_CHARACTERS_A_TOKEN * length
-    repeated, haystacks = text * (2 + needed // len(text)), []
-    for example in range(examples):
-        generator = np.random.default_rng([seed, length, example])
-        start = _boundary(repeated, int(generator.integers(len(text))))
-        depths = [(example + 0.5) / examples, *generator.random(facts - 1)]
-        haystacks.append(_haystack(checkpoint, repeated[start : start + needed], length, depths, generator))
+    needed, haystacks = _MOST_CHARACTERS_A_TOKEN * length, []
+    with tempfile.TemporaryFile() as file:
+        for document in documents:
+            for piece in [document] if isinstance(document, str) else document:
+                file.write(re.sub(r"\s+", " ", f"{piece} ").lstrip().encode("utf-32-le"))
+        file.flush()
+        text = np.memmap(file, "<u4", "r")
+        for example in range(examples):
+            generator = np.random.default_rng([seed, length, example])
+            place = int(generator.integers(len(text)))
+            before = min(place, _NEAR + 1)
+            around = text.take(range(place - before, place + needed), mode="wrap").tobytes().decode("utf-32-le")
+            start = _boundary(around, before)
+            depths = [(example + 0.5) / examples, *generator.random(facts - 1)]
+            haystacks.append(_haystack(checkpoint, around[start : start + needed], length, depths, generator))
     return haystacks
 
 
@@ -66,19 +76,19 @@ def score_haystacks(
     batch_size: int | None = None,
 ) -> pd.DataFrame:
     """A row a context: example, depth, answer, written (greedily), and correct if the first number written is it."""
-    params = jax.device_put(checkpoint.params)
-    width, steps = max(one.length for one in haystacks) - _ANSWER_TOKENS, as_trained(checkpoint, intervention)
-    rows, written = min(rows_at_once(width, batch_size), len(haystacks)), []
-    for first in range(0, len(haystacks), rows):
-        prompts = [one.ids for one in haystacks[first : first + rows]]
-        with jax.default_matmul_precision("highest"):
-            ids = continue_greedily(checkpoint.model, params, Tokens.pad(prompts, (rows, width)), _ANSWER_TOKENS, steps)
-        written += map(checkpoint.tokenizer.decode, ids.tolist()[: len(prompts)])
+    inference, width, written = Inference(checkpoint), max(one.length for one in haystacks) - _ANSWER_TOKENS, []
+    for some, prompts in padded_rows(haystacks, lambda one: one.ids, width, batch_size):
+        ids = inference.run(_answer, prompts, shared=(as_trained(checkpoint, intervention),))
+        written += map(checkpoint.tokenizer.decode, ids.tolist()[: len(some)])
     scores = [
         (example, one.depth, one.answer, text, float(re.findall(r"\d+", text)[:1] == [one.answer]))
         for example, (one, text) in enumerate(zip(haystacks, written, strict=True))
     ]
     return pd.DataFrame(scores, columns=["example", "depth", "answer", "written", "correct"])
+
+
+def _answer(model: Transformer, params: Any, intervention: Intervention, prompts: Tokens) -> Any:
+    return continue_greedily(model, params, prompts, _ANSWER_TOKENS, intervention)
 
 
 def _haystack(
@@ -108,6 +118,6 @@ def _haystack(
 def _boundary(text: str, place: int) -> int:
     """The start of the sentence at `place` if that is near, or else of the word, or else `place` itself."""
     for mark in (". ", " "):
-        if (found := text.rfind(mark, max(place - 150, 0), place)) >= 0:
+        if (found := text.rfind(mark, max(place - _NEAR, 0), place)) >= 0:
             return found + len(mark)
-    return place if place > 150 else 0
+    return place if place > _NEAR else 0

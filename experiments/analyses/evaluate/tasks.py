@@ -5,20 +5,18 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from geomjax.errors import InputError
 
-from ...checkpoints.bundle import Checkpoint
-from ...checkpoints.storage import sha256
-from ..devices import device_memory
-from ..frames import ENDS
-from ..options import name_and_path
+from ....checkpoints.bundle import Checkpoint
+from ...data.documents import Documents
+from ...data.questions import Question, labels_file, name_of, read_questions
+from ...harness.memory import Memory
+from ...harness.options import name_and_path
 from . import choice, perplexity, retrieval
 from .options import Evaluation
-from .pairing import check_paired, ratio_of_sums
-from .questions import Question, labels_file, name_of, read_questions
+from .windows import cut_windows, window_width
 
 TEXT, ALL_CHOICE = "text", "all questions"
 _COPIES_OF_WEIGHTS = 3  # Of attention: the scores, their softmax, and a masked copy.
@@ -41,32 +39,32 @@ class Task(NamedTuple):
     kind: str
     name: str
     units: Sequence[Any]
-    score: Callable[..., pd.DataFrame]  # Takes `intervention=`.
+    score: Callable[..., pd.DataFrame]  # Takes a checkpoint, and `intervention=`.
 
 
 @dataclasses.dataclass(frozen=True)
 class Data:
     """The files' contents, read before the model is, so that a mistake in them shows at once."""
 
-    documents: list[str]
+    documents: Documents | None
     questions: dict[str, tuple[str, list[Question]]]  # By name: the file, and what it holds.
     lengths: list[int]
-    digests: dict[str, str]
+    files: list[str]
 
     @classmethod
     def read(cls, options: Evaluation) -> "Data":
         lengths = list(dict.fromkeys(map(_length, options.retrieval)))
         if lengths and not options.input:
             raise InputError("--retrieval plants its facts in a text. Give one with --input.")
-        documents = perplexity.read_documents(options.input, options.document_start) if options.input else []
-        files, questions = [options.input] * bool(options.input), {}
+        documents = Documents.read(options.input, options.document_start) if options.input else None
+        files, questions = [options.input] if options.input else [], {}
         for given in options.choice:
             name, path = name_and_path(given, name_of)
             if name in (*questions, TEXT, ALL_CHOICE) or name.startswith("retrieval-"):
                 raise InputError(f"the name {name!r} is taken. Give these questions another: --choice=NAME={path}.")
             questions[name] = path, read_questions(path)
             files += [path, *map(str, filter(None, [labels_file(path)]))]
-        return cls(documents, questions, lengths, {file: sha256(file) for file in files})
+        return cls(documents, questions, lengths, files)
 
 
 def make_tasks(checkpoint: Checkpoint, data: Data, options: Evaluation) -> list[Task]:
@@ -74,12 +72,12 @@ def make_tasks(checkpoint: Checkpoint, data: Data, options: Evaluation) -> list[
     width = _LEAST_ROW
 
     def add(kind: str, name: str, score: Callable[..., pd.DataFrame], units: Sequence[Any], **more: Any) -> None:
-        scorer = functools.partial(score, checkpoint, units, batch_size=options.batch_size, **more)
+        scorer = functools.partial(_scored, score, units, batch_size=options.batch_size, **more)
         tasks.append(Task(kind, name, units, scorer))
 
     if data.documents:
-        windows = perplexity.cut_windows(checkpoint, data.documents, length=options.window, limit=options.windows)
-        longest = max(len(window.ids) - 1 for window in windows)
+        windows = cut_windows(checkpoint, data.documents, length=options.window, limit=options.windows)
+        longest = window_width(windows)
         _check_memory(checkpoint, longest, options.batch_size, "--window")
         width = max(width, longest)  # Questions then share the windows' compiled program.
         add("text", TEXT, perplexity.score_windows, windows)
@@ -90,35 +88,16 @@ def make_tasks(checkpoint: Checkpoint, data: Data, options: Evaluation) -> list[
         add("choice", name, choice.score_questions, posed, width=width)
     for length in data.lengths:
         sizes = {"length": length, "examples": options.examples, "facts": options.facts}
-        haystacks = retrieval.plant(checkpoint, "\n".join(data.documents), **sizes, seed=options.seed)
+        haystacks = retrieval.plant(checkpoint, data.documents or [], **sizes, seed=options.seed)
         _check_memory(checkpoint, length, options.batch_size, "--retrieval")
         add("retrieval", f"retrieval-{length}", retrieval.score_haystacks, haystacks)
     return tasks
 
 
-def estimate(
-    kind: str, metric: str, scores: pd.DataFrame, baseline: pd.DataFrame | None = None, *, seed: int = 0
-) -> dict[str, float]:
-    """A metric, or its paired difference from the baseline's: estimate, low, high and p."""
-    column = KINDS[kind].metrics[metric]
-    totals = scores[column].to_numpy()
-    if baseline is not None:
-        check_paired(scores, baseline, KINDS[kind].key)
-        totals = totals - baseline[column].to_numpy()
-    if kind == "text":
-        return ratio_of_sums(totals, scores["tokens"], scores[perplexity.independent_unit(scores)], seed=seed)
-    bounds = (0 if baseline is None else -1, 1) if metric.endswith("accuracy") else None
-    return ratio_of_sums(totals, 1, range(len(scores)), bounds=bounds, seed=seed)
-
-
-def level_and_change(
-    kind: str, metric: str, scores: pd.DataFrame, baseline: pd.DataFrame | None, seed: int
-) -> dict[str, float]:
-    """The numbers in a row of scores.csv. Without a baseline, the change is undefined."""
-    level = estimate(kind, metric, scores, seed=seed)
-    change = dict.fromkeys(level, np.nan) if baseline is None else estimate(kind, metric, scores, baseline, seed=seed)
-    changes = {f"change_{end}".removesuffix("_estimate"): value for end, value in change.items()}
-    return {end: level[end] for end in ENDS} | changes | {"units": len(scores)}
+def _scored(
+    score: Callable[..., pd.DataFrame], units: Sequence[Any], model: Checkpoint, **options: Any
+) -> pd.DataFrame:
+    return score(model, units, **options)
 
 
 def _length(given: str) -> int:
@@ -130,8 +109,5 @@ def _length(given: str) -> int:
 
 def _check_memory(checkpoint: Checkpoint, length: int, batch_size: int | None, flag: str) -> None:
     needed = _COPIES_OF_WEIGHTS * 4 * (batch_size or 1) * checkpoint.model.config.stack().heads * length**2
-    if needed > device_memory():
-        raise InputError(
-            f"attention over {length} tokens needs about {needed / 2**30:.0f} GB, but the device has "
-            f"{device_memory() / 2**30:.0f} GB. Lower {flag}{' or --batch_size' * bool(batch_size)}."
-        )
+    hint = f"lower {flag} or --batch_size" if batch_size else f"lower {flag}"
+    Memory().require(needed, f"attention over {length} tokens", [hint])

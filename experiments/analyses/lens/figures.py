@@ -5,8 +5,8 @@ import functools
 import matplotlib.figure
 import numpy as np
 
-from ..reporting import INK, Figure, drawable, shortened
-from .lens import Lens, token_label
+from ...reports.kit import INK, Figure, drawable, shortened
+from ..relations.lens import Lens, token_label
 
 _TOKENS_A_FIGURE = 16
 _LONGEST_LABEL = 9

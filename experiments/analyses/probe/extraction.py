@@ -16,12 +16,13 @@ from geomjax.decomposition import decompose, whole_terms
 from geomjax.errors import InputError
 from geomjax.models import Tokens, Transformer
 
-from ...checkpoints.bundle import token_spans
-from ...checkpoints.storage import read_json, save_json
-from ..batching import Ids
-from ..cache import cached
-from .corpora import Sentence
-from .encoder import TERMS, Encoder, as_batch, cache_key, checked_error
+from ....checkpoints.bundle import token_spans
+from ....checkpoints.storage import read_json, save_json
+from ...data.sentences import Sentence
+from ...harness.batching import Ids
+from ...harness.cache import cached
+from ...harness.inference import packed_rows, packed_shape
+from ..dissect.encoder import TERMS, Encoder, as_batch, cache_key, checked_error
 
 PIECES = {"mean": slice(None), "sum": slice(None), "first": slice(1), "last": slice(-1, None)}
 _CHOSEN, _MASKED, _REPLACED = 0.15, 0.8, 0.1
@@ -117,10 +118,10 @@ def _extract(
 ) -> None:
     first_of = np.cumsum([0, *map(len, positions)])
     pooled = np.empty((first_of[-1], len(TERMS), encoder.stack.width), np.float32)
-    shape, worst = encoder.shape_for(ids), 0.0
+    shape, worst = packed_shape(ids, encoder.batch_size), 0.0
     with tqdm(total=len(ids), desc="extracting", unit=" sentences", mininterval=1, delay=3) as progress:
-        for tokens in encoder.batches(ids, shape):
-            terms_BTKD, error = encoder.apply(_last_layer, (), tokens)
+        for tokens in packed_rows(ids, shape, encoder.batch_size):
+            terms_BTKD, error = encoder.inference.run(_last_layer, tokens)
             worst = max(worst, checked_error(float(error.max())))
             for row, column in np.argwhere(tokens.mask & (tokens.positions == 0)):
                 sentence = tokens.sequences[row, column] - 1

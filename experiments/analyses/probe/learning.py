@@ -15,13 +15,14 @@ from geomjax.models import Transformer
 from geomjax.precision import dtype_of
 from geomjax.probes import Features, Hyperparameters, Inputs, nearest_neighbours, subsets, train_and_predict
 
-from ..cache import cached
-from ..devices import device_memory
-from .encoder import TERMS, Encoder, cache_key
+from ...harness.cache import cached
+from ...harness.devices import GIGABYTE
+from ...harness.memory import Memory
+from ..dissect.encoder import TERMS, Encoder, cache_key
 from .extraction import Examples
 from .options import Probing
-from .scoring import SUBSETS, Answers, score
 from .splits import SPLITS
+from .tables import SUBSETS, Answers, score
 
 _SEARCH: dict[str, Any] = {
     "learning_rate": optuna.distributions.FloatDistribution(1e-4, 1e-1, log=True),
@@ -129,7 +130,7 @@ def own_head(encoder: Encoder, train: Examples, test: Examples, settings: Probin
         by_subset = []
         for subset in subsets(len(TERMS)):
             x = np.pad(subset @ test.terms, [(0, -len(test) % _HEAD_ROWS), (0, 0)])
-            parts = [encoder.apply(_best_token, (), part) for part in np.split(x, len(x) // _HEAD_ROWS)]
+            parts = [encoder.inference.run(_best_token, part) for part in np.split(x, len(x) // _HEAD_ROWS)]
             by_subset.append(np.concatenate(parts)[: len(test)])
         return np.array(by_subset)
 
@@ -140,8 +141,7 @@ def own_head(encoder: Encoder, train: Examples, test: Examples, settings: Probin
 
 
 def _best_token(model: Transformer, params: Any, x: jax.Array) -> jax.Array:
-    with jax.default_matmul_precision("highest"):
-        logits: Any = model.apply(params, x.astype(dtype_of(params)), method=Transformer.logits)
+    logits: Any = model.apply(params, x.astype(dtype_of(params)), method=Transformer.logits)
     return logits.argmax(-1)
 
 
@@ -177,7 +177,7 @@ class _Trainer:
     def _at_once(self) -> tuple[int, int]:
         """How many seeds and subsets fit in memory together."""
         settings, width, classes = self._settings, self._train.terms.shape[-1], len(self.classes.group)
-        room = device_memory() / 4 if settings.memory_gb is None else settings.memory_gb * 2**30
+        room = Memory().allowed() / 4 if settings.memory_gb is None else settings.memory_gb * GIGABYTE
         # Weights, gradient, two moments and an update; and a batch's features and logits, a few times over.
         probes = max(int(room // (4 * (5 * width * classes + 4 * settings.probe_batch_size * (width + classes)))), 1)
         return min(max(probes // len(SUBSETS), 1), settings.seeds), min(probes, len(SUBSETS))

@@ -12,21 +12,21 @@ import pandas as pd
 
 from geomjax.errors import InputError
 
-from ...checkpoints.paths import PathLike
-from ..decomposing.model import ModelLike
-from ..frames import stacked
-from ..options import checked
-from ..reporting import join
+from ....checkpoints.paths import PathLike
+from ...data.conll import read_conll
+from ...data.senses import read_senses
+from ...data.sentences import Text, read_text
+from ...harness.frames import stacked
+from ...harness.options import checked
+from ...reports.kit import join
+from ..decompose.model import ModelLike
+from ..dissect.encoder import Encoder
 from . import learning
-from .conll import read_conll
-from .corpora import Text, read_text
-from .encoder import Encoder
 from .extraction import Examples, labelled_words, masked_tokens
 from .learning import Outcome
 from .options import EPOCHS, ProbeTask, Probing
-from .scoring import SUBSETS, difference_table, score_table
-from .senses import read_senses
 from .splits import SPLITS, Splits, make_splits
+from .tables import SUBSETS, difference_table, score_sums, score_table
 
 _LOG = logging.getLogger(__name__)
 
@@ -43,6 +43,7 @@ class Probes:
     settings: Probing
     notes: tuple[str, ...]
     max_reconstruction_error: float
+    sums: pd.DataFrame  # By sentence, for intervals over several runs.
 
 
 def probe_masked_words(
@@ -172,7 +173,7 @@ def probe_labels(
     encoder = _encoder(model, splits, chosen)
     found = {name: labelled_words(encoder, own, pieces) for name, own in splits.sentences.items()}
     unseen = np.setdiff1d(found["test"].labels, found["train"].labels)
-    notes = [f"Training lacks these test labels, so every probe misses them: {join(unseen)}."] * bool(len(unseen))
+    notes = [f"Training lacks these test labels, so every probe misses them: {join(unseen)}."] if len(unseen) else []
     outcomes = {"learned": learning.learned(found, metric, chosen)}
     return _conclude(outcomes, metric, splits, found, found, chosen, notes)
 
@@ -235,6 +236,7 @@ def _conclude(
         differences=by_probe(lambda outcome: difference_table(outcome.answers, metric, settings.seed)),
         tuning=by_probe(lambda outcome: outcome.trials),
         predictions=by_probe(lambda outcome: _predictions(outcome, spell)),
+        sums=by_probe(lambda outcome: score_sums(outcome.answers, metric)),
         data=pd.DataFrame(data),
         settings=settings,
         notes=tuple(notes),

@@ -4,11 +4,11 @@ import functools
 
 import pandas as pd
 
-from ..reporting import Block, Details, Figure, Finding, Note, Page, Section, Table, count, interval_of, join
-from . import figures
-from .encoder import TERMS
-from .scoring import WHOLE
-from .tasks import Probes
+from ...reports.kit import Block, Details, Figure, Finding, Note, Page, Section, Table, count, interval_of, join
+from ..dissect import figures
+from ..dissect.encoder import TERMS
+from .library import Probes
+from .tables import WHOLE
 
 _TASKS = {"words": "Masked words", "senses": "Word senses", "labels": "Token labels"}
 _PROBES = {"head": "The model's own head", "learned": "A learned linear probe", "neighbours": "Nearest neighbours"}

@@ -2,13 +2,12 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 
 from geomjax.errors import InputError
 
-from .corpora import Sentence
+from ...data.sentences import Sentence, sample
 from .options import Probing
 
 SPLITS = ("train", "dev", "test")
@@ -36,11 +35,6 @@ def make_splits(
         repeats[name] = len(parts[name]) - len(own)
         kept[name] = sample(own, getattr(settings, f"{name}_sentences"), settings.seed)
     return Splits({name: kept[name] for name in SPLITS}, repeats)
-
-
-def sample(sentences: Sequence[Sentence], most: int, seed: int) -> list[Sentence]:
-    """In random order. With `most` 0, all of them."""
-    return [sentences[index] for index in np.random.default_rng(seed).permutation(len(sentences))[: most or None]]
 
 
 def _carve(sentences: list[Sentence], held_out: list[str], seed: int) -> dict[str, list[Sentence]]:

@@ -8,9 +8,11 @@ import pandas as pd
 
 from geomjax.probes import subsets
 
-from ...stats import FromSums, adjust_p_values, bootstrap
-from ..frames import ENDS
-from .encoder import TERMS
+from ....stats import FromSums, adjust_p_values, bootstrap
+from ....stats.bounds import Bounds
+from ...harness.estimate import make_sums
+from ...harness.frames import ENDS
+from ..dissect.encoder import TERMS
 from .extraction import Examples
 
 SUBSETS = tuple("+".join(np.array(TERMS)[subset > 0]) for subset in subsets(len(TERMS)))
@@ -62,6 +64,30 @@ def difference_table(answers: Answers, metric: str, seed: int) -> pd.DataFrame:
     return table.loc[:, ["subset", "metric", *ENDS, "p", "p_adjusted", *_ABOUT]]
 
 
+def score_sums(answers: Answers, metric: str) -> pd.DataFrame:
+    """The rows of both tables, averaged over the probes' seeds. Each sentence carries its influence on the score."""
+
+    def by_sentence(predicted: np.ndarray) -> np.ndarray:
+        above, below = np.split(_counts(predicted, answers.test, metric), 2)  # [parts, seeds, sentences]
+        whole = below.sum(-1, keepdims=True)
+        ratios = above.sum(-1, keepdims=True) / np.maximum(whole, 1)
+        shares = ratios / above.shape[-1] + (above - ratios * below) / np.maximum(whole, 1)
+        return (shares.sum(0) / np.sum(whole > 0, 0)).mean(0)
+
+    def sums(totals: np.ndarray, **more: Any) -> pd.DataFrame:
+        rows = {"unit": np.arange(len(totals)), "total": totals, "weight": 1 / len(totals)}
+        return make_sums(rows, "sentences", score=metric, **more)
+
+    tables, whole = [], by_sentence(answers.real[:, -1])
+    for number, subset in enumerate(SUBSETS):
+        real, shuffled = by_sentence(answers.real[:, number]), by_sentence(answers.shuffled[:, number])
+        for labels, totals in (("real", real), ("shuffled", shuffled)):
+            tables.append(sums(totals, bounds=(0, 1), table="scores", labels=labels, subset=subset))
+        if subset != WHOLE:
+            tables.append(sums(real - whole, bounds=(-1, 1), is_change=True, table="differences", subset=subset))
+    return pd.concat(tables, ignore_index=True)
+
+
 def _counts(predicted: np.ndarray, examples: Examples, metric: str) -> np.ndarray:
     """[2 × parts, rows, sentences]: the numerators, then the denominators, of the ratios that a metric averages.
 
@@ -98,7 +124,5 @@ def _interval(
     table = pd.DataFrame(
         {"run": run, "sentence": sentence, **dict(zip(columns, counts.reshape(len(counts), -1), strict=True))}
     )
-    result = bootstrap(
-        table, statistic=FromSums(function, columns), run="run", sentence="sentence", bounds=bounds, seed=seed
-    )
-    return result.iloc[0].to_dict()
+    result = bootstrap(table, statistic=FromSums(function, columns), run="run", sentence="sentence", seed=seed)
+    return Bounds(*bounds).cut(result).iloc[0].to_dict()

@@ -4,23 +4,20 @@ import math
 
 import jax
 
-from geomjax.errors import InputError
 from geomjax.models import StackConfig
 
-from ..batching import power_of_two_within
-from ..devices import GIGABYTE, free_memory
+from ...harness.batching import power_of_two_within
+from ...harness.memory import Memory
 
 
 class Budget:
     """Working memory, beside the weights. It is fixed at the start, so that shapes are too."""
 
     def __init__(self, stack: StackConfig, itemsize: int, gigabytes: float | None) -> None:
-        if gigabytes is not None and not gigabytes > 0:
-            raise InputError(f"memory_gb must be above 0, not {gigabytes}.")
-        self._stack, self._itemsize = stack, itemsize
-        self._bytes = 0.8 * free_memory() if gigabytes is None else min(gigabytes * GIGABYTE, free_memory())
+        self._stack, self._itemsize, self._memory = stack, itemsize, Memory(gigabytes, "memory_gb")
+        self._bytes = self._memory.allowed()
         self._width = max(stack.width, stack.heads * stack.head_width)
-        self._inner = stack.feed_forward_width * (1 + stack.gated)
+        self._inner = stack.feed_forward_width * (2 if stack.gated else 1)
 
     def jacobian_rows(self, tokens: int, prefix: int, layers: int) -> int:
         """Rows of a Jacobian to carry back together, in chunks of equal size."""
@@ -51,8 +48,5 @@ class Budget:
     def _fitting(self, each: int, fixed: int, what: str) -> int:
         fitting = int((self._bytes / self._itemsize - fixed) // each)
         if fitting < 1:
-            raise InputError(
-                f"{what} needs about {(fixed + each) * self._itemsize / GIGABYTE:.2g} GB, but "
-                f"{self._bytes / GIGABYTE:.2g} GB may be used. Raise memory_gb, or take fewer layers or examples."
-            )
-        return fitting
+            self._memory.require((fixed + each) * self._itemsize, what, ["take fewer layers or examples"])
+        return max(fitting, 1)

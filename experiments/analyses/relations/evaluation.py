@@ -15,8 +15,8 @@ import pandas as pd
 from geomjax.relations import Operator, baselines
 from geomjax.relations.operator import low_rank_solutions
 
+from ...data.facts import Relation
 from . import prompts, trials
-from .facts import Relation
 from .prompts import Encoded
 from .runner import Runner, States
 
@@ -51,17 +51,17 @@ class Trial:
     def screen(self, most: int | None) -> pd.DataFrame:
         """A row for each example, and for each test fact in random order, with what the model predicts for it."""
         training, tested = self._split[0], self._split[1][:most]
-        speller, facts = self.runner.speller, self.relation.facts
+        tokenizer, facts = self.runner.tokenizer, self.relation.facts
         tokens = self.runner.top(self.runner.read(self._prompts(tested), ()).o)[:, 0].tolist()
         objects = {fact.object.lower() for fact in facts}
 
         def collides(target: str) -> bool:
-            first = speller.first_token(target)
-            return any(speller.matches(first, other) for other in objects if other != target.lower())
+            first = tokenizer.first_token(target)
+            return any(tokenizer.matches(first, other) for other in objects if other != target.lower())
 
         rows: list[dict[str, Any]] = [{"fact": fact, "role": "example", "known": False} for fact in training]
         for fact, token in zip(tested, tokens, strict=True):
-            found = {"prediction": speller.text(token), "known": speller.matches(token, facts[fact].object)}
+            found = {"prediction": tokenizer.text(token), "known": tokenizer.matches(token, facts[fact].object)}
             rows.append({"fact": fact, "role": "test", **found})
         return pd.DataFrame(
             [facts[row["fact"]]._asdict() | row | {"collides": collides(facts[row["fact"]].object)} for row in rows]
@@ -103,7 +103,7 @@ class Trial:
             for method, tokens_N1 in zip(simpler, runner.top(np.stack(list(simpler.values()))), strict=True):
                 yield rows(method, tokens_N1, layer=layer)
         objects = [self._object(fact) for fact in known]
-        yield rows("majority", np.full((len(known), 1), runner.speller.first_token(max(objects, key=objects.count))))
+        yield rows("majority", np.full((len(known), 1), runner.tokenizer.first_token(max(objects, key=objects.count))))
 
     def _causality(
         self, known: Sequence[int], grid: Grid, operators: Sequence[Operator], states: States
@@ -113,7 +113,7 @@ class Trial:
             return
         sources, targets = list(pairs), list(pairs.values())
         source, target = ([known.index(fact) for fact in facts] for facts in (sources, targets))
-        unembedding_ND = runner.unembedding([runner.speller.first_token(self._object(fact)) for fact in targets])
+        unembedding_ND = runner.unembedding([runner.tokenizer.first_token(self._object(fact)) for fact in targets])
         direction_ND = unembedding_ND / np.linalg.norm(unembedding_ND, axis=-1, keepdims=True)
 
         replacements = []
@@ -132,19 +132,19 @@ class Trial:
         yield rows("unedited", runner.top(states.o[source]))
 
     def _distraction(self, tested: Sequence[int], grid: Grid, operators: Sequence[Operator]) -> Iterator[pd.DataFrame]:
-        runner, speller = self.runner, self.runner.speller
+        runner, tokenizer = self.runner, self.runner.tokenizer
         by_kind: dict[str, list[tuple[int, Encoded, Encoded]]] = {}
         for fact, wrong in trials.wrong_objects(self.relation, tested, self.seed, self.number).items():
             texts = prompts.distracted(self.relation, self.template, self.relation.facts[fact].subject, wrong)
             for kind, (plain, misleading) in texts.items():
-                by_kind.setdefault(kind, []).append((fact, speller.encode(plain), speller.encode(misleading)))
+                by_kind.setdefault(kind, []).append((fact, tokenizer.encode(plain), tokenizer.encode(misleading)))
 
         for kind, cases in by_kind.items():
             answers = runner.top(runner.read([plain for _, plain, _ in cases], ()).o, RECALL)
             kept = {
                 fact: misleading
                 for (fact, _, misleading), tokens in zip(cases, answers, strict=True)
-                if any(speller.matches(token, self._object(fact)) for token in tokens)
+                if any(tokenizer.matches(token, self._object(fact)) for token in tokens)
             }
             if not kept:
                 continue
@@ -170,9 +170,11 @@ class Trial:
         **settings: Any,
     ) -> pd.DataFrame:
         """`tokens` has a row for each fact, and a column for each value of the one setting that is a sequence."""
-        speller, columns = self.runner.speller, tokens.shape[1]
+        tokenizer, columns = self.runner.tokenizer, tokens.shape[1]
         objects = [self._object(target) for target in targets]
-        hits = [speller.matches(token, own) for own, row in zip(objects, tokens.tolist(), strict=True) for token in row]
+        hits = [
+            tokenizer.matches(token, own) for own, row in zip(objects, tokens.tolist(), strict=True) for token in row
+        ]
         return pd.DataFrame(
             {
                 "metric": metric,
@@ -182,14 +184,14 @@ class Trial:
                 "target": np.repeat(targets, columns),
                 "token": tokens.ravel(),
                 "hit": hits,
-                "strict": (tokens == np.array([speller.first_token(own) for own in objects])[:, None]).ravel(),
+                "strict": (tokens == np.array([tokenizer.first_token(own) for own in objects])[:, None]).ravel(),
             }
         )
 
     def _prompts(self, facts: Sequence[int], *, demonstrations: bool = True) -> list[Encoded]:
         shown = [self.relation.facts[fact] for fact in self._split[0]] if demonstrations else []
         texts = [prompts.few_shot(self.template, shown, self.relation.facts[fact].subject) for fact in facts]
-        return [self.runner.speller.encode(text) for text in texts]
+        return [self.runner.tokenizer.encode(text) for text in texts]
 
     def _object(self, fact: int) -> str:
         return self.relation.facts[fact].object

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure as Canvas
 
-from ..frames import where
-from ..reporting import COLORS, GREY, INK, band, color_map, legend, shortened, whole_ticks
+from ...harness.frames import where
+from ...reports.kit import COLORS, GREY, INK, band, color_map, legend, shortened, whole_ticks
 
 _MARKERS = "sD^vPX"
 _SHARES = (-0.03, 1.03)

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from geomjax.relations import Operator
 
-from .. import notebook
+from ...reports import notebook
 from .prompts import Prompt
 from .runner import Runner
 
@@ -77,8 +77,8 @@ class Lens:
 
 
 def look(runner: Runner, operator: Operator | None, prompt: str, top: int) -> Lens:
-    speller = runner.speller
-    ids, start = speller.encode(Prompt(prompt, len(prompt))).ids, len(speller.start)
+    tokenizer = runner.tokenizer
+    ids, start = tokenizer.encode(Prompt(prompt, len(prompt))).ids, len(tokenizer.start)
     states_LTD = runner.every_state(ids)[:, start:]
     views = {"attribute": runner.apply(operator, states_LTD)} if operator is not None else {}
     readings = {
@@ -86,7 +86,7 @@ def look(runner: Runner, operator: Operator | None, prompt: str, top: int) -> Le
         for name, states in (views | {"logit": states_LTD}).items()
     }
     seen = {*ids, *(token for reading in readings.values() for token in reading.tokens.ravel().tolist())}
-    texts = {token: speller.label(token) for token in seen}
+    texts = {token: tokenizer.label(token) for token in seen}
     return Lens(prompt=prompt, tokens=[texts[token] for token in ids[start:]], _readings=readings, _texts=texts)
 
 

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -11,13 +10,13 @@ from geomjax.errors import InputError
 from geomjax.generation import continue_greedily
 from geomjax.models import Tokens
 from geomjax.models.sites import Patch
-from geomjax.precision import computing_in, dtype_of
 from geomjax.relations import Operator
 
-from ..batching import check_fits, padded_length
-from ..decomposing.model import ModelLike, checkpoint_of
+from ...data.facts import Relation, checked_templates
+from ...harness.batching import check_fits, padded_length
+from ...harness.inference import computing
+from ..decompose.model import ModelLike, checkpoint_of
 from . import trials
-from .facts import Relation, checked_templates
 from .lens import Lens, look
 from .options import BETA, EXAMPLES
 from .prompts import Encoded, few_shot
@@ -53,7 +52,7 @@ def estimate_operator(
     with _running(model, None, memory_gb) as runner:
         runner.check_layer(layer)
         shown = [relation.facts[fact] for fact in trials.split(relation, examples, seed, 0)[0]]
-        prompts = [runner.speller.encode(few_shot(relation.templates[0], shown, fact.subject)) for fact in shown]
+        prompts = [runner.tokenizer.encode(few_shot(relation.templates[0], shown, fact.subject)) for fact in shown]
         (operator,), _ = runner.estimate(prompts, [layer])
         return operator.replace(beta=beta, relation=relation.name)
 
@@ -74,7 +73,7 @@ def predict_objects(
         raise InputError("predict_objects takes a list of one or more subjects.")
     with _running(model, operator) as runner:
         (s_ND,), _ = runner.read(_prompts(runner, template, subjects, demonstrations), [operator.layer])
-        return [runner.speller.label(token) for token in runner.top(runner.apply(operator, s_ND))[:, 0].tolist()]
+        return [runner.tokenizer.label(token) for token in runner.top(runner.apply(operator, s_ND))[:, 0].tolist()]
 
 
 def generate_edited(
@@ -107,7 +106,7 @@ def generate_edited(
     if tokens < 1:
         raise InputError(f"tokens must be at least 1, not {tokens}.")
     checkpoint = checkpoint_of(model)
-    with _running(checkpoint, operator) as runner, jax.default_matmul_precision("highest"):
+    with _running(checkpoint, operator) as runner:
         asking = _prompts(runner, template, [subject, target], demonstrations)
         opening = asking[0] if prompt is None else _prompts(runner, prompt, [subject], ())[0]
         check_fits([*opening.ids, *range(tokens - 1)], runner.stack, "the prompt with its continuation")
@@ -116,7 +115,7 @@ def generate_edited(
         patch = Patch(jnp.int32(operator.layer), jnp.array([opening.subject]), edited)
         padded = Tokens.pad([opening.ids], (1, padded_length(len(opening.ids))))
         generated = np.asarray(continue_greedily(checkpoint.model, checkpoint.params, padded, tokens, patch))
-        return runner.speller.continuation(opening.ids, generated[0].tolist())
+        return runner.tokenizer.continuation(opening.ids, generated[0].tolist())
 
 
 def attribute_lens(model: ModelLike, operator: Operator | None, prompt: str, *, top: int = 3) -> Lens:
@@ -142,13 +141,13 @@ def _prompts(runner: Runner, template: str, subjects: Sequence[str], shown: Sequ
     for subject in subjects:
         if not isinstance(subject, str) or not subject.strip():
             raise InputError(f"a subject is {subject!r}. Give a text that is not empty.")
-    return [runner.speller.encode(few_shot(template, facts, subject.strip())) for subject in subjects]
+    return [runner.tokenizer.encode(few_shot(template, facts, subject.strip())) for subject in subjects]
 
 
 @contextlib.contextmanager
 def _running(model: ModelLike, operator: Operator | None, memory_gb: float | None = None) -> Iterator[Runner]:
     checkpoint = checkpoint_of(model)
-    with computing_in(dtype_of(checkpoint.params)):
+    with computing(checkpoint):
         runner = Runner(checkpoint, memory_gb=memory_gb)
         if operator is not None:
             if len(operator.bias) != runner.stack.width:

@@ -1,19 +1,18 @@
-"""What `geomjax relations` and `geomjax lens` are asked to do. Each field is a flag. Loads nothing heavy."""
+"""What `geomjax relations` is asked to do. Each field is a flag. Loads nothing heavy."""
 
 import dataclasses
 
-from ..options import RANGES, ModelChoice, flag, repeats
+from ...harness.options import RANGES, AnalysisOptions, flag, repeats
 
 BETA = 2.25  # The paper's, for GPT-J and GPT-2 XL.
 EXAMPLES = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(ModelChoice):
+class Options(AnalysisOptions):
     relation: tuple[str, ...] = flag(
         (), "A relation's JSON file, a folder of them, or a table of subjects and objects. Repeatable.", repeated=True
     )
-    out: str = flag("", "The folder to write to. The same command resumes there.")
     template: tuple[str, ...] = flag(
         (),
         "A prompt with {} for the subject: needed for a table, and in place of a JSON file's own. Repeat it to "
@@ -52,15 +51,5 @@ class Options(ModelChoice):
         (), "The --out of another model, to correlate with across relations. Repeatable.", repeated=True
     )
     memory_gb: float | None = flag(
-        None, "Working memory, beside the weights. Default: set by what is free.", kind=float
+        None, "Working memory, beside the weights. Default: set by what is free.", kind=float, decides=False
     )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class LensOptions(ModelChoice):
-    operator: str = flag("", "A file from the operators folder of geomjax relations. Without it, the logit lens alone.")
-    prompt: tuple[str, ...] = flag((), "A text to look at. Repeatable.", repeated=True)
-    input: str = flag("", "A file of further prompts, one a line.")
-    out: str = flag("", "The folder to write to.")
-    beta: float | None = flag(None, "In place of the operator's own.", kind=float, least=0)
-    top: int = flag(3, "How many tokens of each cell go to lens.csv.", least=1, below=101)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from geomjax.errors import InputError
 
-from ...checkpoints.bundle import Checkpoint, added_tokens, token_spans
-from ..batching import check_fits
-from .facts import SLOT, Fact, Relation
+from ....checkpoints.bundle import Checkpoint, added_tokens, token_spans
+from ...data.facts import SLOT, Fact, Relation
+from ...harness.batching import check_fits
 
 _START_TOKENS = ("<|endoftext|>", "<s>")  # For tokenizers that add none themselves.
 
@@ -54,7 +54,7 @@ def is_prefix(prediction: str, target: str) -> bool:
     return bool(prediction) and target.lower().strip().startswith(prediction)
 
 
-class Speller:
+class PromptTokenizer:
     """Between text and one model's tokens."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:

@@ -6,11 +6,24 @@ from typing import Any
 
 import pandas as pd
 
-from ..frames import where
-from ..reporting import Details, Figure, Finding, Note, Page, Section, Table, count, interval_of, join, number, percent
+from ...harness.frames import where
+from ...reports.kit import (
+    Details,
+    Figure,
+    Finding,
+    Note,
+    Page,
+    Section,
+    Table,
+    count,
+    interval_of,
+    join,
+    number,
+    percent,
+)
 from . import figures
 from .options import Options
-from .summary import over_relations
+from .tables import over_relations
 
 Tables = Mapping[str, Any]
 Told = tuple[Finding, Section]

@@ -20,11 +20,11 @@ from geomjax.precision import dtype_of
 from geomjax.relations import Operator, decoding, streams
 from geomjax.relations.operator import tangent
 
-from ...checkpoints.bundle import Checkpoint, refuse_suppressed
-from ..batching import padded_length, power_of_two_from, shared_start
-from ..packing import Placement, fill_batches, row_width, tokens_a_device
+from ....checkpoints.bundle import Checkpoint, refuse_suppressed
+from ...harness.batching import padded_length, power_of_two_from, shared_start
+from ...harness.packing import Placement, fill_batches, row_width, tokens_a_device
 from .budget import Budget
-from .prompts import Encoded, Speller
+from .prompts import Encoded, PromptTokenizer
 
 _SHORTEST_PREFIX = 128  # Padding keys costs far less than compiling for another length.
 
@@ -52,7 +52,11 @@ class Runner:
         if config.stack().embedding_norm or config.head.transform:
             raise InputError("relations are not implemented for a model with a norm on its embedding or in its head.")
         refuse_suppressed(checkpoint, "relations")
-        self.stack, self.dtype, self.speller = config.stack(), dtype_of(checkpoint.params), Speller(checkpoint)
+        self.stack, self.dtype, self.tokenizer = (
+            config.stack(),
+            dtype_of(checkpoint.params),
+            PromptTokenizer(checkpoint),
+        )
         self._model = checkpoint.model, checkpoint.params
         self._budget = Budget(self.stack, self.dtype.itemsize, memory_gb)
         self._last_prefix: tuple[Sequence[int], Source] | None = None
@@ -161,11 +165,11 @@ class Runner:
     def _prefix(self, ids: Sequence[int]) -> Source:
         if self._last_prefix is None or self._last_prefix[0] != ids:
             length = padded_length(max(len(ids), 1))
-            tokens, offered = streams.read_prefix(*self._model, Tokens.pad([ids], (1, length)))
+            tokens, keys_values = streams.read_prefix(*self._model, Tokens.pad([ids], (1, length)))
             more = (0, max(_SHORTEST_PREFIX, power_of_two_from(length)) - length)
             tokens = jax.tree.map(lambda x_BS: np.pad(x_BS, [(0, 0), more]), tokens)
-            offered = jax.tree.map(lambda x_LBGSC: jnp.pad(x_LBGSC, [(0, 0)] * 3 + [more, (0, 0)]), offered)
-            self._last_prefix = ids, Source(tokens, offered)
+            keys_values = jax.tree.map(lambda x_LBGSC: jnp.pad(x_LBGSC, [(0, 0)] * 3 + [more, (0, 0)]), keys_values)
+            self._last_prefix = ids, Source(tokens, keys_values)
         return self._last_prefix[1]
 
     def _streams(self, group: _Group) -> Iterator[tuple[int, Any]]:

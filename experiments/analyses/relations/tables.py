@@ -6,15 +6,17 @@ from typing import Any
 
 import pandas as pd
 
-from ... import stats
-from ..frames import where
+from .... import stats
+from ....stats.bounds import Bounds
+from ...harness.estimate import ABOUT, estimate, make_sums
+from ...harness.frames import ENDS, group_numbers, where
 from . import selection
 from .selection import SETTING, Part
 
 DISTRACTIONS = ("repetition", "instruction")
 READERS = ("model", "lens", "logit_lens")
 
-_CORRELATED = ("estimate", "low", "high", "p", "n_relations", "note")
+_CORRELATED = ("estimate", "low", "high", "p", "n_relations", "note", "generalises_over")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,25 +43,38 @@ class Summariser:
 
     def shares(self, pieces: Sequence[pd.DataFrame], by: list[str], value: str = "hit") -> Any:
         """The share of each trial's facts, averaged over trials. Both are resampled for its interval."""
-        columns = [*by, "estimate", "low", "high", "n_trials", "n_facts", "note"]
+        columns = [*by, *ENDS, "n_trials", "n_facts", "note", "generalises_over"]
         if not any(len(piece) for piece in pieces):
             return pd.DataFrame(columns=columns)
-        rows = pd.concat(pieces, ignore_index=True).astype({value: float})
-        found = stats.mean_interval(
-            rows, value=value, run="trial", sentence="fact", by=by, bounds=(0, 1), seed=self.seed
-        )
-        found["note"] = found["note"].str.replace("sentence", "fact").str.replace(r"\brun", "trial", regex=True)
-        counts = rows.groupby(by, sort=False).agg(n_trials=("trial", "nunique"), n_facts=("fact", "nunique"))
-        return counts.reset_index().merge(found, on=by)[columns]
+        rows = pd.concat(pieces, ignore_index=True)
+        group = group_numbers(rows, by)
+        cells = {"row": group, "trial": rows["trial"], "unit": rows["fact"], "total": rows[value], "weight": 1}
+        found = estimate(make_sums(cells, "facts", bounds=(0, 1)), seed=self.seed, repeats="trial")
+        counts = rows.groupby(group).agg(n_trials=("trial", "nunique"), n_facts=("fact", "nunique"))
+        labels = rows.loc[:, by].groupby(group).first()
+        return pd.concat([labels, counts, found.drop(columns=["row", "metric"])], axis=1)[columns]
+
+    def sums(self, outcomes: pd.DataFrame) -> list[pd.DataFrame]:
+        """Those behind relations.csv."""
+        rows = pd.concat(self._headlines(selection.parts(outcomes, self.selection)))
+        groups: Any = rows.groupby(["metric", "method"], sort=False)
+        return [fact_sums(own, "hit", table="relations", score=score, method=method) for (score, method), own in groups]
+
+    def _headlines(self, parts: Sequence[Part]) -> list[pd.DataFrame]:
+        return [rows.assign(method=method) for part in parts for _, method, rows in selection.headline(part, self.beta)]
 
     def _scores(self, parts: Sequence[Part]) -> pd.DataFrame:
-        by = ["metric", "method"]
-        pieces = [
-            rows.assign(method=method) for part in parts for _, method, rows in selection.headline(part, self.beta)
-        ]
+        by, pieces = ["metric", "method"], self._headlines(parts)
         by_trial: Any = pd.concat(pieces).groupby([*by, "trial"])["strict"].mean()
         strict = by_trial.groupby(by).mean()
         return self.shares(pieces, by).join(strict, on=by).assign(selection=self.selection)
+
+
+def fact_sums(rows: pd.DataFrame, value: str, **keys: Any) -> pd.DataFrame:
+    """Sums by fact in which trials count equally, so that they are averaged within the run."""
+    weight = 1 / rows.groupby("trial")["fact"].transform("size").to_numpy()
+    cells = {"unit": rows["fact"].to_numpy(), "total": rows[value].to_numpy(float) * weight, "weight": weight}
+    return make_sums(cells, "facts", bounds=(0, 1), **keys)
 
 
 def operator_settings(outcomes: pd.DataFrame, how: str) -> tuple[int, float, int | None]:
@@ -81,6 +96,7 @@ def correlations(scores: pd.DataFrame, curves: pd.DataFrame, others: Mapping[str
             row = {"note": "fewer than 3 relations have both"}
             if len(points) >= 3:
                 row = stats.correlate(points, x="x", y="y", method=method, seed=seed).iloc[0].to_dict()
+                row["generalises_over"] = "new relations"
             found.append(row | labels | {"coefficient": method, "n_relations": len(points)})
 
     for method in ("lre_fixed_beta", "lre"):
@@ -97,9 +113,11 @@ def correlations(scores: pd.DataFrame, curves: pd.DataFrame, others: Mapping[str
 
 def over_relations(table: pd.DataFrame, by: list[str], seed: int) -> Any:
     """The mean of the relations' estimates, with an interval over relations."""
-    found = stats.mean_interval(table, value="estimate", run="relation", by=by, bounds=(0, 1), seed=seed)
+    found = Bounds(0, 1).cut(stats.mean_interval(table, value="estimate", run="relation", by=by, seed=seed))
     ordered = table[by].drop_duplicates().merge(found, on=by).rename(columns={"n_runs": "n_relations"})
-    return ordered[[*by, "estimate", "low", "high", "n_relations"]]
+    ordered["generalises_over"] = "new relations"
+    ordered["note"] = ordered["note"].str.replace("seed", "relation").str.replace(r"\brun", "relation", regex=True)
+    return ordered[[*by, *ENDS, "n_relations", *ABOUT]]
 
 
 def _column(scores: pd.DataFrame, metric: str, method: str) -> Any:

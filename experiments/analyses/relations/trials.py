@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .facts import Relation
+from ...data.facts import Relation
 
 FOLDS = 2
 

@@ -1,1 +1,1 @@
-"""Further quality scores for a measured study: COMET, or those of any other tool."""
+"""Geometry and quality at every checkpoint of a study, and further scores of its translations."""

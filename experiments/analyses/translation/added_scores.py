@@ -9,8 +9,8 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ...stats import TableError, checks, read_table
-from ..files import read_own_table, read_parquet
+from ....stats import TableError, checks, read_table
+from ...harness.files import read_own_table, read_parquet
 from .joining import CHECKPOINT, SENTENCE, add_scores, check_name
 
 _LOG = logging.getLogger(__name__)

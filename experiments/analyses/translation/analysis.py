@@ -1,7 +1,6 @@
 """The `measure` stage, for runs that geomjax trained."""
 
 import dataclasses
-import functools
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -11,15 +10,17 @@ from etils import epath
 from geomjax.errors import InputError
 from geomjax.models import StackConfig, TransformerConfig
 
-from ...checkpoints.study import StudyCheckpoints
-from .. import hosts
-from ..files import read_parquet
-from ..folders import changed_flags, refuse_mixing, with_defaults
-from ..manifest import read_manifest, update_manifest
+from ....checkpoints.references import ModelReference, models_in_study
+from ....checkpoints.study import StudyCheckpoints
+from ...harness import hosts
+from ...harness.files import read_parquet
+from ...harness.folders import changed_flags, refuse_mixing, with_defaults
+from ...harness.kinds import DIRECTIONAL, LANGUAGE_MODEL
+from ...harness.manifest import read_manifest, update_manifest
 from .measurement import TestSet, series_of
+from .options import Measuring
 from .quality import check_tokenizer, tokenizer_for
-from .settings import DIRECTIONAL, LANGUAGE_MODEL, Measuring
-from .tables import Unit, has_measurements, measure_units, record_file
+from .tables import has_measurements, measure_models, record_file
 
 _LOG = logging.getLogger(__name__)
 
@@ -32,23 +33,19 @@ def measure(folder: epath.Path, settings: Measuring) -> None:
         check_settings(folder, settings)
         settings = record_settings(folder, settings)
     every, last = manifest["flags"]["checkpoint_every"], manifest["flags"]["steps"]
-    units, diverged = [], {}
-    for group in stored.groups():
-        steps = group.steps()
-        for run, broke_at in zip(group.runs, group.record(steps[-1]).diverged_at, strict=True) if steps else ():
-            if broke_at:
-                diverged[run.name] = int(broke_at)
-            # What was measured stays in the tables after its checkpoint is deleted.
-            measured = [n for n in [*range(every, last, every), last] if record_file(folder, run.name, n).exists()]
-            sound = [step for step in {*steps, *measured} if not broke_at or step < broke_at]
-            units += [
-                Unit(run.task, run.name, run.seed, step, functools.partial(stored.load, group, run, step), run.variant)
-                for step in sound
-            ]
+    saved, diverged = models_in_study(folder)
+    # What was measured stays in the tables after its checkpoint is deleted.
+    runs = (run for group in stored.groups() for run in group.runs)
+    models = {
+        ModelReference(**run._asdict(), run=run.name, step=step, location=str(folder), in_study=True)
+        for run in runs
+        for step in [*range(every, last, every), last]
+        if step < diverged.get(run.name, last + 1) and record_file(folder, run.name, step).exists()
+    }
     tasks = list(manifest["data"])
-    units.sort(key=lambda unit: (tasks.index(unit.task), unit.variant or "", unit.seed, unit.step))
+    models = sorted({*saved, *models}, key=lambda one: (tasks.index(one.task), one.variant or "", one.seed, one.step))
     test = dataclasses.replace(read_test_set(folder), is_running_text=manifest["kind"] == LANGUAGE_MODEL)
-    measure_units(folder, units, test, settings, diverged)
+    measure_models(folder, models, test, settings, diverged)
 
 
 def read_test_set(folder: epath.Path) -> TestSet:
@@ -65,10 +62,10 @@ def check_settings(folder: epath.Path, settings: Measuring) -> None:
     if manifest and manifest.get("kind") == LANGUAGE_MODEL:
         _check_for_language_models(settings, manifest["flags"]["variants"])
     if manifest and has_measurements(folder):
-        mend = "Give the same flags; or to measure afresh, remove its measurements and sentences folders."
+        hint = "Give the same flags; or to measure afresh, remove its measurements and sentences folders."
         before = with_defaults(manifest["flags"], settings) | {"bleu_tokenizer": _stored_tokenizer(manifest)}
         open_to_any = ["bleu_tokenizer"] if settings.bleu_tokenizer == "auto" else []
-        refuse_mixing(folder, changed_flags(before, dataclasses.asdict(settings), open_to_any), mend)
+        refuse_mixing(folder, changed_flags(before, dataclasses.asdict(settings), open_to_any), hint)
 
 
 def record_settings(folder: epath.Path, settings: Measuring) -> Measuring:

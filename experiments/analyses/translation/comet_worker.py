@@ -13,8 +13,8 @@ def answer(question: dict[str, Any]) -> dict[str, Any]:
     try:
         comet, torch = importlib.import_module("comet"), importlib.import_module("torch")
     except ImportError as error:
-        mend = "Install unbabel-comet in an environment of its own, and give its Python as --comet_python."
-        return {"error": f"{error}. {mend}"}
+        hint = "Install unbabel-comet in an environment of its own, and give its Python as --comet_python."
+        return {"error": f"{error}. {hint}"}
     name = os.path.expanduser(question["model"])
     try:
         is_file = pathlib.Path(name).is_file() or name.endswith(".ckpt")

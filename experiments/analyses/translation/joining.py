@@ -9,8 +9,8 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ...checkpoints.paths import file_name, matching
-from ..files import read_own_table, read_parquet, save_parquet, save_table
+from ....checkpoints.paths import file_name, matching
+from ...harness.files import read_own_table, read_parquet, save_parquet, save_table
 
 _LOG = logging.getLogger(__name__)
 

@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -13,18 +12,18 @@ from geomjax.directional.measuring import MEASURES
 from geomjax.errors import InputError
 from geomjax.indicators import INDICATORS
 from geomjax.ledger import Layout
-from geomjax.mapping import replicate
 from geomjax.models import TransformerConfig
-from geomjax.precision import computing_in
 from geomjax.schemes import find_scheme
 
-from ...checkpoints.bundle import Checkpoint
-from ..averaging import Exactness, mean
-from ..batching import check_fits
-from ..translate import length_limit, translate
+from ....checkpoints.bundle import Checkpoint
+from ...harness.averaging import Exactness, mean
+from ...harness.batching import check_fits
+from ...harness.inference import Inference
+from ...harness.kinds import DIRECTIONAL
+from ...harness.translate import length_limit, translate
+from .options import Measuring
 from .quality import score
 from .reading import read_sentences, sites_of
-from .settings import DIRECTIONAL, Measuring
 
 _ROWS_A_PART = 50_000
 
@@ -45,10 +44,10 @@ class Measurement(NamedTuple):
 
 
 def measure_checkpoint(checkpoint: Checkpoint, test: TestSet, settings: Measuring) -> Measurement | None:
-    """None if the model's outputs are not finite."""
-    with computing_in(settings.dtype):
-        params = replicate(jax.tree.map(lambda x: np.asarray(x, settings.dtype), checkpoint.params))
-        return _measure(dataclasses.replace(checkpoint, params=params), test, settings)
+    """None if the model's outputs are not finite. It computes in the type of its weights."""
+    if checkpoint.model.config.is_encoder_decoder != (test.sources is not None):
+        raise InputError("the table mixes translation models with language models. Study them apart.")
+    return _measure(Inference(checkpoint), test, settings)
 
 
 def series_of(config: TransformerConfig, schemes: Sequence[str]) -> pd.DataFrame:
@@ -70,13 +69,14 @@ def series_of(config: TransformerConfig, schemes: Sequence[str]) -> pd.DataFrame
     return pd.DataFrame(rows, columns=["scheme", "layer", "term", "indicator"])
 
 
-def _measure(checkpoint: Checkpoint, test: TestSet, settings: Measuring) -> Measurement | None:
+def _measure(inference: Inference, test: TestSet, settings: Measuring) -> Measurement | None:
+    checkpoint = inference.checkpoint
     sources = None if test.sources is None else _encode(checkpoint, test.sources, source=True)
     if test.is_running_text:
         targets = {"forced": _windows(checkpoint, test.references)}
     else:
         targets = {"forced": _encode(checkpoint, test.references, source=False)}
-    forced = read_sentences(checkpoint, targets["forced"], sources, settings.scheme)
+    forced = read_sentences(inference, targets["forced"], sources, settings.scheme)
     if not np.isfinite(forced.sums).all() or not np.isfinite(forced.exactness.max_reconstruction_error):
         return None
     readings, signatures = {"forced": forced}, {}
@@ -84,8 +84,8 @@ def _measure(checkpoint: Checkpoint, test: TestSet, settings: Measuring) -> Meas
     of_sentence: dict[str, Any] = {}
     if sources is not None and checkpoint.search is not None:
         search = dataclasses.replace(checkpoint.search, beam_size=settings.beam_size)
-        targets["beam"] = translate(checkpoint, sources, search, length_factor=settings.length_factor)
-        readings["beam"] = read_sentences(checkpoint, targets["beam"], sources, settings.scheme)
+        targets["beam"] = translate(inference, sources, search, length_factor=settings.length_factor)
+        readings["beam"] = read_sentences(inference, targets["beam"], sources, settings.scheme)
         hypotheses = [checkpoint.tokenizer.decode(ids) for ids in targets["beam"]]
         quality, of_sentence, signatures = score(hypotheses, test.references, settings.bleu_tokenizer)
         of_sentence = {"hypothesis": hypotheses, **of_sentence}

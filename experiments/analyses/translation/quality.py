@@ -9,7 +9,7 @@ from sacrebleu.metrics.chrf import CHRF
 
 from geomjax.errors import InputError
 
-from ..writing_systems import HAN, unspaced_script, words
+from ...data.writing_systems import HAN, unspaced_script, words
 
 _ENOUGH = 0.1  # Of the references, or of their characters, for a script to decide the tokenizer.
 

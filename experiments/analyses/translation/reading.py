@@ -12,16 +12,16 @@ from jaxtyping import Float, Int
 from geomjax.decomposition import decompose
 from geomjax.directional.measuring import MEASURES, SITES, Measure, by_site
 from geomjax.indicators import indicators
-from geomjax.mapping import map_rows
 from geomjax.models import Batch, Transformer, TransformerConfig
 from geomjax.models.sites import chain
 from geomjax.training import cross_entropy
 
-from ...checkpoints.bundle import Checkpoint
-from ..averaging import Exactness
-from ..batching import Ids, decoder_input
-from ..packing import fill_batches, row_width, tokens_a_device
-from .settings import DIRECTIONAL
+from ....checkpoints.bundle import Checkpoint
+from ...harness.averaging import Exactness
+from ...harness.batching import Ids, decoder_input
+from ...harness.inference import Inference, sum_by_sequence
+from ...harness.kinds import DIRECTIONAL
+from ...harness.packing import fill_batches, row_width, tokens_a_device
 
 _MASKED_SHARE = 0.15
 _NO_LABEL = -1
@@ -45,7 +45,7 @@ class _Rows(NamedTuple):
 
 
 def read_sentences(
-    checkpoint: Checkpoint,
+    inference: Inference,
     targets: Sequence[Ids],
     sources: Sequence[Ids] | None,
     schemes: tuple[str, ...],
@@ -53,18 +53,16 @@ def read_sentences(
     loss: bool = True,
 ) -> Reading:
     """`targets` are ids as the tokenizer gives them."""
-    static = (checkpoint.model, schemes, loss and checkpoint.model.config.head is not None)
+    checkpoint = inference.checkpoint
+    static = (schemes, loss and checkpoint.model.config.head is not None)
     sums = counts = np.zeros(0)
     exactness = Exactness()
     for sentences, rows in _packed(checkpoint, targets, sources):
-        values, checks = map_rows(_read_rows, static, (checkpoint.params, checkpoint.intervention), rows)
-        real = rows.batch.tokens.mask
-        values, owners = values[real], sentences[rows.batch.tokens.sequences[real] - 1]
+        values, checks = inference.run(_read_rows, rows, static=static, shared=(checkpoint.intervention,))
         if not sums.size:
             sums, counts = (np.zeros((len(targets), values.shape[-1]), kind) for kind in (float, int))
-        firsts = np.flatnonzero(np.diff(owners, prepend=-1))  # A sentence's tokens lie together.
-        sums[owners[firsts]] = np.add.reduceat(np.where(np.isnan(values), 0, values), firsts, dtype=float)
-        counts[owners[firsts]] = np.add.reduceat(~np.isnan(values), firsts, dtype=int)
+        numbers, own_sums, own_counts = sum_by_sequence(values, rows.batch.tokens)
+        sums[sentences[numbers]], counts[sentences[numbers]] = own_sums, own_counts
         exactness.merge(Exactness(*np.where(np.isnan(checks), np.inf, checks).max((0, 1)).tolist()))
     return Reading(sums, counts, exactness)
 
@@ -74,14 +72,15 @@ def sites_of(config: TransformerConfig) -> list[str]:
     return [site for site in SITES if site != "cross_attention" or config.is_encoder_decoder]
 
 
-def _read_rows(model: Transformer, schemes: tuple[str, ...], loss: bool, weights: Any, rows: _Rows) -> Any:
+def _read_rows(
+    model: Transformer, schemes: tuple[str, ...], loss: bool, params: Any, suppression: Any, rows: _Rows
+) -> Any:
     """For each token: the columns of `Reading`, and the three checks of `Exactness` at each layer."""
-    (params, suppression), shape = weights, rows.labels.shape
+    shape = rows.labels.shape
     columns, checks = [], [jnp.zeros((1, *shape, 3))]
 
     def run(batch: Batch, intervention: Any) -> Any:
-        with jax.default_matmul_precision("highest"):
-            return model.apply(params, batch, intervention=intervention, method="run")
+        return model.apply(params, batch, intervention=intervention, method="run")
 
     output = None
     for scheme in schemes:
@@ -102,8 +101,7 @@ def _read_rows(model: Transformer, schemes: tuple[str, ...], loss: bool, weights
             output = run(Batch(rows.batch.tokens._replace(ids=rows.masked)), suppression)
         elif output is None:
             output = run(rows.batch, suppression)
-        with jax.default_matmul_precision("highest"):
-            logits: Any = model.apply(params, output.embedding, method="logits")
+        logits: Any = model.apply(params, output.embedding, method="logits")
         losses = cross_entropy(logits, jnp.maximum(rows.labels, 0))
         losses = jnp.where(rows.labels == _NO_LABEL, jnp.nan, jnp.where(jnp.isnan(losses), jnp.inf, losses))
     by_row = jnp.concatenate(checks).swapaxes(0, 1).reshape(shape[0], -1, 3)

@@ -7,7 +7,7 @@ A stopped study therefore neither loses a row nor doubles one.
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -17,90 +17,90 @@ from tqdm import tqdm
 
 from geomjax.errors import InputError
 
-from ...checkpoints.bundle import Checkpoint
-from ...checkpoints.paths import file_name, matching
-from ...checkpoints.storage import read_json, replacing, save_json
-from .. import hosts
-from ..averaging import Exactness
-from ..files import csv_bytes, save_parquet_parts, save_table
-from ..frames import labelled
-from ..manifest import update_manifest
-from ..scoring.joining import join_scores
+from ....checkpoints.digests import model_digest
+from ....checkpoints.paths import file_name, matching
+from ....checkpoints.references import ModelReference
+from ....checkpoints.storage import atomic_write, read_json, save_json
+from ...harness import hosts
+from ...harness.averaging import Exactness
+from ...harness.files import csv_bytes, save_parquet_parts, save_table
+from ...harness.frames import labelled
+from ...harness.kinds import DIRECTIONAL
+from ...harness.manifest import update_manifest
+from .joining import join_scores
 from .measurement import Measurement, TestSet, measure_checkpoint
-from .settings import DIRECTIONAL, Measuring
+from .options import Measuring
 
 _LOG = logging.getLogger(__name__)
 WRITES = ("measurements", "sentences", "geometry.csv", "quality.csv")
 
 
-@dataclasses.dataclass(frozen=True)
-class Unit:
-    """One run at one step."""
-
-    task: str
-    run: str
-    seed: int | None
-    step: int
-    load: Callable[[], Checkpoint]
-    variant: str | None = None
-
-    @property
-    def labels(self) -> dict[str, Any]:
-        variant = {"variant": self.variant} if self.variant else {}
-        return {"task": self.task, "run": self.run, **variant, "seed": self.seed, "step": self.step}
-
-
-def measure_units(
-    folder: epath.Path, units: Sequence[Unit], test: TestSet, settings: Measuring, diverged: Mapping[str, int]
+def measure_models(
+    folder: epath.Path,
+    models: Sequence[ModelReference],
+    test: TestSet,
+    settings: Measuring,
+    diverged: Mapping[str, int],
+    commits: Mapping[ModelReference, str | None] | None = None,
 ) -> None:
-    """`diverged` holds the runs already known to have, whose later checkpoints are not among `units`."""
-    share = units[jax.process_index() :: jax.process_count()]
-    waiting = [unit for unit in share if not record_file(folder, unit.run, unit.step).exists()]
+    """Measures those that the folder lacks, and writes the tables of all.
+
+    `diverged` holds the runs already known to have, whose later checkpoints are not among `models`. `commits` holds
+    the models on the Hub, whose weights are recorded since their names may move.
+    """
+    share = models[jax.process_index() :: jax.process_count()]
+    waiting = [model for model in share if not record_file(folder, model.run, model.step).exists()]
     progress = {"total": len(share), "initial": len(share) - len(waiting), "disable": not hosts.is_leader()}
-    for unit in tqdm(waiting, desc="Measuring", unit="checkpoint", mininterval=1, **progress):
+    for model in tqdm(waiting, desc="Measuring", unit="checkpoint", mininterval=1, **progress):
         try:
-            measurement = measure_checkpoint(unit.load(), test, settings)
+            checkpoint = model.load(settings.dtype)
+            origin = {}
+            if commits and model in commits:
+                origin = {"commit": commits[model], "weights": model_digest(checkpoint)}
+            _save(folder, model, measure_checkpoint(checkpoint, test, settings), origin)
         except InputError as error:
-            raise InputError(f"{unit.run} at step {unit.step}: {error}") from error
-        _save(folder, unit, measurement)
+            raise InputError(f"{model}: {error}") from error
     hosts.wait_for_all()
     if hosts.is_leader():
-        _gather(folder, units, settings, dict(diverged))
+        _gather(folder, models, settings, dict(diverged))
 
 
-def _save(folder: epath.Path, unit: Unit, measurement: Measurement | None) -> None:
+def _save(folder: epath.Path, model: ModelReference, measurement: Measurement | None, origin: dict[str, Any]) -> None:
     if measurement is None:
-        save_json({"finite": False}, record_file(folder, unit.run, unit.step))
+        save_json({"finite": False, **origin}, record_file(folder, model.run, model.step))
         return
     if measurement.sentences is not None:
-        parts = (_labelled(part, unit) for part in measurement.sentences)
-        save_parquet_parts(parts, folder / "sentences" / f"{_stem(unit.run, unit.step)}.parquet")
+        parts = (_labelled(part, model) for part in measurement.sentences)
+        save_parquet_parts(parts, folder / "sentences" / f"{_stem(model.run, model.step)}.parquet")
     geometry = measurement.geometry.to_dict("list")
     record = {
         "finite": True,
+        **origin,
         "quality": measurement.quality,
         "signatures": measurement.signatures,
         "exactness": dataclasses.asdict(measurement.exactness),
         "geometry": geometry | {"value": [None if math.isnan(value) else value for value in geometry["value"]]},
     }
-    save_json(record, record_file(folder, unit.run, unit.step), indent=None)  # Last, because it marks the unit as done.
+    save_json(record, record_file(folder, model.run, model.step), indent=None)  # Last, since it marks the work as done.
 
 
-def _gather(folder: epath.Path, units: Sequence[Unit], settings: Measuring, diverged: dict[str, int]) -> None:
+def _gather(
+    folder: epath.Path, models: Sequence[ModelReference], settings: Measuring, diverged: dict[str, int]
+) -> None:
     """Streams geometry.csv, which may be far larger than memory."""
     quality, exactness, signatures, at_limit = [], Exactness(), {}, {}
     broken: dict[str, int] = {}  # Runs that have not been finite since this step.
-    with replacing(folder / "geometry.csv") as geometry:
-        for unit in units:
-            record = read_json(record_file(folder, unit.run, unit.step))
+    with atomic_write(folder / "geometry.csv") as geometry:
+        for model in models:
+            record = read_json(record_file(folder, model.run, model.step))
             if not record["finite"]:
-                broken.setdefault(unit.run, unit.step)
+                broken.setdefault(model.run, model.step)
                 continue
-            if unit.run in broken:
-                _LOG.warning(f"{unit.run} is not finite at step {broken.pop(unit.run)}, which is left out.")
-            geometry.write(csv_bytes(_labelled(pd.DataFrame(record["geometry"]), unit), header=not quality))
-            at_limit[unit.run] = record["quality"].pop("at_length_limit", 0)
-            quality.append(unit.labels | record["quality"])
+            if model.run in broken:
+                _LOG.warning(f"{model.run} is not finite at step {broken.pop(model.run)}, which is left out.")
+            geometry.write(csv_bytes(_labelled(pd.DataFrame(record["geometry"]), model), header=not quality))
+            at_limit[model.run] = record["quality"].pop("at_length_limit", 0)
+            quality.append(_labels(model) | record["quality"])
             exactness.merge(Exactness(**record["exactness"]))
             signatures |= record["signatures"]
         if not quality:
@@ -115,8 +115,13 @@ def _gather(folder: epath.Path, units: Sequence[Unit], settings: Measuring, dive
         _LOG.info(f"Up to {worst} of a run's last translations were ended by the limit that --length_factor sets.")
 
 
-def _labelled(table: pd.DataFrame, unit: Unit) -> pd.DataFrame:
-    return labelled(table, unit.labels).astype({"seed": "Int64"})
+def _labels(model: ModelReference) -> dict[str, Any]:
+    """In the order of a study's columns."""
+    return {name: model.labels[name] for name in ("task", "run", "variant", "seed", "step") if name in model.labels}
+
+
+def _labelled(table: pd.DataFrame, model: ModelReference) -> pd.DataFrame:
+    return labelled(table, _labels(model)).astype({"seed": "Int64"})
 
 
 def has_measurements(folder: epath.Path) -> bool:

@@ -15,8 +15,8 @@ from PIL import Image
 
 import geomjax
 
-from ...checkpoints.paths import slug
-from ...checkpoints.storage import save_bytes
+from ....checkpoints.paths import slug
+from ....checkpoints.storage import save_bytes
 from . import style, wording
 from .blocks import Block, Details, Figure, Page, Section, Table
 

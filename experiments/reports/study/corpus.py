@@ -4,21 +4,8 @@ import functools
 
 import pandas as pd
 
-from ..frames import where
-from ..reporting import (
-    GREY,
-    Block,
-    Details,
-    Figure,
-    Finding,
-    Note,
-    Section,
-    Table,
-    color_map,
-    legend,
-    percent,
-    survives,
-)
+from ...harness.frames import where
+from ..kit import GREY, Block, Details, Figure, Finding, Note, Section, Table, color_map, legend, percent, survives
 from . import figures, missing, verdicts
 from .answer import Answer
 from .corpus_statistics import KEYS, TRANSFORMS, correlate_corpus

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 import pandas as pd
 
-from ... import stats
-from ..reporting import INK, Block, Details, Figure, Finding, Section, Table, color_map, legend, number, percent
+from .... import stats
+from ..kit import INK, Block, Details, Figure, Finding, Section, Table, color_map, legend, number, percent
 from . import figures, missing, verdicts
 from .answer import Answer
 from .learning import draw_runs

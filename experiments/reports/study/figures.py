@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
-from ..reporting import COLORS, DIVERGING, GREY, INK, Figure, legend
-from ..studying.settings import DIRECTIONAL
+from ...harness.kinds import DIRECTIONAL
+from ..kit import COLORS, DIVERGING, GREY, INK, Figure, legend
 from .study import has
 
 Canvas = matplotlib.figure.Figure

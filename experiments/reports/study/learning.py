@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..reporting import Block, Details, Figure, Finding, Note, Section, Table, color_map, count, join, legend, number
-from ..studying.settings import DIRECTIONAL
+from ...harness.kinds import DIRECTIONAL
+from ..kit import Block, Details, Figure, Finding, Note, Section, Table, color_map, count, join, legend, number
 from . import missing
 from .answer import Answer
 from .figures import Axes, Canvas, ordered, steps_axis

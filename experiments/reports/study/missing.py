@@ -2,7 +2,7 @@
 
 import shlex
 
-from ..studying.settings import LANGUAGE_MODEL
+from ...harness.kinds import LANGUAGE_MODEL
 from .study import Study
 
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import pandas as pd
 from scipy import special
 
-from ... import stats
-from ...stats.own_run import POWER
-from ..frames import stacked, where
-from ..reporting import Block, Details, Finding, Section, Table, count, number, p_cell, p_value
+from .... import stats
+from ....stats.own_run import POWER
+from ...harness.frames import stacked, where
+from ..kit import Block, Details, Finding, Section, Table, count, number, p_cell, p_value
 from . import figures, missing, verdicts
 from .answer import Answer
 from .study import SERIES, Study, flatten_rounding, has, score_name

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 import pandas as pd
 from etils import epath
 
-from ...checkpoints.paths import locate
-from ..folders import figure_files, refuse_overwriting, remove
-from ..reporting import Block, Details, Finding, Page, Section, Table, count, join, save_table, write_page
+from ....checkpoints.paths import locate
+from ...harness.folders import refuse_overwriting
+from ...harness.store import figures_of, remove_files
+from ..kit import Block, Details, Finding, Page, Section, Table, count, join, save_table, write_page
 from .answer import Answer
 from .corpus import corpus_quality
 from .decodings import forced_against_beam
@@ -64,7 +65,7 @@ def write_report(
         for name, table in answer.tables.items():
             save_table(table, folder / f"{name}.csv")
     path = write_page(page, folder)
-    remove(folder, earlier - _files_of(path))  # What is now left out would pass for a part of this report.
+    remove_files(folder, earlier - _files_of(path))  # What is now left out would pass for a part of this report.
     _LOG.info("Wrote %s.", path)
     return path
 
@@ -102,7 +103,7 @@ def _files_of(report: epath.Path) -> set[str]:
     html = report.read_bytes().decode(errors="replace") if report.exists() else ""
     listing = re.search(f"<p>{_SAVED_IN} (.*)</p>", html)
     tables = re.findall(r"\w+\.csv", listing[1]) if listing else []
-    return {*tables, *figure_files(*re.findall(r'<span class="file">figures/([\w-]+)\.pdf<', html))}
+    return {*tables, *figures_of(report)}
 
 
 def _borrowing(study: Study) -> str:

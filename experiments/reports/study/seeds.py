@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ... import stats
-from .. import reporting
-from ..frames import stacked, where
-from ..reporting import Block, Details, Figure, Finding, Note, Section, Table, percent
+from .... import stats
+from ...harness.frames import stacked, where
+from .. import kit as reporting
+from ..kit import Block, Details, Figure, Finding, Note, Section, Table, percent
 from . import figures, missing, verdicts
 from .answer import Answer
 from .matching import at_matched_quality

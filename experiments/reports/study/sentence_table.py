@@ -10,7 +10,7 @@ from pyarrow import parquet
 
 from geomjax.errors import InputError
 
-from ...checkpoints.paths import matching
+from ....checkpoints.paths import matching
 from .own_run import control_for
 from .study import SERIES, Study, is_rounding, require_columns
 

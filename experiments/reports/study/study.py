@@ -12,13 +12,13 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ... import stats
-from ...checkpoints.paths import locate
-from ...stats.checks import numeric_column
-from ..files import read_any_table
-from ..manifest import read_manifest
-from ..reporting import join
-from ..studying.settings import LANGUAGE_MODEL
+from .... import stats
+from ....checkpoints.paths import locate
+from ....stats.checks import numeric_column
+from ...harness.files import read_any_table
+from ...harness.kinds import LANGUAGE_MODEL
+from ...harness.manifest import read_manifest
+from ..kit import join
 
 SERIES = ["scheme", "layer", "term", "indicator"]  # With a decoding and a run, these name one series.
 SCORES = {"bleu": "BLEU", "chrf": "chrF++", "comet": "COMET", "loss": "held-out loss"}  # By preference.

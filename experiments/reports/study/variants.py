@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ... import stats
-from ..language.settings import VARIANTS
-from ..reporting import (
+from .... import stats
+from ...harness.kinds import VARIANTS
+from ..kit import (
     GREY,
     Block,
     Figure,

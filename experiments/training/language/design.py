@@ -11,10 +11,10 @@ import pandas as pd
 from geomjax.errors import InputError
 from geomjax.models import HeadConfig, Rotary, StackConfig, TransformerConfig
 
-from ...checkpoints.study import Run, StudyCheckpoints
-from ...checkpoints.vocabulary import UNKNOWN_ID
-from ..studying.design import Design, Material
-from ..studying.settings import LANGUAGE_MODEL
+from ....checkpoints.study import Run, StudyCheckpoints
+from ....checkpoints.vocabulary import UNKNOWN_ID
+from ...harness.kinds import LANGUAGE_MODEL
+from ..design import Design, TrainingData
 from .settings import MEASURING, Suppressing
 from .text import Text, TextFiles, prepare
 from .windows import Windows, window_count
@@ -33,7 +33,7 @@ def language_design(settings: Suppressing) -> Design:
         settings=settings,
         hashes=files.hashes,
         contents=files.contents(),
-        prepare=functools.partial(_material, files, settings),
+        prepare=functools.partial(_training_data, files, settings),
         runs_together=settings.seeds,
         measuring=dataclasses.asdict(MEASURING),
     )
@@ -62,7 +62,7 @@ def llama(settings: Suppressing, pieces: int) -> TransformerConfig:
     return TransformerConfig(decoder=decoder, head=HeadConfig())
 
 
-def _material(files: TextFiles, settings: Suppressing, stored: StudyCheckpoints) -> Material:
+def _training_data(files: TextFiles, settings: Suppressing, stored: StudyCheckpoints) -> TrainingData:
     text = prepare(files, settings, stored)
     counts, vocabulary = text.counts, text.tokenizer.vocabulary
     if not window_count(len(text.ids), settings.context):
@@ -71,7 +71,7 @@ def _material(files: TextFiles, settings: Suppressing, stored: StudyCheckpoints)
         )
     _LOG.info(f"{counts['lines']:,} lines of {counts['tokens']:,} tokens. Dropped: {counts['in_test']:,} in test.")
     test_ids = np.concatenate(vocabulary.encode(text.test))
-    return Material(
+    return TrainingData(
         config=llama(settings, len(vocabulary)),
         search=None,
         vocabularies={None: vocabulary},

@@ -4,10 +4,11 @@ import dataclasses
 
 from geomjax.errors import InputError
 
-from ..options import flag
-from ..studying.settings import DIRECTIONAL, Learning, Measuring, inherited, sized
+from ...analyses.translation.options import Measuring
+from ...harness.kinds import DIRECTIONAL, VARIANTS
+from ...harness.options import flag
+from ..settings import Learning, inherited, sized
 
-VARIANTS = ("none", "residual", "value", "gated")
 MEASURING = Measuring(scheme=(DIRECTIONAL,), sentences=False)
 
 # width, layers, heads, feed_forward, learning_rate, warmup_steps, vocabulary, context

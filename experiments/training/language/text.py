@@ -15,15 +15,15 @@ from jaxtyping import Int
 
 from geomjax.errors import InputError
 
-from ...checkpoints.paths import locate
-from ...checkpoints.running_text import RunningText
-from ...checkpoints.storage import sha256
-from ...checkpoints.study import StudyCheckpoints
-from ...checkpoints.vocabulary import END_ID, Vocabulary
-from ..cache import cached
-from ..studying.holding_out import as_read, held_out
-from ..studying.sampling import vocabulary_sample
-from ..text import read_lines
+from ....checkpoints.paths import locate
+from ....checkpoints.running_text import RunningText
+from ....checkpoints.storage import sha256
+from ....checkpoints.study import StudyCheckpoints
+from ....checkpoints.vocabulary import END_ID, Vocabulary
+from ...data.holding_out import as_read, held_out
+from ...data.text import read_lines
+from ...harness.cache import cached
+from ..sampling import vocabulary_sample
 from .settings import Suppressing
 
 _CACHE_VERSION = 1  # Raise it with any change to what is read, dropped or stored.

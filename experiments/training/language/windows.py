@@ -9,8 +9,8 @@ from jaxtyping import Int
 from geomjax.models import Batch, Tokens
 from geomjax.training import Examples
 
-from ...checkpoints.study import Run
-from ..studying.sampling import DataOrder, stream_key
+from ....checkpoints.study import Run
+from ..sampling import DataOrder, stream_key
 from .settings import Suppressing
 
 

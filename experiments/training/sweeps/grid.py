@@ -8,8 +8,8 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ...checkpoints.paths import file_name
-from ...checkpoints.storage import read_json, save_json
+from ....checkpoints.paths import file_name
+from ....checkpoints.storage import read_json, save_json
 
 
 @dataclasses.dataclass(frozen=True)

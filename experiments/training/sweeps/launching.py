@@ -1,17 +1,17 @@
 """Runs a sweep's studies, here or on Slurm. A study resumes by itself, so surviving pre-emption is running again."""
 
+import dataclasses
 import importlib
 import logging
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from geomjax.errors import InputError
 
-from .. import cli
 from .grid import Point
 
 _LOG = logging.getLogger(__name__)
@@ -28,7 +28,9 @@ def run_locally(points: Sequence[Point]) -> None:
             point.mark_finished()
 
 
-def run_on_slurm(points: Sequence[Point], logs: str, options: Mapping[str, Any], *, wait: bool) -> None:
+def run_on_slurm(
+    study: "StudyJob", points: Sequence[Point], logs: str, options: Mapping[str, Any], *, wait: bool
+) -> None:
     """One job array. A study whose job from an earlier call is still queued or running is not submitted again."""
     submitit = _submitit()
     earlier = [(point, submitit.SlurmJob(logs, job)) for point in points if (job := point.recall("job"))]
@@ -37,7 +39,7 @@ def run_on_slurm(points: Sequence[Point], logs: str, options: Mapping[str, Any],
     executor = submitit.SlurmExecutor(logs, max_num_timeout=_MOST_TIMEOUTS)
     try:
         executor.update_parameters(**{"job_name": "geomjax", "time": 240, **options})
-        jobs = executor.map_array(StudyJob(), waiting) if waiting else []
+        jobs = executor.map_array(study, waiting) if waiting else []
     except (ValueError, submitit.core.utils.FailedJobError) as error:
         raise InputError(f"Slurm did not take the jobs. Check --slurm: {error}") from error
     for point, job in zip(waiting, jobs, strict=True):
@@ -47,9 +49,12 @@ def run_on_slurm(points: Sequence[Point], logs: str, options: Mapping[str, Any],
         time.sleep(_POLL_SECONDS)
 
 
+@dataclasses.dataclass(frozen=True)
 class StudyJob:
+    run: Callable[[Sequence[str]], int]  # Runs a command line, and returns its status.
+
     def __call__(self, point: Point) -> None:
-        if status := cli.run(point.arguments):
+        if status := self.run(point.arguments):
             raise RuntimeError(f"the study ended with status {status}")
         point.mark_finished()
 

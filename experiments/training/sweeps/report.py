@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 from etils import epath
 
-from ... import stats
-from ..files import read_any_table, read_own_table, read_parquet, save_table
-from ..frames import labelled
-from ..manifest import read_manifest
-from ..reporting import (
+from .... import stats
+from ...harness.files import read_any_table, read_own_table, read_parquet, save_table
+from ...harness.frames import labelled
+from ...harness.manifest import read_manifest
+from ...reports.kit import (
     COLORS,
     DIVERGING,
     Block,
@@ -29,7 +29,7 @@ from ..reporting import (
     survives,
     write_page,
 )
-from ..study_report.study import SERIES
+from ...reports.study.study import SERIES
 from .grid import Point
 
 

@@ -12,10 +12,10 @@ import numpy as np
 from geomjax.models import Batch, Tokens
 from geomjax.training import Examples
 
-from ...checkpoints.study import Run
-from ...checkpoints.vocabulary import PAD_ID
-from ..packing import first_fit, place
-from ..studying.sampling import DataOrder, stream_key
+from ....checkpoints.study import Run
+from ....checkpoints.vocabulary import PAD_ID
+from ...harness.packing import first_fit, place
+from ..sampling import DataOrder, stream_key
 from .settings import Training
 from .token_store import Side, TokenStore
 

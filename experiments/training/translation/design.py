@@ -13,16 +13,16 @@ from geomjax.beam_search import Search
 from geomjax.errors import InputError
 from geomjax.models import HeadConfig, StackConfig, TransformerConfig
 
-from ...checkpoints.study import Run, StudyCheckpoints
-from ...checkpoints.vocabulary import END_ID, PAD_ID, UNKNOWN_ID
-from ..batching import check_fits
-from ..studying.design import Design, Material
-from ..studying.settings import TRANSLATION
+from ....checkpoints.study import Run, StudyCheckpoints
+from ....checkpoints.vocabulary import END_ID, PAD_ID, UNKNOWN_ID
+from ...data.test_pairs import TestPair
+from ...harness.batching import check_fits
+from ...harness.kinds import TRANSLATION
+from ..design import Design, TrainingData
 from .batches import Batches, row_widths
 from .languages import language_warnings
 from .preparation import Inputs, Prepared, prepare
 from .settings import Training
-from .splitting import TestPair
 
 _LOG = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def translation_design(settings: Training) -> Design:
         settings=settings,
         hashes=inputs.hashes,
         contents=inputs.contents(),
-        prepare=functools.partial(_material, inputs, settings),
+        prepare=functools.partial(_training_data, inputs, settings),
         runs_together=settings.seeds * len(inputs.tasks),
     )
 
@@ -60,7 +60,7 @@ def marian(settings: Training, target_pieces: int) -> tuple[TransformerConfig, S
     return TransformerConfig(encoder=encoder, decoder=decoder, head=HeadConfig(bias=True)), search
 
 
-def _material(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> Material:
+def _training_data(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> TrainingData:
     prepared = prepare(inputs, settings, stored)
     stores, target = prepared.stores, next(iter(prepared.tokenizers.values())).target
     config, search = marian(settings, len(target))
@@ -69,7 +69,7 @@ def _material(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> M
         len(side.ids) / store.counts["pairs"] for store in stores.values() for side in (store.source, store.target)
     )
     width = max(row_widths(stores))
-    return Material(
+    return TrainingData(
         config=config,
         search=search,
         vocabularies={None: target, **{task: tokenizer.source for task, tokenizer in prepared.tokenizers.items()}},

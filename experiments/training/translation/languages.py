@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...checkpoints.vocabulary import LANGUAGE_TAG, Vocabulary
-from ..writing_systems import words
-from .corpus import CorpusFile
-from .splitting import TestPair
+from ....checkpoints.vocabulary import LANGUAGE_TAG, Vocabulary
+from ...data.parallel import CorpusFile
+from ...data.test_pairs import TestPair
+from ...data.writing_systems import words
 from .token_store import TokenStore
 
 _SENTENCES_READ = 4_000  # Of each file.

@@ -16,13 +16,13 @@ import numpy as np
 
 from geomjax.errors import InputError
 
-from ...checkpoints.study import StudyCheckpoints
-from ...checkpoints.vocabulary import LANGUAGE_TAG, Vocabulary, VocabularyPair
-from ..cache import cached
-from ..studying.sampling import VOCABULARY_SAMPLE, file_shares, vocabulary_sample
-from .corpus import CorpusFile, Pair, parse_tasks
+from ....checkpoints.study import StudyCheckpoints
+from ....checkpoints.vocabulary import LANGUAGE_TAG, Vocabulary, VocabularyPair
+from ...data.parallel import CorpusFile, Pair, parse_tasks
+from ...data.test_pairs import TestPair, hold_out, read_test, training_pairs
+from ...harness.cache import cached
+from ..sampling import VOCABULARY_SAMPLE, file_shares, vocabulary_sample
 from .settings import Training
-from .splitting import TestPair, hold_out, read_test, training_pairs
 from .token_store import TokenStore, write_store
 
 _LOG = logging.getLogger(__name__)

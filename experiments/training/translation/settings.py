@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from ..options import flag
-from ..studying.settings import Learning, sized
+from ...harness.options import flag
+from ..settings import Learning, sized
 
 # width, layers, heads, feed_forward, learning_rate, warmup_steps, source_vocabulary, target_vocabulary
 _SIZES = {

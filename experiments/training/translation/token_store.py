@@ -13,9 +13,9 @@ from jaxtyping import Int
 
 from geomjax.errors import InputError
 
-from ...checkpoints.vocabulary import VocabularyPair
-from .corpus import CorpusFile
-from .splitting import TestPair, training_pairs
+from ....checkpoints.vocabulary import VocabularyPair
+from ...data.parallel import CorpusFile
+from ...data.test_pairs import TestPair, training_pairs
 
 _SIDES = ("source", "target")
 _PAIRS_AT_A_TIME = 20_000

@@ -1,0 +1,60 @@
+"""A table of models that were trained elsewhere: task, run, step and model, and optionally revision and seed."""
+
+import collections
+import os
+import pathlib
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from geomjax.errors import InputError
+
+from ..stats import read_table
+
+_REQUIRED = ("task", "run", "step", "model")
+
+
+class ModelRow(NamedTuple):
+    task: str
+    run: str
+    seed: int | None
+    step: int
+    location: str
+    revision: str | None
+
+
+def read_model_table(path: str, named_before: set[tuple[str, str]]) -> list[ModelRow]:
+    table = read_table(path, text=("task", "run", "model", "revision"))
+    if missing := [name for name in _REQUIRED if name not in table]:
+        raise InputError(f"{path} lacks the column {', '.join(missing)}. It has {', '.join(table.columns)}.")
+    rows = [_row(cells, path, number) for number, cells in enumerate(table.to_dict("records"), 1)]
+    if not rows:
+        raise InputError(f"{path} lists no models.")
+    # Runs numbered afresh in each task are different runs, and get its name, unless they are known without it.
+    clash = len({row.run for row in rows}) < len({row[:2] for row in rows})
+    rows = [row._replace(run=f"{row.task}-{row.run}") if clash and row[:2] not in named_before else row for row in rows]
+    (run, step), times = collections.Counter((row.run, row.step) for row in rows).most_common(1)[0]
+    if times > 1:
+        raise InputError(f"{path} lists {run} at step {step} {times} times. Keep one row for each run and step.")
+    return sorted(rows, key=lambda row: (row.task, row.run, row.step))
+
+
+def _row(cells: dict[Any, Any], path: str, number: int) -> ModelRow:
+    def text(name: str) -> str | None:
+        value = cells.get(name)
+        if value is None or pd.isna(value):
+            if name in _REQUIRED:
+                raise InputError(f"{path}, row {number}: {name} is empty.")
+            return None
+        return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+    def whole(name: str) -> int | None:
+        value = text(name)
+        if value is not None and not value.isdecimal():
+            raise InputError(f"{path}, row {number}: {name} is {value!r}, not a whole number.")
+        return None if value is None else int(value)
+
+    model = str(text("model"))
+    beside_table = pathlib.Path(os.path.expanduser(path)).parent / pathlib.Path(os.path.expanduser(model))
+    model = str(beside_table) if beside_table.is_dir() else model
+    return ModelRow(str(text("task")), str(text("run")), whole("seed"), whole("step") or 0, model, text("revision"))

@@ -1,0 +1,175 @@
+"""One way to name a model, and one function that finds models: on the Hub, in a folder, a study or a table."""
+
+import dataclasses
+import os
+import pathlib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from geomjax.errors import InputError
+from geomjax.precision import computing_in
+
+from .bundle import Checkpoint
+from .huggingface.loading import load_pretrained
+from .model_table import read_model_table
+from .paths import PathLike
+from .study import StudyCheckpoints, load_run
+
+ALL, LAST = "all", "last"
+PRETRAINED = "pretrained"  # The task of models that are only named.
+_TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq"}
+
+Source = PathLike | Sequence[PathLike]
+Runs = str | Sequence[str] | None
+Steps = str | int | Sequence[int] | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelReference:
+    """One run at one step, and where its weights are."""
+
+    task: str
+    run: str
+    seed: int | None = None
+    step: int = 0
+    variant: str | None = None
+    location: str  # A Hub name, a model's folder, or the folder of a study.
+    revision: str | None = None
+    in_study: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.run} at step {self.step}"
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        variant = {"variant": self.variant} if self.variant else {}
+        return {"task": self.task, "run": self.run, "seed": self.seed, "step": self.step, **variant}
+
+    def load(self, dtype: DTypeLike = "float32") -> Checkpoint:
+        with computing_in(dtype):
+            if not self.in_study:
+                return load_pretrained(self.location, revision=self.revision, dtype=dtype)
+            checkpoint = load_run(self.location, self.run, self.step)
+            params = jax.tree.map(lambda x: jnp.asarray(x, dtype), checkpoint.params)
+            return dataclasses.replace(checkpoint, params=params)
+
+
+class Found(NamedTuple):
+    models: list[ModelReference]
+    diverged: dict[str, int]  # The runs that lack a step that was asked for, and the step at which each diverged.
+    is_set: bool  # Whether a set was asked for, however many it holds.
+
+
+def find_models(source: Source, *, revision: str | None = None, runs: Runs = None, steps: Steps = None) -> Found:
+    """Resolves what a user typed, without loading any weights.
+
+    Args:
+        source: A Hub name or a model's folder, a list of those, a study's folder, or a table of models.
+        revision: A branch, tag or commit on the Hub.
+        runs: "all", a run's name, or several, as a list or with commas. A study needs it; otherwise it is all.
+        steps: "last" (the default), "all", a step, or several.
+    """
+    diverged: dict[str, int] = {}
+    is_named = False
+    if not isinstance(source, str | os.PathLike):
+        known = _named(source, revision)
+    elif StudyCheckpoints(source).model_file.exists() or is_model_table(source):
+        if revision is not None:
+            raise InputError("a revision is for Hugging Face models. For a study, give the run and the step.")
+        if is_model_table(source):
+            known = models_in_table(source)
+        else:
+            known, diverged = models_in_study(source)
+            if runs is None:
+                names = ", ".join(dict.fromkeys([*(one.run for one in known), *diverged])) or "none yet"
+                raise InputError(f"{source} is a study. Say which run, or all: {names}.")
+    elif runs not in (None, ALL) or steps not in (None, ALL, LAST):
+        raise InputError(f"{source} holds no trained runs. For a Hugging Face model, give a revision.")
+    else:
+        known, is_named = _named([source], revision), True
+
+    names = list(dict.fromkeys([*(one.run for one in known), *diverged]))
+    chosen_runs, chosen_steps = _runs(runs, names, source), _steps(steps)
+    is_one_run = (is_named and runs is None) or (isinstance(runs, str) and runs in names)
+    is_set = not is_one_run or chosen_steps == ALL or (chosen_steps != LAST and len(chosen_steps) > 1)
+    models, lacking = [], {}
+    for run in chosen_runs:
+        own = {one.step: one for one in known if one.run == run}
+        if chosen_steps == ALL:
+            wanted = [*own, diverged[run]] if run in diverged else list(own)
+        else:
+            wanted = [diverged.get(run) or max(own)] if chosen_steps == LAST else chosen_steps
+        for step in wanted:
+            if step in own:
+                models.append(own[step])
+            elif run in diverged and step >= diverged[run]:
+                lacking[run] = diverged[run]
+            else:
+                raise InputError(f"{run} has no checkpoint at {step}. Saved: {', '.join(map(str, own))}.")
+    if not models:
+        for run, step in lacking.items():
+            raise InputError(f"{run} diverged at step {step}. Choose an earlier step, or another run.")
+        raise InputError(f"{source} has no checkpoints yet. Train it first.")
+    return Found(models, lacking, is_set)
+
+
+def is_model_table(source: PathLike) -> bool:
+    path = pathlib.Path(os.path.expanduser(source))
+    return bool(_TABLE_SUFFIXES.intersection(suffix.lower() for suffix in path.suffixes[-2:])) and not path.is_dir()
+
+
+def models_in_table(path: PathLike, named_before: Iterable[tuple[str, str]] = ()) -> list[ModelReference]:
+    """`named_before` holds the (task, run) pairs whose names are settled, and so get no task put before them."""
+    return [ModelReference(**row._asdict()) for row in read_model_table(os.fspath(path), set(named_before))]
+
+
+def models_in_study(study: PathLike) -> tuple[list[ModelReference], dict[str, int]]:
+    """Every saved checkpoint from before any divergence, and the step at which each diverged run did."""
+    models, diverged = [], {}
+    for group in StudyCheckpoints(study).groups():
+        steps = group.steps()
+        if not steps:
+            continue
+        for run, broke_at in zip(group.runs, group.record(steps[-1]).diverged_at.tolist(), strict=True):
+            if broke_at:
+                diverged[run.name] = broke_at
+            first = ModelReference(**run._asdict(), run=run.name, location=os.fspath(study), in_study=True)
+            models += [dataclasses.replace(first, step=step) for step in steps if not broke_at or step < broke_at]
+    return sorted(models, key=lambda one: (one.task, one.variant or "", one.seed, one.step)), diverged
+
+
+def _named(names: Iterable[PathLike], revision: str | None) -> list[ModelReference]:
+    names = list(names)
+    if not names or not all(isinstance(name, str | os.PathLike) for name in names):
+        raise InputError("give a study's folder, a table of models, or a list of Hub names or folders.")
+    locations = list(map(os.fspath, names))
+    if len(set(locations)) < len(locations):
+        raise InputError(f"{max(locations, key=locations.count)} is given twice, and would count as two runs.")
+    return [ModelReference(task=PRETRAINED, run=name, location=name, revision=revision) for name in locations]
+
+
+def _runs(asked: Runs, names: list[str], source: Source) -> list[str]:
+    if isinstance(asked, str) and asked in names:  # A name may hold a comma.
+        return [asked]
+    if asked is None or asked == ALL:
+        return names
+    chosen = [name.strip() for name in asked.split(",")] if isinstance(asked, str) else list(asked)
+    for name in chosen or [""]:
+        if name not in names:
+            raise InputError(f"{source} has no run {name!r}. Its runs are {', '.join(names)}.")
+    return [name for name in names if name in chosen]
+
+
+def _steps(asked: Steps) -> Any:
+    """ALL, LAST, or a list of steps."""
+    if asked is None or (isinstance(asked, str) and asked in (ALL, LAST)):
+        return asked or LAST
+    items = asked.split(",") if isinstance(asked, str) else np.atleast_1d(asked).tolist()
+    if not items or not all(str(item).strip().isdecimal() for item in items):
+        raise InputError(f"the step {asked} is not a whole number. Give last, all, or steps such as 100,200.")
+    return sorted({int(item) for item in items})

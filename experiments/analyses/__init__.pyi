@@ -1,0 +1,3 @@
+from .base import Analysis as Analysis
+from .base import AnalysisOptions as AnalysisOptions
+from .base import flag as flag

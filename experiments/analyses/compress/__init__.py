@@ -1,0 +1,1 @@
+"""Compression, and the direction of its error."""

@@ -1,0 +1,186 @@
+"""Runs any analysis on one model, or on every model of a set, through the store."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+from tqdm import tqdm
+
+from geomjax.errors import InputError
+
+from ...checkpoints.bundle import Checkpoint
+from ...checkpoints.digests import digest, model_digest, tokenizer_digest
+from ...checkpoints.paths import file_name
+from ...checkpoints.references import Found, ModelReference, find_models
+from ...checkpoints.storage import sha256
+from ..harness.files import read_parquet
+from ..harness.folders import refuse_mixing
+from ..harness.inference import computing
+from ..harness.manifest import new_manifest, read_manifest
+from ..harness.options import ModelChoice, flags_with
+from ..harness.over_runs import AtStep, OverRuns
+from ..harness.store import MANIFEST, Manifest, Store, open_store
+from ..reports.kit import join, write_page
+from ..reports.over_runs import RESULTS, report_over_runs
+from .base import BaseAnalysis, Outcome
+
+_LOG = logging.getLogger(__name__)
+_SUMS = "sums.parquet"
+
+Tables = dict[str, pd.DataFrame]
+
+
+def run_analysis(kind: type[BaseAnalysis], options: Any, models: Found | Checkpoint | None = None) -> Tables:
+    """Writes the folder `options.out`, and returns its tables. By default the models are those that the flags name."""
+    if options.overwrite and getattr(options, "extend", False):
+        raise InputError("--extend keeps the results in --out, and --overwrite discards them. Give only one.")
+    data = kind.read(options)
+    if models is None:
+        first, *others = options.choices()
+        models = find(first)
+        if models.is_set and others:
+            raise InputError("a set of runs cannot be compared with a second --model. Give one or the other.")
+    if isinstance(models, Found) and models.is_set:
+        if not kind.takes_sets:
+            raise InputError(f"{kind.layout.command} draws one model. Name one run and one step.")
+        return _OverRuns(kind, options, data, models).run()
+
+    with open_store(options.out, kind.layout) as store:
+        if "runs" in store.earlier and not options.overwrite:
+            refuse_mixing(store.folder, ["they are of a set of runs, not of one model"])
+        analysis = kind(options, data, _load(models.models[0], options) if isinstance(models, Found) else models)
+        outcome = _run(analysis, store, _asked(analysis, sha256))
+        page = write_page(outcome.page(), store.results)
+        store.finish(**outcome.facts)
+    if outcome.failure:
+        raise InputError(outcome.failure)
+    _LOG.info("Wrote %s.", store.folder / page.name)
+    return dict(outcome.tables)
+
+
+def find(choice: ModelChoice) -> Found:
+    return find_models(choice.model, revision=choice.revision, runs=choice.run, steps=choice.step)
+
+
+def _load(model: ModelReference, options: Any) -> Checkpoint:
+    return model.load(getattr(options, "dtype", "float32"))
+
+
+def _asked(analysis: BaseAnalysis, hash_file: Callable[[str], str]) -> Manifest:
+    inputs = {path: hash_file(path) for path in analysis.files()}
+    record = {"weights": model_digest(analysis.checkpoint), **analysis.record()}
+    identity = digest(_deciding(analysis.options), sorted(inputs.values()), record)
+    return new_manifest(flags=dataclasses.asdict(analysis.options), inputs=inputs, **record, identity=identity)
+
+
+def _deciding(options: Any) -> dict[str, Any]:
+    """The flags that decide results, less the files, which are known by their content."""
+    others = [*flags_with(options, "decides", False), *flags_with(options, "file", True)]
+    return {name: value for name, value in dataclasses.asdict(options).items() if name not in others}
+
+
+def _run(analysis: BaseAnalysis, store: Store, asked: Manifest) -> Outcome:
+    store.begin(asked, functools.partial(analysis.reconcile, store), overwrite=analysis.options.overwrite)
+    with computing(analysis.checkpoint):
+        outcome = analysis.run(store)
+    store.save_tables(outcome.tables)
+    return outcome
+
+
+class _OverRuns:
+    """Each model gets a folder of its own, without a page. Only one is in memory at a time."""
+
+    def __init__(self, kind: type[BaseAnalysis], options: Any, data: Any, found: Found) -> None:
+        self._kind, self._options, self._data, self._found = kind, options, data, found
+        self._hash_file = functools.cache(sha256)
+        self._folders = {model: f"runs/{file_name(model.run)}/step-{model.step}" for model in found.models}
+
+    def run(self) -> Tables:
+        options, layout = self._options, self._kind.layout
+        layout = dataclasses.replace(layout, results=RESULTS, kept=[f"runs/*/*/{MANIFEST}"], witness=None)
+        with open_store(options.out, layout) as store:
+            if store.earlier and "runs" not in store.earlier and not options.overwrite:
+                refuse_mixing(store.folder, ["they are of one model, not of a set of runs"])
+            runs = {folder: model.labels for model, folder in self._folders.items()}
+            asked = new_manifest(
+                flags=dataclasses.asdict(options), inputs={}, runs=runs, identity=digest(_deciding(options), runs)
+            )
+            store.begin(asked, functools.partial(_with_earlier_runs, store), overwrite=options.overwrite)
+            # Those already begun come first, so that a call that disagrees with them is refused before new work.
+            models = sorted(
+                self._folders, key=lambda model: not (store.work / self._folders[model] / MANIFEST).exists()
+            )
+            facts = {model: self._one(store, model) for model in tqdm(models, unit="model", mininterval=1)}
+
+            steps = [self._at_one_step(store, together, facts) for together in self._by_step()]
+            failures = {str(model): own["failure"] for model, own in facts.items() if own["failure"]}
+            if not any(steps):
+                raise InputError(next(iter(failures.values()), "no run gave a result."))
+            tables, page = report_over_runs(
+                layout.command,
+                [step for step in steps if step],
+                dict(self._kind.headline),
+                self._found.diverged,
+                failures,
+            )
+            store.save_tables(tables)
+            path = write_page(page, store.results)
+            errors = [own["max_reconstruction_error"] for own in facts.values()]
+            store.finish(
+                inputs=facts[models[0]]["inputs"],
+                diverged=self._found.diverged,
+                max_reconstruction_error=max((error for error in errors if error is not None), default=None),
+            )
+        _LOG.info("Wrote %s.", store.folder / path.name)
+        return tables
+
+    def _one(self, parent: Store, model: ModelReference) -> Manifest:
+        """Analyses a model, unless its folder has that result already. Returns the folder's manifest."""
+        which = {"run": model.run, "step": model.step} if model.in_study else {"revision": model.revision}
+        options = self._options.choosing(ModelChoice(model=model.location, **which))
+        folder = parent.work / self._folders[model]
+        try:
+            analysis = self._kind(dataclasses.replace(options, out=str(folder)), self._data, _load(model, options))
+            asked = _asked(analysis, self._hash_file)
+            with open_store(folder, self._kind.layout, lock=False) as store:
+                if not store.earlier:  # Listed before it is written, so that a stop leaves nothing unowned.
+                    parent.keeping(f"{self._folders[model]}/{MANIFEST}")
+                elif store.is_finished(asked["identity"]) and "tokenizer" in store.earlier:
+                    return store.earlier
+                outcome = _run(analysis, store, asked)
+                if sums := [table for table in outcome.sums() if len(table)]:
+                    store.save_tables({_SUMS: pd.concat(sums, ignore_index=True)})
+                store.finish(**outcome.facts, tokenizer=tokenizer_digest(analysis.checkpoint), failure=outcome.failure)
+        except InputError as error:
+            raise InputError(f"{model}: {error}") from error.__cause__
+        return read_manifest(folder) or {}
+
+    def _by_step(self) -> list[list[ModelReference]]:
+        """The models to set side by side. With one for each run, that is all of them, whatever their steps."""
+        models = self._found.models
+        if len({model.run for model in models}) == len(models):
+            return [models]
+        return [[model for model in models if model.step == step] for step in sorted({one.step for one in models})]
+
+    def _at_one_step(
+        self, store: Store, models: Sequence[ModelReference], facts: dict[ModelReference, Manifest]
+    ) -> AtStep | None:
+        models = [model for model in models if _SUMS in facts[model]["files"]]
+        if not models:
+            return None
+        runs = pd.DataFrame([model.labels for model in models]).astype({"seed": "Int64"})
+        sums = [read_parquet(store.work / self._folders[model] / _SUMS) for model in models]
+        return OverRuns(runs, sums, [facts[model]["tokenizer"] for model in models]).tables()
+
+
+def _with_earlier_runs(store: Store, earlier: Manifest, asked: Manifest) -> Manifest:
+    """Runs and steps may be added. Each model's own folder refuses other weights or flags."""
+    held = [folder for folder in earlier["runs"] if (store.folder / folder / MANIFEST).exists()]
+    dropped = [earlier["runs"][folder] for folder in held if folder not in asked["runs"]]
+    if dropped:
+        names = join(f"{one['run']} at step {one['step']}" for one in dropped)
+        raise InputError(f"{store.folder} also holds {names}. Ask for those too, or pass --overwrite to drop them.")
+    return asked

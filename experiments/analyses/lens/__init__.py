@@ -1,0 +1,1 @@
+"""The attribute lens and the logit lens, as a page."""

@@ -1,0 +1,154 @@
+"""The Python interface to sets of runs: `load_runs`, `Runs.measure` and `analyse`."""
+
+import dataclasses
+import importlib
+import logging
+import numbers
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jax.typing import DTypeLike
+from tqdm import tqdm
+
+from geomjax.errors import InputError
+
+from ...checkpoints.bundle import Checkpoint
+from ...checkpoints.paths import PathLike
+from ...checkpoints.references import ALL, Found, ModelReference, Source, Steps, find_models
+from ..harness.frames import labelled
+from ..harness.options import from_keywords
+from .base import BaseAnalysis
+from .decompose.model import Model, checkpoint_of, float_type
+from .driver import run_analysis
+
+_LOG = logging.getLogger(__name__)
+# Each command's module of this package, and its class there.
+_ANALYSES = {
+    "decompose": ("decompose", "Decompose"),
+    "dissect": ("dissect", "Dissect"),
+    "probe": ("probe", "Probe"),
+    "relations": ("relations", "Relations"),
+    "lens": ("lens", "Lenses"),
+    "evaluate": ("edit", "Evaluate"),
+    "edit": ("edit", "Edit"),
+    "compress": ("compress", "Compress"),
+}
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Runs:
+    """A set of runs at some of their steps. It holds no weights."""
+
+    _found: Found
+    _dtype: np.dtype
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each checkpoint: task, run, seed, step, and in a study of suppression, variant."""
+        return pd.DataFrame([model.labels for model in self._found.models]).astype({"seed": "Int64"})
+
+    def measure(self, function: Callable[[Model], Any]) -> pd.DataFrame:
+        """Calls `function(model)` on every checkpoint, and gathers what it returns as one tidy table.
+
+        `model` is what `geomjax.load` returns. One is held at a time, and models of one shape share their compiled
+        programs. A number becomes the column `value`, a dict a column for each key, and a DataFrame its rows.
+        The table leads with the columns of `table`.
+        """
+        pieces = []
+        for model in tqdm(self._found.models, unit="model", delay=3, mininterval=1):
+            rows = _as_rows(function(Model(model.load(self._dtype))), model)
+            if taken := [name for name in model.labels if name in rows]:
+                raise InputError(f"the table has a column {taken[0]!r} of its own. Give your result another name.")
+            pieces.append(labelled(rows, model.labels))
+        return pd.concat(pieces, ignore_index=True).astype({"seed": "Int64"})
+
+    def __len__(self) -> int:
+        return len(self._found.models)
+
+    def __repr__(self) -> str:
+        table = self.table
+        return f"<Runs: {table['task'].nunique()} tasks, {table['run'].nunique()} runs, {len(table)} checkpoints>"
+
+
+def load_runs(
+    source: Source,
+    *,
+    runs: str | list[str] | None = ALL,
+    steps: Steps = ALL,
+    revision: str | None = None,
+    dtype: DTypeLike = "float32",
+) -> Runs:
+    """Finds a set of runs, without loading any weights.
+
+    Args:
+        source: A study's folder, a table of models (task, run, step, model), or a list of Hub names or folders.
+        runs: The names of some of them; by default all.
+        steps: "all", "last", a step, or a list of steps. A run has none from where it diverged.
+        revision: For Hub names: a branch, tag or commit.
+        dtype: As in `geomjax.load`.
+    """
+    found = find_models(
+        source, revision=revision, runs=ALL if runs is None else runs, steps=ALL if steps is None else steps
+    )
+    for run, step in found.diverged.items():
+        _LOG.warning(f"{run} diverged at step {step}, and is left out from there on.")
+    return Runs(found._replace(is_set=True), float_type(dtype))
+
+
+def analyse(
+    analysis: str | type[BaseAnalysis], model: Any, *, out: PathLike | None = None, **options: Any
+) -> dict[str, pd.DataFrame]:
+    """Runs an analysis as its command does, and returns its tables by the names of their files.
+
+    Args:
+        analysis: A command's name, such as "edit", or an `Analysis` of your own.
+        model: What `--model` takes, what `load_runs` or `load` returns, or a list of Hub names.
+        out: The folder to write, and to resume in. By default nothing is kept.
+        **options: The command's other flags, such as `input="text.txt"`, `run="all"` or `parallel=[0, 0.5]`.
+
+    Returns:
+        For one model, the analysis's own tables. For a set: by_run, variance, and any of paired and outliers.
+    """
+    kind = analysis_named(analysis) if isinstance(analysis, str) else analysis
+    models: Found | Checkpoint | None = None
+    if isinstance(model, Runs | Model | Checkpoint):
+        if chosen := [name for name in ("run", "step", "revision") if name in options]:
+            raise InputError(f"{chosen[0]} chooses among the models of a name. Choose when you load them.")
+        models = model._found if isinstance(model, Runs) else checkpoint_of(model)
+        model = "the runs given" if isinstance(model, Runs) else "the model given"
+    elif not isinstance(model, str | os.PathLike):
+        chosen = {"runs": options.get("run"), "steps": options.get("step"), "revision": options.get("revision")}
+        models, model = find_models(model, **chosen), "the models given"
+    with tempfile.TemporaryDirectory() as scratch:
+        flags = from_keywords(kind.Options, {"model": model, "out": out or scratch, **options})
+        tables = run_analysis(kind, flags, models)
+    return {name.removesuffix(".parquet"): table for name, table in tables.items()}
+
+
+def analysis_named(name: str) -> type[BaseAnalysis]:
+    if name not in _ANALYSES:
+        raise InputError(f"there is no analysis {name!r}. Choose from {', '.join(_ANALYSES)}.")
+    package, kind = _ANALYSES[name]
+    return getattr(importlib.import_module(f"{__package__}.{package}.analysis"), kind)
+
+
+def _as_rows(result: Any, model: ModelReference) -> pd.DataFrame:
+    if isinstance(result, pd.DataFrame):
+        is_labelled = any(name is not None for name in result.index.names) or result.index.dtype.kind not in "iu"
+        return result.reset_index(drop=not is_labelled)
+    cells = dict(result) if isinstance(result, Mapping | pd.Series) else {"value": result}
+    for name, cell in cells.items():
+        if cell is None or np.ndim(cell) != 0 or (cells.keys() == {"value"} and not _is_number(cell)):
+            raise InputError(
+                f"for {model}, the function gave a {type(cell).__name__} as {name!r}. Return a number, a dict of "
+                "numbers, or a DataFrame."
+            )
+    return pd.DataFrame([{name: np.asarray(cell).item() for name, cell in cells.items()}])
+
+
+def _is_number(cell: Any) -> bool:
+    return isinstance(np.asarray(cell).item(), numbers.Real)

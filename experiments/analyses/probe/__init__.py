@@ -1,0 +1,1 @@
+"""Probes on every subset of an encoder's terms."""

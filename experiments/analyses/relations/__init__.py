@@ -1,0 +1,1 @@
+"""Linear relation decoding (Hernandez and others, 2024)."""

@@ -1,0 +1,1 @@
+"""Readers of users' text, corpora, labels, facts and questions."""

@@ -1,0 +1,1 @@
+"""What every analysis and the trainer stand on: flags, the store, the inference loop and the estimator."""

@@ -1,0 +1,112 @@
+"""The one inference loop: batches of few shapes, on all local devices, at full precision, in the weights' type."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from geomjax.mapping import map_rows, replicate
+from geomjax.models import Tokens, Transformer
+from geomjax.precision import computing_in, dtype_of
+
+from ...checkpoints.bundle import Checkpoint
+from .batching import Ids, power_of_two_from
+from .memory import reporting_out_of_memory
+from .packing import fill_batches, row_width, tokens_a_device
+
+Item = TypeVar("Item")
+
+
+@contextlib.contextmanager
+def computing(checkpoint: Checkpoint) -> Iterator[None]:
+    """The settings of every pass. A layout that `Inference.run` cannot split by rows enters this itself.
+
+    By default GPUs and TPUs multiply float32 in fewer bits, which would spoil the sum of the terms.
+    """
+    with (
+        computing_in(dtype_of(checkpoint.params)),
+        jax.default_matmul_precision("highest"),
+        reporting_out_of_memory("Lower --batch_size or --memory_gb, or give shorter texts."),
+    ):
+        yield
+
+
+class Inference:
+    """One model, placed on the devices once. Models of one shape share their compiled programs."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+
+    def run(self, function: Callable[..., Any], *by_row: Any, static: tuple = (), shared: tuple = ()) -> Any:
+        """Calls `function(model, *static, params, *shared, *by_row)`, compiled, and returns NumPy arrays.
+
+        Rows lead every array of `by_row` and of the result, and are dealt among the devices.
+        """
+        with computing(self.checkpoint):
+            return map_rows(_call, (function, self.checkpoint.model, static), (self._params, shared), *by_row)
+
+    def sum_by_text(self, function: Callable[..., Any], texts: Sequence[Ids]) -> tuple[np.ndarray, np.ndarray]:
+        """Sums each text's values over its tokens, and counts those that are not NaN. Both are [texts, ...].
+
+        `function(model, params, intervention, tokens)` gives [rows, tokens, ...] for packed rows. The intervention
+        is the suppression that the model was trained with, or None.
+        """
+        found = [
+            sum_by_sequence(self.run(function, tokens, shared=(self.checkpoint.intervention,)), tokens)
+            for tokens in packed_rows(texts, packed_shape(texts, len(texts)))
+        ]
+        numbers, sums, counts = map(np.concatenate, zip(*found, strict=True))
+        return sums[np.argsort(numbers)], counts[np.argsort(numbers)]
+
+    @functools.cached_property
+    def _params(self) -> Any:
+        return replicate(self.checkpoint.params)
+
+
+def _call(function: Callable[..., Any], model: Transformer, static: tuple, weights: tuple, *by_row: Any) -> Any:
+    params, shared = weights
+    return function(model, *static, params, *shared, *by_row)
+
+
+def packed_shape(texts: Sequence[Ids], batch_size: int) -> tuple[int, int]:
+    """One shape for batches of that many of these texts, and likely for others of their kind."""
+    lengths = [len(ids) for ids in texts]
+    width, needed = row_width(max(lengths)), power_of_two_from(math.ceil(batch_size * np.mean(lengths)))
+    return max(min(needed, tokens_a_device() * jax.local_device_count()) // width, 1), width
+
+
+def packed_rows(texts: Sequence[Ids], shape: tuple[int, int], most: float = math.inf) -> Iterator[Tokens]:
+    """Batches of at most so many texts, packed from the left. Text i has the sequence number i + 1."""
+    lengths = [len(ids) for ids in texts]
+    for placement in fill_batches(np.array([lengths, lengths]), lambda _: shape, most=most):
+        tokens = placement.lay_out([texts[member] for member in placement.members])
+        yield tokens._replace(sequences=np.append(0, placement.members + 1).astype(np.int32)[tokens.sequences])
+
+
+def rows_at_once(width: int, batch_size: int | None) -> int:
+    return batch_size or max(1, tokens_a_device() // width)
+
+
+def padded_rows(
+    items: Sequence[Item], ids_of: Callable[[Item], Ids], width: int, batch_size: int | None
+) -> Iterator[tuple[Sequence[Item], Tokens]]:
+    """Batches of one shape with an item a row, each beside its items. Rows after the last item are padding."""
+    rows = min(rows_at_once(width, batch_size), len(items))
+    for first in range(0, len(items), rows):
+        some = items[first : first + rows]
+        yield some, Tokens.pad([ids_of(item) for item in some], (rows, width))
+
+
+def sum_by_sequence(
+    values: Float[np.ndarray, "B T ..."], tokens: Tokens
+) -> tuple[Int[np.ndarray, " N"], Float[np.ndarray, "N ..."], Int[np.ndarray, "N ..."]]:
+    """Each sequence's number, from 0, with the sum and the count of its values that are not NaN."""
+    values, numbers = values[tokens.mask], np.asarray(tokens.sequences[tokens.mask]) - 1
+    firsts = np.flatnonzero(np.diff(numbers, prepend=-1))  # A sequence's tokens lie together.
+    sums = np.add.reduceat(np.where(np.isnan(values), 0, values), firsts, dtype=float)
+    return numbers[firsts], sums, np.add.reduceat(~np.isnan(values), firsts, dtype=int)

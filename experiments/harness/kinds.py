@@ -1,0 +1,5 @@
+"""Names that a study stores, and that the trainer, the analyses and the reports all read."""
+
+TRANSLATION, LANGUAGE_MODEL = "trained study", "language-model study"  # A manifest's `kind`.
+VARIANTS = ("none", "residual", "value", "gated")  # What a language model may be trained to suppress.
+DIRECTIONAL = "directional"  # Named among the schemes, though it splits updates and not embeddings.

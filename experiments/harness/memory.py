@@ -1,0 +1,55 @@
+"""The one memory budget. Each analysis says what its work needs; this says what may be used, and refuses the rest."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import jax
+
+from geomjax.errors import InputError
+
+from .devices import GIGABYTE, free_memory
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """Working memory, beside the weights.
+
+    Attributes:
+        gigabytes: The user's limit, or None for most of what is free.
+        option: How the user gives that limit, such as "--memory_gb", if they can.
+    """
+
+    gigabytes: float | None = None
+    option: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.gigabytes is not None and not self.gigabytes > 0:
+            raise InputError(f"{self.option} must be above 0, not {self.gigabytes}.")
+
+    def allowed(self) -> float:
+        """In bytes."""
+        return 0.8 * free_memory() if self.gigabytes is None else min(self.gigabytes * GIGABYTE, free_memory())
+
+    def require(self, need: float, what: str, hints: Sequence[str]) -> None:
+        """Refuses work that needs more bytes than are allowed. Each hint is a way to need fewer."""
+        if need <= (allowed := self.allowed()):
+            return
+        if self.option and need < free_memory():
+            hints = [f"pass {self.option}={1.06 * need / GIGABYTE:.2g}", *hints]
+        advice = ", or ".join(hints)
+        raise InputError(
+            f"{what} needs about {need / GIGABYTE:.3g} GB, but {allowed / GIGABYTE:.3g} GB may be used. "
+            f"{advice[0].upper()}{advice[1:]}."
+        )
+
+
+@contextlib.contextmanager
+def reporting_out_of_memory(hint: str) -> Iterator[None]:
+    """Turns XLA's error into one message."""
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise InputError(f"the device ran out of memory. {hint}") from error

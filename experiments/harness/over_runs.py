@@ -1,0 +1,128 @@
+"""From several runs' sums to intervals over seeds and units together, and to paired differences."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from geomjax.errors import InputError
+
+from ... import stats
+from ...stats.results import join_notes
+from .estimate import ABOUT, GROUP, NO_UNITS, TRAITS, added_within, keys_of, presented, unlogged
+from .frames import ENDS, group_numbers
+
+OVER_RUNS = [*ENDS, "next_low", "next_high", "seed_sd", "n_runs", *ABOUT]
+_MODEL = "model number"
+_UNPAIRED = "the runs' tokenizers differ, so their units cannot be paired"
+
+
+class AtStep(NamedTuple):
+    """Several runs at one step. Its step is empty where their steps differ."""
+
+    by_run: pd.DataFrame
+    variance: pd.DataFrame
+    paired: pd.DataFrame
+    nulls: pd.DataFrame  # The keys of the metrics that are changes, and in `null` the value that means none.
+
+
+class OverRuns:
+    """Several runs' sums at one step, with a row of `runs` for each: task, run, seed, step and any variant."""
+
+    def __init__(self, runs: pd.DataFrame, sums: Sequence[pd.DataFrame], tokenizers: Sequence[str]) -> None:
+        self._runs, self._tokenizers = runs.reset_index(drop=True), np.array(tokenizers)
+        self.conditions = [name for name in ("task", "variant") if name in runs]
+        rows = pd.concat(sums, keys=range(len(sums)), names=[_MODEL])
+        self.keys = keys_of(rows)
+        for name in {*self.keys} & {*runs.columns, *OVER_RUNS, "value", "condition", "baseline", "series"}:
+            raise InputError(f"tables over runs have a column {name!r} of their own. Give that key another name.")
+        rows = rows.reset_index(level=0).reset_index(drop=True)
+        rows[GROUP] = group_numbers(rows, self.keys)
+        self._labels = rows.drop_duplicates(GROUP).set_index(GROUP).loc[:, [*self.keys, *TRAITS]]
+        self._cells = added_within(rows, [GROUP, _MODEL, "unit"])
+        totals = added_within(self._cells, [GROUP, _MODEL])
+        self._values = totals.loc[:, [GROUP, _MODEL]].assign(
+            value=totals["total"] / totals["weight"].where(totals["weight"] > 0), whole=totals["weight"]
+        )
+
+    def tables(self) -> AtStep:
+        steps = set(self._runs["step"])
+        step = steps.pop() if len(steps) == 1 else None
+        variance, paired = self._variance(), self._paired()
+        variance.insert(len(self.conditions), "step", pd.array([step] * len(variance), "Int64"))
+        paired.insert(2, "step", pd.array([step] * len(paired), "Int64"))
+        changes = self._labels.loc[self._labels["is_change"]]
+        nulls = changes.loc[:, self.keys].assign(null=changes["is_log"].astype(float))
+        return AtStep(self._by_run(), variance, paired, nulls)
+
+    def _by_run(self) -> pd.DataFrame:
+        rows = self._values.join(self._labels, on=GROUP).join(self._runs, on=_MODEL).sort_values([_MODEL, GROUP])
+        rows["value"] = unlogged(rows["value"], rows["is_log"])
+        return rows.loc[:, [*self._runs.columns, *self.keys, "value"]]
+
+    def _variance(self) -> pd.DataFrame:
+        """A row for each condition and metric, over new seeds and units."""
+        tables = []
+        for condition, members in self._runs.groupby(self.conditions, sort=False):
+            for rows, unit, note in self._observations(members.index):
+                found = stats.mean_interval(rows, value="value", run=_MODEL, sentence=unit, by=GROUP)
+                tables.append(self._described(found, note).assign(**dict(zip(self.conditions, condition, strict=True))))
+        return pd.concat(tables).loc[:, [*self.conditions, *self.keys, *OVER_RUNS]]
+
+    def _paired(self) -> pd.DataFrame:
+        """Each condition less the first, where they share seeds, paired by seed and by unit. Logs stay logs."""
+        name = self.conditions[-1]
+        conditions = list(dict.fromkeys(self._runs[name]))
+        baseline = "none" if "none" in conditions else conditions[0]
+        tables = []
+        for condition in (one for one in conditions if one != baseline):
+            two = self._runs.loc[self._runs[name].isin([baseline, condition])].dropna(subset="seed")
+            if two.duplicated([name, "seed"]).any():
+                continue  # Runs that repeat a seed have no one partner.
+            pairs = two.loc[two.duplicated("seed", keep=False)]
+            for rows, unit, note in self._observations(pairs.index) if len(pairs) else ():
+                rows = rows.assign(
+                    side=rows[_MODEL].map(pairs[name] == condition), seed=rows[_MODEL].map(pairs["seed"])
+                )
+                if rows["side"].nunique() < 2:
+                    continue
+                found = stats.compare(
+                    rows, value="value", condition="side", run="seed", sentence=unit, by=GROUP, paired=True
+                )
+                described = self._described(found, note, is_difference=True)
+                tables.append(described.assign(condition=condition, baseline=baseline))
+        columns = ["condition", "baseline", *self.keys, *OVER_RUNS, "p"]
+        return pd.concat(tables).loc[:, columns] if tables else pd.DataFrame(columns=columns)
+
+    def _observations(self, members: pd.Index) -> Iterator[tuple[pd.DataFrame, str | None, str]]:
+        """Tables of group, model and value, each with the name of its column of units, if any, and a note."""
+        values = self._values.loc[self._values[_MODEL].isin(members)]
+        cells = self._cells.loc[self._cells[_MODEL].isin(members)]
+        units = cells.loc[(cells["unit"] != NO_UNITS) & (cells["weight"] > 0), [GROUP, "unit"]].drop_duplicates()
+        n_units = units.groupby(GROUP).size()
+        units = units.loc[units[GROUP].map(n_units) > 1]
+        is_crossed = values[GROUP].isin(units[GROUP])
+        if len(set(self._tokenizers[members])) > 1:
+            yield values, None, _UNPAIRED
+            return
+        if not is_crossed.all():
+            yield values.loc[~is_crossed], None, ""
+        if is_crossed.any():
+            # A ratio of sums is, to first order, the plain mean of these: its value, plus each unit's influence.
+            grid = values.merge(units).merge(cells, "left").fillna({"total": 0, "weight": 0})
+            influence = (grid["total"] - grid["value"] * grid["weight"]) / grid["whole"]
+            grid["value"] += grid[GROUP].map(n_units) * influence
+            yield grid.loc[:, [GROUP, _MODEL, "unit", "value"]], "unit", ""
+
+    def _described(self, found: pd.DataFrame, note: str, *, is_difference: bool = False) -> pd.DataFrame:
+        found = found.join(self._labels, on=GROUP)
+        of_logs = "a difference of logarithms" if is_difference else "seed_sd is that of the logarithm"
+        found["note"] = [
+            join_notes(own, note, of_logs if is_log else "")
+            for own, is_log in zip(found["note"], found["is_log"], strict=True)
+        ]
+        if is_difference:
+            found = found.assign(is_log=False, least=-math.inf, most=math.inf)
+        return presented(found, over_seeds=True)

@@ -1,0 +1,260 @@
+"""The one store: a command's folder, with its lock, its manifest, its saved work and the list of its files.
+
+Work that can be resumed is *kept* in the folder as it is done. *Results* gather in a hidden folder, and take the
+place of the earlier ones only once they are whole. Under --overwrite the kept work gathers there too, so a failure
+loses nothing. Nothing else in geomjax deletes a result, and this deletes only what the manifest lists.
+"""
+
+import contextlib
+import dataclasses
+import glob
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from etils import epath
+
+from ...checkpoints.paths import PathLike, is_url, locate, matching
+from ...checkpoints.storage import read_json, save_bytes, save_json
+from .files import read_any_table, read_parquet, save_parquet, save_table
+from .folders import figure_files, locking, own_manifest, refuse_mixing, refuse_overwriting
+from .manifest import read_manifest
+
+Manifest = dict[str, Any]
+MANIFEST, PAGE = "manifest.json", "report.html"
+_STAGING = ".unfinished"
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """What a command writes, as patterns. They guard others' folders, and read those whose manifest has no list.
+
+    Attributes:
+        command: Its name in the manifest.
+        results: The files that each finished call replaces.
+        kept: The files that let it resume.
+        witness: A table and a column that tell whether results that record no weights came from these.
+    """
+
+    command: str
+    results: Sequence[str] = ()
+    kept: Sequence[str] = ()
+    witness: tuple[str, str] | None = None
+
+
+@contextlib.contextmanager
+def open_store(out: PathLike, layout: Layout, *, lock: bool = True) -> Iterator["Store"]:
+    """Refuses a folder that holds another command's results. One inside a locked folder needs no lock of its own."""
+    folder = locate(out)
+    tops = [pattern if pattern.startswith("figures/") else pattern.split("/")[0] for pattern in layout.results]
+    writes = [*tops, *(pattern.split("/")[0] for pattern in layout.kept)]
+    own_manifest(folder, layout.command, writes)  # So that not even a lock is left among other results.
+    with locking(folder) if lock else contextlib.nullcontext():
+        store = Store(folder, layout, writes)
+        try:
+            yield store
+        finally:
+            store.close()
+
+
+class Store:
+    """Call `begin`, then keep work and write results, then `finish`."""
+
+    def __init__(self, folder: epath.Path, layout: Layout, writes: Sequence[str]) -> None:
+        self.folder, self._layout, self._staging = folder, layout, folder / _STAGING
+        own_manifest(folder, layout.command, writes)
+        if (self._staging / MANIFEST).exists():  # Stopped while its results were being moved into place.
+            self._publish()
+        (folder / ".unfinished-decomposition").rmtree(missing_ok=True)  # What format 1 left of a stopped decompose.
+        earlier = read_manifest(folder) or {}
+        self._files, self._kept = self._listed(earlier)
+        holds_any = self._staging.exists() or any((folder / name).exists() for name in [*self._files, *self._kept])
+        self.earlier: Manifest = earlier if holds_any else {}
+        self.manifest: Manifest = {}
+        self._is_replacing = self._is_recorded = False
+
+    def is_finished(self, identity: str) -> bool:
+        """Whether the folder holds the whole results of this very call."""
+        is_whole = self.earlier.get("finished") and all((self.folder / name).exists() for name in self._files)
+        return bool(is_whole) and self.earlier.get("identity") == identity
+
+    def begin(
+        self, asked: Manifest, reconcile: Callable[[Manifest, Manifest], Manifest], *, overwrite: bool = False
+    ) -> None:
+        """Settles what the folder is to hold. Results of other weights are refused, unless they may be overwritten.
+
+        `asked` is this call's manifest, with its `identity`: a digest of all that decides its results.
+        `reconcile(earlier, asked)` refuses what cannot be mixed, and returns the manifest of both together.
+        """
+        self._is_replacing = overwrite and bool(self.earlier)
+        if self.earlier and not overwrite:
+            if self.earlier.get("weights") not in (None, asked.get("weights")):
+                refuse_mixing(self.folder, [_other_weights(self.earlier)])
+            asked = reconcile(self.earlier, asked)
+        self.manifest = asked | {"command": self._layout.command}
+        call = {"identity": asked["identity"], "is_replacing": self._is_replacing}
+        if not (self._staging / "call.json").exists() or read_json(self._staging / "call.json") != call:
+            self._staging.rmtree(missing_ok=True)
+            save_json(call, self._staging / "call.json")
+
+    @property
+    def work(self) -> epath.Path:
+        """Where kept files are."""
+        return self._staging / "kept" if self._is_replacing else self.folder
+
+    @property
+    def results(self) -> epath.Path:
+        """Where results are written. What is there outlasts a stop, if `save_progress` was called."""
+        return self._staging / "results"
+
+    def keeping(self, name: str) -> epath.Path:
+        """Lists a file as kept, and returns the path to write it at."""
+        if not self._is_replacing and not (self._is_recorded and name in self._kept):
+            self._kept = list(dict.fromkeys([*self._kept, name]))
+            self._record()
+        return self.work / name
+
+    def read(self, name: str) -> pd.DataFrame | None:
+        """A kept table, if it is there."""
+        return read_parquet(self.work / name) if (self.work / name).exists() else None
+
+    def keep(self, name: str, table: pd.DataFrame) -> None:
+        save_parquet(table, self.keeping(name))
+
+    def cached(self, name: str, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+        """A kept table, which is computed unless an earlier call did."""
+        if not (self.work / name).exists():
+            self.keep(name, compute())
+        return read_parquet(self.work / name)
+
+    def carry_over(self, names: Iterable[str]) -> None:
+        """Under --overwrite, keeps these of the earlier files, which the caller knows to be still right."""
+        for name in names:
+            if (self.folder / name).exists() and not (self.work / name).exists():
+                save_bytes((self.folder / name).read_bytes(), self.work / name)
+
+    def progress(self) -> bytes | None:
+        """What this same call last gave to `save_progress`, before it was stopped."""
+        path = self._staging / "progress"
+        return path.read_bytes() if path.exists() else None
+
+    def save_progress(self, state: bytes) -> None:
+        if not self.earlier:
+            self._record()
+        save_bytes(state, self._staging / "progress")
+
+    def save_tables(self, tables: Mapping[str, pd.DataFrame]) -> None:
+        """As results: NAME.csv, or Parquet where the name says so."""
+        for name, table in tables.items():
+            if name.endswith(".parquet"):
+                save_parquet(table, self.results / name)
+            else:
+                save_table(table, self.results / f"{name}.csv")
+
+    def finish(self, **facts: Any) -> None:
+        """Moves the results into place. `facts` are added to the manifest."""
+        self._check_witness()
+        files = _files_in(self.results)
+        kept = _files_in(self.work) if self._is_replacing else self._kept
+        if "files" in self.earlier or not self.earlier:
+            ours = set(self._with_nested([*self._files, *self._kept]))
+            arriving = [*files, *kept] if self._is_replacing else files
+            taken = [name for name in arriving if name not in ours and (self.folder / name).exists()]
+            refuse_overwriting(self.folder, map(glob.escape, taken))
+        if read_manifest(self.folder) is None:
+            self._record()
+        save_json(self.manifest | facts | {"finished": True, "files": files, "kept": kept}, self._staging / MANIFEST)
+        self._publish()
+
+    def close(self) -> None:
+        """Removes the hidden folder, unless it holds work to resume."""
+        if not any((self._staging / name).exists() for name in (MANIFEST, "progress", "kept")):
+            self._staging.rmtree(missing_ok=True)
+
+    def _record(self) -> None:
+        listing = {"finished": False, "files": self._files, "kept": self._kept}
+        save_json(self.manifest | listing, self.folder / MANIFEST)
+        self._is_recorded = True
+
+    def _check_witness(self) -> None:
+        """Results that record no weights are these weights' if they come out the same."""
+        if self._is_replacing or not self.earlier or "weights" in self.earlier or self._layout.witness is None:
+            return
+        name, column = self._layout.witness
+        if (self.folder / name).exists():
+            before, now = (read_any_table(folder / name)[column] for folder in (self.folder, self.results))
+            if len(before) != len(now) or not np.allclose(before, now, rtol=1e-3, atol=1e-4, equal_nan=True):
+                refuse_mixing(self.folder, [f"its {name} differs, so it may have had other weights"])
+
+    def _publish(self) -> None:
+        """Safe to repeat after a stop. The page goes first and comes last, so a folder that has one is whole."""
+        new, (files, kept) = read_json(self._staging / MANIFEST), self._listed(read_manifest(self.folder) or {})
+        staying = set(self._with_nested(new["kept"]) if not (self._staging / "kept").exists() else new["kept"])
+        staying.update(new["files"])
+        if (self.results / PAGE).exists():
+            remove_files(self.folder, [PAGE])
+        remove_files(self.folder, [name for name in self._with_nested([*files, *kept]) if name not in staying])
+        for origin in (self._staging / "kept", self.results):
+            names = _files_in(origin)
+            for name in [name for name in names if name != PAGE] + [name for name in names if name == PAGE]:
+                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (origin / name).replace(self.folder / name)
+        (self._staging / MANIFEST).replace(self.folder / MANIFEST)
+        self._staging.rmtree(missing_ok=True)
+
+    def _listed(self, manifest: Manifest) -> tuple[list[str], list[str]]:
+        """The results and the kept files of a manifest. Where it has no list, its page names its figures."""
+        if "files" in manifest or not manifest:
+            return _inside(manifest.get("files", [])), _inside(manifest.get("kept", []))
+        tables = [pattern for pattern in (PAGE, *self._layout.results) if not pattern.startswith("figures/")]
+        files, kept = (_matching_names(self.folder, patterns) for patterns in (tables, self._layout.kept))
+        return [*files, *figures_of(self.folder / PAGE)], kept
+
+    def _with_nested(self, names: Sequence[str]) -> list[str]:
+        """A listed manifest stands for its own folder's files too, which come before it."""
+        nested = []
+        for name in names:
+            if name.endswith(f"/{MANIFEST}") and (inner := read_manifest((self.folder / name).parent)):
+                own = _inside([*inner.get("files", []), *inner.get("kept", [])])
+                nested += [name.removesuffix(MANIFEST) + file for file in own]
+        return list(dict.fromkeys([*nested, *names]))
+
+
+def figures_of(page: epath.Path) -> list[str]:
+    """The files of the figures that a page names as its own."""
+    html = page.read_bytes().decode(errors="replace") if page.exists() else ""
+    return figure_files(*re.findall(r'<span class="file">figures/([\w-]+)\.pdf<', html))
+
+
+def remove_files(folder: epath.Path, names: Iterable[str]) -> None:
+    """Removes exactly these files, never a pattern; and the folders that they leave empty."""
+    for name in names:
+        path = folder / name
+        path.unlink(missing_ok=True)
+        while not is_url(folder) and (path := path.parent) != folder and path.is_dir() and not any(path.iterdir()):
+            path.rmdir()
+
+
+def _other_weights(manifest: Manifest) -> str:
+    model = manifest["flags"]["model"]
+    return f"{model if isinstance(model, str) else ' and '.join(model)} had other weights"
+
+
+def _inside(names: Iterable[str]) -> list[str]:
+    """A manifest may come from anywhere, and must not have a file outside its folder removed."""
+    return [name for name in names if not name.startswith("/") and ".." not in name.split("/")]
+
+
+def _files_in(folder: epath.Path) -> list[str]:
+    """At any depth, without the hidden ones that an interrupted write leaves."""
+    found = []
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if not path.name.startswith("."):
+            found += [f"{path.name}/{name}" for name in _files_in(path)] if path.is_dir() else [path.name]
+    return found
+
+
+def _matching_names(folder: epath.Path, patterns: Iterable[str]) -> list[str]:
+    return [str(path.relative_to(folder)) for path in matching(folder, *patterns)]

@@ -1,0 +1,168 @@
+"""The one page, and the tables, of an analysis over a set of runs."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from ..harness.folders import figure_files
+from ..harness.frames import group_numbers, where
+from ..harness.over_runs import OVER_RUNS, AtStep
+from .kit import (
+    Block,
+    Details,
+    Finding,
+    Page,
+    Section,
+    Table,
+    count,
+    interval_of,
+    join,
+    next_seed_clause,
+    span,
+    survives,
+)
+from .spread import MOST_SENTENCES, READING, Spread, digits_for, series_name
+
+RESULTS = (
+    "by_run.csv",
+    "variance.csv",
+    "paired.csv",
+    "outliers.csv",
+    "seeds_needed.csv",
+    *figure_files("curves", "seeds"),
+)
+_LABELS = ("task", "run", "seed", "step", "variant")
+# An edit's label says all of these.
+_SPELT_OUT = ("site", "parallel", "perpendicular", "layers", "heads_per_group", "control")
+
+
+def report_over_runs(
+    command: str,
+    steps: Sequence[AtStep],
+    headline: Mapping[str, Any],
+    diverged: Mapping[str, int],
+    failures: Mapping[str, str],
+) -> tuple[dict[str, pd.DataFrame], Page]:
+    """`headline` picks the rows that lead the page. `failures` says why some models have no main result."""
+    by_run, variance, paired, nulls = (pd.concat(tables, ignore_index=True) for tables in zip(*steps, strict=True))
+    keys = [name for name in by_run.columns if name not in (*_LABELS, "value")]
+    order = {run: place for place, run in enumerate(dict.fromkeys(by_run["run"]))}
+    by_run = by_run.sort_values("run", key=lambda runs: runs.map(order), kind="stable", ignore_index=True)
+    labels = by_run.loc[:, keys].drop_duplicates(ignore_index=True)
+    labels["series"] = group_numbers(labels, keys)
+    leading = where(labels, **{key: value for key, value in headline.items() if key in labels})
+    leading = leading if len(leading) else labels
+
+    everything = _spread(by_run, variance, nulls.drop_duplicates(), labels, has_curves=len(steps) > 1)
+    names = {row.pop("series"): _name(row, headline) for row in leading.to_dict("records")}
+    quantity = join(dict.fromkeys(_quantity(row) for row in leading.to_dict("records")), most=3)
+    main = dataclasses.replace(everything.only(leading["series"]), names=names, quantity=quantity or command)
+    outliers, plans = main.outliers(), main.seeds_needed(None)
+
+    sections = list(main.sections())
+    findings = [Finding("\n".join(main.sentences()), label=f"{quantity or command}.", section=sections[-1])]
+    if len(paired):
+        sections.append(_paired_section(paired.merge(labels), main))
+        findings.append(
+            Finding(_paired_verdict(paired.merge(leading), main), label="Paired by seed.", section=sections[-1])
+        )
+    apart, section = main.outlier_section(outliers)
+    sections += [main.planning_section(plans), section, _other_tables(everything, labels)]
+    findings.append(apart)
+    left_out = [f"{run} diverged at step {step:,}, and is left out from there on." for run, step in diverged.items()]
+    if left_out := [*left_out, *(f"{model}: {why}" for model, why in failures.items())]:
+        findings.append(Finding("\n".join(left_out), label="Left out."))
+    findings.append(Finding(READING, label="Reading these."))
+
+    def labelled(result: pd.DataFrame) -> pd.DataFrame:
+        result = result.rename(columns={"task": "variant" if "variant" in by_run else "task"})
+        return (
+            labels.merge(result).drop(columns="series").dropna(axis=1, how="all")
+            if len(result)
+            else result.drop(columns="series")
+        )
+
+    tables = {"by_run": by_run, "variance": variance, "outliers": labelled(outliers), "seeds_needed": labelled(plans)}
+    models = len(by_run.loc[:, ["run", "step"]].drop_duplicates())
+    sizes = f"{count(len(order), 'run')}, {count(models, 'model')} in all."
+    page = Page(f"{command} over seeds", subtitle=sizes, findings=findings, sections=sections)
+    return tables | ({"paired": paired} if len(paired) else {}), page
+
+
+def _spread(
+    by_run: pd.DataFrame, variance: pd.DataFrame, nulls: pd.DataFrame, labels: pd.DataFrame, *, has_curves: bool
+) -> Spread:
+    def placed(table: pd.DataFrame) -> pd.DataFrame:
+        """A study of suppression has one task, so its variants take that place."""
+        table = table.merge(labels, "left")
+        return table.assign(
+            task=table.get("variant", table["task"]), step=table["step"].astype(int) if has_curves else 0
+        )
+
+    values = placed(by_run).loc[:, ["series", "task", "run", "step", "value"]]
+    intervals = placed(variance.merge(nulls, "left")).loc[:, ["series", "task", "step", *OVER_RUNS, "null"]]
+    names = {row.pop("series"): _name(row, {"table": None}) for row in labels.to_dict("records")}
+    return Spread(values, intervals.astype({"null": float}), names, "value", "step" if has_curves else None)
+
+
+def _name(labels: Mapping[Any, Any], known: Mapping[str, Any]) -> str:
+    """Without what the heading says already."""
+    hidden = {*known, *(_SPELT_OUT if pd.notna(labels.get("edit")) else ())}
+    if labels["metric"] in ("estimate", "value"):
+        hidden.add("metric")
+    return series_name({key: cell for key, cell in labels.items() if key not in hidden})
+
+
+def _quantity(labels: Mapping[Any, Any]) -> str:
+    return labels.get("table", "") if labels["metric"] in ("estimate", "value") else labels["metric"]
+
+
+def _last(paired: pd.DataFrame) -> pd.DataFrame:
+    return paired.loc[paired["step"].isna() | (paired["step"] == paired["step"].max())]
+
+
+def _pair_name(row: Any, main: Spread) -> str:
+    return ", ".join(filter(None, [f"{row['condition']} − {row['baseline']}", main.names[row["series"]]]))
+
+
+def _paired_verdict(paired: pd.DataFrame, main: Spread) -> str:
+    rows = _last(paired).dropna(subset="estimate")
+    lines = [f"Of {len(rows):,} differences, these are the largest."] if len(rows) > MOST_SENTENCES else []
+    for row in rows.loc[rows["estimate"].abs().nlargest(MOST_SENTENCES).index].sort_index().to_dict("records"):
+        digits = digits_for(row)
+        scale = " in the logarithm" if "logarithms" in row["note"] else ""
+        lasts = ", which survives a change of seed" if survives(row) else ""
+        over = f"{row['generalises_over']} ({count(int(row['n_runs']), 'pair')}){next_seed_clause(row, digits)}"
+        lines.append(f"{_pair_name(row, main)}: {interval_of(row, digits)}{scale} over {over}{lasts}.")
+    return "\n".join(lines) or "No seed has a value under two conditions."
+
+
+def _paired_section(paired: pd.DataFrame, main: Spread) -> Section:
+    rows = [
+        {
+            "difference": _pair_name(row, main),
+            "pairs": int(row["n_runs"]),
+            "mean [95%]": interval_of(row, digits_for(row)),
+            "next seed": span(row["next_low"], row["next_high"], digits_for(row)),
+            "note": row["note"],
+        }
+        for row in _last(paired).to_dict("records")
+        if row["series"] in main.names
+    ]
+    text = (
+        "Runs of two conditions that share a seed are a pair, and each pair gives one difference. The intervals hold "
+        "one at a time."
+    )
+    return Section("Paired differences", [text, Table(pd.DataFrame(rows), "All are in paired.csv.")])
+
+
+def _other_tables(everything: Spread, labels: pd.DataFrame) -> Section:
+    blocks: list[Block] = [
+        "by_run.csv has each model's numbers, and variance.csv their intervals. Each model's own tables are in runs/. "
+        "For its own page, give the same command its --run and --step, with that folder as --out."
+    ]
+    for name, own in labels.groupby("table", sort=False) if "table" in labels else ():
+        blocks.append(Details(f"{name}.csv", [everything.only(own["series"]).listing()]))
+    return Section("Every result", blocks)

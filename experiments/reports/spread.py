@@ -1,0 +1,259 @@
+"""How a value spreads over seeds: the tables, figures and sentences that both kinds of variance page share."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+
+from ... import stats
+from ...stats.outliers import outlying
+from .kit import (
+    GREY,
+    Block,
+    Figure,
+    Finding,
+    Note,
+    Section,
+    Table,
+    band,
+    color_map,
+    count,
+    interval_of,
+    join,
+    legend,
+    next_seed_clause,
+    number,
+    percent,
+    shortened,
+    span,
+    survives,
+)
+
+LEVEL = 0.05
+MOST_PANELS, MOST_ROWS, MOST_SENTENCES = 12, 48, 6
+_DIFFERENCES = (0.01, 0.02, 0.05)  # Of the mean, where the user names none.
+_CELL = ["series", "task"]
+READING = (
+    "Brackets hold 95% intervals. That of the mean narrows as seeds are added. The next-seed interval does not: it "
+    "holds what one new seed would give, if seeds spread normally and no rare kind of run is missing from these."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Spread:
+    """Several runs' values. A *series* is one thing that was measured, and a *cell* is a series in one task.
+
+    Attributes:
+        values: series (a number), task, run, step and value, with a row for each run at each step.
+        intervals: series, task, step, and the columns of variance.csv; in `null`, any value that means no effect.
+        names: Each series' name.
+        quantity: What the values are, for axes.
+        along: What the steps are called, or None where there is one.
+    """
+
+    values: pd.DataFrame
+    intervals: pd.DataFrame
+    names: Mapping[int, str]
+    quantity: str
+    along: str | None
+
+    @functools.cached_property
+    def final(self) -> pd.DataFrame:
+        """Each cell's values at the last step that at least half of its runs reach."""
+        known = self.values.dropna(subset="value")
+        at_step = known.groupby([*_CELL, "step"])["run"].transform("size")
+        common = known.loc[at_step >= at_step.groupby([known[name] for name in _CELL]).transform("max") / 2]
+        return common.loc[common["step"] == common.groupby(_CELL)["step"].transform("max")]
+
+    @functools.cached_property
+    def final_intervals(self) -> pd.DataFrame:
+        return self.intervals.merge(self.final.loc[:, [*_CELL, "step"]].drop_duplicates())
+
+    def only(self, series: Any) -> "Spread":
+        values, intervals = (table.loc[table["series"].isin(series)] for table in (self.values, self.intervals))
+        return dataclasses.replace(self, values=values, intervals=intervals)
+
+    def outliers(self) -> pd.DataFrame:
+        """series, task, run, step, value, and the mean and sd of the cell's other runs. All cells are one family."""
+        cells, rows = [own for _, own in self.final.groupby(_CELL)], []
+        for own in cells:
+            values = own["value"].to_numpy(float)
+            if places := outlying(values, LEVEL / len(cells)):
+                others = np.delete(values, places)
+                rows.append(own.iloc[places].assign(others_mean=others.mean(), others_sd=others.std(ddof=1)))
+        return pd.concat(rows) if rows else self.final.iloc[:0].assign(others_mean=[], others_sd=[])
+
+    def seeds_needed(self, difference: float | None) -> pd.DataFrame:
+        """series, task, difference, and the seeds with which a t-test finds it between two unpaired conditions."""
+        size = self.final.groupby(_CELL)["value"].transform("mean").abs()
+        plans = []
+        for step in [pd.Series(difference, size.index)] if difference else [share * size for share in _DIFFERENCES]:
+            scaled = self.final.assign(difference=step, value=self.final["value"] / step.where(step > 0))
+            plans.append(stats.seeds_needed(scaled, value="value", run="run", by=[*_CELL, "difference"], difference=1))
+        table = pd.concat(plans).sort_values([*_CELL, "difference"], ignore_index=True)
+        return table.loc[:, [*_CELL, "difference", "seeds", "low", "high", "n_runs", "note"]]
+
+    def name_of(self, row: Any) -> str:
+        parts = [self.names[row["series"]], row["task"] if self.values["task"].nunique() > 1 else ""]
+        return ", ".join(part for part in parts if part) or self.quantity
+
+    def sentences(self) -> list[str]:
+        """How large, how sure and over what: for each cell, or for the few whose seeds spread most."""
+        rows = self.final_intervals
+        lead = []
+        if len(rows) > MOST_SENTENCES:
+            lead = [f"Of {len(rows):,} results, these {MOST_SENTENCES} vary most between seeds."]
+            rows = rows.sort_values("seed_sd", ascending=False, kind="stable").head(MOST_SENTENCES).sort_index()
+        return lead + [self._sentence(row) for row in rows.to_dict("records")]
+
+    def sections(self) -> Iterator[Section]:
+        """Each seed's curve, and its last value beside both intervals."""
+        shown = list(dict.fromkeys(self.values["series"]))
+        if self.along and self.values["step"].nunique() > 1:
+            caption = (
+                "Thin lines are single runs. Bands hold 95% intervals of the mean, and dashes those of the next seed."
+            )
+            if len(shown) > MOST_PANELS:
+                caption += f" These are the last {MOST_PANELS} of {len(shown)} series."
+            panels = shown[-MOST_PANELS:]
+            rows = math.ceil(len(panels) / 3)
+            size = {"height": 0.9 + 2.2 * rows, "width": min(9, 3 + 3 * len(panels))}
+            draw = functools.partial(self._draw_curves, panels=panels, rows=rows)
+            yield Section("Each seed's curve", [Figure("curves", caption, draw, **size)])
+
+        rows = self.final_intervals
+        caption = (
+            "Dots are single runs. Thick lines are 95% intervals of the mean, and thin ones those of the next seed."
+        )
+        if len(rows) > MOST_ROWS:
+            caption += f" These are the last {MOST_ROWS} of {len(rows):,} results."
+        drawn = rows.tail(MOST_ROWS).to_dict("records")
+        figure = Figure("seeds", caption, functools.partial(self._draw_rows, rows=drawn), height=1 + 0.3 * len(drawn))
+        blocks = [figure, self.listing()] if drawn else [Note("No run has a value.")]
+        yield Section("The mean and the next seed", blocks)
+
+    def listing(self) -> Table:
+        return Table(
+            pd.DataFrame(map(self._cells, self.final_intervals.to_dict("records"))), "All are in variance.csv."
+        )
+
+    def outlier_section(self, outliers: pd.DataFrame) -> tuple[Finding, Section]:
+        """Names the runs that lie apart, and those that stop early."""
+        lacking = self.values.loc[:, [*_CELL, "run"]].drop_duplicates().merge(self.final, "left")
+        unfinished = list(dict.fromkeys(lacking.loc[lacking["value"].isna(), "run"]))
+        most = self.final.groupby(_CELL).size().max() if len(self.final) else 0
+        if len(outliers):
+            lines = [
+                f"{row['run']} lies apart: {self.name_of(row)} is {row['value']:.4g}, where the other runs have "
+                f"{row['others_mean']:.4g} with a standard deviation of {row['others_sd']:.2g}."
+                for row in outliers.drop_duplicates(["task", "run"]).head(MOST_SENTENCES).to_dict("records")
+            ]
+            lines.append("Outlying runs stay in every interval, which they make less trustworthy.")
+        else:
+            caveat = ", though so few runs can hide much" if most < 5 else ""
+            lines = [f"No run lies further from the others than chance allows{caveat}."]
+        if unfinished:
+            lines.append(f"These lack a last value, and are left out there: {join(unfinished)}.")
+        blocks: list[Block] = [
+            Finding("\n".join(lines)),
+            "The test is Rosner's generalised ESD, at 5% over all results together. It sets aside up to a fifth of the "
+            "runs in turn, so that two failures cannot hide each other.",
+        ]
+        if len(outliers):
+            named = outliers.assign(series=[self.name_of(row) for row in outliers.to_dict("records")])
+            blocks.append(Table(named.drop(columns=["task", "step"]), "All are in outliers.csv.", digits=4))
+        section = Section("Outlying seeds", blocks)
+        return Finding("\n".join(lines), label="Outlying seeds.", section=section), section
+
+    def planning_section(self, plans: pd.DataFrame) -> Section:
+        rows = [
+            {
+                "result": self.name_of(row),
+                "difference": f"{row['difference']:.3g}",
+                "seeds": row["seeds"],
+                "if the spread is at either end of its interval": f"{row['low']} to {row['high']}".replace("None", "–"),
+            }
+            for row in plans.astype(object).where(plans.notna(), None).to_dict("records")
+            if row["difference"] is not None
+        ]
+        text = (
+            "With this many seeds in each of two unpaired conditions that spread like these runs, a t-test finds the "
+            f"difference four times in five. Unless one was given, differences are {join(map(percent, _DIFFERENCES))} "
+            "of the mean. Conditions that share their seeds often need fewer."
+        )
+        return Section("Seeds needed", [text, Table(pd.DataFrame(rows), "All are in seeds_needed.csv.")])
+
+    def _sentence(self, row: Any) -> str:
+        when = f" at {self.along} {row['step']:,.10g}" if self.along else ""
+        digits, runs = digits_for(row), count(int(row["n_runs"]), "run")
+        size = f"{self.name_of(row)}{when}: {interval_of(row, digits)}"
+        if math.isnan(row["low"]):
+            return f"{size} in {runs}, with no interval ({row['note']})."
+        size += f" over {row['generalises_over']} ({runs}){next_seed_clause(row, digits)}"
+        null = row.get("null", math.nan)
+        if survives({end: row[end] - null for end in ("next_low", "next_high")}):
+            size += f"; that it is {'above' if row['estimate'] > null else 'below'} {null:g} survives a change of seed"
+        return f"{size}."
+
+    def _cells(self, row: Any) -> dict[str, Any]:
+        digits = digits_for(row)
+        return {
+            "result": self.name_of(row),
+            "runs": int(row["n_runs"]),
+            "mean [95%]": interval_of(row, digits),
+            "next seed": span(row["next_low"], row["next_high"], digits),
+            "sd": number(row["seed_sd"], digits),
+            "over": row["generalises_over"],
+            "note": row["note"],
+        }
+
+    def _draw_curves(self, canvas: Any, panels: list[int], rows: int) -> None:
+        colors = color_map(self.values["task"])
+        for place, series in enumerate(panels, 1):
+            axes, own = canvas.add_subplot(rows, math.ceil(len(panels) / rows), place), self.only([series])
+            for (task, _), curve in own.values.sort_values("step").groupby(["task", "run"]):  # pyright: ignore
+                axes.plot(curve["step"], curve["value"], color=colors[task], linewidth=0.6, alpha=0.6)
+            for task, curve in own.intervals.sort_values("step").groupby("task"):
+                color = colors[str(task)]
+                band(axes, curve["step"], curve["low"], curve["high"], color)
+                axes.plot(curve["step"], curve[["next_low", "next_high"]], color=color, linewidth=0.9, linestyle="--")
+            axes.set(xlabel=self.along, ylabel=shortened(self.quantity, 30))
+            axes.set_title(shortened(self.names[series], 48), size=8.5)
+            axes.xaxis.set_major_locator(ticker.MaxNLocator(4))
+        if len(colors) > 1:
+            legend(canvas, colors)
+
+    def _draw_rows(self, canvas: Any, rows: list[Any]) -> None:
+        axes, colors = canvas.subplots(), color_map(self.values["task"])
+        runs = {cell: own["value"] for cell, own in self.final.groupby(_CELL)}
+        for place, row in enumerate(rows):
+            color, values = colors[row["task"]], runs[row["series"], row["task"]]
+            axes.plot(values, np.full(len(values), place + 0.28), ".", color=GREY, markersize=4)
+            axes.plot([row["next_low"], row["next_high"]], [place] * 2, color=color, linewidth=0.8)
+            axes.plot([row["low"], row["high"]], [place] * 2, color=color, linewidth=2.8, solid_capstyle="butt")
+            axes.plot(row["estimate"], place, "o", color=color, markersize=5.5)
+        for null in {row["null"] for row in rows if not math.isnan(row.get("null", math.nan))}:
+            axes.axvline(null, color=GREY, linewidth=0.8)
+        axes.set_yticks(range(len(rows)), [shortened(self.name_of(row), 56) for row in rows])
+        axes.set(xlabel=shortened(self.quantity, 60), ylim=(len(rows) - 0.3, -0.6))
+
+
+def digits_for(row: Any) -> int:
+    """Enough decimals to show two figures of the interval's width, or three of an estimate that has none."""
+    width = row["high"] - row["low"]
+    size = width if width > 0 else abs(row["estimate"]) / 10
+    return int(np.clip(1 - math.floor(math.log10(size)), 0, 8)) if 0 < size < math.inf else 2
+
+
+def series_name(labels: Mapping[Any, Any]) -> str:
+    """Such as "layer 2, bias, cosine". Empty labels are left out."""
+    known = {name: cell for name, cell in labels.items() if pd.notna(cell)}
+    numbers = {
+        name: f"{name} {cell:.10g}" if isinstance(cell, float) else f"{name} {cell}" for name, cell in known.items()
+    }
+    return ", ".join(cell if isinstance(cell, str) else numbers[name] for name, cell in known.items())

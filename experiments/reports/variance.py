@@ -1,0 +1,217 @@
+"""The variance report of any tidy table of runs. Loads no JAX."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from etils import epath
+
+from ... import stats
+from ...checkpoints.paths import PathLike
+from ...stats import checks
+from ...stats.groups import Roles, group_codes, split
+from ...stats.results import beside
+from ..harness.folders import figure_files
+from ..harness.manifest import new_manifest
+from ..harness.over_runs import OVER_RUNS
+from ..harness.store import Layout, open_store
+from .kit import Finding, Note, Page, Section, Table, count, join, percent, span, write_page
+from .spread import MOST_PANELS, READING, Spread, digits_for, series_name
+
+_LOG = logging.getLogger(__name__)
+_LAYOUT = Layout(
+    "report",
+    ["variance.csv", "overall.csv", "shares.csv", "seeds_needed.csv", "outliers.csv", *figure_files("curves", "seeds")],
+)
+
+
+def variance_report(
+    table: pd.DataFrame,
+    *,
+    value: str,
+    run: str = "run",
+    task: str | None = "task",
+    along: str | None = "step",
+    by: str | Sequence[str] | None = None,
+    out: PathLike,
+    runs: str | None = None,
+    bounds: tuple[float, float] | None = None,
+    difference: float | None = None,
+) -> epath.Path:
+    """Writes one page on how a value varies with the seed, with its tables, and returns the path of the page.
+
+    Args:
+        table: A row for each run, at each step, for each of the things that `by` tells apart.
+        value: The column of numbers.
+        run: The column that names the run, or its seed.
+        task: The column that names each run's task or condition. The default serves only if the table has it.
+        along: The column that orders a run's checkpoints. Likewise.
+        by: Columns whose every combination is a series of its own, such as a layer or a metric.
+        out: The folder to write. An earlier variance report there is replaced; other results are refused.
+        runs: "shared" where one model is scored on every task, as in `stats.mean_interval`.
+        bounds: The value's range, such as (0, 1).
+        difference: The smallest difference that matters, for the seeds needed. By default, shares of the mean.
+    """
+    by, table = checks.column_list(by), checks.data_frame(table)
+    taken = (value, run, *by)
+    if task == "task" and (task not in table or task in taken):
+        task = None
+    if along == "step" and (along not in table or along in taken):
+        along = None
+    if difference is not None:
+        checks.positive("difference", difference)
+    # This refuses rows that repeat a run and a step, and drops exact copies.
+    _, groups = split(table, [value], Roles(task=task, run=run, along=along, runs=runs), by, one_row_each=True)
+    if not any(group.n_rows for group in groups):
+        raise stats.TableError(f"no row has both a {value!r} and a {run!r}.")
+
+    labels = table.loc[:, by].set_axis(group_codes(table, by))
+    labels = labels.loc[~labels.index.duplicated()]
+    spread = _spread(table, value, run, task, along, by, labels, bounds)
+
+    def labelled(result: pd.DataFrame, *, step: bool = False) -> pd.DataFrame:
+        """With the user's own names for the columns that name things."""
+        own = labels.loc[result["series"]].reset_index(drop=True)
+        for ours, theirs in (("task", task), ("step", along if step else None)):
+            if theirs and ours in result:
+                own[theirs] = result[ours].to_numpy()
+        return beside(own, result.drop(columns=["series", "task", "step"], errors="ignore").reset_index(drop=True))
+
+    outliers, plans = spread.outliers(), spread.seeds_needed(difference)
+    shares, overall = _shares(spread, runs), _overall(spread, runs, bounds)
+    tables = {
+        "variance": labelled(spread.intervals, step=True),
+        "seeds_needed": labelled(plans),
+        "outliers": labelled(outliers, step=True),
+        **{name: labelled(result) for name, result in (("shares", shares), ("overall", overall)) if len(result)},
+    }
+    page = _page(spread, shares, overall, outliers, plans)
+    flags = {"value": value, "run": run, "task": task, "along": along, "by": by, "runs": runs, "bounds": bounds}
+    with open_store(out, _LAYOUT) as store:
+        store.begin(new_manifest(flags=flags | {"difference": difference}, inputs={}, identity=""), lambda _, new: new)
+        store.save_tables(tables)
+        path = store.folder / write_page(page, store.results).name
+        store.finish()
+    _LOG.info("Wrote %s.", path)
+    return path
+
+
+def _spread(
+    table: pd.DataFrame,
+    value: str,
+    run: str,
+    task: str | None,
+    along: str | None,
+    by: list[str],
+    labels: pd.DataFrame,
+    bounds: tuple[float, float] | None,
+) -> Spread:
+    columns = {
+        "series": group_codes(table, by),
+        "task": table[task].to_numpy() if task else "",
+        "run": table[run].to_numpy(),
+        "step": checks.numeric_column(table, along) if along else 0,
+        "value": checks.numeric_column(table, value),
+    }
+    values = pd.DataFrame(columns).replace({"value": [-float("inf"), float("inf")]}, float("nan"))
+    values = values.dropna(subset=["task", "run", "step"]).astype({"task": str, "run": str})
+    values = values.sort_values("value").drop_duplicates(["series", "task", "run", "step"]).sort_index()
+    if (values["step"] % 1 == 0).all():
+        values = values.astype({"step": int})
+    place = ["series", "task", "step"]
+    intervals = stats.mean_interval(values, value="value", run="run", by=place, bounds=bounds)
+    names = {series: series_name(row) for series, row in labels.to_dict("index").items()}
+    return Spread(values, intervals.loc[:, [*place, *OVER_RUNS]], names, str(value), along)
+
+
+def _overall(spread: Spread, runs: str | None, bounds: tuple[float, float] | None) -> pd.DataFrame:
+    """The mean over tasks of their last values."""
+    if spread.final["task"].nunique() < 2:
+        return pd.DataFrame()
+    found = stats.mean_interval(
+        spread.final, value="value", run="run", task="task", by="series", runs=runs, bounds=bounds
+    )
+    return found.loc[:, ["series", *OVER_RUNS]]
+
+
+def _shares(spread: Spread, runs: str | None) -> pd.DataFrame:
+    """series, factor, variance, its interval, and its share: of the last values among tasks, or else along the runs."""
+    if spread.final["task"].nunique() > 1:
+        rows, factors = spread.final, ["task", "run"] if runs == "shared" else ["task"]
+        names = {"run": "seed", "residual": "seed by task" if runs == "shared" else "seed"}
+    elif spread.values["step"].nunique() > 1:
+        rows, factors = spread.values, ["step", "run"]
+        names = {"step": str(spread.along), "run": "seed", "residual": f"seed by {spread.along}"}
+    else:
+        return pd.DataFrame()
+    shown = list(dict.fromkeys(rows["series"]))[-MOST_PANELS:]  # Each fit takes a tenth of a second or more.
+    found = stats.crossed_variance(rows.loc[rows["series"].isin(shown)], value="value", factors=factors, by="series")
+    found = found.rename(columns={"estimate": "variance"}).assign(factor=found["factor"].replace(names))
+    return found.loc[:, ["series", "factor", "variance", "low", "high", "share", "n_units", "note"]]
+
+
+def _page(
+    spread: Spread, shares: pd.DataFrame, overall: pd.DataFrame, outliers: pd.DataFrame, plans: pd.DataFrame
+) -> Page:
+    sections = list(spread.sections())
+    findings = [Finding("\n".join(spread.sentences()), label="How large, and how sure.", section=sections[-1])]
+    if len(overall):
+        last = spread.final.assign(task="all tasks", step=0, run=spread.final["task"] + spread.final["run"])
+        pooled = Spread(last, overall.assign(task="all tasks", step=0), spread.names, spread.quantity, None)
+        notes = [f"Note: {note}." for note in dict.fromkeys(overall["note"]) if note]
+        findings.append(Finding("\n".join([*pooled.sentences(), *notes]), label="Averaged over tasks."))
+    sections.append(_share_section(spread, shares))
+    if len(shares) and shares["share"].notna().any():
+        findings.append(Finding(_share_sentence(spread, shares), label="Shares of variance.", section=sections[-1]))
+    apart, section = spread.outlier_section(outliers)
+    sections += [spread.planning_section(plans), section]
+    findings += [apart, Finding(READING, label="Reading these.")]
+    values = spread.values
+    sizes = [count(len(values.loc[:, ["task", "run"]].drop_duplicates()), "run")]
+    if values["task"].nunique() > 1:
+        sizes = [
+            count(values["task"].nunique(), "task"),
+            f"up to {count(values.groupby('task')['run'].nunique().max(), 'run')} each",
+        ]
+    if spread.along:
+        sizes.append(count(values["step"].nunique(), "checkpoint"))
+    return Page(
+        f"How {spread.quantity} varies with the seed",
+        subtitle=f"{', '.join(sizes)}.",
+        findings=findings,
+        sections=sections,
+    )
+
+
+def _share_sentence(spread: Spread, shares: pd.DataFrame) -> str:
+    medians = shares.groupby("factor", sort=False)["share"].median()
+    which = "In the median series, the" if shares["series"].nunique() > 1 else "The"
+    parts = join(f"{percent(share)} {factor}" for factor, share in medians.items())
+    return f"{which} variance of {spread.quantity} is {parts}."
+
+
+def _share_section(spread: Spread, shares: pd.DataFrame) -> Section:
+    if shares.empty:
+        return Section("Shares of variance", [Note("With one task and one checkpoint, all variance is the seed's.")])
+
+    def cells(row: Any) -> dict[str, Any]:
+        digits = digits_for({**row, "estimate": row["variance"]})
+        return {
+            "series": spread.names[row["series"]] or spread.quantity,
+            "factor": row["factor"],
+            "share": percent(row["share"]),
+            "variance": f"{row['variance']:.3g}".replace("nan", "–"),
+            "95% interval": span(row["low"], row["high"], digits),
+            "note": row["note"],
+        }
+
+    text = (
+        "A random-effects model, fitted by restricted maximum likelihood. With several tasks it splits their last "
+        "values. With one, it splits all checkpoints: the seed's share is then a lasting lead or lag."
+    )
+    if shares["series"].nunique() < spread.values["series"].nunique():
+        text += f" These are the last {MOST_PANELS} series; geomjax variance --factors fits any others."
+    return Section(
+        "Shares of variance", [text, Table(pd.DataFrame(map(cells, shares.to_dict("records"))), "Also in shares.csv.")]
+    )

@@ -1,0 +1,251 @@
+"""Analyses over sets of runs, and the Python calls for them."""
+
+import gc
+import html
+import json
+import pathlib
+import re
+import weakref
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+
+import geomjax
+from geomjax import stats
+from geomjax.checkpoints import references
+from geomjax.errors import InputError
+from geomjax.experiments.analyses import driver
+from geomjax.experiments.harness.estimate import make_sums
+from geomjax.experiments.harness.over_runs import OverRuns
+from geomjax.experiments.reports.kit import style, write_page
+from tests.experiments import every_analysis
+from tests.experiments.every_analysis import ANALYSES, change_weights, contents, run
+from tests.tiny_study import ROOT
+
+# Keys that by_run.csv renames, since it has such columns of its own.
+RENAMED = {"evaluation": "task", "score": "metric", "labels": "condition"}
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    every_analysis.set_up(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def drawing(monkeypatch):
+    monkeypatch.setattr(driver, "write_page", write_page)
+    monkeypatch.setattr(style, "DPI", 30)
+
+
+def page():
+    return html.unescape(pathlib.Path("out/report.html").read_text())
+
+
+@pytest.mark.parametrize("command", [command for command in ANALYSES if command != "lens"])
+def test_each_runs_numbers_are_those_of_that_run_alone(command):
+    assert run(command, "--run=all") == run(command, "--out=alone") == 0
+    by_run, variance = pd.read_csv("out/by_run.csv"), pd.read_csv("out/variance.csv")
+    assert (list(by_run)[:4], list(by_run)[-2:]) == (["task", "run", "seed", "step"], ["metric", "value"])
+    assert list(variance)[-9:] == "estimate low high next_low next_high seed_sd n_runs generalises_over note".split()  # noqa: SIM905
+    assert variance["n_runs"].max() == 2
+    assert variance["generalises_over"].str.startswith("new seeds and ").any()
+
+    own = by_run.loc[by_run["run"] == ANALYSES[command][1]].iloc[:, 4:].drop(columns="variant", errors="ignore")
+    for (name, metric), rows in own.groupby(["table", "metric"]):
+        alone = pd.read_csv(f"alone/{name}.csv")
+        rows = rows.drop(columns=["table", "metric"]).rename(columns={**RENAMED, "value": "over_runs"})
+        keys = [key for key in rows if key in alone and rows[key].notna().any()]
+        both = rows.astype(dict.fromkeys(keys, object)).merge(alone.astype(dict.fromkeys(keys, object)), on=keys)
+        assert len(both) == len(rows), name
+        np.testing.assert_allclose(both["over_runs"], both[metric], rtol=1e-9, atol=1e-12, err_msg=name)
+    for path in pathlib.Path("alone").glob("*.csv"):
+        (nested,) = pathlib.Path("out/runs", ANALYSES[command][1]).glob(f"step-*/{path.name}")
+        alone = pd.read_csv(path).drop(columns="model", errors="ignore")
+        pd.testing.assert_frame_equal(pd.read_csv(nested)[list(alone)], alone)
+        assert "low" not in alone or {"generalises_over", "note"} <= set(alone) or path.name == "correlations.csv", path
+
+
+@pytest.mark.usefixtures("drawing")
+def test_variants_are_paired_by_seed_at_every_step():
+    assert run("evaluate", "--run=all", "--step=all") == 0
+    loss = pd.read_csv("out/by_run.csv").query("table == 'scores'").set_index(["variant", "step", "seed"])["value"]
+    paired = pd.read_csv("out/paired.csv").query("table == 'scores'")
+    assert sorted(zip(paired["condition"], paired["step"], strict=True)) == [
+        (v, n) for v in ("gated", "value") for n in (20, 40)
+    ]
+    for row in paired.itertuples():
+        differences = loss[row.condition, row.step] - loss["none", row.step]
+        low, high = scipy.stats.ttest_1samp(differences, 0).confidence_interval()
+        assert row.estimate == pytest.approx(differences.mean())
+        assert row.low <= low + 1e-12 < high - 1e-12 <= row.high
+    assert "value − none" in page()
+    assert "over new seeds and windows (2 runs), next seed [" in page()
+    assert pathlib.Path("out/figures/curves.pdf").exists()
+
+
+def crossed(rng, runs, seed_sd=0.3):
+    """A ratio of sums whose true value is 1. Runs, units and their meeting all add noise."""
+    weight = rng.integers(5, 40, 30)
+    values = 1 + rng.normal(size=30) + rng.normal(0, seed_sd, (runs, 1)) + rng.normal(size=(runs, 30))
+    return [{"unit": np.arange(30), "total": row * weight, "weight": weight} for row in values]
+
+
+def over_runs(sums, tokenizers=None):
+    runs = pd.DataFrame({"task": "t", "run": list(map(str, range(len(sums)))), "seed": range(len(sums)), "step": 1})
+    return OverRuns(runs, sums, tokenizers or ["same"] * len(sums)).tables().variance
+
+
+def test_the_interval_covers_new_seeds_and_new_units_together():
+    rng = np.random.default_rng(0)
+    studies = [crossed(rng, 8) for _ in range(400)]
+    sums = [pd.concat(make_sums(study[run], "words", study=n) for n, study in enumerate(studies)) for run in range(8)]
+    both, seeds_only = over_runs(sums), over_runs(sums, list("abcdefgh"))
+    covers = [np.mean((table["low"] < 1) & (table["high"] > 1)) for table in (both, seeds_only)]
+    assert 0.93 <= covers[0] <= 0.99
+    assert covers[1] < 0.85
+    assert (both["generalises_over"][0], seeds_only["generalises_over"][0]) == ("new seeds and words", "new seeds")
+    assert "tokenizers differ" in seeds_only["note"][0]
+
+    rows = pd.concat(pd.DataFrame(own).assign(run=run) for run, own in enumerate(studies[0])).eval("x = total / weight")
+    resampled = stats.mean_interval(rows, value="x", weight="weight", run="run", sentence="unit", resamples=20_000)
+    np.testing.assert_allclose(
+        both.loc[0, ["low", "high"]].astype(float), resampled.loc[0, ["low", "high"]].astype(float), atol=0.02
+    )
+
+
+def test_runs_may_be_added_but_not_dropped_or_changed(monkeypatch, capsys):
+    assert run("evaluate", "--run=none-s0,none-s1") == 0
+    first = pathlib.Path("out/runs/none-s0/step-40/scores.csv")
+    written = first.stat().st_mtime_ns
+    assert run("evaluate", "--run=gated-s0,none-s0,none-s1") == 0
+    assert (first.stat().st_mtime_ns, pd.read_csv("out/by_run.csv")["run"].nunique()) == (written, 3)
+
+    before = contents()
+    for flags, message in [
+        (["--run=none-s0,none-s1"], "also holds gated-s0 at step 40"),
+        (["--run=none-s0"], "of a set of runs, not of one model"),
+        (["--run=all", "--windows=3"], "--windows was 4, not 3"),
+        (["--run=none-s0,absent"], "has no run 'absent'"),
+        (["--run=all", "--step=20,30"], "has no checkpoint at 30"),
+        (["--run=all", "--step=first"], "Give last, all, or steps"),
+    ]:
+        assert run("evaluate", *flags) == 2
+        assert message in capsys.readouterr().err
+    change_weights(monkeypatch)
+    assert run("evaluate", "--run=all") == 2
+    assert "had other weights" in capsys.readouterr().err
+    assert contents() == before
+
+    assert run("evaluate", "--run=value-s0,value-s1", "--overwrite") == 0
+    assert sorted(path.name for path in pathlib.Path("out/runs").iterdir()) == ["value-s0", "value-s1"]
+    assert run("lens", "--run=all", "--out=lens") == 2
+
+
+@pytest.mark.usefixtures("drawing")
+def test_a_diverged_run_is_named_and_the_others_go_on(monkeypatch):
+    find = references.models_in_study
+
+    def with_a_divergence(study):
+        return [one for one in find(study)[0] if (one.run, one.step) != ("none-s1", 40)], {"none-s1": 33}
+
+    monkeypatch.setattr(references, "models_in_study", with_a_divergence)
+    assert run("evaluate", "--run=none-s0,none-s1,value-s0") == 0
+    assert set(pd.read_csv("out/by_run.csv")["run"]) == {"none-s0", "value-s0"}
+    assert "none-s1 diverged at step 33" in page()
+    assert geomjax.load_runs("suppression_v1", runs="none-s1").table["step"].tolist() == [20]
+
+
+def test_measure_takes_a_number_a_dict_or_a_table():
+    runs = geomjax.load_runs("study_v1")
+    assert (len(runs), repr(runs)) == (6, "<Runs: 1 tasks, 2 runs, 6 checkpoints>")
+
+    def size(model):
+        return jax.numpy.linalg.norm(model.checkpoint.params["params"]["decoder"]["token_embedding"])
+
+    table = runs.measure(size)
+    assert list(table) == ["task", "run", "seed", "step", "value"]
+    assert table["value"].tolist() == [
+        size(geomjax.load("study_v1", run=row.run, step=row.step)) for row in table.itertuples()
+    ]
+    last = geomjax.load_runs("study_v1", steps="last")
+    assert (
+        last.measure(lambda model: {"size": size(model), "word": "a"})["size"].tolist()
+        == table.query("step == 60")["value"].tolist()
+    )
+    terms = last.measure(lambda model: model.decompose("ena", "one").table())
+    assert terms.groupby("run").size().tolist() == [5, 5]
+    for function, message in [
+        (lambda _: None, "gave a NoneType"),
+        (lambda _: [1, 2], "gave a list"),
+        (lambda _: {"step": 1}, "'step' of its own"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            last.measure(function)
+
+
+def test_measure_holds_one_model_and_compiles_once():
+    held, compiled = [], []
+    jax.monitoring.register_event_duration_secs_listener(lambda event, _, **__: compiled.append(event))
+
+    def look(model):
+        gc.collect()
+        assert all(earlier() is None for earlier in held)
+        held.append(weakref.ref(model.checkpoint))
+        before = len(compiled)
+        model.decompose("ena dyo", "one two", scheme="components")
+        return sum("compile" in event for event in compiled[before:])
+
+    first, *later = geomjax.load_runs("study_v1").measure(look)["value"]
+    assert first > 0
+    assert later == [0] * 5
+
+
+def test_a_table_and_a_list_of_names_are_sets_of_runs():
+    assert geomjax.load_runs("planted.csv").table.values.tolist() == [["t", "a", 0, 1], ["t", "b", 1, 1]]
+    assert geomjax.load_runs(["planted", "forgetful"]).measure(lambda _: 1)["run"].tolist() == ["planted", "forgetful"]
+    with pytest.raises(InputError, match="planted is given twice"):
+        geomjax.load_runs(["planted", "planted"])
+
+
+def test_an_analysis_is_one_call_that_returns_its_tables():
+    options = {"input": pathlib.Path("results_v1/scored.txt"), "windows": 4, "site": "attention", "parallel": [0, 0.5]}
+    runs = geomjax.load_runs("suppression_v1", runs=["none-s0", "none-s1"], steps=40)
+    over = geomjax.analyse("edit", runs, **options)["by_run"].query("metric == 'perplexity' and run == 'none-s1'")
+    for model, which in [("suppression_v1", {"run": "none-s1"}), (geomjax.load("suppression_v1", run="none-s1"), {})]:
+        edits = geomjax.analyse("edit", model, **which, **options)["edits"]
+        assert edits["parallel"].tolist() == [0, 0.5]
+        np.testing.assert_allclose(edits["perplexity"], over["value"])
+    for wrong, message in [
+        ({"windws": 1}, "no option 'windws'"),
+        ({"windows": "4"}, "a whole number"),
+        ({"run": "a"}, "Choose when"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            geomjax.analyse("edit", runs, **options | wrong)
+
+
+@pytest.mark.usefixtures("drawing")
+def test_the_manuals_new_analysis_gets_everything_from_the_seams():
+    module, use = re.findall(r"```python\n(.*?)```", (ROOT / "docs/new-analysis.md").read_text("utf-8"), re.DOTALL)
+    assert len(module.splitlines()) < 80
+    pathlib.Path("sentences.txt").write_text("one two three\ntwo\nthree four five six\n")
+    names = {"__name__": __name__}
+    exec(module + use.replace('"out/suppression"', '"suppression_v1"').replace("out/entropy", "out"), names)
+    assert len(names["tables"]["variance"]) == 3 * 2  # Variants and heads.
+    assert "over new seeds and sentences (2 runs)" in page()
+    assert json.loads(pathlib.Path("out/runs/none-s0/step-40/manifest.json").read_text())["kept"] == [
+        "sums/part-000000.parquet"
+    ]
+
+    # Where keys are zero, attention is even, and the entropy at position t is log(t + 1).
+    model = geomjax.load("suppression_v1", run="none-s0").checkpoint
+    attention = model.params["params"]["decoder"]["blocks"]["self_attention"]
+    attention["key"] = jax.tree.map(lambda x: 0 * x, attention["key"])
+    found = geomjax.analyse(names["AttentionEntropy"], model, input="sentences.txt")["entropy"]
+    lengths = map(len, model.tokenizer.encode(pathlib.Path("sentences.txt").read_text().splitlines()))
+    np.testing.assert_allclose(
+        found["estimate"], np.concatenate([np.log(np.arange(n) + 1) for n in lengths]).mean(), 1e-5
+    )

@@ -1,0 +1,128 @@
+"""The variance report of any table, and its test for outlying runs."""
+
+import html
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+
+import geomjax
+from geomjax import stats
+from geomjax.experiments import cli
+from geomjax.experiments.reports.kit import style
+from geomjax.stats.outliers import outlying
+
+TASKS = ["<b>$x^$", "plain"]
+
+
+@pytest.fixture(autouse=True)
+def small_figures(monkeypatch):
+    monkeypatch.setattr(style, "DPI", 30)
+
+
+@pytest.fixture
+def table():
+    """Seed 7 of the plain task never learns, and seed 0 of the other stops early."""
+    index = pd.MultiIndex.from_product([TASKS, range(10), [100, 200, 300]], names=["task", "run", "step"])
+    rows = index.to_frame(index=False).query("not (task != 'plain' and run == 0 and step == 300)")
+    curve = rows.step / 400 + 0.1 * (rows.task == "plain") + np.random.default_rng(0).normal(0, 0.02, len(rows))
+    return rows.assign(accuracy=curve.mask((rows.task == "plain") & (rows.run == 7), 0.25))
+
+
+def text_of(page):
+    return html.unescape(page.read_text())
+
+
+def test_the_tables_and_the_page(table, tmp_path):
+    page = geomjax.variance_report(table, value="accuracy", out=tmp_path, difference=0.02)
+    variance = pd.read_csv(tmp_path / "variance.csv")
+    assert list(variance)[:3] == ["task", "step", "estimate"]
+    for row in variance.itertuples():
+        values = table.loc[(table.task == row.task) & (table.step == row.step), "accuracy"]
+        n, sd = len(values), values.std()
+        assert (row.low, row.high) == pytest.approx(scipy.stats.ttest_1samp(values, 0).confidence_interval())
+        assert row.next_high == pytest.approx(values.mean() + scipy.stats.t.ppf(0.975, n - 1) * sd * np.sqrt(1 + 1 / n))
+
+    last = table.query("step == 300")
+    plans = stats.seeds_needed(last, value="accuracy", run="run", by="task", difference=0.02)
+    assert pd.read_csv(tmp_path / "seeds_needed.csv")["seeds"].tolist() == plans["seeds"].tolist()
+    shares = pd.read_csv(tmp_path / "shares.csv").set_index("factor")["share"]
+    assert shares["task"] == pytest.approx(
+        stats.variance_components(last, value="accuracy", task="task").estimate.item(), abs=0.02
+    )
+    assert pd.read_csv(tmp_path / "outliers.csv")[["task", "run"]].values.tolist() == [["plain", 7]]
+
+    assert "<b>$x" not in page.read_text()
+    for words in ("7 lies apart: plain is 0.25", "These lack a last value", "runs taken as separate", "next seed ["):
+        assert words in text_of(page)
+    assert "surviv" not in text_of(page)
+    assert {path.name for path in (tmp_path / "figures").glob("*.pdf")} == {"curves.pdf", "seeds.pdf"}
+
+
+def test_the_command_loads_no_jax_and_replaces_only_its_own_files(table, tmp_path):
+    table.rename(columns={"run": "seed", "task": "layer"}).to_csv(tmp_path / "t.csv", index=False)
+    flags = [
+        "report",
+        f"--table={tmp_path / 't.csv'}",
+        "--value=accuracy",
+        "--run=seed",
+        "--by=layer",
+        f"--out={tmp_path}",
+    ]
+    script = "import sys, geomjax.experiments.cli as c; sys.exit(c.run(sys.argv[1:]) or 'jax' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script, *flags], check=True)
+    assert set(pd.read_csv(tmp_path / "shares.csv")["factor"]) == {"step", "seed", "seed by step"}
+    assert cli.run([*flags, "--where=step=300", "--bounds=0,1"]) == 0
+    assert pd.read_csv(tmp_path / "variance.csv")["next_high"].max() == 1
+    assert not any((tmp_path / name).exists() for name in ("shares.csv", "figures/curves.pdf"))
+    assert (tmp_path / "t.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda t: t.query("run == 1"), "a single run gives no interval"),
+        (lambda t: t.assign(accuracy=0.0), "the spread is unknown"),
+        (lambda t: t.query("step == 100 and task == 'plain'")[["run", "accuracy"]], "all variance is the seed's"),
+        (lambda t: t.assign(accuracy=t.accuracy.mask(t.task == "plain")), "over new seeds (9 runs)"),
+    ],
+)
+def test_thin_tables_get_a_page(table, tmp_path, change, words):
+    page = text_of(geomjax.variance_report(change(table), value="accuracy", out=tmp_path))
+    assert words in page
+    assert " nan" not in page
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"task": None}, "they differ in 'task'"),
+        ({"value": "acuracy"}, "Did you mean 'accuracy'"),
+        ({"along": "epoch"}, "no column 'epoch'"),
+        ({"difference": 0}, "positive number"),
+    ],
+)
+def test_mistakes_are_named(table, tmp_path, options, message):
+    with pytest.raises(stats.TableError, match=message):
+        geomjax.variance_report(table, **{"value": "accuracy"} | options, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_flags_of_the_two_kinds_of_report_do_not_mix(stored_study, capsys):
+    assert cli.run(["report", f"--study={stored_study}", "--value=bleu"]) == 2
+    assert "--value is for a report on a table" in capsys.readouterr().err
+    assert cli.run(["report", f"--table={stored_study}/quality.csv", "--value=bleu", f"--out={stored_study}"]) == 2
+    assert "holds other results" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("n", [3, 5, 10, 32])
+def test_the_level_of_the_outlier_test(n):
+    assert np.mean([bool(outlying(values, 0.05)) for values in np.random.default_rng(n).normal(size=(2000, n))]) <= 0.06
+
+
+def test_two_failed_runs_do_not_hide_each_other():
+    studies = np.random.default_rng(0).normal(size=(200, 12)) - 10 * (np.arange(12) < 2)
+    assert np.mean([sorted(outlying(values, 0.05)) == [0, 1] for values in studies]) > 0.95
