@@ -147,7 +147,7 @@ def _named(names: Iterable[PathLike], revision: str | None) -> list[ModelReferen
     names = list(names)
     if not names or not all(isinstance(name, str | os.PathLike) for name in names):
         raise InputError("give a study's folder, a table of models, or a list of Hub names or folders.")
-    locations = list(map(os.fspath, names))
+    locations = [os.fspath(name) for name in names]
     if len(set(locations)) < len(locations):
         raise InputError(f"{max(locations, key=locations.count)} is given twice, and would count as two runs.")
     return [ModelReference(task=PRETRAINED, run=name, location=name, revision=revision) for name in locations]

@@ -87,14 +87,16 @@ def _moves(
 ) -> tuple[list[tuple[_State, bool]], list[tuple[_State, bool]]]:
     """The free moves, best first, and those that cost one edit. True where a move gives text to a token."""
     ours, theirs = spelt[i] if i < len(spelt) else None, written[j] if j < len(written) else None
+    if ours is None and theirs is None:
+        return [], []
     if ours == theirs:
-        return [((i + 1, j + 1), True)] * (ours is not None), []
+        return [((i + 1, j + 1), True)], []
     if theirs and i and unicodedata.category(theirs) == "Mn" and ours != _UNKNOWN:  # A stripped accent.
         return [((i, j + 1), True)], []
     if ours == " ":  # SentencePiece opens a text with a space.
         return [((i + 1, j), False)], []
     dropped = theirs is not None and (theirs in " \ufffd" or unicodedata.category(theirs).startswith("C"))
-    free = [((i, j + 1), False)] * dropped
+    free = [((i, j + 1), False)] if dropped else []
     if ours == _UNKNOWN:
         end = j
         while end < len(written) and written[end] != " ":

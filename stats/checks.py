@@ -60,7 +60,7 @@ def label_named(typed: Hashable, labels: Sequence[Hashable], column: str) -> Has
     for label in labels:
         if str(label) == str(typed) or label == number:
             return label
-    shown = ", ".join(map(str, labels[:20])) + ", ..." * (len(labels) > 20)
+    shown = ", ".join(map(str, labels[:20])) + (", ..." if len(labels) > 20 else "")
     raise TableError(f"column {column!r} has no value {typed!r}. It has {shown}.")
 
 

@@ -73,7 +73,8 @@ class Coefficient:
     def _reason(self, x_scores: Floats, y_scores: Floats) -> str:
         for name, scores in zip(self.columns, (x_scores, y_scores), strict=False):
             if not scores.any():
-                return f"{name} is constant" + (" or moves in equal steps" * (self.transform == "successive"))
+                steady = " or moves in equal steps" if self.transform == "successive" else ""
+                return f"{name} is constant{steady}"
         return f"{self.columns[2]} explains {self.columns[0]} or {self.columns[1]} entirely"
 
 

@@ -162,6 +162,8 @@ def _prepare(group: Group, columns: tuple[str, str], names: _Names, *, in_order:
         products = [np.einsum("it,vjt->vij", values[0], values[::-1]) / values.shape[-1] for values in scaled]
         variance = sum(map(chance_variance, scaled))
         over = "new seeds, these tasks" if len(tasks) > 1 else "new seeds"
+    if variance == 0:
+        return _Test(n_dropped=n_rows, note=join_notes(note, "x and y never differ between runs at one point")), None
     test = _Test(
         method="sign flips" if flips else "permutation",
         n_runs=n_runs,

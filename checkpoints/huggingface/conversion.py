@@ -85,7 +85,9 @@ def _check(plan: Plan, tensors: Mapping[str, Tensor], parts: Sequence[_Part]) ->
     spare = [name for name in tensors if name not in used and name not in plan.fixed]
     spare = [name for name in spare if not _matches(name, plan.redundant)]
     unknown = [tensors[name].name for name in spare if not _matches(name, plan.set_aside)]
-    faults = [f"lack {_some(missing)}"] * bool(missing) + [f"have unknown tensors {_some(unknown)}"] * bool(unknown)
+    faults = [
+        f"{fault} {_some(names)}" for fault, names in (("lack", missing), ("have unknown tensors", unknown)) if names
+    ]
     if faults:
         raise InputError(f"the weights {', and '.join(faults)}. Check that config.json belongs with them.")
     for name, shape in used.items():

@@ -53,7 +53,9 @@ def read_search(files: ModelFiles, config: Settings, decoder: StackConfig) -> Se
     banned = {token("bad_words_ids", word) for word in words if word not in phrases} - {end_id}
     banned |= {token("suppress_tokens", one) for one in settings.items("suppress_tokens")}
     unused = [name for name, idle in _IDLE.items() if settings.values.get(name, idle) != idle]
-    if unused := unused + ["bad_words_ids of several tokens"] * bool(phrases):
+    if phrases:
+        unused.append("bad_words_ids of several tokens")
+    if unused:
         _LOG.warning(
             "%s asks for %s, which beam search here does not apply. Terms of given text are not affected.",
             files.name,

@@ -31,7 +31,8 @@ class Stored:
         if self.third is not None:
             ours = (*ours[:-1], 3 * ours[-1])
         ours = (ours[0] + self.skipped_rows, *ours[1:])
-        return (1,) * self.as_row + (ours[::-1] if self.transposed else ours)
+        theirs = ours[::-1] if self.transposed else ours
+        return (1, *theirs) if self.as_row else theirs
 
     def convert(self, x: np.ndarray, layer: int) -> np.ndarray:
         x = x[0] if self.as_row else x

@@ -96,7 +96,8 @@ def _json_files(folder: epath.Path) -> list[epath.Path]:
     files = []
     for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
         if not path.is_dir():
-            files += [path] * (path.suffix.lower() == ".json")
+            if path.suffix.lower() == ".json":
+                files.append(path)
         elif not (path / "manifest.json").exists():  # Results may be written beside their inputs.
             files += _json_files(path)
     return files

@@ -33,3 +33,8 @@ def group_numbers(table: pd.DataFrame, keys: Sequence[str]) -> np.ndarray:
         codes = pd.factorize(table[key])[0] + 1
         numbers = pd.factorize(numbers * (codes.max(initial=0) + 1) + codes)[0]
     return numbers
+
+
+def last(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    """Moves these columns to the end, if it has them, for scripts that take the others by position."""
+    return table.loc[:, sorted(table.columns, key=lambda name: name in columns)]

@@ -61,7 +61,7 @@ def from_keywords(kind: type, given: Mapping[str, Any]) -> Any:
             continue
         rules, default = fields[name].metadata, fields[name].default
         items = list(value) if isinstance(value, list | tuple | range) else [value]
-        expected = rules.get("kind", type(default))
+        expected: Any = rules.get("kind", type(default))
         if expected is tuple and name in ("run", "step"):
             value = (",".join(map(str, items)),)
         elif expected is tuple:
@@ -73,7 +73,7 @@ def from_keywords(kind: type, given: Mapping[str, Any]) -> Any:
             raise InputError(f"{name} must be {_KINDS[expected]}, not {value!r}.")
         else:
             value = expected(value)
-        for item in value if expected is tuple else [value]:
+        for item in value if isinstance(value, tuple) else [value]:
             check_rules(name, item, rules)
         values[name] = value
     return kind(**values)

@@ -65,10 +65,11 @@ class OverRuns:
     def _variance(self) -> pd.DataFrame:
         """A row for each condition and metric, over new seeds and units."""
         tables = []
-        for condition, members in self._runs.groupby(self.conditions, sort=False):
+        for _, members in self._runs.groupby(self.conditions, sort=False):
+            condition = {name: members[name].iloc[0] for name in self.conditions}
             for rows, unit, note in self._observations(members.index):
                 found = stats.mean_interval(rows, value="value", run=_MODEL, sentence=unit, by=GROUP)
-                tables.append(self._described(found, note).assign(**dict(zip(self.conditions, condition, strict=True))))
+                tables.append(self._described(found, note).assign(**condition))
         return pd.concat(tables).loc[:, [*self.conditions, *self.keys, *OVER_RUNS]]
 
     def _paired(self) -> pd.DataFrame:
@@ -86,7 +87,7 @@ class OverRuns:
                 rows = rows.assign(
                     side=rows[_MODEL].map(pairs[name] == condition), seed=rows[_MODEL].map(pairs["seed"])
                 )
-                if rows["side"].nunique() < 2:
+                if rows.loc[:, "side"].nunique() < 2:
                     continue
                 found = stats.compare(
                     rows, value="value", condition="side", run="seed", sentence=unit, by=GROUP, paired=True
@@ -98,8 +99,8 @@ class OverRuns:
 
     def _observations(self, members: pd.Index) -> Iterator[tuple[pd.DataFrame, str | None, str]]:
         """Tables of group, model and value, each with the name of its column of units, if any, and a note."""
-        values = self._values.loc[self._values[_MODEL].isin(members)]
-        cells = self._cells.loc[self._cells[_MODEL].isin(members)]
+        values = self._values.loc[self._values[_MODEL].isin(list(members))]
+        cells = self._cells.loc[self._cells[_MODEL].isin(list(members))]
         units = cells.loc[(cells["unit"] != NO_UNITS) & (cells["weight"] > 0), [GROUP, "unit"]].drop_duplicates()
         n_units = units.groupby(GROUP).size()
         units = units.loc[units[GROUP].map(n_units) > 1]

@@ -43,7 +43,7 @@ def table(
 
 
 def cell(text: str, color: str, opacity: float, title: str = "") -> str:
-    hint = f' title="{html.escape(title)}"' * bool(title)
+    hint = f' title="{html.escape(title)}"' if title else ""
     return f'<td style="{_CELL};background:rgba({color},{opacity:.2f})"{hint}>{_escaped(text)}</td>'
 
 

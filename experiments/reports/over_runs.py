@@ -109,7 +109,7 @@ def _spread(
 
 def _name(labels: Mapping[Any, Any], known: Mapping[str, Any]) -> str:
     """Without what the heading says already."""
-    hidden = {*known, *(_SPELT_OUT if pd.notna(labels.get("edit")) else ())}
+    hidden = {*known, *(_SPELT_OUT if isinstance(labels.get("edit"), str) else ())}
     if labels["metric"] in ("estimate", "value"):
         hidden.add("metric")
     return series_name({key: cell for key, cell in labels.items() if key not in hidden})
@@ -130,7 +130,7 @@ def _pair_name(row: Any, main: Spread) -> str:
 def _paired_verdict(paired: pd.DataFrame, main: Spread) -> str:
     rows = _last(paired).dropna(subset="estimate")
     lines = [f"Of {len(rows):,} differences, these are the largest."] if len(rows) > MOST_SENTENCES else []
-    for row in rows.loc[rows["estimate"].abs().nlargest(MOST_SENTENCES).index].sort_index().to_dict("records"):
+    for row in rows.loc[rows.loc[:, "estimate"].abs().nlargest(MOST_SENTENCES).index].sort_index().to_dict("records"):
         digits = digits_for(row)
         scale = " in the logarithm" if "logarithms" in row["note"] else ""
         lasts = ", which survives a change of seed" if survives(row) else ""

@@ -67,7 +67,8 @@ class Spread:
         """Each cell's values at the last step that at least half of its runs reach."""
         known = self.values.dropna(subset="value")
         at_step = known.groupby([*_CELL, "step"])["run"].transform("size")
-        common = known.loc[at_step >= at_step.groupby([known[name] for name in _CELL]).transform("max") / 2]
+        most: Any = at_step.groupby([known[name] for name in _CELL]).transform("max")
+        common = known.loc[at_step >= most / 2]
         return common.loc[common["step"] == common.groupby(_CELL)["step"].transform("max")]
 
     @functools.cached_property
@@ -90,7 +91,7 @@ class Spread:
 
     def seeds_needed(self, difference: float | None) -> pd.DataFrame:
         """series, task, difference, and the seeds with which a t-test finds it between two unpaired conditions."""
-        size = self.final.groupby(_CELL)["value"].transform("mean").abs()
+        size: Any = self.final.groupby(_CELL)["value"].transform("mean").abs()
         plans = []
         for step in [pd.Series(difference, size.index)] if difference else [share * size for share in _DIFFERENCES]:
             scaled = self.final.assign(difference=step, value=self.final["value"] / step.where(step > 0))
@@ -99,7 +100,7 @@ class Spread:
         return table.loc[:, [*_CELL, "difference", "seeds", "low", "high", "n_runs", "note"]]
 
     def name_of(self, row: Any) -> str:
-        parts = [self.names[row["series"]], row["task"] if self.values["task"].nunique() > 1 else ""]
+        parts = [self.names[row["series"]], row["task"] if self.values.loc[:, "task"].nunique() > 1 else ""]
         return ", ".join(part for part in parts if part) or self.quantity
 
     def sentences(self) -> list[str]:
@@ -114,7 +115,7 @@ class Spread:
     def sections(self) -> Iterator[Section]:
         """Each seed's curve, and its last value beside both intervals."""
         shown = list(dict.fromkeys(self.values["series"]))
-        if self.along and self.values["step"].nunique() > 1:
+        if self.along and self.values.loc[:, "step"].nunique() > 1:
             caption = (
                 "Thin lines are single runs. Bands hold 95% intervals of the mean, and dashes those of the next seed."
             )
@@ -146,7 +147,7 @@ class Spread:
         """Names the runs that lie apart, and those that stop early."""
         lacking = self.values.loc[:, [*_CELL, "run"]].drop_duplicates().merge(self.final, "left")
         unfinished = list(dict.fromkeys(lacking.loc[lacking["value"].isna(), "run"]))
-        most = self.final.groupby(_CELL).size().max() if len(self.final) else 0
+        most: Any = self.final.groupby(_CELL).size().max() if len(self.final) else 0
         if len(outliers):
             lines = [
                 f"{row['run']} lies apart: {self.name_of(row)} is {row['value']:.4g}, where the other runs have "

@@ -127,7 +127,7 @@ def _spread(
 
 def _overall(spread: Spread, runs: str | None, bounds: tuple[float, float] | None) -> pd.DataFrame:
     """The mean over tasks of their last values."""
-    if spread.final["task"].nunique() < 2:
+    if spread.final.loc[:, "task"].nunique() < 2:
         return pd.DataFrame()
     found = stats.mean_interval(
         spread.final, value="value", run="run", task="task", by="series", runs=runs, bounds=bounds
@@ -137,10 +137,10 @@ def _overall(spread: Spread, runs: str | None, bounds: tuple[float, float] | Non
 
 def _shares(spread: Spread, runs: str | None) -> pd.DataFrame:
     """series, factor, variance, its interval, and its share: of the last values among tasks, or else along the runs."""
-    if spread.final["task"].nunique() > 1:
+    if spread.final.loc[:, "task"].nunique() > 1:
         rows, factors = spread.final, ["task", "run"] if runs == "shared" else ["task"]
         names = {"run": "seed", "residual": "seed by task" if runs == "shared" else "seed"}
-    elif spread.values["step"].nunique() > 1:
+    elif spread.values.loc[:, "step"].nunique() > 1:
         rows, factors = spread.values, ["step", "run"]
         names = {"step": str(spread.along), "run": "seed", "residual": f"seed by {spread.along}"}
     else:
@@ -162,20 +162,18 @@ def _page(
         notes = [f"Note: {note}." for note in dict.fromkeys(overall["note"]) if note]
         findings.append(Finding("\n".join([*pooled.sentences(), *notes]), label="Averaged over tasks."))
     sections.append(_share_section(spread, shares))
-    if len(shares) and shares["share"].notna().any():
+    if len(shares) and shares.loc[:, "share"].notna().any():
         findings.append(Finding(_share_sentence(spread, shares), label="Shares of variance.", section=sections[-1]))
     apart, section = spread.outlier_section(outliers)
     sections += [spread.planning_section(plans), section]
     findings += [apart, Finding(READING, label="Reading these.")]
     values = spread.values
     sizes = [count(len(values.loc[:, ["task", "run"]].drop_duplicates()), "run")]
-    if values["task"].nunique() > 1:
-        sizes = [
-            count(values["task"].nunique(), "task"),
-            f"up to {count(values.groupby('task')['run'].nunique().max(), 'run')} each",
-        ]
+    if values.loc[:, "task"].nunique() > 1:
+        runs: Any = values.groupby("task")["run"].nunique()
+        sizes = [count(len(runs), "task"), f"up to {count(runs.max(), 'run')} each"]
     if spread.along:
-        sizes.append(count(values["step"].nunique(), "checkpoint"))
+        sizes.append(count(values.loc[:, "step"].nunique(), "checkpoint"))
     return Page(
         f"How {spread.quantity} varies with the seed",
         subtitle=f"{', '.join(sizes)}.",
@@ -185,8 +183,8 @@ def _page(
 
 
 def _share_sentence(spread: Spread, shares: pd.DataFrame) -> str:
-    medians = shares.groupby("factor", sort=False)["share"].median()
-    which = "In the median series, the" if shares["series"].nunique() > 1 else "The"
+    medians: Any = shares.groupby("factor", sort=False)["share"].median()
+    which = "In the median series, the" if shares.loc[:, "series"].nunique() > 1 else "The"
     parts = join(f"{percent(share)} {factor}" for factor, share in medians.items())
     return f"{which} variance of {spread.quantity} is {parts}."
 
@@ -210,7 +208,7 @@ def _share_section(spread: Spread, shares: pd.DataFrame) -> Section:
         "A random-effects model, fitted by restricted maximum likelihood. With several tasks it splits their last "
         "values. With one, it splits all checkpoints: the seed's share is then a lasting lead or lag."
     )
-    if shares["series"].nunique() < spread.values["series"].nunique():
+    if shares.loc[:, "series"].nunique() < spread.values.loc[:, "series"].nunique():
         text += f" These are the last {MOST_PANELS} series; geomjax variance --factors fits any others."
     return Section(
         "Shares of variance", [text, Table(pd.DataFrame(map(cells, shares.to_dict("records"))), "Also in shares.csv.")]

@@ -83,7 +83,7 @@ def train_group(group: Group, data: TrainingData, settings: Learning, hardware: 
     batches = data.batches(group.runs, mesh.row_multiple)
     state = trainer.restore(group, done) if done else trainer.start(keys("initialisation"))
     dropout_keys = mesh.place(keys("dropout"))
-    label = f"Training {len(group.runs)} run{'s' * (len(group.runs) > 1)}"
+    label = f"Training {len(group.runs)} runs" if len(group.runs) > 1 else "Training 1 run"
     label += f" of {group.variant}" if group.variant else ""
     bar = tqdm(
         desc=label,

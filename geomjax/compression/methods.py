@@ -56,7 +56,7 @@ class Awq:
 
     @property
     def name(self) -> str:
-        return f"awq{self.bits}" + "_clip" * self.clip
+        return f"awq{self.bits}_clip" if self.clip else f"awq{self.bits}"
 
     def sums(self, x: Inputs, count: Array) -> Any:
         return jnp.sum(jnp.abs(x), 0), x.T @ x, count

@@ -45,7 +45,9 @@ class Block(nn.Module):
 
     @property
     def kinds(self) -> tuple[str, ...]:
-        return ("self_attention", *["cross_attention"] * self.attends_to_source, "feed_forward")
+        if self.attends_to_source:
+            return ("self_attention", "cross_attention", "feed_forward")
+        return ("self_attention", "feed_forward")
 
     def setup(self) -> None:
         self.self_attention = Attention(self.config, "self_attention")

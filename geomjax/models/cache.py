@@ -31,7 +31,7 @@ class Cache(NamedTuple):
 
     def grown(self, slots: int) -> "Cache":
         def padded(x: Array, axis: int) -> Array:
-            return jnp.pad(x, [(0, (slots - x.shape[axis]) * (other == axis)) for other in range(x.ndim)])
+            return jnp.pad(x, [(0, slots - x.shape[axis] if other == axis else 0) for other in range(x.ndim)])
 
         stored = jax.tree.map(lambda x: padded(x, 3), self.stored)
         return Cache(stored, padded(self.positions, 1), self.filled, padded(self.ancestors, 2))

@@ -134,6 +134,8 @@ if __name__ == "__main__":
         link_fixtures(pathlib.Path())
         write_inputs()
         _write_folders()
+        for marker in pathlib.Path().rglob("commit_success.txt"):  # Orbax writes the folder's whole path there.
+            marker.write_text(marker.read_text().replace(f"{scratch}/", ""))
         with tarfile.open(stem.with_suffix(".tar.xz"), "w:xz") as archive:
             for path in sorted(pathlib.Path().iterdir()):
                 if not path.is_symlink():

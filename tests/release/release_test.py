@@ -104,6 +104,9 @@ def test_a_released_folder_is_extended(command, flags, table, column, added, her
 def test_released_results_that_record_no_weights_are_not_replaced_by_others(command, here, monkeypatch, capsys):
     load = references.load_run
     monkeypatch.setattr(references, "load_run", lambda study, _, step: load(study, "numbers-s1", step))
+    if command == "probe":  # So small a probe gives one label whatever the weights.
+        scores = here / "finished/probe/scores.csv"
+        pd.read_csv(scores).assign(estimate=0.9).to_csv(scores, index=False)
     before = {path: path.read_bytes() for path in (here / "finished" / command).rglob("*.*") if path.is_file()}
     assert cli.run(pin.arguments(command, f"finished/{command}")) == 2
     assert "may have had other weights" in capsys.readouterr().err

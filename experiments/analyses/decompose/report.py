@@ -117,12 +117,11 @@ def _share_blocks(summary: Summary) -> Iterator[Block]:
     yield (
         "A term's share is its importance, z·e / ‖e‖², averaged over all tokens. Shares sum to 1 at each "
         "layer; one that is negative points against the embedding. Layer 0 is the embedding."
-        + " Terms of one kind are summed here; geometry.csv has each."
-        * grouped
+        + (" Terms of one kind are summed here; geometry.csv has each." if grouped else "")
     )
     if summary.sentences == 1:
         yield Note("One sentence gives no interval.")
-    bundled = f", resampled in {MOST_BUNDLES:,} bundles" * (summary.sentences > MOST_BUNDLES)
+    bundled = f", resampled in {MOST_BUNDLES:,} bundles" if summary.sentences > MOST_BUNDLES else ""
     caption = (
         f"Each term's share by layer. Bands are 95% intervals over sentences{bundled}: they speak of other "
         "sentences like these, and not of other seeds of the model."

@@ -72,10 +72,9 @@ def _about(scores: pd.DataFrame, stores: Tables) -> tuple[str, list[Finding]]:
         unit = independent_unit(windows)
         units = len(set(windows[unit]))
         subtitle = f"{count(int(windows['tokens'].to_numpy().sum()), 'token')} in {count(len(windows), 'window')}"
-        subtitle += (
-            f" of {count(units, unit)}" * (unit != "window")
-            + ". Brackets hold 95% intervals, for this model on new data."
-        )
+        if unit != "window":
+            subtitle += f" of {count(units, unit)}"
+        subtitle += ". Brackets hold 95% intervals, for this model on new data."
         if units < _FEW_UNITS:
             effect = "there are no intervals" if units == 1 else "their intervals are rough"
             cautions.append(
@@ -154,8 +153,9 @@ def _contrast_findings(contrasts: pd.DataFrame, section: Section) -> Iterator[Fi
                 f"{first} gives a higher perplexity than {second} in {more} of {count(len(rows), 'comparison')}, "
                 f"and a lower one in {less}."
             )
-            unclear = len(rows) - more - less
-            yield Finding(text + f" The interval leaves {unclear} open." * bool(unclear), label=label, section=section)
+            if unclear := len(rows) - more - less:
+                text += f" The interval leaves {unclear} open."
+            yield Finding(text, label=label, section=section)
 
 
 def _contrast_blocks(contrasts: pd.DataFrame) -> Iterator[Block]:
@@ -185,9 +185,8 @@ def _accuracy_blocks(scores: pd.DataFrame) -> Iterator[Block]:
         change = interval(*(100 * row[f"change{end}"] for end in ("", "_low", "_high")), digits=0)
         said = _points(row) if row["edit"] == UNEDITED.edit else f"{number(100 * row['estimate'], 1)}: {change}"
         cells.setdefault(row["edit"], {})[row["task"]] = said
-    caption = (
-        f"Accuracy in percent.{' After a colon, its paired change in points.' * (len(cells) > 1)} From scores.csv."
-    )
+    changes = " After a colon, its paired change in points." if len(cells) > 1 else ""
+    caption = f"Accuracy in percent.{changes} From scores.csv."
     yield Table(_table(cells).rename_axis("edit").reset_index(), caption)
     yield Note(
         "A question counts as right if its answer has the highest log-probability per character; a retrieval, if the "

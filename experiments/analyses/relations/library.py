@@ -151,9 +151,10 @@ def _running(model: ModelLike, operator: Operator | None, memory_gb: float | Non
         runner = Runner(checkpoint, memory_gb=memory_gb)
         if operator is not None:
             if len(operator.bias) != runner.stack.width:
+                named = f", {operator.model}" if operator.model else ""
                 raise InputError(
                     f"the operator is {len(operator.bias)} wide, but the model {runner.stack.width}. "
-                    f"Use the model that it was estimated on{f', {operator.model}' * bool(operator.model)}."
+                    f"Use the model that it was estimated on{named}."
                 )
             runner.check_layer(operator.layer)
         yield runner

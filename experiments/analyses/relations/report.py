@@ -95,7 +95,7 @@ def _metric(tables: Tables, metric: str) -> Told:
             f"{metric.capitalize()} is {_MEANINGS[metric]}. A token matches if it begins the object, which one letter "
             "can do. The strict share asks for the object's own first token.",
             Figure(metric, "The operator with its interval, and the baselines.", draw, height=1.1 + 0.32 * len(own)),
-            Table(pd.DataFrame(summary), "Each relation counts equally." * (len(own) > 1)),
+            Table(pd.DataFrame(summary), "Each relation counts equally." if len(own) > 1 else ""),
             Details("Every relation", [Table(wide, "No interval is given where every outcome is the same.")]),
         ],
     )
@@ -114,7 +114,8 @@ def _correlations(tables: Tables) -> Iterator[Told]:
     lines = []
     for row in where(rows, coefficient="pearson").itertuples():
         across = f"{interval_of(row._asdict())} across {count(row.n_relations, 'relation')}"
-        across += ", too few for an interval" * (row.n_relations < 8)
+        if row.n_relations < 8:
+            across += ", too few for an interval"
         if isinstance(row.other_model, str):
             lines.append(f"The {row.x} correlates with that in {row.other_model} at {across}.")
         else:

@@ -9,7 +9,7 @@ import pandas as pd
 from .... import stats
 from ....stats.bounds import Bounds
 from ...harness.estimate import ABOUT, estimate, make_sums
-from ...harness.frames import ENDS, group_numbers, where
+from ...harness.frames import ENDS, group_numbers, last, where
 from . import selection
 from .selection import SETTING, Part
 
@@ -67,7 +67,7 @@ class Summariser:
         by, pieces = ["metric", "method"], self._headlines(parts)
         by_trial: Any = pd.concat(pieces).groupby([*by, "trial"])["strict"].mean()
         strict = by_trial.groupby(by).mean()
-        return self.shares(pieces, by).join(strict, on=by).assign(selection=self.selection)
+        return last(self.shares(pieces, by).join(strict, on=by).assign(selection=self.selection), ["generalises_over"])
 
 
 def fact_sums(rows: pd.DataFrame, value: str, **keys: Any) -> pd.DataFrame:

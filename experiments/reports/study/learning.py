@@ -116,7 +116,8 @@ def trajectories(study: Study) -> Answer:
     schemes = set(shown["scheme"])
     blocks: list[Block] = [_TERMS] if schemes - {DIRECTIONAL} else []
     if DIRECTIONAL in schemes:
-        blocks.append(_PARTS + " Updates are read before any suppression." * (study.grouping == "variant"))
+        suppressed = " Updates are read before any suppression." if study.grouping == "variant" else ""
+        blocks.append(_PARTS + suppressed)
     for scheme in ordered(shown["scheme"].unique()):
         table = shown.loc[shown["scheme"] == scheme]
         *earlier, last = sorted(table["layer"].unique())
@@ -125,7 +126,7 @@ def trajectories(study: Study) -> Answer:
         blocks.append(_trajectory_figure(study, table, last, for_papers=True))
         if folded := [earlier[place] for place in spread]:
             figures = [_trajectory_figure(study, table, layer, for_papers=False) for layer in folded]
-            blocks.append(Details(f"{scheme}: layer{'s' * (len(folded) > 1)} {join(folded)}", figures))
+            blocks.append(Details(f"{scheme}: {'layers' if len(folded) > 1 else 'layer'} {join(folded)}", figures))
     return Answer(Section(title, blocks))
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 from scipy import special
@@ -99,7 +100,7 @@ class OwnRun:
             f"{p_value(top['p_family'], 'family p')}), over {top['generalises_over']} "
             f"({count(top['n_runs'], 'run')}, {count(top['n_points'], self.unit)})"
         )
-        detectable = tested["detectable"].median()
+        detectable = tested.loc[:, "detectable"].median()
         reach = "no link could have been found"
         if detectable < 1:
             reach = f"a link of {number(detectable)} would be found four times in five"
@@ -124,8 +125,10 @@ class OwnRun:
 
     def _needs(self, family: pd.DataFrame) -> str:
         """The design that finds a modest link. What can be found falls with the root of Σ (seeds - 1) (points - 1)."""
-        n_tasks, n_runs, n_points = (max(int(family[name].max()), 1) for name in ("n_tasks", "n_runs", "n_points"))
-        seen = family["detectable"].median()
+        n_tasks, n_runs, n_points = (
+            max(int(family.loc[:, name].max()), 1) for name in ("n_tasks", "n_runs", "n_points")
+        )
+        seen = family.loc[:, "detectable"].median()
         target = min(WEAK, seen / 2) if seen <= WEAK else WEAK
         # Independent points would need this many. The study's own figure allows for their memory too.
         needed = ((special.ndtri(1 - LEVEL / 2 / len(family)) + special.ndtri(POWER)) / target) ** 2
@@ -154,7 +157,7 @@ def run_test(
 ) -> OwnRun:
     """`tables` has each decoding's task, run, `point`, SERIES and value; `scores` has task, run, `point` and both."""
     place = ["task", "run", point]
-    role = {"along": point} if point == "step" else {"sentence": point}
+    role: dict[str, Any] = {"along": point} if point == "step" else {"sentence": point}
     y = scores.loc[:, place].assign(score=scores[score])
     stand_in = scores.loc[:, place].assign(**_CONTROL, value=scores[control])
 

@@ -10,7 +10,9 @@ import pandas as pd
 from etils import epath
 
 from ....checkpoints.paths import locate
+from ....stats.results import NEXT_SEED
 from ...harness.folders import refuse_overwriting
+from ...harness.frames import last
 from ...harness.store import figures_of, remove_files
 from ..kit import Block, Details, Finding, Page, Section, Table, count, join, save_table, write_page
 from .answer import Answer
@@ -63,7 +65,7 @@ def write_report(
     earlier = _files_of(folder / "report.html")
     for answer in answers:
         for name, table in answer.tables.items():
-            save_table(table, folder / f"{name}.csv")
+            save_table(last(table, NEXT_SEED), folder / f"{name}.csv")
     path = write_page(page, folder)
     remove_files(folder, earlier - _files_of(path))  # What is now left out would pass for a part of this report.
     _LOG.info("Wrote %s.", path)
@@ -122,7 +124,7 @@ def _size(study: Study) -> str:
     if len(study.geometry):
         distinct = study.shown.groupby([*SERIES, "run"])["value"].nunique().reset_index()
         total, varying = (len(rows.drop_duplicates(SERIES)) for rows in (distinct, distinct.query("value > 1")))
-        constant = f" and {total - varying} that do not" * (varying < total)
+        constant = f" and {total - varying} that do not" if varying < total else ""
         parts.append(f"{varying} series that change over training{constant}")
     return ", ".join(parts)
 

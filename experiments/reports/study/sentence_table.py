@@ -72,12 +72,12 @@ def read_sentences(
         values.loc[values.index.get_level_values("run") == run, is_flat] = 0  # A constant, whichever.
     rows = rows.reset_index()
     rows["task"] = rows["run"].map(study.tasks.get)
-    last_files = [paths[number] for number in rows.pop("file")[_is_last(rows)].unique()]
-    return Sentences(rows, values.reset_index(drop=True), score, control, last_files)
+    last_files = [paths[number] for number in rows.loc[_is_last(rows), "file"].unique()]
+    return Sentences(rows.drop(columns="file"), values.reset_index(drop=True), score, control, last_files)
 
 
 def _is_last(rows: pd.DataFrame) -> pd.Series:
-    return rows["step"] == rows["step"].where(rows["score"].notna()).groupby(rows["run"]).transform("max")
+    return rows.loc[:, "step"] == rows["step"].where(rows["score"].notna()).groupby(rows["run"]).transform("max")
 
 
 def _read(path: epath.Path, columns: list[str] | None) -> pyarrow.Table:

@@ -98,7 +98,7 @@ def median_size(table: pd.DataFrame, column: str = "estimate") -> float:
     return table.loc[:, column].abs().median()
 
 
-def reworded(notes: pd.Series, score: str) -> pd.Series:
+def reworded(notes: Any, score: str) -> pd.Series:
     """Notes from `stats`, with the working names of the columns replaced by what they hold."""
     return notes.str.replace("score is", f"{score} is").str.replace("value is", "the indicator is")
 
