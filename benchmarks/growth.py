@@ -1,6 +1,6 @@
 """How time and memory grow with a study's input. Each figure is a whole command, in a process of its own.
 
-python -m benchmarks.growth --pairs=rus-eng.tsv.gz [--parts=corpus,sentences,checkpoints]
+python -m benchmarks.growth --pairs=rus-eng.tsv.gz [--parts=corpus,sentences,checkpoints,runs,text]
 """
 
 import os
@@ -18,7 +18,7 @@ from geomjax.experiments.data.parallel import CorpusFile
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("pairs", "cldr:ru", "Parallel text, as for geomjax study.")
-flags.DEFINE_list("parts", ["corpus", "sentences", "checkpoints"], "What to grow.")
+flags.DEFINE_list("parts", ["corpus", "sentences", "checkpoints", "runs", "text"], "What to grow.")
 flags.DEFINE_integer("corpus_size", 5_000_000, "Pairs in the large corpus, each made of two drawn from --pairs.")
 
 
@@ -65,13 +65,38 @@ def _measure(folder: pathlib.Path, label: str, every: int, *more: str) -> None:
     timed(label, "measure", f"--study={study}")
 
 
+def runs(folder: pathlib.Path, pairs: list[tuple[str, str]]) -> None:
+    train, test, study = folder / "train.txt", folder / "test.txt", folder / "twelve"
+    train.write_text("".join(f"{x}\n" for _, x in pairs[200:5000]), encoding="utf-8")
+    test.write_text("".join(f"{x}\n" for _, x in pairs[:200]), encoding="utf-8")
+    timed(None, "suppress", f"--out={study}", f"--input={train}", "--variants=none", "--seeds=12", "--steps=10")
+    for command, *more in (("decompose",), ("edit", "--site=attention"), ("compress", "--methods=rtn4")):
+        for run, label in (("none-s0", "1 run"), ("all", "12 runs")):
+            shutil.rmtree(folder / "cache", ignore_errors=True)  # Each side compiles for itself.
+            chosen = [f"--model={study}", f"--run={run}", f"--out={folder / command / run}"]
+            timed(f"`{command}`, {label}", command, *chosen, f"--input={test}", *more)
+
+
+def text(folder: pathlib.Path, pairs: list[tuple[str, str]]) -> None:
+    draw = random.Random(0)
+    for megabytes in (1, 39):
+        path = folder / f"{megabytes}.txt"
+        with path.open("w", encoding="utf-8") as file:
+            while file.tell() < megabytes * 1e6:
+                file.write(" ".join(x for _, x in draw.choices(pairs, k=20)) + "\n")
+        shutil.rmtree(folder / "cache", ignore_errors=True)
+        sizes = ["--site=attention", "--window=128", "--windows=4", "--audit_windows=1"]
+        chosen = ["--model=openai-community/gpt2", f"--input={path}", f"--out={folder / path.stem}"]
+        timed(f"`edit`, GPT-2, 4 windows drawn from {megabytes} MB", "edit", *chosen, *sizes)
+
+
 def main(_: list[str]) -> None:
     pairs = [pair[1:] for pair in CorpusFile.parse(FLAGS.pairs).pairs()]
     random.Random(0).shuffle(pairs)
     print("| Command | Seconds | Peak MB |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["GEOMJAX_CACHE"] = os.path.join(scratch, "cache")
-        for part in (corpus, sentences, checkpoints):
+        for part in (corpus, sentences, checkpoints, runs, text):
             if part.__name__ in FLAGS.parts:
                 part(pathlib.Path(scratch), pairs)
 
