@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 ENDS = ["estimate", "low", "high"]
 
@@ -38,3 +39,14 @@ def group_numbers(table: pd.DataFrame, keys: Sequence[str]) -> np.ndarray:
 def last(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
     """Moves these columns to the end, if it has them, for scripts that take the others by position."""
     return table.loc[:, sorted(table.columns, key=lambda name: name in columns)]
+
+
+def long_table(axes: Sequence[Mapping[str, Sequence | np.ndarray]], **values: np.ndarray) -> pa.Table:
+    """A row for each element of `values`, with the labels of each of its axes. NaN becomes null."""
+    shape = next(iter(values.values())).shape
+    columns = {
+        name: pa.array(labels).take(index.ravel())
+        for axis, index in zip(axes, np.indices(shape), strict=True)
+        for name, labels in axis.items()
+    }
+    return pa.table(columns | {name: pa.array(x.ravel(), from_pandas=True) for name, x in values.items()})

@@ -102,6 +102,14 @@ def padded_rows(
         yield some, Tokens.pad([ids_of(item) for item in some], (rows, width))
 
 
+def in_chunks(function: Callable[..., Any], rows: int, *arrays: np.ndarray) -> Any:
+    """Applies a function of independent rows to so many at a time. The last chunk is padded, so one shape compiles."""
+    count = len(arrays[0])
+    padded = [np.pad(x, [(0, -count % rows), *[(0, 0)] * (x.ndim - 1)]) for x in arrays]
+    found = [jax.device_get(function(*(x[first : first + rows] for x in padded))) for first in range(0, count, rows)]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *found)
+
+
 def sum_by_sequence(
     values: Float[np.ndarray, "B T ..."], tokens: Tokens
 ) -> tuple[Int[np.ndarray, " N"], Float[np.ndarray, "N ..."], Int[np.ndarray, "N ..."]]:

@@ -3,10 +3,12 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 
 from geomjax.errors import InputError
+from geomjax.models import StackConfig
 
 from .devices import GIGABYTE, free_memory
 
@@ -53,3 +55,22 @@ def reporting_out_of_memory(hint: str) -> Iterator[None]:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         raise InputError(f"the device ran out of memory. {hint}") from error
+
+
+class BlockSize(NamedTuple):
+    """How many numbers a pass through one block holds, counting the copies that XLA keeps."""
+
+    width: int
+    inner: int
+    heads: int
+
+    @classmethod
+    def of(cls, stack: StackConfig) -> "BlockSize":
+        inner = stack.feed_forward_width * (2 if stack.gated else 1)
+        return cls(max(stack.width, stack.heads * stack.head_width), inner, stack.heads)
+
+    def a_token(self, keys: int) -> int:
+        return 10 * self.width + 3 * self.inner + 4 * self.heads * keys
+
+    def weights(self, attentions: int = 1) -> int:
+        return 2 * self.width * (4 * attentions * self.width + 2 * self.inner)

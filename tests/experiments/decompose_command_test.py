@@ -13,9 +13,9 @@ import pytest
 
 from geomjax.checkpoints import references
 from geomjax.experiments import cli
-from geomjax.experiments.analyses.decompose import analysis, parts, reading, totals
+from geomjax.experiments.analyses.decompose import analysis, reading, totals
 from geomjax.experiments.analyses.decompose.model import Model
-from geomjax.experiments.harness import devices
+from geomjax.experiments.harness import devices, parts
 from geomjax.stats import mean_interval
 from tests.experiments.tiny_checkpoints import quick_compiling, tiny  # noqa: F401
 from tests.stand_ins import overruled, serve, skip_drawing

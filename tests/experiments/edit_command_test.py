@@ -45,9 +45,11 @@ def run(files, out, *flags, command="edit"):
 
 @pytest.fixture(scope="module")
 def swept(files):
-    before = likelihood._read._cache_size()
-    assert run(files, files / "out", *SWEEP) == 0
-    assert likelihood._read._cache_size() - before <= 3  # Unedited, and once for each site.
+    read, traced = likelihood._read, []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(likelihood, "_read", lambda *arguments: traced.append(1) or read(*arguments))
+        assert run(files, files / "out", *SWEEP) == 0
+    assert 0 < len(traced) <= 3  # Unedited, and once for each site.
     return files / "out"
 
 
@@ -93,8 +95,8 @@ def test_the_audit_of_a_removal_is_the_measured_parallel_share(swept):
 def test_a_stopped_sweep_resumes_and_scores_nothing_twice(files, swept, copy, monkeypatch):
     scores = pd.read_parquet(copy / "units/text.parquet")
     scores.iloc[:-2].to_parquet(copy / "units/text.parquet")
-    read, calls = likelihood._read, []
-    monkeypatch.setattr(likelihood, "_read", lambda *arguments: calls.append(1) or read(*arguments))
+    lay_out, calls = likelihood._arrays, []
+    monkeypatch.setattr(likelihood, "_arrays", lambda *arguments: calls.append(1) or lay_out(*arguments))
     assert run(files, copy, *SWEEP) == 0
     assert calls == []  # The last edit is (1, 1).
     scores.iloc[:-4].to_parquet(copy / "units/text.parquet")

@@ -72,7 +72,7 @@ def test_each_runs_numbers_are_those_of_that_run_alone(command):
 def test_variants_are_paired_by_seed_at_every_step():
     assert run("evaluate", "--run=all", "--step=all") == 0
     loss = pd.read_csv("out/by_run.csv").query("table == 'scores'").set_index(["variant", "step", "seed"])["value"]
-    paired = pd.read_csv("out/paired.csv").query("table == 'scores'")
+    loss, paired = loss.sort_index(), pd.read_csv("out/paired.csv").query("table == 'scores'")
     assert sorted(zip(paired["condition"], paired["step"], strict=True)) == [
         (v, n) for v in ("gated", "value") for n in (20, 40)
     ]

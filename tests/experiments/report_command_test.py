@@ -11,6 +11,7 @@ from geomjax.experiments import cli
 from geomjax.experiments.reports.kit import style
 from geomjax.experiments.study_report import write_report
 from tests.experiments.planted_study import write_sentences, write_study
+from tests.stand_ins import overruled
 
 SERIES = {"sublayer": lambda run: run.quality + run.noise(5)}
 FORCED = {"sublayer": lambda run, beam: beam + run.noise()}
@@ -189,6 +190,6 @@ def spoil_sentences(folder):
 )
 def test_bad_input_gets_one_message(tmp_path, capsys, spoil, flags, message):
     spoil(write_study(tmp_path, SERIES, seeds=2, steps=3, terms=1))
-    assert cli.run(["report", f"--study={tmp_path}", *flags]) == 2
+    assert cli.run(["report", *overruled([f"--study={tmp_path}"], flags)]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "report.html").exists()

@@ -110,7 +110,7 @@ def test_a_small_budget_takes_the_same_jacobian_in_chunks(monkeypatch):
         patch.setattr(Budget, "jacobian_rows", lambda *_: 5)  # The last chunk is not full.
         (chunked, *_), _ = case.runner.estimate(PROMPTS[:1], LAYERS)
     np.testing.assert_allclose(chunked.weight, whole.weight, atol=1e-12)
-    with pytest.raises(InputError, match=r"a Jacobian needs about .* Raise memory_gb"):
+    with pytest.raises(InputError, match=r"a Jacobian needs about .* Pass memory_gb"):
         Runner(case.checkpoint, memory_gb=1e-6).estimate(PROMPTS[:1], LAYERS)
 
 

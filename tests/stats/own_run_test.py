@@ -166,7 +166,8 @@ def test_the_published_tables_have_one_series_that_follows_its_own_run(shared):
 
 def test_columns_that_never_vary_at_the_same_point_give_a_reason():
     table = study((1, 3, 20))
-    table = table.assign(x=table.x.where(table.step < 10, 0), y=table.y.where(table.step >= 10, 0))
+    swings = table.seed * (-1) ** table.step
+    table = table.assign(x=swings.where(table.step < 10, 0), y=swings.where(table.step >= 10, 0))
     result = stats.own_run_test(table, x="x", y="y", run="seed", sentence="step").iloc[0]
     assert np.isnan(result.p_family)
     assert "never differ between runs at one point" in result.note

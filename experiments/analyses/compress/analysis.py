@@ -16,11 +16,11 @@ from geomjax.errors import InputError
 from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.digests import Listing, digest_of, model_digest
 from ...harness.folders import changed_flags, figure_files, refuse_mixing
+from ...harness.language_model import check_language_model
 from ...harness.options import name_and_path
 from ...harness.store import Layout, Manifest, Store
 from ...reports.kit import join
 from ..base import BaseAnalysis, Outcome
-from ..evaluate.likelihood import check_language_model
 from ..evaluate.tasks import KINDS, Data, make_tasks
 from ..evaluate.windows import Window, evenly_spaced, window_length
 from .calibration import Calibration, draw_calibration, read_opening

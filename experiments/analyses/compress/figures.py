@@ -10,7 +10,7 @@ from matplotlib import ticker
 
 from geomjax.compression.errors import SITES
 
-from ...reports.kit import COLORS, GREY, band, legend, shortened, whole_ticks
+from ...reports.kit import COLORS, GREY, by_layer, legend, shortened, whiskers
 from .correlations import PARTS
 
 _MARKERS = "osD^v"
@@ -56,11 +56,8 @@ def draw_layers(canvas: matplotlib.figure.Figure, layers: pd.DataFrame) -> None:
         of_part = layers.loc[layers["measure"] == part]
         for axes, site in zip(row, SITES, strict=True):
             for name, line in of_part.loc[of_part["site"] == site].groupby("method", sort=False):
-                look = looks[str(name)]
-                band(axes, line["layer"], line["low"], line["high"], look["color"])
-                axes.plot(line["layer"], line["estimate"], **look, markersize=2, linewidth=0.9)
+                by_layer(axes, line, 6, **looks[str(name)], markersize=2, linewidth=0.9)
             axes.set(title=site) if part == parts[0] else axes.set(xlabel="layer")
-            whole_ticks(axes.xaxis)
         row[0].set(ylabel=f"{part} error")
         _logarithmic(row[0], "y", of_part["estimate"])
     legend(canvas, looks)
@@ -68,15 +65,12 @@ def draw_layers(canvas: matplotlib.figure.Figure, layers: pd.DataFrame) -> None:
 
 def draw_direction(canvas: matplotlib.figure.Figure, errors: pd.DataFrame, isotropic: float) -> None:
     shares = errors.loc[errors["measure"] == "parallel_share"]
-    looks, panels = (
-        styles(list(dict.fromkeys(shares["method"]))),
-        canvas.subplots(1, len(SITES), sharex=True, sharey=True),
-    )
+    looks = styles(list(dict.fromkeys(shares["method"])))
+    panels = canvas.subplots(1, len(SITES), sharex=True, sharey=True)
     for axes, site in zip(panels, SITES, strict=True):
         axes.axvline(isotropic, **_CONTROL)
         for place, row in enumerate(shares.loc[shares["site"] == site].to_dict("records")):
-            axes.plot([row["low"], row["high"]], [place, place], color=looks[row["method"]]["color"])
-            axes.plot(row["estimate"], place, **looks[row["method"]])
+            whiskers(axes, row, place, **looks[row["method"]])
         axes.set(title=site, xlabel="parallel error over total error")
     panels[0].set_yticks(range(len(looks)), [shortened(name, 30) for name in looks])
     panels[0].set_xlim(left=0)

@@ -10,8 +10,8 @@ from geomjax.compression.methods import GROUP_SIZE, RoundToNearest, method_named
 from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint
+from ...harness.language_model import check_language_model
 from ...harness.options import checked
-from ..evaluate.likelihood import check_language_model
 from ..evaluate.windows import cut_windows, window_length
 from .calibration import draw_calibration
 from .copies import open_copy

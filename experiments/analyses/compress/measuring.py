@@ -18,8 +18,8 @@ from geomjax.models import Tokens, Transformer
 
 from ....checkpoints.bundle import Checkpoint
 from ...harness.inference import Inference, computing
+from ...harness.language_model import as_trained
 from ...harness.memory import Memory
-from ..evaluate.likelihood import as_trained
 from ..evaluate.windows import Window, window_batches
 
 POSITIONS = ("all", "last")

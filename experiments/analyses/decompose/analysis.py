@@ -19,20 +19,22 @@ from ....checkpoints.bundle import Checkpoint
 from ...data.text import read_lines
 from ...harness.averaging import Exactness
 from ...harness.folders import figure_files
+from ...harness.frames import long_table
+from ...harness.parts import Parts
 from ...harness.store import Layout, Store
 from ...reports.kit import count
 from ..base import BaseAnalysis, Outcome
 from .budget import Budget
 from .examples import Examples
 from .options import Options
-from .parts import Parts, check_disk, save_vectors
 from .preparing import Translator, tokenize
 from .reading import choose_decoding, read_windows
 from .report import Summary, make_page
 from .request import Request, Sentence
-from .result import logit_rows, long_table, token_rows
+from .result import logit_rows, token_rows
 from .splitting import Split, Splitter
 from .totals import Means, Shares, exactness_of, exactness_warning
+from .vectors import check_disk, save_vectors
 
 _LOG = logging.getLogger(__name__)
 _PARTS = ("sentences", "tokens", "logits")

@@ -12,7 +12,7 @@ from geomjax.errors import InputError
 from ....checkpoints.memory import free_memory as free_host_memory
 from ...harness.batching import padded_length, power_of_two_within
 from ...harness.devices import GIGABYTE
-from ...harness.memory import Memory
+from ...harness.memory import BlockSize, Memory
 from .request import Request, Sentence
 
 _MOST_BY_DEFAULT_ON_CPU = 2 * GIGABYTE  # Larger batches are no faster there.
@@ -93,25 +93,21 @@ class Budget:
         request, config = self.request, self.request.config
         stack = config.stack(request.stack)
         terms, layers = len(request.names(length, length)), stack.layers + 1
-        width = max(stack.width, stack.heads * stack.head_width)
-        inner = stack.feed_forward_width * (2 if stack.gated else 1)
-        scores = stack.heads * length
+        block = BlockSize.of(stack)
+        width = block.width
 
-        per_token = 10 * width + 3 * inner + 4 * scores  # The forward pass,
-        per_token += plan.chunk * (6 * width + 2 * inner)  # the ledger,
+        per_token = block.a_token(length)  # The forward pass,
+        per_token += plan.chunk * (6 * width + 2 * block.inner)  # the ledger,
         per_token += 4 * layers * terms * len(request.indicators)  # and the indicators that are kept.
-        projections = 4 * width
         if request.has_source:
-            per_token += 3 * layers * width + (plan.chunk * scores if request.terms_vary else 0)
-            projections *= 2
+            per_token += 3 * layers * width + (plan.chunk * stack.heads * length if request.terms_vary else 0)
         if plan.chunk < terms:
             per_token += (4 * layers + stack.heads) * width
         if request.vectors:
             per_token += 4 * layers * terms * width
         if request.logits:
             per_token += 2 * stack.vocabulary_size
-        one_block = 2 * width * (projections + 2 * inner)
-        return self.itemsize * (plan.rows * length * per_token + one_block)
+        return self.itemsize * (plan.rows * length * per_token + block.weights(2 if request.has_source else 1))
 
     def _values(self, sentence: Sentence) -> int:
         """Layers times terms times tokens, and as if the embedding were one more term."""

@@ -6,7 +6,7 @@ import matplotlib.figure
 import numpy as np
 import pandas as pd
 
-from ...reports.kit import DIVERGING, GREY, Figure, band, color_map, drawable, legend, shortened, whole_ticks
+from ...reports.kit import DIVERGING, GREY, Figure, by_layer, color_map, drawable, legend, shortened, whole_ticks
 
 _CELL_INCHES = 0.27
 _LONGEST_LABEL = 24
@@ -16,10 +16,8 @@ def draw_shares(canvas: matplotlib.figure.Figure, shares: pd.DataFrame) -> None:
     axes, colors = canvas.subplots(), color_map(shares["term"])
     axes.axhline(0, color=GREY, linewidth=0.6)
     for term, rows in shares.groupby("term", sort=False):
-        band(axes, rows["layer"], rows["low"], rows["high"], colors[term])
-        axes.plot(rows["layer"], rows["estimate"], color=colors[term], marker="o")
+        by_layer(axes, rows, color=colors[term])
     axes.set(xlabel="layer", ylabel="share (mean importance)")
-    whole_ticks(axes.xaxis, 13)
     legend(canvas, colors)
 
 

@@ -25,12 +25,7 @@ def read_windows(path: str, request: Request, decoding: str | None, *, chosen: b
     """Sentences not yet tokenized. Unless the decoding was `chosen`, every line must be like the first."""
     lines = ((line, text) for line, text in read_lines(path) if text.strip())
     sentences = (
-        _parse(
-            Sentence(where=f"{path}, line {line}", number=number, line=line, text=text),
-            request,
-            decoding,
-            chosen,
-        )
+        _parse(Sentence(where=f"{path}, line {line}", number=number, line=line, text=text), request, decoding, chosen)
         for number, (line, text) in enumerate(lines)
     )
     while window := list(itertools.islice(sentences, WINDOW)):

@@ -21,6 +21,7 @@ from ...reports.kit import (
     Table,
     count,
     interval_of,
+    interval_table,
     join,
     number,
 )
@@ -127,10 +128,7 @@ def _share_blocks(summary: Summary) -> Iterator[Block]:
         "sentences like these, and not of other seeds of the model."
     )
     yield Figure("shares", caption, functools.partial(figures.draw_shares, shares=summary.shares), height=3.6)
-    cells = summary.shares.assign(share=summary.shares.apply(interval_of, axis=1, digits=3))
-    wide = cells.pivot(index="layer", columns="term", values="share").loc[:, cells["term"].unique()]
-    wide.insert(0, "layer", wide.index, allow_duplicates=True)
-    yield Details("The numbers", [Table(wide, "Also in shares.csv.")])
+    yield Details("The numbers", [Table(interval_table(summary.shares, ["layer"], "term", 3), "Also in shares.csv.")])
 
 
 def _other_indicators(geometry: pd.DataFrame) -> Section:
@@ -139,10 +137,7 @@ def _other_indicators(geometry: pd.DataFrame) -> Section:
         "Means over all tokens, from geometry.csv. cosine is z·e / (‖z‖ ‖e‖), left out where a term is zero; "
         "norm_ratio is ‖z‖ / ‖e‖; distance is ‖z − e‖."
     )
-    draw, rows = (
-        functools.partial(figures.draw_indicators, geometry=rest),
-        -(-len(set(rest["indicator"])) // 3),
-    )
+    draw, rows = functools.partial(figures.draw_indicators, geometry=rest), -(-len(set(rest["indicator"])) // 3)
     return Section("Other indicators", [Figure("indicators", caption, draw, height=0.5 + 2.3 * rows)])
 
 

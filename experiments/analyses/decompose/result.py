@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from geomjax.errors import InputError
 
+from ...harness.frames import long_table
 from ...reports import notebook
 
 
@@ -126,17 +127,6 @@ def logit_rows(terms: LogitTerms) -> pa.Table:
     positions = {"position": range(len(terms.tokens)), "token": terms.tokens, "chosen": terms.chosen}
     axes = [{"term": terms.terms}, positions | {"logit": terms.logits}]
     return long_table(axes, contribution=terms.contributions)
-
-
-def long_table(axes: Sequence[Mapping[str, Sequence | np.ndarray]], **values: np.ndarray) -> pa.Table:
-    """A row for each element of `values`, with the labels of each of its axes. NaN becomes null."""
-    shape = next(iter(values.values())).shape
-    columns = {
-        name: pa.array(labels).take(index.ravel())
-        for axis, index in zip(axes, np.indices(shape), strict=True)
-        for name, labels in axis.items()
-    }
-    return pa.table(columns | {name: pa.array(x.ravel(), from_pandas=True) for name, x in values.items()})
 
 
 def _term_labels(terms: Sequence[str], term_tokens: Mapping[str, str]) -> list[str]:

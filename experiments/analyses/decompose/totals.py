@@ -8,9 +8,9 @@ import pandas as pd
 
 from ...harness.averaging import Exactness, mean
 from ...harness.estimate import ABOUT, estimate, make_sums
-from ...harness.frames import ENDS
+from ...harness.frames import ENDS, long_table
 from .request import Request
-from .result import Result, long_table
+from .result import Result
 from .splitting import Split
 
 MOST_BUNDLES = 1000

@@ -1,13 +1,11 @@
 """The reports' figures. Each draws on an empty canvas."""
 
-from typing import Any
-
 import matplotlib.figure
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
-from ...reports.kit import COLORS, GREY, INK, band, color_map, legend, whole_ticks
+from ...reports.kit import COLORS, GREY, INK, by_layer, color_map, legend, whiskers, whole_ticks
 from ..probe.tables import SUBSETS, WHOLE
 from .encoder import TERMS
 
@@ -23,17 +21,17 @@ def by_term(canvas: Canvas, panels: dict[str, pd.DataFrame], quantity: str) -> N
         axes.axhline(0, color=GREY, linewidth=0.6)
         for term, rows in table.groupby("term", sort=False):
             name = str(term).removeprefix("without_")
-            _by_layer(axes, rows, shown.setdefault(name, _COLORS[name]))
-        axes.set_title(title)
+            by_layer(axes, rows, color=shown.setdefault(name, _COLORS[name]))
+        axes.set(title=title, xlabel="layer")
     grid[0].set_ylabel(quantity)
     legend(canvas, {name: color for name, color in _COLORS.items() if name in shown})
 
 
 def linearity_and_rank(canvas: Canvas, linearity: pd.DataFrame, rank: pd.DataFrame) -> None:
     left, right = canvas.subplots(1, 2)
-    _by_layer(left, linearity, _COLORS["feed_forward"]).set_label("held out")
+    by_layer(left, linearity, color=_COLORS["feed_forward"], label="held out")
     left.plot(linearity["layer"], linearity["fitted"], color=_COLORS["feed_forward"], linestyle=":", label="fitted")
-    left.set(title="Linearity of the feed-forward layer", ylabel="r²")
+    left.set(title="Linearity of the feed-forward layer", xlabel="layer", ylabel="r²")
     if len(rank["bound"].dropna()):
         right.plot(rank["layer"], rank["bound"].astype(float), color=GREY, linestyle="--", label="bound")
     right.plot(rank["layer"], rank["rank"], color=_COLORS["bias"], marker="o", label="rank")
@@ -57,14 +55,14 @@ def probe_scores(canvas: Canvas, scores: pd.DataFrame, differences: pd.DataFrame
     members.grid(False)
 
     by_condition = dict(list(scores.groupby("condition")))
-    real = by_condition["real"]
+    real, shuffled = by_condition["real"], by_condition["shuffled"]
     left.axvline(by_condition["majority"]["estimate"].item(), color=COLORS[4], linestyle="--")
     left.axvline(real.loc[real["subset"] == WHOLE, "estimate"].item(), color=GREY, linewidth=0.6)
-    _whiskers(left, by_condition["shuffled"], color=GREY, marker="x", shift=0.2)
-    _whiskers(left, real, color=INK, marker="o")
+    whiskers(left, shuffled, _places(shuffled) + 0.2, color=GREY, marker="x")
+    whiskers(left, real, _places(real), color=INK, marker="o")
     left.set(title="Score", xlabel=metric)
     right.axvline(0, color=GREY, linewidth=0.6)
-    _whiskers(right, differences, color=INK, marker="o")
+    whiskers(right, differences, _places(differences), color=INK, marker="o")
     right.set(title="Less the whole embedding's", xlabel=f"difference in {metric}")
     for axes in (left, right):
         axes.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
@@ -78,14 +76,5 @@ def probe_scores(canvas: Canvas, scores: pd.DataFrame, differences: pd.DataFrame
     legend(canvas, entries)
 
 
-def _by_layer(axes: Any, rows: pd.DataFrame, color: str) -> Any:
-    band(axes, rows["layer"], rows["low"], rows["high"], color)
-    axes.set_xlabel("layer")
-    whole_ticks(axes.xaxis, 13)
-    return axes.plot(rows["layer"], rows["estimate"], color=color, marker="o")[0]
-
-
-def _whiskers(axes: Any, rows: pd.DataFrame, *, color: str, marker: str, shift: float = 0) -> None:
-    places = np.array([SUBSETS.index(subset) + shift for subset in rows["subset"]])
-    axes.hlines(places, rows["low"], rows["high"], color=color)
-    axes.plot(rows["estimate"], places, color=color, marker=marker, linestyle="none")
+def _places(rows: pd.DataFrame) -> np.ndarray:
+    return np.array([SUBSETS.index(subset) for subset in rows["subset"]])

@@ -25,6 +25,7 @@ from ...data.sentences import Sentence, Text, read_text, sample
 from ...harness.batching import Ids, power_of_two_from
 from ...harness.cache import cached
 from ...harness.files import read_parquet, save_parquet
+from ...harness.frames import long_table
 from ...harness.inference import packed_rows, packed_shape
 from .encoder import TERMS, Encoder, as_batch, cache_key, checked_error
 from .options import Dissecting
@@ -175,9 +176,5 @@ class _Pass:
 
 
 def _tidy(measure: str, sums: np.ndarray, terms: Sequence[str]) -> pd.DataFrame:
-    layer, term, unit = np.nonzero(sums[1])
-    totals, weights = sums[:, layer, term, unit]
-    names = np.array(terms)[term]
-    return pd.DataFrame(
-        {"measure": measure, "layer": layer, "term": names, "unit": unit, "total": totals, "weight": weights}
-    )
+    axes = [{"measure": [measure]}, {"layer": range(sums.shape[1])}, {"term": terms}, {"unit": range(sums.shape[3])}]
+    return long_table(axes, total=sums[:1], weight=sums[1:]).to_pandas().query("weight != 0")

@@ -7,7 +7,22 @@ from typing import Any
 
 import pandas as pd
 
-from ...reports.kit import Block, Details, Figure, Finding, Note, Page, Section, Table, count, interval_of, join, number
+from ...harness.frames import ENDS
+from ...reports.kit import (
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Note,
+    Page,
+    Section,
+    Table,
+    count,
+    interval_of,
+    interval_table,
+    join,
+    number,
+)
 from . import figures
 from .encoder import TERMS
 
@@ -84,7 +99,7 @@ def _linearity(
         caution = f"{facts['fitted_tokens']:,} tokens are too few to fit {facts['width']} inputs: use more sentences."
         text += f" {caution}"
         blocks.append(Note(caution))
-    listed = rank.merge(table.drop(columns=["n_units", "note"]).rename(columns={"estimate": "held out"}), how="left")
+    listed = rank.merge(table.loc[:, ["layer", "fitted", *ENDS]].rename(columns={"estimate": "held out"}), how="left")
     section = Section("Linearity and rank", [*blocks, Details("Every layer", [Table(listed, digits=3)])])
     return section, Finding(text, label="Linearity and rank.", section=section)
 
@@ -139,10 +154,7 @@ def _alone_and_removed(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def _every_layer(table: pd.DataFrame, summary: str = "Every layer") -> Details:
-    cells = table.assign(cell=[interval_of(row, 3) for _, row in table.iterrows()])
-    wide = cells.pivot(index="layer", columns="term", values="cell").loc[:, table["term"].unique()]
-    wide = wide.reindex(columns=list(_last_layer(table).index)).fillna("–")
-    return Details(summary, [Table(wide.reset_index())])
+    return Details(summary, [Table(interval_table(table, ["layer"], "term", 3)[["layer", *_last_layer(table).index]])])
 
 
 def _of(table: pd.DataFrame, model: str) -> pd.DataFrame:

@@ -30,15 +30,8 @@ def sums_of(measurement: Measurement, name: str) -> pd.DataFrame:
 
 def all_sums(measurement: Measurement) -> list[pd.DataFrame]:
     layers = measurement.layers
-    ranks = [
-        make_sums(
-            {"layer": layers["layer"], "unit": NO_UNITS, "total": layers[name], "weight": 1},
-            "",
-            metric=name,
-            table="rank",
-        )
-        for name in ("rank", "rank_99")
-    ]
+    rows = {"layer": layers["layer"], "unit": NO_UNITS, "weight": 1}
+    ranks = [make_sums(rows | {"total": layers[name]}, "", metric=name, table="rank") for name in ("rank", "rank_99")]
     return [*(sums_of(measurement, name) for name in _UNITS), *ranks]
 
 

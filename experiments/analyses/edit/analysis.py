@@ -11,9 +11,9 @@ from tqdm import tqdm
 from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.digests import digest_of
 from ...harness.folders import changed_flags, figure_files, refuse_mixing, with_defaults
+from ...harness.language_model import check_language_model
 from ...harness.store import Layout, Manifest, Store
 from ..base import BaseAnalysis, Outcome
-from ..evaluate.likelihood import check_language_model
 from ..evaluate.options import Evaluation
 from ..evaluate.tasks import KINDS, TEXT, Data, make_tasks
 from ..evaluate.windows import evenly_spaced

@@ -8,23 +8,21 @@ import pandas as pd
 
 from geomjax.directional.edits import VALUE_SITES
 
-from ...reports.kit import GREY, band, color_map, legend, whole_ticks
+from ...reports.kit import GREY, band, color_map, legend, whiskers, whole_ticks
 from .options import DIAGONAL_SITES, SCALED_SITES
 
 _SITE_COLORS = color_map([*SCALED_SITES, *DIAGONAL_SITES, "block"])
 _RATIO = "perplexity ÷ unedited"
+_AS_ESTIMATE = {"perplexity_ratio": "estimate", "perplexity_ratio_low": "low", "perplexity_ratio_high": "high"}
 _DASHES = ("-", "--", ":", "-.")
 
 
 def draw_perplexity(canvas: matplotlib.figure.Figure, edits: pd.DataFrame) -> None:
     axes = canvas.subplots()
     axes.axvline(1, color=GREY, linewidth=0.8)
-    for place, row in enumerate(edits.to_dict("records")):
+    for place, row in enumerate(edits.rename(columns=_AS_ESTIMATE).to_dict("records")):
         color = _SITE_COLORS[row["site"]]
-        axes.plot([row["perplexity_ratio_low"], row["perplexity_ratio_high"]], [place, place], color=color)
-        axes.plot(
-            row["perplexity_ratio"], place, "o", color=color, markerfacecolor="white" if row["control"] else color
-        )
+        whiskers(axes, row, place, color=color, marker="o", markerfacecolor="white" if row["control"] else color)
     axes.set_yticks(range(len(edits)), edits["edit"])
     axes.set(xscale=_scale(edits), xlabel=_RATIO, ylim=(len(edits) - 0.4, -0.6))
 
@@ -47,9 +45,7 @@ def draw_scales(canvas: matplotlib.figure.Figure, series: dict[str, list[pd.Data
             site, label = rows["site"].iloc[0], rows["edit"].str.replace(r" \(.*?\)", "", regex=True).iloc[0]
             alike = sum(style["color"] == _SITE_COLORS[site] for style in styles.values())
             style = styles.setdefault(label, {"color": _SITE_COLORS[site], "linestyle": _DASHES[alike % len(_DASHES)]})
-            _with_band(
-                axes, rows[part], rows[["perplexity_ratio", "perplexity_ratio_low", "perplexity_ratio_high"]], style
-            )
+            _with_band(axes, rows[part], rows[list(_AS_ESTIMATE)], style)
         axes.set(yscale=_scale(pd.concat(series[part])), xlabel=f"share of the {part} part kept", ylabel=_RATIO)
     legend(canvas, styles)
 

@@ -17,8 +17,9 @@ from geomjax.directional.measuring import SITES, measure_parts
 from geomjax.models import Batch, Tokens, Transformer
 
 from ....checkpoints.bundle import Checkpoint
+from ...harness.frames import long_table
 from ...harness.inference import Inference, computing
-from ..evaluate.likelihood import as_trained
+from ...harness.language_model import as_trained
 from ..evaluate.windows import Window, window_batches
 from .grid import Setting
 
@@ -65,13 +66,7 @@ def _measure_parts(model: Transformer, heads_per_group: int, params: Any, interv
 
 def _sums(measures: Mapping[str, Float[Array, "L B T"]], windows: Sequence[Window]) -> pd.DataFrame:
     values_MLBT = np.array(list(measures.values()), float)[:, :, : len(windows)]
-    measure, layer, row = np.indices(values_MLBT.shape[:3]).reshape(3, -1)
-    columns: dict[str, Any] = {
-        "window": np.array([window.number for window in windows])[row],
-        "document": np.array([window.document for window in windows])[row],
-        "layer": layer + 1,
-        "measure": np.array(list(measures))[measure],
-        "total": np.nansum(values_MLBT, -1).ravel(),
-        "count": np.sum(~np.isnan(values_MLBT), -1).ravel(),
-    }
-    return pd.DataFrame(columns)
+    about = {"window": [window.number for window in windows], "document": [window.document for window in windows]}
+    axes = [{"measure": list(measures)}, {"layer": range(1, values_MLBT.shape[1] + 1)}, about]
+    rows = long_table(axes, total=np.nansum(values_MLBT, -1), count=np.sum(~np.isnan(values_MLBT), -1))
+    return rows.select([*about, "layer", "measure", "total", "count"]).to_pandas()

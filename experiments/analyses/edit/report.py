@@ -23,6 +23,7 @@ from ...reports.kit import (
     count,
     interval,
     interval_of,
+    interval_table,
     join,
     number,
 )
@@ -164,12 +165,12 @@ def _contrast_blocks(contrasts: pd.DataFrame) -> Iterator[Block]:
         "elsewhere in points of accuracy. Intervals are not widened for the number of comparisons."
     )
     for name, rows in contrasts.groupby("contrast", sort=False):
-        cells: dict[tuple[str, str], dict[str, str]] = {}
-        for row in _pooled(rows).to_dict("records"):
-            said = interval_of(row) if row["task"] == TEXT else _points(row)
-            cells.setdefault((row["edit"], row["against"]), {})[row["task"]] = said
-        table = _table(cells).rename_axis(["edit", "against"]).reset_index()
+        table = interval_table(_pooled(rows), ["edit", "against"], "task", _difference)
         yield Details(_CONTRASTS[str(name)][0].removesuffix("."), [Table(table, "From contrasts.csv.")])
+
+
+def _difference(row: Mapping[str, Any]) -> str:
+    return interval_of(row) if row["task"] == TEXT else _points(row)
 
 
 def _pooled(rows: pd.DataFrame) -> pd.DataFrame:
@@ -180,14 +181,13 @@ def _pooled(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _accuracy_blocks(scores: pd.DataFrame) -> Iterator[Block]:
-    cells: dict[str, dict[str, str]] = {}
-    for row in scores.loc[scores["metric"] == "accuracy"].to_dict("records"):
+    def said(row: Mapping[str, Any]) -> str:
         change = interval(*(100 * row[f"change{end}"] for end in ("", "_low", "_high")), digits=0)
-        said = _points(row) if row["edit"] == UNEDITED.edit else f"{number(100 * row['estimate'], 1)}: {change}"
-        cells.setdefault(row["edit"], {})[row["task"]] = said
-    changes = " After a colon, its paired change in points." if len(cells) > 1 else ""
-    caption = f"Accuracy in percent.{changes} From scores.csv."
-    yield Table(_table(cells).rename_axis("edit").reset_index(), caption)
+        return _points(row) if row["edit"] == UNEDITED.edit else f"{number(100 * row['estimate'], 1)}: {change}"
+
+    table = interval_table(scores.loc[scores["metric"] == "accuracy"], ["edit"], "task", said)
+    changes = " After a colon, its paired change in points." if len(table) > 1 else ""
+    yield Table(table, f"Accuracy in percent.{changes} From scores.csv.")
     yield Note(
         "A question counts as right if its answer has the highest log-probability per character; a retrieval, if the "
         "first number that the model writes is the planted one. Where no unit differs from the others, there is no "
@@ -196,29 +196,24 @@ def _accuracy_blocks(scores: pd.DataFrame) -> Iterator[Block]:
 
 
 def _audit(audit: pd.DataFrame, sums: pd.DataFrame) -> Section:
-    cells: dict[str, dict[str, str]] = {}
-    for row in audit.to_dict("records"):
-        cells.setdefault(row["edit"], {})[row["measure"]] = _points(row)
-    table = _table(cells).reindex(columns=list(AUDIT_MEASURES)).rename(columns=lambda name: name.replace("_", " "))
+    table = interval_table(audit, ["edit"], "measure", _points).reindex(columns=["edit", *AUDIT_MEASURES])
     text = (
         "How far each edit moves the update y that joins the stream, with every block given the unedited model's "
         "input: ‖y′ − y‖/‖y‖, its square, and ‖y′‖/‖y‖. Means over tokens and edited layers, in percent, on "
         f"{count(len(set(sums['window'])), 'window')}."
     )
-    return Section("The size of each edit", [text, Table(table.rename_axis("edit").reset_index(), "From audit.csv.")])
+    return Section("The size of each edit", [text, Table(table.rename(columns=_spaced), "From audit.csv.")])
 
 
 def _parts(parts: pd.DataFrame) -> Section:
-    cells: dict[str, dict[str, str]] = {}
-    for row in parts.loc[parts["layer"].isna()].to_dict("records"):
-        cells.setdefault(_site(row), {})[row["measure"]] = interval_of(row, 3)
-    table = _table(cells).reindex(columns=list(MEASURES)).rename(columns=lambda name: name.replace("_", " "))
+    overall = parts.loc[parts["layer"].isna()]
+    table = interval_table(overall.assign(site=overall.apply(_site, axis=1)), ["site"], "measure", 3)
     caption = (
         "Each update y against its reference r in the unedited model, as a mean over tokens. The parallel part is α r. "
         "Value space is shown for the smallest groups of heads that were measured."
     )
     figure = Figure("parts", caption, functools.partial(figures.draw_parts, parts=parts), height=4.4)
-    means = Table(table.rename_axis("site").reset_index(), "Means over all layers. From parts.csv.")
+    means = Table(table[["site", *MEASURES]].rename(columns=_spaced), "Means over all layers. From parts.csv.")
     return Section("The parts of each update", [figure, means])
 
 
@@ -238,8 +233,8 @@ def _site(row: Mapping[str, Any]) -> str:
     return row["site"] + ("" if pd.isna(group) or group == 1 else f", {group} heads a group")
 
 
-def _table(cells: Mapping[Any, Mapping[str, str]]) -> pd.DataFrame:
-    return pd.DataFrame(list(cells.values()), index=pd.Index(list(cells))).fillna(number(math.nan))
+def _spaced(name: str) -> str:
+    return name.replace("_", " ")
 
 
 def _points(row: Mapping[str, Any]) -> str:

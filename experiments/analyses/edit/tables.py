@@ -45,11 +45,8 @@ def make_tables(stores: Mapping[str, pd.DataFrame], settings: Sequence[Setting],
     tables = {"edits": pd.DataFrame(perplexities).astype({"heads_per_group": "Int64"})} if perplexities else {}
     tables["scores"] = _described(scores_table(sums["scores"], "edit", seed), described)
     if "contrasts" in sums:
-        found = (
-            estimate(sums["contrasts"], seed=seed)
-            .drop(columns="metric")
-            .rename(columns={"evaluation": "task", "score": "metric"})
-        )
+        found = estimate(sums["contrasts"], seed=seed).drop(columns="metric")
+        found = found.rename(columns={"evaluation": "task", "score": "metric"})
         tables["contrasts"] = found.loc[:, ["contrast", "edit", "against", "task", "metric", *ENDS, "p", *ABOUT]]
     if "parts" in sums:
         tables["parts"] = _parts_table(estimate(sums["parts"], seed=seed), stores["parts"])
@@ -75,11 +72,8 @@ def _by_task(stores: Mapping[str, pd.DataFrame], settings: Sequence[Setting]) ->
             yield kind, str(task), tasks[-1]
         if kind == "choice" and len(tasks) > 1:
             everywhere = [setting for setting in settings if all(setting in scores for scores in tasks)]
-            yield (
-                kind,
-                ALL_CHOICE,
-                {setting: pd.concat([scores[setting] for scores in tasks]) for setting in everywhere},
-            )
+            pooled = {setting: pd.concat([scores[setting] for scores in tasks]) for setting in everywhere}
+            yield kind, ALL_CHOICE, pooled
 
 
 def _perplexities(scores: Scores, seed: int) -> Iterator[dict[str, Any]]:

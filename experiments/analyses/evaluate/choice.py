@@ -12,7 +12,8 @@ from geomjax.models.sites import Intervention
 from ....checkpoints.bundle import Checkpoint
 from ...data.questions import Question
 from ...harness.batching import check_fits, shared_start
-from .likelihood import Continuation, encode_open, log_likelihoods
+from ...harness.language_model import encode_open
+from .likelihood import Continuation, log_likelihoods
 from .windows import evenly_spaced
 
 

@@ -17,11 +17,12 @@ from jaxtyping import Array, Bool, Float, Int
 from geomjax.errors import InputError
 from geomjax.models import Batch, Tokens, Transformer
 from geomjax.models.cache import Cache
-from geomjax.models.sites import Chain, Intervention, chain
+from geomjax.models.sites import Intervention
 from geomjax.precision import dtype_of
 
-from ....checkpoints.bundle import Checkpoint, added_tokens
-from ...harness.inference import computing, rows_at_once
+from ....checkpoints.bundle import Checkpoint
+from ...harness.inference import Inference, in_chunks, rows_at_once
+from ...harness.language_model import as_trained, check_language_model
 
 _LOGITS_AT_ONCE = 128  # Tokens; each has a logit for the whole vocabulary.
 _ROOT = -1
@@ -32,24 +33,6 @@ class Continuation(NamedTuple):
 
     ids: Sequence[int]
     start: int
-
-
-def check_language_model(checkpoint: Checkpoint) -> None:
-    config = checkpoint.model.config
-    if config.encoder is not None or config.head is None:
-        kind = "an encoder-decoder" if config.is_encoder_decoder else "an encoder" if config.encoder else "headless"
-        raise InputError(f"this model is {kind}, and cannot continue a text. Choose a decoder-only one, such as gpt2.")
-
-
-def as_trained(checkpoint: Checkpoint, *interventions: Intervention | None) -> Chain:
-    """The suppression that the model was trained with, if any, and then these."""
-    return chain(checkpoint.intervention, *interventions)
-
-
-def encode_open(checkpoint: Checkpoint, texts: Sequence[str]) -> list[list[int]]:
-    """Ids of texts that are to be continued, and so have no end token."""
-    _, closing = added_tokens(checkpoint.tokenizer)
-    return [ids[: len(ids) - len(closing)] for ids in checkpoint.tokenizer.encode(texts)]
 
 
 def log_likelihoods(
@@ -70,18 +53,17 @@ def log_likelihoods(
         batch_size: Rows at a time.
     """
     check_language_model(checkpoint)
-    model, params = checkpoint.model, jax.device_put(checkpoint.params)
+    inference, shared = Inference(checkpoint), (as_trained(checkpoint, intervention),)
+    score = functools.partial(inference.run, _log_probabilities)
     width = max(width, *(len(one.ids) - 1 for one in continuations))
     trees = _pack(continuations, width)
     rows, totals = rows_at_once(width, batch_size), np.zeros(len(continuations))
     for first in range(0, len(trees), rows):
         batch = trees[first : first + rows]
-        scored = np.array([(row, *entry) for row, tree in enumerate(batch) for entry in tree.scored], np.int32)
-        with computing(checkpoint):
-            embedding = _read(model, params, as_trained(checkpoint, intervention), *_arrays(batch, (rows, width)))
-            padded = np.pad(scored, [(0, -len(scored) % _LOGITS_AT_ONCE), (0, 0)]).reshape(-1, _LOGITS_AT_ONCE, 4)
-            found = [_log_probabilities(model, params, embedding, *chunk.T[:3]) for chunk in padded]
-        np.add.at(totals, scored[:, 3], np.concatenate(found)[: len(scored)])
+        scored = [(row, *entry) for row, tree in enumerate(batch) for entry in tree.scored]
+        row, column, ids, owner = np.array(scored, np.int32).T
+        embedding_BTD = inference.run(_read, *_arrays(batch, (rows, width)), shared=shared)
+        np.add.at(totals, owner, in_chunks(score, _LOGITS_AT_ONCE, embedding_BTD[row, column], ids))
     return totals
 
 
@@ -128,7 +110,6 @@ def _arrays(trees: Sequence[_Tree], shape: tuple[int, int]) -> tuple[Tokens, Boo
     return Tokens(ids, np.maximum(depth - 1, 0), np.minimum(depth, 1)), ancestors
 
 
-@functools.partial(jax.jit, static_argnames="model")
 def _read(
     model: Transformer, params: Any, intervention: Intervention, tokens: Tokens, ancestors: Bool[Array, "B T T"]
 ) -> Float[Array, "B T D"]:
@@ -139,14 +120,6 @@ def _read(
     return apply(Batch(tokens), intervention=intervention, cache=cache._replace(ancestors=ancestors)).embedding
 
 
-@functools.partial(jax.jit, static_argnames="model")
-def _log_probabilities(
-    model: Transformer,
-    params: Any,
-    embedding: Float[Array, "B T D"],
-    rows: Int[Array, " N"],
-    columns: Int[Array, " N"],
-    ids: Int[Array, " N"],
-) -> Float[Array, " N"]:
-    logits_NV: Any = model.apply(params, embedding[rows, columns], method="logits")
+def _log_probabilities(model: Transformer, params: Any, x_ND: Array, ids: Int[Array, " N"]) -> Float[Array, " N"]:
+    logits_NV: Any = model.apply(params, x_ND, method="logits")
     return jnp.take_along_axis(logits_NV, ids[:, None], -1)[:, 0] - jax.nn.logsumexp(logits_NV, -1)

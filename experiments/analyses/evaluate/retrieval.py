@@ -17,7 +17,7 @@ from geomjax.models.sites import Intervention
 from ....checkpoints.bundle import Checkpoint
 from ...data.documents import Document
 from ...harness.inference import Inference, padded_rows
-from .likelihood import as_trained, check_language_model, encode_open
+from ...harness.language_model import as_trained, check_language_model, encode_open
 
 _FACT = "The secret number of the {key} is {number}. "
 _QUESTION = "\nWhat is the secret number of the {key}? The secret number of the {key} is"

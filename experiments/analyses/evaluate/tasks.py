@@ -1,7 +1,6 @@
 """The evaluations that the flags ask for, each ready to be scored under any intervention."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -72,7 +71,9 @@ def make_tasks(checkpoint: Checkpoint, data: Data, options: Evaluation) -> list[
     width = _LEAST_ROW
 
     def add(kind: str, name: str, score: Callable[..., pd.DataFrame], units: Sequence[Any], **more: Any) -> None:
-        scorer = functools.partial(_scored, score, units, batch_size=options.batch_size, **more)
+        def scorer(model: Checkpoint, **edit: Any) -> pd.DataFrame:
+            return score(model, units, batch_size=options.batch_size, **more, **edit)
+
         tasks.append(Task(kind, name, units, scorer))
 
     if data.documents:
@@ -92,12 +93,6 @@ def make_tasks(checkpoint: Checkpoint, data: Data, options: Evaluation) -> list[
         _check_memory(checkpoint, length, options.batch_size, "--retrieval")
         add("retrieval", f"retrieval-{length}", retrieval.score_haystacks, haystacks)
     return tasks
-
-
-def _scored(
-    score: Callable[..., pd.DataFrame], units: Sequence[Any], model: Checkpoint, **options: Any
-) -> pd.DataFrame:
-    return score(model, units, **options)
 
 
 def _length(given: str) -> int:

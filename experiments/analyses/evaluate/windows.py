@@ -15,7 +15,7 @@ from geomjax.models import Tokens
 from ....checkpoints.bundle import Checkpoint, added_tokens
 from ...data.documents import Document, tokenize_stream
 from ...harness.inference import padded_rows
-from .likelihood import check_language_model, encode_open
+from ...harness.language_model import check_language_model, encode_open
 
 DEFAULT_LENGTH = 1024
 

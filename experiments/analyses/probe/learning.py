@@ -1,5 +1,6 @@
 """The three kinds of probe. Each is tuned on training and development examples, before it meets the test's."""
 
+import functools
 import pathlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from geomjax.probes import Features, Hyperparameters, Inputs, nearest_neighbours
 
 from ...harness.cache import cached
 from ...harness.devices import GIGABYTE
+from ...harness.inference import in_chunks
 from ...harness.memory import Memory
 from ..dissect.encoder import TERMS, Encoder, cache_key
 from .extraction import Examples
@@ -127,12 +129,8 @@ def own_head(encoder: Encoder, train: Examples, test: Examples, settings: Probin
     """Nothing is trained, so the control deals the head's answers afresh among the test's tokens."""
 
     def predict() -> np.ndarray:
-        by_subset = []
-        for subset in subsets(len(TERMS)):
-            x = np.pad(subset @ test.terms, [(0, -len(test) % _HEAD_ROWS), (0, 0)])
-            parts = [encoder.inference.run(_best_token, part) for part in np.split(x, len(x) // _HEAD_ROWS)]
-            by_subset.append(np.concatenate(parts)[: len(test)])
-        return np.array(by_subset)
+        best = functools.partial(encoder.inference.run, _best_token)
+        return np.array([in_chunks(best, _HEAD_ROWS, subset @ test.terms) for subset in subsets(len(TERMS))])
 
     real = _remembered(cache_key(encoder.fingerprint, test.terms), predict)
     generators = (np.random.default_rng([settings.seed, _SHUFFLING, seed]) for seed in range(settings.seeds))

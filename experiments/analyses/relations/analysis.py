@@ -217,14 +217,7 @@ class Relations(BaseAnalysis):
         return pd.DataFrame([row]).astype({"rank": "Int64"})
 
     def _trial(self, variant: Variant, number: int) -> Trial:
-        return Trial(
-            runner=self._runner,
-            relation=variant.relation,
-            template=variant.template,
-            examples=variant.examples,
-            number=number,
-            seed=self.options.seed,
-        )
+        return Trial(runner=self._runner, **vars(variant), number=number, seed=self.options.seed)
 
 
 def _variants(relation: Relation, options: Options) -> list[Variant]:

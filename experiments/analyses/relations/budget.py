@@ -7,7 +7,7 @@ import jax
 from geomjax.models import StackConfig
 
 from ...harness.batching import power_of_two_within
-from ...harness.memory import Memory
+from ...harness.memory import BlockSize, Memory
 
 
 class Budget:
@@ -15,35 +15,30 @@ class Budget:
 
     def __init__(self, stack: StackConfig, itemsize: int, gigabytes: float | None) -> None:
         self._stack, self._itemsize, self._memory = stack, itemsize, Memory(gigabytes, "memory_gb")
-        self._bytes = self._memory.allowed()
-        self._width = max(stack.width, stack.heads * stack.head_width)
-        self._inner = stack.feed_forward_width * (2 if stack.gated else 1)
+        self._bytes, self._block = self._memory.allowed(), BlockSize.of(stack)
 
     def jacobian_rows(self, tokens: int, prefix: int, layers: int) -> int:
         """Rows of a Jacobian to carry back together, in chunks of equal size."""
         width = self._stack.width
         operators = 3 * layers * width**2  # The sum so far, this example's, and the next sum.
-        fitting = self._fitting(tokens * self._a_token(prefix + tokens), operators + self._held(prefix), "a Jacobian")
+        a_row = tokens * self._block.a_token(prefix + tokens)
+        fitting = self._fitting(a_row, operators + self._held(prefix), "a Jacobian")
         if jax.default_backend() == "cpu":  # More would only fall out of the processor's cache.
             fitting = min(fitting, max(1, 2048 // tokens))
         return math.ceil(width / math.ceil(width / fitting))
 
     def packed_rows(self, tokens: int, prefix: int) -> int:
         kept = 3 * (self._stack.layers + 1) * self._stack.width
-        a_row = tokens * (self._a_token(prefix + tokens) + kept) + 2 * prefix * self._width
+        a_row = tokens * (self._block.a_token(prefix + tokens) + kept) + 2 * prefix * self._block.width
         return power_of_two_within(self._fitting(a_row, self._held(prefix), "a row of prompts"))
 
     def decoded_rows(self) -> int:
         return min(128, self._fitting(4 * self._stack.vocabulary_size, 0, "one state's logits"))
 
-    def _a_token(self, keys: int) -> int:
-        return 10 * self._width + 3 * self._inner + 4 * self._stack.heads * keys
-
     def _held(self, prefix: int) -> int:
         """A copy of one block's weights, and the prefix's keys and values."""
         stack = self._stack
-        one_block = 2 * self._width * (4 * self._width + 2 * self._inner)
-        return one_block + 4 * stack.layers * prefix * stack.groups * stack.head_width
+        return self._block.weights() + 4 * stack.layers * prefix * stack.groups * stack.head_width
 
     def _fitting(self, each: int, fixed: int, what: str) -> int:
         fitting = int((self._bytes / self._itemsize - fixed) // each)

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure as Canvas
 
 from ...harness.frames import where
-from ...reports.kit import COLORS, GREY, INK, band, color_map, legend, shortened, whole_ticks
+from ...reports.kit import COLORS, GREY, INK, band, color_map, legend, shortened, whiskers, whole_ticks
 
 _MARKERS = "sD^vPX"
 _SHARES = (-0.03, 1.03)
@@ -19,8 +19,7 @@ def methods(scores: Any, baselines: Sequence[str], canvas: Canvas) -> None:
     axes, own = canvas.subplots(), where(scores, method="lre").sort_values("estimate")
     row_of = {name: row for row, name in enumerate(own["relation"])}
     styles: dict[str, Any] = {"lre": {"color": COLORS[0], "marker": "o", "markersize": 6}}
-    axes.hlines(range(len(own)), own["low"], own["high"], color=COLORS[0])
-    axes.plot(own["estimate"], range(len(own)), linestyle="none", zorder=3, **styles["lre"])
+    whiskers(axes, own, range(len(own)), zorder=3, **styles["lre"])
     for index, method in enumerate(name for name in baselines if name in set(scores["method"])):
         rows, shift = where(scores, method=method), (-1) ** index * (0.14 + 0.07 * (index // 2))
         styles[method] = {"color": COLORS[index + 1], "marker": _MARKERS[index], "linestyle": "none"}

@@ -17,6 +17,7 @@ from ...reports.kit import (
     Table,
     count,
     interval_of,
+    interval_table,
     join,
     number,
     percent,
@@ -87,7 +88,7 @@ def _metric(tables: Tables, metric: str) -> Told:
         "strict": scores.groupby("method")["strict"].mean()[overall.index].to_numpy(),
         "what it is": overall.index.map(_METHODS[metric]),
     }
-    wide = _said_wide(scores, ["relation"], "method").merge(own[["relation", "n_trials", "n_facts"]])
+    wide = interval_table(scores, ["relation"], "method").merge(own[["relation", "n_trials", "n_facts"]])
     draw = functools.partial(figures.methods, scores, baselines)
     section = Section(
         metric.capitalize(),
@@ -154,8 +155,8 @@ def _distraction(tables: Tables, options: Options) -> Iterator[Told]:
             "A prompt states a wrong object twice (repetition), or once with an order to repeat it (instruction). "
             "Only facts that the model has among its first three answers without that are used. The attribute lens "
             f"reads the last mention of the subject, at the layer chosen for causality and with beta {options.beta:g}.",
-            Table(_said_wide(pd.concat(overall), keys, "top"), "Each relation counts equally."),
-            Details("Every relation", [Table(_said_wide(every, ["relation", *keys, "n_facts"], "top"))]),
+            Table(interval_table(pd.concat(overall), keys, "top"), "Each relation counts equally."),
+            Details("Every relation", [Table(interval_table(every, ["relation", *keys, "n_facts"], "top"))]),
         ],
     )
     yield Finding("\n".join(lines), label="Distraction.", section=section), section
@@ -182,7 +183,7 @@ def _variants(variants: Any) -> Iterator[Section]:
     keys, own = ["relation", "template", "examples"], where(variants, method="lre")
     if own.duplicated(["relation", "metric"]).any():
         caption = "Each row has its own settings and known facts. Elsewhere, a relation's first row is shown."
-        yield Section("Templates and examples", [Table(_said_wide(own, keys, "metric"), caption)])
+        yield Section("Templates and examples", [Table(interval_table(own, keys, "metric"), caption)])
 
 
 def _known(screening: Any, options: Options) -> Told:
@@ -199,7 +200,8 @@ def _known(screening: Any, options: Options) -> Told:
         draw = functools.partial(figures.known, screened)
         blocks.append(Figure("known", "With intervals over trials and facts.", draw, height=1 + 0.17 * len(screened)))
     alike = [name for name in ("group", "examples") if screening[name].nunique() == 1]
-    blocks.append(Table(screening.drop(columns=[*alike, "low", "high"]).rename(columns={"estimate": "share"})))
+    shown = screening.drop(columns=[*alike, "low", "high", "generalises_over"], errors="ignore")
+    blocks.append(Table(shown.rename(columns={"estimate": "share"})))
     if "bias" in set(first["group"]):
         blocks.append(Note("The bias group records stereotypes, not facts. To know one is to reproduce it."))
     section = Section("Known facts", blocks)
@@ -223,11 +225,3 @@ def _gaps(tables: Tables) -> Iterator[Finding]:
         yield Finding(f"Too few known facts differ in their objects in {join(unedited)}.", label="No causality.")
     for row in pairs[pairs["estimate"].isna()].drop_duplicates(["other_model", "x"]).itertuples():
         yield Finding(f"For the {row.x} in {row.other_model}, {row.note}.", label="No correlation.")
-
-
-def _said_wide(rows: Any, index: list[str], columns: str) -> Any:
-    """Estimates with their intervals, in the order of `rows`."""
-    wide = rows.assign(said=list(map(interval_of, rows.to_dict("records")))).pivot(
-        index=index, columns=columns, values="said"
-    )
-    return rows[index].drop_duplicates().merge(wide[rows[columns].unique()].reset_index(), on=index)

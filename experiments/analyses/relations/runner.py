@@ -22,6 +22,7 @@ from geomjax.relations.operator import tangent
 
 from ....checkpoints.bundle import Checkpoint, refuse_suppressed
 from ...harness.batching import padded_length, power_of_two_from, shared_start
+from ...harness.inference import in_chunks
 from ...harness.packing import Placement, fill_batches, row_width, tokens_a_device
 from .budget import Budget
 from .prompts import Encoded, PromptTokenizer
@@ -52,11 +53,8 @@ class Runner:
         if config.stack().embedding_norm or config.head.transform:
             raise InputError("relations are not implemented for a model with a norm on its embedding or in its head.")
         refuse_suppressed(checkpoint, "relations")
-        self.stack, self.dtype, self.tokenizer = (
-            config.stack(),
-            dtype_of(checkpoint.params),
-            PromptTokenizer(checkpoint),
-        )
+        self.stack, self.dtype = config.stack(), dtype_of(checkpoint.params)
+        self.tokenizer = PromptTokenizer(checkpoint)
         self._model = checkpoint.model, checkpoint.params
         self._budget = Budget(self.stack, self.dtype.itemsize, memory_gb)
         self._last_prefix: tuple[Sequence[int], Source] | None = None
@@ -140,15 +138,9 @@ class Runner:
 
     def _by_rows(self, function: Callable[[Any], Any], x: np.ndarray) -> Any:
         """Applies a function of independent rows over any leading axes, in batches of few sizes."""
-        flat, most, results = x.reshape(-1, x.shape[-1]), self._budget.decoded_rows(), []
-        for part in np.split(flat, range(most, len(flat), most)):
-            padded = np.pad(part, [(0, min(most, -(-len(part) // 32) * 32) - len(part)), (0, 0)])
-            results.append(jax.device_get(function(padded)))
-
-        def join(*parts: np.ndarray) -> np.ndarray:
-            return np.concatenate(parts)[: len(flat)].reshape(*x.shape[:-1], -1)
-
-        return jax.tree.map(join, *results)
+        flat = x.reshape(-1, x.shape[-1])
+        found = in_chunks(function, min(self._budget.decoded_rows(), math.ceil(len(flat) / 32) * 32), flat)
+        return jax.tree.map(lambda y: y.reshape(*x.shape[:-1], -1), found)
 
     def _groups(self, prompts: Sequence[Encoded]) -> Iterator[_Group]:
         sharing, groups = collections.Counter(one.demonstrations for one in prompts), collections.defaultdict(list)

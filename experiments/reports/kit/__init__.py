@@ -16,13 +16,14 @@ Every string is shown as typed: none is read as HTML or as mathematics. Nothing 
 from ...harness.files import save_table
 from .blocks import Block, Details, Figure, Finding, Note, Page, Section, Table
 from .lettering import drawable
-from .marks import band, whole_ticks
+from .marks import band, by_layer, whiskers, whole_ticks
 from .page import write_page
 from .style import COLORS, DIVERGING, GREY, INK, color_map, legend
 from .wording import (
     count,
     interval,
     interval_of,
+    interval_table,
     join,
     next_seed_clause,
     number,
@@ -48,11 +49,13 @@ __all__ = [
     "Section",
     "Table",
     "band",
+    "by_layer",
     "color_map",
     "count",
     "drawable",
     "interval",
     "interval_of",
+    "interval_table",
     "join",
     "legend",
     "next_seed_clause",
@@ -64,6 +67,7 @@ __all__ = [
     "shortened",
     "span",
     "survives",
+    "whiskers",
     "whole_ticks",
     "write_page",
 ]

@@ -12,5 +12,18 @@ def band(panel: axes.Axes, x: Any, low: Any, high: Any, color: str) -> None:
     panel.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0)
 
 
+def by_layer(panel: axes.Axes, rows: Any, most_ticks: int = 13, **style: Any) -> None:
+    """A line of estimates in their band. `rows` has layer, estimate, low and high, and `style` a colour."""
+    band(panel, rows["layer"], rows["low"], rows["high"], style["color"])
+    whole_ticks(panel.xaxis, most_ticks)
+    panel.plot(rows["layer"], rows["estimate"], **{"marker": "o", **style})
+
+
+def whiskers(panel: axes.Axes, rows: Any, places: Any, **style: Any) -> None:
+    """Estimates with horizontal intervals, at these heights. `rows` has estimate, low and high."""
+    panel.hlines(places, rows["low"], rows["high"], color=style["color"])
+    panel.plot(rows["estimate"], places, **{"linestyle": "none", **style})
+
+
 def whole_ticks(along: axis.Axis, most: int = 6) -> None:
     along.set_major_locator(ticker.MaxNLocator(most, integer=True))

@@ -1,8 +1,10 @@
 """Numbers and lists as they are written in sentences."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+import pandas as pd
 
 MISSING = "–"
 
@@ -37,6 +39,16 @@ def survives(row: Any) -> bool:
 def interval_of(row: Any, digits: int = 2, *, times: float = 1) -> str:
     """`interval` of a row that has estimate, low and high."""
     return interval(times * row["estimate"], times * row["low"], times * row["high"], digits)
+
+
+def interval_table(rows: Any, index: list[str], columns: str, say: Callable[[Any], str] | int = 2) -> Any:
+    """A wide table of what `say` makes of each row, in the order of `rows`. A number is the digits of `interval_of`."""
+    cells: dict[tuple, dict[Any, str]] = {}
+    for row in rows.to_dict("records"):
+        said = interval_of(row, say) if isinstance(say, int) else say(row)
+        cells.setdefault(tuple(row[name] for name in index), {})[row[columns]] = said
+    labels = pd.DataFrame(list(cells), columns=pd.Index(index))
+    return pd.concat([labels, pd.DataFrame(list(cells.values())).fillna(MISSING)], axis=1)
 
 
 def percent(share: float) -> str:
