@@ -70,7 +70,11 @@ def runs(folder: pathlib.Path, pairs: list[tuple[str, str]]) -> None:
     train.write_text("".join(f"{x}\n" for _, x in pairs[200:5000]), encoding="utf-8")
     test.write_text("".join(f"{x}\n" for _, x in pairs[:200]), encoding="utf-8")
     timed(None, "suppress", f"--out={study}", f"--input={train}", "--variants=none", "--seeds=12", "--steps=10")
-    for command, *more in (("decompose",), ("edit", "--site=attention"), ("compress", "--methods=rtn4")):
+    for command, *more in (
+        ("decompose", "--heat_maps=0"),
+        ("edit", "--site=attention"),
+        ("compress", "--methods=rtn4"),
+    ):
         for run, label in (("none-s0", "1 run"), ("all", "12 runs")):
             shutil.rmtree(folder / "cache", ignore_errors=True)  # Each side compiles for itself.
             chosen = [f"--model={study}", f"--run={run}", f"--out={folder / command / run}"]

@@ -145,7 +145,17 @@ def _repeat_lost_interrupts() -> None:
 
 
 def _log_to_stderr() -> None:
-    logger = logging.getLogger("geomjax")
-    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    """A warning is given once, though a report makes many calls on one table, and a set has many runs."""
+    logger, handler, given = logging.getLogger("geomjax"), logging.StreamHandler(sys.stderr), set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        is_repeat = record.getMessage() in given
+        given.add(record.getMessage())
+        return not is_repeat
+
+    handler.addFilter(is_new)
+    logger.handlers = [handler]
     logger.setLevel(logging.INFO)
     logger.propagate = False

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 _LOG = logging.getLogger(__name__)
 
@@ -27,14 +28,22 @@ class Exactness:
         for name, value in dataclasses.asdict(other).items():
             setattr(self, name, max(getattr(self, name), value))
 
-    def warn(self, hint: str = "--dtype=float64") -> str | None:
-        """Logs and returns a warning, where terms are so large that their sum loses digits."""
-        if self.max_cancellation < _LARGE_CANCELLATION or self.max_reconstruction_error < 1e-5:
+    def warn(self, float64: str = "--dtype=float64", dtype: DTypeLike = "float32") -> str | None:
+        """Logs and returns a warning where the terms miss their sum. `float64` is how to ask for that type."""
+        half_the_digits = np.finfo(np.dtype(dtype)).eps ** 0.5
+        if self.max_reconstruction_error_over_terms >= half_the_digits:
+            message = (
+                f"The terms do not sum to the embedding: they miss it by up to {self.max_reconstruction_error:.1e} of "
+                "its length, which is far beyond rounding. If the scheme is your own, check its rules."
+            )
+        elif self.max_cancellation >= _LARGE_CANCELLATION and self.max_reconstruction_error >= 1e-5:
+            more = "" if np.dtype(dtype) == np.float64 else f" For more digits, use {float64}."
+            message = (
+                f"Terms cancel: together they are up to {self.max_cancellation:.0f} times as long as their sum. The "
+                f"reconstruction error reaches {self.max_reconstruction_error:.1e} of the embedding, and "
+                f"{self.max_reconstruction_error_over_terms:.1e} of the terms.{more}"
+            )
+        else:
             return None
-        message = (
-            f"Terms cancel: together they are up to {self.max_cancellation:.0f} times as long as their sum. The "
-            f"reconstruction error reaches {self.max_reconstruction_error:.1e} of the embedding, and "
-            f"{self.max_reconstruction_error_over_terms:.1e} of the terms. For more digits, use {hint}."
-        )
         _LOG.warning(message)
         return message

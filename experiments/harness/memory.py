@@ -2,14 +2,17 @@
 
 import contextlib
 import dataclasses
+import shutil
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
+from etils import epath
 
 from geomjax.errors import InputError
 from geomjax.models import StackConfig
 
+from ...checkpoints.paths import is_url
 from .devices import GIGABYTE, free_memory
 
 
@@ -43,6 +46,13 @@ class Memory:
         raise InputError(
             f"{what} needs about {need / GIGABYTE:.3g} GB, but {allowed / GIGABYTE:.3g} GB may be used. "
             f"{advice[0].upper()}{advice[1:]}."
+        )
+
+
+def require_disk(folder: epath.Path, need: int, what: str, hint: str) -> None:
+    if not is_url(folder) and need > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{what} would take {need / GIGABYTE:.3g} GB, but {folder} has {free / GIGABYTE:.3g} GB free. {hint}"
         )
 
 

@@ -60,7 +60,7 @@ def from_keywords(kind: type, given: Mapping[str, Any]) -> Any:
         if value is None:
             continue
         rules, default = fields[name].metadata, fields[name].default
-        items = list(value) if isinstance(value, list | tuple | range) else [value]
+        items: list[Any] = list(value) if isinstance(value, list | tuple | range) else [value]
         expected: Any = rules.get("kind", type(default))
         if expected is tuple and name in ("run", "step"):
             value = (",".join(map(str, items)),)
@@ -72,7 +72,7 @@ def from_keywords(kind: type, given: Mapping[str, Any]) -> Any:
         elif not isinstance(value, Integral if expected in (int, bool) else Real):
             raise InputError(f"{name} must be {_KINDS[expected]}, not {value!r}.")
         else:
-            value = expected(value)
+            value = expected(items[0])
         for item in value if isinstance(value, tuple) else [value]:
             check_rules(name, item, rules)
         values[name] = value

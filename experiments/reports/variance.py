@@ -16,8 +16,8 @@ from ..harness.folders import figure_files
 from ..harness.manifest import new_manifest
 from ..harness.over_runs import OVER_RUNS
 from ..harness.store import Layout, open_store
-from .kit import Finding, Note, Page, Section, Table, count, join, percent, span, write_page
-from .spread import MOST_PANELS, READING, Spread, digits_for, series_name
+from .kit import Finding, Note, Page, Section, Table, count, join, percent, write_page
+from .spread import MOST_PANELS, READING, Spread, series_name
 
 _LOG = logging.getLogger(__name__)
 _LAYOUT = Layout(
@@ -117,7 +117,7 @@ def _spread(
     values = pd.DataFrame(columns).replace({"value": [-float("inf"), float("inf")]}, float("nan"))
     values = values.dropna(subset=["task", "run", "step"]).astype({"task": str, "run": str})
     values = values.sort_values("value").drop_duplicates(["series", "task", "run", "step"]).sort_index()
-    if (values["step"] % 1 == 0).all():
+    if (values.loc[:, "step"] % 1 == 0).all():
         values = values.astype({"step": int})
     place = ["series", "task", "step"]
     intervals = stats.mean_interval(values, value="value", run="run", by=place, bounds=bounds)
@@ -194,13 +194,12 @@ def _share_section(spread: Spread, shares: pd.DataFrame) -> Section:
         return Section("Shares of variance", [Note("With one task and one checkpoint, all variance is the seed's.")])
 
     def cells(row: Any) -> dict[str, Any]:
-        digits = digits_for({**row, "estimate": row["variance"]})
         return {
             "series": spread.names[row["series"]] or spread.quantity,
             "factor": row["factor"],
             "share": percent(row["share"]),
             "variance": f"{row['variance']:.3g}".replace("nan", "–"),
-            "95% interval": span(row["low"], row["high"], digits),
+            "95% interval": f"[{row['low']:.3g}, {row['high']:.3g}]".replace("[nan, nan]", "–"),
             "note": row["note"],
         }
 

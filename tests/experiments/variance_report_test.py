@@ -126,3 +126,10 @@ def test_the_level_of_the_outlier_test(n):
 def test_two_failed_runs_do_not_hide_each_other():
     studies = np.random.default_rng(0).normal(size=(200, 12)) - 10 * (np.arange(12) < 2)
     assert np.mean([sorted(outlying(values, 0.05)) == [0, 1] for values in studies]) > 0.95
+
+
+def test_labels_that_look_alike_draw_one_warning(tmp_path, capsys):
+    (tmp_path / "t.csv").write_text("task,seed,bleu\nde,0,1\nde,1,2\nDE,2,4\n")
+    flags = [f"--table={tmp_path / 't.csv'}", "--value=bleu", "--run=seed", "--task=task", f"--out={tmp_path / 'out'}"]
+    assert cli.run(["report", *flags]) == 0
+    assert capsys.readouterr().err.count("count as different") == 1

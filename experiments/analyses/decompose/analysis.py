@@ -20,6 +20,7 @@ from ...data.text import read_lines
 from ...harness.averaging import Exactness
 from ...harness.folders import figure_files
 from ...harness.frames import long_table
+from ...harness.memory import require_disk
 from ...harness.parts import Parts
 from ...harness.store import Layout, Store
 from ...reports.kit import count
@@ -33,8 +34,8 @@ from .report import Summary, make_page
 from .request import Request, Sentence
 from .result import logit_rows, token_rows
 from .splitting import Split, Splitter
-from .totals import Means, Shares, exactness_of, exactness_warning
-from .vectors import check_disk, save_vectors
+from .totals import Means, Shares, exactness_of
+from .vectors import save_vectors
 
 _LOG = logging.getLogger(__name__)
 _PARTS = ("sentences", "tokens", "logits")
@@ -89,10 +90,13 @@ class Decompose(BaseAnalysis):
         self._survey()
 
     def run(self, store: Store) -> Outcome:
-        check_disk(store.folder, 0 if store.progress() else self._vector_bytes)
+        if not store.progress():
+            require_disk(
+                store.folder, self._vector_bytes, "the vectors", "Leave out --vectors, or give fewer sentences."
+            )
         self._split(store)
         options, translator = self.options, self._translator
-        inexact = exactness_warning(self._exactness, np.dtype(options.dtype), "--dtype=float64")
+        inexact = self._exactness.warn(dtype=options.dtype)
         cut = translator and translator.warn("--length_factor")
         warnings = [warning for warning in (inexact, cut, *self._warnings) if warning]
         tables = {"geometry": self._means.table(), "shares": self._shares.table()}

@@ -23,7 +23,7 @@ from .preparing import Translator, tokenize
 from .request import FurtherIndicators, LogitChoice, Request, Sentence
 from .result import Result
 from .splitting import Splitter
-from .totals import exactness_of, exactness_warning
+from .totals import exactness_of
 
 __all__ = ["Model", "load"]
 
@@ -108,7 +108,7 @@ class Model:
         results, exactness = [split.result for split in splits], Exactness()
         for result in results:
             exactness.merge(exactness_of(result))
-        exactness_warning(exactness, dtype_of(checkpoint.params), 'geomjax.load(..., dtype="float64")')
+        exactness.warn('geomjax.load(..., dtype="float64")', dtype_of(checkpoint.params))
         return results[0] if isinstance(text, str) else results
 
     def translate(

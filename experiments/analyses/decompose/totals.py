@@ -1,6 +1,5 @@
 """Running totals over a corpus, in memory that does not grow with it."""
 
-import logging
 from typing import Any
 
 import numpy as np
@@ -16,25 +15,9 @@ from .splitting import Split
 MOST_BUNDLES = 1000
 _BUNDLES_OF_MEANS = 50  # Fewer, since a scheme may have thousands of terms. They serve intervals over several runs.
 
-_LOG = logging.getLogger(__name__)
-
 
 def exactness_of(result: Result) -> Exactness:
     return Exactness(*(float(x.max()) for x in (result.error, result.error_over_terms, result.cancellation)))
-
-
-def exactness_warning(exactness: Exactness, dtype: np.dtype, float64: str) -> str | None:
-    """Logs and returns a warning where the terms miss their sum. `float64` is how to ask for that type."""
-    half_the_digits = np.finfo(dtype).eps ** 0.5
-    if exactness.max_reconstruction_error_over_terms < half_the_digits:
-        return exactness.warn(float64) if dtype != np.float64 else None
-    message = (
-        "The terms do not sum to the embedding: they miss it by up to "
-        f"{exactness.max_reconstruction_error:.1e} of its length, which is far beyond "
-        "rounding. If the scheme is your own, check its rules."
-    )
-    _LOG.warning(message)
-    return message
 
 
 class Means:

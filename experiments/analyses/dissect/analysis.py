@@ -69,9 +69,8 @@ class Dissect(BaseAnalysis):
         facts = {model: one.facts for model, one in found.items()}
         error = max(own["max_reconstruction_error"] for own in facts.values())
         sums = functools.partial(tables.all_sums, next(iter(found.values())))
-        return Outcome(
-            made, functools.partial(make_page, made, facts), sums, {"max_reconstruction_error": error, "data": facts}
-        )
+        page = functools.partial(make_page, made, facts)
+        return Outcome(made, page, sums, {"max_reconstruction_error": error, "data": facts})
 
 
 def _label(choice: ModelChoice) -> str:

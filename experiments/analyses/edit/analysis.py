@@ -84,9 +84,8 @@ class Evaluate(BaseAnalysis):
         calls = [with_defaults(call, self.options) for call in earlier.get("calls", [earlier["flags"]])]
         changed = min((changed_flags(call, flags, ignored) for call in calls), key=len)
         other = [name for name, units in asked["tasks"].items() if earlier["tasks"].get(name, units) != units]
-        clashes = changed_flags(earlier["flags"], {"seed": flags["seed"]}) or [
-            f"other data for {name}" for name in other
-        ]
+        other_seed = changed_flags(earlier["flags"], {"seed": flags["seed"]})
+        clashes = other_seed or [f"other data for {name}" for name in other]
         if clashes:
             refuse_mixing(store.folder, clashes if flags["extend"] else changed or clashes)
         if not flags["extend"]:
@@ -94,9 +93,8 @@ class Evaluate(BaseAnalysis):
             refuse_mixing(store.folder, changed, hint)
         edits = dict.fromkeys(Setting(**one) for one in [*earlier["edits"], *asked["edits"]])
         both = {name: earlier[name] | asked[name] for name in ("inputs", "tasks")}
-        return (
-            asked | both | {"calls": [*calls, flags] if changed else calls, "edits": [one._asdict() for one in edits]}
-        )
+        calls = [*calls, flags] if changed else calls
+        return asked | both | {"calls": calls, "edits": [one._asdict() for one in edits]}
 
     def run(self, store: Store) -> Outcome:
         options, checkpoint, units = self.options, self.checkpoint, _Units(store)

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 
 from geomjax.relations import Operator
 
+from ...harness.frames import long_table, stacked
 from ...reports import notebook
 from .prompts import Prompt
 from .runner import Runner
@@ -38,20 +39,12 @@ class Lens:
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each lens ("attribute" or "logit"), layer, position and place among the likeliest tokens."""
-        rows = [
-            (
-                name,
-                layer,
-                position,
-                self.tokens[position],
-                place + 1,
-                self._texts[token],
-                probabilities[layer, position, place],
-            )
-            for name, (tokens, probabilities) in self._readings.items()
-            for (layer, position, place), token in np.ndenumerate(tokens)
-        ]
-        return pd.DataFrame(rows, columns=["lens", "layer", "position", "token", "top", "prediction", "probability"])
+        tables, positions = {}, {"position": range(len(self.tokens)), "token": self.tokens}
+        for name, (tokens_LTK, probabilities) in self._readings.items():
+            axes = [{"layer": range(len(tokens_LTK))}, positions, {"top": range(1, tokens_LTK.shape[-1] + 1)}]
+            texts = np.vectorize(self._texts.get, [object])(tokens_LTK)
+            tables[name] = long_table(axes, prediction=texts, probability=probabilities).to_pandas()
+        return stacked(tables, "lens")
 
     def to_html(self) -> str:
         tables = "".join(self._table(name, reading) for name, reading in self._readings.items())

@@ -22,13 +22,8 @@ class Variant:
 
     @property
     def labels(self) -> dict[str, Any]:
-        relation = self.relation
-        return {
-            "relation": relation.name,
-            "group": relation.group,
-            "examples": self.examples,
-            "template": self.template,
-        }
+        name, group = self.relation.name, self.relation.group
+        return {"relation": name, "group": group, "examples": self.examples, "template": self.template}
 
     def file(self, trial: int, name: str) -> str:
         variant = f"examples{self.examples}-template{_digest(self.template)[:8]}"
