@@ -1,6 +1,7 @@
 """One way to name a model, and one function that finds models: on the Hub, in a folder, a study or a table."""
 
 import dataclasses
+import logging
 import os
 import pathlib
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,8 @@ from .huggingface.loading import load_pretrained
 from .model_table import read_model_table
 from .paths import PathLike
 from .study import StudyCheckpoints, load_run
+
+_LOG = logging.getLogger(__name__)
 
 ALL, LAST = "all", "last"
 PRETRAINED = "pretrained"  # The task of models that are only named.
@@ -97,6 +100,8 @@ def find_models(source: Source, *, revision: str | None = None, runs: Runs = Non
     chosen_runs, chosen_steps = _runs(runs, names, source), _steps(steps)
     is_one_run = (is_named and runs is None) or (isinstance(runs, str) and runs in names)
     is_set = not is_one_run or chosen_steps == ALL or (chosen_steps != LAST and len(chosen_steps) > 1)
+    if chosen_steps == LAST:
+        chosen_steps = _last_in_common([one for one in known if one.run in chosen_runs], diverged) or LAST
     models, lacking = [], {}
     for run in chosen_runs:
         own = {one.step: one for one in known if one.run == run}
@@ -151,6 +156,15 @@ def _named(names: Iterable[PathLike], revision: str | None) -> list[ModelReferen
     if len(set(locations)) < len(locations):
         raise InputError(f"{max(locations, key=locations.count)} is given twice, and would count as two runs.")
     return [ModelReference(task=PRETRAINED, run=name, location=name, revision=revision) for name in locations]
+
+
+def _last_in_common(models: list[ModelReference], diverged: dict[str, int]) -> list[int]:
+    """The step that stands for "last" while some of a study's runs are behind the others. Otherwise none."""
+    lasts = {one.run: one.step for one in models if one.in_study and one.run not in diverged}
+    if len(set(lasts.values())) < 2:
+        return []
+    _LOG.warning("Some runs have reached only step %d, so all are taken there.", min(lasts.values()))
+    return [min(lasts.values())]
 
 
 def _runs(asked: Runs, names: list[str], source: Source) -> list[str]:

@@ -125,6 +125,7 @@ class _OverRuns:
                 dict(self._kind.headline),
                 self._found.diverged,
                 failures,
+                self._cautions(facts),
             )
             store.save_tables(tables)
             path = write_page(page, store.results)
@@ -164,6 +165,20 @@ class _OverRuns:
         if len({model.run for model in models}) == len(models):
             return [models]
         return [[model for model in models if model.step == step] for step in sorted({one.step for one in models})]
+
+    def _cautions(self, facts: dict[ModelReference, Manifest]) -> list[str]:
+        cautions = []
+        for models in self._by_step():
+            if len(steps := sorted({model.step for model in models})) > 1:
+                cautions.append(f"The runs are at different steps, from {steps[0]:,} to {steps[-1]:,}.")
+            first: dict[Any, ModelReference] = {}
+            for model in models:
+                twin = first.setdefault((model.task, model.variant, facts[model]["weights"]), model)
+                if twin != model:
+                    cautions.append(f"{twin.run} and {model.run} have the same weights, so intervals are too narrow.")
+        for caution in (cautions := list(dict.fromkeys(cautions))):
+            _LOG.warning(caution)
+        return cautions
 
     def _at_one_step(
         self, store: Store, models: Sequence[ModelReference], facts: dict[ModelReference, Manifest]

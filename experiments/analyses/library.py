@@ -15,6 +15,7 @@ from jax.typing import DTypeLike
 from tqdm import tqdm
 
 from geomjax.errors import InputError
+from geomjax.precision import dtype_of
 
 from ...checkpoints.bundle import Checkpoint
 from ...checkpoints.paths import PathLike
@@ -119,6 +120,12 @@ def analyse(
         if chosen := [name for name in ("run", "step", "revision") if name in options]:
             raise InputError(f"{chosen[0]} chooses among the models of a name. Choose when you load them.")
         models = model._found if isinstance(model, Runs) else checkpoint_of(model)
+        dtype = model._dtype if isinstance(model, Runs) else dtype_of(checkpoint_of(model).params)
+        if hasattr(kind.Options, "dtype"):
+            if options.setdefault("dtype", dtype.name) != dtype.name:
+                raise InputError(f"the model was loaded in {dtype}. Choose the dtype when you load it.")
+        elif isinstance(model, Runs) and dtype != np.float32:
+            raise InputError(f"{kind.layout.command} reads a set of runs in float32. Load them without a dtype.")
         model = "the runs given" if isinstance(model, Runs) else "the model given"
     elif not isinstance(model, str | os.PathLike):
         chosen = {"runs": options.get("run"), "steps": options.get("step"), "revision": options.get("revision")}

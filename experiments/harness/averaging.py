@@ -30,7 +30,7 @@ class Exactness:
 
     def warn(self, float64: str = "--dtype=float64", dtype: DTypeLike = "float32") -> str | None:
         """Logs and returns a warning where the terms miss their sum. `float64` is how to ask for that type."""
-        half_the_digits = np.finfo(np.dtype(dtype)).eps ** 0.5
+        half_the_digits = np.finfo(np.dtype(dtype).name).eps ** 0.5
         if self.max_reconstruction_error_over_terms >= half_the_digits:
             message = (
                 f"The terms do not sum to the embedding: they miss it by up to {self.max_reconstruction_error:.1e} of "

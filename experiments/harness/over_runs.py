@@ -16,6 +16,7 @@ from .frames import ENDS, group_numbers
 
 OVER_RUNS = [*ENDS, "next_low", "next_high", "seed_sd", "n_runs", *ABOUT]
 _MODEL = "model number"
+_MIXED_STEPS = "the runs are at different steps"
 _UNPAIRED = "the runs' tokenizers differ, so their units cannot be paired"
 
 
@@ -53,6 +54,9 @@ class OverRuns:
         variance, paired = self._variance(), self._paired()
         variance.insert(len(self.conditions), "step", pd.array([step] * len(variance), "Int64"))
         paired.insert(2, "step", pd.array([step] * len(paired), "Int64"))
+        if step is None:
+            for table in (variance, paired):
+                table["note"] = [join_notes(note, _MIXED_STEPS) for note in table["note"]]
         changes = self._labels.loc[self._labels["is_change"]]
         nulls = changes.loc[:, self.keys].assign(null=changes["is_log"].astype(float))
         return AtStep(self._by_run(), variance, paired, nulls)

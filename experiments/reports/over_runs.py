@@ -44,9 +44,10 @@ def report_over_runs(
     headline: Mapping[str, Any],
     diverged: Mapping[str, int],
     failures: Mapping[str, str],
+    cautions: Sequence[str] = (),
 ) -> tuple[dict[str, pd.DataFrame], Page]:
     """`headline` picks the rows that lead the page. `failures` says why some models have no main result."""
-    by_run, variance, paired, nulls = (pd.concat(tables, ignore_index=True) for tables in zip(*steps, strict=True))
+    by_run, variance, paired, nulls = map(_joined, zip(*steps, strict=True))
     keys = [name for name in by_run.columns if name not in (*_LABELS, "value")]
     order = {run: place for place, run in enumerate(dict.fromkeys(by_run["run"]))}
     by_run = by_run.sort_values("run", key=lambda runs: runs.map(order), kind="stable", ignore_index=True)
@@ -62,7 +63,8 @@ def report_over_runs(
     outliers, plans = main.outliers(), main.seeds_needed(None)
 
     sections = list(main.sections())
-    findings = [Finding("\n".join(main.sentences()), label=f"{quantity or command}.", section=sections[-1])]
+    findings = [Finding(text, label="Caution.") for text in [*cautions, *_gaps(main)]]
+    findings.append(Finding("\n".join(main.sentences()), label=f"{quantity or command}.", section=sections[-1]))
     if len(paired):
         sections.append(_paired_section(paired.merge(labels), main))
         findings.append(
@@ -89,6 +91,18 @@ def report_over_runs(
     sizes = f"{count(len(order), 'run')}, {count(models, 'model')} in all."
     page = Page(f"{command} over seeds", subtitle=sizes, findings=findings, sections=sections)
     return tables | ({"paired": paired} if len(paired) else {}), page
+
+
+def _joined(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """An empty table would turn the others' numbers into objects."""
+    return pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
+
+
+def _gaps(main: Spread) -> list[str]:
+    """Names the runs that lack a result which others have, as one that was added after an edit does."""
+    has: Any = main.values.groupby(["task", "run"], sort=False)["series"].nunique()
+    lacking = has[has < has.groupby("task").transform("max")].index.get_level_values("run")
+    return [f"Some results rest on fewer runs, since they are missing for {join(lacking)}."] if len(lacking) else []
 
 
 def _spread(
@@ -120,11 +134,15 @@ def _quantity(labels: Mapping[Any, Any]) -> str:
 
 
 def _last(paired: pd.DataFrame) -> pd.DataFrame:
-    return paired.loc[paired["step"].isna() | (paired["step"] == paired["step"].max())]
+    """Each difference at the last step that at least half of its pairs reach."""
+    keys = ["condition", "baseline", "series"]
+    common = paired.loc[2 * paired["n_runs"] >= paired.groupby(keys)["n_runs"].transform("max")]
+    return common.loc[common["step"].isna() | (common["step"] == common.groupby(keys)["step"].transform("max"))]
 
 
 def _pair_name(row: Any, main: Spread) -> str:
-    return ", ".join(filter(None, [f"{row['condition']} − {row['baseline']}", main.names[row["series"]]]))
+    name = ", ".join(filter(None, [f"{row['condition']} − {row['baseline']}", main.names[row["series"]]]))
+    return f"{name} at step {row['step']:,}" if main.along else name
 
 
 def _paired_verdict(paired: pd.DataFrame, main: Spread) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib import ticker
 
 from ... import stats
-from ...stats.outliers import outlying
+from ...stats.outliers import odd_one_out, outlying
 from .kit import (
     GREY,
     Block,
@@ -66,9 +66,8 @@ class Spread:
     def final(self) -> pd.DataFrame:
         """Each cell's values at the last step that at least half of its runs reach."""
         known = self.values.dropna(subset="value")
-        at_step = known.groupby([*_CELL, "step"])["run"].transform("size")
-        most: Any = at_step.groupby([known[name] for name in _CELL]).transform("max")
-        common = known.loc[at_step >= most / 2]
+        at_step: Any = known.groupby([*_CELL, "step"])["run"].transform("size")
+        common = known.loc[2 * at_step >= known.groupby(_CELL)["run"].transform("nunique")]
         return common.loc[common["step"] == common.groupby(_CELL)["step"].transform("max")]
 
     @functools.cached_property
@@ -158,12 +157,24 @@ class Spread:
         else:
             caveat = ", though so few runs can hide much" if most < 5 else ""
             lines = [f"No run lies further from the others than chance allows{caveat}."]
+        untested = [
+            own.iloc[place]
+            for _, own in self.final.groupby(_CELL)
+            if len(own) < 10 and (place := odd_one_out(own["value"].to_numpy(float))) is not None
+        ]
+        if untested and not len(outliers):
+            lines = []
+        lines += [
+            f"{row['run']} alone differs: {self.name_of(row)} is {row['value']:.4g}. "
+            "The other runs tie, so no test applies."
+            for row in untested[:MOST_SENTENCES]
+        ]
         if unfinished:
             lines.append(f"These lack a last value, and are left out there: {join(unfinished)}.")
         blocks: list[Block] = [
             Finding("\n".join(lines)),
             "The test is Rosner's generalised ESD, at 5% over all results together. It sets aside up to a fifth of the "
-            "runs in turn, so that two failures cannot hide each other.",
+            "runs in turn, and two among seven or more. More failures than that can hide each other.",
         ]
         if len(outliers):
             named = outliers.assign(series=[self.name_of(row) for row in outliers.to_dict("records")])

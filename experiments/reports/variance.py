@@ -70,6 +70,13 @@ def variance_report(
     labels = labels.loc[~labels.index.duplicated()]
     spread = _spread(table, value, run, task, along, by, labels, bounds)
 
+    known = spread.values.dropna(subset="value")
+    if len(known.groupby(["series", "task"])) > len(spread.final.groupby(["series", "task"])):
+        raise stats.TableError(
+            f"no {along} is shared by half of the runs, so they cannot be set side by side. To compare each run's "
+            f"last value, keep one row a run, and leave out the column {along!r}."
+        )
+
     def labelled(result: pd.DataFrame, *, step: bool = False) -> pd.DataFrame:
         """With the user's own names for the columns that name things."""
         own = labels.loc[result["series"]].reset_index(drop=True)

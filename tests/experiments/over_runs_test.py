@@ -249,3 +249,40 @@ def test_the_manuals_new_analysis_gets_everything_from_the_seams():
     np.testing.assert_allclose(
         found["estimate"], np.concatenate([np.log(np.arange(n) + 1) for n in lengths]).mean(), 1e-5
     )
+
+
+@pytest.mark.usefixtures("drawing")
+@pytest.mark.parametrize("step", ["last", "all"])
+def test_a_variant_that_is_behind_is_paired_at_its_own_step(step, monkeypatch):
+    models, _ = references.models_in_study("suppression_v1")
+    so_far = [one for one in models if one.variant == "none" or one.step == 20]
+    monkeypatch.setattr(references, "models_in_study", lambda _: (so_far, {}))
+    assert run("evaluate", "--run=none-s0,none-s1,value-s0,value-s1", f"--step={step}") == 0
+    loss = pd.read_csv("out/by_run.csv").query("table == 'scores' and step == 20").groupby("variant")["value"].mean()
+    (paired,) = pd.read_csv("out/paired.csv").query("table == 'scores'").itertuples()
+    assert (paired.step, paired.estimate) == (20, pytest.approx(loss["value"] - loss["none"]))
+    assert bool(re.search("value − none, [^:<]* at step 20:", page())) == (step == "all")
+
+
+@pytest.mark.usefixtures("drawing")
+def test_a_table_of_twins_at_different_steps_draws_cautions():
+    pathlib.Path("twins.csv").write_text("task,run,step,model\nt,a,1,planted\nt,b,2,planted\n")
+    assert run("relations", "--model=twins.csv", "--run=all") == 0
+    assert "a and b have the same weights" in page()
+    assert "different steps, from 1 to 2" in page()
+    assert pd.read_csv("out/variance.csv")["note"].str.contains("different steps").all()
+
+
+@pytest.mark.usefixtures("drawing")
+def test_a_run_that_lacks_an_earlier_edit_is_named():
+    assert run("edit", "--run=none-s0,value-s0", "--parallel=0") == 0
+    assert run("edit", "--run=none-s0,none-s1,value-s0", "--parallel=0.5", "--extend") == 0
+    assert "missing for none-s1" in page()
+
+
+def test_runs_are_analysed_in_the_type_that_they_were_loaded_in():
+    runs = geomjax.load_runs("study_v1", runs="numbers-s0", steps="last", dtype="float64")
+    geomjax.analyse("decompose", runs, input="pairs.tsv", out="out")
+    assert json.loads(pathlib.Path("out/manifest.json").read_text())["max_reconstruction_error"] < 1e-12
+    with pytest.raises(InputError, match="in float32"):
+        geomjax.analyse("dissect", runs, input="sources.txt")

@@ -118,7 +118,7 @@ def test_flags_of_the_two_kinds_of_report_do_not_mix(stored_study, capsys):
     assert "holds other results" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("n", [3, 5, 10, 32])
+@pytest.mark.parametrize("n", [3, 5, 7, 10, 32])
 def test_the_level_of_the_outlier_test(n):
     assert np.mean([bool(outlying(values, 0.05)) for values in np.random.default_rng(n).normal(size=(2000, n))]) <= 0.06
 
@@ -133,3 +133,19 @@ def test_labels_that_look_alike_draw_one_warning(tmp_path, capsys):
     flags = [f"--table={tmp_path / 't.csv'}", "--value=bleu", "--run=seed", "--task=task", f"--out={tmp_path / 'out'}"]
     assert cli.run(["report", *flags]) == 0
     assert capsys.readouterr().err.count("count as different") == 1
+
+
+def test_runs_that_share_no_step_are_refused(tmp_path):
+    table = pd.DataFrame({"run": range(5), "step": range(900, 1400, 100), "v": [0.9, 0.91, 0.89, 0.905, 0.5]})
+    with pytest.raises(stats.TableError, match="no step is shared by half of the runs"):
+        geomjax.variance_report(table, value="v", out=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [([1.0] * 8 + [0.02], "8 alone differs"), ([0.9, 0.91, 0.89, 0.905, 0.895, 0.9, 0.902, 0.1, 0.12], "8 lies apart")],
+)
+def test_failed_runs_among_few_get_no_all_clear(values, words, tmp_path):
+    text = text_of(geomjax.variance_report(pd.DataFrame({"run": range(9), "v": values}), value="v", out=tmp_path))
+    assert words in text
+    assert "No run lies further" not in text

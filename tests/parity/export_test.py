@@ -14,7 +14,7 @@ from tests.random_run import SOURCES, TARGETS, random_run
 
 @pytest.mark.filterwarnings("ignore:Recommended")
 def test_transformers_gives_the_same_ids_logits_and_translations(tmp_path):
-    run = random_run()
+    run = random_run(seed=4)  # Its translations are not all unknown tokens.
     export_marian(run, tmp_path)
     model, report = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path, output_loading_info=True)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
