@@ -152,7 +152,7 @@ def test_a_scheme_that_does_not_sum_is_reported(monkeypatch):
             return slots.put(branch.kind, branch.output - branch.constant)
 
     warnings = []
-    monkeypatch.setattr("geomjax.experiments.analyses.decompose.totals._LOG.warning", warnings.append)
+    monkeypatch.setattr("geomjax.experiments.harness.averaging._LOG.warning", warnings.append)
     Model(tiny("decoder")).decompose("cat", logits=True)
     assert not warnings
     Model(tiny("decoder")).decompose("cat", scheme=Forgetful())
