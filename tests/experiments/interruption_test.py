@@ -34,9 +34,15 @@ def files_in(folder):
 
 
 def signal_when_grown(folder, flags, files, number, delay=0.0):
-    """Signals a study once it has written something new, and has this many files. Returns its status and messages."""
+    """Signals a study once it has written something new, and has this many files. Returns its status and messages.
+
+    It is also signalled when measuring begins, since that stage writes too few files for a draw to be sure of it.
+    """
+    was_measuring = (folder / "measurements").exists()
     before, process = files_in(folder), start("study", f"--out={folder}", *flags)
     while (now := files_in(folder)) <= before or len(now) < files:
+        if not was_measuring and (folder / "measurements").exists():
+            break
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.005)
     time.sleep(delay)
