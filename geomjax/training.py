@@ -1,4 +1,4 @@
-"""One training step, written for one run. `geomjax.mapping` maps it over many."""
+"""One training step, written for one run. `geomjax.run_mesh` maps it over many."""
 
 import dataclasses
 from typing import Any, NamedTuple

@@ -7,8 +7,8 @@ import numpy as np
 from tqdm import tqdm
 
 from geomjax.errors import InputError
-from geomjax.mapping import RunMesh
 from geomjax.models import Transformer, TransformerConfig
+from geomjax.run_mesh import RunMesh
 from geomjax.training import Examples, Progress, Recipe, RunState, initial_state, train_step
 
 from ...checkpoints import orbax_store

@@ -112,12 +112,12 @@ class FeedForward(nn.Module):
         )
 
 
-def dropout(x: Stream, rate: float, key: Array | None) -> Stream:
+def dropout(x: Stream, rate: float | Float[Array, ""], key: Array | None) -> Stream:
     """A row's mask does not depend on how many rows follow it, so padding a batch changes nothing."""
-    if key is None or rate == 0:
+    if key is None or (not isinstance(rate, jax.Array) and rate == 0):
         return x
     # Random bits are dear on a CPU, so each 32 decide two elements. The rate is kept to 1 part in 65,536.
     with jax.threefry_partitionable(True):
         words = jax.random.bits(key, (*x.shape[:-1], (x.shape[-1] + 1) // 2), jnp.uint32)
     draws = jnp.concatenate([words >> 16, words & 0xFFFF], -1)[..., : x.shape[-1]]
-    return jnp.where(draws >= round(rate * 2**16), x / (1 - rate), 0)
+    return jnp.where(draws >= jnp.round(rate * 2**16).astype(jnp.uint32), (x / (1 - rate)).astype(x.dtype), 0)

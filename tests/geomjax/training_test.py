@@ -5,8 +5,8 @@ import numpy as np
 import optax
 import pytest
 
-from geomjax.mapping import RunMesh
 from geomjax.models import HeadConfig, Tokens, Transformer, TransformerConfig
+from geomjax.run_mesh import RunMesh
 from geomjax.training import Examples, Recipe, cross_entropy, initial_state, train_step
 from tests.tiny_models import TARGETS, batch_for, stack
 

@@ -48,9 +48,25 @@ def measure_models(
     `diverged` holds the runs already known to have, whose later checkpoints are not among `models`. `commits` holds
     the models on the Hub, whose weights are recorded since their names may move.
     """
+    measure_share(folder, models, test, settings, commits)
+    hosts.wait_for_all()
+    if hosts.is_leader():
+        gather(folder, models, settings, diverged)
+
+
+def measure_share(
+    folder: epath.Path,
+    models: Sequence[ModelReference],
+    test: TestSet,
+    settings: Measuring,
+    commits: Mapping[ModelReference, str | None] | None = None,
+    *,
+    quiet: bool = False,
+) -> None:
+    """Saves a record for each model of this host's share that has none. It waits for no other host."""
     share = models[jax.process_index() :: jax.process_count()]
     waiting = [model for model in share if not record_file(folder, model.run, model.step).exists()]
-    progress = {"total": len(share), "initial": len(share) - len(waiting), "disable": not hosts.is_leader()}
+    progress = {"total": len(share), "initial": len(share) - len(waiting), "disable": quiet or not hosts.is_leader()}
     for model in tqdm(waiting, desc="Measuring", unit="checkpoint", mininterval=1, **progress):
         try:
             checkpoint = model.load(settings.dtype)
@@ -60,9 +76,6 @@ def measure_models(
             _save(folder, model, measure_checkpoint(checkpoint, test, settings), origin)
         except InputError as error:
             raise InputError(f"{model}: {error}") from error
-    hosts.wait_for_all()
-    if hosts.is_leader():
-        _gather(folder, models, settings, dict(diverged))
 
 
 def _save(folder: epath.Path, model: ModelReference, measurement: Measurement | None, origin: dict[str, Any]) -> None:
@@ -84,8 +97,8 @@ def _save(folder: epath.Path, model: ModelReference, measurement: Measurement | 
     save_json(record, record_file(folder, model.run, model.step), indent=None)  # Last, since it marks the work as done.
 
 
-def _gather(
-    folder: epath.Path, models: Sequence[ModelReference], settings: Measuring, diverged: dict[str, int]
+def gather(
+    folder: epath.Path, models: Sequence[ModelReference], settings: Measuring, diverged: Mapping[str, int]
 ) -> None:
     """Streams geometry.csv, which may be far larger than memory."""
     quality, exactness, signatures, at_limit = [], Exactness(), {}, {}
@@ -107,7 +120,11 @@ def _gather(
             raise InputError("every run diverged before its first checkpoint. Try a lower --learning_rate.")
     save_table(pd.DataFrame(quality).astype({"seed": "Int64"}), folder / "quality.csv")
     join_scores(folder)
-    facts = {"signatures": signatures, "diverged": diverged | broken, "last_translations_at_length_limit": at_limit}
+    facts = {
+        "signatures": signatures,
+        "diverged": {**diverged, **broken},
+        "last_translations_at_length_limit": at_limit,
+    }
     has_terms = set(settings.scheme) != {DIRECTIONAL}
     update_manifest(folder, **facts, **(dataclasses.asdict(exactness) if has_terms else {}))
     exactness.warn()
