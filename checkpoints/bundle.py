@@ -31,7 +31,10 @@ class Tokenizer(Protocol):
 
 def added_tokens(tokenizer: Tokenizer, *, source: bool = False) -> tuple[list[int], list[int]]:
     """The special tokens that the tokenizer puts before every text, and those that it puts after."""
-    added, ids = tokenizer.encode(["", "a"], source=source)
+    (added,) = tokenizer.encode([""], source=source)
+    if not added:
+        return [], []
+    (ids,) = tokenizer.encode(["a"], source=source)
     opening = next((n for n, special in enumerate(added) if ids[n] != special), len(added))
     return added[:opening], added[opening:]
 

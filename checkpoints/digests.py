@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from .bundle import Checkpoint
+from .words import Words
 
 _SAMPLE = "The quick brown fox, 1234 lazy dogs: über façade. Съешь ещё этих булок. 猫が好きです。"
 
@@ -55,6 +56,8 @@ def model_digest(checkpoint: Checkpoint) -> str:
 
 def tokenizer_digest(checkpoint: Checkpoint) -> str:
     """Of the ids that its tokenizers give a text in several scripts. No two real vocabularies give the same."""
+    if isinstance(checkpoint.tokenizer, Words):  # It has no ids for most text.
+        return digest(checkpoint.tokenizer.words)
     sides = (False, True) if checkpoint.model.config.is_encoder_decoder else (False,)
     return digest(*(checkpoint.tokenizer.encode([_SAMPLE], source=source) for source in sides))
 

@@ -6,6 +6,7 @@ dictionary of arrays with a leading run axis, stored a run to a chunk so that on
 
 import functools
 import logging
+import pathlib
 import re
 import sys
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ from geomjax.errors import InputError
 from .paths import is_url
 
 _RESUMABLE_STEPS = 2  # The older is there in case the newer gets damaged.
+_ECHOES = ("asyncio", "concurrent.futures")  # Loggers that repeat a failed save, once for each write in flight.
 
 
 def saved_steps(folder: epath.Path) -> list[int]:
@@ -50,6 +52,17 @@ def read(folder: epath.Path, step: int, item: str, like: Any, runs: int | slice)
             f"the checkpoint {folder / str(step)} is damaged ({cause}). Restore it from a copy; or, if it is "
             "the last one, remove that folder and train again from the one before."
         ) from error
+
+
+def remove_step(folder: epath.Path, step: int) -> None:
+    """First makes it cease to count, so that a stop leaves no half of a checkpoint."""
+    path = folder / str(step)
+    if is_url(path):
+        (path / "commit_success.txt").unlink()
+    else:
+        (folder / ".removing").rmtree(missing_ok=True)
+        path = path.replace(folder / ".removing")
+    path.rmtree()
 
 
 def check_writable(folder: epath.Path) -> None:
@@ -87,12 +100,16 @@ class Writer:
         self._resumable.append(step)
 
     def __enter__(self) -> "Writer":
+        for name in _ECHOES:
+            logging.getLogger(name).addFilter(_never)
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         if not isinstance(error, OSError):
             self._wait()
             self._manager.close()
+            for name in _ECHOES:
+                logging.getLogger(name).removeFilter(_never)
 
     def _arguments(self, arrays: dict[str, Any]) -> Any:
         def one_run_a_chunk(array: Any) -> Any:
@@ -120,11 +137,14 @@ class Writer:
 
 @functools.cache
 def _quieten_orbax() -> None:
-    """A failed save is raised. Orbax also logs it, and so does each write that was in flight."""
-    for name in ("absl", "asyncio", "concurrent.futures"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    """A failed save is raised. Orbax also logs it, through the absl logger that a user's own script writes to."""
+    logging.getLogger("absl").addFilter(lambda record: "orbax" not in pathlib.PurePath(record.pathname).parts)
     usual = sys.unraisablehook
     sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else usual(event)
+
+
+def _never(record: logging.LogRecord) -> bool:
+    return False
 
 
 def _flat(tree: Any) -> dict[str, np.ndarray]:

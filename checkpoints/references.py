@@ -19,7 +19,7 @@ from .bundle import Checkpoint
 from .huggingface.loading import load_pretrained
 from .model_table import read_model_table
 from .paths import PathLike
-from .study import StudyCheckpoints, load_run
+from .study import Run, StudyCheckpoints, load_run
 
 _LOG = logging.getLogger(__name__)
 
@@ -135,17 +135,22 @@ def models_in_table(path: PathLike, named_before: Iterable[tuple[str, str]] = ()
 
 def models_in_study(study: PathLike) -> tuple[list[ModelReference], dict[str, int]]:
     """Every saved checkpoint from before any divergence, and the step at which each diverged run did."""
-    models, diverged = [], {}
-    for group in StudyCheckpoints(study).groups():
+    stored = StudyCheckpoints(study)
+    saved, diverged = {}, {}
+    for group in stored.groups():
         steps = group.steps()
         if not steps:
             continue
         for run, broke_at in zip(group.runs, group.record(steps[-1]).diverged_at.tolist(), strict=True):
             if broke_at:
                 diverged[run.name] = broke_at
-            first = ModelReference(**run._asdict(), run=run.name, location=os.fspath(study), in_study=True)
-            models += [dataclasses.replace(first, step=step) for step in steps if not broke_at or step < broke_at]
-    return sorted(models, key=lambda one: (one.task, one.variant or "", one.seed, one.step)), diverged
+            saved[run] = [step for step in steps if not broke_at or step < broke_at]
+    return [model_of_run(study, run, step) for run in stored.runs() for step in saved.get(run, ())], diverged
+
+
+def model_of_run(study: PathLike, run: Run, step: int) -> ModelReference:
+    where = {"location": os.fspath(study), "in_study": True}
+    return ModelReference(task=run.task, run=run.name, seed=run.seed, step=step, variant=run.label, **where)
 
 
 def _named(names: Iterable[PathLike], revision: str | None) -> list[ModelReference]:

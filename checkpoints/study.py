@@ -1,6 +1,6 @@
 """The `checkpoints` folder of a study, from which any run at any step loads alone.
 
-checkpoints/model.json          the model's config, and how it translates, if it does
+checkpoints/model.json          the model's config, how it translates if it does, and what else it needs
 checkpoints/vocabularies/       target.spm, and source-TASK.spm for each task of translation
 checkpoints/group-N/runs.json   the runs that were trained together, in the order of the run axis
 checkpoints/group-N/STEP/       their Orbax checkpoint
@@ -9,6 +9,7 @@ checkpoints/group-N/STEP/       their Orbax checkpoint
 import dataclasses
 import functools
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -20,11 +21,12 @@ from geomjax.errors import InputError
 from geomjax.models import Transformer, TransformerConfig
 
 from . import orbax_store
-from .bundle import Checkpoint
+from .bundle import Checkpoint, Tokenizer
 from .paths import file_name, locate
 from .running_text import RunningText
 from .storage import check_format, read_json
 from .vocabulary import Vocabulary, VocabularyPair
+from .words import Words
 
 FORMAT_VERSION = 1
 
@@ -33,14 +35,44 @@ class Run(NamedTuple):
     task: str
     seed: int
     variant: str | None = None  # What a language model suppresses. Its study has one task.
+    condition: tuple[tuple[str, float], ...] = ()  # Names and values, where those differ among a study's runs.
 
     @property
     def name(self) -> str:
-        return f"{self.variant or self.task}-s{self.seed}"
+        return f"{'+'.join([self.variant or self.task, *self._settings])}-s{self.seed}"
+
+    @property
+    def label(self) -> str | None:
+        """What tells apart the runs of one task and seed. Tables have it in the column `variant`."""
+        return "+".join(filter(None, [self.variant, *self._settings])) or None
 
     @property
     def stored(self) -> dict[str, Any]:
-        return {name: value for name, value in self._asdict().items() if value is not None}
+        return {name: value for name, value in self._asdict().items() if value not in (None, ())}
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> "Run":
+        return cls(**stored | {"condition": tuple(map(tuple, stored.get("condition", ())))})
+
+    @property
+    def _settings(self) -> list[str]:
+        return [f"{name}={value:.12g}".replace("e+", "e") for name, value in self.condition]
+
+
+class Description(NamedTuple):
+    """The content of model.json."""
+
+    config: TransformerConfig
+    search: Search | None = None
+    mask_id: int | None = None
+    words: Sequence[str] | None = None  # Of a user's own task, which has no SentencePiece vocabulary.
+    extra: Sequence[str] | None = None  # The names of its parameters beside the model's.
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        further = {name: value for name, value in self._asdict().items() if value is not None}
+        fields = {"config": dataclasses.asdict(self.config), "search": self.search and dataclasses.asdict(self.search)}
+        return {"format_version": FORMAT_VERSION, **further, **fields}
 
 
 class Record(NamedTuple):
@@ -66,9 +98,9 @@ class Group:
     def record(self, step: int) -> Record:
         return orbax_store.read(self.folder, step, "weights", {"record": Record(0, 0)}, self.all_runs)["record"]
 
-    def params(self, step: int, model: Transformer, runs: int | slice) -> Any:
-        """The model's weights, with any gate beside them."""
-        return orbax_store.read(self.folder, step, "weights", _shapes(model.config, self.variant or "none"), runs)
+    def finite_runs(self, step: int) -> list[Run]:
+        """Those that had not diverged by that checkpoint."""
+        return [run for run, broke_at in zip(self.runs, self.record(step).diverged_at, strict=True) if not broke_at]
 
     @property
     def all_runs(self) -> slice:
@@ -96,32 +128,46 @@ class StudyCheckpoints:
         groups: list[Group] = []
         while (listing := self.group_folder(len(groups)) / "runs.json").exists():
             runs = read_json(listing)
-            groups.append(Group(listing.parent, tuple(Run(**run) for run in runs)))
+            groups.append(Group(listing.parent, tuple(map(Run.restored, runs))))
         return groups
 
+    def runs(self) -> list[Run]:
+        """In the order of tables. Conditions keep the order that they were given in, so the first is the baseline."""
+        runs = [run for group in self.groups() for run in group.runs]
+        conditions = list(dict.fromkeys(run.condition for run in runs))
+        return sorted(runs, key=lambda run: (run.task, run.variant or "", conditions.index(run.condition), run.seed))
+
     def load(self, group: Group, run: Run, step: int) -> Checkpoint:
-        model, search = self._description
-        target = self.vocabulary(None)
-        tokenizer = RunningText(target) if search is None else VocabularyPair(self.vocabulary(run.task), target)
-        weights = group.params(step, model, group.runs.index(run))
-        params, edit = split_off_edit(weights, run.variant or "none", model.config.stack())
-        return Checkpoint(model=model, params=params, tokenizer=tokenizer, search=search, intervention=edit)
+        about, variant = self.description, run.variant or "none"
+        like = _shapes(about.config, variant) | ({"extra": dict.fromkeys(about.extra, 0)} if about.extra else {})
+        weights = orbax_store.read(group.folder, step, "weights", like, group.runs.index(run))
+        params, edit = split_off_edit(weights, variant, about.config.stack())
+        return Checkpoint(
+            model=Transformer(about.config),
+            params=params,
+            tokenizer=self._tokenizer(run.task),
+            search=about.search,
+            mask_id=about.mask_id,
+            intervention=edit,
+        )
 
     def vocabulary(self, task: str | None) -> Vocabulary:
         return Vocabulary(self.vocabulary_file(task).read_bytes())
 
     @functools.cached_property
-    def _description(self) -> tuple[Transformer, Search | None]:
+    def description(self) -> Description:
         stored = read_json(self.model_file)
         check_format(self.model_file, stored, FORMAT_VERSION)
         search = stored["search"] and Search(**stored["search"] | {"banned_ids": tuple(stored["search"]["banned_ids"])})
-        return Transformer(TransformerConfig.from_dict(stored["config"])), search
+        further = {name: stored[name] for name in Description._field_defaults if name in stored}
+        return Description(**further | {"config": TransformerConfig.from_dict(stored["config"]), "search": search})
 
-
-def describe(config: TransformerConfig, search: Search | None) -> dict[str, Any]:
-    """The content of model.json."""
-    fields = {"config": dataclasses.asdict(config), "search": search and dataclasses.asdict(search)}
-    return {"format_version": FORMAT_VERSION, **fields}
+    def _tokenizer(self, task: str) -> Tokenizer:
+        if self.description.words is not None:
+            return Words(tuple(self.description.words))
+        if self.description.search is None:
+            return RunningText(self.vocabulary(None))
+        return VocabularyPair(self.vocabulary(task), self.vocabulary(None))
 
 
 def load_run(study: str | os.PathLike[str], run: str, step: int | None = None) -> Checkpoint:

@@ -87,6 +87,9 @@ class Vocabulary:
             [self._processor.piece_to_id(tag), *ids] if tag else ids for tag, ids in zip(tags, encoded, strict=True)
         ]
 
+    def id_of(self, piece: str) -> int:
+        return self._processor.piece_to_id(piece)
+
     def tag_of(self, text: str) -> str:
         """The language tag that opens the text, if it is one piece of this vocabulary. Otherwise it is plain text."""
         found = LANGUAGE_TAG.match(text)

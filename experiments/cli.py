@@ -22,7 +22,7 @@ from .commands._flag_files import with_flag_files
 
 _HELP = {"--help", "-h", "-help"}
 _INPUTS = (
-    *("table", "join", "study", "model", "models", "operator", "comet"),
+    *("table", "join", "study", "manifest", "model", "models", "operator", "comet"),
     *("input", "dev", "test", "calibration", "keys", "dev_keys", "test_keys"),
 )
 
@@ -36,7 +36,7 @@ def run(arguments: Sequence[str]) -> int:
     """Runs one command line, and returns its exit status."""
     _log_to_stderr()
     try:
-        _dispatch(arguments)
+        dispatch(arguments)
     except KeyboardInterrupt:
         again = "resumes from there" if arguments and arguments[0] in commands.RESUMABLE else "starts it again"
         print(f"\ngeomjax: stopped. What was saved is kept, and the same command {again}.", file=sys.stderr)
@@ -52,7 +52,8 @@ def run(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _dispatch(arguments: Sequence[str]) -> None:
+def dispatch(arguments: Sequence[str]) -> None:
+    """Runs one command line, and lets any mistake be raised."""
     if len(arguments) == 2 and arguments[0] == "help":
         arguments = [arguments[1], "--help"]
     if not arguments or arguments[0] in _HELP | {"help"}:
@@ -61,13 +62,15 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if arguments[0] == "--version":
         print(geomjax.__version__)
         return
-    name, rest = arguments[0].replace("-", "_"), arguments[1:]
-    command = _load_command(name)
-    flag_values = flags.FlagValues()
-    command.define_flags(flag_values)
-    if _HELP.intersection(rest):
-        print(_command_help(name, command, flag_values))
+    if _HELP.intersection(arguments[1:]):
+        print(_command_help(*_with_flags(arguments[0])))
         return
+    command, flag_values = parse(arguments)
+    command.run(flag_values)
+
+
+def parse(arguments: Sequence[str]) -> tuple[ModuleType, flags.FlagValues]:
+    (name, command, flag_values), rest = _with_flags(arguments[0]), arguments[1:]
     stray = flag_values([name, *with_flag_files(rest, single=_single_inputs(flag_values))])[1:]
     if stray:
         raise InputError(f"unexpected argument {stray[0]!r}. Write each as --flag=value: see {name} --help.")
@@ -75,7 +78,14 @@ def _dispatch(arguments: Sequence[str]) -> None:
         if not any(flag_values[one].value for one in (first, *others)):
             instead = "".join(f" Or give --{other}." for other in others)
             raise InputError(f"--{first} is missing. {_summary(flag_values[first])}{instead}")
-    command.run(flag_values)
+    return command, flag_values
+
+
+def _with_flags(name: str) -> tuple[str, ModuleType, flags.FlagValues]:
+    name, flag_values = name.replace("-", "_"), flags.FlagValues()
+    command = _load_command(name)
+    command.define_flags(flag_values)
+    return name, command, flag_values
 
 
 def _single_inputs(flag_values: flags.FlagValues) -> list[str]:
@@ -115,6 +125,8 @@ def _overview() -> str:
     listed = [name for group in commands.GROUPS.values() for name in group]
     for title, group in (commands.GROUPS | {"Others": [name for name in names if name not in listed]}).items():
         rows = [f"  {name:<13}{(_load_command(name).__doc__ or '').splitlines()[0]}" for name in group if name in names]
+        if title == commands.BRIEFLY:
+            rows = [f"  {', '.join(group)}"]
         lines += [title, *rows] if rows else []
     return "\n".join(lines)
 

@@ -14,6 +14,7 @@ if not _os.path.isdir(_os.path.join(_here, "stats")):
 
 _HOMES = {
     "load": "analyses.decompose.model",
+    "train": "training.own.library",
     "load_runs": "analyses.library",
     "analyse": "analyses.library",
     "variance_report": "reports.variance",

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-_BY_RUN = PartitionSpec("runs")
+_BY_RUN, _WHOLE = PartitionSpec("runs"), PartitionSpec()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,35 +35,51 @@ class RunMesh:
     def row_multiple(self) -> int:
         return self.mesh.shape["rows"]
 
-    def place(self, tree: Any, *, rows: bool = False) -> Any:
-        """Spreads host arrays with a leading run axis over the devices; with `rows`, their second axis too."""
-        sharding = NamedSharding(self.mesh, PartitionSpec("runs", "rows") if rows else _BY_RUN)
+    def place(self, tree: Any) -> Any:
+        """Spreads host arrays with a leading run axis over the devices."""
+        if len(self.slots) > self.runs:
+            tree = jax.tree.map(lambda array: array[self.slots], tree)
+        return self._put(tree, _BY_RUN)
 
-        def place(array: np.ndarray) -> jax.Array:
-            padded = array if len(self.slots) == self.runs else array[self.slots]
-            return jax.make_array_from_callback(padded.shape, sharding, lambda index: padded[index])
+    def share(self, tree: Any) -> Any:
+        """Gives every device a whole copy of host arrays."""
+        return self._put(tree, _WHOLE)
 
-        return jax.tree.map(place, tree)
+    def fetch(self, summary: Any) -> Any:
+        """The summary that a mapped function returned, as NumPy arrays. Every host has all of it."""
+        return jax.tree.map(lambda array: np.asarray(array)[: self.runs], summary)
 
-    def fetch(self, array: jax.Array) -> np.ndarray:
-        """A small array with a leading run axis, whole, on every host."""
-        if not array.is_fully_addressable:
-            array = jax.jit(lambda x: x, out_shardings=NamedSharding(self.mesh, PartitionSpec()))(array)
-        return np.asarray(array)[: self.runs]
+    def split_rows(self, batch: Any) -> Any:
+        """Inside a mapped function: shares a batch's rows among the devices of its run. No value changes."""
+        if self.row_multiple == 1:
+            return batch
+        by_row = NamedSharding(self.mesh, PartitionSpec("rows"))
 
-    def map(self, function: Callable[..., Any], *, loop: bool, donate: bool = False) -> Callable[..., Any]:
-        """Compiles `function` over a leading run axis of all its arguments and results.
+        def split(array: jax.Array) -> jax.Array:
+            is_even = array.ndim > 0 and len(array) % self.row_multiple == 0
+            return jax.lax.with_sharding_constraint(array, by_row) if is_even else array
 
-        Each device takes its runs one after another if `loop`, else together. `donate` reuses the memory of
-        the first argument.
+        return jax.tree.map(split, batch)
+
+    def map(self, function: Callable[[Any, Any, Any], tuple[Any, Any]], *, loop: bool, donate: bool = False) -> Any:
+        """Compiles `function(state, own, shared) -> (state, summary)` over a run axis, which leads all but `shared`.
+
+        Each device takes its runs one after another if `loop`, else together. `donate` reuses the state's memory.
+        The summary should be small, as it is gathered on every device.
         """
 
-        def in_turn(*arguments: Any) -> Any:
-            return jax.lax.map(lambda of_run: function(*of_run), arguments)
+        def in_turn(state: Any, own: Any, shared: Any) -> Any:
+            return jax.lax.map(lambda of_run: function(*of_run, shared), (state, own))
 
         if loop and self.row_multiple == 1:
-            mapped = jax.shard_map(in_turn, mesh=self.mesh, in_specs=_BY_RUN, out_specs=_BY_RUN, check_vma=False)
+            specs = (_BY_RUN, _BY_RUN, _WHOLE)
+            mapped = jax.shard_map(in_turn, mesh=self.mesh, in_specs=specs, out_specs=_BY_RUN, check_vma=False)
         else:
-            mapped = jax.vmap(function)
-        by_run = NamedSharding(self.mesh, _BY_RUN)
-        return jax.jit(mapped, out_shardings=by_run, donate_argnums=(0,) if donate else ())
+            mapped = jax.vmap(function, (0, 0, None), spmd_axis_name="runs")
+        shardings = NamedSharding(self.mesh, _BY_RUN), NamedSharding(self.mesh, _WHOLE)
+        return jax.jit(mapped, out_shardings=shardings, donate_argnums=(0,) if donate else ())
+
+    def _put(self, tree: Any, spec: PartitionSpec) -> Any:
+        """Each host reads its own parts. `device_put` would first compare the hosts' arrays, and so wait for all."""
+        sharding = NamedSharding(self.mesh, spec)
+        return jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, sharding, lambda index: x[index]), tree)

@@ -18,8 +18,10 @@ from geomjax.errors import InputError
 from geomjax.precision import dtype_of
 
 from ...checkpoints.bundle import Checkpoint
-from ...checkpoints.paths import PathLike
+from ...checkpoints.paths import PathLike, locate
 from ...checkpoints.references import ALL, Found, ModelReference, Source, Steps, find_models
+from ..harness.conditions import condition_of
+from ..harness.files import read_own_table
 from ..harness.frames import labelled
 from ..harness.options import from_keywords
 from .base import BaseAnalysis
@@ -49,8 +51,26 @@ class Runs:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row for each checkpoint: task, run, seed, step, and in a study of suppression, variant."""
-        return pd.DataFrame([model.labels for model in self._found.models]).astype({"seed": "Int64"})
+        """A row for each checkpoint: task, run, seed, step; with conditions, also variant and a column for each."""
+        return pd.DataFrame(map(_labels, self._found.models)).astype({"seed": "Int64"})
+
+    @property
+    def diverged(self) -> dict[str, int]:
+        """The runs that lack a checkpoint which was asked for, and the step at which each diverged."""
+        return dict(self._found.diverged)
+
+    @property
+    def log(self) -> pd.DataFrame:
+        """A study's training.csv: each run's mean loss and logged scalars since the checkpoint before, at every one."""
+        first = self._found.models[0]
+        if not first.in_study:
+            raise InputError("only runs that geomjax trained have a log.")
+        table = read_own_table(locate(first.location) / "training.csv")
+        table = table.loc[table["run"].isin([*(model.run for model in self._found.models), *self.diverged])]
+        if "variant" in table:
+            conditions = pd.DataFrame(map(condition_of, table["variant"]), index=table.index)
+            table = table.join(conditions, rsuffix="_condition")
+        return self._with_diverged(table.reset_index(drop=True))
 
     def measure(self, function: Callable[[Model], Any]) -> pd.DataFrame:
         """Calls `function(model)` on every checkpoint, and gathers what it returns as one tidy table.
@@ -62,10 +82,16 @@ class Runs:
         pieces = []
         for model in tqdm(self._found.models, unit="model", delay=3, mininterval=1):
             rows = _as_rows(function(Model(model.load(self._dtype))), model)
-            if taken := [name for name in model.labels if name in rows]:
+            if taken := [name for name in _labels(model) if name in rows]:
                 raise InputError(f"the table has a column {taken[0]!r} of its own. Give your result another name.")
-            pieces.append(labelled(rows, model.labels))
-        return pd.concat(pieces, ignore_index=True).astype({"seed": "Int64"})
+            pieces.append(labelled(rows, _labels(model)))
+        return self._with_diverged(pd.concat(pieces, ignore_index=True).astype({"seed": "Int64"}))
+
+    def _with_diverged(self, table: pd.DataFrame) -> pd.DataFrame:
+        """So that `variance_report` can name even those that left no row."""
+        if self.diverged:
+            table.attrs["diverged"] = self.diverged
+        return table
 
     def __len__(self) -> int:
         return len(self._found.models)
@@ -141,6 +167,10 @@ def analysis_named(name: str) -> type[BaseAnalysis]:
         raise InputError(f"there is no analysis {name!r}. Choose from {', '.join(_ANALYSES)}.")
     package, kind = _ANALYSES[name]
     return getattr(importlib.import_module(f"{__package__}.{package}.analysis"), kind)
+
+
+def _labels(model: ModelReference) -> dict[str, Any]:
+    return model.labels | condition_of(model.variant)
 
 
 def _as_rows(result: Any, model: ModelReference) -> pd.DataFrame:

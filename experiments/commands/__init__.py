@@ -5,9 +5,10 @@ Each has a docstring (a summary line, then an example), `define_flags(flag_value
 Heavy imports wait until `run`, so that help is quick. Flags never touch absl's global registry.
 """
 
-# As `geomjax --help` lists them.
+# As `geomjax --help` lists them. One group gets only its names, so that all fit a screen.
+BRIEFLY = "Statistics of any table"
 GROUPS = {
-    "Many seeds": ("study", "train", "measure", "report", "score", "sweep", "export", "suppress"),
+    "Many seeds": ("study", "train", "measure", "report", "score", "sweep", "export", "pretrain", "suppress"),
     "One model, or a set of runs": (
         "decompose",
         "dissect",
@@ -18,7 +19,7 @@ GROUPS = {
         "evaluate",
         "compress",
     ),
-    "Any table": (
+    BRIEFLY: (
         "correlate",
         "own_run",
         "mean",
@@ -37,6 +38,7 @@ RESUMABLE = (
     "train",
     "measure",
     "sweep",
+    "pretrain",
     "suppress",
     "decompose",
     "dissect",

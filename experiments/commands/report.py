@@ -15,7 +15,7 @@ from geomjax.errors import InputError
 from . import _tables
 
 REQUIRED = [("study", "table")]
-_OF_A_STUDY = ("study", "quality")
+_OF_A_STUDY = ("study", "quality", "variant")
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -28,6 +28,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
         "chrf, comet and loss that changes during every run; for sentences, chrf.",
         flag_values,
     )
+    flags.DEFINE_string("variant", None, "Of a study with conditions: one to report on alone, in --out.", flag_values)
     _tables.define_table(flag_values, "value", "run", "task", "along")
     _tables.define_runs(flag_values)
     _tables.define_bounds(flag_values)
@@ -44,7 +45,8 @@ def run(flag_values: flags.FlagValues) -> None:
     if source == "study":
         from ..reports.study import write_report
 
-        write_report(flag_values.study, flag_values.out or None, quality=flag_values.quality or None)
+        chosen = {"quality": flag_values.quality or None, "variant": flag_values.variant or None}
+        write_report(flag_values.study, flag_values.out or None, **chosen)
         return
     for name in ("value", "out"):
         if not flag_values[name].value:

@@ -9,23 +9,16 @@ Then: geomjax edit --model=out/mine --run=value-s0 --input=valid.txt --out=out/m
 
 from absl import flags
 
-from ..harness.hardware import Hardware
-from ..training.language.settings import MEASURING, Suppressing
-from . import _settings
+from ..training.language.settings import Suppressing
+from . import _training
 
-REQUIRED = ["out", "input"]
+REQUIRED = ["out", ("input", "manifest")]
+SETTINGS = Suppressing
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_string("out", None, "The study's folder. Give it again to resume or extend.", flag_values)
-    _settings.define(Suppressing, flag_values)
-    _settings.define(Hardware, flag_values)
+    _training.define(SETTINGS, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    settings, hardware = _settings.read(Suppressing, flag_values), _settings.read(Hardware, flag_values)
-
-    from ..training.language.design import language_design
-    from ..training.stages import run_study
-
-    run_study(flag_values.out, language_design(settings), MEASURING, hardware)
+    _training.run_study(_training.read(SETTINGS, flag_values))

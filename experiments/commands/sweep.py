@@ -2,8 +2,10 @@
 
     geomjax sweep --out=out/sweep --flagfile=tatoeba --data_dir=data --grid=dropout=0.1,0.3 --grid=size=tiny,small
     geomjax sweep ... --executor=slurm --slurm=partition=gpu --slurm=gpus_per_node=1 --slurm=time=480
+    geomjax sweep --out=out/crossed --command=pretrain --input=book.txt --seeds=4 --grid=order_seed=0,1,2,3
 
-Every flag of study is taken too. The same command skips finished studies and resumes the others.
+Every flag of --command is taken too. With order_seed in the grid, the report tells initialisation and data order apart.
+The same command skips finished studies and resumes the others.
 """
 
 import dataclasses
@@ -14,28 +16,32 @@ from absl import flags
 
 from geomjax.errors import InputError
 
-from ..analyses.translation.options import Measuring
-from . import _settings, _training, study
+from . import _training, pretrain, study, suppress
 
 if TYPE_CHECKING:
     from ..training.sweeps.grid import Point
 
 _LOG = logging.getLogger(__name__)
 
-_OWN = ("out", "grid", "executor", "slurm", "wait")
-
+_OWN = ("out", "command", "grid", "executor", "slurm", "wait")
+_COMMANDS = {"study": study, "pretrain": pretrain, "suppress": suppress}
 
 REQUIRED = ["out", "grid"]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_enum("command", "study", list(_COMMANDS), "What each point of the grid runs.", flag_values)
     flags.DEFINE_multi_string("grid", [], "FLAG=VALUE[,VALUE...], such as dropout=0,0.1. Repeatable.", flag_values)
     flags.DEFINE_enum("executor", "local", ["local", "slurm"], "Where the studies run.", flag_values)
     flags.DEFINE_multi_string(
         "slurm", [], "KEY=VALUE for submitit, such as partition=gpu or time=480 (minutes); repeatable.", flag_values
     )
     flags.DEFINE_boolean("wait", True, "Wait for Slurm's jobs. After --nowait, run again to report.", flag_values)
-    study.define_flags(flag_values)
+    for command in _COMMANDS.values():  # Only the flags that are given are passed on, so defaults stay their own.
+        own = flags.FlagValues()
+        command.define_flags(own)
+        for name in (name for name in own if name not in flag_values):
+            flag_values[name] = own[name]
 
 
 def run(flag_values: flags.FlagValues) -> None:
@@ -49,7 +55,8 @@ def run(flag_values: flags.FlagValues) -> None:
     out = locate(flag_values.out)
     refuse_overwriting(out, ["manifest.json"])
     given = [flag_values[name] for name in flag_values if name not in _OWN and flag_values[name].present]
-    points = expand(str(out), flag_values.grid, [line for flag in given for line in flag.serialize().splitlines()])
+    shared = [line for flag in given for line in flag.serialize().splitlines()]
+    points = expand(str(out), flag_values.grid, shared, flag_values.command)
     hashes: dict[object, list[str]] = {}
     points = [_checked(point, hashes) for point in points]
     waiting = [point for point in points if not point.is_finished()]
@@ -70,16 +77,13 @@ def run(flag_values: flags.FlagValues) -> None:
 
 def _checked(point: "Point", hashes: dict[object, list[str]]) -> "Point":
     """Refuses a mistake now, and not hours later in a job."""
-    from ..training.translation.preparation import Inputs
+    from .. import cli
 
-    flag_values = flags.FlagValues()
-    study.define_flags(flag_values)
-    flag_values(point.arguments)
-    _, training, _ = _training.read(flag_values)
-    _settings.read(Measuring, flag_values)
-    files = (training.task, training.test, training.data_dir)
+    command, flag_values = cli.parse(point.arguments)
+    request = _training.read(command.SETTINGS, flag_values)
+    files = tuple(getattr(request.settings, name, None) for name in ("task", "input", "test", "evaluate", "data_dir"))
     if files not in hashes:
-        hashes[files] = list(Inputs.find(training).hashes.values())
+        hashes[files] = list(request.design().hashes.values())
     return dataclasses.replace(point, inputs=hashes[files])
 
 

@@ -7,19 +7,19 @@ The same command resumes. With a higher --seeds it adds runs.
 
 from absl import flags
 
+from ..training.translation.settings import Training
 from . import _training
 
 REQUIRED = ["out"]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    _training.define(flag_values)
+    _training.define(Training, flag_values, analyses=False)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    out, training, hardware = _training.read(flag_values)
+    request = _training.read(Training, flag_values)
 
     from ..training.stages import run_training
-    from ..training.translation.design import translation_design
 
-    run_training(out, translation_design(training), hardware)
+    run_training(request.out, request.design(), request.hardware)

@@ -50,3 +50,10 @@ def long_table(axes: Sequence[Mapping[str, Sequence | np.ndarray]], **values: np
         for name, labels in axis.items()
     }
     return pa.table(columns | {name: pa.array(x.ravel(), from_pandas=True) for name, x in values.items()})
+
+
+def groups_of(runs: pd.DataFrame) -> Any:
+    """What sets a run apart from all but its fellow seeds: its task, its variant, or where both differ, both."""
+    if "variant" not in runs:
+        return runs["task"]
+    return runs["variant"] if len(set(runs["task"])) == 1 else runs["task"] + ", " + runs["variant"]

@@ -12,7 +12,7 @@ from geomjax.errors import InputError
 from ... import stats
 from ...stats.results import join_notes
 from .estimate import ABOUT, GROUP, NO_UNITS, TRAITS, added_within, keys_of, presented, unlogged
-from .frames import ENDS, group_numbers
+from .frames import ENDS, group_numbers, groups_of
 
 OVER_RUNS = [*ENDS, "next_low", "next_high", "seed_sd", "n_runs", *ABOUT]
 _MODEL = "model number"
@@ -78,12 +78,10 @@ class OverRuns:
 
     def _paired(self) -> pd.DataFrame:
         """Each condition less the first, where they share seeds, paired by seed and by unit. Logs stay logs."""
-        name = self.conditions[-1]
-        conditions = list(dict.fromkeys(self._runs[name]))
-        baseline = "none" if "none" in conditions else conditions[0]
+        name, runs = "condition", self._runs.assign(condition=groups_of(self._runs))
         tables = []
-        for condition in (one for one in conditions if one != baseline):
-            two = self._runs.loc[self._runs[name].isin([baseline, condition])].dropna(subset="seed")
+        for baseline, condition in _comparisons(runs):
+            two = runs.loc[runs[name].isin([baseline, condition])].dropna(subset="seed")
             if two.duplicated([name, "seed"]).any():
                 continue  # Runs that repeat a seed have no one partner.
             pairs = two.loc[two.duplicated("seed", keep=False)]
@@ -131,3 +129,11 @@ class OverRuns:
         if is_difference:
             found = found.assign(is_log=False, least=-math.inf, most=math.inf)
         return presented(found, over_seeds=True)
+
+
+def _comparisons(runs: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    """Each baseline, with each condition that is set against it."""
+    for _, own in runs.groupby("task", sort=False) if "variant" in runs else [(None, runs)]:
+        conditions = list(dict.fromkeys(own["condition"]))
+        baseline = "none" if "none" in conditions else conditions[0]
+        yield from ((baseline, one) for one in conditions if one != baseline)

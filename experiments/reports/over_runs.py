@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ..harness.folders import figure_files
-from ..harness.frames import group_numbers, where
+from ..harness.frames import group_numbers, groups_of, where
 from ..harness.over_runs import OVER_RUNS, AtStep
 from .kit import (
     Block,
@@ -79,7 +79,8 @@ def report_over_runs(
     findings.append(Finding(READING, label="Reading these."))
 
     def labelled(result: pd.DataFrame) -> pd.DataFrame:
-        result = result.rename(columns={"task": "variant" if "variant" in by_run else "task"})
+        if "variant" in by_run and by_run.loc[:, "task"].nunique() == 1:
+            result = result.rename(columns={"task": "variant"})
         return (
             labels.merge(result).drop(columns="series").dropna(axis=1, how="all")
             if len(result)
@@ -109,11 +110,8 @@ def _spread(
     by_run: pd.DataFrame, variance: pd.DataFrame, nulls: pd.DataFrame, labels: pd.DataFrame, *, has_curves: bool
 ) -> Spread:
     def placed(table: pd.DataFrame) -> pd.DataFrame:
-        """A study of suppression has one task, so its variants take that place."""
         table = table.merge(labels, "left")
-        return table.assign(
-            task=table.get("variant", table["task"]), step=table["step"].astype(int) if has_curves else 0
-        )
+        return table.assign(task=groups_of(table), step=table["step"].astype(int) if has_curves else 0)
 
     values = placed(by_run).loc[:, ["series", "task", "run", "step", "value"]]
     intervals = placed(variance.merge(nulls, "left")).loc[:, ["series", "task", "step", *OVER_RUNS, "null"]]

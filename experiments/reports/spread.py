@@ -170,7 +170,7 @@ class Spread:
             for row in untested[:MOST_SENTENCES]
         ]
         if unfinished:
-            lines.append(f"These lack a last value, and are left out there: {join(unfinished)}.")
+            lines.append(f"Left out for lack of a last value: {count(len(unfinished), 'run')} ({join(unfinished)}).")
         blocks: list[Block] = [
             Finding("\n".join(lines)),
             "The test is Rosner's generalised ESD, at 5% over all results together. It sets aside up to a fifth of the "
@@ -253,6 +253,11 @@ class Spread:
             axes.axvline(null, color=GREY, linewidth=0.8)
         axes.set_yticks(range(len(rows)), [shortened(self.name_of(row), 56) for row in rows])
         axes.set(xlabel=shortened(self.quantity, 60), ylim=(len(rows) - 0.3, -0.6))
+
+
+def diverged_sentence(diverged: Mapping[str, int]) -> str:
+    named = join((f"{run} at step {step:,}" for run, step in diverged.items()), most=len(diverged))
+    return f"{count(len(diverged), 'run')} diverged: {named}. Later intervals are over the others, which flatters them."
 
 
 def digits_for(row: Any) -> int:

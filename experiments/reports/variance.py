@@ -1,7 +1,7 @@
 """The variance report of any tidy table of runs. Loads no JAX."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -16,13 +16,17 @@ from ..harness.folders import figure_files
 from ..harness.manifest import new_manifest
 from ..harness.over_runs import OVER_RUNS
 from ..harness.store import Layout, open_store
+from .conditions import with_conditions
 from .kit import Finding, Note, Page, Section, Table, count, join, percent, write_page
-from .spread import MOST_PANELS, READING, Spread, series_name
+from .spread import MOST_PANELS, READING, Spread, diverged_sentence, series_name
 
 _LOG = logging.getLogger(__name__)
 _LAYOUT = Layout(
     "report",
-    ["variance.csv", "overall.csv", "shares.csv", "seeds_needed.csv", "outliers.csv", *figure_files("curves", "seeds")],
+    [
+        *(f"{name}.csv" for name in ("variance", "overall", "shares", "seeds_needed", "outliers", "paired", "crossed")),
+        *figure_files("curves", "seeds"),
+    ],
 )
 
 
@@ -47,18 +51,23 @@ def variance_report(
         run: The column that names the run, or its seed.
         task: The column that names each run's task or condition. The default serves only if the table has it.
         along: The column that orders a run's checkpoints. Likewise.
-        by: Columns whose every combination is a series of its own, such as a layer or a metric.
+        by: Columns whose every combination is a series of its own, such as a layer or a metric. A column
+            `variant` always is: the page then also compares its conditions, paired by the column `seed`.
         out: The folder to write. An earlier variance report there is replaced; other results are refused.
         runs: "shared" where one model is scored on every task, as in `stats.mean_interval`.
         bounds: The value's range, such as (0, 1).
         difference: The smallest difference that matters, for the seeds needed. By default, shares of the mean.
     """
+    diverged = getattr(table, "attrs", {}).get("diverged", {})  # As `runs.measure` and `runs.log` give them.
     by, table = checks.column_list(by), checks.data_frame(table)
     taken = (value, run, *by)
     if task == "task" and (task not in table or task in taken):
         task = None
     if along == "step" and (along not in table or along in taken):
         along = None
+    has_variants = _has_variants(table, [*taken, task, along], run)
+    if has_variants:  # They are not further seeds.
+        by = [*by, "variant"]
     if difference is not None:
         checks.positive("difference", difference)
     # This refuses rows that repeat a run and a step, and drops exact copies.
@@ -66,9 +75,7 @@ def variance_report(
     if not any(group.n_rows for group in groups):
         raise stats.TableError(f"no row has both a {value!r} and a {run!r}.")
 
-    labels = table.loc[:, by].set_axis(group_codes(table, by))
-    labels = labels.loc[~labels.index.duplicated()]
-    spread = _spread(table, value, run, task, along, by, labels, bounds)
+    labels, spread = _series_labels(table, by), spread_of(table, value, run, task, along, by, bounds)
 
     known = spread.values.dropna(subset="value")
     if len(known.groupby(["series", "task"])) > len(spread.final.groupby(["series", "task"])):
@@ -93,7 +100,11 @@ def variance_report(
         "outliers": labelled(outliers, step=True),
         **{name: labelled(result) for name, result in (("shares", shares), ("overall", overall)) if len(result)},
     }
-    page = _page(spread, shares, overall, outliers, plans)
+    page = _page(spread, shares, overall, outliers, plans, diverged)
+    if has_variants and "seed" in table:
+        rows = table.assign(step=table[along] if along else 0)
+        page, more = with_conditions(page, rows, value, [name for name in (task, *by[:-1]) if name], along)
+        tables |= more
     flags = {"value": value, "run": run, "task": task, "along": along, "by": by, "runs": runs, "bounds": bounds}
     with open_store(out, _LAYOUT) as store:
         store.begin(new_manifest(flags=flags | {"difference": difference}, inputs={}, identity=""), lambda _, new: new)
@@ -104,15 +115,28 @@ def variance_report(
     return path
 
 
-def _spread(
+def _has_variants(table: pd.DataFrame, taken: list[str | None], run: str) -> bool:
+    """Whether runs that no column in use tells apart were trained under different conditions."""
+    if "variant" not in table or "variant" in taken or run not in table:
+        return False
+    keys = [name for name in taken[1:] if name in table and name != run]
+    variants: Any = table.groupby(group_codes(table, keys))["variant"].nunique()
+    return bool((variants > 1).any())
+
+
+def _series_labels(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    labels = table.loc[:, by].set_axis(group_codes(table, by))
+    return labels.loc[~labels.index.duplicated()]
+
+
+def spread_of(
     table: pd.DataFrame,
     value: str,
     run: str,
     task: str | None,
     along: str | None,
     by: list[str],
-    labels: pd.DataFrame,
-    bounds: tuple[float, float] | None,
+    bounds: tuple[float, float] | None = None,
 ) -> Spread:
     columns = {
         "series": group_codes(table, by),
@@ -128,7 +152,7 @@ def _spread(
         values = values.astype({"step": int})
     place = ["series", "task", "step"]
     intervals = stats.mean_interval(values, value="value", run="run", by=place, bounds=bounds)
-    names = {series: series_name(row) for series, row in labels.to_dict("index").items()}
+    names = {series: series_name(row) for series, row in _series_labels(table, by).to_dict("index").items()}
     return Spread(values, intervals.loc[:, [*place, *OVER_RUNS]], names, str(value), along)
 
 
@@ -159,10 +183,17 @@ def _shares(spread: Spread, runs: str | None) -> pd.DataFrame:
 
 
 def _page(
-    spread: Spread, shares: pd.DataFrame, overall: pd.DataFrame, outliers: pd.DataFrame, plans: pd.DataFrame
+    spread: Spread,
+    shares: pd.DataFrame,
+    overall: pd.DataFrame,
+    outliers: pd.DataFrame,
+    plans: pd.DataFrame,
+    diverged: Mapping[str, int],
 ) -> Page:
     sections = list(spread.sections())
     findings = [Finding("\n".join(spread.sentences()), label="How large, and how sure.", section=sections[-1])]
+    if diverged:
+        findings.append(Finding(diverged_sentence(diverged), label="Diverged."))
     if len(overall):
         last = spread.final.assign(task="all tasks", step=0, run=spread.final["task"] + spread.final["run"])
         pooled = Spread(last, overall.assign(task="all tasks", step=0), spread.names, spread.quantity, None)

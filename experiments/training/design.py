@@ -1,51 +1,57 @@
-"""What a kind of study, translation or suppression, hands to the stages that all kinds share."""
+"""What a task, built in or a user's own, hands to the stages that all tasks share."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
-import pandas as pd
+from etils import epath
 
-from geomjax.beam_search import Search
-from geomjax.models import TransformerConfig
-from geomjax.training import Examples
+from geomjax.training import Objective
 
-from ...checkpoints.study import Run, StudyCheckpoints
-from ...checkpoints.vocabulary import Vocabulary
-from .settings import Learning
-
-
-class BatchSource(Protocol):
-    def at(self, step: int) -> Examples:
-        """Arrays of shape (runs, rows, width) for a step, counted from 1."""
-        ...
+from ...checkpoints.study import Description, Run, StudyCheckpoints
+from .feeds import Feed
+from .settings import Plan
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingData:
-    """A study's model and tokenised text, ready to train."""
+    """A study's model and data, ready to train.
 
-    config: TransformerConfig
-    search: Search | None
-    vocabularies: Mapping[str | None, Vocabulary]  # Each task's source vocabulary, and under None the target's.
+    Attributes:
+        objective: For the runs of a variant.
+        feed: For these runs, with rows in multiples of that number.
+        weight_bytes: Of one run's parameters.
+        working_bytes: What one run's step needs beside its state, generously.
+        facts: For the manifest. Under `data`, what each task kept and dropped.
+        check_resumed: Given the manifest and the furthest step reached, refuses what would have trained otherwise.
+        save: Writes what else a new study's folder holds.
+        columns: What training.csv says of a run at a step, beside the logged scalars.
+        evaluations: Batches on which the objective is also taken at each checkpoint, by name.
+    """
+
+    description: Description
     runs: Sequence[Run]
-    batches: Callable[[Sequence[Run], int], BatchSource]  # For these runs, with rows in multiples of that number.
-    tokens_a_step: float  # Of one run, generously, and
-    row_width: int  # of its widest row: both to estimate memory.
-    counts: dict[str, dict[str, int]]  # What each task kept and dropped.
-    test: pd.DataFrame  # reference, after any source.
-    test_counts: dict[str, int]
+    objective: Callable[[str | None], Objective]
+    feed: Callable[[Sequence[Run], int], Feed]
+    weight_bytes: int
+    working_bytes: float
+    facts: dict[str, Any]
+    check_resumed: Callable[[dict[str, Any], int], None]
+    save: Callable[[epath.Path], None] = lambda _: None
+    columns: Callable[[Run, int], dict[str, float]] = lambda run, step: {}
+    evaluations: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Design:
-    """A study's flags and files, before any text is read."""
+    """A study's flags and files, before any data is read."""
 
     kind: str
-    settings: Learning
-    hashes: dict[str, str]  # Of each file.
-    contents: dict[str, Any]  # The same by flag. Files are known by their contents, so that they may move.
-    prepare: Callable[[StudyCheckpoints], TrainingData]
+    settings: Plan
+    prepare: Callable[[StudyCheckpoints, Any], TrainingData]  # Given the settings, with any `auto` resolved.
     runs_together: int  # The most runs that can share a compiled step.
+    hashes: dict[str, str] = dataclasses.field(default_factory=dict)  # Of each file.
+    # The same by flag. Files are known by their contents, so that they may move.
+    contents: dict[str, Any] = dataclasses.field(default_factory=dict)
     measuring: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Where `measure` needs other defaults.

@@ -3,22 +3,40 @@
 import hashlib
 import random
 from collections.abc import Collection, Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int, UInt32
 
 from ...checkpoints.study import Run
+from ..harness.conditions import ORDER_SEED
+from .settings import Plan
 
 Item = TypeVar("Item")
 
 VOCABULARY_SAMPLE = 100_000
 
 
-def stream_key(run: Run, stream: str, vary: Collection[str]) -> UInt32[np.ndarray, " 2"]:
-    """A stream that the study does not vary is that of seed 0. The variant never enters, so variants are paired."""
-    seed = run.seed if stream in vary else 0
+def stream_seed(run: Run, stream: str, vary: Collection[str], order_seed: int | None = None) -> int:
+    """A stream that the study does not vary is that of seed 0. No variant enters, so variants are paired."""
+    fixed = dict(run.condition).get(ORDER_SEED, order_seed)
+    if stream == "order" and fixed is not None:
+        return int(fixed)
+    return run.seed if stream in vary else 0
+
+
+def stream_key(run: Run, stream: str, vary: Collection[str], order_seed: int | None = None) -> UInt32[np.ndarray, " 2"]:
+    seed = stream_seed(run, stream, vary, order_seed)
     return np.frombuffer(hashlib.sha256(f"{stream}/{seed}/{run.task}".encode()).digest()[:8], "<u4")
+
+
+def stream_keys(runs: Sequence[Run], stream: str, plan: Plan) -> UInt32[np.ndarray, "R 2"]:
+    return np.stack([stream_key(run, stream, plan.vary, plan.order_seed) for run in runs])
+
+
+def typed_key(key: UInt32[Any, " 2"]) -> jax.Array:
+    return jax.random.wrap_key_data(key, impl="threefry2x32")
 
 
 def vocabulary_sample(items: Iterable[Item]) -> tuple[int, list[Item]]:
@@ -48,14 +66,20 @@ class DataOrder:
     def __init__(self, key: UInt32[np.ndarray, " 2"], file_sizes: Sequence[int], temperature: float) -> None:
         self._key, self._sizes = key, np.array(file_sizes)
         self._quotas = np.maximum(np.round(file_shares(self._sizes, temperature) * self._sizes.sum()), 1).astype(int)
+        self._length = int(self._quotas.sum())
         self._remembered: tuple[int, np.ndarray] | None = None
 
     def examples(self, step: int, batch_size: int) -> Int[np.ndarray, " batch_size"]:
         """The examples of a step, counted from 1."""
-        epochs, places = np.divmod(np.arange((step - 1) * batch_size, step * batch_size), self._quotas.sum())
-        return np.concatenate(
-            [self._epoch(epoch)[places[epochs == epoch]] for epoch in range(epochs[0], epochs[-1] + 1)]
-        )
+        return self.of_steps(range(step, step + 1), batch_size)[0]
+
+    def of_steps(self, steps: range, batch_size: int) -> Int[np.ndarray, "steps batch_size"]:
+        first, end = (steps.start - 1) * batch_size, (steps.stop - 1) * batch_size
+        parts = [
+            self._epoch(epoch)[max(first - epoch * self._length, 0) : end - epoch * self._length]
+            for epoch in range(first // self._length, (end - 1) // self._length + 1)
+        ]
+        return np.concatenate(parts).reshape(len(steps), batch_size)
 
     def _epoch(self, epoch: int) -> np.ndarray:
         if self._remembered is None or self._remembered[0] != epoch:

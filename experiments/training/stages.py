@@ -1,4 +1,4 @@
-"""The commands `study`, `suppress`, `train` and `measure`, once their flags are read."""
+"""The commands that train and measure a study, once their flags are read."""
 
 import contextlib
 import logging
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from etils import epath
 
-from ...checkpoints.paths import locate
+from ...checkpoints.paths import PathLike, locate
 from ..analyses.translation.analysis import check_settings, measure
 from ..analyses.translation.external import measure_external
 from ..analyses.translation.options import External, Measuring
@@ -15,6 +15,8 @@ from ..harness import devices, hosts
 from ..harness.folders import locking, own_manifest
 from ..harness.hardware import Hardware
 from ..harness.memory import reporting_out_of_memory
+from .alongside import MeasuringAlongside, add_quality, drop_measured_weights
+from .curves import Curves
 from .design import Design
 from .training_stage import train
 
@@ -22,13 +24,16 @@ _LOG = logging.getLogger(__name__)
 
 
 def run_study(out: str, design: Design, measuring: Measuring, hardware: Hardware) -> None:
-    with _working_in(out, hardware, design.runs_together) as folder:
+    devices.start(hardware, design.runs_together)
+    with working_in(out) as folder:
+        curves = Curves(folder) if design.settings.tensorboard else None
         with hosts.leader_first():
             own_manifest(folder, design.kind, WRITES)
             check_settings(folder, measuring)
-        train(folder, design, hardware)
+        with MeasuringAlongside(folder, measuring, curves) as alongside:
+            train(folder, design, hardware, alongside.saved, curves)
         hosts.wait_for_all()
-        measure(folder, measuring)
+        _measure(folder, measuring, curves)
         if hosts.is_leader():
             from ..reports.study import write_report
 
@@ -37,23 +42,32 @@ def run_study(out: str, design: Design, measuring: Measuring, hardware: Hardware
 
 
 def run_training(out: str, design: Design, hardware: Hardware) -> None:
-    with _working_in(out, hardware, design.runs_together) as folder:
-        train(folder, design, hardware)
+    devices.start(hardware, design.runs_together)
+    with working_in(out) as folder:
+        train(
+            folder, design, hardware, lambda group, step: None, Curves(folder) if design.settings.tensorboard else None
+        )
     _LOG.info(f"Trained. Next: geomjax measure --study={out}")
 
 
 def run_measuring(study: str, measuring: Measuring, hardware: Hardware, external: External) -> None:
-    with _working_in(study, hardware, None) as folder:
+    devices.start(hardware)
+    with working_in(study) as folder:
         if external == External():
-            measure(folder, measuring)
+            _measure(folder, measuring, Curves(folder) if (folder / "tensorboard").exists() else None)
         else:
             measure_external(folder, external, measuring)
     _LOG.info(f"Measured. Next: geomjax report --study={study}")
 
 
+def _measure(folder: epath.Path, measuring: Measuring, curves: Curves | None) -> None:
+    measurer = measure(folder, measuring)
+    add_quality(curves, measurer)
+    drop_measured_weights(folder, measurer)
+
+
 @contextlib.contextmanager
-def _working_in(path: str, hardware: Hardware, runs: int | None) -> Iterator[epath.Path]:
-    devices.start(hardware, runs)
+def working_in(path: PathLike) -> Iterator[epath.Path]:
     folder = locate(path)
     lock = locking(folder) if hosts.is_leader() else contextlib.nullcontext()
     with hosts.sharing_failure(), lock, reporting_out_of_memory("Lower --runs_at_once, or else --batch_size."):

@@ -1,146 +1,167 @@
-"""Trains a group of runs together, from its last whole checkpoint to the end."""
+"""The one trainer: many runs of any objective, on all devices, with the host always a dispatch ahead."""
 
-import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from tqdm import tqdm
+from jaxtyping import Float, Int
 
-from geomjax.errors import InputError
-from geomjax.models import Transformer, TransformerConfig
 from geomjax.run_mesh import RunMesh
-from geomjax.training import Examples, Progress, Recipe, RunState, initial_state, train_step
+from geomjax.training import Objective, Progress, RunState, initial_state, train_step
 
 from ...checkpoints import orbax_store
-from ...checkpoints.study import Group, Record
-from ...checkpoints.vocabulary import PAD_ID
-from ..harness import devices, hosts
+from ...checkpoints.study import Group, Run
+from ..harness import devices
+from ..harness.conditions import ORDER_SEED
 from ..harness.hardware import Hardware
-from .design import TrainingData
-from .sampling import stream_key
-from .settings import Learning
+from .feeds import Feed
+from .sampling import stream_keys, typed_key
+from .settings import Plan
 
-_LOG = logging.getLogger(__name__)
+STEPS_A_DISPATCH = 16
 
 
-def recipe_of(settings: Learning, variant: str | None = None) -> Recipe:
-    return Recipe(
-        steps=settings.steps,
-        learning_rate=settings.learning_rate,
-        warmup_steps=settings.warmup_steps,
-        decay=settings.decay,
-        adam_beta2=settings.adam_beta2,
-        weight_decay=settings.weight_decay,
-        clip_norm=settings.clip_norm,
-        label_smoothing=settings.label_smoothing,
-        dtype=settings.train_dtype,
-        zero_embedding_id=PAD_ID,
-        suppression=variant or "none",
-    )
+class Snapshot(NamedTuple):
+    """The runs at a checkpoint."""
+
+    step: int
+    state: RunState
+    scalars: dict[str, Float[np.ndarray, " R"]]  # Means since the checkpoint before, then each evaluation's.
+    diverged_at: Int[np.ndarray, " R"]
 
 
 class Trainer:
-    """The compiled step of some runs of one variant, on all devices."""
+    """`feed(runs, n)` gives their batches, with rows in multiples of n. `evaluations` are batches, by name."""
 
     def __init__(
-        self, config: TransformerConfig, settings: Learning, hardware: Hardware, runs: int, variant: str | None = None
+        self,
+        objective: Objective,
+        feed: Callable[[Sequence[Run], int], Feed],
+        runs: Sequence[Run],
+        plan: Plan,
+        hardware: Hardware,
+        evaluations: Mapping[str, Any] | None = None,
+        on: Sequence[Any] | None = None,
     ) -> None:
-        self.model, self.recipe = Transformer(config, settings.dropout), recipe_of(settings, variant)
-        self.mesh = RunMesh.over(runs, jax.devices())
-        self._loop = _loops(hardware)
-        self._step = self.mesh.map(self._step_one, loop=self._loop, donate=True)
+        self.objective, self.runs, self._plan = objective, runs, plan
+        self.mesh = mesh = RunMesh.over(len(runs), on or jax.devices())
+        self.feed = feed(runs, mesh.row_multiple)
+        self._names = ("loss", *objective.logs)
+        self._shared = mesh.share(self.feed.shared)
+        self._evaluation_names = list(evaluations or ())  # JAX would sort a dictionary.
+        self._evaluations = mesh.share(list((evaluations or {}).values()))
+        self._keys = mesh.place(stream_keys(runs, "dropout", plan))
+        self._conditions = mesh.place(jax.tree.map(lambda *values: np.array(values), *map(scalars_of, runs)))
+        self._loop = loops(hardware)
+        self.program = mesh.map(self._advance_one, loop=self._loop, donate=True)
+        self._evaluate = mesh.map(self._evaluate_one, loop=self._loop)
 
-    def start(self, keys: np.ndarray) -> RunState:
-        return self.mesh.map(self._start_one, loop=self._loop)(self.mesh.place(keys))
+    def start(self) -> RunState:
+        keys = self.mesh.place(stream_keys(self.runs, "initialisation", self._plan))
+        return self.mesh.map(self._start_one, loop=self._loop)(keys, self._conditions, None)[0]
 
     def restore(self, group: Group, step: int) -> RunState:
-        like = jax.eval_shape(self._start_one, np.zeros(2, np.uint32))
-        params = group.params(step, self.model, group.all_runs)
+        like, _ = jax.eval_shape(self._start_one, np.zeros(2, np.uint32), scalars_of(self.runs[0]), None)
+        params = orbax_store.read(group.folder, step, "weights", like.params, group.all_runs)
         optimiser = orbax_store.read(group.folder, step, "optimiser", like.optimiser, group.all_runs)
         progress = Progress(np.full(len(group.runs), step, np.int32), group.record(step).diverged_at)
         return self.mesh.place(RunState(params, optimiser, progress))
 
-    def step(self, state: RunState, examples: Examples, dropout_keys: jax.Array) -> tuple[RunState, jax.Array]:
-        return self._step(state, self.mesh.place(examples, rows=True), dropout_keys)
+    def dispatches(self, done: int, last: int) -> Iterator[tuple[range, tuple[Any, Any]]]:
+        """The host's whole share of training: for some steps at a time, the arguments of `program` after the state."""
+        for first in range(done + 1, last + 1, STEPS_A_DISPATCH):
+            for steps, draws in self.feed.draws(range(first, min(first + STEPS_A_DISPATCH, last + 1))):
+                own = (self.mesh.place(jax.tree.map(_padded, draws)), self._keys, self._conditions)
+                yield steps, (own, (self._shared, np.int32(len(steps))))
 
-    def _start_one(self, key: jax.Array) -> RunState:
-        return initial_state(self.model, self.recipe, _typed(key))
+    def train(
+        self, state: RunState, done: int, checkpoints: Sequence[int], advanced: Callable[[int], Any] = lambda _: None
+    ) -> Iterator[Snapshot]:
+        """Uses up `state`. A snapshot comes once the steps after it are under way, so saving it holds no device up.
 
-    def _step_one(self, state: RunState, examples: Examples, key: jax.Array) -> tuple[RunState, jax.Array]:
-        return train_step(self.model, self.recipe, state, examples, _typed(key))
+        `advanced` is told each time how many more steps are finished.
+        """
+        waiting: Callable[[], Snapshot] | None = None
+        running: list[tuple[int, Any]] = []
+        for last in checkpoints:
+            summaries = []
+            for steps, arguments in self.dispatches(done, last):
+                state, summary = self.program(state, *arguments)
+                summaries.append(summary)
+                running.append((len(steps), summary))
+                if len(running) > 1:  # The host gets no further ahead than this.
+                    advanced(jax.block_until_ready(running.pop(0))[0])
+                if waiting:
+                    yield waiting()
+                    waiting = None
+            own = state if last == checkpoints[-1] else _copied(state)
+            waiting, done = self._snapshot(last, last - done, own, summaries), last
+        for count, _ in jax.block_until_ready(running):
+            advanced(count)
+        if waiting:
+            yield waiting()
 
+    def _snapshot(self, step: int, steps: int, state: RunState, summaries: list[Any]) -> Callable[[], Snapshot]:
+        """Starts the evaluations now, and waits for them when called."""
+        evaluated = []
+        if self._evaluation_names:
+            _, evaluated = self._evaluate(state.params, self._conditions, self._evaluations)
 
-def train_group(group: Group, data: TrainingData, settings: Learning, hardware: Hardware) -> None:
-    done = max(group.steps(), default=0)
-    if done >= settings.steps:
-        return
+        def finish() -> Snapshot:
+            fetched = self.mesh.fetch(summaries)
+            means, diverged_at = np.full((len(self.runs), len(self._names)), np.nan), np.zeros(len(self.runs), np.int32)
+            if steps:
+                with np.errstate(invalid="ignore"):
+                    means = np.sum([totals for totals, _ in fetched], 0, float) / steps
+                diverged_at = fetched[-1][1]
+            scalars = dict(zip(self._names, means.astype(np.float32).T, strict=True))
+            for name, values in zip(self._evaluation_names, self.mesh.fetch(evaluated), strict=True):
+                scalars |= {f"{name}_{scalar}": values[scalar] for scalar in self._names}
+            return Snapshot(step, state, scalars, diverged_at)
 
-    def keys(stream: str) -> np.ndarray:
-        return np.stack([stream_key(run, stream, settings.vary) for run in group.runs])
+        return finish
 
-    trainer = Trainer(data.config, settings, hardware, len(group.runs), group.variant)
-    mesh = trainer.mesh
-    batches = data.batches(group.runs, mesh.row_multiple)
-    state = trainer.restore(group, done) if done else trainer.start(keys("initialisation"))
-    dropout_keys = mesh.place(keys("dropout"))
-    label = f"Training {len(group.runs)} runs" if len(group.runs) > 1 else "Training 1 run"
-    label += f" of {group.variant}" if group.variant else ""
-    bar = tqdm(
-        desc=label,
-        total=settings.steps,
-        initial=done,
-        unit="step",
-        disable=not hosts.is_leader(),
-        mininterval=1,
-    )
-    with bar, orbax_store.Writer(group.folder) as writer:
-        for last in (step for step in settings.checkpoint_steps if step > done):
-            losses = []
-            for step in range(done + 1, last + 1):
-                state, loss = trainer.step(state, batches.at(step), dropout_keys)
-                # The host packs the next batch while this step runs, but gets no further ahead.
-                jax.block_until_ready(losses[-1:])
-                losses.append(loss)
-                bar.update()
-            mean_loss = np.mean([mesh.fetch(loss) for loss in losses], axis=0)
-            record = Record(mesh.place(mean_loss), state.progress.diverged_at)
-            writer.save(last, {"weights": {**state.params, "record": record}, "optimiser": state.optimiser})
-            diverged_at = mesh.fetch(state.progress.diverged_at)
-            for run, step in zip(group.runs, diverged_at, strict=True):
-                if step > done:
-                    _LOG.warning(f"\n{run.name} diverged at step {step}. Any other runs go on.")
-            if diverged_at.all():
-                return
-            bar.set_postfix_str(f"loss {mean_loss[diverged_at == 0].mean():.2f}", refresh=False)
-            done = last
+    def _start_one(self, key: jax.Array, condition: Any, _: None) -> tuple[RunState, None]:
+        return initial_state(self.objective, typed_key(key), condition), None
 
+    def _advance_one(self, state: RunState, own: Any, shared: Any) -> tuple[RunState, Any]:
+        (draws, key, condition), (corpus, count) = own, shared
 
-def runs_that_fit(data: TrainingData, settings: Learning, hardware: Hardware) -> int:
-    """How many runs to train together, from a generous estimate of their memory."""
-    if hardware.runs_at_once:
-        return hardware.runs_at_once
-    config, tokens, width = data.config, data.tokens_a_step, data.row_width
-    shapes = jax.eval_shape(Transformer(config).initial_params, jax.random.key(0))
-    weights = 4 * sum(shape.size for shape in jax.tree.leaves(shapes))
-    # Weights and two moments; on a CPU, their next values and the copy being saved share the same memory.
-    state = 3 * weights * (3 if devices.on_cpu() else 1)
-    block = 20 * settings.width + 4 * settings.feed_forward + 4 * settings.heads * width
-    working = 2 * weights + 4 * tokens * (2.5 * settings.layers * block + 3 * config.stack().vocabulary_size)
-    room = 0.8 * devices.device_memory()
-    if state + working / jax.device_count() > room:
-        needed = (state + working) / 2**30
-        raise InputError(
-            f"one run needs about {needed:.1f} GiB, and a device has {room / 2**30:.1f} to spare. Lower "
-            "--batch_size or --size; or to try anyway, give --runs_at_once=1."
-        )
-    each = int((room - working) // state if _loops(hardware) else room // (state + working))
-    # Where not even one run fits a device, fewer runs than devices split their batches.
-    return each * jax.device_count() if each > 0 else 1
+        def step(number: jax.Array, carry: tuple[RunState, jax.Array]) -> tuple[RunState, jax.Array]:
+            state, totals = carry
+            draw = jax.tree.map(lambda of_steps: of_steps[number], draws)
+            batch = self.mesh.split_rows(self.feed.batch(corpus, draw, state.progress.step + 1))
+            state, scalars = train_step(self.objective, state, batch, typed_key(key), condition)
+            return state, totals + jnp.array([scalars[name] for name in self._names], jnp.float32)
+
+        # The count is traced, so that a short dispatch before a checkpoint needs no program of its own.
+        state, totals = jax.lax.fori_loop(np.int32(0), count, step, (state, jnp.zeros(len(self._names), jnp.float32)))
+        return state, (totals, state.progress.diverged_at)
+
+    def _evaluate_one(self, params: Any, condition: Any, batches: Sequence[Any]) -> tuple[None, Any]:
+        key, condition = typed_key(np.zeros(2, np.uint32)), {**condition, "dropout": 0.0}
+        with jax.default_matmul_precision("highest"):
+            found = [self.objective.loss(params, self.mesh.split_rows(batch), key, condition) for batch in batches]
+        return None, [{"loss": loss, **logs} for loss, logs in found]
 
 
-def _loops(hardware: Hardware) -> bool:
+def scalars_of(run: Run) -> dict[str, np.float32]:
+    """The part of a run's condition that its objective is given."""
+    return {name: np.float32(value) for name, value in run.condition if name != ORDER_SEED}
+
+
+def loops(hardware: Hardware) -> bool:
     return devices.on_cpu() if hardware.run_mapping == "auto" else hardware.run_mapping == "loop"
 
 
-def _typed(key: jax.Array) -> jax.Array:
-    return jax.random.wrap_key_data(key, impl="threefry2x32")
+def _padded(array: np.ndarray) -> np.ndarray:
+    missing = STEPS_A_DISPATCH - array.shape[1]
+    return np.pad(array, [(0, 0), (0, missing), *[(0, 0)] * (array.ndim - 2)]) if missing else array
+
+
+@jax.jit
+def _copied(state: RunState) -> RunState:
+    """The next dispatch overwrites the state itself."""
+    return jax.tree.map(jnp.copy, state)

@@ -45,6 +45,15 @@ class Batch(NamedTuple):
     tokens: Tokens
     source: Tokens | None = None
 
+    @classmethod
+    def from_ids(cls, ids: Integers, source: Integers | None = None) -> "Batch":
+        """One sequence a row, with no padding."""
+
+        def whole(ids: Integers) -> Tokens:
+            return Tokens.from_mask(ids, np.ones(ids.shape, bool))
+
+        return cls(whole(ids), None if source is None else whole(source))
+
 
 def same_sequence(queries: Tokens, keys: Tokens) -> Bool[Array, "B T S"]:
     return (queries.sequences[:, :, None] == keys.sequences[:, None, :]) & keys.mask[:, None, :]

@@ -1,6 +1,8 @@
+from unittest import mock
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from geomjax.checkpoints.study import Run
@@ -8,9 +10,11 @@ from geomjax.checkpoints.vocabulary import PAD_ID, UNKNOWN_ID, Vocabulary
 from geomjax.errors import InputError
 from geomjax.experiments.training.sampling import DataOrder, stream_key
 from geomjax.experiments.training.settings import STREAMS
-from geomjax.experiments.training.translation.batches import Batches
+from geomjax.experiments.training.translation import batches
+from geomjax.experiments.training.translation.batches import Batches, first_fit
 from geomjax.experiments.training.translation.settings import Training
 from geomjax.experiments.training.translation.token_store import Side, TokenStore
+from tests.feeds import batches_of
 
 KEY = stream_key(Run("task", 0), "order", STREAMS)
 
@@ -19,22 +23,30 @@ def store_of(lengths):
     """Every token of pair i is 1000 + 100 i + its position."""
 
     def side(lengths):
-        ids = np.concatenate([1000 + 100 * pair + np.arange(length) for pair, length in enumerate(lengths)])
+        ids = np.concatenate(
+            [1000 + 100 * pair + np.arange(length, dtype=np.int32) for pair, length in enumerate(lengths)]
+        )
         return Side(ids, np.cumsum([0, *lengths]))
 
     source, target = zip(*lengths, strict=True)
     return TokenStore(side(source), side(target), (len(lengths),), {}, (max(source), max(target)))
 
 
-@given(st.lists(st.tuples(st.integers(1, 20), st.integers(1, 20)), min_size=1, max_size=30), st.integers(1, 90))
-def test_packing_keeps_every_pair_whole_and_together(lengths, step):
-    runs = [Run("task", 0), Run("task", 1)]
-    examples = Batches(runs, {"task": store_of(lengths)}, Training(batch_size=7), row_multiple=2).at(step)
+@settings(max_examples=8)
+@given(st.lists(st.tuples(st.integers(1, 20), st.integers(1, 20)), min_size=1, max_size=30), st.integers(3, 90))
+@pytest.mark.parametrize("on_device", [True, False])
+def test_packing_keeps_every_pair_whole_and_together(on_device, lengths, step):
+    runs, stores = [Run("task", 0), Run("task", 1)], {"other": store_of([(1, 1)]), "task": store_of(lengths)}
+    with mock.patch.object(batches, "stays_on_device", return_value=on_device):
+        feed = Batches(runs, stores, Training(batch_size=7), row_multiple=2)
+    examples = batches_of(feed, range(step - 2, step + 1))[-1]
     source, target = examples.batch.source, examples.batch.tokens
     assert source.ids.shape[1] % 2 == 0
     for index, run in enumerate(runs):
         drawn = DataOrder(stream_key(run, "order", STREAMS), [len(lengths)], 5).examples(step, 7)
-        for number, pair in enumerate(drawn, 1):
+        pairs = [(source.ids[index][source.sequences[index] == number][0] - 1000) // 100 for number in range(1, 8)]
+        assert sorted(pairs) == sorted(drawn)
+        for number, pair in enumerate(pairs, 1):
             left, right = source.sequences[index] == number, target.sequences[index] == number
             expected = [list(1000 + 100 * pair + np.arange(length)) for length in lengths[pair]]
             assert source.ids[index][left].tolist() == expected[0]
@@ -42,6 +54,20 @@ def test_packing_keeps_every_pair_whole_and_together(lengths, step):
             assert target.ids[index][right].tolist() == [PAD_ID, *expected[1][:-1]]
             assert target.positions[index][right].tolist() == list(range(lengths[pair][1]))
             assert len({*left.nonzero()[0], *right.nonzero()[0]}) == 1
+
+
+@given(st.lists(st.tuples(st.integers(1, 16), st.integers(1, 300)), min_size=1, max_size=40))
+def test_each_pair_takes_the_first_row_with_room(lengths):
+    def plainly(pairs):
+        free = []
+        for source, target in pairs:
+            free.append([16, 300])
+            row = next(n for n, room in enumerate(free) if room[0] >= source and room[1] >= target)
+            free[row] = [free[row][0] - source, free[row][1] - target]
+            yield row
+
+    both = [lengths, lengths[::-1]]
+    assert first_fit(np.array(both).swapaxes(1, 2), (16, 300)).tolist() == [list(plainly(one)) for one in both]
 
 
 def test_an_epoch_holds_each_pair_once_and_steps_need_no_history():

@@ -92,7 +92,7 @@ def work(_):
     for _ in range(1000):
         time.sleep(0.01)
 signal.signal(signal.SIGINT, signal.default_int_handler)
-cli._dispatch = work
+cli.dispatch = work
 cli.main()
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)

@@ -14,12 +14,14 @@ import sacrebleu
 from etils import epath
 
 from geomjax.checkpoints import orbax_store
-from geomjax.checkpoints.study import load_run
+from geomjax.checkpoints.study import Run, load_run
 from geomjax.decomposition import decompose
 from geomjax.errors import InputError
 from geomjax.experiments import cli
 from geomjax.experiments.harness.folders import locking
 from geomjax.experiments.training import trainer
+from geomjax.experiments.training.sampling import stream_key
+from geomjax.experiments.training.settings import STREAMS
 from geomjax.models import Batch, Tokens
 from tests.tiny_study import ROOT, finish, start, table, training_flags, write_corpora
 
@@ -166,14 +168,14 @@ def assert_same_within_rounding(folder, study):
 
 
 def test_a_diverged_seed_is_named_and_the_others_go_on(study, flags, tmp_path, monkeypatch):
-    real_step = trainer.Trainer.step
+    real_step, start = trainer.train_step, stream_key(Run("near", 0), "dropout", STREAMS)
 
-    def spoil_first_run(self, state, *rest):
-        if state.progress.step[0] == 24:
-            state = state._replace(params=jax.tree.map(lambda x: x.at[0].set(np.inf), state.params))
-        return real_step(self, state, *rest)
+    def spoil_first_run(objective, state, batch, key, condition):
+        spoilt = (state.progress.step == 24) & (jax.random.key_data(key) == start).all()
+        params = jax.tree.map(lambda x: jax.numpy.where(spoilt, np.inf, x), state.params)
+        return real_step(objective, state._replace(params=params), batch, key, condition)
 
-    monkeypatch.setattr(trainer.Trainer, "step", spoil_first_run)
+    monkeypatch.setattr(trainer, "train_step", spoil_first_run)
     assert cli.run(["study", f"--out={tmp_path}", *flags]) == 0
     assert json.loads((tmp_path / "manifest.json").read_text())["diverged"] == {"near-s0": 25}
     expected = table(study, "quality").query("run != 'near-s0' or step < 25").reset_index(drop=True)

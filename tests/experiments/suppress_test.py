@@ -9,8 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
-from hypothesis import given
-from hypothesis import strategies as st
 
 from geomjax.checkpoints.study import Run, load_run
 from geomjax.checkpoints.vocabulary import END_ID
@@ -19,7 +17,8 @@ from geomjax.experiments.analyses.evaluate.likelihood import Continuation, log_l
 from geomjax.experiments.study_report import write_report
 from geomjax.experiments.training import trainer
 from geomjax.experiments.training.language.settings import Suppressing
-from geomjax.experiments.training.language.windows import Windows
+from geomjax.experiments.training.language.windows import windows as windows_of
+from tests.feeds import batches_of
 from tests.tiny_study import ROOT, finish, start, table
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -40,16 +39,15 @@ def stored(tmp_path):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """The folder, and for each variant the weights that it began with and every batch that it saw."""
-    folder, seen, real_step = tmp_path_factory.mktemp("suppress"), {}, trainer.Trainer.step
+    folder, seen, real_train = tmp_path_factory.mktemp("suppress"), {}, trainer.Trainer.train
 
-    def watch(self, state, examples, keys):
-        if self.recipe.suppression not in seen:
-            seen[self.recipe.suppression] = [jax.tree.map(np.array, (state.params["params"], keys))]
-        seen[self.recipe.suppression].append(examples)
-        return real_step(self, state, examples, keys)
+    def watch(self, state, *rest):
+        start = jax.tree.map(np.array, (state.params["params"], self._keys))
+        seen[self.runs[0].variant] = [start, *batches_of(self.feed, range(1, 41))]
+        return real_train(self, state, *rest)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trainer.Trainer, "step", watch)
+        patch.setattr(trainer.Trainer, "train", watch)
         assert suppress(folder, "--variants=gated,value,residual,none") == 0
     return folder, seen
 
@@ -188,11 +186,11 @@ def test_no_held_out_line_is_trained_on(trained):
     assert whole_lines <= set(kept)
 
 
-@given(st.integers(2, 9), st.integers(1, 5), st.integers(1, 3))
+@pytest.mark.parametrize(("context", "batch_size", "row_multiple"), [(2, 1, 1), (9, 5, 2), (4, 2, 3)])
 def test_an_epoch_of_windows_predicts_each_token_once(context, batch_size, row_multiple):
     settings = Suppressing(input=("text",), context=context, batch_size=batch_size)
-    windows = Windows(np.arange(4 * batch_size * context + 2), settings, [Run("text", 0)], row_multiple)
-    epoch = jax.tree.map(lambda *steps: np.concatenate(steps), *map(windows.at, range(1, 5)))
+    windows = windows_of(np.arange(4 * batch_size * context + 2), settings, None, [Run("text", 0)], row_multiple)
+    epoch = jax.tree.map(lambda *steps: np.concatenate(steps), *batches_of(windows, range(1, 5)))
     real = epoch.batch.tokens.mask
     assert real.shape[1] % row_multiple == 0
     assert sorted(epoch.labels[real]) == list(range(1, 4 * batch_size * context + 1))

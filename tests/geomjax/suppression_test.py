@@ -6,7 +6,8 @@ import pytest
 from geomjax.directional.suppression import split_off_edit, with_gate
 from geomjax.models import HeadConfig, Tokens, Transformer, TransformerConfig
 from geomjax.models.sites import Intervention, Visit
-from geomjax.training import Examples, Recipe, initial_state, train_step
+from geomjax.recipe import Examples, Recipe
+from geomjax.training import initial_state, train_step
 from tests.tiny_models import TARGETS, batch_for, stack
 
 STACK = stack(layers=2, norm_placement="before", final_norm=True)
@@ -62,10 +63,10 @@ def test_a_step_follows_the_gradient_of_the_suppressed_model_through_its_referen
 
     @jax.jit
     def step(weights):
-        state, loss = train_step(
-            MODEL, recipe, initial_state(MODEL, recipe, KEY)._replace(params=weights), EXAMPLES, KEY
-        )
-        return loss, jax.tree.map(lambda mean: mean / (1 - 0.9), optax.tree.get(state.optimiser, "mu"))
+        objective = recipe.objective(MODEL.config)
+        state = initial_state(objective, KEY, {})._replace(params=weights)
+        state, scalars = train_step(objective, state, EXAMPLES, KEY, {})
+        return scalars["loss"], jax.tree.map(lambda mean: mean / (1 - 0.9), optax.tree.get(state.optimiser, "mu"))
 
     found, expected = step(weights), jax.jit(jax.value_and_grad(loss_of))(weights)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5, rtol=1e-4), found, expected)

@@ -6,26 +6,28 @@ import optax
 import pytest
 
 from geomjax.models import HeadConfig, Tokens, Transformer, TransformerConfig
+from geomjax.recipe import Examples, Recipe
 from geomjax.run_mesh import RunMesh
-from geomjax.training import Examples, Recipe, cross_entropy, initial_state, train_step
+from geomjax.training import cross_entropy, initial_state, train_step
 from tests.tiny_models import TARGETS, batch_for, stack
 
 STACK = stack(layers=1, absolute_positions="sinusoidal", max_positions=8)
-MODEL = Transformer(TransformerConfig(decoder=STACK, head=HeadConfig()), dropout_rate=0.1)
-RECIPE = Recipe(steps=30, learning_rate=0.03, warmup_steps=3, zero_embedding_id=2)
+MODEL = Transformer(TransformerConfig(decoder=STACK, head=HeadConfig()))
+RECIPE = Recipe(steps=30, learning_rate=0.03, warmup_steps=3, dropout=0.1, zero_embedding_id=2)
 EXAMPLES = Examples(batch_for(MODEL), Tokens.pad([row[::-1] for row in TARGETS]).ids)
 
 
 def train(runs, loop, recipe=RECIPE, spoil=None):
     mesh, keys = RunMesh.over(runs, jax.devices()[:1]), jax.vmap(jax.random.key)(np.arange(runs))
-    state = mesh.map(functools.partial(initial_state, MODEL, recipe), loop=loop)(keys)
+    objective = recipe.objective(MODEL.config)
+    state, _ = mesh.map(lambda key, *_: (initial_state(objective, key, {}), None), loop=loop)(keys, None, None)
     if spoil is not None:
         state = state._replace(params=jax.tree.map(lambda x: x.at[spoil].set(np.nan), state.params))
-    step = mesh.map(lambda state, key: train_step(MODEL, recipe, state, EXAMPLES, key), loop=loop)
+    step = mesh.map(lambda state, key, _: train_step(objective, state, EXAMPLES, key, {}), loop=loop)
     losses = []
     for _ in range(recipe.steps):
-        state, loss = step(state, keys)
-        losses.append(loss)
+        state, loss = step(state, keys, None)
+        losses.append(loss["loss"])
     return state, np.array(losses)
 
 
@@ -62,7 +64,8 @@ def test_a_frequent_token_keeps_its_whole_gradient_in_bfloat16():
     @functools.partial(jax.jit, static_argnums=0)
     def first_moment(dtype):
         recipe, key = Recipe(**vars(RECIPE) | {"dtype": dtype, "clip_norm": 1e9}), jax.random.key(0)
-        state, _ = train_step(model, recipe, initial_state(model, recipe, key), examples, key)
+        objective = recipe.objective(model.config)
+        state, _ = train_step(objective, initial_state(objective, key, {}), examples, key, {})
         return optax.tree.norm(optax.tree.get(state.optimiser, "mu")["params"]["decoder"]["token_embedding"])
 
     assert float(first_moment("bfloat16")) == pytest.approx(float(first_moment("float32")), rel=0.1)
@@ -83,11 +86,12 @@ def test_the_rate_warms_up_and_decays():
 
 
 def test_dropout_masks_differ_by_step():
-    state = initial_state(MODEL, RECIPE, jax.random.key(0))
+    objective = RECIPE.objective(MODEL.config)
+    state = initial_state(objective, jax.random.key(0), {})
 
     @jax.jit
     def loss_at(step):
         moved = state._replace(progress=state.progress._replace(step=step))
-        return train_step(MODEL, RECIPE, moved, EXAMPLES, jax.random.key(1))[1]
+        return train_step(objective, moved, EXAMPLES, jax.random.key(1), {})[1]["loss"]
 
     assert loss_at(0) == loss_at(0) != loss_at(1)

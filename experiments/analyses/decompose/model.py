@@ -1,22 +1,26 @@
 """The Python interface: load a model, give it text, and get named terms."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
 from geomjax.errors import InputError
 from geomjax.ledger import Scheme
+from geomjax.models import Batch, Transformer
+from geomjax.models.transformer import Output
 from geomjax.precision import dtype_of
 
 from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.references import find_models
 from ...harness.averaging import Exactness
-from ...harness.inference import Inference
+from ...harness.inference import Inference, computing
 from ..translation.options import Measuring
 from .budget import Budget
 from .preparing import Translator, tokenize
@@ -132,6 +136,12 @@ class Model:
         translated = self._translated(sentences, self._budget(request, None), beam_size, length_factor)
         return translated[0].text if isinstance(text, str) else [one.text for one in translated]
 
+    def apply(self, batch: Batch) -> Output:
+        """The compiled forward pass on token ids, without dropout. The result has `logits` and `embedding`."""
+        checkpoint = self.checkpoint
+        with computing(checkpoint):
+            return _apply(checkpoint.model, checkpoint.params, batch, checkpoint.intervention)
+
     def __repr__(self) -> str:
         config = self.checkpoint.model.config
         stacks = [(name, getattr(config, name)) for name in ("encoder", "decoder")]
@@ -160,6 +170,11 @@ class Model:
 
 
 ModelLike = Model | Checkpoint | str | os.PathLike[str]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(model: Transformer, params: Any, batch: Batch, intervention: Any) -> Any:
+    return model.apply(params, batch, intervention=intervention)
 
 
 def checkpoint_of(model: ModelLike) -> Checkpoint:

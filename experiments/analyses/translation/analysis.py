@@ -2,55 +2,89 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import pandas as pd
 from etils import epath
 
 from geomjax.errors import InputError
 from geomjax.models import StackConfig, TransformerConfig
 
-from ....checkpoints.references import ModelReference, models_in_study
+from ....checkpoints.references import ModelReference, model_of_run, models_in_study
 from ....checkpoints.study import StudyCheckpoints
 from ...harness import hosts
-from ...harness.files import read_parquet
+from ...harness.files import read_own_table, save_table
 from ...harness.folders import changed_flags, refuse_mixing, with_defaults
-from ...harness.kinds import DIRECTIONAL, LANGUAGE_MODEL
+from ...harness.frames import labelled
+from ...harness.kinds import DIRECTIONAL, MAIN_SET, OWN_TASK
 from ...harness.manifest import read_manifest, update_manifest
-from .measurement import TestSet, series_of
+from .measurement import series_of
 from .options import Measuring
 from .quality import check_tokenizer, tokenizer_for
-from .tables import has_measurements, measure_models, record_file
+from .sets import checkpoint_steps, read_test_set, reads_running_text, set_folder, set_names
+from .tables import gather, has_measurements, measure_share, record_file
 
 _LOG = logging.getLogger(__name__)
 
 
-def measure(folder: epath.Path, settings: Measuring) -> None:
-    stored, manifest = StudyCheckpoints(folder), read_manifest(folder)
-    if manifest is None or not any(group.steps() for group in stored.groups()):
+class StudyMeasurer:
+    """Measures a study's checkpoints on each of its evaluation sets. Every host makes one, at the same point."""
+
+    def __init__(self, folder: epath.Path, settings: Measuring) -> None:
+        with hosts.leader_first():
+            check_settings(folder, settings)
+            self._settings = record_settings(folder, settings)
+        self._folder, self._manifest = folder, read_manifest(folder) or {}
+        self.folders = {name: set_folder(folder, name) for name in set_names(self._manifest)}
+        is_running_text = reads_running_text(self._manifest)
+        self._tests = {own: read_test_set(own, is_running_text=is_running_text) for own in self.folders.values()}
+
+    def measure(self, models: Sequence[ModelReference], *, quiet: bool = False) -> None:
+        """This host's share of them. It waits for no other host."""
+        for folder, test in self._tests.items():
+            measure_share(folder, models, test, self._settings, quiet=quiet)
+
+    def has(self, run: str, step: int) -> bool:
+        return all(record_file(folder, run, step).exists() for folder in self._tests)
+
+    def gather(self) -> None:
+        """Writes the tables of all that is measured, also where the checkpoint has since been deleted."""
+        tasks, diverged = list(self._manifest["data"]), models_in_study(self._folder)[1]
+        models = [
+            model_of_run(self._folder, run, step)
+            for run in sorted(StudyCheckpoints(self._folder).runs(), key=lambda run: tasks.index(run.task))
+            for step in checkpoint_steps(self._manifest)
+            if step < diverged.get(run.name, math.inf) and self.has(run.name, step)
+        ]
+        for name, folder in self.folders.items():
+            if name != MAIN_SET:
+                own = {key: value for key, value in self._manifest.items() if key != "evaluations"}
+                update_manifest(folder, **own | {"test": self._manifest["evaluations"][name]})
+            gather(folder, models, self._settings, diverged)
+        if len(self.folders) > 1:
+            tables = [
+                labelled(read_own_table(folder / "quality.csv", str), {"set": name})
+                for name, folder in self.folders.items()
+            ]
+            save_table(pd.concat(tables), self._folder / "evaluations.csv")
+
+
+def measure(folder: epath.Path, settings: Measuring) -> StudyMeasurer:
+    manifest = read_manifest(folder)
+    if manifest and manifest.get("kind") == OWN_TASK:
+        raise InputError(
+            f"{folder} was trained by geomjax.train, and has no test text. Use runs.measure or an analysis."
+        )
+    if manifest is None or not any(group.steps() for group in StudyCheckpoints(folder).groups()):
         raise InputError(f"{folder} holds no checkpoints. Run geomjax train first, or give --models.")
-    with hosts.leader_first():
-        check_settings(folder, settings)
-        settings = record_settings(folder, settings)
-    every, last = manifest["flags"]["checkpoint_every"], manifest["flags"]["steps"]
-    saved, diverged = models_in_study(folder)
-    # What was measured stays in the tables after its checkpoint is deleted.
-    runs = (run for group in stored.groups() for run in group.runs)
-    models = {
-        ModelReference(**run._asdict(), run=run.name, step=step, location=str(folder), in_study=True)
-        for run in runs
-        for step in [*range(every, last, every), last]
-        if step < diverged.get(run.name, last + 1) and record_file(folder, run.name, step).exists()
-    }
-    tasks = list(manifest["data"])
-    models = sorted({*saved, *models}, key=lambda one: (tasks.index(one.task), one.variant or "", one.seed, one.step))
-    test = dataclasses.replace(read_test_set(folder), is_running_text=manifest["kind"] == LANGUAGE_MODEL)
-    measure_models(folder, models, test, settings, diverged)
-
-
-def read_test_set(folder: epath.Path) -> TestSet:
-    table = read_parquet(folder / "test.parquet")
-    return TestSet(table["source"].tolist() if "source" in table else None, table["reference"].tolist())
+    measurer = StudyMeasurer(folder, settings)
+    measurer.measure(models_in_study(folder)[0])
+    hosts.wait_for_all()
+    if hosts.is_leader():
+        measurer.gather()
+    return measurer
 
 
 def check_settings(folder: epath.Path, settings: Measuring) -> None:
@@ -59,8 +93,8 @@ def check_settings(folder: epath.Path, settings: Measuring) -> None:
     if settings.bleu_tokenizer != "auto":
         check_tokenizer(settings.bleu_tokenizer)
     manifest = read_manifest(folder)
-    if manifest and manifest.get("kind") == LANGUAGE_MODEL:
-        _check_for_language_models(settings, manifest["flags"]["variants"])
+    if manifest and reads_running_text(manifest):
+        _check_for_language_models(settings, manifest["flags"].get("variants", ["none"]))
     if manifest and has_measurements(folder):
         hint = "Give the same flags; or to measure afresh, remove its measurements and sentences folders."
         before = with_defaults(manifest["flags"], settings) | {"bleu_tokenizer": _stored_tokenizer(manifest)}

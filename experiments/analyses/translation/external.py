@@ -22,8 +22,9 @@ from ...harness import hosts
 from ...harness.files import save_parquet
 from ...harness.folders import own_manifest
 from ...harness.manifest import read_manifest, update_manifest, write_manifest
-from .analysis import check_settings, read_test_set, record_settings
+from .analysis import check_settings, record_settings
 from .options import External, Measuring
+from .sets import read_test_set
 from .tables import WRITES, has_measurements, measure_models, record_file
 
 _LOG = logging.getLogger(__name__)

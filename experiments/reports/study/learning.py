@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...harness.kinds import DIRECTIONAL
+from ...harness.kinds import DIRECTIONAL, LANGUAGE_MODEL
 from ..kit import Block, Details, Figure, Finding, Note, Section, Table, color_map, count, join, legend, number
 from . import missing
 from .answer import Answer
@@ -72,7 +72,10 @@ def _how_far(final: pd.DataFrame, study: Study) -> str:
         parts.append(f"{number(values.mean(), digits)} for {task} ({count(len(values), 'run')}{spread})")
     first, last = finished["step"].min(), finished["step"].max()
     when = f"step {last:,.0f}" if first == last else f"steps {first:,.0f} to {last:,.0f}"
-    return f"At the last checkpoint ({when}), mean {score_name(score)} is {join(parts)}."
+    text = f"At the last checkpoint ({when}), mean {score_name(score)} is {join(parts)}."
+    if score == "loss" and (unigram := study.manifest.get("test", {}).get("unigram_loss")):
+        text += f" The frequencies of tokens alone give {number(unigram, digits)}."
+    return text
 
 
 def _stopped(study: Study) -> str:
@@ -116,7 +119,7 @@ def trajectories(study: Study) -> Answer:
     schemes = set(shown["scheme"])
     blocks: list[Block] = [_TERMS] if schemes - {DIRECTIONAL} else []
     if DIRECTIONAL in schemes:
-        suppressed = " Updates are read before any suppression." if study.grouping == "variant" else ""
+        suppressed = " Updates are read before any suppression." if study.manifest.get("kind") == LANGUAGE_MODEL else ""
         blocks.append(_PARTS + suppressed)
     for scheme in ordered(shown["scheme"].unique()):
         table = shown.loc[shown["scheme"] == scheme]

@@ -9,17 +9,23 @@ from collections.abc import Iterator
 import pandas as pd
 from etils import epath
 
+from geomjax.errors import InputError
+
 from ....checkpoints.paths import locate
 from ....stats.results import NEXT_SEED
+from ...harness.conditions import without_order
 from ...harness.folders import refuse_overwriting
 from ...harness.frames import last
+from ...harness.kinds import LANGUAGE_MODEL
 from ...harness.store import figures_of, remove_files
 from ..kit import Block, Details, Finding, Page, Section, Table, count, join, save_table, write_page
+from ..spread import READING
 from .answer import Answer
 from .corpus import corpus_quality
 from .decodings import forced_against_beam
 from .learning import learning_curves, trajectories
 from .own_run import own_run
+from .progress import crossed_orders, evaluation_sets, training_log, unfinished
 from .seeds import seeds_against_tasks
 from .sentences import sentence_quality
 from .study import SERIES, Study, read_study
@@ -30,7 +36,11 @@ _SAVED_IN = "The numbers behind this page are saved beside it, in"
 
 
 def write_report(
-    study: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, *, quality: str | None = None
+    study: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    quality: str | None = None,
+    variant: str | None = None,
 ) -> epath.Path:
     """Writes report.html, correlations.csv, further tables and figures/, and returns the path of the page.
 
@@ -40,8 +50,11 @@ def write_report(
         out: The folder to write to. By default, the study's own.
         quality: The column of quality.csv that indicators are compared with. By default, the first of bleu,
             chrf, comet and loss that changes during every run, and chrf for single sentences.
+        variant: Of a study with several variants or conditions, the one to report on as if it were alone.
     """
-    tables = read_study(study, quality)
+    if variant is not None and out is None:
+        raise InputError("a report on one variant needs a folder of its own. Give --out.")
+    tables = read_study(study, quality, variant)
     folder = tables.folder if out is None else locate(out)
     if folder.resolve() != tables.folder.resolve():
         refuse_overwriting(folder, ["manifest.json", "jobs", "geometry.*", "quality.*"])  # A sweep has jobs/.
@@ -54,10 +67,18 @@ def write_report(
         for a in answers
         if a.sentences
     ]
-    is_paired = tables.grouping == "variant"
-    findings.append(Finding(_READING_PAIRS if is_paired else _READING + _borrowing(tables), label="Reading these."))
+    if caution := unfinished(tables):
+        findings.insert(0, Finding(caution, label="Unfinished."))
+    if not tables.is_measured:
+        title, reading = "Training so far" if caution else "Training", READING
+    elif tables.grouping == "variant":
+        is_suppression = tables.manifest.get("kind") == LANGUAGE_MODEL
+        title, reading = "Training with suppression" if is_suppression else "Conditions of training", _READING_PAIRS
+    else:
+        title, reading = "Geometry and quality over training", _READING + _borrowing(tables)
+    findings.append(Finding(reading, label="Reading these."))
     page = Page(
-        "Training with suppression" if is_paired else "Geometry and quality over training",
+        title,
         subtitle=f"{tables.folder.resolve().name}: {_size(tables)}.",
         findings=findings,
         sections=[*(answer.section for answer in answers), _about(tables, answers)],
@@ -73,11 +94,17 @@ def write_report(
 
 
 def answer_questions(study: Study, quality: str | None) -> Iterator[Answer]:
+    if not study.is_measured:
+        yield training_log(study)
+        return
     if study.grouping == "variant":  # The other questions take runs to be independent, and paired runs are not.
-        yield from (compare_variants(study), learning_curves(study), trajectories(study))
+        if len({without_order(variant) for variant in study.quality["variant"]}) > 1:
+            yield compare_variants(study)
+        yield from filter(None, [crossed_orders(study), learning_curves(study), evaluation_sets(study)])
+        yield trajectories(study)
         return
     first = own_run(study)
-    yield learning_curves(study)
+    yield from filter(None, [learning_curves(study), evaluation_sets(study)])
     yield trajectories(study)
     yield first
     yield from corpus_quality(study, first.tables.get("own_run"))
@@ -117,6 +144,8 @@ def _borrowing(study: Study) -> str:
 
 
 def _size(study: Study) -> str:
+    if not study.is_measured:
+        return f"{count(len(set(study.training['task'])), 'task')}, {count(len(set(study.training['run'])), 'run')}"
     parts = [count(len(set(study.tasks.values())), study.grouping), count(len(study.tasks), "run")]
     steps = (study.geometry if len(study.geometry) else study.quality).groupby("run")["step"].nunique().tolist()
     fewest = f"{min(steps):,} to " if min(steps) < max(steps) else ""

@@ -16,6 +16,7 @@ from .... import stats
 from ....checkpoints.paths import locate
 from ....stats.checks import numeric_column
 from ...harness.files import read_any_table
+from ...harness.frames import groups_of
 from ...harness.kinds import LANGUAGE_MODEL
 from ...harness.manifest import read_manifest
 from ..kit import join
@@ -52,6 +53,10 @@ class Study:
     grouping: str = "task"
 
     @property
+    def is_measured(self) -> bool:
+        return bool(len(self.geometry) or len(self.quality))
+
+    @property
     def decoding(self) -> str:
         """The decoding that the page shows: beam if it was measured, as quality is that of its output."""
         measured = sorted(self.geometry["decoding"].unique())
@@ -86,14 +91,21 @@ def score_name(score: str) -> str:
     return SCORES.get(score, score)
 
 
-def read_study(folder: str | os.PathLike[str], score: str | None) -> Study:
+def read_study(folder: str | os.PathLike[str], score: str | None, variant: str | None = None) -> Study:
     folder = locate(folder)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give --study the folder that holds geometry.csv.")
     manifest = _read_manifest(folder)
     geometry = _read(folder, "geometry", ["run", "step", "decoding", *SERIES], ["value"])
     quality = _read(folder, "quality", ["run", "step"], [])
-    if geometry.empty and quality.empty:
+    training = _read(folder, "training", ["run", "step"], ["loss"])
+    if variant is not None:
+        known = list(dict.fromkeys(quality.get("variant", ())))  # pyright: ignore[reportArgumentType]
+        if variant not in known:
+            raise InputError(f"{folder} has measured no variant {variant!r}. It has: {join(known, most=20) or 'none'}.")
+        runs = list(quality.loc[quality["variant"] == variant, "run"])
+        geometry, quality, training = (table.loc[table["run"].isin(runs)] for table in (geometry, quality, training))
+    if geometry.empty and quality.empty and training.empty:
         raise InputError(
             f"{folder} has no rows of geometry.csv or quality.csv. Measure its checkpoints first, with geomjax measure."
         )
@@ -101,17 +113,18 @@ def read_study(folder: str | os.PathLike[str], score: str | None) -> Study:
     scores = _find_scores(quality, folder)
     geometry = _without_empty_terms(geometry.dropna(subset="value"))
     geometry["value"] = flatten_rounding(geometry, ["run", "decoding", *SERIES])
-    training = _read(folder, "training", ["run", "step"], ["loss"])
     study = Study(folder, geometry, quality, training, manifest, scores, _choose(score, scores, quality))
-    return _by_variant(study) if manifest.get("kind") == LANGUAGE_MODEL else study
+    has_variants = manifest.get("kind") == LANGUAGE_MODEL or manifest.get("flags", {}).get("condition")
+    return _by_variant(study) if has_variants and len(quality) else study
 
 
 def _by_variant(study: Study) -> Study:
-    """A study of language models has one task, so where it has several variants, they group its runs."""
-    require_columns(list(study.quality), ["variant", "seed"], study.folder / "quality.csv")
-    if len(set(study.quality["variant"])) < 2:
+    """Where a study has several variants or conditions, they group its runs, within any tasks."""
+    quality = study.quality
+    require_columns(list(quality), ["variant", "seed"], study.folder / "quality.csv")
+    if len(set(quality["variant"])) < 2:
         return study
-    variants = dict(zip(study.quality["run"], study.quality["variant"], strict=True))
+    variants = dict(zip(quality["run"], groups_of(quality), strict=True))
     geometry, quality = (table.assign(task=table["run"].map(variants.get)) for table in (study.geometry, study.quality))
     return dataclasses.replace(study, geometry=geometry, quality=quality, grouping="variant")
 

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from .... import stats
+from ...harness.conditions import without_order
 from ...harness.kinds import VARIANTS
+from ..conditions import by_seed
 from ..kit import (
     GREY,
     Block,
@@ -36,19 +38,22 @@ from .study import Study, has, score_name
 from .verdicts import LEVEL, Row
 
 _TITLE = "Paired differences"
-_LABEL = "Does suppression change the result by more than the seed does?"
+_LABEL = "Does a variant change the result by more than the seed does?"
 _DIGITS = 4
+_MOST_COMPARED = 4  # With more variants, each is compared with the first alone.
 
 
 def compare_variants(study: Study) -> Answer:
     if study.score is None:
         return Answer.left_out(_TITLE, missing.scores(study), _LABEL)
     table = study.quality.dropna(subset=study.score).assign(value=lambda rows: rows[study.score])
+    is_averaged = len(set(table["task"])) > len(set(table["variant"].map(without_order)))
+    table = by_seed(table.assign(variant=table["variant"].map(without_order)), "value", ["step"])
     last = table["step"].max()
     final = table.loc[table["step"] == last]
-    variants = [variant for variant in VARIANTS if variant in set(final["variant"])]
+    variants = sorted(dict.fromkeys(final["variant"]), key=_place)
     if len(variants) < 2:
-        reason = f"only one variant has reached step {last:,.0f} in quality.csv. geomjax suppress resumes the others"
+        reason = f"only one variant has reached step {last:,.0f} in quality.csv. The same command resumes the others"
         return Answer.left_out(_TITLE, reason, _LABEL)
 
     score, baseline = score_name(study.score), variants[0]
@@ -62,7 +67,7 @@ def compare_variants(study: Study) -> Answer:
     against_baseline = differences.loc[differences["baseline"] == baseline]
     sentences = [_verdict(row, score) for row in against_baseline.to_dict("records")]
     sentences += filter(None, [_noise(final, against_baseline, score)])
-    colors = color_map(study.tasks.values())
+    colors = color_map(table["variant"])
     caption = (
         f"Left: the difference in {score} at step {last:,.0f}. Dots are single seeds, thick lines 95% intervals, and "
         f"thin lines those that hold for all comparisons at once. Right: the difference from {baseline} over "
@@ -78,9 +83,17 @@ def compare_variants(study: Study) -> Answer:
         Figure("variant-differences", caption, draw, height=3.4),
         Table(_listing(differences), f"The {score} at step {last:,.0f}, of one variant less another's."),
     ]
+    if is_averaged:
+        blocks.append(Note("Each seed's score is first averaged over the tasks and any crossed data orders."))
     notes = dict.fromkeys(note for note in differences["note"] if note)
     blocks += [Note(f"In some comparisons: {'; '.join(notes)}.")] if notes else []
     return Answer(Section(_TITLE, blocks), sentences, _LABEL, tables)
+
+
+def _place(variant: str) -> int:
+    """Kinds of suppression have their own order. Conditions keep the user's."""
+    kind = variant.partition("+")[0]
+    return VARIANTS.index(kind) if kind in VARIANTS else 0
 
 
 def _compare(table: pd.DataFrame, baseline: str, **options: Any) -> pd.DataFrame:
@@ -90,15 +103,17 @@ def _compare(table: pd.DataFrame, baseline: str, **options: Any) -> pd.DataFrame
 
 def _every_pair(final: pd.DataFrame, variants: list[str]) -> pd.DataFrame:
     pairs, rows = list(itertools.combinations(variants, 2)), []
+    if len(variants) > _MOST_COMPARED:
+        pairs = pairs[: len(variants) - 1]
     for baseline, variant in pairs:
         two = final.loc[final["variant"].isin([baseline, variant])]
         joint = _compare(two, baseline, confidence=1 - LEVEL / len(pairs))
-        spread = _by_seed(final, variant, baseline).std()
+        spread = _seed_differences(final, variant, baseline).std()
         rows.append(_compare(two, baseline).assign(joint_low=joint["low"], joint_high=joint["high"], sd=spread))
     return stats.adjust_p_values(pd.concat(rows, ignore_index=True), method="holm").assign(step=final["step"].iloc[0])
 
 
-def _by_seed(final: pd.DataFrame, variant: str, baseline: str) -> pd.Series:
+def _seed_differences(final: pd.DataFrame, variant: str, baseline: str) -> pd.Series:
     wide = final.pivot(index="seed", columns="variant", values="value")
     return (wide.loc[:, variant] - wide.loc[:, baseline]).dropna()
 
@@ -160,7 +175,7 @@ def _draw(
     left, right = canvas.subplots(1, 2)
     rows = differences.to_dict("records")
     for place, row in enumerate(rows):
-        color, seeds = colors[row["condition"]], _by_seed(final, row["condition"], row["baseline"])
+        color, seeds = colors[row["condition"]], _seed_differences(final, row["condition"], row["baseline"])
         left.plot(seeds, np.full(len(seeds), place + 0.25), ".", color=GREY)
         left.plot([row["joint_low"], row["joint_high"]], [place] * 2, color=color, linewidth=0.8)
         left.plot([row["low"], row["high"]], [place] * 2, color=color, linewidth=2.6, solid_capstyle="butt")
@@ -177,4 +192,4 @@ def _draw(
     right.axhline(0, color=GREY, linewidth=0.8)
     right.set(xlabel="step", ylabel=f"{score}, less that of {by_step['baseline'].iloc[0]}")
     steps_axis(right)
-    legend(canvas, {variant: colors[variant] for variant in VARIANTS if variant in curves})
+    legend(canvas, {variant: colors[variant] for variant in sorted(curves, key=_place)})

@@ -1,1 +1,1 @@
-"""The study of suppression: plain text, its windows, and a decoder-only model in several variants."""
+"""Language models on plain text: causal, masked, and causal with a part of attention suppressed."""

@@ -1,4 +1,4 @@
-"""A study of suppression, as the shared stages see it."""
+"""A study of language models, as the shared stages see it."""
 
 import dataclasses
 import functools
@@ -11,13 +11,15 @@ import pandas as pd
 from geomjax.errors import InputError
 from geomjax.models import HeadConfig, Rotary, StackConfig, TransformerConfig
 
-from ....checkpoints.study import Run, StudyCheckpoints
-from ....checkpoints.vocabulary import UNKNOWN_ID
-from ...harness.kinds import LANGUAGE_MODEL
+from ....checkpoints.study import Description, Run, StudyCheckpoints
+from ....checkpoints.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
+from ...harness.kinds import LANGUAGE_MODEL, MAIN_SET, PRETRAINING
+from ..built_in import training_data
 from ..design import Design, TrainingData
-from .settings import MEASURING, Suppressing
-from .text import Text, TextFiles, prepare
-from .windows import Windows, window_count
+from . import invented_facts
+from .settings import FACTS, Modelling, Pretraining, Suppressing
+from .text import MASK, Text, TextFiles, prepare
+from .windows import window_count, windows
 
 _LOG = logging.getLogger(__name__)
 
@@ -26,20 +28,37 @@ _ROTARY_BASE = 10_000
 _MANY_EPOCHS = 4
 
 
-def language_design(settings: Suppressing) -> Design:
+def language_design(settings: Suppressing | Pretraining) -> Design:
     files = TextFiles.find(settings)
     return Design(
-        kind=LANGUAGE_MODEL,
+        kind=LANGUAGE_MODEL if isinstance(settings, Suppressing) else PRETRAINING,
         settings=settings,
         hashes=files.hashes,
         contents=files.contents(),
-        prepare=functools.partial(_training_data, files, settings),
-        runs_together=settings.seeds,
-        measuring=dataclasses.asdict(MEASURING),
+        prepare=functools.partial(_training_data, files),
+        runs_together=len(settings.runs([TASK])),
+        measuring=dataclasses.asdict(settings.measuring),
     )
 
 
-def llama(settings: Suppressing, pieces: int) -> TransformerConfig:
+def bert(settings: Modelling, pieces: int) -> TransformerConfig:
+    encoder = StackConfig(
+        vocabulary_size=pieces,
+        width=settings.width,
+        layers=settings.layers,
+        heads=settings.heads,
+        head_width=settings.width // settings.heads,
+        feed_forward_width=settings.feed_forward,
+        max_positions=settings.context,
+        absolute_positions="learned",
+        embedding_norm=True,
+        activation="gelu",
+        **settings.placement("after"),
+    )
+    return TransformerConfig(encoder=encoder, head=HeadConfig(bias=True, transform="gelu"))
+
+
+def llama(settings: Modelling, pieces: int) -> TransformerConfig:
     head_width = settings.width // settings.heads
     decoder = StackConfig(
         vocabulary_size=pieces,
@@ -51,18 +70,17 @@ def llama(settings: Suppressing, pieces: int) -> TransformerConfig:
         max_positions=settings.context,
         rotary=Rotary(frequencies=tuple(_ROTARY_BASE ** (-pair / head_width) for pair in range(0, head_width, 2))),
         norm="rms",
-        norm_placement="before",
-        final_norm=True,
         query_key_value_bias=False,
         attention_output_bias=False,
         activation="swish",
         gated=True,
         feed_forward_bias=False,
+        **settings.placement("before"),
     )
     return TransformerConfig(decoder=decoder, head=HeadConfig())
 
 
-def _training_data(files: TextFiles, settings: Suppressing, stored: StudyCheckpoints) -> TrainingData:
+def _training_data(files: TextFiles, stored: StudyCheckpoints, settings: Modelling) -> TrainingData:
     text = prepare(files, settings, stored)
     counts, vocabulary = text.counts, text.tokenizer.vocabulary
     if not window_count(len(text.ids), settings.context):
@@ -70,26 +88,61 @@ def _training_data(files: TextFiles, settings: Suppressing, stored: StudyCheckpo
             f"--input has {len(text.ids)} tokens, too few for one window. Give more text, or lower --context."
         )
     _LOG.info(f"{counts['lines']:,} lines of {counts['tokens']:,} tokens. Dropped: {counts['in_test']:,} in test.")
-    test_ids = np.concatenate(vocabulary.encode(text.test))
-    return TrainingData(
-        config=llama(settings, len(vocabulary)),
-        search=None,
+    sets, set_counts = {}, {}
+    for name, lines in text.sets.items():
+        sets[name] = _lines_that_fit(name, lines, vocabulary, settings.context) if settings.is_masked else lines
+        ids = np.concatenate(vocabulary.encode(sets[name]))
+        set_counts[name] = {
+            "lines": len(sets[name]),
+            "tokens": len(ids),
+            "too_long": len(lines) - len(sets[name]),
+            "unigram_loss": _unigram_loss(text.ids, ids, len(vocabulary), settings.is_masked),
+        }
+    mask_id = vocabulary.id_of(MASK) if settings.is_masked else None
+    config = (bert if settings.is_masked else llama)(settings, len(vocabulary))
+    further = {f"{name}.txt": "".join(f"{line}\n" for line in lines).encode() for name, lines in sets.items()}
+    variants = settings.variants if isinstance(settings, Suppressing) else [None]
+    return training_data(
+        settings,
+        Description(config, mask_id=mask_id),
+        runs=[Run(*run) for run in settings.runs([TASK], variants)],
+        feed=functools.partial(windows, text.ids, settings, None if mask_id is None else (mask_id, len(vocabulary))),
         vocabularies={None: vocabulary},
-        runs=[Run(TASK, seed, variant) for variant in settings.variants for seed in range(settings.seeds)],
-        batches=functools.partial(Windows, text.ids, settings),
+        tests={name: pd.DataFrame({"reference": lines}) for name, lines in sets.items()},
+        files={f"texts/{name}": content for name, content in further.items()}
+        | (invented_facts.relation_files() if FACTS in settings.input else {}),
         tokens_a_step=settings.batch_size * settings.context,
         row_width=settings.context,
-        counts={TASK: counts},
-        test=pd.DataFrame({"reference": text.test}),
-        test_counts={"lines": len(text.test), "tokens": len(test_ids)},
-        warnings=list(_warnings(settings, text, test_ids)),
+        facts={"data": {TASK: counts}, "test": set_counts.pop(MAIN_SET), "evaluations": set_counts},
+        warnings=list(_warnings(settings, text)),
     )
 
 
-def _warnings(settings: Suppressing, text: Text, test_ids: np.ndarray) -> Iterator[str]:
-    if (epochs := settings.steps * settings.batch_size * settings.context / len(text.ids)) > _MANY_EPOCHS:
+def _lines_that_fit(name: str, lines: list[str], vocabulary: Vocabulary, context: int) -> list[str]:
+    """A masked model reads a line at a time, and none is ever cut."""
+    kept = [line for line, ids in zip(lines, vocabulary.encode(lines), strict=True) if len(ids) <= context]
+    if not kept:
+        raise InputError(f"every {name} line is longer than --context={context}. Raise it, or give a sentence a line.")
+    if len(kept) < len(lines):
+        _LOG.warning(f"{len(lines) - len(kept):,} of {len(lines):,} {name} lines exceed --context, and are left out.")
+    return kept
+
+
+def _unigram_loss(training: np.ndarray, test: np.ndarray, pieces: int, is_masked: bool) -> float:
+    """The loss of a model that knows only how frequent each piece is. A masked one is never asked for line breaks."""
+    parts = np.array_split(training, len(training) // 2**22 + 1)
+    counts = 1 + sum(np.bincount(part, minlength=pieces) for part in parts)
+    if is_masked:
+        counts, test = np.where(np.arange(pieces) == END_ID, 0, counts), test[test != END_ID]
+    return float(np.log(np.sum(counts) / np.take(counts, test)).mean())
+
+
+def _warnings(settings: Modelling, text: Text) -> Iterator[str]:
+    test = text.sets[MAIN_SET]
+    epochs = settings.steps * settings.batch_size * settings.context / len(text.ids)
+    if epochs > _MANY_EPOCHS and isinstance(settings, Suppressing):
         yield f"Each run reads the text {epochs:,.0f} times over, so variants may differ only in how they overfit."
-    if (unknown := np.mean(test_ids == UNKNOWN_ID)) > 0.05:
+    if (unknown := np.mean(np.concatenate(text.tokenizer.vocabulary.encode(test)) == UNKNOWN_ID)) > 0.05:
         yield f"The vocabulary has no piece for {unknown:.0%} of the test text. Is it in another language?"
-    if all("\t" in line for line in text.test):
+    if all("\t" in line for line in test):
         yield "Every test line has a tab. If the file is a table, cut out its column of text: lines are read whole."

@@ -1,4 +1,4 @@
-"""What a study of suppression is asked to do. Each field is a flag. Loads nothing heavy."""
+"""What a study of language models is asked to do. Each field is a flag. Loads nothing heavy."""
 
 import dataclasses
 
@@ -9,7 +9,7 @@ from ...harness.kinds import DIRECTIONAL, VARIANTS
 from ...harness.options import flag
 from ..settings import Learning, inherited, sized
 
-MEASURING = Measuring(scheme=(DIRECTIONAL,), sentences=False)
+FACTS = "facts:invented"
 
 # width, layers, heads, feed_forward, learning_rate, warmup_steps, vocabulary, context
 _SIZES = {
@@ -22,21 +22,22 @@ _SIZES = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Text:
-    input: tuple[str, ...] = flag((), "A file of plain text to train on; repeat the flag for more.", repeated=True)
+    input: tuple[str, ...] = flag(
+        (), f"A file of plain text to train on, or {FACTS} for the built-in ones. Repeatable.", repeated=True
+    )
     test: str | None = flag(None, "A file of text to measure on. Default: lines held out from --input.", kind=str)
     holdout_one_in: int = flag(40, "Without --test, hold out one line in this many.", least=2)
     max_test_lines: int = flag(2000, "Hold out no more lines than this.", least=1)
-    variants: tuple[str, ...] = flag(VARIANTS, "What to suppress. More may be added to a study.", choices=VARIANTS)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Suppressing(Learning, _Text):
-    """What decides the runs' weights. Of these, only `seeds` and `variants` may change once a study has begun."""
+class Modelling(Learning, _Text):
+    """What decides the weights of any language model."""
 
     SIZED = (*Learning.SIZED, "vocabulary", "context")
     SIZES = _SIZES
 
-    seeds: int = inherited("seeds", 5, "Runs of each variant. Raise it to extend a study.")
+    seeds: int = inherited("seeds", 5, "Runs, of each variant if there are any. Raise it to extend a study.")
     checkpoint_every: int = inherited("checkpoint_every", 250)
     size: str = inherited("size", "tiny", "The model's size; base is about GPT-2's.")
     batch_size: int = inherited("batch_size", 16, "Windows of text in each step of each run.")
@@ -50,8 +51,41 @@ class Suppressing(Learning, _Text):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not self.is_masked and self.width // self.heads % 2:
+            raise InputError(f"--width={self.width} over --heads={self.heads} must be even, for rotary positions.")
+
+    @property
+    def is_masked(self) -> bool:
+        return False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Suppressing(Modelling):
+    variants: tuple[str, ...] = flag(VARIANTS, "What to suppress. More may be added to a study.", choices=VARIANTS)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         object.__setattr__(self, "variants", tuple(variant for variant in VARIANTS if variant in self.variants))
         if not self.variants:
             raise InputError(f"--variants is empty. Choose from {', '.join(VARIANTS)}.")
-        if self.width // self.heads % 2:
-            raise InputError(f"--width={self.width} over --heads={self.heads} must be even, for rotary positions.")
+
+    @property
+    def measuring(self) -> Measuring:
+        return Measuring(scheme=(DIRECTIONAL,), sentences=False)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pretraining(Modelling):
+    objective: str = flag(
+        "causal",
+        "causal predicts the next token with a Llama-style model; masked predicts hidden ones with a BERT-style one.",
+        choices=("causal", "masked"),
+    )
+
+    @property
+    def is_masked(self) -> bool:
+        return self.objective == "masked"
+
+    @property
+    def measuring(self) -> Measuring:
+        return Measuring(scheme=("sublayer",), sentences=False)

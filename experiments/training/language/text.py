@@ -17,16 +17,19 @@ from geomjax.errors import InputError
 
 from ....checkpoints.paths import locate
 from ....checkpoints.running_text import RunningText
-from ....checkpoints.storage import sha256
+from ....checkpoints.storage import save_bytes, sha256
 from ....checkpoints.study import StudyCheckpoints
 from ....checkpoints.vocabulary import END_ID, Vocabulary
 from ...data.holding_out import as_read, held_out
 from ...data.text import read_lines
 from ...harness.cache import cached
+from ...harness.kinds import MAIN_SET
 from ..sampling import vocabulary_sample
-from .settings import Suppressing
+from . import invented_facts
+from .settings import FACTS, Modelling
 
-_CACHE_VERSION = 1  # Raise it with any change to what is read, dropped or stored.
+MASK = "[MASK]"
+_CACHE_VERSION = 2  # Raise it with any change to what is read, dropped or stored.
 _LINES_AT_A_TIME = 20_000
 _LONGEST_SAMPLE = 1000  # Characters. SentencePiece passes over sentences of more than 4,192 bytes.
 
@@ -36,42 +39,55 @@ class TextFiles:
     training: list[str]
     test: str | None
     hashes: dict[str, str]
+    evaluations: dict[str, str]
 
     @classmethod
-    def find(cls, settings: Suppressing) -> "TextFiles":
-        training = [str(locate(name)) for name in settings.input]
+    def find(cls, settings: Modelling) -> "TextFiles":
+        training = [_facts_file() if name == FACTS else str(locate(name)) for name in settings.input]
         test = str(locate(settings.test)) if settings.test else None
+        further = {name: str(locate(file)) for name, file in settings.evaluation_files.items()}
         if len(set(training)) < len(training):
             raise InputError("--input names a file twice. Name each once.")
-        return cls(training, test, {path: sha256(path) for path in filter(None, [*training, test])})
+        paths = filter(None, [*training, test, *further.values()])
+        return cls(training, test, {path: sha256(path) for path in paths}, further)
 
-    def contents(self) -> dict[str, list[str]]:
-        test = [self.hashes[self.test]] if self.test else []
-        return {"input": [self.hashes[path] for path in self.training], "test": test}
+    def contents(self) -> dict[str, list]:
+        return {
+            "input": [self.hashes[path] for path in self.training],
+            "test": [self.hashes[self.test]] if self.test else [],
+            "evaluate": [[name, self.hashes[path]] for name, path in self.evaluations.items()],
+        }
+
+
+def _facts_file() -> str:
+    text = invented_facts.text().encode()
+    folder = cached("facts", hashlib.sha256(text).hexdigest(), lambda new: save_bytes(text, new / "facts.txt"))
+    return str(folder / "facts.txt")
 
 
 @dataclasses.dataclass(frozen=True)
 class Text:
-    test: list[str]
+    sets: dict[str, list[str]]  # The lines of each evaluation set.
     tokenizer: RunningText
     ids: Int[np.ndarray, " tokens"]  # The training lines in their order, as `tokenizer` encodes running text.
     counts: dict[str, int]  # Lines and tokens kept, and lines dropped.
 
 
-def prepare(files: TextFiles, settings: Suppressing, stored: StudyCheckpoints) -> Text:
+def prepare(files: TextFiles, settings: Modelling, stored: StudyCheckpoints) -> Text:
     """A study that has begun keeps its own vocabulary, whatever SentencePiece would find today."""
     key = [_CACHE_VERSION, files.contents(), settings.holdout_one_in, settings.max_test_lines]
-    test = json.loads((cached("test-lines", key, functools.partial(_split, files, settings)) / "test").read_bytes())
+    sets = json.loads((cached("test-lines", key, functools.partial(_split, files, settings)) / "test").read_bytes())
+    test = [line for lines in sets.values() for line in lines]  # None of them is trained on.
     if stored.model_file.exists():
         vocabulary = stored.vocabulary(None)
     else:
-        sized = [key, settings.vocabulary, importlib.metadata.version("sentencepiece")]
-        folder = cached("vocabularies", sized, functools.partial(_train_vocabulary, files, test, settings.vocabulary))
+        sized = [key, settings.vocabulary, settings.is_masked, importlib.metadata.version("sentencepiece")]
+        folder = cached("vocabularies", sized, functools.partial(_train_vocabulary, files, test, settings))
         vocabulary = Vocabulary((folder / "pieces").read_bytes())
     pieces = hashlib.sha256(vocabulary.serialised).hexdigest()
     folder = cached("streams", [key, pieces], functools.partial(_write_stream, files, test, vocabulary))
     ids = np.asarray(np.memmap(folder / "ids", np.int32, "r"))
-    return Text(test, RunningText(vocabulary), ids, json.loads((folder / "counts").read_bytes()))
+    return Text(sets, RunningText(vocabulary), ids, json.loads((folder / "counts").read_bytes()))
 
 
 def _lines(paths: Sequence[str]) -> Iterator[str]:
@@ -84,7 +100,7 @@ def _lines(paths: Sequence[str]) -> Iterator[str]:
         yield from lines
 
 
-def _split(files: TextFiles, settings: Suppressing, folder: pathlib.Path) -> None:
+def _split(files: TextFiles, settings: Modelling, folder: pathlib.Path) -> None:
     if files.test:
         test = list(_lines([files.test]))
     else:
@@ -95,7 +111,8 @@ def _split(files: TextFiles, settings: Suppressing, folder: pathlib.Path) -> Non
             f"{', '.join(files.training)} has too few lines to hold out one in {settings.holdout_one_in}. Give "
             "--test, or lower --holdout_one_in."
         )
-    (folder / "test").write_text(json.dumps(test))
+    further = {name: list(_lines([path])) for name, path in files.evaluations.items()}
+    (folder / "test").write_text(json.dumps({MAIN_SET: test, **further}))
 
 
 def _training_lines(files: TextFiles, test: Sequence[str], counts: collections.Counter[str]) -> Iterator[str]:
@@ -108,12 +125,13 @@ def _training_lines(files: TextFiles, test: Sequence[str], counts: collections.C
         raise InputError("every line of --input is also a test line: none is left to train on.")
 
 
-def _train_vocabulary(files: TextFiles, test: Sequence[str], size: int, folder: pathlib.Path) -> None:
+def _train_vocabulary(files: TextFiles, test: Sequence[str], settings: Modelling, folder: pathlib.Path) -> None:
     lines = _training_lines(files, test, collections.Counter())
     parts = (line[start : start + _LONGEST_SAMPLE] for line in lines for start in range(0, len(line), _LONGEST_SAMPLE))
     _, sample = vocabulary_sample(parts)
     try:
-        (folder / "pieces").write_bytes(Vocabulary.train(sample, size).serialised)
+        vocabulary = Vocabulary.train(sample, settings.vocabulary, tags=[MASK] if settings.is_masked else [])
+        (folder / "pieces").write_bytes(vocabulary.serialised)
     except InputError as error:
         raise InputError(f"--vocabulary: {error}.") from error
 

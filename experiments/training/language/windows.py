@@ -1,17 +1,22 @@
-"""Each step's windows of running text. R is the runs, B the rows and T the tokens of a window."""
+"""Each step's windows of running text. B is the rows and T the tokens of a window."""
 
-import math
+import functools
 from collections.abc import Sequence
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Array, Int
 
 from geomjax.models import Batch, Tokens
-from geomjax.training import Examples
+from geomjax.recipe import Examples
 
 from ....checkpoints.study import Run
-from ..sampling import DataOrder, stream_key
-from .settings import Suppressing
+from ....checkpoints.vocabulary import END_ID
+from ..feeds import ArrayFeed
+from .settings import Modelling
+
+_CHOSEN, _HIDDEN, _REPLACED = 0.15, 0.8, 0.1  # BERT's: a share of the tokens, and two shares of those.
 
 
 def window_count(tokens: int, context: int) -> int:
@@ -19,19 +24,41 @@ def window_count(tokens: int, context: int) -> int:
     return (tokens - 1) // context
 
 
-class Windows:
-    def __init__(
-        self, ids: Int[np.ndarray, " tokens"], settings: Suppressing, runs: Sequence[Run], row_multiple: int = 1
-    ) -> None:
-        self._ids, self._context, self._batch_size = ids, settings.context, settings.batch_size
-        self._rows = math.ceil(settings.batch_size / row_multiple) * row_multiple
-        windows = window_count(len(ids), settings.context)
-        self._orders = [DataOrder(stream_key(run, "order", settings.vary), [windows], 1) for run in runs]
+def windows(
+    ids: Int[np.ndarray, " tokens"],
+    settings: Modelling,
+    masking: tuple[int, int] | None,
+    runs: Sequence[Run],
+    row_multiple: int = 1,
+) -> ArrayFeed:
+    """`masking` holds a masked model's mask token and its number of pieces. Rows beyond the batch size are padding."""
+    spans = np.lib.stride_tricks.sliding_window_view(ids, settings.context + 1)[:: settings.context]
+    examples = _next_tokens if masking is None else functools.partial(_masked_tokens, *masking)
 
-    def at(self, step: int) -> Examples:
-        """Arrays of shape (R, B, T) for a step, counted from 1. Rows beyond the batch size are padding."""
-        windows_RB = np.stack([order.examples(step, self._batch_size) for order in self._orders]).astype(np.int64)
-        spans_RBT = self._ids[windows_RB[..., None] * self._context + np.arange(self._context + 1)]
-        padding = [(0, 0), (0, self._rows - self._batch_size), (0, 0)]
-        ids, real = np.pad(spans_RBT, padding), np.pad(np.ones_like(spans_RBT), padding)
-        return Examples(Batch(Tokens.from_mask(ids[..., :-1], real[..., :-1])), ids[..., 1:])
+    def finish(spans_BT: Array, key: Array) -> Examples:
+        padding = [(0, -len(spans_BT) % row_multiple), (0, 0)]
+        return jax.tree.map(lambda array: jnp.pad(array, padding), examples(spans_BT, key))
+
+    return ArrayFeed({runs[0].task: spans}, runs, settings, settings.batch_size, finish)
+
+
+def _next_tokens(spans: Int[Array, "B T+1"], _: Array) -> Examples:
+    return Examples(Batch.from_ids(spans[:, :-1]), spans[:, 1:])
+
+
+def _masked_tokens(mask_id: int, pieces: int, spans: Int[Array, "B T+1"], key: Array) -> Examples:
+    """Each line is a sequence of its own, opened by the line break as BERT's are by [CLS].
+
+    The first token of a window is made one, so the rest of a line that began in the window before is whole too.
+    """
+    ids_BT = spans[:, :-1].at[:, 0].set(END_ID)
+    opens_BT, place_T = ids_BT == END_ID, jnp.arange(ids_BT.shape[1])
+    positions_BT = place_T - jax.lax.cummax(jnp.where(opens_BT, place_T, 0), 1)
+
+    chance_key, fate_key, other_key = jax.random.split(key, 3)
+    chosen_BT = ~opens_BT & (jax.random.uniform(chance_key, ids_BT.shape) < _CHOSEN)
+    fate_BT = jax.random.uniform(fate_key, ids_BT.shape)
+    other_BT = jax.random.randint(other_key, ids_BT.shape, mask_id + 1, pieces)  # The special tokens come first.
+    shown_BT = jnp.select([fate_BT < _HIDDEN, fate_BT < _HIDDEN + _REPLACED], [mask_id, other_BT], ids_BT)
+    tokens = Tokens(jnp.where(chosen_BT, shown_BT, ids_BT), positions_BT, opens_BT.cumsum(-1))
+    return Examples(Batch(tokens), ids_BT, chosen_BT)

@@ -19,6 +19,7 @@ class Point:
     sweep: str  # The sweep's folder.
     values: Mapping[str, str]
     shared: Sequence[str]  # The flags of every study.
+    command: str = "study"
     inputs: Sequence[str] = ()  # The hashes of its corpora.
 
     @property
@@ -35,7 +36,7 @@ class Point:
 
     @property
     def arguments(self) -> list[str]:
-        return ["study", f"--out={self.folder}", *self.flags]
+        return [self.command, f"--out={self.folder}", *self.flags]
 
     def is_finished(self) -> bool:
         """With these very flags and corpora: given others, the study itself decides whether to extend or refuse."""
@@ -54,7 +55,7 @@ class Point:
         return epath.Path(self.sweep) / "jobs" / f"{self.folder.name}.{fact}.json"
 
 
-def expand(sweep: str, grid: Sequence[str], shared: Sequence[str]) -> list[Point]:
+def expand(sweep: str, grid: Sequence[str], shared: Sequence[str], command: str = "study") -> list[Point]:
     """Every combination, with the last flag changing fastest."""
     axes: dict[str, list[str]] = {}
     for text in grid:
@@ -62,9 +63,10 @@ def expand(sweep: str, grid: Sequence[str], shared: Sequence[str]) -> list[Point
         name, values = name.strip().lstrip("-"), [value.strip() for value in listing.split(",")]
         if not name or not all(values):
             raise InputError(f"--grid={text} is not FLAG=VALUE[,VALUE...]. For example: --grid=dropout=0,0.1,0.3.")
-        if name in ("out", "task"):
+        if name in ("out", "task", "command"):
             raise InputError(f"--{name} cannot be in the grid. Every study has all the tasks, and a folder in --out.")
         if name in axes or len(set(values)) < len(values):
             raise InputError(f"the grid repeats --{name}, or one of its values. List each once.")
         axes[name] = values
-    return [Point(sweep, dict(zip(axes, values, strict=True)), shared) for values in itertools.product(*axes.values())]
+    every = itertools.product(*axes.values())
+    return [Point(sweep, dict(zip(axes, values, strict=True)), shared, command) for values in every]

@@ -8,9 +8,12 @@ import pandas as pd
 from etils import epath
 
 from .... import stats
+from ....checkpoints.study import StudyCheckpoints
+from ...harness.conditions import ORDER_SEED
 from ...harness.files import read_any_table, read_own_table, read_parquet, save_table
-from ...harness.frames import labelled
+from ...harness.frames import groups_of, labelled, where
 from ...harness.manifest import read_manifest
+from ...reports.crossed import initialisation_against_order
 from ...reports.kit import (
     COLORS,
     DIVERGING,
@@ -29,7 +32,7 @@ from ...reports.kit import (
     survives,
     write_page,
 )
-from ...reports.study.study import SERIES
+from ...reports.study.study import SERIES, score_name
 from .grid import Point
 
 
@@ -43,12 +46,24 @@ def write_sweep_report(folder: epath.Path, points: Sequence[Point]) -> None:
     last_step = {point.label: (read_manifest(point.folder) or {})["flags"]["steps"] for point in finished}
     final = quality.loc[quality["step"] == quality["study"].map(last_step.get)]
 
+    score = "bleu" if "bleu" in quality else "loss"
+    final = final.assign(task=groups_of(final))
+
     findings, sections = [], []
     tests = [read_parquet(point.folder / "test.parquet") for point in finished]
     if not all(test.equals(tests[0]) for test in tests):
-        findings.append(Finding("The studies were scored on different test pairs, so their BLEU is not compared."))
+        findings.append(Finding("The studies were scored on different test text, so their scores are not compared."))
         final = final.iloc[:0]
-    for found, section in filter(None, [_quality(folder, final), _correlations(folder, finished)]):
+    elif (
+        score == "loss" and len({StudyCheckpoints(point.folder).vocabulary(None).serialised for point in finished}) > 1
+    ):
+        findings.append(Finding("The studies have different vocabularies, so their losses are not compared."))
+        final = final.iloc[:0]
+    elif len({(read_manifest(point.folder) or {})["flags"].get("objective") for point in finished}) > 1:
+        findings.append(Finding("The studies have different objectives, so their losses are not compared."))
+        final = final.iloc[:0]
+    parts = [_crossed(folder, final, score), _quality(folder, final, score), _correlations(folder, finished, score)]
+    for found, section in filter(None, parts):
         findings += [Finding(text, section=section) for text in found]
         sections.append(section)
     if unfinished := [point.label for point in points if point not in finished]:
@@ -62,73 +77,94 @@ def write_sweep_report(folder: epath.Path, points: Sequence[Point]) -> None:
     write_page(Page("A sweep", subtitle=subtitle, findings=findings, sections=sections), folder)
 
 
-def _quality(folder: epath.Path, final: pd.DataFrame) -> tuple[list[str], Section] | None:
+def _crossed(folder: epath.Path, final: pd.DataFrame, score: str) -> tuple[list[str], Section] | None:
+    column = f"flag_{ORDER_SEED}"
+    if final.empty or column not in final:
+        return None
+    by = ["task", *(name for name in final if name.startswith("flag_") and name != column)]
+    sentences, section, table = initialisation_against_order(
+        final.rename(columns={column: ORDER_SEED}), score, f"final {score_name(score)}", by
+    )
+    save_table(table, folder / "sweep_crossed.csv")
+    return sentences, section
+
+
+def _quality(folder: epath.Path, final: pd.DataFrame, score: str) -> tuple[list[str], Section] | None:
     if final.empty:
         return None
-    labels = list(dict.fromkeys(final["study"]))
-    roles: dict[str, Any] = {"value": "bleu", "run": "seed", "task": "task", "runs": "separate", "bounds": (0, 100)}
+    labels, name = list(dict.fromkeys(final["study"])), score_name(score)
+    # The variants of a seed are paired, so they count as one run.
+    roles: dict[str, Any] = {"value": score, "run": "seed", "task": "task"}
+    roles |= {"runs": "shared" if "variant" in final else "separate", "bounds": (0, 100) if score == "bleu" else None}
+    digits = 1 if score == "bleu" else 3
     means = stats.mean_interval(final, **roles, by="study")
     means = means.set_index("study").loc[labels].reset_index()
     save_table(means, folder / "sweep_means.csv")
-    best = means.sort_values("estimate").iloc[-1]
-    found = [f"Final BLEU, averaged over tasks, is highest with {best['study']}: {_size(best)}."]
-    caption = "Final BLEU, averaged over tasks, with 95% intervals over seeds. Grey dots are single runs."
-    draw = functools.partial(_draw_means, means, final)
-    blocks: list[Block] = [Figure("sweep-bleu", caption, draw, height=1.2 + 0.35 * len(labels))]
+    best, end = (
+        means.sort_values("estimate").iloc[-1 if score == "bleu" else 0],
+        "highest" if score == "bleu" else "lowest",
+    )
+    found = [f"Final {name}, averaged over tasks, is {end} with {best['study']}: {_size(best, digits)}."]
+    caption = f"Final {name}, averaged over tasks, with 95% intervals over seeds. Grey dots are single runs."
+    draw = functools.partial(_draw_means, means, final, score)
+    blocks: list[Block] = [Figure(f"sweep-{score}", caption, draw, height=1.2 + 0.35 * len(labels))]
     if len(labels) > 1:
         changes = stats.compare(final, **roles, condition="study", baseline=labels[0])
         save_table(changes, folder / "sweep_comparisons.csv")
-        found.append(_verdict(changes, labels[0]))
+        found.append(_verdict(changes, labels[0], name, digits))
         columns = ["condition", "estimate", "low", "high", "next_low", "next_high", "p_adjusted", "paired", "note"]
-        blocks.append(Table(changes.loc[:, columns], f"Final BLEU, less that with {labels[0]}.", digits=3))
+        blocks.append(Table(changes.loc[:, columns], f"Final {name}, less that with {labels[0]}.", digits=3))
     return found, Section("Quality", blocks)
 
 
-def _verdict(changes: pd.DataFrame, baseline: str) -> str:
+def _verdict(changes: pd.DataFrame, baseline: str, name: str, digits: int) -> str:
     if changes["p_adjusted"].isna().to_numpy().all():
         return f"There are too few runs to tell whether any study differs from {baseline}."
     clear = changes.loc[changes["p_adjusted"] < 0.05].to_dict("records")
     if not clear:
         top = changes.loc[changes["estimate"].abs().idxmax()]
-        largest = f"{_size(top)}, with {top['condition']}"
-        return f"No study is shown to differ from {baseline}: the largest change in final BLEU is {largest}."
+        largest = f"{_size(top, digits)}, with {top['condition']}"
+        return f"No study is shown to differ from {baseline}: the largest change in final {name} is {largest}."
     listed = [
-        f"{row['condition']} by {_size(row)}, {p_value(row['p_adjusted'], 'adjusted p')}"
+        f"{row['condition']} by {_size(row, digits)}, {p_value(row['p_adjusted'], 'adjusted p')}"
         + (", which survives a change of seed" if survives(row) else "")
         for row in clear
     ]
-    return f"Against {baseline}, final BLEU differs with {'; '.join(listed)}."
+    return f"Against {baseline}, final {name} differs with {'; '.join(listed)}."
 
 
-def _size(row: Any) -> str:
-    return f"{interval_of(row, 1)} over {row['generalises_over']}{next_seed_clause(row, 1)}"
+def _size(row: Any, digits: int) -> str:
+    return f"{interval_of(row, digits)} over {row['generalises_over']}{next_seed_clause(row, digits)}"
 
 
-def _correlations(folder: epath.Path, finished: Sequence[Point]) -> tuple[list[str], Section] | None:
+def _correlations(folder: epath.Path, finished: Sequence[Point], score: str) -> tuple[list[str], Section] | None:
     paths = [(point, point.folder / "correlations.csv") for point in finished]
     tables = [_labelled(read_any_table(path), point) for point, path in paths if path.exists()]
     if not tables:
         return None
     table = pd.concat(tables, ignore_index=True)
     save_table(table, folder / "sweep_correlations.csv")
-    shown = table.query("decoding == 'beam' and transform == 'levels' and quality == 'bleu'").dropna(subset="estimate")
+    name, decoding = score_name(score), "beam" if score == "bleu" else "forced"
+    shown = where(table, decoding=decoding, transform="levels", quality=score).dropna(subset="estimate")
     if shown.empty:
         return None
     clear = shown.loc[shown["p_adjusted"] < 0.05].groupby(SERIES)["estimate"]
     studies, same_sign = len(finished), clear.min() * clear.max() > 0
     found = [
         f"Of {len(shown.drop_duplicates(SERIES))} series, {int(((clear.size() == studies) & same_sign).sum())} follow "
-        f"BLEU in one direction in every study, and {int((~same_sign).sum())} in opposite directions in two studies "
+        f"{name} in one direction in every study, and {int((~same_sign).sum())} in opposite directions in two studies "
         "(at a false discovery rate of 5% in each). Any two curves that rise and level off correlate: each study's "
         "own report has the controls."
     ]
     if without := [point.label for point in finished if point.label not in set(shown["study"])]:
-        found.append(f"There are no correlations with BLEU for {'; '.join(without)}, where it did not change in a run.")
+        found.append(
+            f"There are no correlations with {name} for {'; '.join(without)}, where it did not change in a run."
+        )
     last = shown.loc[shown["layer"] == shown.groupby("study")["layer"].transform("max")]
     blocks: list[Block] = []
     for indicator, rows in last.groupby("indicator"):
         grid = rows.pivot(index="study", columns=["scheme", "term"], values="estimate").loc[rows["study"].unique()]
-        caption = f"Spearman's ρ of the last layer's {indicator} with BLEU over training, pooled over runs."
+        caption = f"Spearman's ρ of the last layer's {indicator} with {name} over training, pooled over runs."
         figure = Figure(
             f"sweep-{indicator}", caption, functools.partial(_draw_grid, grid), height=1.4 + 0.35 * len(grid)
         )
@@ -136,12 +172,17 @@ def _correlations(folder: epath.Path, finished: Sequence[Point]) -> tuple[list[s
     return found, Section("Geometry against quality", blocks)
 
 
-def _draw_means(means: pd.DataFrame, final: pd.DataFrame, canvas: Any) -> None:
+def _draw_means(means: pd.DataFrame, final: pd.DataFrame, score: str, canvas: Any) -> None:
     axes, place = canvas.subplots(), {label: row for row, label in enumerate(means["study"])}
-    axes.plot(final["bleu"], [place[label] + 0.18 for label in final["study"]], ".", color="0.7")
+    axes.plot(final[score], [place[label] + 0.18 for label in final["study"]], ".", color="0.7")
     axes.hlines(means.index, means["low"], means["high"], color=COLORS[0])
     axes.plot(means["estimate"], means.index, "o", color=COLORS[0])
-    axes.set(yticks=means.index, yticklabels=means["study"], xlabel="final BLEU", ylim=(len(means) - 0.5, -0.5))
+    axes.set(
+        yticks=means.index,
+        yticklabels=means["study"],
+        xlabel=f"final {score_name(score)}",
+        ylim=(len(means) - 0.5, -0.5),
+    )
 
 
 def _draw_grid(grid: pd.DataFrame, canvas: Any) -> None:

@@ -13,11 +13,12 @@ from geomjax.beam_search import Search
 from geomjax.errors import InputError
 from geomjax.models import HeadConfig, StackConfig, TransformerConfig
 
-from ....checkpoints.study import Run, StudyCheckpoints
+from ....checkpoints.study import Description, Run, StudyCheckpoints
 from ....checkpoints.vocabulary import END_ID, PAD_ID, UNKNOWN_ID
 from ...data.test_pairs import TestPair
 from ...harness.batching import check_fits
-from ...harness.kinds import TRANSLATION
+from ...harness.kinds import MAIN_SET, TRANSLATION
+from ..built_in import training_data
 from ..design import Design, TrainingData
 from .batches import Batches, row_widths
 from .languages import language_warnings
@@ -36,8 +37,8 @@ def translation_design(settings: Training) -> Design:
         settings=settings,
         hashes=inputs.hashes,
         contents=inputs.contents(),
-        prepare=functools.partial(_training_data, inputs, settings),
-        runs_together=settings.seeds * len(inputs.tasks),
+        prepare=functools.partial(_training_data, inputs),
+        runs_together=len(settings.runs(list(inputs.tasks))),
     )
 
 
@@ -46,7 +47,6 @@ def marian(settings: Training, target_pieces: int) -> tuple[TransformerConfig, S
     stack = functools.partial(
         StackConfig,
         width=settings.width,
-        layers=settings.layers,
         heads=settings.heads,
         head_width=settings.width // settings.heads,
         feed_forward_width=settings.feed_forward,
@@ -54,32 +54,44 @@ def marian(settings: Training, target_pieces: int) -> tuple[TransformerConfig, S
         embedding_scale=math.sqrt(settings.width),
         absolute_positions="sinusoidal",
         activation="swish",
+        **settings.placement("after"),
     )
-    encoder, decoder = stack(vocabulary_size=settings.source_vocabulary), stack(vocabulary_size=target_pieces)
+    encoder = stack(vocabulary_size=settings.source_vocabulary, layers=settings.encoder_layers or settings.layers)
+    decoder = stack(vocabulary_size=target_pieces, layers=settings.layers)
     search = Search(start_id=PAD_ID, end_id=END_ID, max_length=positions - 1, banned_ids=(PAD_ID,))
     return TransformerConfig(encoder=encoder, decoder=decoder, head=HeadConfig(bias=True)), search
 
 
-def _training_data(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> TrainingData:
+def _training_data(inputs: Inputs, stored: StudyCheckpoints, settings: Training) -> TrainingData:
     prepared = prepare(inputs, settings, stored)
     stores, target = prepared.stores, next(iter(prepared.tokenizers.values())).target
     config, search = marian(settings, len(target))
-    test = _test_that_fits(prepared, config, is_given=inputs.test is not None)
+    tests, counts = {}, {}
+    for name, (pairs, dropped) in prepared.sets.items():
+        is_given = name != MAIN_SET or inputs.test is not None
+        kept = _pairs_that_fit(pairs, prepared, config, is_given=is_given)
+        tests[name] = pd.DataFrame([pair[:2] for pair in kept], columns=["source", "reference"])
+        counts[name] = {"pairs": len(kept), "too_long": len(pairs) - len(kept), **dropped}
+        if empty := dropped.get("empty_side"):
+            _LOG.warning(f"{empty} {name} pairs have an empty side, and are left out.")
     pair = max(
         len(side.ids) / store.counts["pairs"] for store in stores.values() for side in (store.source, store.target)
     )
     width = max(row_widths(stores))
-    return TrainingData(
-        config=config,
-        search=search,
+    return training_data(
+        settings,
+        Description(config, search),
+        runs=[Run(*run) for run in settings.runs(list(inputs.tasks))],
+        feed=lambda runs, row_multiple: Batches(runs, stores, settings, row_multiple),
         vocabularies={None: target, **{task: tokenizer.source for task, tokenizer in prepared.tokenizers.items()}},
-        runs=[Run(task, seed) for seed in range(settings.seeds) for task in inputs.tasks],
-        batches=lambda runs, row_multiple: Batches(runs, stores, settings, row_multiple),
+        tests=tests,
         tokens_a_step=1.5 * settings.batch_size * pair + width,
         row_width=width,
-        counts={task: store.counts | _quoting(inputs, task) for task, store in stores.items()},
-        test=pd.DataFrame([pair[:2] for pair in test], columns=["source", "reference"]),
-        test_counts={"pairs": len(test), "too_long": len(prepared.test) - len(test), **prepared.test_dropped},
+        facts={
+            "data": {task: store.counts | _quoting(inputs, task) for task, store in stores.items()},
+            "test": counts.pop(MAIN_SET),
+            "evaluations": counts,
+        },
         warnings=list(_warnings(inputs, prepared)),
     )
 
@@ -90,21 +102,19 @@ def _quoting(inputs: Inputs, task: str) -> dict[str, int]:
     return {"files_unquoted": files} if files else {}
 
 
-def _test_that_fits(prepared: Prepared, config: Any, *, is_given: bool) -> list[TestPair]:
+def _pairs_that_fit(pairs: list[TestPair], prepared: Prepared, config: Any, *, is_given: bool) -> list[TestPair]:
     """A pair too long for the model is refused if the user chose it, and dropped if it was only held out."""
     kept = []
-    for pair in prepared.test:
+    for pair in pairs:
         try:
             for tokenizer in prepared.tokenizers.values():
                 check_fits(tokenizer.source.encode([pair.source])[0], config.encoder, pair.origin)
                 check_fits(tokenizer.target.encode([pair.reference])[0], config.decoder, pair.origin)
             kept.append(pair)
         except InputError:
-            if is_given or (not kept and pair is prepared.test[-1]):
+            if is_given or (not kept and pair is pairs[-1]):
                 raise
             _LOG.warning(f"{pair.origin} is too long for the model, and is left out of the test pairs.")
-    if empty := prepared.test_dropped.get("empty_side"):
-        _LOG.warning(f"{empty} test pairs have an empty side, and are left out.")
     return kept
 
 

@@ -21,13 +21,14 @@ from ....checkpoints.vocabulary import LANGUAGE_TAG, Vocabulary, VocabularyPair
 from ...data.parallel import CorpusFile, Pair, parse_tasks
 from ...data.test_pairs import TestPair, hold_out, read_test, training_pairs
 from ...harness.cache import cached
+from ...harness.kinds import MAIN_SET
 from ..sampling import VOCABULARY_SAMPLE, file_shares, vocabulary_sample
 from .settings import Training
 from .token_store import TokenStore, write_store
 
 _LOG = logging.getLogger(__name__)
 
-_CACHE_VERSION = 3  # Raise it with any change to what is read, dropped or stored.
+_CACHE_VERSION = 4  # Raise it with any change to what is read, dropped or stored.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,35 +38,43 @@ class Inputs:
     tasks: dict[str, list[CorpusFile]]
     test: CorpusFile | None
     hashes: dict[str, str]
+    evaluations: dict[str, CorpusFile]
 
     @classmethod
     def find(cls, settings: Training) -> "Inputs":
         tasks = parse_tasks(settings.task, settings.data_dir)
         test = CorpusFile.parse(settings.test, settings.data_dir) if settings.test else None
-        files = dict.fromkeys([*(file for files in tasks.values() for file in files), *filter(None, [test])])
-        return cls(tasks, test, {path: digest for file in files for path, digest in file.hashes().items()})
+        further = {name: CorpusFile.parse(file, settings.data_dir) for name, file in settings.evaluation_files.items()}
+        files = [*(file for files in tasks.values() for file in files), *filter(None, [test]), *further.values()]
+        hashes = {path: digest for file in dict.fromkeys(files) for path, digest in file.hashes().items()}
+        return cls(tasks, test, hashes, further)
 
     def contents(self) -> dict[str, list]:
         def of(file: CorpusFile) -> list[str]:
             return [self.hashes[path] for path in file.paths]
 
         tasks = [[name, [of(file) for file in files]] for name, files in self.tasks.items()]
-        return {"task": tasks, "test": of(self.test) if self.test else []}
+        further = [[name, of(file)] for name, file in self.evaluations.items()]
+        return {"task": tasks, "test": of(self.test) if self.test else [], "evaluate": further}
 
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
-    test: list[TestPair]
-    test_dropped: dict[str, int]
+    sets: dict[str, tuple[list[TestPair], dict[str, int]]]  # Each evaluation set's pairs, and a count of those dropped.
     tokenizers: dict[str, VocabularyPair]
     stores: dict[str, TokenStore]
+
+    @property
+    def test(self) -> list[TestPair]:
+        return self.sets[MAIN_SET][0]
 
 
 def prepare(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> Prepared:
     """A study that has begun keeps its own vocabularies, whatever SentencePiece would find today."""
     text_key = [_CACHE_VERSION, inputs.contents(), settings.holdout_one_in, settings.max_test_pairs]
     split = json.loads((cached("tests", text_key, functools.partial(_split, inputs, settings)) / "test").read_bytes())
-    test = [TestPair(*pair) for pair in split["pairs"]]
+    sets = {name: ([TestPair(*pair) for pair in pairs], dropped) for name, (pairs, dropped) in split.items()}
+    test = [pair for pairs, _ in sets.values() for pair in pairs]  # None of them is trained on.
 
     if stored.model_file.exists():
         target, *sources = map(stored.vocabulary, [None, *inputs.tasks])
@@ -89,16 +98,19 @@ def prepare(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> Pre
         stores[task] = TokenStore.open(cached("tokens", [text_key, task, pieces, settings.max_length], fill))
         dropped = [f"{n:,} {why.replace('_', ' ')}" for why, n in stores[task].counts.items() if n and why != "pairs"]
         _LOG.info(f"{task}: {stores[task].counts['pairs']:,} training pairs. Dropped: {', '.join(dropped) or 'none'}.")
-    return Prepared(test, split["dropped"], tokenizers, stores)
+    return Prepared(sets, tokenizers, stores)
 
 
 def _split(inputs: Inputs, settings: Training, folder: pathlib.Path) -> None:
-    dropped: collections.Counter[str] = collections.Counter()
-    if inputs.test:
-        pairs = read_test(inputs.test, dropped)
-    else:
-        pairs = hold_out(next(iter(inputs.tasks.values())), settings.holdout_one_in, settings.max_test_pairs)
-    (folder / "test").write_text(json.dumps({"pairs": pairs, "dropped": dropped}))
+    sets = {}
+    for name, file in {MAIN_SET: inputs.test, **inputs.evaluations}.items():
+        dropped: collections.Counter[str] = collections.Counter()
+        if file:
+            pairs = read_test(file, dropped)
+        else:
+            pairs = hold_out(next(iter(inputs.tasks.values())), settings.holdout_one_in, settings.max_test_pairs)
+        sets[name] = pairs, dropped
+    (folder / "test").write_text(json.dumps(sets))
 
 
 @dataclasses.dataclass

@@ -32,10 +32,11 @@ class _Corpora:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Training(Learning, _Corpora):
-    """What decides the runs' weights. Of these, only `seeds` may change once a study has begun."""
+    """What decides the runs' weights."""
 
     SIZED = (*Learning.SIZED, "source_vocabulary", "target_vocabulary")
     SIZES = _SIZES
 
+    encoder_layers: int | None = flag(None, "Blocks in the encoder. Default: --layers.", kind=int, least=1)
     source_vocabulary: int = sized("Pieces in each task's source vocabulary.", least=8)
     target_vocabulary: int = sized("Pieces in the shared target vocabulary.", least=8)

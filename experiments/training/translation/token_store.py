@@ -26,9 +26,6 @@ class Side:
     ids: Int[np.ndarray, " tokens"]  # All sentences, end to end.
     starts: Int[np.ndarray, " pairs+1"]
 
-    def lengths(self, pairs: np.ndarray) -> np.ndarray:
-        return self.starts[pairs + 1] - self.starts[pairs]
-
 
 @dataclasses.dataclass(frozen=True)
 class TokenStore:

@@ -1,0 +1,99 @@
+"""What a study shows before it is measured, and beside its main test set."""
+
+import pandas as pd
+
+from .... import stats
+from ...harness.conditions import ORDER_SEED, condition_of, without_order
+from ...harness.files import read_own_table
+from ...harness.frames import groups_of
+from ...harness.over_runs import OVER_RUNS
+from ..crossed import initialisation_against_order
+from ..kit import Finding, Section, Table, count, interval_of, join, next_seed_clause
+from ..spread import diverged_sentence
+from ..variance import spread_of
+from .answer import Answer
+from .study import Study, score_name
+
+_LABELS = ("task", "run", "variant", "seed", "step")
+
+
+def unfinished(study: Study) -> str:
+    """Says so, if the study is still running or was stopped. Otherwise it is empty."""
+    planned = study.manifest.get("flags", {}).get("steps")
+    if not planned or study.training.empty:
+        return ""
+    trained, measured = (
+        table.loc[~table["run"].isin(list(study.diverged))].groupby("run")["step"].max()
+        for table in (study.training, study.quality)
+    )
+    measured = measured.reindex(trained.index, fill_value=0)
+    waiting = study.manifest.get("n_runs", 0) - len({*study.training["run"], *study.diverged})
+    parts = []
+    if (trained < planned).any() or waiting > 0:
+        parts.append(f"has trained to step {_span(trained)} of {planned:,}")
+    if waiting > 0:
+        parts.append(f"has not begun {count(waiting, 'run')}")
+    if len(study.quality) and (measured < trained).any():
+        parts.append(f"has measured to step {_span(measured)}")
+    return f"This study is not finished: it {join(parts)}. Every figure here may yet change." if parts else ""
+
+
+def training_log(study: Study) -> Answer:
+    """The logged scalars over seeds, for a study that has no measurements."""
+    log = study.training.drop(columns="learning_rate", errors="ignore")
+    names = [name for name in log if name not in _LABELS]
+    log = log.assign(task=groups_of(log))
+    rows = log.melt(["task", "run", "step"], names, "scalar", "value").dropna(subset="value")
+    if rows.empty:
+        return Answer.left_out("Training log", "no run has trained yet")
+    spread = spread_of(rows, "value", "run", "task", "step", ["scalar"])
+    table = spread.intervals.assign(scalar=spread.intervals["series"].map(spread.names.get))
+    tables = {"training_variance": table.loc[:, ["scalar", "task", "step", *OVER_RUNS]]}
+    sentences = spread.sentences()
+    if study.diverged:
+        sentences.append(diverged_sentence(study.diverged))
+    text = "Training scalars are means over the steps since the checkpoint before. Nothing else has been measured."
+    return Answer(Section("Training log", [text, *spread.sections()]), sentences, "The training log.", tables)
+
+
+def evaluation_sets(study: Study) -> Answer | None:
+    path = study.folder / "evaluations.csv"
+    if study.score is None or not path.exists() or study.score not in (table := read_own_table(path, str)):
+        return None
+    table = table.loc[table["run"].isin(list(study.tasks))].astype({study.score: float})
+    final = table.loc[table["step"] == table["step"].max()].assign(task=table["run"].map(study.tasks.get))
+    means = stats.mean_interval(final, value=study.score, run="run", by=["set", "task"])
+    means = means.loc[:, ["set", "task", *OVER_RUNS]]
+    sentences = [
+        f"On {name}, {score_name(study.score)} is "
+        + "; ".join(
+            f"{interval_of(row, 2)} for {row['task']}{next_seed_clause(row, 2)}" for row in rows.to_dict("records")
+        )
+        + "."
+        for name, rows in means.groupby("set", sort=False)
+    ]
+    text = (
+        "The rest of this page is about the set named test. Each other set has the same tables in evaluations/NAME, "
+        "and geomjax report --study takes that folder too."
+    )
+    section = Section("Evaluation sets", [*map(Finding, sentences), text, Table(means, digits=3)])
+    return Answer(section, sentences, "At the last checkpoint.", {"evaluation_means": means})
+
+
+def crossed_orders(study: Study) -> Answer | None:
+    table, score = study.quality, study.score
+    if score is None or "variant" not in table:
+        return None
+    final = table.loc[table["step"] == table["step"].max()]
+    orders = pd.Series([condition_of(variant).get(ORDER_SEED) for variant in final["variant"]], final.index)
+    if orders.nunique() < 2:
+        return None
+    group = [without_order(task.replace(", ", "+")) or "all" for task in final["task"]]
+    final = final.assign(**{ORDER_SEED: orders}, group=group)
+    sentences, section, shares = initialisation_against_order(final, score, f"final {score_name(score)}", ["group"])
+    return Answer(section, sentences, "Initialisation or data order?", {"crossed": shares})
+
+
+def _span(steps: pd.Series) -> str:
+    least, most = (int(step) for step in steps.agg(["min", "max"]).fillna(0))
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"

@@ -1,0 +1,104 @@
+"""The runs that train together: how many fit, who they are, and their training from the last whole checkpoint."""
+
+import itertools
+import logging
+from collections.abc import Callable, Sequence
+
+import jax
+from tqdm import tqdm
+
+from geomjax.errors import InputError
+
+from ...checkpoints import orbax_store
+from ...checkpoints.storage import save_json
+from ...checkpoints.study import Group, Record, Run, StudyCheckpoints
+from ..harness import devices, hosts
+from ..harness.hardware import Hardware
+from .design import TrainingData
+from .log import TrainingLog
+from .settings import Plan
+from .trainer import Trainer, loops
+
+_LOG = logging.getLogger(__name__)
+
+Saved = Callable[[Group, int], None]  # Is told of each checkpoint as it begins to be written.
+
+
+def runs_that_fit(data: TrainingData, hardware: Hardware) -> int:
+    """How many runs to train together, from a generous estimate of their memory."""
+    if hardware.runs_at_once:
+        return hardware.runs_at_once
+    # Weights and two moments, and the copy that is being saved. On a CPU, their next values share that memory too.
+    state, working = 3 * data.weight_bytes * (3 if devices.on_cpu() else 2), data.working_bytes
+    room = 0.8 * devices.device_memory()
+    if state + working / jax.device_count() > room:
+        needed = (state + working) / 2**30
+        raise InputError(
+            f"one run needs about {needed:.1f} GiB, and a device has {room / 2**30:.1f} to spare. Lower "
+            "--batch_size or the model's size; or to try anyway, give --runs_at_once=1."
+        )
+    each = int((room - working) // state if loops(hardware) else room // (state + working))
+    # Where not even one run fits a device, fewer runs than devices split their batches.
+    return each * jax.device_count() if each > 0 else 1
+
+
+def form_groups(stored: StudyCheckpoints, runs: Sequence[Run], at_once: int) -> None:
+    """Groups that have trained nothing are formed afresh, since they may not have fitted in memory.
+
+    A group has one variant, because each variant is another compiled step. Conditions share one.
+    """
+    groups = stored.groups()
+    while groups and not any(groups[-1].steps()):
+        groups.pop().folder.rmtree()
+    old = {run for group in groups for run in group.runs}
+    new = [run for run in runs if run not in old]
+    numbers = itertools.count(len(groups))
+    for variant in dict.fromkeys(run.variant for run in new):
+        alike = [run for run in new if run.variant == variant]
+        for first in range(0, len(alike), at_once):
+            members = [run.stored for run in alike[first : first + at_once]]
+            save_json(members, stored.group_folder(next(numbers)) / "runs.json")
+
+
+def train_group(
+    group: Group,
+    data: TrainingData,
+    plan: Plan,
+    checkpoints: Sequence[int],
+    hardware: Hardware,
+    log: TrainingLog,
+    saved: Saved,
+) -> None:
+    steps = group.steps()
+    done = max(steps, default=0)
+    if done >= plan.steps or (steps and group.record(done).diverged_at.all()):
+        return
+    trainer = Trainer(data.objective(group.variant), data.feed, group.runs, plan, hardware, data.evaluations)
+    state = trainer.restore(group, done) if steps else trainer.start()
+    ahead = [step for step in checkpoints if step > done or not steps]
+    label = f"Training {len(group.runs)} runs" if len(group.runs) > 1 else "Training 1 run"
+    label += f" of {group.variant}" if group.variant else ""
+    bar = tqdm(desc=label, total=plan.steps, initial=done, unit="step", disable=not hosts.is_leader(), mininterval=1)
+    with bar, orbax_store.Writer(group.folder) as writer:
+        for step, snapshot, scalars, diverged_at in trainer.train(state, done, ahead, bar.update):
+            log.add(group.runs, step, scalars, diverged_at)  # First, so that no checkpoint lacks its rows.
+            record = trainer.mesh.place(Record(scalars["loss"], diverged_at))
+            writer.save(step, {"weights": {**snapshot.params, "record": record}, "optimiser": snapshot.optimiser})
+            saved(group, step)
+            for run, broke_at in zip(group.runs, diverged_at, strict=True):
+                if broke_at > done:
+                    _LOG.warning(f"\n{run.name} diverged at step {broke_at}. Any other runs go on.")
+            if diverged_at.all():
+                return
+            if step:
+                bar.set_postfix_str(f"loss {scalars['loss'][diverged_at == 0].mean():.3g}", refresh=False)
+            done = step
+
+
+def drop_weights(group: Group, keep_every: int | None, plan_steps: int, is_measured: Callable[[int], bool]) -> None:
+    """Removes the checkpoints that --keep_every does not keep. The last two stay while training may need them."""
+    if keep_every and hosts.is_leader():
+        steps = group.steps()
+        for step in steps[: -1 if plan_steps in steps else -2]:
+            if step % keep_every and is_measured(step):
+                orbax_store.remove_step(group.folder, step)

@@ -1,0 +1,64 @@
+"""training.csv, which is written at every checkpoint, so that it describes a study that is still running."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from etils import epath
+
+from ...checkpoints.study import Run, StudyCheckpoints
+from ..harness import hosts
+from ..harness.files import read_own_table, save_table
+from .curves import Curves
+
+
+class TrainingLog:
+    """Rows outlast their checkpoints. Only the first host writes."""
+
+    def __init__(
+        self, folder: epath.Path, columns: Callable[[Run, int], dict[str, float]], curves: Curves | None
+    ) -> None:
+        self._path, self._columns, self._curves = folder / "training.csv", columns, curves
+        self._table = pd.DataFrame({"run": [], "step": []})
+        stored = StudyCheckpoints(folder)
+        self._order = {run.name: place for place, run in enumerate(stored.runs())}
+        if not hosts.is_leader():
+            return
+        if self._path.exists():
+            self._table = read_own_table(self._path, str)
+        missing = []
+        for group in stored.groups():
+            steps = group.steps()
+            is_own = self._table.loc[:, "run"].isin([run.name for run in group.runs])
+            logged = set(self._table.loc[is_own, "step"])
+            self._table = self._table.loc[~is_own | (self._table["step"] <= max(steps, default=-1))]
+            for step in set(steps) - logged:  # Format 1 wrote this table only once training had ended.
+                loss, diverged_at = group.record(step)
+                missing += self._rows(group.runs, step, {"loss": loss}, diverged_at)
+        self._write(missing)
+
+    def add(self, runs: Sequence[Run], step: int, scalars: Mapping[str, np.ndarray], diverged_at: np.ndarray) -> None:
+        if hosts.is_leader():
+            self._write(self._rows(runs, step, scalars, diverged_at))
+
+    def _rows(
+        self, runs: Sequence[Run], step: int, scalars: Mapping[str, np.ndarray], diverged_at: np.ndarray
+    ) -> list[dict]:
+        return [
+            {"task": run.task, "run": run.name}
+            | ({"variant": run.label} if run.label else {})
+            | {"seed": run.seed, "step": step}
+            | {name: float(values[place]) for name, values in scalars.items()}
+            | self._columns(run, step)
+            for place, run in enumerate(runs)
+            if not diverged_at[place]
+        ]
+
+    def _write(self, rows: list[dict]) -> None:
+        if rows:
+            table = pd.concat([self._table, pd.DataFrame(rows)]) if len(self._table) else pd.DataFrame(rows)
+            places = np.lexsort([table["step"], table["run"].map(self._order.get)])
+            self._table = table.iloc[places].reset_index(drop=True)
+            save_table(self._table, self._path)
+        if self._curves and len(self._table):
+            self._curves.add(self._table, "training")

@@ -1,0 +1,55 @@
+"""Running a study again from its manifest."""
+
+import importlib.metadata
+import logging
+from typing import Any
+
+from geomjax.errors import InputError
+
+from ...checkpoints.paths import locate
+from ...checkpoints.storage import check_format, read_json
+from ..harness.folders import changed_flags, with_defaults
+from ..harness.kinds import LANGUAGE_MODEL, PRETRAINING, TRANSLATION
+from ..harness.manifest import FORMAT_VERSION
+from .design import Design
+from .language.settings import Pretraining, Suppressing
+from .translation.settings import Training
+
+_LOG = logging.getLogger(__name__)
+_COMMANDS = {
+    TRANSLATION: ("study", Training),
+    LANGUAGE_MODEL: ("suppress", Suppressing),
+    PRETRAINING: ("pretrain", Pretraining),
+}
+
+
+def read_original(name: str, settings: type) -> dict[str, Any]:
+    """A manifest, or the one in a folder, which must be of a study with these settings."""
+    path = locate(name) / "manifest.json" if locate(name).is_dir() else locate(name)
+    manifest = read_json(path)
+    check_format(path, manifest, FORMAT_VERSION)
+    if manifest.get("kind") not in _COMMANDS:
+        raise InputError(f"{path} is not of a built-in task. Only study, suppress and pretrain can be run from one.")
+    command, own = _COMMANDS[manifest["kind"]]
+    if own is not settings:
+        raise InputError(f"{path} is of another kind of study. Run geomjax {command} --manifest={name}.")
+    if own is Training and "signatures" in manifest:
+        manifest["flags"].setdefault("bleu_tokenizer", "13a")  # Scores that do not record it had sacreBLEU's default.
+    return manifest
+
+
+def check_same_inputs(original: dict[str, Any], design: Design) -> None:
+    """Refuses a file that has changed under its name. One that a flag has replaced is meant to differ."""
+    before = with_defaults(original["flags"], design.settings)
+    for name, contents in design.contents.items():
+        is_replaced = changed_flags(before, {name: getattr(design.settings, name)})
+        if not is_replaced and contents != original["contents"].get(name, []):
+            changed = [path for path, digest in design.hashes.items() if digest not in original["inputs"].values()]
+            raise InputError(
+                f"{', '.join(changed) or 'a file of --' + name} differs from the file that the manifest's study read, "
+                "so this would be another study. Restore it, or give the flags without --manifest."
+            )
+    versions = {name: version for name, version in original["versions"].items() if name not in ("python", "geomjax")}
+    others = [f"{name} {version}" for name, version in versions.items() if importlib.metadata.version(name) != version]
+    if others:
+        _LOG.warning(f"That study had other versions ({', '.join(others)}), so its results may not be met exactly.")
