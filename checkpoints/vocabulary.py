@@ -32,12 +32,18 @@ class Vocabulary:
 
     @classmethod
     def train(
-        cls, sentences: Sequence[str], size: int, *, alphabet: Collection[str] | None = None, tags: Collection[str] = ()
+        cls,
+        sentences: Sequence[str],
+        size: int,
+        *,
+        alphabet: Collection[str] | None = None,
+        tags: Collection[str] = (),
+        whole_words: bool = False,
     ) -> "Vocabulary":
         """At most `size` pieces. Where the characters would fill half of them, the rarer are spelt as bytes.
 
         With an `alphabet`, nothing is normalised, and any text in those characters decodes to itself. Each of the
-        language `tags` is one piece.
+        language `tags` is one piece. With `whole_words`, no word is split, and other words are unknown.
         """
         if tags:
             sentences = [LANGUAGE_TAG.sub("", sentence) for sentence in sentences]
@@ -59,6 +65,7 @@ class Vocabulary:
             trainer.train(
                 sentence_iterator=iter(sentences),
                 model_writer=model,
+                model_type="word" if whole_words else "unigram",
                 vocab_size=size,
                 hard_vocab_limit=False,
                 character_coverage=coverage,

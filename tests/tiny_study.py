@@ -1,8 +1,10 @@
 """A study that takes seconds: number words from two made-up languages into English."""
 
+import contextlib
 import os
 import pathlib
 import random
+import socket
 import subprocess
 import sys
 
@@ -51,6 +53,19 @@ def finish(process):
         process.kill()
     assert process.returncode == 0, messages
     return messages
+
+
+@contextlib.contextmanager
+def two_hosts(*arguments):
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        cluster = [f"--coordinator=127.0.0.1:{spare.getsockname()[1]}", "--process_count=2"]
+    processes = [start(*arguments, *cluster, f"--process_index={n}") for n in range(2)]
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
 
 
 def table(folder, name):

@@ -8,7 +8,7 @@ Heavy imports wait until `run`, so that help is quick. Flags never touch absl's 
 # As `geomjax --help` lists them. One group gets only its names, so that all fit a screen.
 BRIEFLY = "Statistics of any table"
 GROUPS = {
-    "Many seeds": ("study", "train", "measure", "report", "score", "sweep", "export", "pretrain", "suppress"),
+    "Many seeds": ("study", "train", "measure", "report", "score", "sweep", "export", "pretrain", "suppress", "check"),
     "One model, or a set of runs": (
         "decompose",
         "dissect",

@@ -222,6 +222,11 @@ class Store:
         return list(dict.fromkeys([*nested, *names]))
 
 
+def scratch_in(folder: epath.Path) -> epath.Path:
+    """A place for files that go when the folder's store closes. Hosts that did not open it may use it too."""
+    return folder / _STAGING / "scratch"
+
+
 def figures_of(page: epath.Path) -> list[str]:
     """The files of the figures that a page names as its own."""
     html = page.read_bytes().decode(errors="replace") if page.exists() else ""

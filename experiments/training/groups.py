@@ -11,7 +11,7 @@ from geomjax.errors import InputError
 
 from ...checkpoints import orbax_store
 from ...checkpoints.storage import save_json
-from ...checkpoints.study import Group, Record, Run, StudyCheckpoints
+from ...checkpoints.study import Group, Run, StudyCheckpoints
 from ..harness import devices, hosts
 from ..harness.hardware import Hardware
 from .design import TrainingData
@@ -80,10 +80,10 @@ def train_group(
     label += f" of {group.variant}" if group.variant else ""
     bar = tqdm(desc=label, total=plan.steps, initial=done, unit="step", disable=not hosts.is_leader(), mininterval=1)
     with bar, orbax_store.Writer(group.folder) as writer:
-        for step, snapshot, scalars, diverged_at in trainer.train(state, done, ahead, bar.update):
+        for snapshot in trainer.train(state, done, ahead, bar.update):
+            step, _, scalars, diverged_at = snapshot
             log.add(group.runs, step, scalars, diverged_at)  # First, so that no checkpoint lacks its rows.
-            record = trainer.mesh.place(Record(scalars["loss"], diverged_at))
-            writer.save(step, {"weights": {**snapshot.params, "record": record}, "optimiser": snapshot.optimiser})
+            trainer.save(writer, snapshot)
             saved(group, step)
             for run, broke_at in zip(group.runs, diverged_at, strict=True):
                 if broke_at > done:

@@ -12,7 +12,7 @@ from geomjax.run_mesh import RunMesh
 from geomjax.training import Objective, Progress, RunState, initial_state, train_step
 
 from ...checkpoints import orbax_store
-from ...checkpoints.study import Group, Run
+from ...checkpoints.study import Group, Record, Run
 from ..harness import devices
 from ..harness.conditions import ORDER_SEED
 from ..harness.hardware import Hardware
@@ -61,6 +61,10 @@ class Trainer:
     def start(self) -> RunState:
         keys = self.mesh.place(stream_keys(self.runs, "initialisation", self._plan))
         return self.mesh.map(self._start_one, loop=self._loop)(keys, self._conditions, None)[0]
+
+    def save(self, writer: orbax_store.Writer, snapshot: Snapshot) -> None:
+        state, record = snapshot.state, self.mesh.place(Record(snapshot.scalars["loss"], snapshot.diverged_at))
+        writer.save(snapshot.step, {"weights": {**state.params, "record": record}, "optimiser": state.optimiser})
 
     def restore(self, group: Group, step: int) -> RunState:
         like, _ = jax.eval_shape(self._start_one, np.zeros(2, np.uint32), scalars_of(self.runs[0]), None)

@@ -8,12 +8,12 @@ import pytest
 from geomjax.experiments import cli
 from geomjax.experiments.reports.kit import style
 from tests import manual
-from tests.examples import stand_ins
 
 _SMALL_MODEL = ["--width=8", "--layers=1", "--heads=1", "--feed_forward=8", "--batch_size=4"]
 SMALL = {
     "study": [*_SMALL_MODEL, "--max_test_pairs=4", "--scheme=sublayer", "--checkpoint_every=500", "--beam_size=2"],
     "suppress": [*_SMALL_MODEL, "--steps=4", "--checkpoint_every=2", "--seeds=2"],
+    "pretrain": [*_SMALL_MODEL, "--steps=4", "--checkpoint_every=2", "--seeds=2"],
     "probe": ["--trials=2", "--epochs=1"],
     "relations": ["--trials=2", "--layers=10", "--ranks=4", "--betas=1", "--max_distracted=0"],
     "edit": ["--window=32", "--windows=2", "--audit_windows=1"],
@@ -23,18 +23,11 @@ SMALL = {
 # These need a cluster, a download or COMET. tests/manual_test.py still checks their flags.
 NOT_RUN = (
     *("--coordinator", "--comet", "--models=", "out/pythia", 'revision="step'),
-    *("data/tatoeba", "english.txt", "wiki.", "out/reanalysis", "$FLAGS"),
+    *("data/tatoeba", "english.txt", "wiki.", "out/reanalysis", "$FLAGS", "multi30k", "--flagfile=relations"),
+    "out/check",  # tests/experiments/check_test.py runs it.
 )
 # They define modules for their own examples, so decompose_command_test.py and over_runs_test.py run them.
 ELSEWHERE = ("extending.md", "new-analysis.md")
-
-
-@pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stand-ins")
-    stand_ins.write_models(folder)
-    stand_ins.write_texts(folder)
-    return folder
 
 
 @pytest.fixture(scope="module")

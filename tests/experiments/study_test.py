@@ -1,9 +1,7 @@
-import contextlib
 import csv
 import json
 import resource
 import shutil
-import socket
 import time
 
 import jax
@@ -23,7 +21,7 @@ from geomjax.experiments.training import trainer
 from geomjax.experiments.training.sampling import stream_key
 from geomjax.experiments.training.settings import STREAMS
 from geomjax.models import Batch, Tokens
-from tests.tiny_study import ROOT, finish, start, table, training_flags, write_corpora
+from tests.tiny_study import ROOT, finish, start, table, training_flags, two_hosts, write_corpora
 
 RUNS = ["near-s0", "near-s1", "<far>/$x$-s0", "<far>/$x$-s1"]
 
@@ -145,19 +143,6 @@ def test_two_processes_give_the_results_of_one_and_share_a_refusal(study, flags,
     with two_hosts("train", f"--out={tmp_path}", *flags, "--steps=50") as processes:
         for process in processes:
             assert "--steps was 40, not 50" in process.communicate(timeout=120)[1]
-
-
-@contextlib.contextmanager
-def two_hosts(*arguments):
-    with socket.socket() as spare:
-        spare.bind(("127.0.0.1", 0))
-        cluster = [f"--coordinator=127.0.0.1:{spare.getsockname()[1]}", "--process_count=2"]
-    processes = [start(*arguments, *cluster, f"--process_index={n}") for n in range(2)]
-    try:
-        yield processes
-    finally:
-        for process in processes:
-            process.kill()
 
 
 def assert_same_within_rounding(folder, study):

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import logging
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -18,6 +19,8 @@ COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#33
 INK = "#1F2430"
 GREY = "#8A909C"
 DIVERGING = "RdBu_r"  # For signed values: blue below zero, red above.
+
+logging.getLogger("fontTools").setLevel(logging.WARNING)  # Under absl's app.run, it logs 100 lines for each PDF.
 
 _Key = TypeVar("_Key", bound=Hashable)
 

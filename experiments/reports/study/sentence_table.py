@@ -59,6 +59,8 @@ def read_sentences(
     if not parts:
         return None
     rows, values = (pd.concat(tables).sort_index() for tables in zip(*parts, strict=True))
+    if "variant" in study.quality:  # The report may be on one of several.
+        rows, values = (table.loc[table.index.isin(list(study.tasks), level="run")] for table in (rows, values))
     if rows.index.has_duplicates:
         run, step, _ = rows.index[rows.index.duplicated()][0]
         raise InputError(f"{folder} holds run {run} at step {step} in more than one file. Keep one of them.")

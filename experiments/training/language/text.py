@@ -29,7 +29,7 @@ from . import invented_facts
 from .settings import FACTS, Modelling
 
 MASK = "[MASK]"
-_CACHE_VERSION = 2  # Raise it with any change to what is read, dropped or stored.
+_CACHE_VERSION = 3  # Raise it with any change to what is read, dropped or stored.
 _LINES_AT_A_TIME = 20_000
 _LONGEST_SAMPLE = 1000  # Characters. SentencePiece passes over sentences of more than 4,192 bytes.
 
@@ -129,8 +129,10 @@ def _train_vocabulary(files: TextFiles, test: Sequence[str], settings: Modelling
     lines = _training_lines(files, test, collections.Counter())
     parts = (line[start : start + _LONGEST_SAMPLE] for line in lines for start in range(0, len(line), _LONGEST_SAMPLE))
     _, sample = vocabulary_sample(parts)
+    whole_words = settings.input == (FACTS,)  # Among so few distinct words, SentencePiece would find only letters.
     try:
-        vocabulary = Vocabulary.train(sample, settings.vocabulary, tags=[MASK] if settings.is_masked else [])
+        tags = [MASK] if settings.is_masked else []
+        vocabulary = Vocabulary.train(sample, settings.vocabulary, tags=tags, whole_words=whole_words)
         (folder / "pieces").write_bytes(vocabulary.serialised)
     except InputError as error:
         raise InputError(f"--vocabulary: {error}.") from error

@@ -52,10 +52,10 @@ def behaviour_of(
     probe = jax.jit(functools.partial(_probe, objective))
     with jax.default_matmul_precision("highest"):
         scalars, gradients, updates = jax.device_get(probe(batches[0], condition, np.array(steps, np.int32)))
-    if not np.isfinite(scalars["loss"]):
+    if not np.isfinite([scalars["loss"], *gradients]).all():
         raise InputError(
-            "the loss is not finite before any training. Check that every id is below the config's vocabulary_size, "
-            "and that no sequence is longer than its max_positions."
+            "the loss or its gradient is not finite before any training. Check that every id is below the config's "
+            "vocabulary_size, and that no sequence is longer than its max_positions."
         )
     if not np.any(gradients):
         raise InputError("the loss has no gradient. Compute it from the params that it is given, by smooth functions.")

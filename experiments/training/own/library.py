@@ -1,7 +1,6 @@
 """`geomjax.train`: a task of one's own, over many seeds."""
 
 import dataclasses
-import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,25 +13,24 @@ from geomjax.errors import InputError
 from geomjax.models import TransformerConfig
 from geomjax.training import Objective
 
-from ....checkpoints.digests import digest
 from ....checkpoints.paths import PathLike
-from ....checkpoints.study import Description, Run, StudyCheckpoints
+from ....checkpoints.references import models_in_study
+from ....checkpoints.study import Run, StudyCheckpoints
 from ...analyses.library import Runs, load_runs
 from ...harness import devices, hosts
 from ...harness.hardware import Hardware
 from ...harness.kinds import OWN_TASK
-from ...harness.manifest import read_manifest
 from ...harness.options import flag, from_keywords
 from .. import training_stage
 from ..curves import Curves
-from ..design import Design, TrainingData
+from ..design import Design
 from ..groups import drop_weights
-from ..sampling import typed_key
 from ..settings import STREAMS, Plan
 from ..stages import working_in
 from ..trainer import scalars_of
 from . import behaviour
-from .data import Source, as_arrays, source_of
+from .data import as_arrays, source_of
+from .design import OwnTask
 from .objective import objective_of
 
 _ADAMW = optax.adamw(1e-3)
@@ -130,76 +128,22 @@ def train(
             behaviour.check_repeatable(source, batches)
         objective = objective_of(config, loss, optimiser, dropout, extra_params, scalars_of(runs[0]), batches[0])
         evaluations = _evaluations(evaluate or {}, objective, runs[0])
-        task = _Task(config, _words(vocabulary, config), source, runs, batches, objective, evaluations, verify)
+        task = OwnTask(config, _words(vocabulary, config), source, runs, batches, objective, evaluations, verify)
         _train(out, task, settings, hardware)
     except InputError as error:
         # The stages speak of flags, which here are arguments.
         message = re.sub(rf"(?<!\S)--({'|'.join([*flags, 'out', 'runs_at_once'])})\b", r"\1", str(error))
         raise InputError(message) from error.__cause__
+    saved, diverged = models_in_study(out)
+    if not saved:
+        raise InputError(
+            f"all {len(diverged)} runs diverged before their first checkpoint, by step {max(diverged.values())}. Try a "
+            "lower learning rate, in another out."
+        )
     return load_runs(out)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Task:
-    config: TransformerConfig
-    words: list[str]
-    source: Source
-    runs: list[Run]
-    batches: list[Any]
-    objective: Objective
-    evaluations: dict[str, Any]
-    verify: bool
-
-    def prepare(self, stored: StudyCheckpoints, settings: Plan) -> TrainingData:
-        manifest = read_manifest(stored.folder.parent) or {}
-        before, condition = manifest.get("behaviour", {}).get("condition", {}), scalars_of(self.runs[0])
-        condition = {name: np.float32(before.get(name, value)) for name, value in condition.items()}
-        last_steps = [*settings.checkpoint_steps, *manifest.get("checkpoint_steps", ())]
-        facts = {
-            "data": {task: {} for task in self.source.tasks},
-            "arrays": self.source.digest,
-            "evaluate": {name: digest(*jax.tree.leaves(batch)) for name, batch in self.evaluations.items()},
-            "behaviour": behaviour.behaviour_of(self.objective, self.batches, condition, last_steps),
-        }
-        key = typed_key(np.zeros(2, np.uint32))
-        params = jax.eval_shape(self.objective.initial, key)
-        loss = functools.partial(self.objective.loss, key=key, condition=condition)
-        kept = jax.eval_shape(lambda p, batch: jax.vjp(lambda p: loss(p, batch)[0], p)[1], params, self.batches[0])
-        description = Description(self.config, words=self.words, extra=list(params.get("extra", ())) or None)
-        return TrainingData(
-            description=description,
-            runs=self.runs,
-            objective=lambda _: self.objective,
-            feed=self.source.feed,
-            weight_bytes=_bytes(params),
-            working_bytes=2 * (_bytes(params) + _bytes(kept)),  # What the backward pass keeps, and as much again.
-            facts=facts,
-            check_resumed=functools.partial(self._check_resumed, stored, description, facts),
-            evaluations=self.evaluations,
-        )
-
-    def _check_resumed(
-        self, stored: StudyCheckpoints, now: Description, facts: dict, manifest: dict, furthest: int
-    ) -> None:
-        changes = [
-            f"{label} changed"
-            for key, label in (("data", "the tasks have"), ("arrays", "data has"), ("evaluate", "evaluate has"))
-            if manifest[key] != facts[key]
-        ]
-        if stored.model_file.exists():
-            before = stored.description
-            changes += _differences("config", *(dataclasses.asdict(one.config) for one in (before, now)))
-            if before.config == now.config and before.words != now.words:
-                changes.append("the vocabulary has changed")
-            if before.extra != now.extra:
-                changes.append("extra_params has other names")
-        if changes:
-            raise InputError(f"{'; '.join(changes)}. Restore that, or choose another out.")
-        if self.verify and furthest:
-            behaviour.check_same(manifest["behaviour"], facts["behaviour"], furthest)
-
-
-def _train(out: PathLike, task: _Task, settings: Plan, hardware: Hardware) -> None:
+def _train(out: PathLike, task: OwnTask, settings: Plan, hardware: Hardware) -> None:
     design = Design(kind=OWN_TASK, settings=settings, prepare=task.prepare, runs_together=len(task.runs))
     devices.keep_freed_memory()
     with working_in(out) as folder:
@@ -236,13 +180,3 @@ def _words(vocabulary: Sequence[str] | None, config: TransformerConfig) -> list[
     if not len(words) == len(set(words)) == size or any(word.split() != [word] for word in words):
         raise InputError(f"vocabulary needs {size} distinct words without spaces, one for each id.")
     return words
-
-
-def _differences(name: str, before: Any, now: Any) -> list[str]:
-    if isinstance(before, dict) and isinstance(now, dict):
-        return [change for key in now for change in _differences(f"{name}.{key}", before[key], now[key])]
-    return [] if before == now else [f"{name} was {before}, not {now}"]
-
-
-def _bytes(shapes: Any) -> int:
-    return sum(shape.size * shape.dtype.itemsize for shape in jax.tree.leaves(shapes))

@@ -1,6 +1,5 @@
 """A user's loss and optimiser as an `Objective`, with their mistakes refused before anything is compiled."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -54,7 +53,7 @@ def objective_of(
     program, (_, logs) = jax.make_jaxpr(checked_loss, return_shape=True)(params, batch, key, traced)
     if "dropout" in traced and not _is_used(program, sorted(traced).index("dropout") - len(traced)):
         raise InputError("dropout would do nothing. In the loss, call model.apply(params, batch, dropout_key=key).")
-    return dataclasses.replace(Objective(initial=initial, loss=checked_loss, optimiser=own_optimiser), logs=tuple(logs))
+    return Objective(initial=initial, loss=checked_loss, optimiser=own_optimiser, logs=tuple(logs))
 
 
 def _taken(function: Callable[..., Any], condition: Condition, call: str, by_place: int) -> list[str]:
