@@ -7,6 +7,7 @@ import platform
 import psutil
 
 _GROUPS = pathlib.Path("/sys/fs/cgroup")
+_MEMBERSHIP = pathlib.Path("/proc/self/cgroup")
 
 
 def total_memory() -> int:
@@ -18,11 +19,15 @@ def free_memory() -> int:
 
 
 def _limits() -> list[int]:
-    """Of this process's control group and those above it, under cgroup version 2."""
-    membership = pathlib.Path("/proc/self/cgroup")
-    lines = membership.read_text().splitlines() if membership.exists() else []
-    groups = [pathlib.PurePath(line.removeprefix("0::/")) for line in lines if line.startswith("0::/")]
-    files = [_GROUPS / part / "memory.max" for group in groups for part in (group, *group.parents)]
+    """Of this process's control group and those above it, under cgroup version 2 or, as on many clusters, 1."""
+    files = []
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        group = pathlib.PurePath(path.lstrip("/"))
+        if not controllers:
+            files += [_GROUPS / part / "memory.max" for part in (group, *group.parents)]
+        elif controllers == "memory":
+            files += [_GROUPS / "memory" / part / "memory.limit_in_bytes" for part in (group, *group.parents)]
     return [int(limit) for file in files if file.exists() and (limit := file.read_text().strip()).isdecimal()]
 
 

@@ -1,34 +1,54 @@
-"""Several hosts in one study. With one host, all of this does nothing."""
+"""Several hosts in one study. With one host, all of this does nothing.
+
+Hosts meet in the same order everywhere, so call these from the main thread only.
+"""
 
 import contextlib
 import itertools
-import time
+import os
+import re
 from collections.abc import Iterator
-from typing import Any
 
 import jax
-from jax._src import distributed
+import numpy as np
+from jax.experimental import multihost_utils
 
 from geomjax.errors import InputError
 
+from .gpus import own_gpus
 from .hardware import Hardware
 
 _MEETINGS = itertools.count()
-_FAILURES = "geomjax/failures/"
+_FOREVER_SECONDS = 365 * 24 * 3600
+# The others may be in a computation that needs the failed host, and then they never come.
+_FAILED_HOST_WAITS_SECONDS = 60
+_MESSAGE_BYTES = 2048
+
+
+class _FailedElsewhereError(InputError):
+    """Every host knows of it already."""
 
 
 def join(hardware: Hardware) -> None:
     if not hardware.coordinator or jax.distributed.is_initialized():
         return
+    gpus = own_gpus(os.environ)
     if hardware.coordinator == "auto":
         try:
             jax.distributed.initialize()
         except ValueError as error:
-            raise InputError("--coordinator=auto found no cluster. Give HOST:PORT of the first host.") from error
-    elif hardware.process_count is None or hardware.process_index is None:
-        raise InputError("--coordinator=HOST:PORT needs --process_count and --process_index.")
+            raise InputError(
+                "--coordinator=auto found no cluster. Under Slurm, start the command with srun. "
+                "Elsewhere, give HOST:PORT of the first host."
+            ) from error
     else:
-        jax.distributed.initialize(hardware.coordinator, hardware.process_count, hardware.process_index)
+        _check_address(hardware)
+        jax.distributed.initialize(
+            hardware.coordinator, hardware.process_count, hardware.process_index, cluster_detection_method="deactivate"
+        )
+    if gpus is not None:  # `initialize` gives a task one GPU, and has no argument for all of them.
+        jax.config.update("jax_cuda_visible_devices", gpus)
+        jax.config.update("jax_rocm_visible_devices", gpus)
 
 
 def is_leader() -> bool:
@@ -36,15 +56,15 @@ def is_leader() -> bool:
 
 
 def wait_for_all() -> None:
-    """For as long as it takes: JAX's public barrier gives up within a minute, and tokenising may take an hour."""
+    """Waits for as long as it takes, since tokenising may take an hour. Raises if another host has failed."""
     if jax.process_count() == 1:
         return
-    meeting = f"geomjax/meeting-{next(_MEETINGS)}/"
-    _store().key_value_set(f"{meeting}{jax.process_index()}", "here")
-    while len(_store().key_value_dir_get(meeting)) < jax.process_count():
-        for _, message in _store().key_value_dir_get(_FAILURES):
-            raise InputError(message)
-        time.sleep(0.1)
+    try:
+        failures = _meet("", _FOREVER_SECONDS)
+    except jax.errors.JaxRuntimeError as error:
+        raise _FailedElsewhereError("another host has stopped. Its own messages say why.") from error
+    if failures:
+        raise _FailedElsewhereError(failures[0])
 
 
 @contextlib.contextmanager
@@ -60,15 +80,34 @@ def leader_first() -> Iterator[None]:
 
 @contextlib.contextmanager
 def sharing_failure() -> Iterator[None]:
-    """Tells the hosts that are waiting why this one will not come."""
+    """All hosts leave the block together, and if one fails, the others raise its message at their next wait."""
     try:
         yield
+    except _FailedElsewhereError:
+        raise
     except Exception as error:
         if jax.process_count() > 1:
-            _store().key_value_set(f"{_FAILURES}{jax.process_index()}", f"on host {jax.process_index()}: {error}")
+            with contextlib.suppress(jax.errors.JaxRuntimeError):
+                _meet(f"on host {jax.process_index()}: {error}", _FAILED_HOST_WAITS_SECONDS)
         raise
+    wait_for_all()  # JAX ends every host five minutes after the first one exits.
 
 
-def _store() -> Any:
-    """The coordination service's key-value store, which JAX has no public name for."""
-    return distributed.global_state.client
+def _meet(failure: str, seconds: int) -> list[str]:
+    """Waits for all hosts, and returns the failures that they bring."""
+    from orbax.checkpoint import multihost  # Slow to import. JAX's own public barrier has no time limit to set.
+
+    multihost.get_barrier_sync_fn()(key=f"geomjax-meeting-{next(_MEETINGS)}", timeout_ms=1000 * seconds)
+    own = failure.encode(errors="replace")[:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES)
+    rows = multihost_utils.process_allgather(np.frombuffer(own, np.uint8))
+    return [text for row in rows if (text := row.tobytes().decode(errors="ignore").strip())]
+
+
+def _check_address(hardware: Hardware) -> None:
+    count, index = hardware.process_count, hardware.process_index
+    if not re.fullmatch(r".+:\d+", hardware.coordinator or ""):
+        raise InputError(f"--coordinator={hardware.coordinator} has no port. Give HOST:PORT, or auto.")
+    if count is None or index is None:
+        raise InputError("--coordinator=HOST:PORT needs --process_count and --process_index.")
+    if index >= count:
+        raise InputError(f"--process_index={index} is not below --process_count={count}. Number the processes from 0.")
