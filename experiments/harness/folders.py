@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import errno
 import json
+import logging
 import os
-import socket
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -14,8 +15,11 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ...checkpoints.paths import is_url, matching
+from .heartbeat import Heartbeat, holder_of, is_beating, is_held_on_this_host
 from .manifest import read_manifest
 
+_LOG = logging.getLogger(__name__)
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _OF_ANY_COMMAND = ("manifest.json", "report.html", "checkpoints")
 _OVERWRITE = "Choose another --out, or pass --overwrite to replace them."
 
@@ -24,26 +28,30 @@ _OVERWRITE = "Choose another --out, or pass --overwrite to replace them."
 def locking(folder: epath.Path) -> Iterator[None]:
     """Locks a folder, and removes it again if it is new and stays empty.
 
-    The system frees the lock when its holder dies. Buckets have no locks.
+    The system's lock is freed when its holder dies, but a bucket has none, and a network file system may have none
+    or keep it to one host. So the holder also keeps up a heartbeat, which any host can see.
     """
-    if is_url(folder):
-        yield
-        return
-    _refuse_file(folder)
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    lock, holder = filelock.FileLock(os.fspath(folder / ".lock")), folder / ".holder"
+    is_new = False
+    if not is_url(folder):
+        _refuse_file(folder)
+        is_new = not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+    holder = folder / ".holder"
+    heartbeat = Heartbeat(holder)
+    lock = _system_lock(folder)
     try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        name = holder.read_text() if holder.exists() else "another process"
-        raise InputError(f"{folder} is in use by {name}. Wait for it, or choose another folder.") from None
-    try:
-        holder.write_text(f"process {os.getpid()} on {socket.gethostname()}")
-        yield
+        is_known_dead = lock is not None and is_held_on_this_host(holder)
+        if not is_known_dead and is_beating(holder):
+            raise _in_use(folder)
+        try:
+            with heartbeat:
+                yield
+        finally:
+            if not heartbeat.taken_by:
+                holder.unlink(missing_ok=True)
     finally:
-        holder.unlink(missing_ok=True)
-        lock.release()
+        if lock is not None:
+            lock.release()
         if is_new and {path.name for path in folder.iterdir()} <= {".lock"}:
             folder.rmtree()
 
@@ -84,6 +92,27 @@ def changed_flags(before: Mapping[str, Any], now: Mapping[str, Any], ignore: Ite
 def refuse_mixing(folder: epath.Path, changes: list[str], hint: str = _OVERWRITE) -> None:
     if changes:
         raise InputError(f"{folder} holds results made otherwise: {'; '.join(changes)}. {hint}")
+
+
+def _system_lock(folder: epath.Path) -> filelock.BaseFileLock | None:
+    """Acquired; or None where there are no such locks."""
+    if not is_url(folder):
+        # filelock's own stand-in is a file that a killed process would leave locked for good.
+        lock = filelock.FileLock(os.fspath(folder / ".lock"), fallback_to_soft=False)
+        try:
+            lock.acquire(blocking=False)
+            return lock
+        except filelock.Timeout:
+            raise _in_use(folder) from None
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+    _LOG.info(f"{folder} has no file locks. A second process is refused, unless both start at the same moment.")
+    return None
+
+
+def _in_use(folder: epath.Path) -> InputError:
+    return InputError(f"{folder} is in use by {holder_of(folder / '.holder')}. Wait for it, or choose another folder.")
 
 
 def _refuse_file(folder: epath.Path) -> None:
