@@ -20,7 +20,7 @@ if command == "srun":
         log = log.replace(mark, value)
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 1)
     os.dup2(1, 2)
-    program = arguments[arguments.index("--error") + 2 :]
+    program = arguments[arguments.index("submitit.core._submit") - 3 :]
     os.execvp(program[0], program)
 elif command == "scontrol":
     requeued.write_text(arguments[1])

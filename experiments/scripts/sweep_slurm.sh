@@ -2,6 +2,7 @@
 # A sweep as a Slurm job array, one GPU a study. Pre-empted and timed-out jobs are queued again, and resume.
 # Run it on a login node. OUT and DATA_DIR must be visible from the compute nodes.
 # Usage: PARTITION=gpu sweep_slurm.sh OUT DATA_DIR [further flags, which override these]
+# To load modules first, add --slurm=setup='module load cuda'; for a node's eight GPUs, --slurm=gpus_per_node=8.
 set -euo pipefail
 out=${1:?give the output folder} data=${2:?give the folder of corpora}
 exec geomjax sweep --out="$out" --flagfile="${FLAGFILE:-tatoeba}" --data_dir="$data" \

@@ -1,8 +1,13 @@
 """Runs a sweep's studies, here or on Slurm. A study resumes by itself, so surviving pre-emption is running again."""
 
+import contextlib
 import dataclasses
 import importlib
+import json
 import logging
+import math
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -18,6 +23,12 @@ _LOG = logging.getLogger(__name__)
 
 _MOST_TIMEOUTS = 100
 _POLL_SECONDS = 2
+_IN_QUEUE = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "REQUEUED", "RESIZING", "SUSPENDED")
+# The parameters of submitit that it does not simply pass to sbatch as text.
+_COMMANDS = ("setup", "teardown")
+_COUNTS = ("nodes", "ntasks_per_node", "array_parallelism", "signal_delay_s")
+_SWITCHES = ("use_srun", "stderr_to_stdout")
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
 def run_locally(points: Sequence[Point]) -> None:
@@ -33,8 +44,9 @@ def run_on_slurm(
 ) -> None:
     """One job array. A study whose job from an earlier call is still queued or running is not submitted again."""
     submitit = _submitit()
+    _check_tasks(points, options)
     earlier = [(point, submitit.SlurmJob(logs, job)) for point in points if (job := point.recall("job"))]
-    active = {point.label: job for point, job in earlier if job.state in ("PENDING", "RUNNING", "REQUEUED")}
+    active = {point.label: job for point, job in earlier if job.state in _IN_QUEUE}
     waiting = [point for point in points if point.label not in active]
     executor = submitit.SlurmExecutor(logs, max_num_timeout=_MOST_TIMEOUTS)
     try:
@@ -45,8 +57,35 @@ def run_on_slurm(
     for point, job in zip(waiting, jobs, strict=True):
         point.remember("job", job.job_id)
     _LOG.info(f"Submitted {len(jobs)} studies; {len(active)} were already in the queue. Logs are in {logs}.")
-    while wait and not all(job.done() for job in [*jobs, *active.values()]):
+    # submitit takes a suspended job for a finished one.
+    while wait and not all(job.done() and job.state != "SUSPENDED" for job in [*jobs, *active.values()]):
         time.sleep(_POLL_SECONDS)
+
+
+def slurm_options(texts: Sequence[str]) -> dict[str, Any]:
+    """The parameters of submitit, from the KEY=VALUE of each --slurm.
+
+    `setup`, `teardown`, `srun_args` and `additional_parameters` gather all their values, which may also be JSON.
+    For any other key the last value counts.
+    """
+    options: dict[str, Any] = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        key = key.strip().lstrip("-").replace("-", "_")
+        if not (key and equals and value):
+            raise InputError(f"--slurm={text} is not KEY=VALUE. For example: --slurm=partition=gpu.")
+        try:
+            if key in _COMMANDS:
+                options.setdefault(key, []).extend(_json_texts(value) or [value])
+            elif key == "srun_args":
+                options.setdefault(key, []).extend(_json_texts(value) or shlex.split(value))
+            elif key == "additional_parameters":
+                options.setdefault(key, {}).update(_sbatch_flags(value))
+            else:
+                options[key] = _single_value(key, value)
+        except ValueError as error:
+            raise InputError(f"--slurm={text} cannot be read: {error}.") from error
+    return options
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +100,55 @@ class StudyJob:
     def checkpoint(self, point: Point) -> Any:
         """What submitit queues again after pre-emption or a time-out."""
         return _submitit().helpers.DelayedSubmission(self, point)
+
+
+def _json_texts(value: str) -> list[str] | None:
+    with contextlib.suppress(ValueError):  # A shell command may open with a bracket too.
+        if isinstance(items := json.loads(value), list):
+            return list(map(str, items))
+    return None
+
+
+def _sbatch_flags(value: str) -> dict[str, Any]:
+    """Of NAME=VALUE, of a NAME that takes no value, or of a JSON object."""
+    if value.startswith("{"):
+        return json.loads(value)
+    name, equals, setting = value.lstrip("-").partition("=")
+    return {name: setting if equals else True}
+
+
+def _single_value(key: str, value: str) -> int | bool | str | None:
+    if key == "time":
+        return _minutes(value)
+    if key in _SWITCHES:
+        if value.lower() not in _TRUTH:
+            raise ValueError("give true or false")
+        return _TRUTH[value.lower()]
+    if key == "exclusive" and value.lower() in _TRUTH:  # It may also be "user". sbatch has no --exclusive=False.
+        return _TRUTH[value.lower()] or None
+    if re.fullmatch(r"0|[1-9][0-9]*", value):
+        return int(value)
+    if key in _COUNTS:
+        raise ValueError("give a whole number")
+    return value
+
+
+def _minutes(value: str) -> int:
+    """sbatch takes text, but submitit computes with the limit when a job is stopped, and would fail to requeue it."""
+    if match := re.fullmatch(r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?", value):
+        parts = match.groups("0")
+    elif match := re.fullmatch(r"(?:(\d+):(?=\d+:))?(\d+)(?::(\d+))?", value):
+        parts = ("0", *match.groups("0"))
+    else:
+        raise ValueError("give minutes, HOURS:MINUTES:SECONDS or DAYS-HOURS")
+    days, hours, minutes, seconds = map(int, parts)
+    return (24 * days + hours) * 60 + minutes + math.ceil(seconds / 60)
+
+
+def _check_tasks(points: Sequence[Point], options: Mapping[str, Any]) -> None:
+    tasks = options.get("nodes", 1) * options.get("ntasks_per_node", 1)
+    if tasks > 1 and any("--coordinator=auto" not in point.flags for point in points):
+        raise InputError(f"each study would be started {tasks} times. Add --coordinator=auto to join those tasks.")
 
 
 def _submitit() -> Any:
