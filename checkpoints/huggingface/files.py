@@ -1,5 +1,6 @@
 """A model's files, in a folder or on the Hugging Face Hub."""
 
+import functools
 import json
 import logging
 import os
@@ -7,20 +8,23 @@ import pathlib
 from collections.abc import Callable, Collection
 from typing import Any
 
-import huggingface_hub
 from huggingface_hub import errors, utils
 
 from geomjax.errors import InputError
 
+from . import hub
+
 _LOG = logging.getLogger(__name__)
-_PATIENCE_SECONDS = 20
 
 
 class ModelFiles:
     """Says which files a model has, and fetches each only when it is asked for."""
 
-    def __init__(self, name: str, listed: Collection[str], fetch: Callable[[str], pathlib.Path]) -> None:
+    def __init__(
+        self, name: str, listed: Collection[str], fetch: Callable[[str], pathlib.Path], commit: str | None
+    ) -> None:
         self.name, self._listed, self._fetch = name, listed, fetch
+        self.commit = commit  # None for a user's folder.
 
     def __contains__(self, file: str) -> bool:
         return file in self._listed
@@ -70,49 +74,27 @@ def find_files(name_or_folder: str | os.PathLike[str], revision: str | None) -> 
 
 
 def hub_commit(name: str, revision: str | None) -> str | None:
-    """The commit that a name and a revision stand for now, or None if the Hub does not say."""
+    """The commit that a name and a revision stand for now, or None if neither the Hub nor its cache says."""
     try:
-        return huggingface_hub.model_info(name, revision=revision, timeout=_PATIENCE_SECONDS).sha
-    except Exception:  # Loading the model says what is wrong.
+        files = find_files(name, revision)
+        files.path("config.json")  # So that the cache knows the commit too, for when there is no network.
+    except InputError:  # Loading the model says what is wrong.
         return None
+    return files.commit
 
 
-def _in_folder(name: str, folder: pathlib.Path) -> ModelFiles:
-    return ModelFiles(name, {path.name for path in folder.iterdir() if path.is_file()}, folder.joinpath)
+def _in_folder(name: str, folder: pathlib.Path, commit: str | None = None) -> ModelFiles:
+    return ModelFiles(name, {path.name for path in folder.iterdir() if path.is_file()}, folder.joinpath, commit)
 
 
 def _on_hub(name: str, revision: str | None) -> ModelFiles:
+    """All files come from one commit, even if the branch moves meanwhile."""
     try:
-        info = huggingface_hub.model_info(name, revision=revision, timeout=_PATIENCE_SECONDS)
-    except Exception as error:  # Network errors are those of an HTTP library that changes by version.
-        return _in_cache(name, revision, _explain(error, revision))
-
-    def fetch(file: str) -> pathlib.Path:
-        try:
-            return pathlib.Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
-        except Exception as error:
-            raise InputError(f"{file} did not download: {_explain(error, revision)}") from error
-
-    return ModelFiles(name, {file.rfilename for file in info.siblings or []}, fetch)
-
-
-def _in_cache(name: str, revision: str | None, problem: str) -> ModelFiles:
-    config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
-    if not isinstance(config, str):
-        raise InputError(f"there is no such folder or earlier download, and {problem}")
-    _LOG.info("Using the earlier download of %s, since the Hugging Face Hub did not offer it.", name)
-    return _in_folder(name, pathlib.Path(config).parent)
-
-
-def _explain(error: Exception, revision: str | None) -> str:
-    if isinstance(error, errors.GatedRepoError):
-        return "the model is gated. Accept its terms on the Hugging Face Hub, then run `hf auth login`."
-    if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404):
-        wanted = f"model with a revision {revision}" if revision else "model"
-        return f"the Hugging Face Hub offers no such {wanted}. Check the name; if private, run `hf auth login`."
-    if isinstance(error, OSError) and error.errno and error.filename:
-        return f"{error}. Set HF_HOME to a folder with room."
-    if isinstance(error, errors.OfflineModeIsEnabled):
-        return "HF_HUB_OFFLINE forbids reaching the Hugging Face Hub. Unset it, or give a folder."
-    cause = str(error).partition("\n")[0]
-    return f"the Hugging Face Hub cannot be reached ({cause}). Check the network, or give a folder."
+        commit, listed = hub.resolve(name, revision)
+    except InputError as problem:
+        folder = hub.earlier_download(name, revision)
+        if folder is None:
+            raise InputError(f"there is no such folder or earlier download, and {problem}") from problem.__cause__
+        _LOG.info("Using the earlier download of %s, at commit %s, since %s", name, folder.name, problem)
+        return _in_folder(name, folder, folder.name)
+    return ModelFiles(name, listed, functools.partial(hub.download, name, revision, commit), commit)

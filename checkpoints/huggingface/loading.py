@@ -1,6 +1,7 @@
 """From a name or a folder to a `Checkpoint`."""
 
 import contextlib
+import dataclasses
 import math
 import os
 
@@ -22,6 +23,11 @@ from .settings import Settings
 from .tensors import open_tensors
 from .tokenizer import read_tokenizer
 from .tokenizer.options import Options
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pretrained(Checkpoint):
+    commit: str | None = None  # On the Hub, of all its files. None for a folder.
 
 
 def load_pretrained(
@@ -64,7 +70,9 @@ def _load(files: ModelFiles, dtype: np.dtype) -> Checkpoint:
     params = convert(plan, tensors, dtype)
     mask_id = None if plan.config.decoder else _mask_id(files, tokenizer)
     model = Transformer(plan.config)
-    return Checkpoint(model=model, params=params, tokenizer=tokenizer, search=search, mask_id=mask_id)
+    return Pretrained(
+        model=model, params=params, tokenizer=tokenizer, search=search, mask_id=mask_id, commit=files.commit
+    )
 
 
 def _mask_id(files: ModelFiles, tokenizer: Tokenizer) -> int | None:

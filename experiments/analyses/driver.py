@@ -13,6 +13,7 @@ from geomjax.errors import InputError
 
 from ...checkpoints.bundle import Checkpoint
 from ...checkpoints.digests import digest, model_digest, tokenizer_digest
+from ...checkpoints.huggingface.loading import Pretrained
 from ...checkpoints.paths import file_name
 from ...checkpoints.references import Found, ModelReference, find_models
 from ...checkpoints.storage import sha256
@@ -73,6 +74,8 @@ def _asked(analysis: BaseAnalysis, hash_file: Callable[[str], str]) -> Manifest:
     inputs = {path: hash_file(path) for path in analysis.files()}
     record = {"weights": model_digest(analysis.checkpoint), **analysis.record()}
     identity = digest(_deciding(analysis.options), sorted(inputs.values()), record)
+    if isinstance(analysis.checkpoint, Pretrained) and analysis.checkpoint.commit:
+        record["commit"] = analysis.checkpoint.commit  # Outside the identity: a commit may change only a README.
     return new_manifest(flags=dataclasses.asdict(analysis.options), inputs=inputs, **record, identity=identity)
 
 

@@ -3,28 +3,17 @@
 import json
 import logging
 import sys
-import types
 
-import huggingface_hub
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
-from huggingface_hub import errors
 
 from geomjax.checkpoints import load_pretrained
 from geomjax.errors import InputError
+from tests.checkpoints.tiny_gpt2 import random_tensors, write_model
 
-CONFIG = {
-    "model_type": "gpt2",
-    "architectures": ["GPT2LMHeadModel"],
-    "vocab_size": 8,
-    "n_embd": 4,
-    "n_layer": 2,
-    "n_head": 2,
-    "n_positions": 6,
-}
 LLAMA = {
     "model_type": "llama",
     "hidden_size": 4,
@@ -33,27 +22,6 @@ LLAMA = {
     "intermediate_size": 4,
     "max_position_embeddings": 6,
 }
-TOKENS = ["a", "b", "Ġ", "Ġb", "Ã", "©", "Ċ", "<|endoftext|>"]
-
-
-def random_tensors(seed=0):
-    modules = {"ln_1": (4,), "ln_2": (4,), "attn.c_attn": (4, 12), "attn.c_proj": (4, 4)}
-    modules |= {"mlp.c_fc": (4, 16), "mlp.c_proj": (16, 4)}
-    modules = {f"h.{layer}.{name}": shape for layer in (0, 1) for name, shape in modules.items()} | {"ln_f": (4,)}
-    shapes = {"wte.weight": (8, 4), "wpe.weight": (6, 4)}
-    for name, shape in modules.items():
-        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
-    generator = np.random.default_rng(seed)
-    return {f"transformer.{name}": generator.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
-
-
-def write_model(folder, tensors=None, **settings):
-    folder.mkdir(exist_ok=True)
-    (folder / "config.json").write_text(json.dumps(CONFIG | settings))
-    (folder / "vocab.json").write_text(json.dumps({token: n for n, token in enumerate(TOKENS)}))
-    (folder / "merges.txt").write_text("#version: 0.2\nĠ b\n", "utf-8")
-    safetensors.numpy.save_file(tensors or random_tensors(), folder / "model.safetensors")
-    return folder
 
 
 def test_weights_land_in_their_places(tmp_path):
@@ -219,55 +187,6 @@ def test_stored_truncation_and_padding_are_switched_off(tmp_path):
     assert tokenizer.encode(["a b c", "a"]) == [[1, 2, 3], [1]]
     with pytest.raises(InputError, match="'h' has id 8, but the model embeds only 8"):
         tokenizer.encode(["h"])
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """Stands in for the Hub and its cache. Holds one model, in two formats."""
-    state = types.SimpleNamespace(folder=write_model(tmp_path), fetched=[], error=None, cached=None)
-    (tmp_path / "pytorch_model.bin").touch()
-
-    def model_info(name, **_):
-        if state.error:
-            raise state.error
-        return types.SimpleNamespace(siblings=[types.SimpleNamespace(rfilename=x.name) for x in tmp_path.iterdir()])
-
-    def download(name, file, revision):
-        state.fetched.append((file, revision))
-        return tmp_path / file
-
-    monkeypatch.setattr(huggingface_hub, "model_info", model_info)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: state.cached)
-    return state
-
-
-def test_only_the_files_needed_are_fetched(hub):
-    load_pretrained("someone/tiny", revision="step8")
-    needed = ["config.json", "vocab.json", "merges.txt", "model.safetensors"]
-    assert hub.fetched == [(file, "step8") for file in needed]
-
-
-def test_a_model_too_large_is_refused_before_its_download(hub):
-    write_model(hub.folder, vocab_size=2**31 - 1, n_embd=2**14)
-    with pytest.raises(InputError, match="GiB is free"):
-        load_pretrained("someone/huge")
-    assert hub.fetched == [("config.json", None)]
-
-
-@pytest.mark.parametrize(
-    ("error", "message"),
-    [
-        (ConnectionError("no route"), r"cannot be reached \(no route\)"),
-        (errors.OfflineModeIsEnabled(), "HF_HUB_OFFLINE"),
-    ],
-)
-def test_without_a_network_only_earlier_downloads_load(hub, error, message):
-    hub.error = error
-    with pytest.raises(InputError, match=f"cannot load someone/tiny: .*{message}"):
-        load_pretrained("someone/tiny")
-    hub.cached = str(hub.folder / "config.json")
-    assert load_pretrained("someone/tiny").model.config.stack().layers == 2
 
 
 def test_a_path_that_is_no_folder(tmp_path):

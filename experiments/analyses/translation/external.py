@@ -41,7 +41,7 @@ def measure_external(folder: epath.Path, external: External, settings: Measuring
     models = models_in_table(external.models, named)
     test_file = CorpusFile.parse(external.test)
     hashes, identities = test_file.hashes(), {str(model): _identity(model) for model in models}
-    commits = {model: hub_commit(model.location, model.revision) for model in models if not _files_of(model)}
+    models, commits = _at_commits(models)
     with hosts.leader_first():
         manifest = own_manifest(folder, _KIND, WRITES)
         check_settings(folder, settings)
@@ -56,6 +56,18 @@ def measure_external(folder: epath.Path, external: External, settings: Measuring
             save_parquet(test, folder / "test.parquet")
         settings = record_settings(folder, settings)
     measure_models(folder, models, read_test_set(folder), settings, {}, commits)
+
+
+def _at_commits(models: list[ModelReference]) -> tuple[list[ModelReference], dict[ModelReference, str | None]]:
+    """Fixes each model on the Hub at its commit of now, so that what is recorded is what is loaded hours later."""
+    fixed, commits = [], {}
+    for model in models:
+        if not _files_of(model):
+            commit = hub_commit(model.location, model.revision)
+            model = dataclasses.replace(model, revision=commit or model.revision)
+            commits[model] = commit
+        fixed.append(model)
+    return fixed, commits
 
 
 def _files_of(model: ModelReference) -> list[pathlib.Path]:

@@ -1,0 +1,76 @@
+"""Requests to the Hugging Face Hub, and what their failures mean to a user."""
+
+import contextlib
+import pathlib
+
+import huggingface_hub
+from huggingface_hub import errors
+
+from geomjax.errors import InputError
+
+from ..storage import save_bytes
+
+_PATIENCE_SECONDS = 20
+
+
+def resolve(name: str, revision: str | None) -> tuple[str, set[str]]:
+    """The commit that a revision stands for now, and the files that it has."""
+    try:
+        info = huggingface_hub.model_info(name, revision=revision, timeout=_PATIENCE_SECONDS)
+    except Exception as error:  # Network errors are those of an HTTP library that changes by version.
+        raise InputError(_explain(error, revision)) from error
+    if not info.sha:
+        raise InputError("the server names no commit for it. Check HF_ENDPOINT, or give a folder.")
+    return info.sha, {file.rfilename for file in info.siblings or []}
+
+
+def download(name: str, revision: str | None, commit: str, file: str) -> pathlib.Path:
+    """One file at the commit that `revision` was resolved to."""
+    try:
+        path = pathlib.Path(huggingface_hub.hf_hub_download(name, file, revision=commit))
+    except Exception as error:
+        raise InputError(f"{file} did not download: {_explain(error, revision)}") from error
+    if revision != commit and path.parent.name == commit:
+        _note_commit(path.parents[2] / "refs" / (revision or "main"), commit)
+    return path
+
+
+def earlier_download(name: str, revision: str | None) -> pathlib.Path | None:
+    """The cache's folder of that revision, which is named for its commit."""
+    config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
+    return pathlib.Path(config).parent if isinstance(config, str) else None
+
+
+def _note_commit(reference: pathlib.Path, commit: str) -> None:
+    """The library notes a branch's commit only when it fetches by branch, and needs the note to work offline."""
+    with contextlib.suppress(OSError):  # A shared cache may be read-only.
+        if not reference.exists() or reference.read_text() != commit:
+            save_bytes(commit.encode(), reference)
+
+
+def _explain(error: BaseException, revision: str | None) -> str:
+    if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
+        error = error.__cause__  # The library words nearly every failure as a lost connection.
+    if isinstance(error, errors.GatedRepoError):
+        return "the model is gated. Accept its terms on the Hugging Face Hub, then run `hf auth login`."
+    if isinstance(error, errors.HfHubHTTPError):
+        return _explain_status(error.response.status_code, error.response.headers.get("Retry-After", ""), revision)
+    if isinstance(error, OSError) and error.errno and error.filename:
+        return f"{error}. Set HF_HOME to a folder with room."
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return "HF_HUB_OFFLINE forbids reaching the Hugging Face Hub. Unset it, or give a folder."
+    cause = str(error).partition("\n")[0]
+    return f"the Hugging Face Hub cannot be reached ({cause}). Check the network, or give a folder."
+
+
+def _explain_status(status: int, retry_after: str, revision: str | None) -> str:
+    if status in (401, 403, 404):
+        wanted = f"model with a revision {revision}" if revision else "model"
+        return f"the Hugging Face Hub offers no such {wanted}. Check the name; if private, run `hf auth login`."
+    if status in (402, 429):
+        wait = f"{retry_after} seconds" if retry_after.isdecimal() else "a while"
+        return (
+            f"the Hugging Face Hub's rate limit is reached (HTTP {status}). Wait {wait}, "
+            "or run `hf auth login` for a limit of your own."
+        )
+    return f"the Hugging Face Hub answered with an error (HTTP {status}). Try again later, or give a folder."
