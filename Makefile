@@ -5,7 +5,7 @@ OUT ?= out/demo
 INSTALL = -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint cluster parity examples comet packaging newest
+.PHONY: demo test lint cluster parity examples comet packaging newest oldest
 
 demo: .venv/installed
 	.venv/bin/geomjax study --out="$(OUT)"
@@ -39,6 +39,13 @@ newest:
 	$(PYTHON) -m venv --clear .venv-newest
 	.venv-newest/bin/python $(INSTALL) --editable ".[test]"
 	.venv-newest/bin/python -m pytest -n 2 --dist=loadfile -m "not cluster"
+
+# The quick tests with every lower bound in pyproject.toml as the exact version. TESTS=... chooses among them.
+oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	grep -o '"[^" ]*>=[0-9.]*"' pyproject.toml | grep -v -e '">=' -e setuptools | tr -d '"' | sed 's/>=/==/' > .venv-oldest/bounds.txt
+	.venv-oldest/bin/python $(INSTALL) --requirement .venv-oldest/bounds.txt --editable ".[test]"
+	.venv-oldest/bin/python -m pytest -n 2 --dist=loadfile -m "not cluster" $(TESTS)
 
 comet: .venv/installed .venv-comet/installed
 	.venv/bin/python -m pytest tests/comet
