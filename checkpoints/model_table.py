@@ -10,6 +10,7 @@ import pandas as pd
 from geomjax.errors import InputError
 
 from ..stats import read_table
+from .marian.files import checkpoints_in
 
 _REQUIRED = ("task", "run", "step", "model")
 
@@ -56,5 +57,11 @@ def _row(cells: dict[Any, Any], path: str, number: int) -> ModelRow:
 
     model = str(text("model"))
     beside_table = pathlib.Path(os.path.expanduser(path)).parent / pathlib.Path(os.path.expanduser(model))
-    model = str(beside_table) if beside_table.is_dir() else model
-    return ModelRow(str(text("task")), str(text("run")), whole("seed"), whole("step") or 0, model, text("revision"))
+    model, step = str(beside_table) if beside_table.is_dir() or beside_table.is_file() else model, whole("step") or 0
+    if saved := checkpoints_in(model):
+        if step not in saved and list(saved) != [0]:
+            raise InputError(
+                f"{path}, row {number}: {model} has no checkpoint at {step}. Saved: {', '.join(map(str, saved))}."
+            )
+        model = str(saved.get(step) or saved[0])
+    return ModelRow(str(text("task")), str(text("run")), whole("seed"), step, model, text("revision"))

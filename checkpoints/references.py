@@ -17,6 +17,8 @@ from geomjax.precision import computing_in
 
 from .bundle import Checkpoint
 from .huggingface.loading import load_pretrained
+from .marian.files import checkpoints_in, is_marian_file, step_of
+from .marian.loading import load_marian
 from .model_table import read_model_table
 from .paths import PathLike
 from .study import Run, StudyCheckpoints, load_run
@@ -41,7 +43,7 @@ class ModelReference:
     seed: int | None = None
     step: int = 0
     variant: str | None = None
-    location: str  # A Hub name, a model's folder, or the folder of a study.
+    location: str  # A Hub name, a model's folder, one of Marian's files, or the folder of a study.
     revision: str | None = None
     in_study: bool = False
 
@@ -55,6 +57,10 @@ class ModelReference:
 
     def load(self, dtype: DTypeLike = "float32") -> Checkpoint:
         with computing_in(dtype):
+            if is_marian_file(self.location):
+                if self.revision:
+                    raise InputError(f"{self.location} is a file, and has no revision. Leave the revision out.")
+                return load_marian(self.location, dtype)
             if not self.in_study:
                 return load_pretrained(self.location, revision=self.revision, dtype=dtype)
             checkpoint = load_run(self.location, self.run, self.step)
@@ -72,7 +78,8 @@ def find_models(source: Source, *, revision: str | None = None, runs: Runs = Non
     """Resolves what a user typed, without loading any weights.
 
     Args:
-        source: A Hub name or a model's folder, a list of those, a study's folder, or a table of models.
+        source: A Hub name, a model's folder, a file or folder of Marian's, or a list of those; a study's folder;
+            or a table of models.
         revision: A branch, tag or commit on the Hub.
         runs: "all", a run's name, or several, as a list or with commas. A study needs it; otherwise it is all.
         steps: "last" (the default), "all", a step, or several.
@@ -91,7 +98,7 @@ def find_models(source: Source, *, revision: str | None = None, runs: Runs = Non
             if runs is None:
                 names = ", ".join(dict.fromkeys([*(one.run for one in known), *diverged])) or "none yet"
                 raise InputError(f"{source} is a study. Say which run, or all: {names}.")
-    elif runs not in (None, ALL) or steps not in (None, ALL, LAST):
+    elif runs not in (None, ALL) or (steps not in (None, ALL, LAST) and not _is_marian(source)):
         raise InputError(f"{source} holds no trained runs. For a Hugging Face model, give a revision.")
     else:
         known, is_named = _named([source], revision), True
@@ -160,7 +167,16 @@ def _named(names: Iterable[PathLike], revision: str | None) -> list[ModelReferen
     locations = [os.fspath(name) for name in names]
     if len(set(locations)) < len(locations):
         raise InputError(f"{max(locations, key=locations.count)} is given twice, and would count as two runs.")
-    return [ModelReference(task=PRETRAINED, run=name, location=name, revision=revision) for name in locations]
+    models = []
+    for name in locations:
+        files = checkpoints_in(name) or {step_of(name): name}
+        first = ModelReference(task=PRETRAINED, run=name, location=name, revision=revision)
+        models += [dataclasses.replace(first, step=step, location=str(file)) for step, file in files.items()]
+    return models
+
+
+def _is_marian(source: PathLike) -> bool:
+    return is_marian_file(source) or bool(checkpoints_in(source))
 
 
 def _last_in_common(models: list[ModelReference], diverged: dict[str, int]) -> list[int]:

@@ -3,6 +3,7 @@
 import fnmatch
 import functools
 import logging
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,10 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
+from jax.typing import DTypeLike
 
 from geomjax.errors import InputError
 from geomjax.models import Transformer, TransformerConfig
 
+from ..memory import free_memory
 from .plan import Plan, Shape
 from .tensors import Tensor
 
@@ -52,15 +55,40 @@ def weight_shapes(config: TransformerConfig) -> dict[str, Shape]:
     return {path: x.shape for path, x in by_path.items()}
 
 
+def weights_type(dtype: DTypeLike) -> np.dtype:
+    dtype = np.dtype(dtype)
+    if not jnp.issubdtype(dtype, jnp.floating):
+        raise InputError(f"weights cannot be {dtype}. Ask for float32, float64 or bfloat16.")
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise InputError("JAX would round float64 to float32. Load and run inside `with jax.enable_x64():`.")
+    return dtype
+
+
+def check_memory(config: TransformerConfig, dtype: np.dtype) -> None:
+    sizes = [math.prod(shape) * dtype.itemsize for shape in weight_shapes(config).values()]
+    if device := jax.local_devices()[0].memory_stats():
+        needed, free = sum(sizes), device["bytes_limit"] - device["bytes_in_use"]
+    else:  # Each weight is assembled, then copied.
+        needed, free = sum(sizes) + max(sizes), free_memory()
+    if needed > free:
+        narrower = "float32, " if dtype.itemsize > 4 else ""
+        raise InputError(
+            f"its weights need {needed / 2**30:.1f} GiB in {dtype}, but {free / 2**30:.1f} GiB is free. "
+            f"Use {narrower}a smaller model or a machine with more memory."
+        )
+
+
 def convert(plan: Plan, tensors: Mapping[str, Tensor], dtype: np.dtype) -> Any:
     """The `params` of `Transformer(plan.config)`. Names and shapes are checked before anything is read."""
     shapes = weight_shapes(plan.config)
-    parts = {path: _parts(plan, path, shape) for path, shape in shapes.items()}
+    parts = {path: _parts(plan, path, shape) for path, shape in shapes.items() if path not in plan.computed}
     _check(plan, tensors, [part for layers in parts.values() for part in layers])
     wide = jnp.promote_types(dtype, np.float32)
     made: dict[Any, jax.Array] = {}  # So that a table which both stacks share is held once.
 
     def fill(path: str) -> jax.Array:
+        if path in plan.computed:
+            return jnp.asarray(plan.computed[path], dtype)
         stored, weight = plan.stored(path), np.empty(shapes[path], dtype)
         if stored not in made:
             for layer, part in enumerate(parts[path]):
@@ -76,7 +104,7 @@ def _parts(plan: Plan, path: str, shape: Shape) -> list[_Part]:
     stored = plan.stored(path)
     if "/blocks/" not in path:
         return [_Part([stored.name, *stored.copies], stored.shape(shape))]
-    return [_Part([stored.name.format(layer)], stored.shape(shape[1:])) for layer in range(shape[0])]
+    return [_Part([stored.name.format(plan.first_layer + layer)], stored.shape(shape[1:])) for layer in range(shape[0])]
 
 
 def _check(plan: Plan, tensors: Mapping[str, Tensor], parts: Sequence[_Part]) -> None:
@@ -89,12 +117,12 @@ def _check(plan: Plan, tensors: Mapping[str, Tensor], parts: Sequence[_Part]) ->
         f"{fault} {_some(names)}" for fault, names in (("lack", missing), ("have unknown tensors", unknown)) if names
     ]
     if faults:
-        raise InputError(f"the weights {', and '.join(faults)}. Check that config.json belongs with them.")
+        raise InputError(f"the weights {', and '.join(faults)}. Check that {plan.described_by} belongs with them.")
     for name, shape in used.items():
         tensor = tensors[name]
         if tensor.shape != shape:
             raise InputError(
-                f"{tensor.name} has shape {tensor.shape}, but config.json implies {shape}. "
+                f"{tensor.name} has shape {tensor.shape}, but {plan.described_by} implies {shape}. "
                 "Check that they belong together."
             )
         if not tensor.is_float:

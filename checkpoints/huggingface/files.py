@@ -63,9 +63,11 @@ def find_files(name_or_folder: str | os.PathLike[str], revision: str | None) -> 
     if name and folder.is_dir():
         if revision:
             raise InputError(f"a folder has no revision {revision}. Leave the revision out.")
-        return _in_folder(name, folder)
+        return in_folder(folder, name)
     if folder.is_file():
-        raise InputError("it is a file. Give the folder that holds config.json and the weights.")
+        raise InputError(
+            "it is a file. Give the folder that holds config.json and the weights, or an .npz to geomjax.load."
+        )
     try:
         utils.validate_repo_id(name)
     except errors.HFValidationError as error:
@@ -83,8 +85,9 @@ def hub_commit(name: str, revision: str | None) -> str | None:
     return files.commit
 
 
-def _in_folder(name: str, folder: pathlib.Path, commit: str | None = None) -> ModelFiles:
-    return ModelFiles(name, {path.name for path in folder.iterdir() if path.is_file()}, folder.joinpath, commit)
+def in_folder(folder: pathlib.Path, name: str | None = None, commit: str | None = None) -> ModelFiles:
+    listed = {path.name for path in folder.iterdir() if path.is_file()}
+    return ModelFiles(name or str(folder), listed, folder.joinpath, commit)
 
 
 def _on_hub(name: str, revision: str | None) -> ModelFiles:
@@ -96,5 +99,5 @@ def _on_hub(name: str, revision: str | None) -> ModelFiles:
         if folder is None:
             raise InputError(f"there is no such folder or earlier download, and {problem}") from problem.__cause__
         _LOG.info("Using the earlier download of %s, at commit %s, since %s", name, folder.name, problem)
-        return _in_folder(name, folder, folder.name)
+        return in_folder(folder, name, folder.name)
     return ModelFiles(name, listed, functools.partial(hub.download, name, revision, commit), commit)

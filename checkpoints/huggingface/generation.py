@@ -11,7 +11,7 @@ from .settings import Settings
 
 _LOG = logging.getLogger(__name__)
 _FILE = "generation_config.json"
-_DEFAULT_LENGTH = 256  # Where the model names none. The default of transformers, 20, cuts ordinary sentences.
+DEFAULT_LENGTH = 256  # Where the model names none. The default of transformers, 20, cuts ordinary sentences.
 
 # Settings that beam search does not implement, with the values at which they do nothing.
 _IDLE = {
@@ -61,7 +61,7 @@ def read_search(files: ModelFiles, config: Settings, decoder: StackConfig) -> Se
             files.name,
             ", ".join(unused),
         )
-    with_start = settings.integer("max_length", _DEFAULT_LENGTH + 1, least=2)
+    with_start = settings.integer("max_length", DEFAULT_LENGTH + 1, least=2)
     length = settings.integer("max_new_tokens", with_start - 1)
     return Search(
         start_id=named_token("decoder_start_token_id"),

@@ -2,20 +2,17 @@
 
 import contextlib
 import dataclasses
-import math
 import os
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
 from geomjax.errors import InputError
-from geomjax.models import Transformer, TransformerConfig
+from geomjax.models import Transformer
 
 from ..bundle import Checkpoint, Tokenizer
-from ..memory import free_memory, return_freed_memory
-from .conversion import by_plain_name, convert, weight_shapes
+from ..memory import return_freed_memory
+from .conversion import by_plain_name, check_memory, convert, weights_type
 from .families import make_plan
 from .files import ModelFiles, find_files
 from .generation import read_search
@@ -44,11 +41,7 @@ def load_pretrained(
         InputError: A file or tensor is missing, unknown or misshapen, a setting is not implemented, the Hub
             cannot be reached, or the weights would not fit in memory.
     """
-    dtype = np.dtype(dtype)
-    if not jnp.issubdtype(dtype, jnp.floating):
-        raise InputError(f"weights cannot be {dtype}. Ask for float32, float64 or bfloat16.")
-    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-        raise InputError("JAX would round float64 to float32. Load and run inside `with jax.enable_x64():`.")
+    dtype = weights_type(dtype)
     try:
         return _load(find_files(name_or_folder, revision), dtype)
     except InputError as error:
@@ -61,7 +54,7 @@ def _load(files: ModelFiles, dtype: np.dtype) -> Checkpoint:
     # All that can be refused without the weights comes before their download.
     settings = Settings(files.json("config.json"))
     outline = make_plan(settings, ()).config
-    _check_memory(outline, dtype)
+    check_memory(outline, dtype)
     tokenizer = read_tokenizer(files, settings.text("model_type"), outline)
     search = read_search(files, settings, outline.stack()) if outline.is_encoder_decoder else None
 
@@ -82,17 +75,3 @@ def _mask_id(files: ModelFiles, tokenizer: Tokenizer) -> int | None:
             if text in (pieces := [piece.strip() for piece in tokenizer.pieces(ids)]):
                 return ids[pieces.index(text)]
     return None
-
-
-def _check_memory(config: TransformerConfig, dtype: np.dtype) -> None:
-    sizes = [math.prod(shape) * dtype.itemsize for shape in weight_shapes(config).values()]
-    if device := jax.local_devices()[0].memory_stats():
-        needed, free = sum(sizes), device["bytes_limit"] - device["bytes_in_use"]
-    else:  # Each weight is assembled, then copied.
-        needed, free = sum(sizes) + max(sizes), free_memory()
-    if needed > free:
-        narrower = "float32, " if dtype.itemsize > 4 else ""
-        raise InputError(
-            f"its weights need {needed / 2**30:.1f} GiB in {dtype}, but {free / 2**30:.1f} GiB is free. "
-            f"Use {narrower}a smaller model or a machine with more memory."
-        )

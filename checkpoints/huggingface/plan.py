@@ -16,7 +16,7 @@ _SUFFIXES = {"kernel": "weight", "gain": "weight", "offset": "bias", "bias": "bi
 class Stored:
     """How transformers stores one of our weights, or the weights of one of our modules."""
 
-    name: str  # Without the base model's prefix. `{}` stands for the layer, counted from 0.
+    name: str  # Without the base model's prefix. `{}` stands for the layer.
     _: dataclasses.KW_ONLY
     copies: tuple[str, ...] = ()  # Other names of a tied tensor. Any one of them will do.
     transposed: bool = True  # Kernels are outputs by inputs, as in torch.nn.Linear.
@@ -26,11 +26,13 @@ class Stored:
     as_row: bool = False
     plus: float = 0.0
     over_layer_number: bool = False
+    added_row: float | None = None  # Ours has one more row, which is filled with this.
 
     def shape(self, ours: Shape) -> Shape:
         if self.third is not None:
             ours = (*ours[:-1], 3 * ours[-1])
-        ours = (ours[0] + self.skipped_rows, *ours[1:])
+        rows = ours[0] if self.added_row is None else ours[0] - 1
+        ours = (rows + self.skipped_rows, *ours[1:])
         theirs = ours[::-1] if self.transposed else ours
         return (1, *theirs) if self.as_row else theirs
 
@@ -41,6 +43,8 @@ class Stored:
             x = x.reshape(*x.shape[:-1], self.fused_groups, 3, -1)[..., self.third, :].reshape(*x.shape[:-1], -1)
         if self.over_layer_number:
             x = x / (layer + 1)
+        if self.added_row is not None:
+            x = np.concatenate([x, np.full_like(x[:1], self.added_row)])
         return x + self.plus if self.plus else x
 
 
@@ -55,6 +59,9 @@ class Plan:
     redundant: tuple[str, ...] = ()  # Patterns of tensors that hold nothing learned, such as masks.
     set_aside: tuple[str, ...] = ()  # Patterns of task heads.
     fixed: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # If stored, they must be these.
+    computed: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # By our path: never stored.
+    first_layer: int = 0  # The number of the first block, in the stored names.
+    described_by: str = "config.json"
 
     def stored(self, path: str) -> Stored:
         """The entry of one weight, such as `decoder/blocks/feed_forward/up/kernel`."""

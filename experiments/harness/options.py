@@ -98,7 +98,9 @@ class Output:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelChoice:
-    model: str = flag("", "A Hugging Face name or folder, a study's folder, or a table of models.", decides=False)
+    model: str = flag(
+        "", "A Hugging Face name or folder, Marian's .npz or its folder, a study, or a table of models.", decides=False
+    )
     revision: str | None = flag(None, "The branch, tag or commit of a Hugging Face model.", kind=str, decides=False)
     run: str | None = flag(None, "Of a study or a table: a run's name, several, or all.", kind=str, decides=False)
     step: int | str | None = flag(None, "Their checkpoints: last (the default), all, or N,M.", kind=str, decides=False)

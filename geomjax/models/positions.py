@@ -8,9 +8,15 @@ from geomjax.models.config import RelativeBias
 
 
 def sinusoids(positions: int, width: int) -> Float[np.ndarray, "positions D"]:
-    """Marian's table: all sines, then all cosines."""
+    """The table that transformers gives Marian's models: all sines, then all cosines."""
     angles = np.arange(positions)[:, None] / 10_000 ** (np.arange(0, width, 2) / width)
     return np.concatenate([np.sin(angles), np.cos(angles[:, : width // 2])], -1)
+
+
+def timing_signal(first: int, positions: int, width: int) -> Float[np.ndarray, "positions D"]:
+    """The table of Marian itself and of fairseq. Unlike in `sinusoids`, the last frequency is exactly 1 / 10,000."""
+    angles = np.arange(first, first + positions)[:, None] / 10_000 ** np.linspace(0, 1, width // 2)
+    return np.concatenate([np.sin(angles), np.cos(angles), np.zeros((positions, width % 2))], -1)
 
 
 def rotate(

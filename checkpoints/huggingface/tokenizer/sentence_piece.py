@@ -90,7 +90,7 @@ class _LlamaSide(SentencePieceSide):
 def marian(files: ModelFiles, options: Options) -> tuple[SentencePieceSide, SentencePieceSide]:
     def side(model: str, vocabulary: str) -> SentencePieceSide:
         end = [options.token("eos", "</s>")]
-        return SentencePieceSide(_open(files, model), read_ids(files, vocabulary), options, after=end, tags=True)
+        return SentencePieceSide(open_model(files, model), read_ids(files, vocabulary), options, after=end, tags=True)
 
     separate = options.flag("separate_vocabs", False)
     return side("source.spm", "vocab.json"), side("target.spm", "target_vocab.json" if separate else "vocab.json")
@@ -100,7 +100,7 @@ def read(files: ModelFiles, model_type: str, options: Options) -> SentencePieceS
     file = next((file for file in _FILES if file in files), None)
     if file is None:
         return None
-    processor = _open(files, file)
+    processor = open_model(files, file)
     pieces = processor.id_to_piece(list(range(processor.get_piece_size())))
     gemma = model_type.startswith("gemma")
     start, end = (
@@ -126,7 +126,7 @@ def read(files: ModelFiles, model_type: str, options: Options) -> SentencePieceS
     return kind(processor, ids, options, before=before, after=after, special=special)
 
 
-def _open(files: ModelFiles, file: str) -> Any:
+def open_model(files: ModelFiles, file: str) -> Any:
     processor = sentencepiece.SentencePieceProcessor()
     try:
         processor.LoadFromSerializedProto(files.path(file).read_bytes())

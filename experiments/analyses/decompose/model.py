@@ -40,10 +40,11 @@ def load(
     step: int | None = None,
     dtype: DTypeLike = "float32",
 ) -> "Model":
-    """Loads a Hugging Face model, or one run of a study.
+    """Loads a Hugging Face model, one that Marian trained, or one run of a study.
 
     Args:
-        name_or_folder: A name on the Hub, such as "gpt2"; a model's folder; a study's folder; or a table of models.
+        name_or_folder: A name on the Hub, such as "gpt2"; a model's folder; one of Marian's .npz files, or their
+            folder; a study's folder; or a table of models.
         revision: A branch, tag or commit on the Hub.
         run: A study's run, as its tables name it, such as "rus-eng-s0".
         step: That run's checkpoint; by default the last.

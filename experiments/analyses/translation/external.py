@@ -13,6 +13,7 @@ from geomjax.errors import InputError
 
 from ....checkpoints.digests import model_digest
 from ....checkpoints.huggingface.files import hub_commit
+from ....checkpoints.marian.files import files_read, is_marian_file
 from ....checkpoints.references import ModelReference, models_in_table
 from ....checkpoints.storage import read_json, sha256
 from ...data.parallel import CorpusFile
@@ -72,6 +73,8 @@ def _at_commits(models: list[ModelReference]) -> tuple[list[ModelReference], dic
 
 def _files_of(model: ModelReference) -> list[pathlib.Path]:
     """None, for a model on the Hub."""
+    if is_marian_file(model.location):
+        return files_read(model.location)
     kinds = ("*.safetensors", "pytorch_model*.bin", "*config.json", "tokenizer*", "vocab*", "*.spm")
     return sorted({file for kind in kinds for file in pathlib.Path(model.location).glob(kind)})
 

@@ -1,0 +1,1 @@
+"""The .npz files that Marian itself writes, with their settings and vocabularies."""

@@ -1,0 +1,9 @@
+</s>: 0
+<unk>: 1
+ena: 2
+dyo: 3
+pente: 4
+tria: 5
+exi: 6
+"null": 7
+tessera: 8

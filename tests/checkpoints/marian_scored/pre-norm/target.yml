@@ -1,0 +1,10 @@
+</s>: 0
+<unk>: 1
+one: 2
+five: 3
+three: 4
+two: 5
+four: 6
+no: 7
+six: 8
+yes: 9

@@ -1,0 +1,17 @@
+</s>: 0
+<unk>: 1
+ena: 2
+one: 3
+dyo: 4
+five: 5
+pente: 6
+three: 7
+tria: 8
+two: 9
+exi: 10
+four: 11
+no: 12
+"null": 13
+six: 14
+tessera: 15
+yes: 16

@@ -1,0 +1,192 @@
+"""Marian's own files, against the scores that Marian gave them. marian_scored/make.py wrote the tiny models."""
+
+import json
+import pathlib
+import shutil
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import sentencepiece
+import yaml
+
+import geomjax
+from geomjax.checkpoints.bundle import token_spans
+from geomjax.checkpoints.references import find_models
+from geomjax.errors import InputError
+from geomjax.experiments import cli
+from geomjax.models import Batch, Tokens
+
+SCORED = pathlib.Path(__file__).parent / "marian_scored"
+SCORES = json.loads((SCORED / "scores.json").read_text("utf-8"))
+
+
+def log_probabilities(checkpoint, sources, targets):
+    encode = checkpoint.tokenizer.encode
+    read = Tokens.pad([[checkpoint.search.start_id, *ids[:-1]] for ids in encode(targets)])
+    batch = Batch(read, Tokens.pad(encode(sources, source=True)))
+    scores = np.asarray(jax.nn.log_softmax(jax.jit(checkpoint.model.apply)(checkpoint.params, batch).logits))
+    return [row[range(len(ids)), ids].sum() for row, ids in zip(scores, encode(targets), strict=True)]
+
+
+def rewrite(file, settings=None, change=None):
+    arrays = dict(np.load(file))
+    values = yaml.safe_load(arrays["special:model.yml"].tobytes().rstrip(b"\0")) | (settings or {})
+    arrays["special:model.yml"] = np.frombuffer(yaml.dump(values).encode(), np.int8)
+    np.savez(file, **(change(arrays) if change else arrays))
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return lambda name, to="run": shutil.copytree(SCORED / name, tmp_path / to) / "model.npz"
+
+
+@pytest.fixture(scope="module")
+def golden(shared):
+    pairs = [line.split("\t") for line in (shared / "golden/pairs.tsv").read_text("utf-8").splitlines()]
+    return *map(list, zip(*pairs, strict=True)), pd.read_csv(shared / "golden/marian-native.csv")
+
+
+@pytest.mark.parametrize("name", SCORES)
+def test_random_models_give_marians_scores(name):
+    sources, targets, expected = map(list, zip(*SCORES[name], strict=True))
+    found = log_probabilities(geomjax.load(SCORED / name / "model.npz").checkpoint, sources, targets)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("step", [600, 1200])
+def test_a_trained_model_gives_marians_scores_and_translations(shared, golden, step):
+    sources, targets, expected = *golden[:2], golden[2].query(f"step == {step}")
+    model = geomjax.load(shared / f"golden/marian-native/model.iter{step}.npz")
+    assert list(map(len, model.checkpoint.tokenizer.encode(targets))) == list(expected.tokens)
+    found = log_probabilities(model.checkpoint, sources, targets)
+    np.testing.assert_allclose(found, expected.log_probability, rtol=0, atol=1e-3)
+    if step == 1200:
+        assert model.translate(sources, beam_size=1, length_factor=3) == list(expected.greedy)
+
+
+def test_measure_makes_a_study_of_a_run(shared, golden, tmp_path, capsys):
+    run = shutil.copytree(shared / "golden/marian-native", tmp_path / "run", copy_function=shutil.copyfile)
+    (tmp_path / "models.csv").write_text("task,run,step,model\nru,a,600,run/model.iter600.npz\nru,a,1200,run\n")
+    (tmp_path / "test.tsv").write_text("".join(f"{golden[0][n]}\t{golden[1][n]}\n" for n in (0, 2)), "utf-8")
+    flags = [f"--study={tmp_path / 'out'}", f"--models={tmp_path / 'models.csv'}", f"--test={tmp_path / 'test.tsv'}"]
+    assert cli.run(["measure", *flags, "--scheme=sublayer", "--beam_size=1"]) == 0
+    sums = golden[2].query("sentence in (0, 2)").groupby("step").sum()
+    found = pd.read_csv(tmp_path / "out/quality.csv").set_index("step").loss
+    assert found.to_dict() == pytest.approx((-sums.log_probability / sums.tokens).to_dict(), abs=1e-4)
+    assert json.loads((tmp_path / "out/manifest.json").read_text())["max_reconstruction_error"] < 1e-5
+    shutil.copyfile(run / "model.iter1200.npz", run / "model.iter600.npz")
+    assert cli.run(["measure", *flags]) == 2
+    assert "gives other weights" in capsys.readouterr().err
+
+
+def test_a_folder_is_a_run_with_checkpoints(copy, tmp_path):
+    last = copy("post-norm")
+    assert [one.location for one in find_models(last.parent).models] == [str(last)]
+    for name in ("model.iter1000.npz", "model.iter200.npz", "model.npz.optimizer.npz", "model.npz.best-bleu.npz"):
+        shutil.copy(last, last.with_name(name))
+
+    def steps(source, **which):
+        return [(one.step, pathlib.Path(one.location).name) for one in find_models(source, **which).models]
+
+    early, late = (200, "model.iter200.npz"), (1000, "model.iter1000.npz")
+    assert steps(last.parent, steps="all") == [early, late]
+    assert steps(last.parent) == [late]
+    assert steps(last.parent, steps=200) == steps(last.with_name(early[1])) == [early]
+    assert steps([last.parent, shutil.copytree(last.parent, tmp_path / "other")], steps=200) == [early, early]
+    assert geomjax.load(last.with_name("model.npz.best-bleu.npz")).checkpoint.search.beam_size == 12
+    (tmp_path / "models.csv").write_text("task,run,step,model\nt,a,300,run\n")
+    with pytest.raises(InputError, match=r"no checkpoint at 300\. Saved: 200, 1000"):
+        geomjax.load(tmp_path / "models.csv")
+    shutil.copy(last, last.with_name("big.iter200.npz"))
+    with pytest.raises(InputError, match=r"several models: big\.npz, model\.npz"):
+        geomjax.load(last.parent)
+
+
+def test_vocabularies_are_found_as_they_lay_from_the_model_and_never_in_the_working_directory(copy, monkeypatch):
+    model = copy("pre-norm", "runs/first")
+    home = model.parents[2]
+    for side in ("source", "target"):
+        (home / side).mkdir()
+        model.with_name(f"{side}.yml").rename(home / side / "vocab.yml")
+    paths = "models: [runs/first/model.npz]\nvocabs: [source/vocab.yml, target/vocab.yml]"
+    model.with_name("model.npz.decoder.yml").write_text(paths)
+    assert geomjax.load(model).checkpoint.tokenizer.encode(["no  yes null"]) == [[7, 9, 1, 0]]
+    monkeypatch.chdir(home)
+    shutil.copy(home / "source/vocab.yml", model.parent)
+    with pytest.raises(InputError, match=r"vocabulary source/vocab\.yml is missing"):
+        geomjax.load(shutil.copytree(model.parent, home / "far/away/first"))
+
+
+def test_the_layout_of_opus_mt_splits_raw_text_before_its_list_numbers_it(copy):
+    model = copy("post-norm")
+    whole = geomjax.load(model).checkpoint.tokenizer
+    pieces = sentencepiece.SentencePieceProcessor(str(model.with_name("both.spm"))).id_to_piece(list(range(28)))
+    model.with_name("vocab.yml").write_text(yaml.dump({piece: 27 - n for n, piece in enumerate(pieces)}))
+    model.with_name("model.npz.decoder.yml").unlink()
+    model.with_name("decoder.yml").write_text("models: [model.npz]\nvocabs: [vocab.yml, vocab.yml]")
+    for side in ("source", "target"):
+        shutil.copy(model.with_name("both.spm"), model.with_name(f"{side}.spm"))
+    listed = geomjax.load(model).checkpoint.tokenizer
+    assert listed.encode(["one two"]) == [[27 - number for number in whole.encode(["one two"])[0]]]
+    for tokenizer in (whole, listed):
+        assert tokenizer.decode([28, *tokenizer.encode(["one two"])[0]]) == "one two"
+        assert token_spans(tokenizer, "one two")[-2][1] == 7
+
+
+def test_an_older_unembedding_is_turned_round(copy):
+    def older(arrays):
+        arrays["decoder_ff_logit_out_W"] = arrays.pop("decoder_ff_logit_out_Wt").T
+        return arrays
+
+    model = copy("untied")
+    params = geomjax.load(model).checkpoint.params
+    rewrite(model, change=older)
+    jax.tree.map(np.testing.assert_array_equal, geomjax.load(model).checkpoint.params, params)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"type": "s2s"},
+        {"right-left": True},
+        {"transformer-decoder-autoreg": "rnn"},
+        {"transformer-ffn-depth": 3},
+        {"transformer-decoder-ffn-depth": 1},
+        {"transformer-ffn-activation": "sigmoid"},
+        {"transformer-postprocess": "dhn"},
+        {"transformer-postprocess-top": "a"},
+        {"transformer-postprocess-emb": "r"},
+        {"transformer-tied-layers": [1, 1]},
+        {"transformer-train-position-embeddings": True},
+        {"transformer-of-the-future": 1},
+        {"dim-vocabs": [28, 28, 28]},
+        {"transformer-preprocess": "n", "transformer-postprocess": "da", "version": "v1.12.0 65bf82f"},
+        {"transformer-ffn-activation": "gelu", "version": "v1.11.0"},
+    ],
+    ids=lambda settings: next(iter(settings)),
+)
+def test_a_setting_that_is_not_implemented_is_refused_by_name(copy, settings):
+    rewrite(model := copy("post-norm"), settings)
+    with pytest.raises(InputError, match=f"special:model.yml has (the setting )?{next(iter(settings))}"):
+        geomjax.load(model)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda model: model.unlink(), "no such file"),
+        (lambda model: model.write_bytes(model.read_bytes()[:-99]), "cut short"),
+        (lambda model: np.savez(model, adam_mt=np.zeros(3)), "not a model of Marian's"),
+        (lambda model: rewrite(model, {"dec-depth": 3}), "lack decoder_l3_"),
+        (lambda model: rewrite(model, {"dec-depth": 1}), "unknown tensors decoder_l2_"),
+        (lambda model: model.with_name("model.npz.decoder.yml").unlink(), "no file names its vocabularies"),
+        (lambda model: model.with_name("model.npz.decoder.yml").write_text("vocabs: ["), "is not YAML"),
+        (lambda model: shutil.copy(SCORED / "untied/source.spm", model.with_name("both.spm")), "has 19 pieces"),
+    ],
+)
+def test_a_faulty_file_is_named(copy, fault, message):
+    fault(model := copy("post-norm"))
+    with pytest.raises(InputError, match=message):
+        geomjax.load(model)
