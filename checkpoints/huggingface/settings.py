@@ -25,6 +25,7 @@ class Settings:
     def __init__(self, values: Mapping[str, Any], file: str = "config.json") -> None:
         self.values = {name: value for name, value in values.items() if value is not None}
         self.file = file
+        self.nulls = values.keys() - self.values.keys()  # For the few settings where null is not the default.
 
     def __contains__(self, name: str) -> bool:
         return name in self.values

@@ -11,6 +11,8 @@ import pytest
 import safetensors.numpy
 
 from geomjax.checkpoints import load_pretrained
+from geomjax.checkpoints.huggingface.families import make_plan
+from geomjax.checkpoints.huggingface.settings import Settings
 from geomjax.errors import InputError
 from tests.checkpoints.tiny_gpt2 import random_tensors, write_model
 
@@ -105,7 +107,9 @@ def test_a_faulty_tensor_is_refused_by_name(tmp_path, name, value, message):
         ({"tie_word_embeddings": False}, r"lack lm_head\.weight"),
         ({"vocab_size": 2**31 - 1, "n_embd": 2**14}, "GiB is free"),
         (LLAMA | {"rope_scaling": {"type": "dynamic", "factor": 2}}, 'rope_scaling .* type = "dynamic"'),
-        (LLAMA | {"rope_parameters": {"rope_type": "yarn"}}, 'rope_type = "yarn"'),
+        (LLAMA | {"rope_parameters": {"rope_type": "longrope"}}, 'rope_type = "longrope"'),
+        (LLAMA | {"model_type": "gpt_neox", "rope_scaling": {"type": "yarn", "factor": 2}}, 'type = "yarn"'),
+        (LLAMA | {"model_type": "gemma3_text", "rope_scaling": {"type": "yarn", "factor": 2}}, 'type = "yarn"'),
         (LLAMA | {"model_type": "gemma3_text", "final_logit_softcapping": 30}, "final_logit_softcapping"),
         (
             LLAMA | {"model_type": "bert", "position_embedding_type": "relative_key"},
@@ -116,6 +120,15 @@ def test_a_faulty_tensor_is_refused_by_name(tmp_path, name, value, message):
 def test_a_setting_is_refused_by_name(tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
         load_pretrained(write_model(tmp_path, **settings))
+
+
+def test_what_only_long_texts_would_show():
+    def stack(**settings):
+        return make_plan(Settings(LLAMA | {"vocab_size": 8, "num_key_value_heads": 2} | settings), ()).config.stack()
+
+    assert stack(model_type="mistral").window == 4096
+    assert stack(model_type="mistral", sliding_window=None).window is None
+    assert stack(rope_scaling={"type": "yarn", "factor": 4, "original_max_position_embeddings": 5}).max_positions == 20
 
 
 def test_a_task_head_is_set_aside_aloud(tmp_path, caplog, monkeypatch):

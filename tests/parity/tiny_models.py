@@ -54,6 +54,8 @@ _LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 28,
 }
+_YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
+_YARN_TUNED = {"beta_fast": 3.0, "beta_slow": 0.5, "truncate": False, "mscale": 2.0, "mscale_all_dim": 0.5}
 _GEMMA = _LLAMA | {
     "head_dim": 6,
     "query_pre_attn_scalar": 9,
@@ -78,6 +80,7 @@ FAMILIES = {
     "gptj": ("GPTJForCausalLM", _GPT | {"rotary_dim": 4}),
     "gpt-neox": ("GPTNeoXForCausalLM", _USUAL | {"rotary_pct": 0.5, "rotary_emb_base": 50}),
     "llama": ("LlamaForCausalLM", _LLAMA | {"rope_scaling": _LLAMA3_ROPE}),
+    "mistral": ("MistralForCausalLM", _LLAMA | {"sliding_window": 4, "head_dim": 6}),
     "qwen2": (
         "Qwen2ForCausalLM",
         _LLAMA | {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1},
@@ -106,6 +109,11 @@ VARIANTS = {
         "LlamaForCausalLM",
         _LLAMA | {"attention_bias": True, "mlp_bias": True, "rope_scaling": {"type": "linear", "factor": 3.0}},
     ),
+    "mistral-without-window": (
+        "MistralForCausalLM",
+        _LLAMA | {"sliding_window": None, "rope_scaling": _YARN | _YARN_TUNED},
+    ),
+    "qwen3-yarn": ("Qwen3ForCausalLM", _LLAMA | {"head_dim": 16, "rope_scaling": _YARN}),
     "gemma3-with-vision": (
         "Gemma3ForConditionalGeneration",
         {"text_config": _GEMMA | {"vocab_size": VOCABULARY}, "vision_config": _VISION},

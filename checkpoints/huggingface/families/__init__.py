@@ -9,7 +9,7 @@ from ..settings import Settings
 from .bart import bart, marian
 from .bert import bert, distilbert, roberta
 from .gpt import gpt2, gpt_neox, gptj
-from .llama import gemma3, gemma3_text, llama, qwen2, qwen3
+from .llama import gemma3, gemma3_text, llama, mistral, qwen2, qwen3
 from .t5 import t5
 
 _BY_MODEL_TYPE: dict[str, Callable[[Settings, Contents], Plan]] = {
@@ -23,6 +23,7 @@ _BY_MODEL_TYPE: dict[str, Callable[[Settings, Contents], Plan]] = {
     "gptj": gptj,
     "llama": llama,
     "marian": marian,
+    "mistral": mistral,
     "qwen2": qwen2,
     "qwen3": qwen3,
     "roberta": roberta,

@@ -1,4 +1,4 @@
-"""Llama, Qwen2, Qwen3 and Gemma 3: decoders with RMSNorm, rotary positions and a gated feed-forward."""
+"""Llama, Mistral, Qwen2, Qwen3 and Gemma 3: decoders with RMSNorm, rotary positions and a gated feed-forward."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from geomjax.models import HeadConfig, StackConfig
 from ..plan import Contents, Plan, Stored, Table, attention, under
 from ..settings import Settings
 from .gpt import decoder_plan
-from .rotary import rope_settings, rotary
+from .rotary import Rotation, is_yarn, rope_settings, rotary, yarn
 
 _PROJECTIONS: Table = {
     **attention("self_attention", "self_attn.", "q_proj", "k_proj", "v_proj", "o_proj"),
@@ -44,6 +44,13 @@ _WINDOWED, _FULL = "sliding_attention", "full_attention"
 def llama(settings: Settings, contents: Contents) -> Plan:
     stack = _stack(settings, feed_forward_bias=settings.flag("mlp_bias", False))
     return _plan(settings, contents, stack)
+
+
+def mistral(settings: Settings, contents: Contents) -> Plan:
+    windows = {}
+    if "sliding_window" not in settings.nulls:
+        windows = _windows(settings.with_defaults(sliding_window=4096), lambda _: True)
+    return _plan(settings, contents, _stack(settings.with_defaults(num_key_value_heads=8), **windows))
 
 
 def qwen2(settings: Settings, contents: Contents) -> Plan:
@@ -92,6 +99,10 @@ def _stack(settings: Settings, **particular: Any) -> StackConfig:
     settings.require(partial_rotary_factor=1, rope_interleaved=False)
     rope.require(partial_rotary_factor=1)
     bias = settings.flag("attention_bias", False)
+    if is_yarn(rope):  # Versions of transformers disagree on which of the two counts.
+        settings.require(original_max_position_embeddings=rope.values.get("original_max_position_embeddings"))
+    positions = settings.integer("max_position_embeddings")
+    rotation = yarn(rope, head_width, positions) if is_yarn(rope) else Rotation(rotary(rope, head_width), positions)
     usual = StackConfig(
         vocabulary_size=settings.integer("vocab_size"),
         width=width,
@@ -99,8 +110,9 @@ def _stack(settings: Settings, **particular: Any) -> StackConfig:
         heads=heads,
         head_width=head_width,
         feed_forward_width=settings.integer("intermediate_size"),
-        max_positions=settings.integer("max_position_embeddings"),
-        rotary=rotary(rope, head_width),
+        max_positions=rotation.positions,
+        rotary=rotation.rotary,
+        attention_scale=rotation.attention_scale,
         norm="rms",
         norm_epsilon=settings.number("rms_norm_eps", 1e-6),
         norm_placement="before",

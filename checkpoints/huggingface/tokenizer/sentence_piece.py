@@ -102,7 +102,7 @@ def read(files: ModelFiles, model_type: str, options: Options) -> SentencePieceS
         return None
     processor = open_model(files, file)
     pieces = processor.id_to_piece(list(range(processor.get_piece_size())))
-    gemma = model_type.startswith("gemma")
+    gemma, llama = model_type.startswith("gemma"), model_type in ("llama", "mistral")
     start, end = (
         options.token("bos", "<bos>" if gemma else "<s>"),
         options.token("eos", "<eos>" if gemma else "</s>"),
@@ -113,7 +113,7 @@ def read(files: ModelFiles, model_type: str, options: Options) -> SentencePieceS
     elif file == "sentencepiece.bpe.model":  # XLM-R keeps the numbering of fairseq.
         special = ["<mask>"]
         pieces, before, after = ["<s>", "<pad>", "</s>", "<unk>", *pieces[3:], *special], [start], [end]
-    elif gemma or model_type == "llama":
+    elif gemma or llama:
         special = [token for token in (start, end) if token in pieces]
         before, after = (
             [start] * options.flag("add_bos_token", True),
@@ -122,7 +122,7 @@ def read(files: ModelFiles, model_type: str, options: Options) -> SentencePieceS
     else:
         raise InputError(f"{file} is not a vocabulary of {model_type}. Save the tokenizer as tokenizer.json.")
     ids = {piece: number for number, piece in enumerate(pieces)}
-    kind = _LlamaSide if model_type == "llama" and not options.flag("legacy", False) else SentencePieceSide
+    kind = _LlamaSide if llama and not options.flag("legacy", False) else SentencePieceSide
     return kind(processor, ids, options, before=before, after=after, special=special)
 
 
