@@ -72,6 +72,7 @@ FAMILIES = {
     "bart": ("BartForConditionalGeneration", _BART),
     "t5": ("T5ForConditionalGeneration", _T5),
     "t5-gated": ("T5ForConditionalGeneration", _T5 | _UNTIED | {"feed_forward_proj": "gated-gelu"}),
+    "mt5": ("MT5ForConditionalGeneration", _T5),
     "bert": ("BertForMaskedLM", _USUAL),
     "roberta": ("RobertaForMaskedLM", _USUAL | {"type_vocab_size": 1}),
     "xlm-roberta": ("XLMRobertaForMaskedLM", _USUAL | {"hidden_act": "relu"}),
@@ -94,6 +95,7 @@ VARIANTS = {
         _BART | {"share_encoder_decoder_embeddings": False, "decoder_vocab_size": VOCABULARY + 7},
     ),
     "marian-untied": ("MarianMTModel", _BART | _UNTIED),
+    "mt5-tied": ("MT5ForConditionalGeneration", _T5 | {"tie_word_embeddings": True}),
     "t5-encoder": ("T5EncoderModel", _T5),
     "bert-untied": ("BertForMaskedLM", _USUAL | _UNTIED | {"hidden_act": "gelu_new"}),
     "distilbert-sinusoidal": ("DistilBertForMaskedLM", _DISTILBERT | {"sinusoidal_pos_embds": True}),
@@ -136,7 +138,7 @@ def build(name, architecture=None, seed=0):
     kind = getattr(transformers, architecture or settings["architectures"][0])
     torch.manual_seed(seed)
     model = kind(kind.config_class(**settings, attn_implementation="eager")).eval()
-    if name == "t5-gated" and hasattr(model, "lm_head"):  # As in Flan-T5. A new model is always tied.
+    if name in ("t5-gated", "mt5") and hasattr(model, "lm_head"):  # As released. A new model is always tied.
         model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
     biases = [(key, x) for key, x in model.named_buffers() if key == "final_logits_bias"]
     with torch.no_grad():

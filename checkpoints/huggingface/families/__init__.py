@@ -10,7 +10,7 @@ from .bart import bart, marian
 from .bert import bert, distilbert, roberta
 from .gpt import gpt2, gpt_neox, gptj
 from .llama import gemma3, gemma3_text, llama, mistral, qwen2, qwen3
-from .t5 import t5
+from .t5 import mt5, t5
 
 _BY_MODEL_TYPE: dict[str, Callable[[Settings, Contents], Plan]] = {
     "bart": bart,
@@ -24,6 +24,7 @@ _BY_MODEL_TYPE: dict[str, Callable[[Settings, Contents], Plan]] = {
     "llama": llama,
     "marian": marian,
     "mistral": mistral,
+    "mt5": mt5,
     "qwen2": qwen2,
     "qwen3": qwen3,
     "roberta": roberta,

@@ -1,4 +1,4 @@
-"""T5, with plain or gated feed-forward branches."""
+"""T5 and mT5, with plain or gated feed-forward branches."""
 
 from geomjax.models import HeadConfig, RelativeBias, StackConfig, TransformerConfig
 
@@ -8,14 +8,28 @@ from .bart import token_embeddings
 
 
 def t5(settings: Settings, contents: Contents) -> Plan:
-    encoder = _stack(settings, settings.integer("num_layers"))
-    decoder = _stack(settings, settings.integer("num_decoder_layers", encoder.layers))
     # transformers 4 scales the head's input if it is tied. Version 5 calls every T5 tied, and has a flag.
     said_tied = settings.flag("tie_word_embeddings", True)
     scaled = settings.flag("scale_decoder_outputs", said_tied)
     tied = said_tied and (scaled or "lm_head.weight" not in contents.names)
+    return _plan(settings, contents, tied=tied, scaled=scaled)
+
+
+def mt5(settings: Settings, contents: Contents) -> Plan:
+    # transformers 5 calls every mT5 tied, and scales none. Version 4 did as for T5, but by default did not tie.
+    said_tied = settings.flag("tie_word_embeddings", False)
+    scaled = said_tied and settings.text("transformers_version", "").startswith("4.")
+    tied = said_tied and (scaled or "lm_head.weight" not in contents.names)
+    return _plan(settings.with_defaults(feed_forward_proj="gated-gelu"), contents, tied=tied, scaled=scaled)
+
+
+def _plan(settings: Settings, contents: Contents, *, tied: bool, scaled: bool) -> Plan:
+    encoder = _stack(settings, settings.integer("num_layers"))
+    decoder = _stack(settings, settings.integer("num_decoder_layers", encoder.layers))
     head = HeadConfig(tied=tied, input_scale=encoder.width**-0.5 if scaled else 1.0)
-    if settings.items("architectures") in (["T5EncoderModel"], ["T5ForTokenClassification"]):
+    if any(
+        str(name).endswith(("T5EncoderModel", "T5ForTokenClassification")) for name in settings.items("architectures")
+    ):
         config = TransformerConfig(encoder=encoder)
     else:
         has_head = contents.has_head(None if tied else "lm_head.weight")

@@ -68,7 +68,7 @@ class PipelineSide:
 def read(files: ModelFiles, model_type: str, options: Options) -> PipelineSide | None:
     if "tokenizer.json" in files:
         description = _with_options(files.json("tokenizer.json"), options)
-        if model_type in ("t5", "xlm-roberta"):
+        if model_type in ("t5", "mt5", "xlm-roberta"):
             description = _without_loose_spaces(description)
     elif "vocab.txt" in files:
         description = _word_pieces(files, options)

@@ -107,8 +107,9 @@ def read(files: ModelFiles, model_type: str, options: Options) -> SentencePieceS
         options.token("bos", "<bos>" if gemma else "<s>"),
         options.token("eos", "<eos>" if gemma else "</s>"),
     )
-    if model_type == "t5":
-        special = [f"<extra_id_{n}>" for n in reversed(range(options.integer("extra_ids", 100, least=0)))]
+    if model_type in ("t5", "mt5"):
+        extra = options.integer("extra_ids", 100 if model_type == "t5" else 0, least=0)  # mT5's are among its pieces.
+        special = [f"<extra_id_{n}>" for n in reversed(range(extra))]
         pieces, before, after = pieces + special, [], [end]
     elif file == "sentencepiece.bpe.model":  # XLM-R keeps the numbering of fairseq.
         special = ["<mask>"]
