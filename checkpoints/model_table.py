@@ -1,4 +1,4 @@
-"""A table of models that were trained elsewhere: task, run, step and model, and optionally revision and seed."""
+"""A table of models that were trained elsewhere: task, run, step and model, and optionally others."""
 
 import collections
 import os
@@ -13,6 +13,7 @@ from ..stats import read_table
 from .marian.files import checkpoints_in
 
 _REQUIRED = ("task", "run", "step", "model")
+LANGUAGE_OPTIONS = ("source_language", "target_language")
 
 
 class ModelRow(NamedTuple):
@@ -22,10 +23,12 @@ class ModelRow(NamedTuple):
     step: int
     location: str
     revision: str | None
+    source_language: str | None
+    target_language: str | None
 
 
 def read_model_table(path: str, named_before: set[tuple[str, str]]) -> list[ModelRow]:
-    table = read_table(path, text=("task", "run", "model", "revision"))
+    table = read_table(path, text=("task", "run", "model", "revision", *LANGUAGE_OPTIONS))
     if missing := [name for name in _REQUIRED if name not in table]:
         raise InputError(f"{path} lacks the column {', '.join(missing)}. It has {', '.join(table.columns)}.")
     rows = [_row(cells, path, number) for number, cells in enumerate(table.to_dict("records"), 1)]
@@ -64,4 +67,6 @@ def _row(cells: dict[Any, Any], path: str, number: int) -> ModelRow:
                 f"{path}, row {number}: {model} has no checkpoint at {step}. Saved: {', '.join(map(str, saved))}."
             )
         model = str(saved.get(step) or saved[0])
-    return ModelRow(str(text("task")), str(text("run")), whole("seed"), step, model, text("revision"))
+    return ModelRow(
+        str(text("task")), str(text("run")), whole("seed"), step, model, text("revision"), *map(text, LANGUAGE_OPTIONS)
+    )

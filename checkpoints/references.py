@@ -19,7 +19,7 @@ from .bundle import Checkpoint
 from .huggingface.loading import load_pretrained
 from .marian.files import checkpoints_in, is_marian_file, step_of
 from .marian.loading import load_marian
-from .model_table import read_model_table
+from .model_table import LANGUAGE_OPTIONS, read_model_table
 from .paths import PathLike
 from .study import Run, StudyCheckpoints, load_run
 
@@ -46,6 +46,8 @@ class ModelReference:
     location: str  # A Hub name, a model's folder, one of Marian's files, or the folder of a study.
     revision: str | None = None
     in_study: bool = False
+    source_language: str | None = None  # Of a multilingual model.
+    target_language: str | None = None
 
     def __str__(self) -> str:
         return f"{self.run} at step {self.step}"
@@ -55,14 +57,21 @@ class ModelReference:
         variant = {"variant": self.variant} if self.variant else {}
         return {"task": self.task, "run": self.run, "seed": self.seed, "step": self.step, **variant}
 
+    @property
+    def languages(self) -> dict[str, str]:
+        """Those that are given."""
+        return {name: getattr(self, name) for name in LANGUAGE_OPTIONS if getattr(self, name)}
+
     def load(self, dtype: DTypeLike = "float32") -> Checkpoint:
+        if self.languages and (self.in_study or is_marian_file(self.location)):
+            raise InputError(f"{self.run} has no tokens for languages. Leave out source_language and target_language.")
         with computing_in(dtype):
             if is_marian_file(self.location):
                 if self.revision:
                     raise InputError(f"{self.location} is a file, and has no revision. Leave the revision out.")
                 return load_marian(self.location, dtype)
             if not self.in_study:
-                return load_pretrained(self.location, revision=self.revision, dtype=dtype)
+                return load_pretrained(self.location, revision=self.revision, dtype=dtype, **self.languages)
             checkpoint = load_run(self.location, self.run, self.step)
             params = jax.tree.map(lambda x: jnp.asarray(x, dtype), checkpoint.params)
             return dataclasses.replace(checkpoint, params=params)
@@ -72,6 +81,14 @@ class Found(NamedTuple):
     models: list[ModelReference]
     diverged: dict[str, int]  # The runs that lack a step that was asked for, and the step at which each diverged.
     is_set: bool  # Whether a set was asked for, however many it holds.
+
+    def in_languages(self, source: str | None, target: str | None) -> "Found":
+        """The same models, set to translate between these languages where any is given."""
+        given = {name: value for name, value in zip(LANGUAGE_OPTIONS, (source, target), strict=True) if value}
+        for model in self.models:
+            if model.languages | given != given | model.languages:
+                raise InputError(f"the table gives {model.run} other languages. Give them in one place only.")
+        return self._replace(models=[dataclasses.replace(model, **given) for model in self.models])
 
 
 def find_models(source: Source, *, revision: str | None = None, runs: Runs = None, steps: Steps = None) -> Found:

@@ -1,6 +1,8 @@
 """How an encoder-decoder translates, from its generation settings."""
 
 import logging
+from collections.abc import Mapping
+from typing import Any
 
 from geomjax.beam_search import Search
 from geomjax.errors import InputError
@@ -30,11 +32,12 @@ _IDLE = {
 }
 
 
-def read_search(files: ModelFiles, config: Settings, decoder: StackConfig) -> Search:
+def read_search(files: ModelFiles, config: Settings, decoder: StackConfig, overrides: Mapping[str, Any]) -> Search:
     """Older folders keep these settings in config.json, so that is where missing ones come from."""
     settings = config
     if _FILE in files:
         settings = Settings(files.json(_FILE), f"{_FILE} or {config.file}").with_defaults(**config.values)
+    settings = Settings({**settings.values, **overrides}, settings.file)
 
     def token(name: str, value: object) -> int:
         (value,) = value if isinstance(value, list) and len(value) == 1 else [value]

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+from typing import Any
 
 import numpy as np
 from jax.typing import DTypeLike
@@ -18,17 +19,30 @@ from .files import ModelFiles, find_files
 from .generation import read_search
 from .settings import Settings
 from .tensors import open_tensors
-from .tokenizer import read_tokenizer
+from .tokenizer import multilingual, read_tokenizer
+from .tokenizer.multilingual import Languages
 from .tokenizer.options import Options
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pretrained(Checkpoint):
     commit: str | None = None  # On the Hub, of all its files. None for a folder.
+    languages: Languages | None = None  # Of a multilingual model.
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """What a manifest records, where it applies."""
+        facts = {"commit": self.commit, "languages": self.languages and list(self.languages)}
+        return {name: value for name, value in facts.items() if value}
 
 
 def load_pretrained(
-    name_or_folder: str | os.PathLike[str], *, revision: str | None = None, dtype: DTypeLike = np.float32
+    name_or_folder: str | os.PathLike[str],
+    *,
+    revision: str | None = None,
+    dtype: DTypeLike = np.float32,
+    source_language: str | None = None,
+    target_language: str | None = None,
 ) -> Checkpoint:
     """Loads a Hugging Face model with its tokenizer. No code from the model's folder is ever run.
 
@@ -36,6 +50,8 @@ def load_pretrained(
         name_or_folder: A folder written by `save_pretrained`, or a name on the Hub, such as "gpt2".
         revision: A branch, tag or commit on the Hub, such as Pythia's "step1000".
         dtype: The type of the weights, in which the model then computes. float64 needs `jax.enable_x64`.
+        source_language: For M2M100, NLLB and mBART, in the model's own code: "fr", "fra_Latn" or "fr_XX".
+        target_language: Likewise.
 
     Raises:
         InputError: A file or tensor is missing, unknown or misshapen, a setting is not implemented, the Hub
@@ -43,20 +59,24 @@ def load_pretrained(
     """
     dtype = weights_type(dtype)
     try:
-        return _load(find_files(name_or_folder, revision), dtype)
+        return _load(find_files(name_or_folder, revision), dtype, Languages(source_language, target_language))
     except InputError as error:
         raise InputError(f"cannot load {name_or_folder}: {error}") from error.__cause__
     finally:
         return_freed_memory()
 
 
-def _load(files: ModelFiles, dtype: np.dtype) -> Checkpoint:
+def _load(files: ModelFiles, dtype: np.dtype, languages: Languages) -> Checkpoint:
     # All that can be refused without the weights comes before their download.
     settings = Settings(files.json("config.json"))
     outline = make_plan(settings, ()).config
     check_memory(outline, dtype)
-    tokenizer = read_tokenizer(files, settings.text("model_type"), outline)
-    search = read_search(files, settings, outline.stack()) if outline.is_encoder_decoder else None
+    bilingual = multilingual.read(files, settings, Options.read(files), languages)
+    if any(languages) and not bilingual:
+        raise InputError("it has no tokens for languages. Leave out source_language and target_language.")
+    tokenizer, search = read_tokenizer(files, settings.text("model_type"), outline, bilingual), None
+    if outline.is_encoder_decoder:
+        search = read_search(files, settings, outline.stack(), bilingual.generation if bilingual else {})
 
     tensors = by_plain_name(open_tensors(files))
     plan = make_plan(settings, tensors)
@@ -64,7 +84,13 @@ def _load(files: ModelFiles, dtype: np.dtype) -> Checkpoint:
     mask_id = None if plan.config.decoder else _mask_id(files, tokenizer)
     model = Transformer(plan.config)
     return Pretrained(
-        model=model, params=params, tokenizer=tokenizer, search=search, mask_id=mask_id, commit=files.commit
+        model=model,
+        params=params,
+        tokenizer=tokenizer,
+        search=search,
+        mask_id=mask_id,
+        commit=files.commit,
+        languages=bilingual and bilingual.languages,
     )
 
 

@@ -14,6 +14,7 @@ from geomjax.errors import InputError
 from ...checkpoints.bundle import Checkpoint
 from ...checkpoints.digests import digest, model_digest, tokenizer_digest
 from ...checkpoints.huggingface.loading import Pretrained
+from ...checkpoints.model_table import LANGUAGE_OPTIONS
 from ...checkpoints.paths import file_name
 from ...checkpoints.references import Found, ModelReference, find_models
 from ...checkpoints.storage import sha256
@@ -44,6 +45,11 @@ def run_analysis(kind: type[BaseAnalysis], options: Any, models: Found | Checkpo
         models = find(first)
         if models.is_set and others:
             raise InputError("a set of runs cannot be compared with a second --model. Give one or the other.")
+    languages = [getattr(options, name, None) for name in LANGUAGE_OPTIONS]
+    if isinstance(models, Found):
+        models = models.in_languages(*languages)
+    elif any(languages):
+        raise InputError("the model is loaded already. Give its languages to geomjax.load.")
     if isinstance(models, Found) and models.is_set:
         if not kind.takes_sets:
             raise InputError(f"{kind.layout.command} draws one model. Name one run and one step.")
@@ -73,9 +79,11 @@ def _load(model: ModelReference, options: Any) -> Checkpoint:
 def _asked(analysis: BaseAnalysis, hash_file: Callable[[str], str]) -> Manifest:
     inputs = {path: hash_file(path) for path in analysis.files()}
     record = {"weights": model_digest(analysis.checkpoint), **analysis.record()}
+    origin = analysis.checkpoint.origin if isinstance(analysis.checkpoint, Pretrained) else {}
+    if "languages" in origin:
+        record["languages"] = origin["languages"]
     identity = digest(_deciding(analysis.options), sorted(inputs.values()), record)
-    if isinstance(analysis.checkpoint, Pretrained) and analysis.checkpoint.commit:
-        record["commit"] = analysis.checkpoint.commit  # Outside the identity: a commit may change only a README.
+    record |= origin  # A commit is no part of the identity, since it may change only a README.
     return new_manifest(flags=dataclasses.asdict(analysis.options), inputs=inputs, **record, identity=identity)
 
 
@@ -86,7 +94,13 @@ def _deciding(options: Any) -> dict[str, Any]:
 
 
 def _run(analysis: BaseAnalysis, store: Store, asked: Manifest) -> Outcome:
-    store.begin(asked, functools.partial(analysis.reconcile, store), overwrite=analysis.options.overwrite)
+    def reconcile(earlier: Manifest, asked: Manifest) -> Manifest:
+        before, now = (" to ".join(one.get("languages", ["none"])) for one in (earlier, asked))
+        if before != now:
+            refuse_mixing(store.folder, [f"the languages were {before}, not {now}"])
+        return analysis.reconcile(store, earlier, asked)
+
+    store.begin(asked, reconcile, overwrite=analysis.options.overwrite)
     with computing(analysis.checkpoint):
         outcome = analysis.run(store)
     store.save_tables(outcome.tables)

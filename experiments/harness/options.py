@@ -13,6 +13,7 @@ from geomjax.errors import InputError
 
 MOST_REPEATS = 10_000  # Of seeds or trials, and of the numbers in a range.
 _KINDS = {int: "a whole number", float: "a number", bool: "True or False"}
+_MULTILINGUAL = "Only for M2M100, NLLB and mBART, in the model's own code, such as"
 RANGES = "A list, whose items may be ranges such as 5-8, or FIRST:LAST:STEP."
 
 
@@ -117,6 +118,10 @@ class ModelChoice:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AnalysisOptions(Output, ModelChoice):
     """The flags of every analysis: which models, and where to write. A subclass adds its own with `flag`."""
+
+    # They decide results, but a table may give them too, so the driver compares those that the model was loaded with.
+    source_language: str | None = flag(None, f"{_MULTILINGUAL} fr, fra_Latn or fr_XX.", kind=str, decides=False)
+    target_language: str | None = flag(None, f"{_MULTILINGUAL} en, eng_Latn or en_XX.", kind=str, decides=False)
 
     def choices(self) -> list[ModelChoice]:
         return [self]

@@ -202,6 +202,11 @@ def test_stored_truncation_and_padding_are_switched_off(tmp_path):
         tokenizer.encode(["h"])
 
 
+def test_languages_are_refused_where_they_would_do_nothing(tmp_path):
+    with pytest.raises(InputError, match="no tokens for languages"):
+        load_pretrained(write_model(tmp_path), target_language="fr")
+
+
 def test_a_path_that_is_no_folder(tmp_path):
     with pytest.raises(InputError, match="no such folder"):
         load_pretrained(tmp_path / "absent")

@@ -10,6 +10,8 @@ import torch
 from geomjax.decomposition import decompose
 from geomjax.models import Batch, Tokens
 
+QUICKLY = {"xla_backend_optimization_level": 0}
+
 
 def padded(rows, side="right"):
     tokens = Tokens.pad(rows)
@@ -46,6 +48,15 @@ def _run(model, params, batch):
     }
     with jax.default_matmul_precision("highest"):
         return outputs | ({"logits": model.apply(params, batch).logits[None]} if model.config.head else {})
+
+
+def logits_of(checkpoint, batch):
+    return _logits(checkpoint.model, checkpoint.params, batch)
+
+
+@functools.partial(jax.jit, static_argnums=0, compiler_options=QUICKLY)
+def _logits(model, params, batch):
+    return model.apply(params, batch).logits
 
 
 def transformers_outputs(model, config, batch):

@@ -43,8 +43,8 @@ def random_batch(config, side="right"):
 def error_against(reference, checkpoint, side="right"):
     config = checkpoint.model.config
     ours = geomjax_outputs(checkpoint, random_batch(config, side))
-    # In transformers, Marian and BART take no positions, so padding on the left would shift their sentences.
-    their_side = "right" if reference.config.model_type in ("marian", "bart") else side
+    # In transformers, Marian, BART and mBART take no positions, so padding on the left would shift their sentences.
+    their_side = "right" if reference.config.model_type in ("marian", "bart", "mbart") else side
     return largest_error(ours, transformers_outputs(reference, config, random_batch(config, their_side)))
 
 

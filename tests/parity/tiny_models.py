@@ -25,6 +25,7 @@ _BART = {
     "eos_token_id": 0,
     "forced_eos_token_id": 0,
 }
+_FAIRSEQ = _BART | {"pad_token_id": 1, "eos_token_id": 2, "forced_eos_token_id": 2}
 _T5 = {
     "d_model": 24,
     "d_kv": 5,
@@ -70,6 +71,8 @@ _UNTIED = {"tie_word_embeddings": False}
 FAMILIES = {
     "marian": ("MarianMTModel", _BART | {"scale_embedding": True, "activation_function": "swish"}),
     "bart": ("BartForConditionalGeneration", _BART),
+    "mbart": ("MBartForConditionalGeneration", _FAIRSEQ | {"scale_embedding": True}),
+    "m2m-100": ("M2M100ForConditionalGeneration", _FAIRSEQ),
     "t5": ("T5ForConditionalGeneration", _T5),
     "t5-gated": ("T5ForConditionalGeneration", _T5 | _UNTIED | {"feed_forward_proj": "gated-gelu"}),
     "mt5": ("MT5ForConditionalGeneration", _T5),
@@ -133,8 +136,8 @@ def settings_of(name):
     }
 
 
-def build(name, architecture=None, seed=0):
-    settings = settings_of(name)
+def build(name, architecture=None, seed=0, **changes):
+    settings = settings_of(name) | changes
     kind = getattr(transformers, architecture or settings["architectures"][0])
     torch.manual_seed(seed)
     model = kind(kind.config_class(**settings, attn_implementation="eager")).eval()

@@ -6,7 +6,7 @@ from geomjax.errors import InputError
 
 from ..plan import Contents, Plan
 from ..settings import Settings
-from .bart import bart, marian
+from .bart import bart, m2m_100, marian, mbart
 from .bert import bert, distilbert, roberta
 from .gpt import gpt2, gpt_neox, gptj
 from .llama import gemma3, gemma3_text, llama, mistral, qwen2, qwen3
@@ -22,7 +22,9 @@ _BY_MODEL_TYPE: dict[str, Callable[[Settings, Contents], Plan]] = {
     "gpt_neox": gpt_neox,
     "gptj": gptj,
     "llama": llama,
+    "m2m_100": m2m_100,
     "marian": marian,
+    "mbart": mbart,
     "mistral": mistral,
     "mt5": mt5,
     "qwen2": qwen2,

@@ -1,9 +1,9 @@
-"""BART and Marian: post-norm encoder-decoders that share their weights' names."""
+"""Encoder-decoders that share their weights' names: post-norm BART and Marian; pre-norm mBART, M2M100 and NLLB."""
 
 from typing import Any
 
 from geomjax.models import HeadConfig, StackConfig, TransformerConfig
-from geomjax.models.positions import sinusoids
+from geomjax.models.positions import sinusoids, timing_signal
 
 from ..plan import Contents, Plan, Stored, Table, attention, under
 from ..settings import Settings
@@ -36,13 +36,25 @@ def marian(settings: Settings, contents: Contents) -> Plan:
 
 def bart(settings: Settings, contents: Contents) -> Plan:
     settings.require(normalize_embedding=True, static_position_embeddings=False, extra_pos_embeddings=2)
-    size = settings.integer("vocab_size")
-    encoder, decoder = (
-        _stack(settings, side, vocabulary_size=size, absolute_positions="learned", embedding_norm=True)
-        for side in _SIDES
-    )
+    encoder, decoder = _stacks(settings, embedding_norm=True)
     # BART's own releases have no bias, and transformers then takes zeros.
     return _plan(settings, contents, encoder, decoder, shared=True, bias="final_logits_bias" in contents.names)
+
+
+def mbart(settings: Settings, contents: Contents) -> Plan:
+    settings.require(normalize_embedding=True, static_position_embeddings=False, extra_pos_embeddings=2)
+    encoder, decoder = _stacks(settings, embedding_norm=True, norm_placement="before", final_norm=True)
+    return _plan(settings, contents, encoder, decoder, shared=True, bias="final_logits_bias" in contents.names)
+
+
+def m2m_100(settings: Settings, contents: Contents) -> Plan:
+    """NLLB too. As in fairseq, positions are numbered from after the id of padding."""
+    settings = settings.with_defaults(scale_embedding=True, activation_function="relu", max_position_embeddings=1024)
+    encoder, decoder = _stacks(settings, norm_placement="before", final_norm=True)
+    first = settings.integer("pad_token_id", 1, least=0) + 1
+    positions = timing_signal(first, settings.integer("max_position_embeddings"), encoder.width)
+    computed = {f"{side}/position_embedding": positions for side in _SIDES}
+    return _plan(settings, contents, encoder, decoder, shared=True, bias=False, computed=computed)
 
 
 def token_embeddings(contents: Contents, *, shared: bool, tied: bool) -> Table:
@@ -55,6 +67,12 @@ def token_embeddings(contents: Contents, *, shared: bool, tied: bool) -> Table:
         entries = [Stored(encoder), Stored(decoder, copies=head)]
     table: Table = {f"{side}/token_embedding": entry for side, entry in zip(_SIDES, entries, strict=True)}
     return table | {"head/unembedding": "lm_head.weight"}
+
+
+def _stacks(settings: Settings, **particular: Any) -> list[StackConfig]:
+    """Both, with one vocabulary and a table of positions."""
+    size = settings.integer("vocab_size")
+    return [_stack(settings, side, vocabulary_size=size, absolute_positions="learned", **particular) for side in _SIDES]
 
 
 def _stack(settings: Settings, side: str, **particular: Any) -> StackConfig:
@@ -82,7 +100,7 @@ def _plan(
     bias: bool,
     **particular: Any,
 ) -> Plan:
-    settings.require(normalize_before=False, add_final_layer_norm=False)
+    settings.require(normalize_before=decoder.norm_placement == "before", add_final_layer_norm=decoder.final_norm)
     tied = settings.flag("tie_word_embeddings", True)
     head = HeadConfig(tied=tied, bias=bias) if contents.has_head(None if tied else "lm_head.weight") else None
     table = token_embeddings(contents, shared=shared, tied=tied)
@@ -90,11 +108,12 @@ def _plan(
     for side in _SIDES:
         table[f"{side}/position_embedding"] = Stored(f"{side}.embed_positions.weight", skipped_rows=2)
         table[f"{side}/embedding_norm"] = f"{side}.layernorm_embedding"
+        table[f"{side}/final_norm"] = f"{side}.layer_norm"
         table |= under(f"{side}/blocks/", side + ".layers.{}.", _BLOCK)
     return Plan(
         config=TransformerConfig(encoder=encoder, decoder=decoder, head=head),
         table=table,
-        redundant=("shared.weight", "encoder.version", "decoder.version"),
+        redundant=("shared.weight", "encoder.version", "decoder.version", "*.embed_positions.weights"),
         set_aside=("classification_head.*", "qa_outputs.*"),
         **particular,
     )

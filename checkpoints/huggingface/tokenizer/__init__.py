@@ -6,12 +6,18 @@ from geomjax.models import TransformerConfig
 from ...bundle import Tokenizer
 from ..files import ModelFiles
 from . import pipeline, sentence_piece
+from .multilingual import Bilingual
 from .options import Options
 from .sides import Side, SidedTokenizer
 
 
-def read_tokenizer(files: ModelFiles, model_type: str, config: TransformerConfig) -> Tokenizer:
-    source, target = _read_sides(files, model_type, Options.read(files))
+def read_tokenizer(
+    files: ModelFiles, model_type: str, config: TransformerConfig, bilingual: Bilingual | None = None
+) -> Tokenizer:
+    if bilingual:
+        source, target = bilingual.source, bilingual.target
+    else:
+        source, target = _read_sides(files, model_type, Options.read(files))
     sizes = (config.encoder or config.stack()).vocabulary_size, config.stack().vocabulary_size
     return SidedTokenizer(source, target, *sizes)
 

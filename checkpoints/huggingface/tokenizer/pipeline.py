@@ -67,9 +67,7 @@ class PipelineSide:
 
 def read(files: ModelFiles, model_type: str, options: Options) -> PipelineSide | None:
     if "tokenizer.json" in files:
-        description = _with_options(files.json("tokenizer.json"), options)
-        if model_type in ("t5", "mt5", "xlm-roberta"):
-            description = _without_loose_spaces(description)
+        description = described(files, model_type, options)
     elif "vocab.txt" in files:
         description = _word_pieces(files, options)
     elif "vocab.json" in files or "merges.txt" in files:
@@ -77,6 +75,12 @@ def read(files: ModelFiles, model_type: str, options: Options) -> PipelineSide |
     else:
         return None
     return PipelineSide(description)
+
+
+def described(files: ModelFiles, model_type: str, options: Options) -> Description:
+    """tokenizer.json, as transformers amends it."""
+    description = _with_options(files.json("tokenizer.json"), options)
+    return _without_loose_spaces(description) if model_type in ("t5", "mt5", "xlm-roberta", "mbart") else description
 
 
 def _with_options(description: Description, options: Options) -> Description:

@@ -39,6 +39,8 @@ def load(
     run: str | None = None,
     step: int | None = None,
     dtype: DTypeLike = "float32",
+    source_language: str | None = None,
+    target_language: str | None = None,
 ) -> "Model":
     """Loads a Hugging Face model, one that Marian trained, or one run of a study.
 
@@ -49,8 +51,11 @@ def load(
         run: A study's run, as its tables name it, such as "rus-eng-s0".
         step: That run's checkpoint; by default the last.
         dtype: "float32", or "float64" where terms cancel. JAX's global settings are left alone.
+        source_language: For M2M100, NLLB and mBART, in the model's own code: "fr", "fra_Latn" or "fr_XX".
+        target_language: Likewise.
     """
     found = find_models(name_or_folder, revision=revision, runs=run, steps=step)
+    found = found.in_languages(source_language, target_language)
     if found.is_set and len(found.models) > 1:
         names = ", ".join(dict.fromkeys(one.run for one in found.models))
         raise InputError(f"that is {len(found.models)} models, of {names}. Name one, or use geomjax.load_runs.")

@@ -82,7 +82,8 @@ def _files_of(model: ModelReference) -> list[pathlib.Path]:
 def _identity(model: ModelReference) -> list[Any]:
     """A folder is known by its files, so that it may move but not change."""
     files = _files_of(model)
-    return [model.task, *map(sha256, files)] if files else [model.task, model.location, model.revision]
+    known_by = map(sha256, files) if files else [model.location, model.revision]
+    return [model.task, *known_by, *model.languages.values()]
 
 
 def _check_hub_models(folder: epath.Path, commits: dict[ModelReference, str | None], dtype: str) -> None:
