@@ -35,13 +35,18 @@ class _Part(NamedTuple):
     shape: Shape  # As stored.
 
 
+def plain_name(name: str) -> str:
+    """The name that a base model of today would give a tensor."""
+    name = _BASE_MODEL.sub("", name)
+    for old, new in _OLD_NORMS.items():
+        name = name.replace(old, new)
+    return name
+
+
 def by_plain_name(tensors: Iterable[Tensor]) -> dict[str, Tensor]:
-    """Under the names that a base model of today would give them."""
     named: dict[str, Tensor] = {}
     for tensor in tensors:
-        name = _BASE_MODEL.sub("", tensor.name)
-        for old, new in _OLD_NORMS.items():
-            name = name.replace(old, new)
+        name = plain_name(tensor.name)
         if name in named:
             raise InputError(f"one tensor is stored twice, as {named[name].name} and {tensor.name}.")
         named[name] = tensor

@@ -76,13 +76,16 @@ def find_files(name_or_folder: str | os.PathLike[str], revision: str | None) -> 
 
 
 def hub_commit(name: str, revision: str | None) -> str | None:
-    """The commit that a name and a revision stand for now, or None if neither the Hub nor its cache says."""
+    """The commit that a name and a revision stand for now, if that decides its weights.
+
+    None where neither the Hub nor its cache says, and for an adapter, whose base may move.
+    """
     try:
         files = find_files(name, revision)
         files.path("config.json")  # So that the cache knows the commit too, for when there is no network.
     except InputError:  # Loading the model says what is wrong.
         return None
-    return files.commit
+    return None if "adapter_config.json" in files else files.commit
 
 
 def in_folder(folder: pathlib.Path, name: str | None = None, commit: str | None = None) -> ModelFiles:

@@ -37,8 +37,10 @@ def download(name: str, revision: str | None, commit: str, file: str) -> pathlib
 
 def earlier_download(name: str, revision: str | None) -> pathlib.Path | None:
     """The cache's folder of that revision, which is named for its commit."""
-    config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
-    return pathlib.Path(config).parent if isinstance(config, str) else None
+    for file in ("config.json", "adapter_config.json"):
+        if isinstance(path := huggingface_hub.try_to_load_from_cache(name, file, revision=revision), str):
+            return pathlib.Path(path).parent
+    return None
 
 
 def _note_commit(reference: pathlib.Path, commit: str) -> None:

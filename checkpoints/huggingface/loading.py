@@ -17,9 +17,10 @@ from .conversion import by_plain_name, check_memory, convert, weights_type
 from .families import make_plan
 from .files import ModelFiles, find_files
 from .generation import read_search
+from .lora import Adapter
 from .settings import Settings
 from .tensors import open_tensors
-from .tokenizer import multilingual, read_tokenizer
+from .tokenizer import has_tokenizer, multilingual, read_tokenizer
 from .tokenizer.multilingual import Languages
 from .tokenizer.options import Options
 
@@ -27,12 +28,17 @@ from .tokenizer.options import Options
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pretrained(Checkpoint):
     commit: str | None = None  # On the Hub, of all its files. None for a folder.
+    base_commit: str | None = None  # Of the model that an adapter was merged into.
     languages: Languages | None = None  # Of a multilingual model.
 
     @property
     def origin(self) -> dict[str, Any]:
         """What a manifest records, where it applies."""
-        facts = {"commit": self.commit, "languages": self.languages and list(self.languages)}
+        facts = {
+            "commit": self.commit,
+            "base_commit": self.base_commit,
+            "languages": self.languages and list(self.languages),
+        }
         return {name: value for name, value in facts.items() if value}
 
 
@@ -47,7 +53,8 @@ def load_pretrained(
     """Loads a Hugging Face model with its tokenizer. No code from the model's folder is ever run.
 
     Args:
-        name_or_folder: A folder written by `save_pretrained`, or a name on the Hub, such as "gpt2".
+        name_or_folder: A folder written by `save_pretrained`, or a name on the Hub, such as "gpt2". A LoRA
+            adapter is merged into its base model.
         revision: A branch, tag or commit on the Hub, such as Pythia's "step1000".
         dtype: The type of the weights, in which the model then computes. float64 needs `jax.enable_x64`.
         source_language: For M2M100, NLLB and mBART, in the model's own code: "fr", "fra_Latn" or "fr_XX".
@@ -66,30 +73,33 @@ def load_pretrained(
         return_freed_memory()
 
 
-def _load(files: ModelFiles, dtype: np.dtype, languages: Languages) -> Checkpoint:
+def _load(named: ModelFiles, dtype: np.dtype, languages: Languages) -> Checkpoint:
     # All that can be refused without the weights comes before their download.
+    adapter = Adapter.find(named)
+    files = adapter.base if adapter else named
+    vocabulary = named if has_tokenizer(named) else files
     settings = Settings(files.json("config.json"))
     outline = make_plan(settings, ()).config
     check_memory(outline, dtype)
-    bilingual = multilingual.read(files, settings, Options.read(files), languages)
+    bilingual = multilingual.read(vocabulary, settings, Options.read(vocabulary), languages)
     if any(languages) and not bilingual:
         raise InputError("it has no tokens for languages. Leave out source_language and target_language.")
-    tokenizer, search = read_tokenizer(files, settings.text("model_type"), outline, bilingual), None
+    tokenizer, search = read_tokenizer(vocabulary, settings.text("model_type"), outline, bilingual), None
     if outline.is_encoder_decoder:
         search = read_search(files, settings, outline.stack(), bilingual.generation if bilingual else {})
 
     tensors = by_plain_name(open_tensors(files))
     plan = make_plan(settings, tensors)
-    params = convert(plan, tensors, dtype)
-    mask_id = None if plan.config.decoder else _mask_id(files, tokenizer)
-    model = Transformer(plan.config)
+    if adapter:
+        plan, tensors = adapter.merged(plan, tensors, np.dtype(np.float64 if dtype == np.float64 else np.float32))
     return Pretrained(
-        model=model,
-        params=params,
+        model=Transformer(plan.config),
+        params=convert(plan, tensors, dtype),
         tokenizer=tokenizer,
         search=search,
-        mask_id=mask_id,
-        commit=files.commit,
+        mask_id=None if plan.config.decoder else _mask_id(vocabulary, tokenizer),
+        commit=named.commit,
+        base_commit=files.commit if files is not named else None,
         languages=bilingual and bilingual.languages,
     )
 

@@ -17,6 +17,7 @@ from .files import ModelFiles
 from .settings import Settings
 
 _FLOATS = ("F16", "BF16", "F32", "F64")
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
 class Tensor(NamedTuple):
@@ -26,9 +27,13 @@ class Tensor(NamedTuple):
     read: Callable[[], np.ndarray]
 
 
-def open_tensors(files: ModelFiles) -> list[Tensor]:
+def has_weights(files: ModelFiles) -> bool:
+    return any(file in files or f"{file}.index.json" in files for file in _WEIGHTS)
+
+
+def open_tensors(files: ModelFiles, names: tuple[str, str] = _WEIGHTS) -> list[Tensor]:
     """Safetensors are preferred, and then the other format is never downloaded."""
-    for file, open_file in [("model.safetensors", _open_safetensors), ("pytorch_model.bin", _open_pytorch)]:
+    for file, open_file in zip(names, (_open_safetensors, _open_pytorch), strict=True):
         index = f"{file}.index.json"
         if file not in files and index not in files:
             continue
@@ -38,7 +43,7 @@ def open_tensors(files: ModelFiles) -> list[Tensor]:
             return open_file(files.path(file))
         shards = set(map(str, Settings(files.json(index), index).section("weight_map").values.values()))
         return [tensor for shard in sorted(shards) for tensor in open_file(files.path(shard))]
-    raise InputError("it has neither model.safetensors nor pytorch_model.bin. Save it with save_pretrained.")
+    raise InputError(f"it has neither {names[0]} nor {names[1]}. Save it with save_pretrained.")
 
 
 def _open_safetensors(path: pathlib.Path) -> list[Tensor]:
@@ -80,7 +85,7 @@ def _torch() -> Any:
         return importlib.import_module("torch")
     except ImportError as error:
         raise InputError(
-            "its weights are only in pytorch_model.bin, which needs PyTorch. Run `pip install torch`."
+            "its weights are only in a .bin file, which needs PyTorch. Run `pip install torch`."
         ) from error
 
 

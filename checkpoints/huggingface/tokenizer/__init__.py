@@ -10,6 +10,12 @@ from .multilingual import Bilingual
 from .options import Options
 from .sides import Side, SidedTokenizer
 
+_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", *sentence_piece.FILES)
+
+
+def has_tokenizer(files: ModelFiles) -> bool:
+    return any(file in files for file in _VOCABULARIES)
+
 
 def read_tokenizer(
     files: ModelFiles, model_type: str, config: TransformerConfig, bilingual: Bilingual | None = None

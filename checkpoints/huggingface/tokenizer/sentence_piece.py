@@ -13,7 +13,7 @@ from ...vocabulary import LANGUAGE_TAG
 from ..files import ModelFiles
 from .options import Options, id_of, read_ids
 
-_FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
+FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
 
 
 class SentencePieceSide:
@@ -97,7 +97,7 @@ def marian(files: ModelFiles, options: Options) -> tuple[SentencePieceSide, Sent
 
 
 def read(files: ModelFiles, model_type: str, options: Options) -> SentencePieceSide | None:
-    file = next((file for file in _FILES if file in files), None)
+    file = next((file for file in FILES if file in files), None)
     if file is None:
         return None
     processor = open_model(files, file)

@@ -67,6 +67,8 @@ def _at_commits(models: list[ModelReference]) -> tuple[list[ModelReference], dic
             commit = hub_commit(model.location, model.revision)
             model = dataclasses.replace(model, revision=commit or model.revision)
             commits[model] = commit
+        elif (pathlib.Path(model.location) / "adapter_config.json").exists():
+            commits[model] = None  # Its base is not among its files, so only the merged weights can tell.
         fixed.append(model)
     return fixed, commits
 
@@ -97,9 +99,9 @@ def _check_hub_models(folder: epath.Path, commits: dict[ModelReference, str | No
         if "weights" not in record:
             unknown += 1
         elif model_digest(model.load(dtype)) != record["weights"]:
+            then = f" than at commit {record['commit']}" if record["commit"] else ""
             raise InputError(
-                f"{folder} has measured {model}, but {model.location} now has other weights than at commit "
-                f"{record['commit']}. {_CHOOSE_ANOTHER}"
+                f"{folder} has measured {model}, but {model.location} now has other weights{then}. {_CHOOSE_ANOTHER}"
             )
     if unknown:
         _LOG.warning(

@@ -1,0 +1,75 @@
+"""A folder with an adapter is never read as its base model. tests/parity checks the merged numbers."""
+
+import json
+import logging
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from geomjax.checkpoints import load_pretrained
+from geomjax.errors import InputError
+from geomjax.experiments import cli
+from tests.checkpoints.tiny_gpt2 import random_tensors, write_model
+
+MODULE = "base_model.model.transformer.h.1.mlp.c_fc"
+FACTORS = {f"{MODULE}.lora_A.weight": np.ones((2, 4), "f"), f"{MODULE}.lora_B.weight": np.ones((16, 2), "f")}
+
+
+def write_adapter(folder, tensors=FACTORS, **settings):
+    folder.mkdir(exist_ok=True)
+    usual = {"peft_type": "LORA", "base_model_name_or_path": str(write_model(folder.parent / "base")), "lora_alpha": 3}
+    (folder / "adapter_config.json").write_text(json.dumps(usual | settings))
+    safetensors.numpy.save_file(tensors, folder / "adapter_model.safetensors")
+    return folder
+
+
+def test_an_adapter_beside_whole_weights_is_added_to_those_aloud(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("geomjax"), "propagate", True)
+    folder = write_adapter(write_model(tmp_path / "both", random_tensors(1)))
+    up = load_pretrained(folder).params["params"]["decoder"]["blocks"]["feed_forward"]["up"]["kernel"]
+    np.testing.assert_allclose(up[1], random_tensors(1)["transformer.h.1.mlp.c_fc.weight"] + 3, rtol=1e-6)
+    assert "holds an adapter beside whole weights" in caplog.text
+    (folder / "adapter_config.json").unlink()
+    with pytest.raises(InputError, match=r"adapter_config\.json is missing"):
+        load_pretrained(folder)
+
+
+def test_an_adapter_brings_its_own_tokenizer_if_it_has_one(tmp_path):
+    folder = write_adapter(tmp_path / "adapter")
+    assert load_pretrained(folder).tokenizer.encode(["a"]) == [[0]]
+    (folder / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\na\n")
+    assert load_pretrained(folder).tokenizer.encode(["a"]) == [[1, 3, 2]]
+
+
+def test_a_study_notices_that_an_adapters_base_has_changed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_adapter(tmp_path / "adapter")
+    (tmp_path / "text.txt").write_text("a b\n")
+    (tmp_path / "models.csv").write_text("task,run,step,model\nt,a,1,adapter\n")
+    command = ["measure", "--study=study", "--models=models.csv", "--test=text.txt", "--scheme=sublayer"]
+    assert cli.run(command) == cli.run(command) == 0
+    write_model(tmp_path / "base", random_tensors(1))
+    assert cli.run(command) == 2
+    assert "adapter now has other weights" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("tensors", "settings", "message"),
+    [
+        (FACTORS, {"peft_type": "IA3"}, 'peft_type = "IA3"'),
+        (FACTORS, {"use_dora": True}, "use_dora = true"),
+        (FACTORS, {"init_lora_weights": "pissa"}, 'init_lora_weights = "pissa"'),
+        (FACTORS, {"setting_of_the_future": 1}, "setting_of_the_future"),
+        (FACTORS, {"base_model_name_or_path": "/no/such/folder"}, "adapter of '/no/such/folder'.*no such folder"),
+        (FACTORS, {"base_model_name_or_path": "."}, "holds an adapter too"),
+        (FACTORS | {f"{MODULE}.lora_magnitude_vector": np.ones(16, "f")}, {}, "unknown tensors .*lora_magnitude"),
+        (FACTORS | {f"{MODULE}.lora_A.weight": np.ones((2, 5), "f")}, {}, "do not fit h.1.mlp.c_fc.weight"),
+        (dict(list(FACTORS.items())[:1]), {}, "lacks a factor"),
+        ({name.replace("h.1", "h.2"): x for name, x in FACTORS.items()}, {}, r"h\.2\.mlp\.c_fc .* is not in"),
+        ({}, {}, "no LoRA weights"),
+    ],
+)
+def test_what_cannot_be_merged_is_refused_by_name(tmp_path, tensors, settings, message):
+    with pytest.raises(InputError, match=message):
+        load_pretrained(write_adapter(tmp_path / "adapter", tensors, **settings))
