@@ -2,6 +2,7 @@
 
 import fnmatch
 import functools
+import itertools
 import logging
 import math
 import re
@@ -29,10 +30,12 @@ _MOST_NAMED = 5
 
 
 class _Part(NamedTuple):
-    """One layer of one of our weights."""
+    """One layer of one of our weights, or one expert's share of that."""
 
     names: list[str]  # Any of these holds it.
     shape: Shape  # As stored.
+    layer: int = 0
+    place: Any = ...  # Its index in our weight.
 
 
 def plain_name(name: str) -> str:
@@ -96,9 +99,9 @@ def convert(plan: Plan, tensors: Mapping[str, Tensor], dtype: np.dtype) -> Any:
             return jnp.asarray(plan.computed[path], dtype)
         stored, weight = plan.stored(path), np.empty(shapes[path], dtype)
         if stored not in made:
-            for layer, part in enumerate(parts[path]):
+            for part in parts[path]:
                 x = _read([tensors[name] for name in part.names if name in tensors])
-                weight[layer if "/blocks/" in path else ...] = stored.convert(x.astype(wide, copy=False), layer)
+                weight[part.place] = stored.convert(x.astype(wide, copy=False), part.layer)
             made[stored] = jnp.asarray(weight).block_until_ready()  # Until then, `weight` is held too.
         return made[stored]
 
@@ -109,7 +112,14 @@ def _parts(plan: Plan, path: str, shape: Shape) -> list[_Part]:
     stored = plan.stored(path)
     if "/blocks/" not in path:
         return [_Part([stored.name, *stored.copies], stored.shape(shape))]
-    return [_Part([stored.name.format(plan.first_layer + layer)], stored.shape(shape[1:])) for layer in range(shape[0])]
+    axis, ours = stored.expert_axis, list(shape[1:])
+    share = ours[axis] = ours[axis] // stored.experts
+    parts = []
+    for layer, expert in itertools.product(range(shape[0]), range(stored.experts)):
+        name = stored.name.format(plan.first_layer + layer, expert)
+        place = (layer, *[slice(None)] * axis, slice(expert * share, (expert + 1) * share))
+        parts.append(_Part([name], stored.shape(tuple(ours)), layer, place))
+    return parts
 
 
 def _check(plan: Plan, tensors: Mapping[str, Tensor], parts: Sequence[_Part]) -> None:

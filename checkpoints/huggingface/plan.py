@@ -27,6 +27,9 @@ class Stored:
     plus: float = 0.0
     over_layer_number: bool = False
     added_row: float | None = None  # Ours has one more row, which is filled with this.
+    # Ours is so many stored tensors end to end along this axis, and a second `{}` stands for the expert.
+    experts: int = 1
+    expert_axis: int = 0
 
     def shape(self, ours: Shape) -> Shape:
         if self.third is not None:

@@ -26,6 +26,15 @@ class RelativeBias:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Experts:
+    """A mixture of experts. Each owns an equal share of the feed-forward's units, and a router weighs a few."""
+
+    count: int
+    per_token: int
+    renormalise: bool = False  # The weights of the chosen ones sum to 1, rather than those of all.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class StackConfig:
     """An encoder or a decoder: an embedding and a stack of blocks."""
 
@@ -63,6 +72,7 @@ class StackConfig:
     activation: Activation = "relu"
     gated: bool = False
     feed_forward_bias: bool = True
+    experts: Experts | None = None  # `feed_forward_width` is then that of all experts together.
 
     def __post_init__(self) -> None:
         if self.heads % self.groups:
@@ -73,6 +83,10 @@ class StackConfig:
             raise InputError(f"{self.absolute_positions} positions need max_positions.")
         if self.windowed_layers and self.window is None:
             raise InputError("windowed_layers need a window.")
+        if self.experts and (self.feed_forward_bias or self.feed_forward_width % self.experts.count):
+            raise InputError("experts need equal shares of feed_forward_width, and no feed_forward_bias.")
+        if self.experts and not 0 < self.experts.per_token <= self.experts.count:
+            raise InputError(f"a token cannot go to {self.experts.per_token} of {self.experts.count} experts.")
 
     @property
     def groups(self) -> int:
@@ -129,6 +143,7 @@ _NESTED = {
     "rotary": Rotary,
     "windowed_rotary": Rotary,
     "relative_bias": RelativeBias,
+    "experts": Experts,
 }
 
 

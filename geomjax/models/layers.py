@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from geomjax.ledger import Branch, Rescaling, Stream
-from geomjax.models.config import StackConfig
+from geomjax.models.config import Experts, StackConfig
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -72,7 +72,11 @@ class Norm(nn.Module):
 
 
 class FeedForward(nn.Module):
-    """down(act(up(x))), or down(act(gate(x)) * up(x))."""
+    """down(act(up(x))), or down(act(gate(x)) * up(x)).
+
+    A mixture of experts is one wide branch, whose units are weighted by their expert's routing weight. Most weights
+    are 0, but every unit is computed. Its linear maps hold the routing fixed, as attention's hold its weights.
+    """
 
     config: StackConfig
 
@@ -83,23 +87,32 @@ class FeedForward(nn.Module):
         self.down = linear(config.feed_forward_width, config.width)
         if config.gated:
             self.gate = linear(config.width, config.feed_forward_width)
+        if config.experts:
+            self.router = linear(config.width, config.experts.count)
 
     def __call__(self, x: Stream, layer: Int[Array, ""]) -> Branch:
         gated, activate = self.config.gated, ACTIVATIONS[self.config.activation]
         before_BTF = self.gate(x) if gated else self.up(x)
         active_BTF = activate(before_BTF)
         up_BTF = self.up(x) if gated else 1
+        experts = self.config.experts
+        routing_BTE = routing_weights(self.router(x), experts) if experts else None
+
+        def routed(units_BTF: Array) -> Array:
+            if routing_BTE is None:
+                return units_BTF
+            return (units_BTF.reshape(*routing_BTE.shape, -1) * routing_BTE[..., None]).reshape(units_BTF.shape)
 
         def tangent(z: Stream) -> Stream:
             slope_BTF = jax.jvp(activate, (before_BTF,), (jnp.ones_like(before_BTF),))[1]
             if not gated:
-                return self.down.linear(slope_BTF * self.up.linear(z))
-            return self.down.linear(active_BTF * self.up.linear(z) + up_BTF * slope_BTF * self.gate.linear(z))
+                return self.down.linear(routed(slope_BTF * self.up.linear(z)))
+            return self.down.linear(routed(active_BTF * self.up.linear(z) + up_BTF * slope_BTF * self.gate.linear(z)))
 
         def fixed_gate(z: Stream) -> Stream:
-            return self.down.linear(active_BTF * self.up.linear(z))
+            return self.down.linear(routed(active_BTF * self.up.linear(z)))
 
-        hidden_BTF = active_BTF * up_BTF
+        hidden_BTF = routed(active_BTF * up_BTF)
         return Branch(
             kind="feed_forward",
             layer=layer,
@@ -110,6 +123,16 @@ class FeedForward(nn.Module):
             linear_fixed_gate=fixed_gate if gated else tangent,
             hidden=hidden_BTF,
         )
+
+
+def routing_weights(scores_BTE: Array, experts: Experts) -> Float[Array, "B T E"]:
+    """The softmax of the scores for the highest few experts, and 0 for the rest."""
+    weights_BTE = jax.nn.softmax(widened(scores_BTE))
+    _, chosen = jax.lax.top_k(weights_BTE, experts.per_token)
+    weights_BTE = jnp.where((chosen[..., None] == jnp.arange(experts.count)).any(-2), weights_BTE, 0)
+    if experts.renormalise:
+        weights_BTE /= weights_BTE.sum(-1, keepdims=True)
+    return weights_BTE.astype(scores_BTE.dtype)
 
 
 def dropout(x: Stream, rate: float | Float[Array, ""], key: Array | None) -> Stream:

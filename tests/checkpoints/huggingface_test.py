@@ -108,6 +108,8 @@ def test_a_faulty_tensor_is_refused_by_name(tmp_path, name, value, message):
         ({"vocab_size": 2**31 - 1, "n_embd": 2**14}, "GiB is free"),
         (LLAMA | {"rope_scaling": {"type": "dynamic", "factor": 2}}, 'rope_scaling .* type = "dynamic"'),
         (LLAMA | {"rope_parameters": {"rope_type": "longrope"}}, 'rope_type = "longrope"'),
+        (LLAMA | {"model_type": "qwen3_moe", "mlp_only_layers": [0]}, "mlp_only_layers"),
+        (LLAMA | {"model_type": "qwen3_moe", "num_experts": 4}, "8 of 4 experts"),
         (LLAMA | {"model_type": "gpt_neox", "rope_scaling": {"type": "yarn", "factor": 2}}, 'type = "yarn"'),
         (LLAMA | {"model_type": "gemma3_text", "rope_scaling": {"type": "yarn", "factor": 2}}, 'type = "yarn"'),
         (LLAMA | {"model_type": "gemma3_text", "final_logit_softcapping": 30}, "final_logit_softcapping"),
@@ -129,6 +131,20 @@ def test_what_only_long_texts_would_show():
     assert stack(model_type="mistral").window == 4096
     assert stack(model_type="mistral", sliding_window=None).window is None
     assert stack(rope_scaling={"type": "yarn", "factor": 4, "original_max_position_embeddings": 5}).max_positions == 20
+
+
+@pytest.mark.parametrize(
+    ("settings", "names", "head"),
+    [
+        ({"tie_word_embeddings": True}, [], (True, 1)),
+        ({"tie_word_embeddings": True}, ["lm_head.weight"], (False, 1)),
+        ({"tie_word_embeddings": True, "transformers_version": "4.57.1"}, [], (True, 0.5)),
+    ],
+)
+def test_the_head_of_mt5_is_that_of_the_version_that_saved_it(settings, names, head):
+    sizes = dict.fromkeys(["vocab_size", "d_model", "d_kv", "d_ff", "num_layers", "num_heads"], 4)
+    found = make_plan(Settings({"model_type": "mt5"} | sizes | settings), names).config.head
+    assert (found.tied, found.input_scale) == head
 
 
 def test_a_task_head_is_set_aside_aloud(tmp_path, caplog, monkeypatch):

@@ -18,6 +18,10 @@ from tests.parity.tiny_models import FAMILIES, VARIANTS, VOCABULARY, build, save
 
 EVERY_MODEL = [*FAMILIES, *VARIANTS]
 SCHEMES = list(schemes._BY_NAME)
+# Compiling every scheme is slow. These have the blocks of t5-gated, mbart and qwen2, and so add nothing to the ledger.
+ALIKE = ("mt5", "m2m-100", "mistral")
+SUMMED = [(name, np.float32) for name in FAMILIES if name not in ALIKE]
+SUMMED += [(name, np.float64) for name, _ in SUMMED if name != "mbart"]
 
 
 @pytest.fixture(scope="module")
@@ -70,10 +74,9 @@ def test_a_config_of_transformers_4_gives_the_same_model(tiny, name, tmp_path):
     assert_same_weights(load_pretrained(tmp_path), checkpoint)
 
 
-@pytest.mark.parametrize(("dtype", "bound"), [(np.float32, 1e-5), (np.float64, 1e-12)])
-@pytest.mark.parametrize("name", FAMILIES)
-def test_every_scheme_sums(tiny, name, dtype, bound, record_property):
-    _, checkpoint = tiny(name)
+@pytest.mark.parametrize(("name", "dtype"), SUMMED)
+def test_every_scheme_sums(tiny, name, dtype, record_property):
+    (_, checkpoint), bound = tiny(name), 1e-12 if dtype == np.float64 else 1e-5
     model, batch = checkpoint.model, random_batch(checkpoint.model.config, "left")
 
     def error(params, batch, stack, scheme):

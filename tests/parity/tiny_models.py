@@ -57,6 +57,7 @@ _LLAMA3_ROPE = {
 }
 _YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
 _YARN_TUNED = {"beta_fast": 3.0, "beta_slow": 0.5, "truncate": False, "mscale": 2.0, "mscale_all_dim": 0.5}
+_MIXTURE = _LLAMA | {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
 _GEMMA = _LLAMA | {
     "head_dim": 6,
     "query_pre_attn_scalar": 9,
@@ -90,6 +91,7 @@ FAMILIES = {
         _LLAMA | {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1},
     ),
     "qwen3": ("Qwen3ForCausalLM", _LLAMA | {"head_dim": 6, "tie_word_embeddings": True}),
+    "qwen3-moe": ("Qwen3MoeForCausalLM", _MIXTURE | {"norm_topk_prob": True}),
     "gemma3": ("Gemma3ForCausalLM", _GEMMA),
 }
 VARIANTS = {
@@ -98,7 +100,6 @@ VARIANTS = {
         _BART | {"share_encoder_decoder_embeddings": False, "decoder_vocab_size": VOCABULARY + 7},
     ),
     "marian-untied": ("MarianMTModel", _BART | _UNTIED),
-    "mt5-tied": ("MT5ForConditionalGeneration", _T5 | {"tie_word_embeddings": True}),
     "t5-encoder": ("T5EncoderModel", _T5),
     "bert-untied": ("BertForMaskedLM", _USUAL | _UNTIED | {"hidden_act": "gelu_new"}),
     "distilbert-sinusoidal": ("DistilBertForMaskedLM", _DISTILBERT | {"sinusoidal_pos_embds": True}),
@@ -118,7 +119,10 @@ VARIANTS = {
         "MistralForCausalLM",
         _LLAMA | {"sliding_window": None, "rope_scaling": _YARN | _YARN_TUNED},
     ),
-    "qwen3-yarn": ("Qwen3ForCausalLM", _LLAMA | {"head_dim": 16, "rope_scaling": _YARN}),
+    "qwen3-moe-yarn": (
+        "Qwen3MoeForCausalLM",
+        _MIXTURE | {"head_dim": 16, "rope_scaling": _YARN, "use_sliding_window": True, "sliding_window": 9},
+    ),
     "gemma3-with-vision": (
         "Gemma3ForConditionalGeneration",
         {"text_config": _GEMMA | {"vocab_size": VOCABULARY}, "vision_config": _VISION},

@@ -9,7 +9,7 @@ from ..settings import Settings
 from .bart import bart, m2m_100, marian, mbart
 from .bert import bert, distilbert, roberta
 from .gpt import gpt2, gpt_neox, gptj
-from .llama import gemma3, gemma3_text, llama, mistral, qwen2, qwen3
+from .llama import gemma3, gemma3_text, llama, mistral, qwen2, qwen3, qwen3_moe
 from .t5 import mt5, t5
 
 _BY_MODEL_TYPE: dict[str, Callable[[Settings, Contents], Plan]] = {
@@ -29,6 +29,7 @@ _BY_MODEL_TYPE: dict[str, Callable[[Settings, Contents], Plan]] = {
     "mt5": mt5,
     "qwen2": qwen2,
     "qwen3": qwen3,
+    "qwen3_moe": qwen3_moe,
     "roberta": roberta,
     "t5": t5,
     "xlm-roberta": roberta,

@@ -1,10 +1,11 @@
-"""Llama, Mistral, Qwen2, Qwen3 and Gemma 3: decoders with RMSNorm, rotary positions and a gated feed-forward."""
+"""Llama, Mistral, Qwen and Gemma 3: decoders with RMSNorm, rotary positions and a gated feed-forward."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 from geomjax.models import HeadConfig, StackConfig
+from geomjax.models.config import Experts
 
 from ..plan import Contents, Plan, Stored, Table, attention, under
 from ..settings import Settings
@@ -47,9 +48,7 @@ def llama(settings: Settings, contents: Contents) -> Plan:
 
 
 def mistral(settings: Settings, contents: Contents) -> Plan:
-    windows = {}
-    if "sliding_window" not in settings.nulls:
-        windows = _windows(settings.with_defaults(sliding_window=4096), lambda _: True)
+    windows = _every_layer_windowed(settings)
     return _plan(settings, contents, _stack(settings.with_defaults(num_key_value_heads=8), **windows))
 
 
@@ -61,6 +60,25 @@ def qwen2(settings: Settings, contents: Contents) -> Plan:
 def qwen3(settings: Settings, contents: Contents) -> Plan:
     stack = _stack(settings.with_defaults(head_dim=128), query_key_norm=True, **_qwen_windows(settings))
     return _plan(settings, contents, stack)
+
+
+def qwen3_moe(settings: Settings, contents: Contents) -> Plan:
+    settings.require(decoder_sparse_step=1, mlp_only_layers=[])  # Scanned layers must all be alike.
+    count = settings.integer("num_experts" if "num_experts" in settings else "num_local_experts", 128)
+    experts = Experts(
+        count=count,
+        per_token=settings.integer("num_experts_per_tok", 8),
+        renormalise=settings.flag("norm_topk_prob", False),
+    )
+    width = count * settings.integer("moe_intermediate_size", 768)
+    windows = _every_layer_windowed(settings) if settings.flag("use_sliding_window", False) else {}
+    settings = settings.with_defaults(num_key_value_heads=4, intermediate_size=width)
+    stack = _stack(settings, query_key_norm=True, feed_forward_width=width, experts=experts, **windows)
+    plan = _plan(settings, contents, stack)
+    table: Table = {"router": "gate"}
+    for name, axis in [("gate", 1), ("up", 1), ("down", 0)]:
+        table[name] = Stored(f"experts.{{}}.{name}_proj", experts=count, expert_axis=axis)
+    return dataclasses.replace(plan, table=plan.table | under("decoder/blocks/feed_forward/", "layers.{}.mlp.", table))
 
 
 def gemma3_text(settings: Settings, contents: Contents) -> Plan:
@@ -125,6 +143,12 @@ def _stack(settings: Settings, **particular: Any) -> StackConfig:
         feed_forward_bias=False,
     )
     return dataclasses.replace(usual, **particular)
+
+
+def _every_layer_windowed(settings: Settings) -> dict[str, Any]:
+    if "sliding_window" in settings.nulls:
+        return {}
+    return _windows(settings.with_defaults(sliding_window=4096), lambda _: True)
 
 
 def _qwen_windows(settings: Settings) -> dict[str, Any]:
