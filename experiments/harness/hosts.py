@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import os
 import re
+import signal
 from collections.abc import Iterator
 
 import jax
@@ -32,7 +33,7 @@ class _FailedElsewhereError(InputError):
 def join(hardware: Hardware) -> None:
     if not hardware.coordinator or jax.distributed.is_initialized():
         return
-    gpus = own_gpus(os.environ)
+    gpus, on_sigterm = own_gpus(os.environ), signal.getsignal(signal.SIGTERM)
     if hardware.coordinator == "auto":
         try:
             jax.distributed.initialize()
@@ -46,6 +47,8 @@ def join(hardware: Hardware) -> None:
         jax.distributed.initialize(
             hardware.coordinator, hardware.process_count, hardware.process_index, cluster_detection_method="deactivate"
         )
+    # JAX takes SIGTERM for a notice of pre-emption and goes on, so `kill` and `scancel` would not stop a study.
+    signal.signal(signal.SIGTERM, on_sigterm or signal.SIG_DFL)
     if gpus is not None:  # `initialize` gives a task one GPU, and has no argument for all of them.
         jax.config.update("jax_cuda_visible_devices", gpus)
         jax.config.update("jax_rocm_visible_devices", gpus)

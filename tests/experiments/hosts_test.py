@@ -83,11 +83,12 @@ def test_a_jobs_memory_limit_is_read_under_either_version_of_cgroups(tmp_path, m
 
 
 HOST = """
-import pathlib, sys, time
+import pathlib, signal, sys, time
 from geomjax.experiments.harness import hosts
 from geomjax.experiments.harness.hardware import Hardware
 
 index, note = int(sys.argv[2]), pathlib.Path(sys.argv[3])
+signal.signal(signal.SIGTERM, lambda *_: print("told to stop"))
 hosts.join(Hardware(coordinator=sys.argv[1], process_count=2, process_index=index))
 
 def attempt(failing, others_take=0):
@@ -108,6 +109,7 @@ attempt(failing=0)
 attempt(failing=1)
 hosts._FAILED_HOST_WAITS_SECONDS = 1
 attempt(failing=1, others_take=3)
+signal.raise_signal(signal.SIGTERM)
 """
 
 
@@ -125,6 +127,6 @@ def test_hosts_wait_for_the_leader_and_learn_of_each_others_failures(tmp_path):
             process.kill()
     first, second = ([line for line in lines if not line.startswith("[Gloo]")] for lines in said)
     own, late = "the disk is füll", "another host has stopped. Its own messages say why."
-    assert first == ["written", own, f"on host 1: {own}", late]
-    assert second == ["written", f"on host 0: {own}", own, own]
+    assert first == ["written", own, f"on host 1: {own}", late, "told to stop"]
+    assert second == ["written", f"on host 0: {own}", own, own, "told to stop"]
     assert [process.returncode for process in processes] == [0, 0]
