@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from geomjax.errors import InputError
@@ -48,7 +48,7 @@ class Bilingual(NamedTuple):
     languages: Languages
     source: Side
     target: Side
-    generation: dict[str, int | None]  # The settings that make it translate into the target language.
+    generation: Mapping[str, int | None]  # The settings that make it translate into the target language.
 
 
 @dataclasses.dataclass(frozen=True)
