@@ -1,6 +1,7 @@
-"""Batched beam search with a key-value cache, in one compiled loop.
+"""Beam search with a key-value cache, in one compiled loop. A finished sentence gives its row to one that waits.
 
-The rules are those of transformers' `generate` with `early_stopping=False`. W is the beam's width.
+The rules are those of transformers' `generate` with `early_stopping=False`. W is the beam's width, N counts the
+sentences, and B the rows that decode them.
 """
 
 import dataclasses
@@ -8,10 +9,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Float, Int
 
 from geomjax.models import Tokens, Transformer
-from geomjax.models.cache import Cache
+from geomjax.models.pages import PAGE, PagedCache, Pages, pages_for, pages_seen
+from geomjax.models.stack import PagedSource
 
 __all__ = ["Hypotheses", "Search", "beam_search"]
 
@@ -36,14 +39,31 @@ class Hypotheses(NamedTuple):
     scores: Float[Array, " B"]
 
 
-class _State(NamedTuple):
-    step: Int[Array, ""]
+class Queue(NamedTuple):
+    """Encoded sources, in the order in which they are taken. Each starts a page of its own."""
+
+    encoded: Float[Any, "pages P D"]
+    first_page: Int[Any, " N"]
+    mask: Bool[Any, "N S"]  # True at real tokens. S is a whole number of pages.
+    limits: Int[Any, " N"]  # The length at which the end token is forced.
+
+
+class _Beams(NamedTuple):
+    """The search in each row."""
+
+    step: Int[Array, " B"]
     ids: Int[Array, "B W T"]
-    log_probabilities: Float[Array, "B W"]
-    cache: Cache
-    best: Hypotheses
+    log_probabilities: Float[Array, "B W"]  # In falling order.
     finished_scores: Float[Array, "B W"]  # The W best so far, in falling order.
-    open: Bool[Array, " B"]
+    ancestors: Bool[Array, "B W slots"]
+
+
+class _State(NamedTuple):
+    sentence: Int[Array, " B"]  # N or more in a row that has none.
+    taken: Int[Array, ""]
+    beams: _Beams
+    cache: PagedCache
+    best: Hypotheses
 
 
 def beam_search(
@@ -54,98 +74,156 @@ def beam_search(
     The end token is forced at `search.max_length`, or at a row's own lower limit. Under `jit`, `model` and
     `search` are static.
     """
-    rows, width, longest = source.ids.shape[0], search.beam_size, search.max_length
-    limit_B = jnp.full(rows, longest) if limits is None else jnp.minimum(limits, longest)
+    rows, length = source.ids.shape
+    pages, padding = pages_for(length), [(0, 0), (0, -length % PAGE)]
     with jax.default_matmul_precision("highest"):
-        encoded: Any = model.apply(params, source, method=Transformer.read_source)
-        dtype = encoded.keys_values.keys.dtype
-        nothing_BW = jnp.full((rows, width), -jnp.inf, jnp.promote_types(dtype, jnp.float32))
-        state = _State(
-            step=jnp.int32(0),
-            ids=jnp.full((rows, width, longest), search.end_id, jnp.int32),
-            log_probabilities=nothing_BW.at[:, 0].set(0),  # The beams start alike, so only one counts.
-            cache=Cache.empty(model.config.stack("decoder"), rows, width, 0, dtype),
-            best=Hypotheses(jnp.zeros((rows, longest), jnp.int32), jnp.zeros(rows, jnp.int32), nothing_BW[:, 0]),
-            finished_scores=nothing_BW,
-            open=jnp.any(source.mask, -1),
+        output: Any = model.apply(params, source, method=Transformer.encode)
+        queue = Queue(
+            encoded=jnp.pad(output.embedding, [*padding, (0, 0)]).reshape(rows * pages, PAGE, -1),
+            first_page=jnp.arange(rows, dtype=jnp.int32) * pages,
+            mask=jnp.pad(source.mask, padding),
+            limits=jnp.full(rows, search.max_length) if limits is None else jnp.asarray(limits),
         )
-
-        def advance(state: _State) -> _State:
-            logits_BWV, cache = _decode(model, params, encoded, state, search)
-            scores_BWV = _allowed(jax.nn.log_softmax(logits_BWV), state.step, limit_B, search)
-            if search.renormalise:
-                scores_BWV = jax.nn.log_softmax(scores_BWV)
-            return _select(state._replace(cache=cache), scores_BWV, limit_B, search)
-
-        # A step costs as much as the cache is long, and most translations are about as long as their sources.
-        for steps in sorted({min(source.ids.shape[1], longest), longest}):
-            state = state._replace(cache=state.cache.grown(width * steps))
-            state = jax.lax.while_loop(lambda state, n=steps: state.open.any() & (state.step < n), advance, state)
-        return state.best
+        return search_queue(model, params, queue, search, rows)
 
 
-def _decode(model: Transformer, params: Any, encoded: Any, state: _State, search: Search) -> tuple[Array, Cache]:
+def search_queue(model: Transformer, params: Any, queue: Queue, search: Search, rows: int) -> Hypotheses:
+    """The best translation of each source, with so many decoded at a time. One without tokens gets length 0."""
+    count, width, longest = len(queue.limits), search.beam_size, search.max_length
+    keys, values = model.apply(params, queue.encoded, method=Transformer.project_source)
+    keys = keys.swapaxes(-1, -2)
+    cache = PagedCache.empty(model.config.stack("decoder"), rows, width, width * longest, keys.dtype)
+    nothing_BW = jnp.full((rows, width), -jnp.inf, jnp.promote_types(keys.dtype, jnp.float32))
+    fresh = _Beams(
+        step=jnp.zeros(rows, jnp.int32),
+        ids=jnp.full((rows, width, longest), search.end_id, jnp.int32),
+        log_probabilities=nothing_BW.at[:, 0].set(0),  # The beams start alike, so only one counts.
+        finished_scores=nothing_BW,
+        ancestors=cache.ancestors,
+    )
+    end = jnp.max(jnp.where(queue.mask.any(-1), jnp.arange(count) + 1, 0))  # Only padding follows.
+
+    def advance(state: _State) -> _State:
+        own = jnp.minimum(state.sentence, count - 1)
+        mask_BS = queue.mask[own] & (state.sentence < end)[:, None]
+        pages = Pages(keys, values, queue.first_page[own], pages_seen(mask_BS))
+        source = PagedSource(Tokens.from_mask(mask_BS, mask_BS), pages)
+        logits_BWV, cache = _decode(model, params, source, state, search)
+
+        limit_B = jnp.minimum(queue.limits[own], longest)
+        beams = state.beams._replace(ancestors=cache.ancestors)
+        beams, finished, promising_B = _select(beams, _candidates(beams, logits_BWV, limit_B, search), search)
+        real_B = mask_BS.any(-1)
+        improved = jnp.where(real_B & (finished.scores > state.best.scores[own]), own, count)
+        best = jax.tree.map(lambda old, new: old.at[improved].set(new, mode="drop"), state.best, finished)
+
+        done_B = ~(real_B & promising_B & (beams.step < limit_B))
+        sentence = jnp.where(done_B, state.taken + jnp.cumsum(done_B, dtype=jnp.int32) - 1, state.sentence)
+        beams = jax.tree.map(
+            lambda new, old: jnp.where(done_B.reshape(-1, *[1] * (old.ndim - 1)), new, old), fresh, beams
+        )
+        return _State(sentence, state.taken + done_B.sum(dtype=jnp.int32), beams, cache, best)
+
+    best = Hypotheses(
+        jnp.zeros((count, longest), jnp.int32), jnp.zeros(count, jnp.int32), jnp.full(count, -jnp.inf, nothing_BW.dtype)
+    )
+    state = _State(jnp.arange(rows, dtype=jnp.int32), jnp.int32(rows), fresh, cache, best)
+    return jax.lax.while_loop(lambda state: _any(state.sentence < end), advance, state).best
+
+
+@custom_vmap
+def _any(flags: Array) -> Array:
+    """Under `vmap`, in any run: a loop that stopped for each apart would copy the cache at every step."""
+    return flags.any()
+
+
+_any.def_vmap(lambda _, __, flags: (_any(flags), False))
+
+
+def _decode(
+    model: Transformer, params: Any, source: PagedSource, state: _State, search: Search
+) -> tuple[Float[Array, "B W V"], PagedCache]:
     """Feeds each beam its last token. The beams of a sentence are W tokens of one row, blind to one another."""
-    rows, width, slots = state.cache.ancestors.shape
-    last_BW = jnp.where(state.step == 0, search.start_id, state.ids[:, :, state.step - 1])
-    tokens = Tokens(last_BW, jnp.full((rows, width), state.step), jnp.ones((rows, width), jnp.int32))
-    filled = state.step * width
-    own_slot_WS = jnp.arange(slots) == filled + jnp.arange(width)[:, None]
-    cache = state.cache._replace(filled=filled, ancestors=state.cache.ancestors | own_slot_WS)
-    result: Any = model.apply(params, tokens, encoded, cache, method=Transformer.decode_step)
+    beams = state.beams
+    step_BW = jnp.broadcast_to(beams.step[:, None], beams.log_probabilities.shape)
+    last_BW = jnp.take_along_axis(beams.ids, jnp.maximum(step_BW - 1, 0)[..., None], -1)[..., 0]
+    tokens = Tokens(jnp.where(step_BW == 0, search.start_id, last_BW), step_BW, jnp.ones_like(step_BW))
+    cache = state.cache._replace(ancestors=beams.ancestors).with_free_slots()
+    result: Any = model.apply(params, tokens, source, cache, method=Transformer.decode_step)
     return result
 
 
-def _allowed(scores_BWV: Array, step: Array, limit_B: Array, search: Search) -> Array:
-    vocabulary = jnp.arange(scores_BWV.shape[-1])
+class _Candidates(NamedTuple):
+    """The best continuations of a row's beams, in falling order."""
 
-    def only(forced: int) -> Array:
-        return jnp.where(vocabulary == forced, 0, -jnp.inf)
+    totals: Float[Array, "B 2W"]
+    parent: Int[Array, "B 2W"]
+    token: Int[Array, "B 2W"]
 
-    for banned in search.banned_ids:
-        scores_BWV = jnp.where(vocabulary == banned, -jnp.inf, scores_BWV)
+
+def _candidates(beams: _Beams, logits_BWV: Array, limit_B: Array, search: Search) -> _Candidates:
+    width, so_far_BW = search.beam_size, beams.log_probabilities
+    free = _top_continuations(so_far_BW, logits_BWV, 2 * width, search)
+    forced_B = jnp.where(beams.step + 1 >= limit_B, search.end_id, -1)
     if search.first_id is not None:
-        scores_BWV = jnp.where(step == 0, only(search.first_id), scores_BWV)
-    return jnp.where((step + 1 >= limit_B)[:, None, None], only(search.end_id), scores_BWV)
+        forced_B = jnp.where((beams.step == 0) & (forced_B < 0), search.first_id, forced_B)
+    # A forced token is certain, and nothing else may follow a beam.
+    totals = jnp.pad(so_far_BW, [(0, 0), (0, width)], constant_values=-jnp.inf)
+    forced = _Candidates(totals, jnp.arange(2 * width) % width, forced_B[:, None])
+    return jax.tree.map(lambda x, y: jnp.where(forced_B[:, None] >= 0, x.astype(y.dtype), y), forced, free)
 
 
-def _select(state: _State, scores_BWV: Array, limit_B: Array, search: Search) -> _State:
-    """Of the 2W best continuations, those in the first W may finish, and the W best unfinished go on."""
-    rows, width, _ = scores_BWV.shape
-    length, row = state.step + 1, jnp.arange(rows)[:, None]
-    penalty = length.astype(scores_BWV.dtype) ** search.length_penalty
+def _select(beams: _Beams, candidates: _Candidates, search: Search) -> tuple[_Beams, Hypotheses, Bool[Array, " B"]]:
+    """Of the 2W best continuations, those in the first W may finish, and the W best unfinished go on.
 
-    totals, parent, token = _top_continuations(state.log_probabilities[..., None] + scores_BWV, 2 * width)
-    ids = state.ids[row, parent].at[:, :, state.step].set(token)
+    Also returns the best that finished in each row, and whether the row should go on.
+    """
+    (rows, width, longest), (totals, parent, token) = beams.ids.shape, candidates
+    length_B, row = beams.step + 1, jnp.arange(rows)[:, None]
+    penalty_B = length_B.astype(totals.dtype) ** search.length_penalty
+
+    def extended(chosen: Int[Array, "B n"]) -> Int[Array, "B n T"]:
+        is_new = jnp.arange(longest) == beams.step[:, None, None]
+        return jnp.where(is_new, token[row, chosen][..., None], beams.ids[row, parent[row, chosen]])
+
     ends = token == search.end_id
-
-    finishing_BW = jnp.where(ends & state.open[:, None], totals / penalty, -jnp.inf)[:, :width]
-    top_B, winner_B = finishing_BW.max(-1), finishing_BW.argmax(-1)
-    better_B = top_B > state.best.scores
-    best = Hypotheses(
-        jnp.where(better_B[:, None], ids[row[:, 0], winner_B], state.best.ids),
-        jnp.where(better_B, length, state.best.lengths),
-        jnp.where(better_B, top_B, state.best.scores),
-    )
-    finished_scores, _ = jax.lax.top_k(jnp.concatenate([state.finished_scores, finishing_BW], -1), width)
+    finishing_BW = jnp.where(ends, totals / penalty_B[:, None], -jnp.inf)[:, :width]
+    finished = Hypotheses(extended(finishing_BW.argmax(-1)[:, None])[:, 0], length_B, finishing_BW.max(-1))
+    finished_scores, _ = jax.lax.top_k(jnp.concatenate([beams.finished_scores, finishing_BW], -1), width)
 
     log_probabilities, kept = jax.lax.top_k(jnp.where(ends, -jnp.inf, totals), width)
-    cache = state.cache._replace(ancestors=state.cache.ancestors[row, parent[row, kept]])
-    promising_B = log_probabilities[:, 0] / penalty > finished_scores[:, -1]
-    still_open_B = state.open & promising_B & (length < limit_B)
-    return _State(length, ids[row, kept], log_probabilities, cache, best, finished_scores, still_open_B)
+    beams = _Beams(
+        length_B, extended(kept), log_probabilities, finished_scores, beams.ancestors[row, parent[row, kept]]
+    )
+    return beams, finished, log_probabilities[:, 0] / penalty_B > finished_scores[:, -1]
 
 
-def _top_continuations(totals_BWV: Array, count: int) -> tuple[Array, Array, Array]:
+def _top_continuations(so_far_BW: Array, logits_BWV: Array, count: int, search: Search) -> _Candidates:
     """The highest totals of each row, with their beams and tokens.
 
     They lie in the blocks of the vocabulary whose maxima are highest, and a maximum is far cheaper than `top_k`.
+    Only those blocks are turned into log-probabilities.
     """
-    rows, _, vocabulary = totals_BWV.shape
-    padded = jnp.pad(totals_BWV, [(0, 0), (0, 0), (0, -vocabulary % _BLOCK)], constant_values=-jnp.inf)
-    maxima = padded.reshape(rows, -1, _BLOCK).max(-1)
-    blocks = jnp.sort(jax.lax.top_k(maxima, min(count, maxima.shape[1]))[1])  # In order, so that ties go to the first.
-    beam, token = jnp.divmod((blocks[..., None] * _BLOCK + jnp.arange(_BLOCK)).reshape(rows, -1), padded.shape[-1])
+    rows, width, vocabulary = logits_BWV.shape
     row = jnp.arange(rows)[:, None]
-    totals, best = jax.lax.top_k(totals_BWV.at[row, beam, token].get(mode="fill", fill_value=-jnp.inf), count)
-    return totals, beam[row, best], jnp.minimum(token[row, best], vocabulary - 1).astype(jnp.int32)
+    banned_V = jnp.isin(jnp.arange(vocabulary), jnp.array(search.banned_ids, int))
+    allowed_BWV = jnp.where(banned_V, -jnp.inf, logits_BWV)
+    padded = jnp.pad(allowed_BWV, [(0, 0), (0, 0), (0, -vocabulary % _BLOCK)], constant_values=-jnp.inf)
+    blocks = padded.reshape(rows, width, -1, _BLOCK)
+    maxima = blocks.max(-1)
+    highest_BW = maxima.max(-1)
+    normaliser_BW = jnp.log(jnp.exp(padded - highest_BW[..., None]).sum(-1))
+    if search.banned_ids and not search.renormalise:
+        banned = logits_BWV[..., jnp.array(search.banned_ids)] - highest_BW[..., None]
+        normaliser_BW = jnp.logaddexp(normaliser_BW, jax.nn.logsumexp(banned, -1))
+
+    def totals_of(logits: Array, beam: Array) -> Array:
+        highest, normaliser, so_far = (x[row, beam][..., None] for x in (highest_BW, normaliser_BW, so_far_BW))
+        return (so_far + (logits - highest - normaliser)).reshape(rows, -1)
+
+    of_blocks = totals_of(maxima, jnp.arange(width))
+    chosen = jnp.sort(jax.lax.top_k(of_blocks, min(count, of_blocks.shape[1]))[1])  # In order: ties go to the first.
+    beam, block = jnp.divmod(chosen, maxima.shape[-1])
+    totals, best = jax.lax.top_k(totals_of(blocks[row, beam, block], beam), count)
+    which, within = jnp.divmod(best, _BLOCK)
+    return _Candidates(totals, beam[row, which], jnp.minimum(block[row, which] * _BLOCK + within, vocabulary - 1))

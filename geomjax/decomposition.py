@@ -1,5 +1,7 @@
 """Runs the model with a ledger, and checks that the terms sum."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,8 +11,8 @@ from jaxtyping import Array, Float, Int
 
 from geomjax.errors import InputError
 from geomjax.indicators import indicators, length
-from geomjax.ledger import Layout, Ledger, Reduction, Scheme, Slots, Stream, Terms, total
-from geomjax.models import Batch, Transformer, TransformerConfig
+from geomjax.ledger import Branch, Layout, Ledger, Reduction, Rescaling, Scheme, Slots, Stream, Terms, total
+from geomjax.models import Batch, Tokens, Transformer, TransformerConfig
 from geomjax.schemes import find_scheme
 
 __all__ = ["Decomposition", "decompose", "logit_contributions", "term_names", "whole_terms"]
@@ -58,29 +60,36 @@ def decompose(
     scheme = find_scheme(scheme)
     layout = _layout(model.config, batch, stack)
     names = scheme.names(layout)
-    source_only = stack == "encoder" and batch.source is not None
-    tokens = batch.source if source_only and batch.source else batch.tokens
+    if chunk is None or chunk >= len(names):
+        return decompose_each(model, params, batch, [scheme], reduce=reduce, stack=stack)[0]
 
     def run(numbers: Int[Array, " K"], read: Reduction) -> Any:
-        ledger = Ledger(scheme, read, Slots(numbers, names, layout))
-        with jax.default_matmul_precision("highest"):
-            if source_only:
-                return model.apply(params, tokens, ledger, method=Transformer.encode)
-            return model.apply(params, batch, ledger=ledger)
+        return _run(model, params, batch, stack, Ledger(scheme, read, Slots(numbers, names, layout)))
 
-    if chunk is None or chunk >= len(names):
-        output = run(jnp.arange(len(names)), lambda z, e: (reduce(z, e), _sizes(total(z), length(z).sum(0), e)))
-        embedding, (values, sizes) = output.embedding, output.layers
-    else:
-        embedding, values, sizes = _in_chunks(run, reduce, len(names), chunk)
+    return _checked(names, *_in_chunks(run, reduce, len(names), chunk), _tokens_of(batch, stack))
 
-    miss, of_embedding, of_terms = sizes
 
-    def ratio(above: Array, below: Array) -> Array:
-        return jnp.where(tokens.mask & (above != 0), above / below, 0)
+def decompose_each(
+    model: Transformer,
+    params: Any,
+    batch: Batch,
+    schemes: Sequence[str | Scheme],
+    *,
+    reduce: Reduction = indicators,
+    stack: str | None = None,
+) -> list[Decomposition]:
+    """`decompose` under each scheme, from one forward pass."""
+    together: Any = _Together(tuple(map(find_scheme, schemes)))
+    layout = _layout(model.config, batch, stack)
+    names = [scheme.names(layout) for scheme in together.schemes]
 
-    errors = ratio(miss, of_embedding), ratio(miss, of_terms), ratio(of_terms, of_embedding)
-    return Decomposition(names, values, embedding, *jax.lax.stop_gradient(errors))
+    def read(terms: Any, e: Stream) -> Any:
+        return [(reduce(z, e), _sizes(total(z), length(z).sum(0), e)) for z in terms]
+
+    slots = [Slots(jnp.arange(len(own)), own, layout) for own in names]
+    output = _run(model, params, batch, stack, Ledger(together, read, slots))
+    tokens = _tokens_of(batch, stack)
+    return [_checked(own, output.embedding, *found, tokens) for own, found in zip(names, output.layers, strict=True)]
 
 
 def term_names(
@@ -115,6 +124,43 @@ def logit_contributions(
     split = decompose(model, params, batch, scheme, reduce=lambda z, _: jnp.sum(z * gradient, -1), chunk=chunk)
     rest = logits - jnp.sum(output.embedding * gradient, -1)
     return split.values[-1].at[split.names.index("bias")].add(rest)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Together:
+    """Several schemes in one ledger: its slots and terms are lists, with an item for each."""
+
+    schemes: tuple[Scheme, ...]
+
+    def start(self, slots: list[Slots], embedding: Stream, positions: Array) -> list[Terms]:
+        return [scheme.start(own, embedding, positions) for scheme, own in zip(self.schemes, slots, strict=True)]
+
+    def split_branch(self, slots: list[Slots], terms: list[Terms], branch: Branch) -> list[Terms]:
+        return [scheme.split_branch(own, z, branch) for scheme, own, z in zip(self.schemes, slots, terms, strict=True)]
+
+    def split_norm(self, slots: list[Slots], terms: list[Terms], norm: Rescaling) -> list[Terms]:
+        return [scheme.split_norm(own, z, norm) for scheme, own, z in zip(self.schemes, slots, terms, strict=True)]
+
+
+def _tokens_of(batch: Batch, stack: str | None) -> Tokens:
+    return batch.source if stack == "encoder" and batch.source else batch.tokens
+
+
+def _run(model: Transformer, params: Any, batch: Batch, stack: str | None, ledger: Ledger) -> Any:
+    with jax.default_matmul_precision("highest"):
+        if stack == "encoder" and batch.source:
+            return model.apply(params, batch.source, ledger, method=Transformer.encode)
+        return model.apply(params, batch, ledger=ledger, method=Transformer.run)
+
+
+def _checked(names: tuple[str, ...], embedding: Stream, values: Any, sizes: Any, tokens: Tokens) -> Decomposition:
+    miss, of_embedding, of_terms = sizes
+
+    def ratio(above: Array, below: Array) -> Array:
+        return jnp.where(tokens.mask & (above != 0), above / below, 0)
+
+    errors = ratio(miss, of_embedding), ratio(miss, of_terms), ratio(of_terms, of_embedding)
+    return Decomposition(names, values, embedding, *jax.lax.stop_gradient(errors))
 
 
 def _layout(config: TransformerConfig, batch: Batch, stack: str | None) -> Layout:

@@ -11,7 +11,7 @@ from benchmarks.workloads import VOCABULARY, tokenised
 from geomjax.checkpoints import Checkpoint, load_pretrained
 from geomjax.checkpoints.study import Run
 from geomjax.decomposition import decompose
-from geomjax.experiments.analyses.translation.reading import read_sentences
+from geomjax.experiments.analyses.translation.reading import Texts, read_sentences
 from geomjax.experiments.harness import devices
 from geomjax.experiments.harness.hardware import Hardware
 from geomjax.experiments.harness.inference import Inference
@@ -89,7 +89,7 @@ def sentences(ids: str) -> Work:
     inference = Inference(checkpoint)
 
     def work() -> None:
-        read_sentences(inference, targets, sources, ("sublayer",), loss=False)
+        read_sentences(inference, {0: Texts(targets, sources, loss=False)}, ("sublayer",))
 
     return work
 

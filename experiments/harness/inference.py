@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -36,11 +37,23 @@ def computing(checkpoint: Checkpoint) -> Iterator[None]:
         yield
 
 
-class Inference:
-    """One model, placed on the devices once. Models of one shape share their compiled programs."""
+class Job(NamedTuple):
+    """One batch of one run."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.checkpoint = checkpoint
+    rows: Any
+    static: tuple = ()
+    label: Any = None  # For the caller, to know the result by.
+
+
+class Inference:
+    """A model, placed on the devices once. Models of one shape share their compiled programs.
+
+    Further runs of the same model may be given, which `run_each` computes in the same calls. The other methods use
+    the first.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, *others: Checkpoint) -> None:
+        self.checkpoint, self.checkpoints = checkpoint, (checkpoint, *others)
 
     def run(self, function: Callable[..., Any], *by_row: Any, static: tuple = (), shared: tuple = ()) -> Any:
         """Calls `function(model, *static, params, *shared, *by_row)`, compiled, and returns NumPy arrays.
@@ -49,6 +62,33 @@ class Inference:
         """
         with computing(self.checkpoint):
             return map_rows(_call, (function, self.checkpoint.model, static), (self._params, shared), *by_row)
+
+    def run_each(
+        self, function: Callable[..., Any], jobs: Mapping[int, Iterable[Job]]
+    ) -> Iterator[tuple[int, Job, Any]]:
+        """Yields each run's number, job and `function(model, *static, params, intervention, rows)`.
+
+        Runs whose next jobs have one shape share a call. The intervention is the suppression that a run was trained
+        with, or None.
+        """
+        for turn in itertools.zip_longest(*jobs.values()):
+            alike: dict[Any, dict[int, Job]] = {}
+            for run, job in zip(jobs, turn, strict=True):
+                if job is not None:
+                    alike.setdefault((job.static, *map(np.shape, jax.tree.leaves(job.rows))), {})[run] = job
+            for together in alike.values():
+                yield from self._run_together(function, together)
+
+    def _run_together(self, function: Callable[..., Any], jobs: dict[int, Job]) -> list[tuple[int, Job, Any]]:
+        first = next(iter(jobs.values()))
+        if len(self.checkpoints) == 1:
+            return [(0, first, self.run(function, first.rows, static=first.static, shared=self._intervention))]
+        # A run without a job repeats another's, so that one shape compiles.
+        each = [jobs.get(run, first).rows for run in range(len(self.checkpoints))]
+        rows = jax.tree.map(lambda *parts: np.stack(parts, 1), *each)
+        with computing(self.checkpoint):
+            found = map_rows(_call_each, (function, self.checkpoint.model, first.static), self._stacked, rows)
+        return [(run, job, jax.tree.map(lambda x, run=run: x[:, run], found)) for run, job in jobs.items()]
 
     def sum_by_text(self, function: Callable[..., Any], texts: Sequence[Ids]) -> tuple[np.ndarray, np.ndarray]:
         """Sums each text's values over its tokens, and counts those that are not NaN. Both are [texts, ...].
@@ -67,10 +107,25 @@ class Inference:
     def _params(self) -> Any:
         return replicate(self.checkpoint.params)
 
+    @functools.cached_property
+    def _intervention(self) -> tuple:
+        with computing(self.checkpoint):
+            return replicate((self.checkpoint.intervention,))
+
+    @functools.cached_property
+    def _stacked(self) -> Any:
+        each = [(one.params, (one.intervention,)) for one in self.checkpoints]
+        return replicate(jax.tree.map(lambda *parts: np.stack(parts), *each))
+
 
 def _call(function: Callable[..., Any], model: Transformer, static: tuple, weights: tuple, *by_row: Any) -> Any:
     params, shared = weights
     return function(model, *static, params, *shared, *by_row)
+
+
+def _call_each(function: Callable[..., Any], model: Transformer, static: tuple, weights: tuple, rows: Any) -> Any:
+    """Runs lead the weights, and follow the rows."""
+    return jax.vmap(functools.partial(_call, function, model, static), (0, 1), 1)(weights, rows)
 
 
 def packed_shape(texts: Sequence[Ids], batch_size: int) -> tuple[int, int]:

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from geomjax.ledger import Branch, Stream
 from geomjax.models.config import StackConfig
 from geomjax.models.layers import Linear, Norm, widened
+from geomjax.models.pages import PAGE, Pages
 from geomjax.models.positions import rotate
 
 
@@ -89,14 +90,13 @@ class Attention(nn.Module):
         joined = self._join_heads(mixed_BHTC)
 
         value_bias_G1C = self.value.bias.reshape(config.groups, 1, config.head_width)
-        value_bias_H1C = jnp.repeat(value_bias_G1C, config.heads // config.groups, axis=0)
 
         def send(weights_BHTS: Array, values_BGSC: Array) -> Stream:
             return self.output.linear(self._join_heads(self._mix(weights_BHTS, values_BGSC)))
 
         def by_head() -> Float[Array, "H B T D"]:
             kernel_HCD = self.output.kernel.reshape(config.heads, config.head_width, config.width)
-            return jnp.einsum("bhtc,hcd->hbtd", mixed_BHTC - value_bias_H1C, kernel_HCD)
+            return jnp.einsum("bhtc,hcd->hbtd", mixed_BHTC - self._value_bias(), kernel_HCD)
 
         def from_position(position: Int[Array, ""]) -> Stream:
             chosen_B11S = (view.key_positions == position)[:, None, None, :]
@@ -110,19 +110,60 @@ class Attention(nn.Module):
             layer=layer,
             input=x,
             output=self.output(joined),
-            constant=self.output(value_bias_H1C.reshape(-1)),  # Since the weights sum to 1.
+            constant=self._constant(),
             linear=linear if self.kind == "self_attention" else None,
             by_head=by_head,
             from_position=from_position,
             hidden=joined,
         )
 
-    def _weights(self, x: Stream, keys: Sequence[Array], view: View) -> Float[Array, "B H T S"]:
+    def over_pages(self, x: Stream, pages: Pages, view: View, layer: Int[Array, ""]) -> Branch:
+        """The same output, a page at a time. The softmax is rescaled as higher scores turn up, so no weights remain."""
+        queries_BHTC = self._queries(x, view)
+        mixed_BHTC = jnp.zeros_like(widened(queries_BHTC))
+        lowest = jnp.finfo(mixed_BHTC.dtype).min
+
+        def add_page(number: Array, so_far: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            mixed_BHTC, total_BHT1, highest_BHT1 = so_far
+            keys_BGCP, values_BGPC = pages.read(layer, number)
+            of_page = functools.partial(
+                jax.lax.dynamic_slice_in_dim, start_index=number * PAGE, slice_size=PAGE, axis=-1
+            )
+            scores_BHTP = widened(self._per_group("bgtc,bgcs->bgts", queries_BHTC, keys_BGCP))
+            if view.score_bias is not None:
+                scores_BHTP += of_page(view.score_bias)
+            scores_BHTP = jnp.where(of_page(view.visible)[:, None], scores_BHTP, -jnp.inf)
+            higher_BHT1 = jnp.maximum(highest_BHT1, scores_BHTP.max(-1, keepdims=True))
+            weights_BHTP, kept_BHT1 = jnp.exp(scores_BHTP - higher_BHT1), jnp.exp(highest_BHT1 - higher_BHT1)
+            return (
+                kept_BHT1 * mixed_BHTC + self._mix(weights_BHTP.astype(x.dtype), values_BGPC),
+                kept_BHT1 * total_BHT1 + weights_BHTP.sum(-1, keepdims=True),
+                higher_BHT1,
+            )
+
+        nothing = (mixed_BHTC, mixed_BHTC[..., :1], mixed_BHTC[..., :1] + lowest)
+        mixed_BHTC, total_BHT1, _ = jax.lax.fori_loop(jnp.int32(0), pages.count, add_page, nothing)
+        # The highest score weighs 1, so only a row that sees nothing has less.
+        joined = self._join_heads(mixed_BHTC / jnp.maximum(total_BHT1, 1)).astype(x.dtype)
+        return Branch(kind=self.kind, layer=layer, input=x, output=self.output(joined), constant=self._constant())
+
+    def _value_bias(self) -> Float[Array, "H 1 C"]:
+        config = self.config
+        return jnp.repeat(self.value.bias.reshape(config.groups, 1, -1), config.heads // config.groups, axis=0)
+
+    def _constant(self) -> Float[Array, " D"]:
+        """What the biases add to the output, since the weights sum to 1."""
+        return self.output(self._value_bias().reshape(-1))
+
+    def _queries(self, x: Stream, view: View) -> Float[Array, "B H T C"]:
         config = self.config
         queries_BHTC = self._split_heads(self.query(x))
         if config.query_key_norm:
             queries_BHTC, _ = self.query_norm(queries_BHTC)
-        queries_BHTC = self._rotated(queries_BHTC, view) * (config.attention_scale or config.head_width**-0.5)
+        return self._rotated(queries_BHTC, view) * (config.attention_scale or config.head_width**-0.5)
+
+    def _weights(self, x: Stream, keys: Sequence[Array], view: View) -> Float[Array, "B H T S"]:
+        queries_BHTC = self._queries(x, view)
         scores_BHTS = jnp.concatenate([self._per_group("bgtc,bgsc->bgts", queries_BHTC, part) for part in keys], -1)
         if view.score_bias is not None:
             scores_BHTS += view.score_bias

@@ -15,6 +15,7 @@ from geomjax.models.cache import Cache
 from geomjax.models.config import StackConfig
 from geomjax.models.inputs import Tokens
 from geomjax.models.layers import FeedForward, Norm, dropout
+from geomjax.models.pages import PagedCache, Pages
 from geomjax.models.sites import Intervention, State, Update, Values
 
 
@@ -24,7 +25,7 @@ class Surroundings(NamedTuple):
     layer: Int[Array, ""]  # From 1.
     tokens: Tokens
     view: View
-    source: tuple[KeysValues, View] | None = None
+    source: tuple[KeysValues | Pages, View] | None = None
     prefix: KeysValues | None = None
     intervention: Intervention = Intervention()
     dropout_key: Array | None = None
@@ -33,7 +34,7 @@ class Surroundings(NamedTuple):
 class BlockOutput(NamedTuple):
     stream: Stream
     ledger: Ledger
-    cache: Cache | None
+    cache: Cache | PagedCache | None
     keys_values: KeysValues  # Of these tokens, for the KV cache of later ones.
     readings: dict[str, Any]
 
@@ -59,7 +60,9 @@ class Block(nn.Module):
     def project_source(self, encoded: Stream) -> KeysValues:
         return self.cross_attention.project(encoded)
 
-    def __call__(self, x: Stream, ledger: Ledger, cache: Cache | None, around: Surroundings) -> BlockOutput:
+    def __call__(
+        self, x: Stream, ledger: Ledger, cache: Cache | PagedCache | None, around: Surroundings
+    ) -> BlockOutput:
         intervention, where = around.intervention, {"layer": around.layer, "tokens": around.tokens}
         block_input, block_terms = x, ledger
         readings: dict[str, Any] = {}
@@ -78,10 +81,15 @@ class Block(nn.Module):
                 return self.feed_forward(x, around.layer)
             if kind == "cross_attention":
                 assert around.source is not None
-                return self.cross_attention(x, [around.source[0]], around.source[1], around.layer)
+                source, view = around.source
+                if isinstance(source, Pages):
+                    return self.cross_attention.over_pages(x, source, view, around.layer)
+                return self.cross_attention(x, [source], view, around.layer)
             keys_values = own = self.self_attention.project(x, around.view)
             if cache is not None:
                 cache, keys_values = cache.write(around.layer, own)
+            if isinstance(keys_values, Pages):
+                return self.self_attention.over_pages(x, keys_values, around.view, around.layer)
             parts = [keys_values] if around.prefix is None else [around.prefix, keys_values]
             return self.self_attention(x, parts, around.view, around.layer, visit_values)
 

@@ -14,7 +14,7 @@ from geomjax.models.config import StackConfig
 class Cache(NamedTuple):
     """S slots a row, filled in order. The caller says which slots each new token descends from.
 
-    Hypotheses of one sentence can so share a row, and reordering them moves a mask instead of the cache.
+    Continuations of one text can so share a row. Attention keeps its weights, which interventions read.
     """
 
     stored: KeysValues
@@ -28,13 +28,6 @@ class Cache(NamedTuple):
         zeros = jnp.zeros((config.layers, rows, config.groups, slots, config.head_width), dtype)
         positions = jnp.zeros((rows, slots), jnp.int32)
         return cls(KeysValues(zeros, zeros), positions, jnp.int32(0), jnp.zeros((rows, step, slots), bool))
-
-    def grown(self, slots: int) -> "Cache":
-        def padded(x: Array, axis: int) -> Array:
-            return jnp.pad(x, [(0, slots - x.shape[axis] if other == axis else 0) for other in range(x.ndim)])
-
-        stored = jax.tree.map(lambda x: padded(x, 3), self.stored)
-        return Cache(stored, padded(self.positions, 1), self.filled, padded(self.ancestors, 2))
 
     def with_positions(self, positions: Int[Array, "B T"]) -> "Cache":
         placed = jax.lax.dynamic_update_slice_in_dim(self.positions, positions.astype(jnp.int32), self.filled, 1)

@@ -16,6 +16,7 @@ from geomjax.models.cache import Cache
 from geomjax.models.config import StackConfig
 from geomjax.models.inputs import Tokens, same_sequence
 from geomjax.models.layers import Norm, dropout, weight_initializer, widened
+from geomjax.models.pages import PagedCache, Pages
 from geomjax.models.positions import relative_buckets, sinusoids
 from geomjax.models.sites import Intervention, State
 from geomjax.precision import dtype_of
@@ -31,12 +32,19 @@ class Source(NamedTuple):
     keys_values: KeysValues
 
 
+class PagedSource(NamedTuple):
+    """An encoded source, as beam search holds it."""
+
+    tokens: Tokens
+    pages: Pages
+
+
 class Context(NamedTuple):
     """All that a stack reads besides its tokens."""
 
-    source: Source | None = None
+    source: Source | PagedSource | None = None
     prefix: Source | None = None
-    cache: Cache | None = None
+    cache: Cache | PagedCache | None = None
     intervention: Intervention | None = None
     dropout_key: Array | None = None
 
@@ -46,7 +54,7 @@ class StackOutput(NamedTuple):
 
     embedding: Stream  # The last layer, after any final norm.
     layers: Any  # What the ledger read at layers 0 to L, stacked.
-    cache: Cache | None
+    cache: Cache | PagedCache | None
     state: Stream  # The last layer, before any final norm.
     readings: dict[str, Any]  # What the intervention read, by site.
     keys_values: KeysValues
@@ -97,15 +105,18 @@ class Stack(nn.Module):
         source_view = source and View(same_sequence(tokens, source.tokens), *_positions(tokens, source.tokens))
         intervention = context.intervention or Intervention()
 
-        def run_block(carry: tuple[Stream, Ledger, Cache | None], this_layer: Any) -> tuple[Any, Any]:
+        def run_block(carry: tuple[Stream, Ledger, Cache | PagedCache | None], this_layer: Any) -> tuple[Any, Any]:
             layer, params, from_source, from_prefix = this_layer
+            if isinstance(source, PagedSource):
+                from_source = source.pages  # Whole: taking one layer's out would copy them.
             seen, narrowed = source_view and (from_source, source_view), self._narrow(view, layer, x.dtype)
             around = Surroundings(layer, tokens, narrowed, seen, from_prefix, intervention, _key_of(context, layer))
             out = cast(BlockOutput, block.apply({"params": params}, *carry, around))
             return (out.stream, out.ledger, out.cache), (out.ledger.read(out.stream), out.readings, out.keys_values)
 
         numbers = jnp.arange(1, self.config.layers + 1)
-        per_layer = (numbers, self.blocks, source and source.keys_values, prefix and prefix.keys_values)
+        of_source = source.keys_values if isinstance(source, Source) else None
+        per_layer = (numbers, self.blocks, of_source, prefix and prefix.keys_values)
         if layers is not None:
             per_layer = jax.tree.map(lambda every: jnp.asarray(every)[layers - 1], per_layer)
         unroll = len(per_layer[0]) <= _DEEPEST_UNROLLED
@@ -120,13 +131,15 @@ class Stack(nn.Module):
     def finish(self, state: Float[Array, "... D"]) -> Float[Array, "... D"]:
         return self.final_norm(state)[0] if self.config.final_norm else state
 
-    def read_source(self, tokens: Tokens, encoded: Stream) -> Source:
+    def project_source(self, encoded: Stream) -> KeysValues:
+        """Every layer's keys and values for cross-attention."""
+
         def project(params: Any) -> Any:
             return self._block().apply({"params": params}, encoded, method=Block.project_source)
 
         unroll = self.config.layers <= _DEEPEST_UNROLLED
         _, keys_values = jax.lax.scan(lambda _, params: (None, project(params)), None, self.blocks, unroll=unroll)
-        return Source(tokens, keys_values)
+        return keys_values
 
     def _embed(self, tokens: Tokens, intervention: Intervention) -> tuple[Stream, Any]:
         config = self.config
@@ -143,7 +156,7 @@ class Stack(nn.Module):
             x += jnp.take(self.type_embedding, types, axis=0)
         return x.astype(dtype_of(self.blocks)), reading
 
-    def _view(self, tokens: Tokens, cache: Cache | None, prefix: Source | None) -> View:
+    def _view(self, tokens: Tokens, cache: Cache | PagedCache | None, prefix: Source | None) -> View:
         """What self-attention sees in a layer without a window."""
         if cache is None:
             view = View(same_sequence(tokens, tokens), *_positions(tokens, tokens))

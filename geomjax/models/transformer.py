@@ -9,12 +9,14 @@ from jaxtyping import Array, Float, Int
 
 from geomjax.errors import InputError
 from geomjax.ledger import Ledger, Stream
+from geomjax.models.attention import KeysValues
 from geomjax.models.cache import Cache
 from geomjax.models.config import TransformerConfig
 from geomjax.models.head import Head
 from geomjax.models.inputs import Batch, Tokens
+from geomjax.models.pages import PagedCache
 from geomjax.models.sites import Intervention
-from geomjax.models.stack import Context, Source, Stack, StackOutput
+from geomjax.models.stack import Context, PagedSource, Source, Stack, StackOutput
 
 _IDLE = Ledger()
 
@@ -121,9 +123,12 @@ class Transformer(nn.Module):
         return self.encoder(tokens, ledger, Context(dropout_key=dropout_key))
 
     def read_source(self, tokens: Tokens, dropout_key: Array | None = None) -> Source:
-        return self.decoder.read_source(tokens, self.encode(tokens, dropout_key=dropout_key).embedding)
+        return Source(tokens, self.project_source(self.encode(tokens, dropout_key=dropout_key).embedding))
 
-    def decode_step(self, tokens: Tokens, source: Source | None, cache: Cache) -> tuple[Array, Cache | None]:
+    def project_source(self, encoded: Stream) -> KeysValues:
+        return self.decoder.project_source(encoded)
+
+    def decode_step(self, tokens: Tokens, source: PagedSource, cache: PagedCache) -> tuple[Array, Any]:
         output = self.decoder(tokens, _IDLE, Context(source, cache=cache))
         return self.logits(output.embedding), output.cache
 

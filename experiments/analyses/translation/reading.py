@@ -1,30 +1,42 @@
 """One pass of a model over the test sentences, packed: each sentence's indicators and loss."""
 
+import functools
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
-from geomjax.decomposition import decompose
+from geomjax.decomposition import decompose_each
 from geomjax.directional.measuring import MEASURES, SITES, Measure, by_site
 from geomjax.indicators import indicators
+from geomjax.ledger import Stream
 from geomjax.models import Batch, Transformer, TransformerConfig
+from geomjax.models.layers import widened
 from geomjax.models.sites import chain
 from geomjax.training import cross_entropy
 
 from ....checkpoints.bundle import Checkpoint
 from ...harness.averaging import Exactness
 from ...harness.batching import Ids, decoder_input
-from ...harness.inference import Inference, sum_by_sequence
+from ...harness.inference import Inference, Job
 from ...harness.kinds import DIRECTIONAL
-from ...harness.packing import fill_batches, row_width, tokens_a_device
+from ...harness.packing import Placement, fill_batches, row_width, tokens_a_device
 
 _MASKED_SHARE = 0.15
 _NO_LABEL = -1
+_LEAST_ROOM = 4  # Tokens set aside for a sentence, which bounds the sentences in a row.
+
+
+class Texts(NamedTuple):
+    """Ids as the tokenizer gives them."""
+
+    targets: Sequence[Ids]
+    sources: Sequence[Ids] | None
+    loss: bool = True  # Whether to take it.
 
 
 class Reading(NamedTuple):
@@ -42,29 +54,21 @@ class _Rows(NamedTuple):
     batch: Batch
     masked: Any  # The ids that the loss is taken on, where they are not those of `batch`.
     labels: Any
+    places: Any  # For each token, how many sentences come before its own in the row.
 
 
-def read_sentences(
-    inference: Inference,
-    targets: Sequence[Ids],
-    sources: Sequence[Ids] | None,
-    schemes: tuple[str, ...],
-    *,
-    loss: bool = True,
-) -> Reading:
-    """`targets` are ids as the tokenizer gives them."""
-    checkpoint = inference.checkpoint
-    static = (schemes, loss and checkpoint.model.config.head is not None)
-    sums = counts = np.zeros(0)
-    exactness = Exactness()
-    for sentences, rows in _packed(checkpoint, targets, sources):
-        values, checks = inference.run(_read_rows, rows, static=static, shared=(checkpoint.intervention,))
-        if not sums.size:
-            sums, counts = (np.zeros((len(targets), values.shape[-1]), kind) for kind in (float, int))
-        numbers, own_sums, own_counts = sum_by_sequence(values, rows.batch.tokens)
-        sums[sentences[numbers]], counts[sentences[numbers]] = own_sums, own_counts
-        exactness.merge(Exactness(*np.where(np.isnan(checks), np.inf, checks).max((0, 1)).tolist()))
-    return Reading(sums, counts, exactness)
+def read_sentences(inference: Inference, texts: Mapping[int, Texts], schemes: tuple[str, ...]) -> dict[int, Reading]:
+    """The reading of each run, by its number in `inference`."""
+    readings: dict[int, Reading] = {}
+    jobs = {run: _packed(inference.checkpoints[run], own, schemes) for run, own in texts.items()}
+    for run, job, (sums, counts, checks) in inference.run_each(_read_rows, jobs):
+        if run not in readings:
+            shape = (len(texts[run].targets), sums.shape[-1])
+            readings[run] = Reading(np.zeros(shape), np.zeros(shape, int), Exactness())
+        reading, (sentences, places) = readings[run], job.label
+        reading.sums[sentences], reading.counts[sentences] = sums[places], counts[places]
+        reading.exactness.merge(Exactness(*checks.max(0).tolist()))
+    return readings
 
 
 def sites_of(config: TransformerConfig) -> list[str]:
@@ -72,65 +76,84 @@ def sites_of(config: TransformerConfig) -> list[str]:
     return [site for site in SITES if site != "cross_attention" or config.is_encoder_decoder]
 
 
-def _read_rows(
-    model: Transformer, schemes: tuple[str, ...], loss: bool, params: Any, suppression: Any, rows: _Rows
-) -> Any:
-    """For each token: the columns of `Reading`, and the three checks of `Exactness` at each layer."""
-    shape = rows.labels.shape
-    columns, checks = [], [jnp.zeros((1, *shape, 3))]
+def _read_rows(model: Transformer, schemes: tuple[str, ...], params: Any, suppression: Any, rows: _Rows) -> Any:
+    """For each row: the sums and counts of its sentences, and the worst of each check of `Exactness`."""
+    shape, of_terms = rows.labels.shape, [scheme for scheme in schemes if scheme != DIRECTIONAL]
+    values_LKBTI, checks_B3 = {}, jnp.zeros((shape[0], 3))
 
     def run(batch: Batch, intervention: Any) -> Any:
         return model.apply(params, batch, intervention=intervention, method="run")
 
     output = None
-    for scheme in schemes:
-        if scheme == DIRECTIONAL:
-            # Each update is read before any suppression, which would leave nothing parallel to measure.
-            output = run(rows.batch, chain(Measure(), suppression))
-            found = by_site(output.readings)
-            by_term = [jnp.stack([found[site][name] for name in MEASURES], -1) for site in sites_of(model.config)]
-            values_LKBTI = jnp.stack(by_term, 1)
-        else:
-            split = decompose(model, params, rows.batch, scheme, reduce=_stacked_indicators)
-            values_LKBTI = split.values
-            checks.append(jnp.stack([split.error, split.error_over_terms, split.cancellation], -1))
-        columns.append(values_LKBTI.transpose(2, 3, 0, 1, 4).reshape(*shape, -1))
-    losses = jnp.full(shape, jnp.nan)
-    if loss:
-        if rows.masked is not None:
-            output = run(Batch(rows.batch.tokens._replace(ids=rows.masked)), suppression)
-        elif output is None:
-            output = run(rows.batch, suppression)
-        logits: Any = model.apply(params, output.embedding, method="logits")
-        losses = cross_entropy(logits, jnp.maximum(rows.labels, 0))
-        losses = jnp.where(rows.labels == _NO_LABEL, jnp.nan, jnp.where(jnp.isnan(losses), jnp.inf, losses))
-    by_row = jnp.concatenate(checks).swapaxes(0, 1).reshape(shape[0], -1, 3)
-    return jnp.concatenate([*columns, losses[..., None]], -1), by_row
+    if of_terms:
+        splits = decompose_each(model, params, rows.batch, of_terms, reduce=_stacked_indicators)
+        values_LKBTI = {scheme: split.values for scheme, split in zip(of_terms, splits, strict=True)}
+        checks = jnp.array([(split.error, split.error_over_terms, split.cancellation) for split in splits])
+        checks_B3 = jnp.where(jnp.isnan(checks), jnp.inf, checks).max((0, 2, 4)).T
+        output = splits[0] if suppression is None else None
+    if DIRECTIONAL in schemes:
+        # Each update is read before any suppression, which would leave nothing parallel to measure.
+        output = run(rows.batch, chain(Measure(), suppression))
+        found = by_site(output.readings)
+        by_term = [jnp.stack([found[site][name] for name in MEASURES], -1) for site in sites_of(model.config)]
+        values_LKBTI[DIRECTIONAL] = jnp.stack(by_term, 1)
+    if rows.masked is not None:
+        output = run(Batch(rows.batch.tokens._replace(ids=rows.masked)), suppression)
+    elif output is None:
+        output = run(rows.batch, suppression)
+
+    columns = [values_LKBTI[scheme].transpose(2, 3, 0, 1, 4).reshape(*shape, -1) for scheme in schemes]
+    values = jnp.concatenate([*columns, _losses(model, params, output.embedding, rows.labels)[..., None]], -1)
+    defined = rows.batch.tokens.mask[..., None] & ~jnp.isnan(values)
+    member_BNT = (rows.places[:, None] == jnp.arange(shape[1] // _LEAST_ROOM)[:, None]).astype(values.dtype)
+    return member_BNT @ jnp.where(defined, values, 0), member_BNT @ defined.astype(values.dtype), checks_B3
+
+
+def _losses(model: Transformer, params: Any, embedding: Stream, labels: Int[Array, "B T"]) -> Float[Array, "B T"]:
+    """NaN where there is no label. A batch without any skips the head, and needs no program of its own for that."""
+    undefined = widened(jnp.full(labels.shape, jnp.nan, embedding.dtype))
+    if model.config.head is None:
+        return undefined
+
+    def compute() -> Array:
+        logits: Any = model.apply(params, embedding, method="logits")
+        losses = cross_entropy(logits, jnp.maximum(labels, 0))
+        return jnp.where(labels == _NO_LABEL, undefined, jnp.where(jnp.isnan(losses), jnp.inf, losses))
+
+    return jax.lax.cond((labels != _NO_LABEL).any(), compute, lambda: undefined)
 
 
 def _stacked_indicators(z: Any, e: Any) -> Any:
     return jnp.stack(list(indicators(z, e).values()), -1)
 
 
-def _packed(
-    checkpoint: Checkpoint, targets: Sequence[Ids], sources: Sequence[Ids] | None
-) -> Iterator[tuple[np.ndarray, _Rows]]:
-    """Batches, each with the sentence that every sequence number stands for. Long sentences get wider rows."""
-    lengths_2N = np.array([list(map(len, sources or targets)), list(map(len, targets))])
+def _packed(checkpoint: Checkpoint, texts: Texts, schemes: tuple[str, ...]) -> Iterator[Job]:
+    """Batches, each labelled with its sentences and their rows and places. Long sentences get wider rows."""
+    targets, sources = texts.targets, texts.sources
+    for placement in _placements(tuple(map(len, sources or targets)), tuple(map(len, targets))):
+        chosen = [targets[number] for number in placement.members]
+        source = placement.lay_out([sources[n] for n in placement.members], source=True) if sources else None
+        tokens = placement.lay_out([decoder_input(checkpoint, ids) for ids in chosen])
+        masked, labels = None, np.full_like(tokens.ids, _NO_LABEL)
+        if texts.loss:
+            seen, asked = zip(*(_question(checkpoint, ids) for ids in chosen), strict=True)
+            masked = None if checkpoint.model.config.decoder else placement.lay_out(seen).ids
+            labels = np.where(tokens.mask, placement.lay_out(asked).ids, labels)
+        places = np.cumsum(tokens.mask & (tokens.positions == 0), -1, np.int32) - 1
+        label = (placement.members, (placement.rows, places[placement.rows, placement.columns[1]]))
+        yield Job(_Rows(Batch(tokens, source), masked, labels, places), (schemes,), label)
+
+
+@functools.lru_cache(maxsize=32)
+def _placements(source_lengths: tuple[int, ...], target_lengths: tuple[int, ...]) -> list[Placement]:
+    """Kept, since every checkpoint of a task reads the same references."""
+    lengths_2N = np.maximum([source_lengths, target_lengths], _LEAST_ROOM)
 
     def shape_for(left: np.ndarray) -> tuple[int, int]:
         width = row_width(int(left[0]))
         return max(tokens_a_device() // width, 1) * jax.local_device_count(), width
 
-    for placement in fill_batches(lengths_2N, shape_for):
-        chosen = [targets[number] for number in placement.members]
-        source = placement.lay_out([sources[n] for n in placement.members], source=True) if sources else None
-        tokens = placement.lay_out([decoder_input(checkpoint, ids) for ids in chosen])
-        masked, labels = map(placement.lay_out, zip(*(_question(checkpoint, ids) for ids in chosen), strict=True))
-        yield (
-            placement.members,
-            _Rows(Batch(tokens, source), None if checkpoint.model.config.decoder else masked.ids, labels.ids),
-        )
+    return list(fill_batches(lengths_2N, shape_for))
 
 
 def _question(checkpoint: Checkpoint, ids: Ids) -> tuple[Ids, Ids]:

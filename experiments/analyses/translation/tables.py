@@ -1,13 +1,15 @@
-"""Measures a study's checkpoints one by one, and gathers the results into its tables.
+"""Measures a study's checkpoints, and gathers the results into its tables.
 
 Each checkpoint's results are saved as it is finished, in `measurements/`, and the tables are rebuilt from those.
 A stopped study therefore neither loses a row nor doubles one.
 """
 
+import contextlib
 import dataclasses
+import functools
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -28,8 +30,9 @@ from ...harness.frames import labelled
 from ...harness.kinds import DIRECTIONAL
 from ...harness.manifest import update_manifest
 from .joining import join_scores
-from .measurement import Measurement, TestSet, measure_checkpoint
+from .measurement import Measurement, TestSet, compute, tabulate
 from .options import Measuring
+from .scheduling import Group, in_groups
 
 _LOG = logging.getLogger(__name__)
 WRITES = ("measurements", "sentences", "geometry.csv", "quality.csv")
@@ -67,15 +70,40 @@ def measure_share(
     share = models[jax.process_index() :: jax.process_count()]
     waiting = [model for model in share if not record_file(folder, model.run, model.step).exists()]
     progress = {"total": len(share), "initial": len(share) - len(waiting), "disable": quiet or not hosts.is_leader()}
-    for model in tqdm(waiting, desc="Measuring", unit="checkpoint", mininterval=1, **progress):
-        try:
-            checkpoint = model.load(settings.dtype)
-            origin = {}
-            if commits and model in commits:
-                origin = {"commit": commits[model], "weights": model_digest(checkpoint)}
-            _save(folder, model, measure_checkpoint(checkpoint, test, settings), origin)
-        except InputError as error:
-            raise InputError(f"{model}: {error}") from error
+    with tqdm(desc="Measuring", unit="checkpoint", mininterval=1, **progress) as bar:
+        work = functools.partial(_measure_together, folder, test, settings, commits or {})
+        for count in in_groups(work, waiting, settings):
+            bar.update(count)
+
+
+def _measure_together(
+    folder: epath.Path,
+    test: TestSet,
+    settings: Measuring,
+    commits: Mapping[ModelReference, str | None],
+    group: Group,
+) -> int:
+    """Returns how many it measured."""
+    checkpoints = []
+    for model in group.models:
+        with _naming(model):
+            checkpoints.append(model.load(settings.dtype))
+    padded = [*checkpoints, *[checkpoints[0]] * (group.size - len(checkpoints))]
+    with _naming(group.models[0]):
+        outputs = compute(padded, test, settings, beam_first=group.number % 2 == 1)
+    for model, checkpoint, own in zip(group.models, checkpoints, outputs, strict=False):
+        origin = {"commit": commits[model], "weights": model_digest(checkpoint)} if model in commits else {}
+        with _naming(model):
+            _save(folder, model, tabulate(checkpoint, own, test, settings), origin)
+    return len(checkpoints)
+
+
+@contextlib.contextmanager
+def _naming(model: ModelReference) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{model}: {error}") from error
 
 
 def _save(folder: epath.Path, model: ModelReference, measurement: Measurement | None, origin: dict[str, Any]) -> None:
