@@ -8,15 +8,16 @@ import dataclasses
 import json
 import math
 import pathlib
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 from flax import traverse_util
 
+from geomjax.beam_search import Search
 from geomjax.checkpoints import Checkpoint
 from geomjax.checkpoints.study import describe
-from geomjax.models import StackConfig, Transformer
+from geomjax.models import StackConfig, Transformer, TransformerConfig
 from geomjax.models.positions import sinusoids
 
 WIDTH, LAYERS, HEADS, HEAD_WIDTH, FEED_FORWARD, VOCABULARY = 512, 6, 8, 64, 2048, 32_000
@@ -96,3 +97,13 @@ def save(checkpoint: Checkpoint, folder: pathlib.Path) -> None:
     folder.mkdir(exist_ok=True)
     (folder / "model.json").write_text(json.dumps(describe(checkpoint.model.config, checkpoint.search)))
     np.savez(folder / "weights.npz", **traverse_util.flatten_dict(checkpoint.params["params"], sep="."))
+
+
+def load(folder: pathlib.Path) -> Checkpoint:
+    """Without a tokenizer."""
+    facts, nothing = json.loads((folder / "model.json").read_text()), cast(Any, None)
+    search = Search(**facts["search"] | {"banned_ids": tuple(facts["search"]["banned_ids"])})
+    weights = {name: jax.device_put(x) for name, x in np.load(folder / "weights.npz").items()}
+    params = {"params": traverse_util.unflatten_dict(weights, sep=".")}
+    model = Transformer(TransformerConfig.from_dict(facts["config"]))
+    return Checkpoint(model=model, params=params, tokenizer=nothing, search=search)

@@ -18,18 +18,25 @@ import matplotlib.figure
 import numpy as np
 from absl import app, flags
 
-from benchmarks import workloads
+from benchmarks import marian_base, workloads
 from benchmarks.racing import Contender, Timing, race
+from geomjax.checkpoints import load_pretrained
 
 CORES = len(os.sched_getaffinity(0))
 
 FLAGS = flags.FLAGS
-flags.DEFINE_list("rows", ["training", "terms", "sentences", "gpt2", "beam", "cost"], "These, and gpu.")
+flags.DEFINE_list("rows", ["training", "terms", "sentences", "gpt2", "beam", "base_beam", "cost"], "These, and gpu.")
 flags.DEFINE_string("pairs", "cldr:ru", "Parallel text, as for geomjax study.")
-flags.DEFINE_string("marian", None, "A Marian folder that translates --pairs, for the beam row.")
+flags.DEFINE_string("marian", None, "A Marian folder that translates --pairs, for the beam rows.")
 flags.DEFINE_string("wikitext", None, "WikiText-2's raw test file, for the gpt2 row.")
 flags.DEFINE_string("torch_python", ".venv-parity/bin/python", "A Python with torch and transformers.")
 flags.DEFINE_string("lens_python", ".venv-lens/bin/python", "A Python with transformer-lens.")
+flags.DEFINE_string("ctranslate2_python", ".venv-ctranslate2/bin/python", "A Python with ctranslate2.")
+flags.DEFINE_list(
+    "ctranslate2_settings",
+    [f"32x{CORES}", f"64x{CORES}", f"128x{CORES}", "64x1"],
+    "Those to try, as SENTENCESxTRANSLATORS: the size of a batch, and how many are translated at a time.",
+)
 flags.DEFINE_string("out", "out/benchmarks", "The folder for inputs, raw timings and the plot.")
 flags.DEFINE_integer("rounds", 5, "Timings of each contender, after one to warm up.")
 flags.DEFINE_string("gpu", "cuda", "PyTorch's device in the gpu row. cpu tries the row without a GPU.")
@@ -117,6 +124,20 @@ def beam() -> Iterator[Contender]:
     yield pytorch("`generate`, batches of 32, a process a core", "beam", *a_share_a_core(common | {"batch_size": 32}))
 
 
+def base_beam() -> Iterator[Contender]:
+    """Beam 4 over the held-out sentences, Marian base"""
+    small, folder = load_pretrained(needed("marian")), pathlib.Path(FLAGS.out, "marian-base")
+    marian_base.save(marian_base.enlarged(small), folder)
+    ids = saved("source-ids", small.tokenizer.encode(workloads.held_out_sources(FLAGS.pairs), source=True))
+    common = {"model": str(folder), "ids": ids, "longest": 47}
+    yield ours("", "base_beam", **common)
+    for choice in FLAGS.ctranslate2_settings:
+        size, translators = map(int, choice.split("x"))
+        settings = {"batch_size": size, "translators": translators, "threads": CORES // translators}
+        label = f"CTranslate2, batches of {size}, translators: {translators}"
+        yield Contender(label, FLAGS.ctranslate2_python, "ctranslate", "beam", [common | settings])
+
+
 def cost() -> Iterator[Contender]:
     """Training, a step of one run, by the number of runs"""
     for mapping in ("loop", "vmap"):
@@ -134,7 +155,7 @@ def cost() -> Iterator[Contender]:
 
 
 ROWS: dict[str, Callable[[], Iterator[Contender]]] = {
-    row.__name__: row for row in (training, gpu, terms, sentences, gpt2, beam, cost)
+    row.__name__: row for row in (training, gpu, terms, sentences, gpt2, beam, base_beam, cost)
 }
 
 

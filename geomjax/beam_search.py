@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Float, Int
 
@@ -53,6 +54,7 @@ class _Beams(NamedTuple):
 
     step: Int[Array, " B"]
     ids: Int[Array, "B W T"]
+    last: Int[Array, "B W"]  # The token to be fed next.
     log_probabilities: Float[Array, "B W"]  # In falling order.
     finished_scores: Float[Array, "B W"]  # The W best so far, in falling order.
     ancestors: Bool[Array, "B W slots"]
@@ -97,6 +99,7 @@ def search_queue(model: Transformer, params: Any, queue: Queue, search: Search, 
     fresh = _Beams(
         step=jnp.zeros(rows, jnp.int32),
         ids=jnp.full((rows, width, longest), search.end_id, jnp.int32),
+        last=jnp.full((rows, width), search.start_id, jnp.int32),
         log_probabilities=nothing_BW.at[:, 0].set(0),  # The beams start alike, so only one counts.
         finished_scores=nothing_BW,
         ancestors=cache.ancestors,
@@ -108,7 +111,7 @@ def search_queue(model: Transformer, params: Any, queue: Queue, search: Search, 
         mask_BS = queue.mask[own] & (state.sentence < end)[:, None]
         pages = Pages(keys, values, queue.first_page[own], pages_seen(mask_BS))
         source = PagedSource(Tokens.from_mask(mask_BS, mask_BS), pages)
-        logits_BWV, cache = _decode(model, params, source, state, search)
+        logits_BWV, cache = _decode(model, params, source, state)
 
         limit_B = jnp.minimum(queue.limits[own], longest)
         beams = state.beams._replace(ancestors=cache.ancestors)
@@ -141,13 +144,12 @@ _any.def_vmap(lambda _, __, flags: (_any(flags), False))
 
 
 def _decode(
-    model: Transformer, params: Any, source: PagedSource, state: _State, search: Search
+    model: Transformer, params: Any, source: PagedSource, state: _State
 ) -> tuple[Float[Array, "B W V"], PagedCache]:
     """Feeds each beam its last token. The beams of a sentence are W tokens of one row, blind to one another."""
     beams = state.beams
     step_BW = jnp.broadcast_to(beams.step[:, None], beams.log_probabilities.shape)
-    last_BW = jnp.take_along_axis(beams.ids, jnp.maximum(step_BW - 1, 0)[..., None], -1)[..., 0]
-    tokens = Tokens(jnp.where(step_BW == 0, search.start_id, last_BW), step_BW, jnp.ones_like(step_BW))
+    tokens = Tokens(beams.last, step_BW, jnp.ones_like(step_BW))
     cache = state.cache._replace(ancestors=beams.ancestors).with_free_slots()
     result: Any = model.apply(params, tokens, source, cache, method=Transformer.decode_step)
     return result
@@ -178,13 +180,13 @@ def _select(beams: _Beams, candidates: _Candidates, search: Search) -> tuple[_Be
 
     Also returns the best that finished in each row, and whether the row should go on.
     """
-    (rows, width, longest), (totals, parent, token) = beams.ids.shape, candidates
-    length_B, row = beams.step + 1, jnp.arange(rows)[:, None]
+    (_, width, longest), (totals, parent, token) = beams.ids.shape, candidates
+    length_B = beams.step + 1
     penalty_B = length_B.astype(totals.dtype) ** search.length_penalty
 
     def extended(chosen: Int[Array, "B n"]) -> Int[Array, "B n T"]:
         is_new = jnp.arange(longest) == beams.step[:, None, None]
-        return jnp.where(is_new, token[row, chosen][..., None], beams.ids[row, parent[row, chosen]])
+        return jnp.where(is_new, _take(token, chosen)[..., None], _take(beams.ids, _take(parent, chosen)))
 
     ends = token == search.end_id
     finishing_BW = jnp.where(ends, totals / penalty_B[:, None], -jnp.inf)[:, :width]
@@ -193,7 +195,12 @@ def _select(beams: _Beams, candidates: _Candidates, search: Search) -> tuple[_Be
 
     log_probabilities, kept = jax.lax.top_k(jnp.where(ends, -jnp.inf, totals), width)
     beams = _Beams(
-        length_B, extended(kept), log_probabilities, finished_scores, beams.ancestors[row, parent[row, kept]]
+        length_B,
+        extended(kept),
+        _take(token, kept),
+        log_probabilities,
+        finished_scores,
+        _take(beams.ancestors, _take(parent, kept)),
     )
     return beams, finished, log_probabilities[:, 0] / penalty_B > finished_scores[:, -1]
 
@@ -205,25 +212,31 @@ def _top_continuations(so_far_BW: Array, logits_BWV: Array, count: int, search: 
     Only those blocks are turned into log-probabilities.
     """
     rows, width, vocabulary = logits_BWV.shape
-    row = jnp.arange(rows)[:, None]
-    banned_V = jnp.isin(jnp.arange(vocabulary), jnp.array(search.banned_ids, int))
-    allowed_BWV = jnp.where(banned_V, -jnp.inf, logits_BWV)
+    banned_V = np.isin(np.arange(vocabulary), search.banned_ids)
+    allowed_BWV = logits_BWV + np.where(banned_V, -np.inf, 0).astype("float32")
     padded = jnp.pad(allowed_BWV, [(0, 0), (0, 0), (0, -vocabulary % _BLOCK)], constant_values=-jnp.inf)
     blocks = padded.reshape(rows, width, -1, _BLOCK)
     maxima = blocks.max(-1)
     highest_BW = maxima.max(-1)
-    normaliser_BW = jnp.log(jnp.exp(padded - highest_BW[..., None]).sum(-1))
-    if search.banned_ids and not search.renormalise:
-        banned = logits_BWV[..., jnp.array(search.banned_ids)] - highest_BW[..., None]
+    normaliser_BW = jnp.log(jnp.exp(blocks - highest_BW[..., None, None]).sum((-2, -1)))
+    if banned_V.any() and not search.renormalise:
+        banned = logits_BWV[..., np.flatnonzero(banned_V)] - highest_BW[..., None]
         normaliser_BW = jnp.logaddexp(normaliser_BW, jax.nn.logsumexp(banned, -1))
 
-    def totals_of(logits: Array, beam: Array) -> Array:
-        highest, normaliser, so_far = (x[row, beam][..., None] for x in (highest_BW, normaliser_BW, so_far_BW))
-        return (so_far + (logits - highest - normaliser)).reshape(rows, -1)
+    def totals_of(logits: Array, highest: Array, normaliser: Array, so_far: Array) -> Array:
+        return (so_far[..., None] + (logits - highest[..., None] - normaliser[..., None])).reshape(rows, -1)
 
-    of_blocks = totals_of(maxima, jnp.arange(width))
+    of_beams = (highest_BW, normaliser_BW, so_far_BW)
+    of_blocks = totals_of(maxima, *of_beams)
     chosen = jnp.sort(jax.lax.top_k(of_blocks, min(count, of_blocks.shape[1]))[1])  # In order: ties go to the first.
-    beam, block = jnp.divmod(chosen, maxima.shape[-1])
-    totals, best = jax.lax.top_k(totals_of(blocks[row, beam, block], beam), count)
-    which, within = jnp.divmod(best, _BLOCK)
-    return _Candidates(totals, beam[row, which], jnp.minimum(block[row, which] * _BLOCK + within, vocabulary - 1))
+    beam = chosen // maxima.shape[-1]
+    logits = _take(blocks.reshape(rows, -1, _BLOCK), chosen)
+    totals, best = jax.lax.top_k(totals_of(logits, *(_take(x, beam) for x in of_beams)), count)
+    parent, token = jnp.divmod(_take(chosen, best // _BLOCK) * _BLOCK + best % _BLOCK, padded.shape[-1])
+    return _Candidates(totals, parent, jnp.minimum(token, vocabulary - 1))
+
+
+def _take(x: Array, indices: Int[Array, "B n"]) -> Array:
+    """x[b, indices[b, n]]. By one flat index, which compiles to fewer kernels than two would."""
+    rows, size = x.shape[:2]
+    return jnp.take(x.reshape(rows * size, *x.shape[2:]), indices + size * jnp.arange(rows)[:, None], 0, mode="clip")

@@ -24,6 +24,8 @@ def map_rows(function: Callable[..., Any], static: tuple[Any, ...], params: Any,
 
 def replicate(params: Any) -> Any:
     """Copies weights to this host's devices once, which `map_rows` would otherwise do at every call."""
+    if jax.default_backend() == "cpu":  # Its devices share a NumPy array's memory, but copy one another's.
+        params = jax.device_get(params)
     return jax.device_put(params, NamedSharding(_local_mesh(), PartitionSpec()))
 
 
@@ -35,8 +37,8 @@ def _compiled_by_row(function: Callable[..., Any], static: tuple[Any, ...]) -> C
     if jax.local_device_count() == 1:
         return jax.jit(call)
     rows = PartitionSpec("rows")
-    specs = (PartitionSpec(), rows)
-    return jax.jit(jax.shard_map(call, mesh=_local_mesh(), in_specs=specs, out_specs=rows, check_vma=False))
+    shared = jax.shard_map(call, mesh=_local_mesh(), in_specs=(PartitionSpec(), rows), out_specs=rows, check_vma=False)
+    return jax.jit(shared)
 
 
 def _local_mesh() -> Mesh:

@@ -1,11 +1,13 @@
 """geomjax's side of each row, through the code that its commands use."""
 
 import dataclasses
+import pathlib
 from typing import Any
 
 import jax
 import numpy as np
 
+from benchmarks import marian_base
 from benchmarks.contenders.worker import Work, read, serve
 from benchmarks.workloads import VOCABULARY, tokenised
 from geomjax.checkpoints import Checkpoint, load_pretrained
@@ -116,5 +118,12 @@ def beam(model: str, texts: str, longest: int) -> Work:
     return lambda: translate(inference, sources, search)
 
 
+def base_beam(model: str, ids: str, longest: int) -> Work:
+    _start(None)
+    checkpoint, sources = marian_base.load(pathlib.Path(model)), read(ids)
+    inference, search = Inference(checkpoint), dataclasses.replace(checkpoint.search, beam_size=4, max_length=longest)
+    return lambda: translate(inference, sources, search)
+
+
 if __name__ == "__main__":
-    serve({setup.__name__: setup for setup in (train, forward, sentences, paragraphs, beam)})
+    serve({setup.__name__: setup for setup in (train, forward, sentences, paragraphs, beam, base_beam)})

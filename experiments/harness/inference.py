@@ -81,13 +81,15 @@ class Inference:
 
     def _run_together(self, function: Callable[..., Any], jobs: dict[int, Job]) -> list[tuple[int, Job, Any]]:
         first = next(iter(jobs.values()))
+        static = (function, self.checkpoint.model.clone(always_scan=True), first.static)
         if len(self.checkpoints) == 1:
-            return [(0, first, self.run(function, first.rows, static=first.static, shared=self._intervention))]
+            with computing(self.checkpoint):
+                return [(0, first, map_rows(_call, static, (self._params, self._intervention), first.rows))]
         # A run without a job repeats another's, so that one shape compiles.
         each = [jobs.get(run, first).rows for run in range(len(self.checkpoints))]
         rows = jax.tree.map(lambda *parts: np.stack(parts, 1), *each)
         with computing(self.checkpoint):
-            found = map_rows(_call_each, (function, self.checkpoint.model, first.static), self._stacked, rows)
+            found = map_rows(_call_each, static, self._stacked, rows)
         return [(run, job, jax.tree.map(lambda x, run=run: x[:, run], found)) for run, job in jobs.items()]
 
     def sum_by_text(self, function: Callable[..., Any], texts: Sequence[Ids]) -> tuple[np.ndarray, np.ndarray]:
@@ -109,8 +111,7 @@ class Inference:
 
     @functools.cached_property
     def _intervention(self) -> tuple:
-        with computing(self.checkpoint):
-            return replicate((self.checkpoint.intervention,))
+        return replicate((self.checkpoint.intervention,))
 
     @functools.cached_property
     def _stacked(self) -> Any:

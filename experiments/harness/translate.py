@@ -21,9 +21,6 @@ from .devices import on_cpu
 from .inference import Inference, Job, packed_rows
 from .packing import row_width, tokens_a_device
 
-_PAGES_A_ROW = 8  # In a queue.
-_ENOUGH_FOR_ALL_ROWS = 128  # Sentences a device.
-
 
 class _Shape(NamedTuple):
     """Of one device's share of a call. It depends on the text only coarsely, so that runs share a program."""
@@ -97,31 +94,32 @@ def length_limit(checkpoint: Checkpoint, search: Search, factor: float | None, s
 
 def cache_slots(stack: StackConfig, beam_size: int) -> int:
     """The most tokens whose keys and values one device holds for a run: of the beams, and of the queue."""
-    return _rows_a_device(_ENOUGH_FOR_ALL_ROWS) * (beam_size * _usual_size(stack) + _PAGES_A_ROW * PAGE)
+    return _rows_a_device(stack) * (beam_size * _usual_size(stack) + _pages_a_row(stack) * PAGE)
 
 
 def _usual_size(stack: StackConfig) -> int:
     """In tokens. A small model's cache takes little memory, however long."""
-    return 128 if stack.layers * stack.width <= 256 else 64
+    return 128 if _is_small(stack) else 64
 
 
 def _calls(
     checkpoint: Checkpoint, search: Search, sources: Sequence[Ids], limits: Sequence[int], max_rows: int | None
 ) -> Iterator[_Call]:
     """One shape serves all sentences up to a usual size, and one more each doubling of it."""
-    usual, devices = _usual_size(checkpoint.model.config.stack()), jax.local_device_count()
+    stack, devices = checkpoint.model.config.stack(), jax.local_device_count()
+    usual = _usual_size(stack)
     lengths = np.array(list(map(len, sources)))
     sizes = np.array([max(usual, power_of_two_from(max(pair))) for pair in zip(lengths, limits, strict=True)])
     for size in map(int, np.unique(sizes)):
         members = sorted(np.flatnonzero(sizes == size).tolist(), key=lambda one: -lengths[one])
         share = power_of_two_from(-(-len(members) // devices))
         longest = min(size, length_limit(checkpoint, search, None, size))
-        rows = min(_rows_a_device(share) * usual // max(longest, usual), share)
+        rows = min(_rows_a_device(stack) * usual // max(longest, usual), share)
         if max_rows is not None:
             # That estimate allows for copies of the cache, so it covers one that is twice as long as needed.
             rows = min(rows, max_rows * 2 * max(limits) // longest // devices)
         rows = power_of_two_within(rows)
-        pages = size // usual * max(min(2 * share, _PAGES_A_ROW * rows), usual // PAGE)
+        pages = size // usual * max(min(2 * share, _pages_a_row(stack) * rows), usual // PAGE)
         shape = _Shape(dataclasses.replace(search, max_length=longest), rows, pages, size)
         width = row_width(lengths[members[0]])
         encoder_shape = (max(min(tokens_a_device(), pages * PAGE // 4) // width, 1) * devices, width)
@@ -129,11 +127,20 @@ def _calls(
             yield _Call(shape, queues, encoder_shape)
 
 
-def _rows_a_device(sentences: int) -> int:
-    """More rows multiply faster, but more of them lie idle while the last sentences end."""
+def _rows_a_device(stack: StackConfig) -> int:
+    """More rows multiply faster. But more lie idle at the end, and all read as many pages as the longest needs."""
     if not on_cpu():
         return 128
-    return 32 if sentences >= _ENOUGH_FOR_ALL_ROWS else 16
+    return 16 if _is_small(stack) else 32
+
+
+def _pages_a_row(stack: StackConfig) -> int:
+    """In a queue."""
+    return 16 if _is_small(stack) else 8
+
+
+def _is_small(stack: StackConfig) -> bool:
+    return stack.layers * stack.width <= 256
 
 
 def _dealt(members: list[int], sizes: list[int], room: int, devices: int) -> Iterator[list[list[int]]]:

@@ -5,6 +5,7 @@ So one compiled program serves short sentences and long ones, and a step costs w
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
@@ -66,11 +67,7 @@ class PagedCache(NamedTuple):
         """Gives the next tokens the lowest slots that are free, which keeps the pages in use few."""
         _, step, size = self.ancestors.shape
         every_S = jnp.arange(size, dtype=jnp.int32)
-        free_BS = jnp.where(self.ancestors.any(1), size, every_S)
-        lowest = [free_BS.min(-1, keepdims=True)]
-        while len(lowest) < step:
-            lowest.append(jnp.where(free_BS > lowest[-1], free_BS, size).min(-1, keepdims=True))
-        slots_BT = jnp.concatenate(lowest, -1)
+        _, slots_BT = jax.lax.top_k(jnp.where(self.ancestors.any(1), -size, -every_S).astype("float32"), step)
         ancestors = self.ancestors | (every_S == slots_BT[..., None])
         return PagedCache(self.stored._replace(count=pages_seen(ancestors)), self.positions, slots_BT, ancestors)
 

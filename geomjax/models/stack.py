@@ -65,6 +65,7 @@ class Stack(nn.Module):
     causal: bool
     attends_to_source: bool = False
     dropout_rate: float = 0.0
+    always_scan: bool = False
 
     def setup(self) -> None:
         config, initial = self.config, weight_initializer(self.config)
@@ -119,7 +120,7 @@ class Stack(nn.Module):
         per_layer = (numbers, self.blocks, of_source, prefix and prefix.keys_values)
         if layers is not None:
             per_layer = jax.tree.map(lambda every: jnp.asarray(every)[layers - 1], per_layer)
-        unroll = len(per_layer[0]) <= _DEEPEST_UNROLLED
+        unroll = len(per_layer[0]) <= _DEEPEST_UNROLLED and not self.always_scan
         carry, (read, readings, keys_values) = jax.lax.scan(run_block, (x, ledger, cache), per_layer, unroll=unroll)
         state, ledger, cache = carry
         embedding = state
@@ -137,7 +138,7 @@ class Stack(nn.Module):
         def project(params: Any) -> Any:
             return self._block().apply({"params": params}, encoded, method=Block.project_source)
 
-        unroll = self.config.layers <= _DEEPEST_UNROLLED
+        unroll = self.config.layers <= _DEEPEST_UNROLLED and not self.always_scan
         _, keys_values = jax.lax.scan(lambda _, params: (None, project(params)), None, self.blocks, unroll=unroll)
         return keys_values
 

@@ -35,13 +35,14 @@ class Transformer(nn.Module):
 
     config: TransformerConfig
     dropout_rate: float = 0.0
+    always_scan: bool = False  # Even over two layers: it compiles sooner, and slows only a backward pass.
 
     def setup(self) -> None:
         config = self.config
         if config.encoder:
-            self.encoder = Stack(config.encoder, False, False, self.dropout_rate)
+            self.encoder = Stack(config.encoder, False, False, self.dropout_rate, self.always_scan)
         if config.decoder:
-            self.decoder = Stack(config.decoder, True, config.is_encoder_decoder, self.dropout_rate)
+            self.decoder = Stack(config.decoder, True, config.is_encoder_decoder, self.dropout_rate, self.always_scan)
         if config.head:
             self.head = Head(config.head, config.stack())
 

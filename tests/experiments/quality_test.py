@@ -1,4 +1,7 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sacrebleu.metrics import BLEU, CHRF
 
 from geomjax.experiments.analyses.translation.quality import score, tokenizer_for
 
@@ -37,3 +40,25 @@ def test_a_perfect_translation_scores_100_in_any_script(references, tokenizer):
     assert all(
         0 < bleu < 100 for bleu in score([text[:-3] for text in references], references, tokenizer).sentences["bleu"]
     )
+
+
+_TEXT = st.lists(st.sampled_from([*"ab .,(-1茶\u00a0\n𝄞", " a", " the ", " cat ", "&amp;"]), max_size=14).map("".join)
+
+
+@given(
+    st.lists(st.tuples(_TEXT, _TEXT, _TEXT), min_size=1, max_size=5),
+    st.sampled_from(["13a", "intl", "zh", "char", "none"]),
+)
+@settings(max_examples=150)
+def test_scores_are_exactly_those_of_sacrebleu(parts, tokenizer):
+    hypotheses = [own + common + common for own, _, common in parts]
+    references = [common + own for _, own, common in parts]
+    found = score(hypotheses, references, tokenizer)
+    for name, of_corpus, of_sentence in (
+        ("bleu", BLEU(force=True, tokenize=tokenizer), BLEU(effective_order=True, tokenize=tokenizer)),
+        ("chrf", CHRF(word_order=2), CHRF(word_order=2)),
+    ):
+        assert found.corpus[name] == of_corpus.corpus_score(hypotheses, [references]).score
+        assert found.signatures[name] == str(of_corpus.get_signature())
+        pairs = zip(hypotheses, references, strict=True)
+        assert found.sentences[name] == [of_sentence.sentence_score(h, [r]).score for h, r in pairs]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from geomjax.directional.measuring import MEASURES
 from geomjax.errors import InputError
@@ -35,10 +36,25 @@ class TestSet:
     is_running_text: bool = False  # The references are its lines, and are read in windows that span them.
 
 
+class BySentence(NamedTuple):
+    """The table of one decoding, before it is spread out to a row for each series and sentence."""
+
+    series: pd.DataFrame
+    values: Float[np.ndarray, "sentences series"]
+    sentences: pd.DataFrame
+
+    def parts(self) -> Iterator[pd.DataFrame]:
+        size = self.values.size
+        for first in range(0, size, _ROWS_A_PART):
+            series, sentence = np.divmod(np.arange(first, min(first + _ROWS_A_PART, size)), len(self.sentences))
+            left = self.series.iloc[series].reset_index(drop=True).assign(value=self.values[sentence, series])
+            yield pd.concat([left, self.sentences.iloc[sentence].reset_index(drop=True)], axis=1)
+
+
 class Measurement(NamedTuple):
     geometry: pd.DataFrame  # decoding, scheme, layer, term, indicator, value
     quality: dict[str, float]
-    sentences: Iterator[pd.DataFrame] | None  # In parts: there is a row for each series and sentence.
+    sentences: list[BySentence]  # Empty unless asked for.
     exactness: Exactness
     signatures: dict[str, str]
 
@@ -50,34 +66,23 @@ class Outputs(NamedTuple):
     readings: dict[str, Reading]
 
 
-def compute(
-    checkpoints: Sequence[Checkpoint], test: TestSet, settings: Measuring, *, beam_first: bool = False
-) -> list[Outputs]:
-    """Passes runs of one model through the same calls, in the type of their weights.
-
-    The order of the decodings changes no result. Threads that differ in it compile different programs at once.
-    """
+def compute(checkpoints: Sequence[Checkpoint], test: TestSet, settings: Measuring) -> list[Outputs]:
+    """Passes runs of one model through the same calls, in the type of their weights."""
     inference, search = Inference(*checkpoints), checkpoints[0].search
-    texts = {"forced": {run: _texts(checkpoint, test) for run, checkpoint in enumerate(checkpoints)}}
-    readings = {}
-    if not beam_first:
-        readings["forced"] = read_sentences(inference, texts["forced"], settings.scheme)
-    if test.sources is not None and search is not None:
-        search = dataclasses.replace(search, beam_size=settings.beam_size)
-        sources = [own.sources or () for own in texts["forced"].values()]
-        translations = translate_each(inference, sources, search, length_factor=settings.length_factor)
-        texts["beam"] = {run: Texts(own, sources[run], loss=False) for run, own in enumerate(translations)}
-        whole = {run: own for run, own in texts["beam"].items() if all(own.targets)}
-        readings["beam"] = read_sentences(inference, whole, settings.scheme)
-    if beam_first:
-        readings["forced"] = read_sentences(inference, texts["forced"], settings.scheme)
-    return [
-        Outputs(
-            {decoding: of_runs[run] for decoding, of_runs in texts.items()},
-            {decoding: readings[decoding][run] for decoding in texts if run in readings[decoding]},
-        )
-        for run in range(len(checkpoints))
-    ]
+    references = {run: _texts(checkpoint, test, settings) for run, checkpoint in enumerate(checkpoints)}
+    forced = read_sentences(inference, references, settings.scheme)
+    outputs = [Outputs({"forced": texts}, {"forced": forced[run]}) for run, texts in references.items()]
+    if test.sources is None or search is None:
+        return outputs
+    search = dataclasses.replace(search, beam_size=settings.beam_size)
+    sources = [(texts.sources or ()) if _is_finite(forced[run]) else () for run, texts in references.items()]
+    for run, found in enumerate(translate_each(inference, sources, search, length_factor=settings.length_factor)):
+        outputs[run].texts["beam"] = references[run]._replace(targets=found, loss=False)
+    translated = {run: own.texts["beam"] for run, own in enumerate(outputs)}
+    whole = {run: texts for run, texts in translated.items() if texts.targets and all(texts.targets)}
+    for run, reading in read_sentences(inference, whole, settings.scheme).items():
+        outputs[run].readings["beam"] = reading
+    return outputs
 
 
 def series_of(config: TransformerConfig, schemes: Sequence[str]) -> pd.DataFrame:
@@ -103,12 +108,12 @@ def tabulate(checkpoint: Checkpoint, outputs: Outputs, test: TestSet, settings: 
     """Scores the translations and makes the tables. None if the model's outputs are not finite."""
     texts, readings = outputs
     forced, signatures = readings["forced"], {}
-    if not np.isfinite(forced.sums).all() or not np.isfinite(forced.exactness.max_reconstruction_error):
+    if not _is_finite(forced):
         return None
     quality: dict[str, float] = {}
     of_sentence: dict[str, Any] = {}
     if "beam" in texts and checkpoint.search is not None:
-        translations, sources, _ = texts["beam"]
+        translations, sources = texts["beam"].targets, texts["beam"].sources
         check_translated(translations)
         hypotheses = [checkpoint.tokenizer.decode(ids) for ids in translations]
         quality, of_sentence, signatures = score(hypotheses, test.references, settings.bleu_tokenizer)
@@ -130,25 +135,26 @@ def tabulate(checkpoint: Checkpoint, outputs: Outputs, test: TestSet, settings: 
         geometry.append(labels.assign(value=mean(sums.sum(0), counts.sum(0))))
         if settings.sentences:
             facts = {"sentence": range(len(sums)), "length": list(map(len, texts[decoding].targets)), **of_sentence}
-            sentences.append(_by_sentence(labels, mean(sums, counts).astype(settings.dtype), pd.DataFrame(facts)))
-    by_sentence = itertools.chain(*sentences) if sentences else None
-    return Measurement(pd.concat(geometry, ignore_index=True), quality, by_sentence, exactness, signatures)
+            sentences.append(BySentence(labels, mean(sums, counts).astype(settings.dtype), pd.DataFrame(facts)))
+    return Measurement(pd.concat(geometry, ignore_index=True), quality, sentences, exactness, signatures)
 
 
-def _by_sentence(labels: pd.DataFrame, values: np.ndarray, facts: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    for first in range(0, values.size, _ROWS_A_PART):
-        series, sentence = np.divmod(np.arange(first, min(first + _ROWS_A_PART, values.size)), len(facts))
-        left = labels.iloc[series].reset_index(drop=True).assign(value=values[sentence, series])
-        yield pd.concat([left, facts.iloc[sentence].reset_index(drop=True)], axis=1)
+def _is_finite(reading: Reading) -> bool:
+    return bool(np.isfinite(reading.sums).all() and np.isfinite(reading.exactness.max_reconstruction_error))
 
 
-def _texts(checkpoint: Checkpoint, test: TestSet) -> Texts:
+def _texts(checkpoint: Checkpoint, test: TestSet, settings: Measuring) -> Texts:
     if checkpoint.model.config.is_encoder_decoder != (test.sources is not None):
         raise InputError("the table mixes translation models with language models. Study them apart.")
     sources = None if test.sources is None else _encode(checkpoint, test.sources, source=True)
     if test.is_running_text:
         return Texts(_windows(checkpoint, test.references), sources)
-    return Texts(_encode(checkpoint, test.references, source=False), sources)
+    targets = _encode(checkpoint, test.references, source=False)
+    if sources is None or checkpoint.search is None:
+        return Texts(targets, sources)
+    # Rows with room for the longest translation allowed spare a second program, which one babbling run would need.
+    longest = length_limit(checkpoint, checkpoint.search, settings.length_factor, max(map(len, sources)))
+    return Texts(targets, sources, narrowest=96 if longest <= 96 else 128)
 
 
 def _windows(checkpoint: Checkpoint, lines: Sequence[str]) -> list[list[int]]:

@@ -2,29 +2,21 @@
 
 import collections
 import functools
-import itertools
-import json
-import os
-import subprocess
-import sys
 import threading
-import weakref
-from collections.abc import Callable, Sequence
-from subprocess import PIPE
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from sacrebleu.metrics.bleu import BLEU
+from sacrebleu.metrics.chrf import CHRF
 
 from geomjax.errors import InputError
 
 from ...data.writing_systems import HAN, unspaced_script, words
-from . import matching
+from .ngrams import NGrams, Tokenized
 
 _ENOUGH = 0.1  # Of the references, or of their characters, for a script to decide the tokenizer.
-_CHARACTERS_A_PROCESS = 50_000  # Fewer are scored sooner than a process starts.
-_MOST_PROCESSES = 8
 _ONE_AT_A_TIME = threading.Lock()
-_STOPPED = "a process that scores translations has stopped. Is the memory full? The same command resumes."
 
 
 class Scores(NamedTuple):
@@ -57,65 +49,53 @@ def check_tokenizer(name: str) -> None:
 
 def score(hypotheses: Sequence[str], references: Sequence[str], tokenizer: str = "13a") -> Scores:
     """Both are flat lists, with one reference for each hypothesis. The references are prepared only the first time."""
-    if not all(isinstance(text, str) for pair in zip(hypotheses, references, strict=True) for text in pair):
+    pairs = list(zip(hypotheses, references, strict=True))
+    if not all(isinstance(text, str) for pair in pairs for text in pair):
         raise TypeError("hypotheses and references must be flat lists of strings")
-    with _ONE_AT_A_TIME:
-        try:
-            counts = _matcher(tuple(references), tokenizer)(hypotheses)
-        except BaseException:
-            _matcher.cache_clear()  # A reply left unread would pass for the next call's.
-            raise
-    of_corpus = matching.metrics(references[:1], tokenizer)
-    # Without effective order, any sentence of under four words would score 0.
-    of_sentence = of_corpus | {"bleu": BLEU(effective_order=True, tokenize=tokenizer)}
-    return Scores(
-        {name: _score_of(metric, counts[name]) for name, metric in of_corpus.items()},
-        {name: [_score_of(metric, [one]) for one in counts[name]] for name, metric in of_sentence.items()},
-        {name: str(metric.get_signature()) for name, metric in of_corpus.items()},
-    )
+    with _ONE_AT_A_TIME:  # MeCab's tagger cannot be shared between threads.
+        scorer = _scorer(tuple(references), tokenizer)
+        tokenized = scorer.tokenize(hypotheses)
+    return scorer.score(tokenized)
 
 
-def _score_of(metric: Any, counts: list[list[int]]) -> float:
-    return metric._aggregate_and_compute(counts).score
+class _Scorer:
+    """sacreBLEU splits the text, and turns counts into scores. The counting, which is most of its time, is ours."""
 
+    def __init__(self, references: Sequence[str], tokenizer: str) -> None:
+        one = [references[:1]]  # A signature says how many references a sentence has.
+        self._bleu: Any = BLEU(force=True, tokenize=tokenizer, references=one)
+        self._chrf: Any = CHRF(word_order=2, references=one)
+        # Without effective order, any sentence of under four words would score 0.
+        self._sentence_bleu = BLEU(effective_order=True, tokenize=tokenizer)
+        orders = (self._bleu.max_ngram_order, self._chrf.char_order, self._chrf.word_order)
+        self._references = list(map(NGrams, self.tokenize(references), orders))
 
-@functools.lru_cache(maxsize=8)
-def _matcher(references: tuple[str, ...], tokenizer: str) -> Callable[[Sequence[str]], matching.Counts]:
-    """sacreBLEU is plain Python, so only processes can share its work. They get at most half the cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    processes = min(cores // 2, sum(map(len, references)) // _CHARACTERS_A_PROCESS, len(references), _MOST_PROCESSES)
-    if processes < 2:
-        return functools.partial(matching.count_matches, matching.metrics(references, tokenizer))
-    return _Workers(references, tokenizer, processes).count_matches
-
-
-class _Workers:
-    """Processes that each hold a share of the references."""
-
-    def __init__(self, references: Sequence[str], tokenizer: str, count: int) -> None:
-        command = [sys.executable, "-P", matching.__file__]  # -P keeps the files beside it from hiding libraries.
-        self._processes: list[Any] = [
-            subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) for _ in range(count)
+    def tokenize(self, texts: Sequence[str]) -> list[Tokenized]:
+        """Into BLEU's words, chrF's characters, and chrF's words."""
+        return [
+            [self._bleu._preprocess_segment(text).split() for text in texts],
+            ["".join(text.split()) for text in texts],
+            [self._chrf._remove_punctuation(text) for text in texts],
         ]
-        for process in self._processes:
-            weakref.finalize(self, process.communicate)
-        self._send([(share, tokenizer) for share in self._shares(references)])
 
-    def count_matches(self, hypotheses: Sequence[str]) -> matching.Counts:
-        self._send(self._shares(hypotheses))
-        lines = [process.stdout.readline() for process in self._processes]
-        if not all(lines):
-            raise OSError(_STOPPED)
-        parts = list(map(json.loads, lines))
-        return {name: [one for part in parts for one in part[name]] for name in parts[0]}
+    def score(self, hypotheses: list[Tokenized]) -> Scores:
+        bleu, *chrf = map(NGrams.match, self._references, hypotheses)
+        # Each sentence's counts, in sacreBLEU's order. chrF leaves out an order that the reference is too short for.
+        of_bleu = np.hstack([bleu.in_hypothesis[:, :1], bleu.in_reference[:, :1], bleu.shared, bleu.in_hypothesis])
+        in_hypothesis, in_reference, shared = map(np.hstack, zip(*chrf, strict=True))
+        of_chrf = np.dstack([np.where(in_reference, in_hypothesis, 0), in_reference, shared]).reshape(len(shared), -1)
+        return Scores(
+            {"bleu": _score_of(self._bleu, of_bleu.sum(0)), "chrf": _score_of(self._chrf, of_chrf.sum(0))},
+            {
+                "bleu": [_score_of(self._sentence_bleu, counts) for counts in of_bleu],
+                "chrf": [_score_of(self._chrf, counts) for counts in of_chrf],
+            },
+            {"bleu": str(self._bleu.get_signature()), "chrf": str(self._chrf.get_signature())},
+        )
 
-    def _shares(self, texts: Sequence[str]) -> list[Sequence[str]]:
-        ends = [len(texts) * number // len(self._processes) for number in range(len(self._processes) + 1)]
-        return [texts[start:end] for start, end in itertools.pairwise(ends)]
 
-    def _send(self, messages: Sequence[Any]) -> None:
-        try:
-            for process, message in zip(self._processes, messages, strict=True):
-                print(json.dumps(message), file=process.stdin, flush=True)
-        except BrokenPipeError as error:
-            raise OSError(_STOPPED) from error
+_scorer = functools.lru_cache(maxsize=16)(_Scorer)
+
+
+def _score_of(metric: Any, counts: np.ndarray) -> float:
+    return metric._compute_score_from_stats(counts.tolist()).score

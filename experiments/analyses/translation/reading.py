@@ -37,6 +37,7 @@ class Texts(NamedTuple):
     targets: Sequence[Ids]
     sources: Sequence[Ids] | None
     loss: bool = True  # Whether to take it.
+    narrowest: int = 0  # The least width of a row, for texts that should share a compiled shape with others.
 
 
 class Reading(NamedTuple):
@@ -130,7 +131,7 @@ def _stacked_indicators(z: Any, e: Any) -> Any:
 def _packed(checkpoint: Checkpoint, texts: Texts, schemes: tuple[str, ...]) -> Iterator[Job]:
     """Batches, each labelled with its sentences and their rows and places. Long sentences get wider rows."""
     targets, sources = texts.targets, texts.sources
-    for placement in _placements(tuple(map(len, sources or targets)), tuple(map(len, targets))):
+    for placement in _placements(tuple(map(len, sources or targets)), tuple(map(len, targets)), texts.narrowest):
         chosen = [targets[number] for number in placement.members]
         source = placement.lay_out([sources[n] for n in placement.members], source=True) if sources else None
         tokens = placement.lay_out([decoder_input(checkpoint, ids) for ids in chosen])
@@ -145,12 +146,12 @@ def _packed(checkpoint: Checkpoint, texts: Texts, schemes: tuple[str, ...]) -> I
 
 
 @functools.lru_cache(maxsize=32)
-def _placements(source_lengths: tuple[int, ...], target_lengths: tuple[int, ...]) -> list[Placement]:
+def _placements(source_lengths: tuple[int, ...], target_lengths: tuple[int, ...], narrowest: int) -> list[Placement]:
     """Kept, since every checkpoint of a task reads the same references."""
     lengths_2N = np.maximum([source_lengths, target_lengths], _LEAST_ROOM)
 
     def shape_for(left: np.ndarray) -> tuple[int, int]:
-        width = row_width(int(left[0]))
+        width = narrowest if left[0] <= narrowest else row_width(int(left[0]))
         return max(tokens_a_device() // width, 1) * jax.local_device_count(), width
 
     return list(fill_batches(lengths_2N, shape_for))

@@ -27,7 +27,6 @@ _ROOM_ON_CPU = 256 << 20  # Larger models keep the cores busy alone, so more at 
 
 
 class Group(NamedTuple):
-    number: int
     models: Sequence[ModelReference]
     size: int  # The runs in a call. The last group may have fewer, and is filled up so that one shape compiles.
 
@@ -45,14 +44,13 @@ def in_groups(
     groups = []
     for _, alike in itertools.groupby(models, lambda model: model.variant):
         own = list(alike)
-        groups += [own[first : first + runs] for first in range(0, len(own), runs)]
-    numbered = [Group(number, group, runs) for number, group in enumerate(groups)]
+        groups += [Group(own[first : first + runs], runs) for first in range(0, len(own), runs)]
     if threads == 1:
-        yield from map(work, numbered)
+        yield from map(work, groups)
         return
     pool = concurrent.futures.ThreadPoolExecutor(threads, "measuring")
     try:
-        yield from pool.map(work, numbered)
+        yield from pool.map(work, groups)
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import logging
 import math
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,7 @@ from .options import Measuring
 from .scheduling import Group, in_groups
 
 _LOG = logging.getLogger(__name__)
+_LOADING = threading.Lock()  # Or each thread would trace the model, to learn the shapes of its weights.
 WRITES = ("measurements", "sentences", "geometry.csv", "quality.csv")
 
 
@@ -86,11 +88,11 @@ def _measure_together(
     """Returns how many it measured."""
     checkpoints = []
     for model in group.models:
-        with _naming(model):
+        with _naming(model), _LOADING:
             checkpoints.append(model.load(settings.dtype))
     padded = [*checkpoints, *[checkpoints[0]] * (group.size - len(checkpoints))]
     with _naming(group.models[0]):
-        outputs = compute(padded, test, settings, beam_first=group.number % 2 == 1)
+        outputs = compute(padded, test, settings)
     for model, checkpoint, own in zip(group.models, checkpoints, outputs, strict=False):
         origin = {"commit": commits[model], "weights": model_digest(checkpoint)} if model in commits else {}
         with _naming(model):
@@ -110,8 +112,9 @@ def _save(folder: epath.Path, model: ModelReference, measurement: Measurement | 
     if measurement is None:
         save_json({"finite": False, **origin}, record_file(folder, model.run, model.step))
         return
-    if measurement.sentences is not None:
-        parts = (_labelled(part, model) for part in measurement.sentences)
+    if measurement.sentences:
+        tables = [table._replace(series=_labelled(table.series, model)) for table in measurement.sentences]
+        parts = (part for table in tables for part in table.parts())
         save_parquet_parts(parts, folder / "sentences" / f"{_stem(model.run, model.step)}.parquet")
     geometry = measurement.geometry.to_dict("list")
     record = {
