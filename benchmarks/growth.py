@@ -7,13 +7,11 @@ import os
 import pathlib
 import random
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
 
 from absl import app, flags
 
+from benchmarks.commands import run_command
 from geomjax.experiments.data.parallel import CorpusFile
 
 FLAGS = flags.FLAGS
@@ -23,15 +21,9 @@ flags.DEFINE_integer("corpus_size", 5_000_000, "Pairs in the large corpus, each 
 
 
 def timed(label: str | None, *arguments: object) -> None:
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "geomjax.experiments", *map(str, arguments)]
-    with tempfile.TemporaryFile("w+") as messages:
-        _, status, usage = os.wait4(subprocess.Popen(command, stderr=messages).pid, 0)
-        if status:
-            messages.seek(0)
-            raise SystemExit(messages.read())
+    seconds, peak_mb = run_command(*arguments)
     if label:
-        print(f"| {label} | {time.perf_counter() - start:.1f} | {usage.ru_maxrss / 1024:.0f} |", flush=True)
+        print(f"| {label} | {seconds:.1f} | {peak_mb:.0f} |", flush=True)
 
 
 def corpus(folder: pathlib.Path, pairs: list[tuple[str, str]]) -> None:

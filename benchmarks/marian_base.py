@@ -16,7 +16,7 @@ from flax import traverse_util
 
 from geomjax.beam_search import Search
 from geomjax.checkpoints import Checkpoint
-from geomjax.checkpoints.study import describe
+from geomjax.checkpoints.study import Description
 from geomjax.models import StackConfig, Transformer, TransformerConfig
 from geomjax.models.positions import sinusoids
 
@@ -95,7 +95,7 @@ def _padded(x: np.ndarray, *shape: int, fill: float = 0) -> np.ndarray:
 def save(checkpoint: Checkpoint, folder: pathlib.Path) -> None:
     """In files that need only NumPy, for a peer."""
     folder.mkdir(exist_ok=True)
-    (folder / "model.json").write_text(json.dumps(describe(checkpoint.model.config, checkpoint.search)))
+    (folder / "model.json").write_text(json.dumps(Description(checkpoint.model.config, checkpoint.search).stored))
     np.savez(folder / "weights.npz", **traverse_util.flatten_dict(checkpoint.params["params"], sep="."))
 
 

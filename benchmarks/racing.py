@@ -11,7 +11,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-_ROOT = pathlib.Path(__file__).resolve().parents[1]
+ROOT = pathlib.Path(__file__).resolve().parents[1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Contender:
     setup: str
     arguments: Sequence[Mapping[str, Any]]  # One for each process. Several work at the same time.
     share: float = 1  # Times are divided by this: the runs and steps of training.
+    checkout: pathlib.Path = ROOT  # Whose geomjax it imports.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,9 +58,9 @@ def race(contenders: Sequence[Contender], rounds: int) -> list[Timing]:
 
 
 def _start(contender: Contender, arguments: Mapping[str, Any]) -> subprocess.Popen[str]:
-    command = [contender.python, "-m", f"benchmarks.contenders.{contender.module}", contender.setup]
+    command = [contender.python, "-P", str(ROOT / f"benchmarks/contenders/{contender.module}.py"), contender.setup]
     # Contenders share the GPU, so JAX must not take most of it at the start.
-    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONPATH": str(_ROOT)}
+    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONPATH": str(contender.checkout)}
     # Every contender gets the allocator settings that geomjax gives itself.
     environment |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -25,7 +25,10 @@ from geomjax.checkpoints import load_pretrained
 CORES = len(os.sched_getaffinity(0))
 
 FLAGS = flags.FLAGS
-flags.DEFINE_list("rows", ["training", "terms", "sentences", "gpt2", "beam", "base_beam", "cost"], "These, and gpu.")
+flags.DEFINE_list(
+    "rows", ["training", "terms", "sentences", "gpt2", "beam", "base_beam", "cost"], "These, host and gpu."
+)
+flags.DEFINE_string("release", None, "A checkout of commit 4303f34: for the host row, and a peer in training.")
 flags.DEFINE_string("pairs", "cldr:ru", "Parallel text, as for geomjax study.")
 flags.DEFINE_string("marian", None, "A Marian folder that translates --pairs, for the beam rows.")
 flags.DEFINE_string("wikitext", None, "WikiText-2's raw test file, for the gpt2 row.")
@@ -53,6 +56,11 @@ def pytorch(label: str, setup: str, *arguments: dict[str, Any], share: float = 1
     return Contender(label, FLAGS.torch_python, "pytorch", setup, arguments, share)
 
 
+def released(setup: str, share: float, **arguments: Any) -> Contender:
+    checkout = pathlib.Path(needed("release")).resolve()
+    return Contender("commit 4303f34", sys.executable, "released", setup, [arguments], share, checkout)
+
+
 def a_share_a_core(arguments: dict[str, Any]) -> list[dict[str, Any]]:
     return [arguments | {"part": core, "parts": CORES} for core in range(CORES)]
 
@@ -65,14 +73,27 @@ def saved(name: str, content: Any) -> str:
 
 def training() -> Iterator[Contender]:
     """Training, a step of one run"""
-    cores, steps = CORES, 12
+    cores, steps = CORES, 16
     runs = 2 * cores
     common = {"batches": saved("batches", workloads.training_batches(FLAGS.pairs, runs, steps))}
     common |= {"vocabulary": workloads.VOCABULARY}
     yield ours(f", {runs} runs", "train", runs * steps, pairs=FLAGS.pairs, runs=runs, steps=steps)
+    if FLAGS.release:
+        yield released("train", runs * steps, pairs=FLAGS.pairs, runs=runs, steps=steps)
+    # The time of a step's matrix products alone, padding included, at the rate of large ones.
+    size, repeats = 2048, 4
+    as_steps = cores * repeats * 2 * size**3 / workloads.step_operations(FLAGS.pairs, runs)
+    yield ours(", as many operations in large products", "matrix_product", as_steps, size=size, repeats=repeats)
     yield pytorch("PyTorch eager, in turn", "train", common | {"seeds": [*range(runs)]}, share=runs * steps)
     each = [common | {"seeds": [*range(core, runs, cores)], "threads": 1} for core in range(cores)]
     yield pytorch("PyTorch eager, a process a core", "train", *each, share=runs * steps)
+
+
+def host() -> Iterator[Contender]:
+    """The host's time for a training step of 128 runs"""
+    arguments = {"pairs": FLAGS.pairs, "runs": 128, "steps": 48}
+    yield ours("", "host", arguments["steps"], **arguments)
+    yield released("host", arguments["steps"], **arguments)
 
 
 def gpu() -> Iterator[Contender]:
@@ -155,7 +176,7 @@ def cost() -> Iterator[Contender]:
 
 
 ROWS: dict[str, Callable[[], Iterator[Contender]]] = {
-    row.__name__: row for row in (training, gpu, terms, sentences, gpt2, beam, base_beam, cost)
+    row.__name__: row for row in (training, host, gpu, terms, sentences, gpt2, beam, base_beam, cost)
 }
 
 
@@ -179,7 +200,7 @@ def table_lines(title: str, timings: Sequence[Timing]) -> Iterator[str]:
     yield f"| **{title}** | | | | | |"
     for timing in timings:
         ratios = [mine / base for mine, base in zip(timing.seconds, first.seconds, strict=True)]
-        spread = f"{1e3 * timing.median:.1f} ({1e3 * min(timing.seconds):.1f}–{1e3 * max(timing.seconds):.1f})"
+        spread = f"{1e3 * timing.median:.2f} ({1e3 * min(timing.seconds):.2f}–{1e3 * max(timing.seconds):.2f})"
         ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f}–{max(ratios):.2f})" * (timing is not first)
         memory = f"{timing.peak_mb:.0f} / {timing.loading_mb:.0f}" if timing.peak_mb else ""
         cells = [

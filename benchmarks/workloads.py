@@ -8,8 +8,8 @@ from geomjax.checkpoints.study import Run, StudyCheckpoints
 from geomjax.experiments.data.parallel import CorpusFile
 from geomjax.experiments.data.test_pairs import hold_out
 from geomjax.experiments.data.text import read_lines
-from geomjax.experiments.training.sampling import DataOrder, stream_key
-from geomjax.experiments.training.settings import STREAMS
+from geomjax.experiments.training.sampling import DataOrder, stream_keys
+from geomjax.experiments.training.translation.batches import Batches
 from geomjax.experiments.training.translation.preparation import Inputs, prepare
 from geomjax.experiments.training.translation.settings import Training
 from geomjax.experiments.training.translation.token_store import TokenStore
@@ -32,10 +32,24 @@ def training_batches(pairs: str, runs: int, steps: int) -> list[Any]:
         return [side.ids[side.starts[pair] : side.starts[pair + 1]].tolist() for side in (store.source, store.target)]
 
     def of_run(seed: int) -> list[Any]:
-        order = DataOrder(stream_key(Run("task", seed), "order", STREAMS), store.file_sizes, settings.temperature)
-        return [list(map(ids, order.examples(step, settings.batch_size))) for step in range(1, steps + 1)]
+        order = DataOrder(stream_keys([Run("task", seed)], "order", settings)[0], store.file_sizes, settings.temperature)
+        return [list(map(ids, of_step)) for of_step in order.of_steps(range(1, steps + 1), settings.batch_size)]
 
     return [of_run(seed) for seed in range(runs)]
+
+
+def step_operations(pairs: str, runs: int) -> float:
+    """Multiplications and additions in the matrix products of one run's step. The backward pass has twice as many."""
+    settings, stores = tokenised(pairs)
+    batches = Batches([Run("task", seed) for seed in range(runs)], stores, settings)
+    (source, target), width = batches.widths, settings.width
+
+    def attention(queries: int, keys: int) -> int:
+        return 2 * (queries + keys) * width**2 + 2 * queries * keys * width
+
+    feed_forward = 2 * (source + target) * width * settings.feed_forward
+    layer = attention(source, source) + attention(target, target) + attention(target, source) + feed_forward
+    return 3 * 2 * batches.usual_rows * (settings.layers * layer + target * width * VOCABULARY)
 
 
 def held_out_sources(pairs: str) -> list[str]:

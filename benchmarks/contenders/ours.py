@@ -18,8 +18,7 @@ from geomjax.experiments.harness import devices
 from geomjax.experiments.harness.hardware import Hardware
 from geomjax.experiments.harness.inference import Inference
 from geomjax.experiments.harness.translate import translate
-from geomjax.experiments.training.sampling import stream_key
-from geomjax.experiments.training.settings import STREAMS
+from geomjax.experiments.training.built_in import recipe_of
 from geomjax.experiments.training.trainer import Trainer
 from geomjax.experiments.training.translation.batches import Batches
 from geomjax.experiments.training.translation.design import marian
@@ -32,6 +31,19 @@ def _start(runs: int | None) -> None:
     devices.start(runs=runs)
 
 
+def _trainer(pairs: str, runs: int, mapping: str = "auto", dtype: str | None = None) -> Trainer:
+    settings, stores = tokenised(pairs)
+    dtype = dtype or ("float32" if devices.on_cpu() else "bfloat16")
+    settings = dataclasses.replace(settings, source_vocabulary=VOCABULARY, train_dtype=dtype)
+    return Trainer(
+        recipe_of(settings).objective(marian(settings, VOCABULARY)[0]),
+        lambda members, row_multiple: Batches(members, stores, settings, row_multiple),
+        [Run("task", seed) for seed in range(runs)],
+        settings,
+        Hardware(run_mapping=mapping),
+    )
+
+
 def train(
     pairs: str, runs: int, steps: int, mapping: str = "auto", dtype: str | None = None, needs_gpu: bool = False
 ) -> Work:
@@ -40,20 +52,36 @@ def train(
     print(f"geomjax runs on {jax.device_count()} x {jax.devices()[0].device_kind}")
     if needs_gpu and devices.on_cpu():
         raise SystemExit("JAX finds no GPU. Install geomjax with its cuda extra.")
-    dtype = dtype or ("float32" if devices.on_cpu() else "bfloat16")
-    settings, stores = tokenised(pairs)
-    settings = dataclasses.replace(settings, source_vocabulary=VOCABULARY, train_dtype=dtype)
-    members = [Run("task", seed) for seed in range(runs)]
-    trainer = Trainer(marian(settings, VOCABULARY)[0], settings, Hardware(run_mapping=mapping), runs)
-    batches = Batches(members, stores, settings, trainer.mesh.row_multiple)
-    state = trainer.start(np.stack([stream_key(run, "initialisation", STREAMS) for run in members]))
-    keys = trainer.mesh.place(np.stack([stream_key(run, "dropout", STREAMS) for run in members]))
+    trainer = _trainer(pairs, runs, mapping, dtype)
+    state = trainer.start()
 
     def work() -> None:
         nonlocal state
-        for step in range(1, steps + 1):
-            state, _ = trainer.step(state, batches.at(step), keys)
-        jax.block_until_ready(state)
+        state = jax.block_until_ready(next(trainer.train(state, 0, [steps])).state)
+
+    return work
+
+
+def host(pairs: str, runs: int, steps: int) -> Work:
+    """All that the host does for these steps: it chooses and packs their pairs, and sends that to the devices."""
+    _start(runs)
+    trainer = _trainer(pairs, runs)
+
+    def work() -> None:
+        for _, arguments in trainer.dispatches(0, steps):
+            jax.block_until_ready(arguments)
+
+    return work
+
+
+def matrix_product(size: int, repeats: int) -> Work:
+    """On every device at once, in float32."""
+    _start(None)
+    matrices = [jax.device_put(np.ones((size, size), np.float32), device) for device in jax.devices()]
+    square = jax.jit(lambda x: x @ x)
+
+    def work() -> None:
+        jax.block_until_ready([square(x) for _ in range(repeats) for x in matrices])
 
     return work
 
@@ -126,4 +154,5 @@ def base_beam(model: str, ids: str, longest: int) -> Work:
 
 
 if __name__ == "__main__":
-    serve({setup.__name__: setup for setup in (train, forward, sentences, paragraphs, beam, base_beam)})
+    setups = (train, host, matrix_product, forward, sentences, paragraphs, beam, base_beam)
+    serve({setup.__name__: setup for setup in setups})

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import logging
 import os
+import signal
 import socket
 import threading
 import time
@@ -52,20 +53,32 @@ class Heartbeat:
         self._name = f"process {os.getpid()} on {socket.gethostname()}\n{uuid.uuid4().hex}\n"
         self._thread = threading.Thread(target=self._beat, daemon=True)
         self._texts = (f"{self._name}{beat:010}" for beat in itertools.count())
+        self._handles_sigint = False
         self.taken_by: str | None = None
 
     def __enter__(self) -> None:
         self._file.write_text(next(self._texts))
+        # A script's background jobs ignore SIGINT, and so would not be stopped by the thread.
+        is_main = threading.current_thread() is threading.main_thread()
+        self._handles_sigint = is_main and signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+        if self._handles_sigint:
+            signal.signal(signal.SIGINT, self._stop_if_taken)
         self._thread.start()
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._thread.join()
+        if self._handles_sigint:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
         if self._is_taken():
             raise InputError(
                 f"{self._file.parent} was taken over by {self.taken_by}, so this process stopped. Both may have "
                 "written there for a few seconds: if their flags differ, start again in another folder."
             ) from None
+
+    def _stop_if_taken(self, *_: object) -> None:
+        if self.taken_by:
+            raise KeyboardInterrupt
 
     def _beat(self) -> None:
         while not self._stop.wait(_BEAT_SECONDS):

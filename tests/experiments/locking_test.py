@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import signal
 import socket
 import time
 
@@ -45,7 +46,14 @@ def test_a_killed_holder_is_replaced_after_its_silence(folder, monkeypatch):
         assert "node1" in (folder / ".holder").read_text()
 
 
-def test_a_holder_that_was_taken_for_dead_stops(folder):
+@pytest.fixture(params=[signal.default_int_handler, signal.SIG_IGN], ids=["at a terminal", "in the background"])
+def sigint(request):
+    before = signal.signal(signal.SIGINT, request.param)
+    yield request.param
+    signal.signal(signal.SIGINT, before)
+
+
+def test_a_holder_that_was_taken_for_dead_stops(folder, sigint):
     def work():
         for _ in range(500):
             (folder / ".holder").write_text("process 7 on node9\n")
@@ -56,6 +64,7 @@ def test_a_holder_that_was_taken_for_dead_stops(folder):
     with pytest.raises(InputError, match="taken over by process 7 on node9"), locking(folder):
         work()
     assert not finished
+    assert signal.getsignal(signal.SIGINT) == sigint
     assert (folder / ".holder").exists()
 
 
