@@ -72,7 +72,10 @@ def main(_: list[str]) -> None:
                     f"BLEU {largest_difference(new, old, 'quality.csv', 'bleu'):.0e}"
                 )
                 times = f"{now.seconds:.1f} | {before.seconds:.1f} | {before.seconds / now.seconds:.2f}"
-                print(f"| {row.__doc__} | {times} | {now.peak_mb:.0f} | {before.peak_mb:.0f} | {differences} |", flush=True)
+                print(
+                    f"| {row.__doc__} | {times} | {now.peak_mb:.0f} | {before.peak_mb:.0f} | {differences} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -32,7 +32,9 @@ def training_batches(pairs: str, runs: int, steps: int) -> list[Any]:
         return [side.ids[side.starts[pair] : side.starts[pair + 1]].tolist() for side in (store.source, store.target)]
 
     def of_run(seed: int) -> list[Any]:
-        order = DataOrder(stream_keys([Run("task", seed)], "order", settings)[0], store.file_sizes, settings.temperature)
+        order = DataOrder(
+            stream_keys([Run("task", seed)], "order", settings)[0], store.file_sizes, settings.temperature
+        )
         return [list(map(ids, of_step)) for of_step in order.of_steps(range(1, steps + 1), settings.batch_size)]
 
     return [of_run(seed) for seed in range(runs)]

@@ -109,7 +109,7 @@ def test_a_faulty_tensor_is_refused_by_name(tmp_path, name, value, message):
         (LLAMA | {"rope_scaling": {"type": "dynamic", "factor": 2}}, 'rope_scaling .* type = "dynamic"'),
         (LLAMA | {"rope_parameters": {"rope_type": "longrope"}}, 'rope_type = "longrope"'),
         (LLAMA | {"model_type": "qwen3_moe", "mlp_only_layers": [0]}, "mlp_only_layers"),
-        (LLAMA | {"model_type": "qwen3_moe", "num_experts": 4}, "8 of 4 experts"),
+        (LLAMA | {"model_type": "qwen3_moe", "num_experts": 4, "num_key_value_heads": 1}, "8 of 4 experts"),
         (LLAMA | {"model_type": "gpt_neox", "rope_scaling": {"type": "yarn", "factor": 2}}, 'type = "yarn"'),
         (LLAMA | {"model_type": "gemma3_text", "rope_scaling": {"type": "yarn", "factor": 2}}, 'type = "yarn"'),
         (LLAMA | {"model_type": "gemma3_text", "final_logit_softcapping": 30}, "final_logit_softcapping"),

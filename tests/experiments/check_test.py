@@ -82,6 +82,6 @@ def test_the_accelerators_training_program_lowers_for_cuda_and_tpu():
     state, _ = jax.eval_shape(jax.vmap(own._start_one, (0, 0, None)), keys, {}, None)
     traced = own.program.trace(state, *next(own.dispatches(0, 4))[1])
     for platform in ("cuda", "tpu"):
-        text = traced.lower(lowering_platforms=[platform]).as_text()
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "xbf16>" in text
         assert "callback" not in text

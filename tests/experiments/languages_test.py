@@ -88,7 +88,7 @@ def corpora(tmp_path):
 )
 def test_targets_in_another_language_get_a_warning(corpora, tasks, warning):
     settings = Training(task=tuple(tasks), data_dir=str(corpora), holdout_one_in=8, size="tiny")
-    data = translation_design(settings).prepare(StudyCheckpoints(corpora / "study"))
+    data = translation_design(settings).prepare(StudyCheckpoints(corpora / "study"), settings)
     found = [text for text in data.warnings if "seem to be in another language" in text]
     assert [warning in text for text in found] == ([True] if warning else [])
 

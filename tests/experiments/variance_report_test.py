@@ -56,7 +56,7 @@ def test_the_tables_and_the_page(table, tmp_path):
     assert pd.read_csv(tmp_path / "outliers.csv")[["task", "run"]].values.tolist() == [["plain", 7]]
 
     assert "<b>$x" not in page.read_text()
-    for words in ("7 lies apart: plain is 0.25", "These lack a last value", "runs taken as separate", "next seed ["):
+    for words in ("7 lies apart: plain is 0.25", "for lack of a last value", "runs taken as separate", "next seed ["):
         assert words in text_of(page)
     assert "surviv" not in text_of(page)
     assert {path.name for path in (tmp_path / "figures").glob("*.pdf")} == {"curves.pdf", "seeds.pdf"}

@@ -4,6 +4,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
+import scipy.special
 
 from geomjax.beam_search import Search, _top_continuations, beam_search
 from geomjax.models import Batch, Tokens
@@ -51,9 +52,14 @@ def test_a_banned_token_is_never_generated():
 
 @pytest.mark.parametrize("vocabulary", [5, 128, 1000])
 def test_the_search_by_blocks_finds_what_a_full_sort_does(vocabulary):
-    totals = np.random.default_rng(0).normal(size=(6, 3, vocabulary)).round(1).astype(np.float32)  # With ties.
-    totals[0, 1, -5:] += 9  # All in the last, short block.
-    found, beam, token = jax.jit(_top_continuations, static_argnums=1)(totals, 6)
+    generator = np.random.default_rng(0)
+    logits = generator.normal(size=(6, 3, vocabulary)).round(1).astype(np.float32)  # With ties.
+    logits[0, 1, -5:] += 9  # All in the last, short block.
+    so_far = -generator.random((6, 3), np.float32)
+    search = Search(start_id=START, end_id=END, max_length=5, banned_ids=(1,))
+    found, beam, token = jax.jit(_top_continuations, static_argnums=(2, 3))(so_far, logits, 6, search)
+    totals = so_far[..., None] + scipy.special.log_softmax(logits.astype(float), -1)
+    totals[..., 1] = -np.inf
     best = np.argsort(-totals.reshape(6, -1), kind="stable")[:, :6]
     np.testing.assert_array_equal(beam * vocabulary + token, best)
-    np.testing.assert_array_equal(found, np.take_along_axis(totals.reshape(6, -1), best, 1))
+    np.testing.assert_allclose(found, np.take_along_axis(totals.reshape(6, -1), best, 1), atol=1e-5)
