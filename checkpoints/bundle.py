@@ -4,10 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from geomjax.beam_search import Search
 from geomjax.errors import InputError
 from geomjax.models import Transformer
 from geomjax.models.sites import Intervention
+from geomjax.precision import computing_type
 
 
 class Tokenizer(Protocol):
@@ -65,6 +68,11 @@ class Checkpoint:
     mask_id: int | None = None  # The token that hides a word from a masked language model.
     # The suppression that a run was trained with. It is part of the model: pass it to every `apply`.
     intervention: Intervention | None = dataclasses.field(default=None, repr=False)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that it computes in."""
+        return computing_type(self.model, self.params)
 
 
 def refuse_suppressed(checkpoint: Checkpoint, action: str) -> None:

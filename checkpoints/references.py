@@ -13,6 +13,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from geomjax.errors import InputError
+from geomjax.mapping import shard_all
 from geomjax.precision import computing_in
 
 from .bundle import Checkpoint
@@ -62,19 +63,29 @@ class ModelReference:
         """Those that are given."""
         return {name: getattr(self, name) for name in LANGUAGE_OPTIONS if getattr(self, name)}
 
-    def load(self, dtype: DTypeLike = "float32") -> Checkpoint:
-        if self.languages and (self.in_study or is_marian_file(self.location)):
-            raise InputError(f"{self.run} has no tokens for languages. Leave out source_language and target_language.")
+    def load(self, dtype: DTypeLike = "float32", *, shard: bool = False) -> Checkpoint:
+        """Weights in bfloat16 are only kept so: the model computes in float32."""
         with computing_in(dtype):
-            if is_marian_file(self.location):
-                if self.revision:
-                    raise InputError(f"{self.location} is a file, and has no revision. Leave the revision out.")
-                return load_marian(self.location, dtype)
-            if not self.in_study:
-                return load_pretrained(self.location, revision=self.revision, dtype=dtype, **self.languages)
+            checkpoint = self._read(dtype, shard)
+        if np.dtype(dtype) != jnp.bfloat16:
+            return checkpoint
+        return dataclasses.replace(checkpoint, model=checkpoint.model.clone(widens=True))
+
+    def _read(self, dtype: DTypeLike, shard: bool) -> Checkpoint:
+        if not self.in_study and not is_marian_file(self.location):
+            return load_pretrained(self.location, revision=self.revision, dtype=dtype, shard=shard, **self.languages)
+        if self.languages:
+            raise InputError(f"{self.run} has no tokens for languages. Leave out source_language and target_language.")
+        if self.in_study:
             checkpoint = load_run(self.location, self.run, self.step)
-            params = jax.tree.map(lambda x: jnp.asarray(x, dtype), checkpoint.params)
-            return dataclasses.replace(checkpoint, params=params)
+        elif self.revision:
+            raise InputError(f"{self.location} is a file, and has no revision. Leave the revision out.")
+        else:
+            checkpoint = load_marian(self.location, dtype)
+        params = (
+            jax.tree.map(lambda x: jnp.asarray(x, dtype), checkpoint.params) if self.in_study else checkpoint.params
+        )
+        return dataclasses.replace(checkpoint, params=shard_all(params) if shard else params)
 
 
 class Found(NamedTuple):

@@ -1,6 +1,7 @@
 """Runs the model with a ledger, and checks that the terms sum."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +12,20 @@ from jaxtyping import Array, Float, Int
 
 from geomjax.errors import InputError
 from geomjax.indicators import indicators, length
-from geomjax.ledger import Branch, Layout, Ledger, Reduction, Rescaling, Scheme, Slots, Stream, Terms, total
-from geomjax.models import Batch, Tokens, Transformer, TransformerConfig
+from geomjax.ledger import (
+    INTERVENTION,
+    Branch,
+    Layout,
+    Ledger,
+    Reduction,
+    Rescaling,
+    Scheme,
+    Slots,
+    Stream,
+    Terms,
+    total,
+)
+from geomjax.models import Batch, Intervention, StackConfig, Tokens, Transformer, TransformerConfig
 from geomjax.schemes import find_scheme
 
 __all__ = ["Decomposition", "decompose", "logit_contributions", "term_names", "whole_terms"]
@@ -43,6 +56,7 @@ def decompose(
     reduce: Reduction = indicators,
     stack: str | None = None,
     chunk: int | None = None,
+    intervention: Intervention | None = None,
 ) -> Decomposition:
     """Splits every layer of a stack into terms, and applies `reduce` to each layer as it is computed.
 
@@ -56,15 +70,17 @@ def decompose(
         reduce: Turns a layer's terms and embedding into arrays; by default the four indicators.
         stack: "encoder" or "decoder"; by default the last.
         chunk: Carry only this many terms at a time, to bound memory. Each chunk repeats the forward pass.
+        intervention: Splits the edited model's embeddings. What it changes in this stack becomes a last term,
+            "intervention", which later norms and branches treat like any other.
     """
     scheme = find_scheme(scheme)
     layout = _layout(model.config, batch, stack)
-    names = scheme.names(layout)
+    names = names_of(scheme, layout, intervention is not None)
     if chunk is None or chunk >= len(names):
-        return decompose_each(model, params, batch, [scheme], reduce=reduce, stack=stack)[0]
+        return decompose_each(model, params, batch, [scheme], reduce=reduce, stack=stack, intervention=intervention)[0]
 
     def run(numbers: Int[Array, " K"], read: Reduction) -> Any:
-        return _run(model, params, batch, stack, Ledger(scheme, read, Slots(numbers, names, layout)))
+        return _run(model, params, batch, stack, Ledger(scheme, read, Slots(numbers, names, layout)), intervention)
 
     return _checked(names, *_in_chunks(run, reduce, len(names), chunk), _tokens_of(batch, stack))
 
@@ -77,17 +93,18 @@ def decompose_each(
     *,
     reduce: Reduction = indicators,
     stack: str | None = None,
+    intervention: Intervention | None = None,
 ) -> list[Decomposition]:
     """`decompose` under each scheme, from one forward pass."""
     together: Any = _Together(tuple(map(find_scheme, schemes)))
     layout = _layout(model.config, batch, stack)
-    names = [scheme.names(layout) for scheme in together.schemes]
+    names = [names_of(scheme, layout, intervention is not None) for scheme in together.schemes]
 
     def read(terms: Any, e: Stream) -> Any:
         return [(reduce(z, e), _sizes(total(z), length(z).sum(0), e)) for z in terms]
 
     slots = [Slots(jnp.arange(len(own)), own, layout) for own in names]
-    output = _run(model, params, batch, stack, Ledger(together, read, slots))
+    output = _run(model, params, batch, stack, Ledger(together, read, slots), intervention)
     tokens = _tokens_of(batch, stack)
     return [_checked(own, output.embedding, *found, tokens) for own, found in zip(names, output.layers, strict=True)]
 
@@ -99,6 +116,14 @@ def term_names(
     return find_scheme(scheme).names(_layout(config, batch, stack))
 
 
+def names_of(scheme: Scheme, layout: Layout, is_edited: bool) -> tuple[str, ...]:
+    return (*scheme.names(layout), INTERVENTION) if is_edited else tuple(scheme.names(layout))
+
+
+def layout_of(stack: StackConfig, length: int, source_length: int | None) -> Layout:
+    return Layout(stack.layers, stack.heads, length, source_length, stack.experts.count if stack.experts else 0)
+
+
 def logit_contributions(
     model: Transformer,
     params: Any,
@@ -107,23 +132,42 @@ def logit_contributions(
     scheme: str | Scheme = "sublayer",
     *,
     chunk: int | None = None,
+    versus: Int[Array, "B T"] | None = None,
+    intervention: Intervention | None = None,
 ) -> Float[Array, "K B T"]:
     """What each last-layer term adds to the logit of `ids`, at each position. They sum to that logit.
 
     A term z adds g·z, where g is the logit's gradient: the token's unembedding, for a linear head. BERT's head
     is replaced by its tangent, with its norm's scale held fixed. The rest, logit − g·e, goes to "bias".
+    With `versus`, the logit of those ids is subtracted.
     """
 
     def logit_of(embedding: Stream) -> Any:
-        return model.apply(params, embedding, ids, method=Transformer.held_logit)
+        return logit_difference(model, params, embedding, ids, versus)
 
     with jax.default_matmul_precision("highest"):
-        output: Any = model.apply(params, batch)
+        output: Any = model.apply(params, batch, intervention=intervention)
         logits, pull_back = jax.vjp(logit_of, output.embedding)
         (gradient,) = pull_back(jnp.ones_like(logits))
-    split = decompose(model, params, batch, scheme, reduce=lambda z, _: jnp.sum(z * gradient, -1), chunk=chunk)
+    split = decompose(
+        model,
+        params,
+        batch,
+        scheme,
+        reduce=lambda z, _: jnp.sum(z * gradient, -1),
+        chunk=chunk,
+        intervention=intervention,
+    )
     rest = logits - jnp.sum(output.embedding * gradient, -1)
     return split.values[-1].at[split.names.index("bias")].add(rest)
+
+
+def logit_difference(
+    model: Transformer, params: Any, embedding: Float[Array, "... D"], ids: Array, versus: Array | None
+) -> Float[Array, "..."]:
+    """The logit of `ids`, less that of `versus` if given. It does not compute the other logits."""
+    logit: Any = functools.partial(model.apply, params, embedding, method=Transformer.held_logit)
+    return logit(ids) if versus is None else logit(ids) - logit(versus)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,11 +190,13 @@ def _tokens_of(batch: Batch, stack: str | None) -> Tokens:
     return batch.source if stack == "encoder" and batch.source else batch.tokens
 
 
-def _run(model: Transformer, params: Any, batch: Batch, stack: str | None, ledger: Ledger) -> Any:
+def _run(
+    model: Transformer, params: Any, batch: Batch, stack: str | None, ledger: Ledger, intervention: Intervention | None
+) -> Any:
     with jax.default_matmul_precision("highest"):
         if stack == "encoder" and batch.source:
-            return model.apply(params, batch.source, ledger, method=Transformer.encode)
-        return model.apply(params, batch, ledger=ledger, method=Transformer.run)
+            return model.apply(params, batch.source, ledger, intervention=intervention, method=Transformer.encode)
+        return model.apply(params, batch, ledger=ledger, intervention=intervention, method=Transformer.run)
 
 
 def _checked(names: tuple[str, ...], embedding: Stream, values: Any, sizes: Any, tokens: Tokens) -> Decomposition:
@@ -164,12 +210,8 @@ def _checked(names: tuple[str, ...], embedding: Stream, values: Any, sizes: Any,
 
 
 def _layout(config: TransformerConfig, batch: Batch, stack: str | None) -> Layout:
-    chosen = config.stack(stack)
-    if batch.source is None:
-        return Layout(chosen.layers, chosen.heads, batch.tokens.ids.shape[1], None)
-    if stack == "encoder":
-        return Layout(chosen.layers, chosen.heads, batch.source.ids.shape[1], None)
-    return Layout(chosen.layers, chosen.heads, batch.tokens.ids.shape[1], batch.source.ids.shape[1])
+    source_length = None if batch.source is None or stack == "encoder" else batch.source.ids.shape[1]
+    return layout_of(config.stack(stack), _tokens_of(batch, stack).ids.shape[1], source_length)
 
 
 def _sizes(summed: Stream, total_length: Array, embedding: Stream) -> tuple[Array, Array, Array]:

@@ -17,6 +17,8 @@ from jaxtyping import Array, Float, Int
 
 __all__ = ["Branch", "Layout", "Reduction", "Rescaling", "Scheme", "Slots", "Stream", "Terms"]
 
+INTERVENTION = "intervention"  # The term for what an intervention changed, which follows a scheme's own.
+
 Stream = Float[Array, "B T D"]
 Terms = Float[Array, "K B T D"]
 Reduction = Callable[[Terms, Stream], Any]
@@ -51,6 +53,10 @@ class Branch:
     from_position: Callable[[Int[Array, ""]], Stream] | None = None
     # What the branch's last linear map read: the joined heads, or the activations.
     hidden: Float[Array, "B T _"] | None = None
+    # A mixture of experts only: `output`, split by expert.
+    by_expert: Callable[[], Float[Array, "E B T D"]] | None = None
+    # The part of `output` that an intervention within the branch caused. A scheme is shown the branch without it.
+    change: Stream | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +67,7 @@ class Layout:
     heads: int
     length: int
     source_length: int | None  # None without cross-attention.
+    experts: int = 0
 
 
 class Slots(struct.PyTreeNode):
@@ -120,7 +127,21 @@ class Ledger(struct.PyTreeNode):
     def through_branch(self, branch: Branch) -> "Ledger":
         if self.scheme is None:
             return self
-        return self.replace(terms=self.scheme.split_branch(self.slots, self.terms, branch))
+        if branch.change is None:
+            return self.replace(terms=self.scheme.split_branch(self.slots, self.terms, branch))
+        unedited = dataclasses.replace(branch, output=branch.output - branch.change, change=None)
+        return self.through_branch(unedited).with_change(branch.change)
+
+    def through_edit(self, before: Stream, after: Stream) -> "Ledger":
+        return self if after is before else self.with_change(after - before)
+
+    def with_change(self, change: Stream) -> "Ledger":
+        def add(slots: Slots, terms: Terms) -> Terms:
+            return terms + slots.put(INTERVENTION, change)
+
+        if self.scheme is None:
+            return self
+        return self.replace(terms=jax.tree.map(add, self.slots, self.terms, is_leaf=lambda x: isinstance(x, Slots)))
 
     def through_norm(self, norm: Rescaling) -> "Ledger":
         if self.scheme is None:

@@ -15,6 +15,7 @@ import numpy as np
 from flax import traverse_util
 from jax.typing import DTypeLike
 
+from geomjax import mapping
 from geomjax.errors import InputError
 from geomjax.models import Transformer, TransformerConfig
 
@@ -72,21 +73,24 @@ def weights_type(dtype: DTypeLike) -> np.dtype:
     return dtype
 
 
-def check_memory(config: TransformerConfig, dtype: np.dtype) -> None:
+def check_memory(config: TransformerConfig, dtype: np.dtype, shard: bool = False) -> None:
     sizes = [math.prod(shape) * dtype.itemsize for shape in weight_shapes(config).values()]
+    ways = {2: [], 4: ["dtype bfloat16"]}.get(dtype.itemsize, ["dtype float32 or bfloat16"])
     if device := jax.local_devices()[0].memory_stats():
-        needed, free = sum(sizes), device["bytes_limit"] - device["bytes_in_use"]
+        devices = jax.local_device_count()
+        needed, free = sum(sizes), (device["bytes_limit"] - device["bytes_in_use"]) * (devices if shard else 1)
+        if devices > 1 and not shard:
+            ways.append(f"shard, to split them among the {devices} devices")
     else:  # Each weight is assembled, then copied.
         needed, free = sum(sizes) + max(sizes), free_memory()
     if needed > free:
-        narrower = "float32, " if dtype.itemsize > 4 else ""
         raise InputError(
             f"its weights need {needed / 2**30:.1f} GiB in {dtype}, but {free / 2**30:.1f} GiB is free. "
-            f"Use {narrower}a smaller model or a machine with more memory."
+            f"Use {', '.join([*ways, 'a smaller model'])} or a machine with more memory."
         )
 
 
-def convert(plan: Plan, tensors: Mapping[str, Tensor], dtype: np.dtype) -> Any:
+def convert(plan: Plan, tensors: Mapping[str, Tensor], dtype: np.dtype, shard: bool = False) -> Any:
     """The `params` of `Transformer(plan.config)`. Names and shapes are checked before anything is read."""
     shapes = weight_shapes(plan.config)
     parts = {path: _parts(plan, path, shape) for path, shape in shapes.items() if path not in plan.computed}
@@ -102,10 +106,13 @@ def convert(plan: Plan, tensors: Mapping[str, Tensor], dtype: np.dtype) -> Any:
             for part in parts[path]:
                 x = _read([tensors[name] for name in part.names if name in tensors])
                 weight[part.place] = stored.convert(x.astype(wide, copy=False), part.layer)
-            made[stored] = jnp.asarray(weight).block_until_ready()  # Until then, `weight` is held too.
+            placed = mapping.shard(weight, is_stacked="/blocks/" in path) if shard else jnp.asarray(weight)
+            made[stored] = placed.block_until_ready()  # Until then, `weight` is held too.
         return made[stored]
 
-    return {"params": traverse_util.unflatten_dict({path: fill(path) for path in shapes}, sep="/")}
+    # The largest first, so that their passing copies do not come on top of all the rest.
+    filled = {path: fill(path) for path in sorted(shapes, key=lambda path: -math.prod(shapes[path]))}
+    return {"params": traverse_util.unflatten_dict({path: filled[path] for path in shapes}, sep="/")}
 
 
 def _parts(plan: Plan, path: str, shape: Shape) -> list[_Part]:

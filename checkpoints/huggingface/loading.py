@@ -49,6 +49,7 @@ def load_pretrained(
     dtype: DTypeLike = np.float32,
     source_language: str | None = None,
     target_language: str | None = None,
+    shard: bool = False,
 ) -> Checkpoint:
     """Loads a Hugging Face model with its tokenizer. No code from the model's folder is ever run.
 
@@ -59,6 +60,7 @@ def load_pretrained(
         dtype: The type of the weights, in which the model then computes. float64 needs `jax.enable_x64`.
         source_language: For M2M100, NLLB and mBART, in the model's own code: "fr", "fra_Latn" or "fr_XX".
         target_language: Likewise.
+        shard: Split the weights among this host's devices.
 
     Raises:
         InputError: A file or tensor is missing, unknown or misshapen, a setting is not implemented, the Hub
@@ -66,21 +68,21 @@ def load_pretrained(
     """
     dtype = weights_type(dtype)
     try:
-        return _load(find_files(name_or_folder, revision), dtype, Languages(source_language, target_language))
+        return _load(find_files(name_or_folder, revision), dtype, Languages(source_language, target_language), shard)
     except InputError as error:
         raise InputError(f"cannot load {name_or_folder}: {error}") from error.__cause__
     finally:
         return_freed_memory()
 
 
-def _load(named: ModelFiles, dtype: np.dtype, languages: Languages) -> Checkpoint:
+def _load(named: ModelFiles, dtype: np.dtype, languages: Languages, shard: bool) -> Checkpoint:
     # All that can be refused without the weights comes before their download.
     adapter = Adapter.find(named)
     files = adapter.base if adapter else named
     vocabulary = named if has_tokenizer(named) else files
     settings = Settings(files.json("config.json"))
     outline = make_plan(settings, ()).config
-    check_memory(outline, dtype)
+    check_memory(outline, dtype, shard)
     bilingual = multilingual.read(vocabulary, settings, Options.read(vocabulary), languages)
     if any(languages) and not bilingual:
         raise InputError("it has no tokens for languages. Leave out source_language and target_language.")
@@ -94,7 +96,7 @@ def _load(named: ModelFiles, dtype: np.dtype, languages: Languages) -> Checkpoin
         plan, tensors = adapter.merged(plan, tensors, np.dtype(np.float64 if dtype == np.float64 else np.float32))
     return Pretrained(
         model=Transformer(plan.config),
-        params=convert(plan, tensors, dtype),
+        params=convert(plan, tensors, dtype, shard),
         tokenizer=tokenizer,
         search=search,
         mask_id=None if plan.config.decoder else _mask_id(vocabulary, tokenizer),

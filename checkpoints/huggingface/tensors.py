@@ -52,9 +52,14 @@ def _open_safetensors(path: pathlib.Path) -> list[Tensor]:
     except safetensors.SafetensorError as error:
         raise _damaged(path, error) from error
 
+    def read_alone(name: str) -> np.ndarray:
+        """A file that stays mapped would count in full towards the process's memory."""
+        with safetensors.safe_open(path, "numpy") as own:
+            return own.get_tensor(name)
+
     def describe(name: str) -> Tensor:
         header = file.get_slice(name)
-        read = functools.partial(file.get_tensor, name)
+        read = functools.partial(read_alone, name)
         return Tensor(name, tuple(header.get_shape()), header.get_dtype() in _FLOATS, read)
 
     return list(map(describe, file.keys()))

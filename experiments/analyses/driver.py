@@ -73,7 +73,7 @@ def find(choice: ModelChoice) -> Found:
 
 
 def _load(model: ModelReference, options: Any) -> Checkpoint:
-    return model.load(getattr(options, "dtype", "float32"))
+    return model.load(getattr(options, "dtype", "float32"), shard=getattr(options, "shard", False))
 
 
 def _asked(analysis: BaseAnalysis, hash_file: Callable[[str], str]) -> Manifest:

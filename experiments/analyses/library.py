@@ -23,7 +23,7 @@ from ...checkpoints.references import ALL, Found, ModelReference, Source, Steps,
 from ..harness.conditions import condition_of
 from ..harness.files import read_own_table
 from ..harness.frames import labelled
-from ..harness.options import from_keywords
+from ..harness.options import LargeModelOptions, from_keywords
 from .base import BaseAnalysis
 from .decompose.model import Model, checkpoint_of, float_type
 from .driver import run_analysis
@@ -32,6 +32,7 @@ _LOG = logging.getLogger(__name__)
 # Each command's module of this package, and its class there.
 _ANALYSES = {
     "decompose": ("decompose", "Decompose"),
+    "heads": ("heads", "Heads"),
     "dissect": ("dissect", "Dissect"),
     "probe": ("probe", "Probe"),
     "relations": ("relations", "Relations"),
@@ -69,7 +70,7 @@ class Runs:
         table = table.loc[table["run"].isin([*(model.run for model in self._found.models), *self.diverged])]
         if "variant" in table:
             conditions = pd.DataFrame(map(condition_of, table["variant"]), index=table.index)
-            table = table.join(conditions, rsuffix="_condition")
+            table = table.join(conditions.rename(columns={name: f"{name}_condition" for name in table}))
         return self._with_diverged(table.reset_index(drop=True))
 
     def measure(self, function: Callable[[Model], Any]) -> pd.DataFrame:
@@ -145,8 +146,11 @@ def analyse(
     if isinstance(model, Runs | Model | Checkpoint):
         if chosen := [name for name in ("run", "step", "revision") if name in options]:
             raise InputError(f"{chosen[0]} chooses among the models of a name. Choose when you load them.")
-        models = model._found if isinstance(model, Runs) else checkpoint_of(model)
-        dtype = model._dtype if isinstance(model, Runs) else dtype_of(checkpoint_of(model).params)
+        if isinstance(model, Runs):
+            models, dtype = model._found, model._dtype
+        else:
+            models = checkpoint_of(model, keep_narrow=issubclass(kind.Options, LargeModelOptions))
+            dtype = dtype_of(models.params)
         if hasattr(kind.Options, "dtype"):
             if options.setdefault("dtype", dtype.name) != dtype.name:
                 raise InputError(f"the model was loaded in {dtype}. Choose the dtype when you load it.")

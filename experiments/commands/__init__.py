@@ -11,6 +11,7 @@ GROUPS = {
     "Many seeds": ("study", "train", "measure", "report", "score", "sweep", "export", "pretrain", "suppress", "check"),
     "One model, or a set of runs": (
         "decompose",
+        "heads",
         "dissect",
         "probe",
         "relations",
@@ -41,6 +42,7 @@ RESUMABLE = (
     "pretrain",
     "suppress",
     "decompose",
+    "heads",
     "dissect",
     "probe",
     "relations",

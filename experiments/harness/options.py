@@ -131,6 +131,18 @@ class AnalysisOptions(Output, ModelChoice):
         return dataclasses.replace(self, **{name: getattr(choice, name) for name in MODEL_FLAGS})
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LargeModelOptions(AnalysisOptions):
+    """For analyses that use the weights only through the model."""
+
+    dtype: str = flag(
+        "float32",
+        "The type of the weights. Under bfloat16 they take half the memory, and all is still computed in float32.",
+        choices=("float32", "float64", "bfloat16"),
+    )
+    shard: bool = flag(False, "Split the weights among this host's devices, in place of a copy on each.", decides=False)
+
+
 def name_and_path(given: str, name_of: Callable[[str], str]) -> tuple[str, str]:
     """Of NAME=PATH, or of a path alone, which may itself hold an equals sign."""
     name, _, path = given.partition("=")

@@ -7,15 +7,14 @@ import jax
 
 from geomjax.ledger import Stream
 from geomjax.models import Tokens, Transformer
-from geomjax.models.sites import Intervention
 from geomjax.watching import watch_blocks
 
 
-def first_input(model: Transformer, params: Any, tokens: Tokens, intervention: Intervention | None) -> Stream:
+def first_input(model: Transformer, params: Any, tokens: Tokens) -> Stream:
     """What enters block 1, positions included. Under `jit` no block is computed."""
     shallow = dataclasses.replace(model.config, decoder=dataclasses.replace(model.config.stack(), layers=1))
     params = with_blocks(params, jax.tree.map(lambda stacked: stacked[:1], blocks_of(params)))
-    _, blocks = watch_blocks(Transformer(shallow), params, tokens, intervention)
+    _, blocks = watch_blocks(Transformer(shallow), params, tokens)
     return blocks.input[0]
 
 

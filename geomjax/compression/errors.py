@@ -50,7 +50,7 @@ def block_errors(
         return exact.output, split_error(_updates(rough), _updates(exact))
 
     layers = jnp.arange(1, model.config.stack().layers + 1)
-    _, errors = jax.lax.scan(one_layer, first_input(model, dense, tokens, intervention), layers)
+    _, errors = jax.lax.scan(one_layer, first_input(model, dense, tokens), layers)
     return jnp.where(tokens.mask[..., None], errors, jnp.nan)
 
 

@@ -45,7 +45,7 @@ def compress_weights(
         calibration = ()
     elif not calibration:
         raise InputError(f"{method.name} needs a calibration text. Give one.")
-    streams = [_first_input(model, params, tokens, intervention) for tokens in calibration]
+    streams = [_first_input(model, params, tokens) for tokens in calibration]
     params = with_blocks(params, jax.tree.map(jnp.array, blocks_of(params)))  # A copy, to overwrite in place.
 
     for layer in np.arange(1, model.config.stack().layers + 1, dtype=np.int32):

@@ -5,8 +5,9 @@ from flax import struct
 from jaxtyping import Array, Bool, Float
 
 from geomjax.directional.parts import Scale, split
+from geomjax.models.config import StackConfig
 from geomjax.models.layers import widened
-from geomjax.models.sites import Intervention, Values, Visit
+from geomjax.models.sites import Intervention, Values, Visit, check_depth
 
 _LEAST_ROW_SUM = 1e-12
 _LEAST_DENOMINATOR = 1e-8
@@ -33,6 +34,9 @@ class RemoveDiagonal(Intervention):
 
     chosen: Bool[Array, " L"]  # Entry l - 1 says whether block l is edited.
     renormalise: bool = struct.field(pytree_node=False, default=False)
+
+    def check_stack(self, config: StackConfig) -> None:
+        check_depth(self.chosen, config)
 
     def at_values(self, site: Values) -> Visit:
         edited_BT = jnp.asarray(self.chosen)[site.layer - 1] & (site.tokens.positions > 0)

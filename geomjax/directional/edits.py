@@ -16,8 +16,9 @@ from geomjax.directional.diagonal import self_message
 from geomjax.directional.parts import change_of, join_heads, part_heads
 from geomjax.errors import InputError
 from geomjax.indicators import length
+from geomjax.models.config import StackConfig
 from geomjax.models.layers import widened
-from geomjax.models.sites import Intervention, Update, Values, Visit
+from geomjax.models.sites import Intervention, Update, Values, Visit, check_depth
 
 BRANCH_OF_SITE = {"attention": "self_attention", "mlp": "feed_forward"}
 VALUE_SITES = ("value", "exclude_self")
@@ -68,6 +69,9 @@ class Edit(Intervention):
         chosen = chosen_layers(depth, layers)
         scales: Any = [np.where(chosen, scale, 1).astype(np.float32) for scale in (parallel, perpendicular)]
         return cls(scales[0], scales[1], site, heads_per_group, random_key)
+
+    def check_stack(self, config: StackConfig) -> None:
+        check_depth((self.parallel, self.perpendicular), config)
 
     def at_update(self, site: Update) -> Visit:
         if BRANCH_OF_SITE.get(self.site) != site.branch.kind:

@@ -5,17 +5,26 @@ attended to, D width, F feed-forward width, H heads, G key-value heads, R heads 
 C channels of a head, V vocabulary, L layers, K terms.
 """
 
-from geomjax.models.config import HeadConfig, RelativeBias, Rotary, StackConfig, TransformerConfig
+from geomjax.models.config import Experts, HeadConfig, RelativeBias, Rotary, StackConfig, TransformerConfig
 from geomjax.models.inputs import Batch, Tokens
+from geomjax.models.sites import Heads, Intervention, State, Update, Values, Visit, Weights
 from geomjax.models.transformer import Transformer
 
 __all__ = [
     "Batch",
+    "Experts",
     "HeadConfig",
+    "Heads",
+    "Intervention",
     "RelativeBias",
     "Rotary",
     "StackConfig",
+    "State",
     "Tokens",
     "Transformer",
     "TransformerConfig",
+    "Update",
+    "Values",
+    "Visit",
+    "Weights",
 ]

@@ -17,6 +17,9 @@ from geomjax.models.layers import Linear, Norm, widened
 from geomjax.models.pages import PAGE, Pages
 from geomjax.models.positions import rotate
 
+LONGEST_WHOLE = 1024  # Queries. Longer rows attend a block at a time.
+QUERY_BLOCK = 128
+
 
 class KeysValues(NamedTuple):
     keys: Float[Array, "*L B G S C"]
@@ -31,6 +34,13 @@ class View(NamedTuple):
     key_positions: Int[Array, "B S"]
     score_bias: Float[Array, "B H T S"] | None = None
     frequencies: Float[Array, " P"] | None = None  # Rotary.
+
+
+class Sites(NamedTuple):
+    """Each takes the fields of a site that attention knows, and returns the value to go on with."""
+
+    weights: Callable[..., Array]
+    heads: Callable[..., Array]
 
 
 def behind(view: View) -> Int[Array, "B T S"]:
@@ -67,43 +77,42 @@ class Attention(nn.Module):
         return KeysValues(self._rotated(keys, view), self._split_heads(self.value(x)))
 
     def __call__(
-        self,
-        x: Stream,
-        keys_values: Sequence[KeysValues],
-        view: View,
-        layer: Int[Array, ""],
-        visit: Callable[..., Array] | None = None,
+        self, x: Stream, keys_values: Sequence[KeysValues], view: View, layer: Int[Array, ""], sites: Sites
     ) -> Branch:
         """`keys_values` comes in parts laid end to end, so a shared prefix is never copied or differentiated."""
-        config = self.config
-        weights_BHTS = self._weights(x, [part.keys for part in keys_values], view)
-        values = [part.values for part in keys_values]
-        mixed_BHTC = self._mix(weights_BHTS, *values)
-        if visit is not None:
-            mixed_BHTC = visit(
-                value=mixed_BHTC,
-                weights=weights_BHTS,
-                diagonal=(view.visible & (behind(view) == 0))[:, None],
-                mix=lambda weights_BHTS: self._mix(weights_BHTS, *values),
-                project=lambda x_BHTC: self.output.linear(self._join_heads(x_BHTC)),
-            )
-        joined = self._join_heads(mixed_BHTC)
+        config, queries_BHTC = self.config, self._queries(x, view)
+        keys, values = [part.keys for part in keys_values], [part.values for part in keys_values]
+        weights_BHTS = self._weights(queries_BHTC, keys, view.visible, view.score_bias)
 
-        value_bias_G1C = self.value.bias.reshape(config.groups, 1, config.head_width)
+        def attend(*values_BGSC: Array) -> Float[Array, "B H T C"]:
+            """In a long row this leaves the whole weights unused, and so uncomputed, unless a site reads them."""
+            if x.shape[1] > LONGEST_WHOLE:
+                return self._attend_in_blocks(queries_BHTC, keys, values_BGSC, view)
+            return self._mix(weights_BHTS, *values_BGSC)
 
-        def send(weights_BHTS: Array, values_BGSC: Array) -> Stream:
-            return self.output.linear(self._join_heads(self._mix(weights_BHTS, values_BGSC)))
+        def project(x_BHTC: Array) -> Stream:
+            return self.output.linear(self._join_heads(x_BHTC))
+
+        mixed_BHTC = attend(*values)
+        edited_BHTS = sites.weights(value=weights_BHTS, visible=view.visible, key_positions=view.key_positions)
+        edited_BHTC = sites.heads(
+            value=mixed_BHTC if edited_BHTS is weights_BHTS else self._mix(edited_BHTS, *values),
+            weights=edited_BHTS,
+            mix=lambda weights_BHTS: self._mix(weights_BHTS, *values),
+            project=project,
+        )
+        joined = self._join_heads(edited_BHTC)
 
         def by_head() -> Float[Array, "H B T D"]:
             kernel_HCD = self.output.kernel.reshape(config.heads, config.head_width, config.width)
             return jnp.einsum("bhtc,hcd->hbtd", mixed_BHTC - self._value_bias(), kernel_HCD)
 
         def from_position(position: Int[Array, ""]) -> Stream:
-            chosen_B11S = (view.key_positions == position)[:, None, None, :]
-            return send(weights_BHTS * chosen_B11S, jnp.concatenate(values, 2) - value_bias_G1C)
+            unbiased_BGSC = jnp.concatenate(values, 2) - self.value.bias.reshape(config.groups, 1, config.head_width)
+            return project(attend(unbiased_BGSC * (view.key_positions == position)[:, None, :, None]))
 
         def linear(z: Stream) -> Stream:
-            return send(weights_BHTS, self._split_heads(self.value.linear(z)))
+            return project(attend(self._split_heads(self.value.linear(z))))
 
         return Branch(
             kind=self.kind,
@@ -115,6 +124,7 @@ class Attention(nn.Module):
             by_head=by_head,
             from_position=from_position,
             hidden=joined,
+            change=None if edited_BHTC is mixed_BHTC else project(edited_BHTC - mixed_BHTC),
         )
 
     def over_pages(self, x: Stream, pages: Pages, view: View, layer: Int[Array, ""]) -> Branch:
@@ -162,12 +172,27 @@ class Attention(nn.Module):
             queries_BHTC, _ = self.query_norm(queries_BHTC)
         return self._rotated(queries_BHTC, view) * (config.attention_scale or config.head_width**-0.5)
 
-    def _weights(self, x: Stream, keys: Sequence[Array], view: View) -> Float[Array, "B H T S"]:
-        queries_BHTC = self._queries(x, view)
+    def _weights(
+        self, queries_BHTC: Array, keys: Sequence[Array], visible_BTS: Array, bias_BHTS: Array | None
+    ) -> Float[Array, "B H T S"]:
         scores_BHTS = jnp.concatenate([self._per_group("bgtc,bgsc->bgts", queries_BHTC, part) for part in keys], -1)
-        if view.score_bias is not None:
-            scores_BHTS += view.score_bias
-        return masked_softmax(scores_BHTS, view.visible[:, None])
+        return masked_softmax(scores_BHTS if bias_BHTS is None else scores_BHTS + bias_BHTS, visible_BTS[:, None])
+
+    def _attend_in_blocks(
+        self, queries_BHTC: Array, keys: Sequence[Array], values: Sequence[Array], view: View
+    ) -> Float[Array, "B H T C"]:
+        def add_block(number: Array, mixed_BHTC: Array) -> Array:
+            # JAX moves a slice back to fit, so the last block overlaps the one before.
+            first = number * QUERY_BLOCK
+            block = jax.tree.map(
+                lambda x: jax.lax.dynamic_slice_in_dim(x, first, QUERY_BLOCK, x.ndim - 2),
+                (queries_BHTC, view.visible, view.score_bias),
+            )
+            mixed = self._mix(self._weights(block[0], keys, *block[1:]), *values)
+            return jax.lax.dynamic_update_slice_in_dim(mixed_BHTC, mixed, first, 2)
+
+        blocks = -(-queries_BHTC.shape[2] // QUERY_BLOCK)
+        return jax.lax.fori_loop(0, blocks, add_block, jnp.zeros_like(queries_BHTC))
 
     def _mix(self, weights_BHTS: Array, *values_BGSC: Array) -> Float[Array, "B H T C"]:
         ends = list(itertools.accumulate(part.shape[2] for part in values_BGSC))

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from geomjax.ledger import Branch, Ledger, Stream
-from geomjax.models.attention import Attention, KeysValues, View
+from geomjax.models.attention import Attention, KeysValues, Sites, View, behind
 from geomjax.models.cache import Cache
 from geomjax.models.config import StackConfig
 from geomjax.models.inputs import Tokens
 from geomjax.models.layers import FeedForward, Norm, dropout
 from geomjax.models.pages import PagedCache, Pages
-from geomjax.models.sites import Intervention, State, Update, Values
+from geomjax.models.sites import Heads, Intervention, State, Update, Values, Weights
 
 
 class Surroundings(NamedTuple):
@@ -68,12 +68,20 @@ class Block(nn.Module):
         readings: dict[str, Any] = {}
         own: Any = None
 
+        def visit(name: str, site: Any) -> Array:
+            value, readings[name] = getattr(intervention, f"at_{name}")(site)
+            return value
+
         def visit_values(**site: Any) -> Array:
             own_value = jnp.repeat(own.values, self.config.heads // self.config.groups, axis=1)
-            value, readings["values"] = intervention.at_values(
-                Values(**where, **site, stream=block_input, own_value=own_value)
-            )
-            return value
+            diagonal = (around.view.visible & (behind(around.view) == 0))[:, None]
+            return visit("values", Values(**where, **site, stream=block_input, own_value=own_value, diagonal=diagonal))
+
+        own_sites = Sites(lambda **site: visit("weights", Weights(**where, **site)), visit_values)
+        cross_sites = Sites(
+            lambda **site: visit("cross_weights", Weights(**where, **site)),
+            lambda **site: visit("cross_values", Heads(**where, **site, stream=block_input)),
+        )
 
         def run_branch(kind: str, x: Stream) -> Branch:
             nonlocal cache, own
@@ -84,25 +92,26 @@ class Block(nn.Module):
                 source, view = around.source
                 if isinstance(source, Pages):
                     return self.cross_attention.over_pages(x, source, view, around.layer)
-                return self.cross_attention(x, [source], view, around.layer)
+                return self.cross_attention(x, [source], view, around.layer, cross_sites)
             keys_values = own = self.self_attention.project(x, around.view)
             if cache is not None:
                 cache, keys_values = cache.write(around.layer, own)
             if isinstance(keys_values, Pages):
                 return self.self_attention.over_pages(x, keys_values, around.view, around.layer)
             parts = [keys_values] if around.prefix is None else [around.prefix, keys_values]
-            return self.self_attention(x, parts, around.view, around.layer, visit_values)
+            return self.self_attention(x, parts, around.view, around.layer, own_sites)
 
         for number, kind in enumerate(self.kinds):
             branch_input = (block_input, block_terms) if self.config.parallel_branches else (x, ledger)
             branch, update, update_terms = self._branch(kind, functools.partial(run_branch, kind), *branch_input)
-            update, readings[kind] = intervention.at_update(Update(**where, value=update, stream=x, branch=branch))
+            edited, readings[kind] = intervention.at_update(Update(**where, value=update, stream=x, branch=branch))
             key = None if around.dropout_key is None else jax.random.fold_in(around.dropout_key, number)
-            x = x + dropout(update, self.dropout_rate, key)
-            ledger = ledger + update_terms
+            x = x + dropout(edited, self.dropout_rate, key)
+            ledger = ledger + update_terms.through_edit(update, edited)
             if self.config.norm_placement == "after":
                 x, ledger = normalise(self.norm[kind], x, ledger)
-        x, readings["state"] = intervention.at_state(State(**where, value=x, before=block_input))
+        edited = visit("state", State(**where, value=x, before=block_input))
+        x, ledger = edited, ledger.through_edit(x, edited)
         return BlockOutput(x, ledger, cache, own, readings)
 
     def _branch(

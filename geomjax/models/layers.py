@@ -113,6 +113,12 @@ class FeedForward(nn.Module):
             return self.down.linear(routed(active_BTF * self.up.linear(z)))
 
         hidden_BTF = routed(active_BTF * up_BTF)
+
+        def by_expert() -> Float[Array, "E B T D"]:
+            assert experts is not None
+            kernel_EFD = self.down.kernel.reshape(experts.count, -1, self.config.width)
+            return jnp.einsum("btef,efd->ebtd", hidden_BTF.reshape(*x.shape[:2], experts.count, -1), kernel_EFD)
+
         return Branch(
             kind="feed_forward",
             layer=layer,
@@ -122,6 +128,7 @@ class FeedForward(nn.Module):
             linear=tangent,
             linear_fixed_gate=fixed_gate if gated else tangent,
             hidden=hidden_BTF,
+            by_expert=by_expert if experts else None,
         )
 
 

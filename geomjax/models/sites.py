@@ -5,14 +5,18 @@ with respect to them are derivatives with respect to the site.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
+from geomjax.errors import InputError
 from geomjax.ledger import Branch, Stream
+from geomjax.models.config import StackConfig, TransformerConfig
 from geomjax.models.inputs import Tokens
 
 
@@ -45,26 +49,49 @@ class Update:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Values:
-    """Self-attention's mixture of values in each head, before the output projection."""
+class Weights:
+    """Attention's weights after the softmax. What replaces them is not normalised again."""
+
+    layer: Int[Array, ""]
+    tokens: Tokens
+    value: Float[Array, "B H T S"]
+    visible: Bool[Array, "B T S"]  # A row may hold several sequences, so keep the weights of other keys at 0.
+    key_positions: Int[Array, "B S"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Heads:
+    """Each head's output: its mixture of values, before the output projection."""
 
     layer: Int[Array, ""]
     tokens: Tokens
     value: Float[Array, "B H T C"]
     stream: Stream  # The block's input, before any norm.
-    own_value: Float[Array, "B H T C"]  # The token's own, from the key-value head that serves each head.
     weights: Float[Array, "B H T S"]
-    diagonal: Bool[Array, "B 1 T S"]  # True where the key is the token itself, with a cache or packed rows too.
     mix: Callable[[Float[Array, "B H T S"]], Float[Array, "B H T C"]]  # `value` is `mix(weights)`.
     project: Callable[[Float[Array, "B H T C"]], Stream]  # W_O, without its bias.
 
 
-class Intervention(struct.PyTreeNode):
-    """Changes nothing and reads nothing. Subclasses override the sites that they need.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Values(Heads):
+    """The heads of self-attention, in which each token has a value of its own."""
 
-    Readings come back in a dictionary, stacked over layers: "state" at layers 0 to L, and "values", "self_attention",
-    "cross_attention" and "feed_forward" at layers 1 to L. `site.layer` is traced; `site.branch.kind` is not.
+    own_value: Float[Array, "B H T C"]  # From the key-value head that serves each head.
+    diagonal: Bool[Array, "B 1 T S"]  # True where the key is the token itself, with a cache or packed rows too.
+
+
+class Intervention(struct.PyTreeNode):
+    """Changes nothing and reads nothing. A subclass is a frozen dataclass, and overrides the sites that it needs.
+
+    Readings come back in a dictionary, stacked over layers: "state" at layers 0 to L, and at layers 1 to L "weights",
+    "values", "cross_weights", "cross_values", "self_attention", "cross_attention" and "feed_forward".
+    `site.layer` is traced; `site.branch.kind` is not.
+
+    Attributes:
+        stack: "encoder" or "decoder"; by default the model's last.
     """
+
+    stack: str | None = struct.field(pytree_node=False, default=None, kw_only=True)
 
     def __init_subclass__(cls, **options: Any) -> None:
         # JAX 0.10 takes two dataclasses with like fields for one structure, so `jit` may run the other's program.
@@ -76,11 +103,44 @@ class Intervention(struct.PyTreeNode):
     def at_state(self, site: State) -> Visit:
         return Visit(site.value)
 
+    def at_weights(self, site: Weights) -> Visit:
+        return Visit(site.value)
+
     def at_values(self, site: Values) -> Visit:
+        return Visit(site.value)
+
+    def at_cross_weights(self, site: Weights) -> Visit:
+        return Visit(site.value)
+
+    def at_cross_values(self, site: Heads) -> Visit:
         return Visit(site.value)
 
     def at_update(self, site: Update) -> Visit:
         return Visit(site.value)
+
+    def check_stack(self, config: StackConfig) -> None:
+        """Raises `InputError` if it was made for a stack of other sizes. JAX would clamp the index of a layer."""
+
+    def check_text(self, length: int, source_length: int | None) -> None:
+        """Raises `InputError` if it cannot apply to a text of so many tokens. The methods that read text call it."""
+
+    def within(self, name: str, config: TransformerConfig) -> "Intervention | None":
+        """The part of it that acts on the named stack."""
+        stack = config.stack(self.stack)
+        if (self.stack or config.last_stack) != name:
+            return None
+        self.check_stack(stack)
+        return self
+
+
+def check_depth(by_layer: Any, config: StackConfig) -> None:
+    """For an intervention whose arrays have an entry for each block."""
+    for array in jax.tree.leaves(by_layer):
+        if (depth := len(array)) != config.layers:
+            raise InputError(
+                f"the intervention was made for {depth} layers, but this model has {config.layers}. Make it again "
+                "for this one."
+            )
 
 
 class Patch(Intervention):
@@ -103,13 +163,25 @@ class Chain(Intervention):
     def at_state(self, site: State) -> Visit:
         return self._visit("at_state", site)
 
+    def at_weights(self, site: Weights) -> Visit:
+        return self._visit("at_weights", site)
+
     def at_values(self, site: Values) -> Visit:
         return self._visit("at_values", site)
+
+    def at_cross_weights(self, site: Weights) -> Visit:
+        return self._visit("at_cross_weights", site)
+
+    def at_cross_values(self, site: Heads) -> Visit:
+        return self._visit("at_cross_values", site)
 
     def at_update(self, site: Update) -> Visit:
         return self._visit("at_update", site)
 
-    def _visit(self, method: str, site: State | Values | Update) -> Visit:
+    def within(self, name: str, config: TransformerConfig) -> "Chain":
+        return chain(*(step.within(name, config) for step in self.steps))
+
+    def _visit(self, method: str, site: State | Weights | Heads | Update) -> Visit:
         value, reading = site.value, None
         for step in self.steps:
             value, taken = getattr(step, method)(dataclasses.replace(site, value=value))
@@ -119,4 +191,5 @@ class Chain(Intervention):
 
 def chain(*steps: Intervention | None) -> Chain:
     """A `Chain` of those that are not None, such as a run's own suppression and an edit on top of it."""
-    return Chain(tuple(step for step in steps if step is not None))
+    flat = (step.steps if isinstance(step, Chain) else [step] for step in steps if step is not None)
+    return Chain(tuple(itertools.chain(*flat)))

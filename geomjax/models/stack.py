@@ -66,6 +66,7 @@ class Stack(nn.Module):
     attends_to_source: bool = False
     dropout_rate: float = 0.0
     always_scan: bool = False
+    widens: bool = False
 
     def setup(self) -> None:
         config, initial = self.config, weight_initializer(self.config)
@@ -84,11 +85,15 @@ class Stack(nn.Module):
         self.blocks = self.get_variable("params", "blocks") if known else self.param("blocks", self._init_blocks)
 
     def __call__(self, tokens: Tokens, ledger: Ledger, context: Context) -> StackOutput:
-        undefined = (context.dropout_key, context.cache, context.prefix, context.intervention)
-        if ledger.scheme is not None and any(part is not None for part in undefined):
-            raise InputError("terms are defined only for whole sequences, without dropout or interventions.")
-        x, first_reading = self._embed(tokens, context.intervention or Intervention())
-        ledger = ledger.opened(x, jnp.asarray(tokens.positions))
+        if ledger.scheme is not None and any(
+            x is not None for x in (context.dropout_key, context.cache, context.prefix)
+        ):
+            raise InputError("terms are defined only for whole sequences, without dropout.")
+        x = self._embed(tokens)
+        first = State(layer=jnp.int32(0), tokens=tokens, value=x, before=jnp.zeros_like(x))
+        edited, first_reading = (context.intervention or Intervention()).at_state(first)
+        ledger = ledger.opened(self._with_positions(x, tokens), jnp.asarray(tokens.positions)).through_edit(x, edited)
+        x = self._with_positions(edited, tokens)
         if self.config.embedding_norm:
             x, ledger = normalise(self.embedding_norm, x, ledger)
         x = dropout(x, self.dropout_rate, _key_of(context, 0))
@@ -112,7 +117,7 @@ class Stack(nn.Module):
                 from_source = source.pages  # Whole: taking one layer's out would copy them.
             seen, narrowed = source_view and (from_source, source_view), self._narrow(view, layer, x.dtype)
             around = Surroundings(layer, tokens, narrowed, seen, from_prefix, intervention, _key_of(context, layer))
-            out = cast(BlockOutput, block.apply({"params": params}, *carry, around))
+            out = cast(BlockOutput, block.apply({"params": self._used(params)}, *carry, around))
             return (out.stream, out.ledger, out.cache), (out.ledger.read(out.stream), out.readings, out.keys_values)
 
         numbers = jnp.arange(1, self.config.layers + 1)
@@ -136,17 +141,19 @@ class Stack(nn.Module):
         """Every layer's keys and values for cross-attention."""
 
         def project(params: Any) -> Any:
-            return self._block().apply({"params": params}, encoded, method=Block.project_source)
+            return self._block().apply({"params": self._used(params)}, encoded, method=Block.project_source)
 
         unroll = self.config.layers <= _DEEPEST_UNROLLED and not self.always_scan
         _, keys_values = jax.lax.scan(lambda _, params: (None, project(params)), None, self.blocks, unroll=unroll)
         return keys_values
 
-    def _embed(self, tokens: Tokens, intervention: Intervention) -> tuple[Stream, Any]:
-        config = self.config
+    def _embed(self, tokens: Tokens) -> Stream:
         # `take` gives NaN for an id or a position beyond its table, where indexing would quietly clamp it.
-        x = jnp.take(self.token_embedding, tokens.ids * tokens.mask, axis=0) * config.embedding_scale
-        x, reading = intervention.at_state(State(layer=jnp.int32(0), tokens=tokens, value=x, before=jnp.zeros_like(x)))
+        x = jnp.take(self.token_embedding, tokens.ids * tokens.mask, axis=0)
+        return self._used(x) * self.config.embedding_scale
+
+    def _with_positions(self, x: Stream, tokens: Tokens) -> Stream:
+        config = self.config
         if config.absolute_positions == "learned":
             x += jnp.take(self.position_embedding, tokens.positions, axis=0)
         elif config.absolute_positions == "sinusoidal" and config.max_positions:
@@ -155,7 +162,11 @@ class Stack(nn.Module):
         if config.token_types:
             types = jnp.zeros_like(tokens.ids) if tokens.types is None else tokens.types
             x += jnp.take(self.type_embedding, types, axis=0)
-        return x.astype(dtype_of(self.blocks)), reading
+        return x if self.widens else x.astype(dtype_of(self.blocks))
+
+    def _used(self, weights: Any) -> Any:
+        """In the type that the model computes in. Inside the scan, that widens one layer at a time."""
+        return jax.tree.map(widened, weights) if self.widens else weights
 
     def _view(self, tokens: Tokens, cache: Cache | PagedCache | None, prefix: Source | None) -> View:
         """What self-attention sees in a layer without a window."""

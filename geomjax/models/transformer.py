@@ -1,5 +1,6 @@
 """The whole model: one or two stacks, and a head."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -35,14 +36,18 @@ class Transformer(nn.Module):
 
     config: TransformerConfig
     dropout_rate: float = 0.0
-    always_scan: bool = False  # Even over two layers: it compiles sooner, and slows only a backward pass.
+    # Even over two layers: it compiles sooner, and slows only a backward pass.
+    always_scan: bool = dataclasses.field(default=False, kw_only=True)
+    # Compute in at least float32, however narrow the weights are kept.
+    widens: bool = dataclasses.field(default=False, kw_only=True)
 
     def setup(self) -> None:
         config = self.config
+        alike = (self.dropout_rate, self.always_scan, self.widens)
         if config.encoder:
-            self.encoder = Stack(config.encoder, False, False, self.dropout_rate, self.always_scan)
+            self.encoder = Stack(config.encoder, False, False, *alike)
         if config.decoder:
-            self.decoder = Stack(config.decoder, True, config.is_encoder_decoder, self.dropout_rate, self.always_scan)
+            self.decoder = Stack(config.decoder, True, config.is_encoder_decoder, *alike)
         if config.head:
             self.head = Head(config.head, config.stack())
 
@@ -67,15 +72,16 @@ class Transformer(nn.Module):
         prefix: Source | None = None,
         cache: Cache | None = None,
     ) -> StackOutput:
-        """All but the head. The intervention acts on the last stack, and its readings are returned.
+        """All but the head. The readings returned are those of the last stack.
 
         Every sequence of the batch continues `prefix`, so the caller starts its positions at the prefix's length.
         """
         if (batch.source is not None) != self.config.is_encoder_decoder:
             raise InputError("a batch has a source if, and only if, the model is an encoder-decoder.")
         source_key, key = (None, None) if dropout_key is None else jax.random.split(dropout_key)
-        source = batch.source and self.read_source(batch.source, source_key)
-        return self._last_stack()(batch.tokens, ledger, Context(source, prefix, cache, intervention, key))
+        source = batch.source and self.read_source(batch.source, source_key, intervention)
+        own = self._within(self.config.last_stack, intervention)
+        return self._last_stack()(batch.tokens, ledger, Context(source, prefix, cache, own, key))
 
     def resume(
         self,
@@ -92,9 +98,8 @@ class Transformer(nn.Module):
         """
         if self.config.is_encoder_decoder:
             raise InputError("an encoder-decoder cannot be resumed in mid-stack.")
-        return self._last_stack().through(
-            state, tokens, _IDLE, Context(prefix=prefix, intervention=intervention), layers
-        )
+        context = Context(prefix=prefix, intervention=self._within(self.config.last_stack, intervention))
+        return self._last_stack().through(state, tokens, _IDLE, context, layers)
 
     def read_prefix(self, tokens: Tokens, intervention: Intervention | None = None) -> Source:
         """The keys and values of a causal model's opening tokens, for `run` to continue: one sequence a row."""
@@ -120,11 +125,20 @@ class Transformer(nn.Module):
         tokens = Tokens.from_mask(0 * one, one)
         return self.init(key, Batch(tokens, tokens if self.config.is_encoder_decoder else None))
 
-    def encode(self, tokens: Tokens, ledger: Ledger = _IDLE, dropout_key: Array | None = None) -> StackOutput:
-        return self.encoder(tokens, ledger, Context(dropout_key=dropout_key))
+    def encode(
+        self,
+        tokens: Tokens,
+        ledger: Ledger = _IDLE,
+        dropout_key: Array | None = None,
+        intervention: Intervention | None = None,
+    ) -> StackOutput:
+        own = self._within("encoder", intervention)
+        return self.encoder(tokens, ledger, Context(intervention=own, dropout_key=dropout_key))
 
-    def read_source(self, tokens: Tokens, dropout_key: Array | None = None) -> Source:
-        return Source(tokens, self.project_source(self.encode(tokens, dropout_key=dropout_key).embedding))
+    def read_source(
+        self, tokens: Tokens, dropout_key: Array | None = None, intervention: Intervention | None = None
+    ) -> Source:
+        return Source(tokens, self.project_source(self.encode(tokens, _IDLE, dropout_key, intervention).embedding))
 
     def project_source(self, encoded: Stream) -> KeysValues:
         return self.decoder.project_source(encoded)
@@ -132,6 +146,9 @@ class Transformer(nn.Module):
     def decode_step(self, tokens: Tokens, source: PagedSource, cache: PagedCache) -> tuple[Array, Any]:
         output = self.decoder(tokens, _IDLE, Context(source, cache=cache))
         return self.logits(output.embedding), output.cache
+
+    def _within(self, stack: str, intervention: Intervention | None) -> Intervention | None:
+        return None if intervention is None else intervention.within(stack, self.config)
 
     def _last_stack(self) -> Stack:
         return self.decoder if self.config.decoder else self.encoder

@@ -18,6 +18,7 @@ _BY_NAME: dict[str, Scheme] = {
     "tokens_fixed_gate": PerToken(fixed_gate=True),
     "components": Components(),
     "heads": Components(per_head=True),
+    "experts": Components(per_expert=True),
 }
 
 

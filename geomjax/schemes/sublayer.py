@@ -9,7 +9,12 @@ from geomjax.ledger import Branch, Layout, Rescaling, Scheme, Slots, Stream, Ter
 
 @dataclasses.dataclass(frozen=True)
 class Sublayer(Scheme):
-    """e = input + self_attention + cross_attention + feed_forward + bias."""
+    """e = input + self_attention + cross_attention + feed_forward + bias.
+
+    A LayerNorm subtracts a mean, which goes to the bias as in those papers. With `centred`, each term loses its own.
+    """
+
+    centred: bool = dataclasses.field(default=False, kw_only=True)
 
     def names(self, layout: Layout) -> tuple[str, ...]:
         return ("input", *branch_kinds(layout), "bias")
@@ -23,7 +28,8 @@ class Sublayer(Scheme):
     def split_norm(self, slots: Slots, terms: Terms, norm: Rescaling) -> Terms:
         if norm.mean is None or norm.offset is None:
             return terms * norm.scale
-        # The whole mean shift goes to the bias: other terms are not centred.
+        if self.centred:
+            return (terms - terms.mean(-1, keepdims=True)) * norm.scale + slots.put("bias", norm.offset)
         return (terms - slots.put("bias", norm.mean)) * norm.scale + slots.put("bias", norm.offset)
 
 

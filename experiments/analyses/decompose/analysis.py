@@ -8,7 +8,6 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from etils import epath
 from flax import serialization
 from tqdm import tqdm
@@ -68,10 +67,11 @@ class Decompose(BaseAnalysis):
             indicators=options.indicator,
             vectors=options.vectors,
             logits=options.logits,
+            is_edited=checkpoint.intervention is not None,
         )
         self._budget = Budget(
             request=request,
-            itemsize=np.dtype(options.dtype).itemsize,
+            itemsize=checkpoint.dtype.itemsize,
             gigabytes=options.memory_gb,
             batch_size=options.batch_size,
             option_prefix="--",
@@ -96,7 +96,7 @@ class Decompose(BaseAnalysis):
             )
         self._split(store)
         options, translator = self.options, self._translator
-        inexact = self._exactness.warn(dtype=options.dtype)
+        inexact = self._exactness.warn(dtype=self.checkpoint.dtype)
         cut = translator and translator.warn("--length_factor")
         warnings = [warning for warning in (inexact, cut, *self._warnings) if warning]
         tables = {"geometry": self._means.table(), "shares": self._shares.table()}

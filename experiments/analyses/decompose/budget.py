@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 
 from geomjax.errors import InputError
+from geomjax.models.attention import LONGEST_WHOLE, QUERY_BLOCK
 
 from ....checkpoints.memory import free_memory as free_host_memory
 from ...harness.batching import padded_length, power_of_two_within
@@ -96,7 +97,9 @@ class Budget:
         block = BlockSize.of(stack)
         width = block.width
 
-        per_token = block.a_token(length)  # The forward pass,
+        # A long row holds one block of attention's weights at a time, unless an intervention wants them whole.
+        keys = length if length <= LONGEST_WHOLE or request.is_edited or stack.relative_bias else QUERY_BLOCK
+        per_token = block.a_token(keys) + length  # The forward pass and its mask,
         per_token += plan.chunk * (6 * width + 2 * block.inner)  # the ledger,
         per_token += 4 * layers * terms * len(request.indicators)  # and the indicators that are kept.
         if request.has_source:

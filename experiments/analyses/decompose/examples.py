@@ -28,7 +28,8 @@ class Examples:
     def __init__(self, inference: Inference, budget: Budget, wanted: int) -> None:
         asked = budget.request
         scheme = PerToken(fixed_gate=getattr(asked.scheme, "fixed_gate", False))
-        self._budget = dataclasses.replace(budget, request=Request.of(asked.config, scheme, stack=asked.stack))
+        request = Request.of(asked.config, scheme, stack=asked.stack, is_edited=asked.is_edited)
+        self._budget = dataclasses.replace(budget, request=request)
         self._inference, self._wanted = inference, wanted
         self.chosen: list[Sentence] = []
         self.note = ""

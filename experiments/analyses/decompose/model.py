@@ -10,10 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from geomjax.errors import InputError
+from geomjax.interventions import Numbers, Replace, check_site
 from geomjax.ledger import Scheme
-from geomjax.models import Batch, Transformer
+from geomjax.models import Batch, Intervention, Transformer
+from geomjax.models.layers import widened
 from geomjax.models.transformer import Output
 from geomjax.precision import dtype_of
 
@@ -21,12 +24,17 @@ from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.references import find_models
 from ...harness.averaging import Exactness
 from ...harness.inference import Inference, computing
+from ...harness.language_model import as_trained
+from ...harness.tokens import token_id
 from ..translation.options import Measuring
+from .activations import LOGITS, mean_at, read_texts
+from .attribution import Attribution, scheme_for
 from .budget import Budget
 from .preparing import Translator, tokenize
 from .request import FurtherIndicators, LogitChoice, Request, Sentence
 from .result import Result
 from .splitting import Splitter
+from .texts import check_intervention, sentences_of
 from .totals import exactness_of
 
 __all__ = ["Model", "load"]
@@ -41,6 +49,7 @@ def load(
     dtype: DTypeLike = "float32",
     source_language: str | None = None,
     target_language: str | None = None,
+    shard: bool = False,
 ) -> "Model":
     """Loads a Hugging Face model, one that Marian trained, or one run of a study.
 
@@ -50,16 +59,18 @@ def load(
         revision: A branch, tag or commit on the Hub.
         run: A study's run, as its tables name it, such as "rus-eng-s0".
         step: That run's checkpoint; by default the last.
-        dtype: "float32", or "float64" where terms cancel. JAX's global settings are left alone.
+        dtype: "float32"; "float64" where terms cancel; or "bfloat16", which halves the weights' memory and still
+            computes in float32. JAX's global settings are left alone.
         source_language: For M2M100, NLLB and mBART, in the model's own code: "fr", "fra_Latn" or "fr_XX".
         target_language: Likewise.
+        shard: Split the weights among this host's devices, in place of a copy on each.
     """
     found = find_models(name_or_folder, revision=revision, runs=run, steps=step)
     found = found.in_languages(source_language, target_language)
     if found.is_set and len(found.models) > 1:
         names = ", ".join(dict.fromkeys(one.run for one in found.models))
         raise InputError(f"that is {len(found.models)} models, of {names}. Name one, or use geomjax.load_runs.")
-    return Model(found.models[0].load(float_type(dtype)))
+    return Model(found.models[0].load(float_type(dtype), shard=shard))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -79,6 +90,8 @@ class Model:
         vectors: bool = False,
         logits: bool | str = False,
         logit_of: str | int | None = None,
+        versus: str | int | None = None,
+        intervention: Intervention | None = None,
         memory_gb: float | None = None,
     ) -> Result | list[Result]:
         """Splits every layer's embeddings of a text into terms that sum to them. A list gives a list.
@@ -86,16 +99,18 @@ class Model:
         Args:
             text: What the model reads; for an encoder-decoder, the source.
             target: What an encoder-decoder's decoder reads; by default its own translation.
-            scheme: "sublayer", "components", "heads", "tokenwise", "tokens", or a `Scheme` of your own.
+            scheme: "sublayer", "components", "heads", "experts", "tokenwise", "tokens", or a `Scheme` of your own.
             stack: "encoder" or "decoder"; by default the last.
             indicators: Functions of terms and embeddings, beside the usual four: a list, or a dict by name.
             vectors: Keep the terms themselves.
             logits: Split a logit at each position. True takes the text's next token, or the predicted one
                 where there is none; "predicted" takes the predicted one everywhere.
             logit_of: Split this token's logit at every position instead: its text, its label or its id.
+            versus: With `logit_of`, subtract this token's logit.
+            intervention: Split the edited model's embeddings. What it changes is the term "intervention".
             memory_gb: Working memory, beside the weights; by default set by what is free.
         """
-        checkpoint, choice = self.checkpoint, self._logit_choice(logits, logit_of)
+        checkpoint, choice = self.checkpoint, self._logit_choice(logits, logit_of, versus)
         request = Request.of(
             checkpoint.model.config,
             scheme,
@@ -103,23 +118,135 @@ class Model:
             indicators=indicators,
             vectors=vectors,
             logits=choice is not None,
+            is_edited=intervention is not None or checkpoint.intervention is not None,
         )
         budget = self._budget(request, memory_gb)
-        sentences = tokenize(checkpoint, request, _sentences(request, text, target))
+        sentences = tokenize(checkpoint, request, sentences_of(request, text, target))
+        for sentence in sentences:
+            check_intervention(request, sentence, intervention)
         if request.has_source and target is None:
             sentences = self._translated(sentences, budget, None, Measuring.length_factor)
         for sentence in sentences:
             budget.check(sentence)
         budget.check_results(sentences)
 
-        splits = sorted(
-            Splitter(Inference(checkpoint), budget, choice).split(sentences), key=lambda x: x.sentence.number
-        )
+        splitter = Splitter(Inference(checkpoint), budget, choice, intervention)
+        splits = sorted(splitter.split(sentences), key=lambda x: x.sentence.number)
         results, exactness = [split.result for split in splits], Exactness()
         for result in results:
             exactness.merge(exactness_of(result))
-        exactness.warn('geomjax.load(..., dtype="float64")', dtype_of(checkpoint.params))
+        exactness.warn('geomjax.load(..., dtype="float64")', checkpoint.dtype)
         return results[0] if isinstance(text, str) else results
+
+    def attribute(
+        self,
+        text: str,
+        token: str | int,
+        *,
+        versus: str | int | None = None,
+        by: str = "head",
+        position: int = -1,
+        target: str | None = None,
+        intervention: Intervention | None = None,
+    ) -> Attribution:
+        """Splits one logit, or a difference of two, into contributions that sum to it.
+
+        Args:
+            text: What the model reads; for an encoder-decoder, the source.
+            token: Whose logit to split: its text, its label or its id.
+            versus: Subtract this token's logit.
+            by: "term" for the kinds of sublayer, "branch" for each layer's, "head", "expert", or "token".
+            position: Where the logit is read; by default at the last token.
+            target: What an encoder-decoder's decoder reads.
+            intervention: Split the edited model's logit.
+        """
+        _check_one(text)
+        result: Any = self.decompose(
+            text, target, scheme=scheme_for(by), logit_of=token, versus=versus, intervention=intervention
+        )
+        named = [token_id(self.checkpoint, one) for one in (token, versus) if one is not None]
+        return Attribution.at(result.logits, position, self.checkpoint.tokenizer.pieces(named))
+
+    def logits(
+        self, text: str, target: str | None = None, *, intervention: Intervention | None = None
+    ) -> Float[np.ndarray, "T V"]:
+        """The logits at each token of a text, or of an encoder-decoder's target. `token_id` finds a column."""
+        _check_one(text)
+        return next(read_texts(self.checkpoint, text, target, LOGITS, None, intervention))
+
+    def token_id(self, token: str) -> int:
+        """The id of one token, from its text or its label."""
+        return token_id(self.checkpoint, token)
+
+    def read(
+        self,
+        site: str,
+        text: str,
+        target: str | None = None,
+        *,
+        stack: str | None = None,
+        intervention: Intervention | None = None,
+    ) -> Float[np.ndarray, "layers *H T X"]:
+        """The values at a site. The first is of layer 0 for the stream, and otherwise of layer 1.
+
+        Args:
+            site: "stream"; a branch, "self_attention", "cross_attention" or "feed_forward"; each head's output,
+                "heads" or "cross_heads"; or attention's weights, "weights" or "cross_weights".
+            text: What the model reads; for an encoder-decoder, the source.
+            target: What an encoder-decoder's decoder reads.
+            stack: "encoder" or "decoder"; by default the last.
+            intervention: Read the edited model.
+        """
+        _check_one(text)
+        check_site(site, self.checkpoint.model.config, stack)
+        return next(read_texts(self.checkpoint, text, target, site, stack, intervention))
+
+    def ablation(
+        self,
+        site: str,
+        *,
+        layers: Numbers = None,
+        heads: Numbers = None,
+        positions: Numbers = None,
+        mean_of: str | Sequence[str] | None = None,
+        target: str | Sequence[str] | None = None,
+        stack: str | None = None,
+    ) -> Intervention:
+        """An intervention that sets a site to zero, or to its mean, in every combination of the choices.
+
+        Args:
+            site: As in `read`.
+            layers: From 1, or from 0 for the stream; by default all.
+            heads: From 0; by default all.
+            positions: From 0, or from -1 backwards; by default all.
+            mean_of: Texts. Each layer and head gets its mean over their tokens at those positions.
+            target: For an encoder-decoder's decoder, the targets of those texts.
+            stack: "encoder" or "decoder"; by default the last.
+        """
+        config, choices = self.checkpoint.model.config, {"layers": layers, "heads": heads, "positions": positions}
+        zero = Replace.of(site, config, stack=stack, **choices)
+        if mean_of is None:
+            return zero
+        mean = mean_at(self.checkpoint, mean_of, target, zero)
+        return Replace.of(site, config, mean, stack=stack, **choices)
+
+    def patch(
+        self,
+        site: str,
+        text: str,
+        target: str | None = None,
+        *,
+        layers: Numbers = None,
+        heads: Numbers = None,
+        positions: Numbers = None,
+        stack: str | None = None,
+    ) -> Intervention:
+        """An intervention that gives a site the values which it has in this text. The choices are as in `ablation`.
+
+        Without `positions`, the text that it is applied to must have as many tokens as this one.
+        """
+        values, config = self.read(site, text, target, stack=stack), self.checkpoint.model.config
+        return Replace.of(site, config, values, layers=layers, heads=heads, positions=positions, stack=stack)
 
     def translate(
         self,
@@ -138,15 +265,15 @@ class Model:
         request = Request.of(self.checkpoint.model.config, "sublayer")
         if not request.has_source:
             raise InputError("only an encoder-decoder can translate.")
-        sentences = tokenize(self.checkpoint, request, _sentences(request, text, None))
+        sentences = tokenize(self.checkpoint, request, sentences_of(request, text, None))
         translated = self._translated(sentences, self._budget(request, None), beam_size, length_factor)
         return translated[0].text if isinstance(text, str) else [one.text for one in translated]
 
-    def apply(self, batch: Batch) -> Output:
+    def apply(self, batch: Batch, *, intervention: Intervention | None = None) -> Output:
         """The compiled forward pass on token ids, without dropout. The result has `logits` and `embedding`."""
         checkpoint = self.checkpoint
         with computing(checkpoint):
-            return _apply(checkpoint.model, checkpoint.params, batch, checkpoint.intervention)
+            return _apply(checkpoint.model, checkpoint.params, batch, as_trained(checkpoint, intervention))
 
     def __repr__(self) -> str:
         config = self.checkpoint.model.config
@@ -155,7 +282,7 @@ class Model:
         return f"<Model: {'; '.join(parts)}; {dtype_of(self.checkpoint.params)}>"
 
     def _budget(self, request: Request, memory_gb: float | None) -> Budget:
-        return Budget(request=request, itemsize=dtype_of(self.checkpoint.params).itemsize, gigabytes=memory_gb)
+        return Budget(request=request, itemsize=self.checkpoint.dtype.itemsize, gigabytes=memory_gb)
 
     def _translated(
         self, sentences: list[Sentence], budget: Budget, beam_size: int | None, length_factor: float
@@ -165,14 +292,19 @@ class Model:
         translator.warn("model.translate's length_factor")
         return translated
 
-    def _logit_choice(self, logits: bool | str, token: str | int | None) -> LogitChoice | None:
+    def _logit_choice(
+        self, logits: bool | str, token: str | int | None, versus: str | int | None
+    ) -> LogitChoice | None:
         if logits not in (False, True, "predicted"):
             raise InputError(f"logits is True or 'predicted', not {logits!r}. Name a token with logit_of.")
         if token is None:
+            if versus is not None:
+                raise InputError("versus needs a token to be subtracted from. Give logit_of.")
             return LogitChoice(predicted=logits == "predicted") if logits else None
         if logits == "predicted":
             raise InputError("give logits='predicted' or logit_of, not both.")
-        return LogitChoice(token_id=_token_id(self.checkpoint, token))
+        versus_id = None if versus is None else token_id(self.checkpoint, versus)
+        return LogitChoice(token_id=token_id(self.checkpoint, token), versus_id=versus_id)
 
 
 ModelLike = Model | Checkpoint | str | os.PathLike[str]
@@ -183,59 +315,25 @@ def _apply(model: Transformer, params: Any, batch: Batch, intervention: Any) -> 
     return model.apply(params, batch, intervention=intervention)
 
 
-def checkpoint_of(model: ModelLike) -> Checkpoint:
+def checkpoint_of(model: ModelLike, *, keep_narrow: bool = False) -> Checkpoint:
+    """Weights that are only kept narrow are widened, for analyses that compute with the weights themselves."""
     loaded = load(model) if isinstance(model, str | os.PathLike) else model
     if not isinstance(loaded, Model | Checkpoint):
         raise InputError(f"a model is a name, a folder or what geomjax.load returns, not a {type(model).__name__}.")
-    return loaded.checkpoint if isinstance(loaded, Model) else loaded
+    checkpoint = loaded.checkpoint if isinstance(loaded, Model) else loaded
+    if keep_narrow or not checkpoint.model.widens:
+        return checkpoint
+    wide = jax.tree.map(widened, checkpoint.params)
+    return dataclasses.replace(checkpoint, model=checkpoint.model.clone(widens=False), params=wide)
 
 
-def _sentences(request: Request, text: Any, target: Any) -> list[Sentence]:
-    if target is not None and not request.has_source:
-        raise InputError("only the decoder of an encoder-decoder reads a target. Leave it out.")
-    texts = _texts("text", text)
-    targets = [""] * len(texts) if target is None else _texts("target", target)
-    if len(targets) != len(texts):
-        raise InputError(f"there are {len(texts)} texts, but {len(targets)} targets. Give one for each.")
-    return [
-        Sentence(
-            where="the text" if isinstance(text, str) else f"text {number}",
-            number=number,
-            text=own_target if request.has_source else own_text,
-            source=own_text if request.has_source else None,
-        )
-        for number, (own_text, own_target) in enumerate(zip(texts, targets, strict=True))
-    ]
-
-
-def _texts(name: str, given: Any) -> list[str]:
-    texts: Any = [given] if isinstance(given, str | bytes) or not np.iterable(given) else list(given)
-    for number, text in enumerate(texts):
-        if not isinstance(text, str) or not text:
-            where = f"the {name}" if text is given else f"{name} {number}"
-            raise InputError(f"{where} is {text!r}. Give a string that is not empty, or a list of them.")
-    return texts
-
-
-def _token_id(checkpoint: Checkpoint, token: str | int) -> int:
-    tokenizer, size = checkpoint.tokenizer, checkpoint.model.config.stack().vocabulary_size
-    if not isinstance(token, str):
-        if not isinstance(token, int | np.integer) or isinstance(token, bool) or not 0 <= token < size:
-            raise InputError(f"logit_of is a token's text, or an id from 0 to {size - 1}, not {token!r}.")
-        return int(token)
-    ids, added = tokenizer.encode([token, ""])
-    for special in added:
-        ids.remove(special)
-    if len(ids) == 1 and (tokenizer.decode(ids).strip() or token.isspace()):  # An unknown token decodes to nothing.
-        return ids[0]
-    labels = tokenizer.pieces(range(size))
-    if token not in labels:
-        raise InputError(f"{token!r} is not one token, but {tokenizer.pieces(ids)}. Choose one, or give an id.")
-    return labels.index(token)
+def _check_one(text: Any) -> None:
+    if not isinstance(text, str):
+        raise InputError(f"this takes one text, not a {type(text).__name__}. Call it for each.")
 
 
 def float_type(dtype: DTypeLike) -> np.dtype:
-    for choice in map(np.dtype, ("float32", "float64")):
+    for choice in map(np.dtype, ("float32", "float64", "bfloat16")):
         if dtype in (choice.name, choice.type, getattr(jnp, choice.name)):
             return choice
-    raise InputError(f"terms are computed in float32 or float64, not {dtype}.")
+    raise InputError(f"weights are kept in float32, float64 or bfloat16, not {dtype}.")

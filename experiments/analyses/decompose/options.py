@@ -2,23 +2,22 @@
 
 import dataclasses
 
-from ...harness.options import AnalysisOptions, flag
+from ...harness.options import LargeModelOptions, flag
 from ..translation.options import Measuring
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(AnalysisOptions):
+class Options(LargeModelOptions):
     input: str = flag("", "The corpus, plain or gzipped. Blank lines are skipped.", file=True)
     scheme: str = flag(
         "sublayer",
-        "sublayer, components, heads, tokenwise, tokens, tokenwise_fixed_gate, tokens_fixed_gate, "
+        "sublayer, components, heads, experts, tokenwise, tokens, tokenwise_fixed_gate, tokens_fixed_gate, "
         "or your own as module:attribute.",
     )
     indicator: tuple[str, ...] = flag(
         (), "Your own, as module:attribute, beside the usual four. Repeatable.", repeated=True
     )
     stack: str | None = flag(None, "The stack to split; by default the last.", kind=str, choices=("encoder", "decoder"))
-    dtype: str = flag("float32", "The type that terms are computed in.", choices=("float32", "float64"))
     decoding: str | None = flag(
         None,
         "Whether a decoder reads the given target or its own translation; by default the target, if given.",

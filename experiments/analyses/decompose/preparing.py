@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from geomjax.beam_search import Search
 from geomjax.errors import InputError
 
-from ....checkpoints.bundle import Checkpoint, refuse_suppressed
+from ....checkpoints.bundle import Checkpoint
 from ...harness.batching import check_fits
 from ...harness.inference import Inference
 from ...harness.translate import length_limit, translate
@@ -20,7 +20,6 @@ _LOG = logging.getLogger(__name__)
 
 def tokenize(checkpoint: Checkpoint, request: Request, sentences: Sequence[Sentence]) -> list[Sentence]:
     """A decoder's sentence that has a source and no text is left to be translated."""
-    refuse_suppressed(checkpoint, "decompose")
     encode, config = checkpoint.tokenizer.encode, request.config
     texts = iter(encode([one.text for one in sentences if one.text], source=request.is_source))
     sources = iter(encode([one.source for one in sentences if one.source], source=True) if request.has_source else ())

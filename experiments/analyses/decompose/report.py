@@ -60,7 +60,7 @@ def make_page(summary: Summary) -> Page:
     if parts := _parts(summary.geometry, summary.request):
         findings.append(parts)
         sections += [parts.section] if parts.section else []
-    findings.append(_exactness(summary.exactness, options.dtype))
+    findings.append(_exactness(summary.exactness, "float64" if options.dtype == "float64" else "float32"))
     if summary.examples or summary.note_on_examples:
         sections.append(Section("Token by token", list(_example_blocks(summary))))
     reading = {"forced": ", reading the given targets", "beam": ", reading its own translations", None: ""}

@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+from geomjax.decomposition import layout_of, names_of
 from geomjax.errors import InputError
 from geomjax.indicators import INDICATORS, Indicator
-from geomjax.ledger import Layout, Scheme
+from geomjax.ledger import Scheme
 from geomjax.lookup import find_by_name
 from geomjax.models import TransformerConfig
 from geomjax.schemes import Components, PerToken, Sublayer, Tokenwise, find_scheme
@@ -40,6 +41,7 @@ class LogitChoice:
 
     token_id: int | None = None
     predicted: bool = False
+    versus_id: int | None = None  # Its logit is subtracted.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,6 +54,7 @@ class Request:
     indicators: tuple[tuple[str, Indicator], ...] = tuple(INDICATORS.items())
     vectors: bool = False
     logits: bool = False
+    is_edited: bool = False  # Under an intervention, which has a term of its own.
 
     @classmethod
     def of(
@@ -63,6 +66,7 @@ class Request:
         indicators: FurtherIndicators = (),
         vectors: bool = False,
         logits: bool = False,
+        is_edited: bool = False,
     ) -> "Request":
         """Checks what a user asked for."""
         if stack not in (None, "encoder", "decoder"):
@@ -77,7 +81,15 @@ class Request:
         if not isinstance(found, Hashable):
             raise InputError(f"{type(found).__name__} cannot be hashed: make it a frozen dataclass.")
         named = tuple((INDICATORS | _named(indicators)).items())
-        request = cls(config=config, scheme=found, stack=stack, indicators=named, vectors=vectors, logits=logits)
+        request = cls(
+            config=config,
+            scheme=found,
+            stack=stack,
+            indicators=named,
+            vectors=vectors,
+            logits=logits,
+            is_edited=is_edited,
+        )
         names = request.names(2, 2)
         if "bias" not in names or len(set(names)) < len(names):
             raise InputError(f"a scheme's terms need distinct names, one of them 'bias', not {names}.")
@@ -108,9 +120,8 @@ class Request:
         return type(self.scheme) in (Sublayer, Tokenwise, Components) and dict(self.indicators) == INDICATORS
 
     def names(self, length: int, source_length: int) -> tuple[str, ...]:
-        stack = self.config.stack(self.stack)
-        layout = Layout(stack.layers, stack.heads, length, source_length if self.has_source else None)
-        return tuple(self.scheme.names(layout))
+        layout = layout_of(self.config.stack(self.stack), length, source_length if self.has_source else None)
+        return names_of(self.scheme, layout, self.is_edited)
 
 
 def _named(indicators: FurtherIndicators) -> dict[str, Indicator]:

@@ -1,5 +1,6 @@
 """Sentences in, results out: packs them, runs the compiled decomposition, and strips the padding."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,10 +12,11 @@ import numpy as np
 from geomjax.decomposition import Decomposition, decompose, logit_contributions
 from geomjax.errors import InputError
 from geomjax.ledger import Stream, Terms
-from geomjax.models import Batch, Tokens, Transformer
+from geomjax.models import Batch, Intervention, Tokens, Transformer
 
 from ...harness.batching import decoder_input, padded_length
 from ...harness.inference import Inference
+from ...harness.language_model import as_trained
 from ...harness.packing import Placement, fill_batches, row_width, tokens_a_device
 from .budget import Budget, Plan
 from .request import LogitChoice, Request, Sentence
@@ -42,8 +44,15 @@ class _Arrays(NamedTuple):
 class Splitter:
     """Remembers a plan for each width of row, so that a corpus compiles few shapes."""
 
-    def __init__(self, inference: Inference, budget: Budget, logit: LogitChoice | None = None) -> None:
+    def __init__(
+        self,
+        inference: Inference,
+        budget: Budget,
+        logit: LogitChoice | None = None,
+        intervention: Intervention | None = None,
+    ) -> None:
         self._inference = inference
+        self._intervention = as_trained(inference.checkpoint, intervention) if budget.request.is_edited else None
         self._checkpoint, self._budget, self._request = inference.checkpoint, budget, budget.request
         self._logit = logit or LogitChoice()
         self._plans: dict[int, Plan] = {}
@@ -84,7 +93,9 @@ class Splitter:
             tokens = placement.lay_out([one.ids for one in sentences])
             batch = Batch(Tokens.pad([], (rows, 1)), tokens) if request.is_source else Batch(tokens)
         chosen = placement.lay_out(list(map(self._chosen, sentences))).ids if request.logits else None
-        return self._inference.run(_compute, batch, chosen, static=(request, self._plans[width].chunk))
+        versus = None if self._logit.versus_id is None else np.full((rows, width), self._logit.versus_id, np.int32)
+        static = (request, self._plans[width].chunk)
+        return self._inference.run(_compute, batch, chosen, versus, static=static, shared=(self._intervention,))
 
     def _chosen(self, sentence: Sentence) -> Sequence[int]:
         if self._logit.token_id is not None:
@@ -100,7 +111,7 @@ class Splitter:
         tokens = tuple(pieces(read, source=request.is_source))
         source_tokens = tuple(pieces(sentence.source_ids, source=True)) if sentence.source_ids else ()
         terms = request.names(len(tokens), len(source_tokens))
-        term_tokens = dict(zip(terms[:-1], tokens + source_tokens, strict=True)) if request.terms_are_tokens else {}
+        term_tokens = dict(zip(terms, tokens + source_tokens, strict=False)) if request.terms_are_tokens else {}
         number_of = {name: number for number, name in enumerate(split.names)}
         if lost := [term for term in terms if term not in number_of]:
             raise InputError(f"the scheme names {lost[0]} for a short sentence, but not for a longer one.")
@@ -145,7 +156,16 @@ class Splitter:
         return Split(sentence, result, jax.tree.map(real, arrays.of_absent_term))
 
 
-def _compute(model: Transformer, request: Request, chunk: int, params: Any, batch: Batch, chosen: Any) -> _Arrays:
+def _compute(
+    model: Transformer,
+    request: Request,
+    chunk: int,
+    params: Any,
+    intervention: Any,
+    batch: Batch,
+    chosen: Any,
+    versus: Any,
+) -> _Arrays:
     def reduce(z: Terms, e: Stream) -> Any:
         return _indicators(request, z, e), z if request.vectors else None
 
@@ -153,17 +173,23 @@ def _compute(model: Transformer, request: Request, chunk: int, params: Any, batc
         zero = _indicators(request, jnp.zeros_like(e)[None], e) if request.terms_vary else None
         return e[None] if request.vectors else None, zero
 
-    split = decompose(model, params, batch, request.scheme, reduce=reduce, stack=request.stack, chunk=chunk)
+    run = functools.partial(decompose, model, params, batch, stack=request.stack, intervention=intervention)
+    split = run(request.scheme, reduce=reduce, chunk=chunk)
     embeddings = of_absent_term = logits = None
     if request.vectors or request.terms_vary:
         # One more plain forward pass: its terms are never read, so they are compiled away.
-        plain = decompose(model, params, batch, reduce=without_terms, stack=request.stack).values
+        plain = run(reduce=without_terms).values
         embeddings, of_absent_term = jax.tree.map(lambda x_L1BT: x_L1BT[:, 0].swapaxes(0, 1), plain)
     if request.logits:
         logits_BTV: Any = model.apply(params, split.embedding, method=Transformer.logits)
         chosen = jnp.where(chosen == _PREDICTED, logits_BTV.argmax(-1), chosen)
-        contributions = logit_contributions(model, params, batch, chosen, request.scheme, chunk=chunk)
-        logits = contributions.swapaxes(0, 1), chosen, jnp.take_along_axis(logits_BTV, chosen[..., None], -1)[..., 0]
+        contributions = logit_contributions(
+            model, params, batch, chosen, request.scheme, chunk=chunk, versus=versus, intervention=intervention
+        )
+        whole = jnp.take_along_axis(logits_BTV, chosen[..., None], -1)
+        if versus is not None:
+            whole -= jnp.take_along_axis(logits_BTV, versus[..., None], -1)
+        logits = contributions.swapaxes(0, 1), chosen, whole[..., 0]
     values = jax.tree.map(lambda x_LKBT: jnp.moveaxis(x_LKBT, 2, 0), split.values)
     checks = jax.tree.map(lambda x_LBT: x_LBT.swapaxes(0, 1), split.replace(embedding=None, values=None))
     return _Arrays(checks.replace(values=values), embeddings, of_absent_term, logits)

@@ -18,7 +18,7 @@ from geomjax.errors import InputError
 from geomjax.models import Batch, Tokens, Transformer
 from geomjax.models.cache import Cache
 from geomjax.models.sites import Intervention
-from geomjax.precision import dtype_of
+from geomjax.precision import computing_type
 
 from ....checkpoints.bundle import Checkpoint
 from ...harness.inference import Inference, in_chunks, rows_at_once
@@ -115,7 +115,7 @@ def _read(
 ) -> Float[Array, "B T D"]:
     """One step of a cache reads a whole tree, since the caller says which slots each token descends from."""
     rows, width = tokens.ids.shape
-    cache = Cache.empty(model.config.stack(), rows, width, width, dtype_of(params))
+    cache = Cache.empty(model.config.stack(), rows, width, width, computing_type(model, params))
     apply: Any = functools.partial(model.apply, params, method="run")
     return apply(Batch(tokens), intervention=intervention, cache=cache._replace(ancestors=ancestors)).embedding
 

@@ -2,11 +2,11 @@
 
 import dataclasses
 
-from ...harness.options import AnalysisOptions, flag
+from ...harness.options import LargeModelOptions, flag
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Evaluation(AnalysisOptions):
+class Evaluation(LargeModelOptions):
     input: str = flag("", "Running text, plain or gzipped.", file=True)
     window: int | None = flag(None, "Tokens a window. Default: 1024, or all the model's positions.", kind=int, least=1)
     windows: int | None = flag(None, "Score only this many windows, evenly spaced. Default: all.", kind=int, least=1)

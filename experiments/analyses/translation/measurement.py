@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from geomjax.decomposition import layout_of
 from geomjax.directional.measuring import MEASURES
 from geomjax.errors import InputError
 from geomjax.indicators import INDICATORS
-from geomjax.ledger import Layout
 from geomjax.models import TransformerConfig
 from geomjax.schemes import find_scheme
 
@@ -93,8 +93,7 @@ def series_of(config: TransformerConfig, schemes: Sequence[str]) -> pd.DataFrame
             rows += itertools.product([scheme], range(1, stack.layers + 1), sites_of(config), MEASURES)
             continue
         names, longer = (
-            find_scheme(scheme).names(Layout(stack.layers, stack.heads, n, n if config.is_encoder_decoder else None))
-            for n in (1, 2)
+            find_scheme(scheme).names(layout_of(stack, n, n if config.is_encoder_decoder else None)) for n in (1, 2)
         )
         if names != longer:
             raise InputError(f"the terms of --scheme={scheme} differ by sentence. Use geomjax decompose for it.")

@@ -1,0 +1,100 @@
+"""One logit, or a difference of two, as a sum of contributions."""
+
+import base64
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from etils import epath
+
+from geomjax.errors import InputError
+from geomjax.ledger import Scheme
+from geomjax.schemes import Components, PerToken, Sublayer
+
+from ....checkpoints.paths import locate
+from ....checkpoints.storage import save_bytes
+from ...reports import notebook
+from .result import LogitTerms
+
+# Terms are centred. A LayerNorm discards what a term adds equally to every channel, so that earns it no credit.
+_SCHEMES = {
+    "term": Sublayer(centred=True),
+    "branch": Components(centred=True),
+    "head": Components(per_head=True, centred=True),
+    "expert": Components(per_expert=True, centred=True),
+    "token": PerToken(),
+}
+
+
+def scheme_for(by: str) -> Scheme:
+    if by not in _SCHEMES:
+        raise InputError(f"there is no attribution by {by!r}. Choose from {', '.join(_SCHEMES)}.")
+    return _SCHEMES[by]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Attribution:
+    """What each term adds to a logit.
+
+    Attributes:
+        of: The token whose logit is split, and any token whose logit is subtracted.
+        logit: That logit or difference, from the ordinary forward pass.
+        contributions: By the terms' names. They sum to `logit`.
+        term_tokens: The token that each term stands for, where it is split by token.
+    """
+
+    of: tuple[str, ...]
+    logit: float
+    contributions: pd.Series
+    term_tokens: dict[str, str]
+
+    @classmethod
+    def at(cls, terms: LogitTerms, position: int, of: Sequence[str]) -> "Attribution":
+        if not -len(terms.tokens) <= position < len(terms.tokens):
+            raise InputError(f"there is no position {position}: the text has {len(terms.tokens)} tokens.")
+        values = pd.Series(terms.contributions[:, position], pd.Index(terms.terms, name="term"), name="contribution")
+        logit = float(terms.logits[position])
+        return cls(of=tuple(of), logit=logit, contributions=values, term_tokens=dict(terms.term_tokens))
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each term: term, kind and contribution, and those of layer, head, expert and token that apply."""
+        rows = [{"term": term, **self._about(str(term))} for term in self.contributions.index]
+        table = pd.DataFrame(rows).assign(contribution=self.contributions.to_numpy())
+        return table.astype({name: "Int64" for name in ("layer", "head", "expert", "position") if name in table})
+
+    def save(self, path: str | os.PathLike[str]) -> epath.Path:
+        """Draws it, to a .png or a .pdf file."""
+        file = locate(path)
+        if file.suffix not in (".png", ".pdf"):
+            raise InputError(f"a picture is saved as .png or .pdf, not as {file.name}.")
+        save_bytes(self._pictures()[file.suffix[1:]], file)
+        return file
+
+    def __repr__(self) -> str:
+        largest = self.contributions.iloc[np.argsort(-abs(self.contributions.to_numpy()))[:3]]
+        listed = ", ".join(f"{term} {value:+.2f}" for term, value in largest.items())
+        return f"<Attribution of {self._title()} = {self.logit:.2f}: {listed}, ...>"
+
+    def _repr_html_(self) -> str:
+        picture = base64.b64encode(self._pictures()["png"]).decode()
+        heading = notebook.paragraph(f"{self._title()} = {self.logit:.2f}")
+        return f'{heading}<img style="max-width:100%" width="640" src="data:image/png;base64,{picture}">'
+
+    def _title(self) -> str:
+        return " − ".join(f"logit({notebook.visible(token)})" for token in self.of)
+
+    def _about(self, term: str) -> dict[str, Any]:
+        kind, *numbers = term.split(".")
+        if term in self.term_tokens:
+            return {"kind": kind, "position": int(numbers[0]), "token": self.term_tokens[term]}
+        names = ("layer", "expert" if kind == "feed_forward" else "head")
+        return {"kind": kind, **dict(zip(names, map(int, numbers), strict=False))}
+
+    def _pictures(self) -> dict[str, bytes]:
+        from ...reports.kit.style import render  # Matplotlib loads only when a picture is wanted.
+        from .figures import contributions_figure
+
+        return render(contributions_figure(self.to_frame(), self._title()))

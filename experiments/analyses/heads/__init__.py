@@ -1,0 +1,1 @@
+"""`geomjax heads`: what each attention head does to a difference of logits."""

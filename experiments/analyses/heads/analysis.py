@@ -1,0 +1,117 @@
+"""`geomjax heads`: every head's effect on every prompt, a batch at a time."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from geomjax.errors import InputError
+from geomjax.heads import Prompts, attention_kinds, direct_effects, head_outputs, scan_heads, scores
+from geomjax.models import Batch, Transformer
+
+from ....checkpoints.bundle import Checkpoint
+from ...data.prompts import Prompt, read_prompts
+from ...harness.estimate import estimate, make_sums
+from ...harness.folders import figure_files
+from ...harness.frames import long_table
+from ...harness.inference import rows_at_once
+from ...harness.store import Layout, Store
+from ..base import BaseAnalysis, Outcome
+from .options import METHODS, Options
+from .posing import Posed, batch_of, pose, prompts_of
+from .report import make_page
+
+_PROMPTS_A_PART = 64  # Saved together.
+
+
+class Heads(BaseAnalysis):
+    Options = Options
+    layout = Layout("heads", ["heads.csv", "score.csv", *figure_files("heads-*")], ["effects/*.parquet"])
+    headline = (("table", "heads"),)
+
+    @classmethod
+    def read(cls, options: Any) -> list[Prompt]:
+        return read_prompts(options.input)
+
+    def __init__(self, options: Any, data: list[Prompt], checkpoint: Checkpoint) -> None:
+        super().__init__(options, data, checkpoint)
+        if checkpoint.model.config.head is None:
+            raise InputError("this model has no language-model head, and so no logits.")
+        has_others = data[0].other is not None or data[0].other_source is not None
+        asked = options.methods or ("direct", "patch" if has_others else "mean")
+        self._methods = [method for method in METHODS if method in asked]
+        self._posed: list[Posed] = []
+        for prompt in data:
+            try:
+                self._posed.append(pose(checkpoint, prompt, "patch" in asked))
+            except InputError as error:
+                raise InputError(f"{options.input}, line {prompt.line}: {error}") from None
+        texts = [text for one in self._posed for text in (one.text, one.other) if text]
+        self._widths = max(len(one.ids) for one in texts), max(len(one.source or ()) for one in texts)
+        self._rows = min(rows_at_once(max(self._widths), options.batch_size), len(data), _PROMPTS_A_PART)
+        self._run = functools.partial(self.inference.run, shared=(checkpoint.intervention,))
+
+    def run(self, store: Store) -> Outcome:
+        firsts = range(0, len(self._posed), _PROMPTS_A_PART)
+        work = [(method, first) for method in self._methods for first in firsts]
+        effects = [
+            store.cached(f"effects/{method}-{first:06}.parquet", functools.partial(self._effects, method, first))
+            for method, first in tqdm(work, desc="Scanning heads", delay=3, mininterval=1)
+        ]
+        found = np.concatenate(
+            [self._run(scores, prompts)[: len(some)] for some, prompts in self._batches(self._posed)]
+        )
+        sums = {
+            "heads": make_sums(pd.concat(effects, ignore_index=True), "prompts", is_change=True, table="heads"),
+            "score": make_sums({"unit": range(len(found)), "total": found, "weight": 1}, "prompts", table="score"),
+        }
+        tables = {name: estimate(own, by_label=True).drop(columns=["table", "metric"]) for name, own in sums.items()}
+        tables["score"] = tables["score"].drop(columns="p")
+        page = functools.partial(make_page, self.options, self.data[0].versus is not None, **tables)
+        return Outcome(tables, page, sums.values)
+
+    def _effects(self, method: str, first: int) -> pd.DataFrame:
+        posed, config = self._posed[first : first + _PROMPTS_A_PART], self.checkpoint.model.config
+        effects_NALH = np.concatenate([self._of_batch(method, *batch) for batch in self._batches(posed)])
+        axes = [
+            {"unit": range(first, first + len(posed))},
+            {"attention": attention_kinds(config)},
+            {"layer": range(1, config.stack().layers + 1)},
+            {"head": range(config.stack().heads)},
+        ]
+        table = long_table(axes, total=effects_NALH.astype(float)).to_pandas().assign(method=method, weight=1.0)
+        return table.loc[:, ["method", "attention", "layer", "head", "unit", "total", "weight"]]
+
+    def _of_batch(self, method: str, posed: list[Posed], prompts: Prompts) -> np.ndarray:
+        if method == "direct":
+            return self._run(direct_effects, prompts)[: len(posed)]
+        config, (rows, width) = self.checkpoint.model.config, prompts.batch.tokens.ids.shape
+        stack = config.stack()
+        shape = (rows, len(attention_kinds(config)), stack.layers, stack.heads, width, stack.head_width)
+        if method == "patch":
+            outputs = self._run(head_outputs, batch_of([one.other or one.text for one in posed], rows, self._widths))
+        else:
+            outputs = self._mean[..., None, :] if method == "mean" else 0
+        # One shape for all three, so that they share one program.
+        outputs = np.broadcast_to(np.asarray(outputs, self.checkpoint.dtype), shape)
+        return self._run(scan_heads, prompts, outputs)[: len(posed)]
+
+    @functools.cached_property
+    def _mean(self) -> np.ndarray:
+        """By kind of attention, layer, head and channel."""
+        totals = (self._run(_summed_outputs, prompts.batch).sum(0, float) for _, prompts in self._batches(self._posed))
+        return np.asarray(sum(totals)) / sum(len(one.text.ids) for one in self._posed)
+
+    def _batches(self, posed: list[Posed]) -> Iterator[tuple[list[Posed], Prompts]]:
+        for first in range(0, len(posed), self._rows):
+            some = posed[first : first + self._rows]
+            yield some, prompts_of(some, self._rows, self._widths)
+
+
+def _summed_outputs(model: Transformer, params: Any, intervention: Any, batch: Batch) -> Any:
+    real = batch.tokens.mask[:, None, None, None, :, None]
+    return jnp.where(real, head_outputs(model, params, intervention, batch), 0).sum(-2)

@@ -1,0 +1,26 @@
+"""What `geomjax heads` is asked to do. Each field is a flag. Loads nothing heavy."""
+
+import dataclasses
+
+from ...harness.options import LargeModelOptions, flag
+
+METHODS = ("direct", "zero", "mean", "patch")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(LargeModelOptions):
+    input: str = flag("", "Prompts, as JSON Lines with text and answer, and optionally versus and other.", file=True)
+    methods: tuple[str, ...] = flag(
+        (),
+        "direct is each head's own contribution. zero, mean and patch replace its output: by 0, by its mean over the "
+        "prompts' tokens, or by its output on the other text. Default: direct, and patch if there are other texts, "
+        "else mean.",
+        choices=METHODS,
+    )
+    batch_size: int | None = flag(
+        None,
+        "Prompts at a time. Default: 512 tokens' worth on a CPU, and 8192 elsewhere.",
+        kind=int,
+        least=1,
+        decides=False,
+    )

@@ -1,0 +1,23 @@
+"""Attribute, ablate and patch every attention head, for a logit or a difference of two.
+
+    geomjax heads --model=gpt2 --input=prompts.jsonl --out=out/heads
+    geomjax heads --model=out/suppression --run=all --input=prompts.jsonl --methods=zero,mean --out=out/heads
+
+Each line of the input is {"text": "...", "answer": " Mary", "versus": " John", "other": "..."}; the last two may be
+left out. Writes heads.csv, score.csv, manifest.json, report.html and figures/.
+"""
+
+from absl import flags
+
+from ..analyses.heads.options import Options
+from . import _analysis, _settings
+
+REQUIRED = ["model", "input", "out"]
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    _settings.define(Options, flag_values)
+
+
+def run(flag_values: flags.FlagValues) -> None:
+    _analysis.run("heads", _settings.read(Options, flag_values))

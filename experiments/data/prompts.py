@@ -1,0 +1,47 @@
+"""Prompts whose next token is known, from JSON Lines."""
+
+import json
+import os
+from typing import NamedTuple
+
+from geomjax.errors import InputError
+
+from .text import read_lines
+
+_LAYOUT = 'Write each line as {"text": "...", "answer": " Mary", "versus": " John", "other": "..."}.'
+
+
+class Prompt(NamedTuple):
+    line: int
+    text: str  # For an encoder-decoder, the start of the target, which may be empty.
+    answer: str
+    versus: str | None = None
+    other: str | None = None  # The text to patch from.
+    source: str | None = None
+    other_source: str | None = None
+
+
+def read_prompts(path: str | os.PathLike[str]) -> list[Prompt]:
+    """Further keys are ignored. White space is kept, since it is part of a token."""
+    prompts = [_prompt(line, number, f"{path}, line {number}") for number, line in read_lines(path) if line.strip()]
+    if not prompts:
+        raise InputError(f"{path} holds no prompts. {_LAYOUT}")
+    for key in Prompt._field_defaults:
+        lacking = [one.line for one in prompts if getattr(one, key) is None]
+        if 0 < len(lacking) < len(prompts):
+            raise InputError(f"{path}, line {lacking[0]}: {key} is missing. Give it on every line, or on none.")
+    return prompts
+
+
+def _prompt(line: str, number: int, where: str) -> Prompt:
+    try:
+        record = json.loads(line)
+    except ValueError as error:
+        raise InputError(f"{where} is not JSON. {_LAYOUT}") from error
+    if not isinstance(record, dict):
+        raise InputError(f"{where} is not one prompt. {_LAYOUT}")
+    fields = {key: record.get(key) for key in Prompt._fields[1:]}
+    for key, value in fields.items():
+        if not isinstance(value, str) and (value is not None or key not in Prompt._field_defaults):
+            raise InputError(f"{where}: {key} is {'missing' if value is None else 'not a text'}. {_LAYOUT}")
+    return Prompt(number, **fields)  # pyright: ignore[reportArgumentType]

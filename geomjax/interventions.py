@@ -1,0 +1,245 @@
+"""Ready-made interventions: read a site, and ablate or patch it by layer, head and position.
+
+| site                                          | one token's value                   | layers |
+| stream                                        | [D], after the block                | 0 to L |
+| self_attention, cross_attention, feed_forward | [D], what the branch adds           | 1 to L |
+| heads, cross_heads                            | [C] for each head, before W_O       | 1 to L |
+| weights, cross_weights                        | [S] for each head, after the softmax | 1 to L |
+
+Heads and positions count from 0. N is the chosen positions, and X stands for D, C or S.
+"""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int
+
+from geomjax.errors import InputError
+from geomjax.models import Batch, StackConfig, Tokens, Transformer, TransformerConfig
+from geomjax.models.sites import Heads, Intervention, State, Update, Values, Visit, Weights, chain
+
+__all__ = ["Replace", "chain", "read"]
+
+Numbers = int | Iterable[int] | None  # None chooses all.
+
+
+class _Site(NamedTuple):
+    reading: str  # Its key among a pass's readings.
+    first_layer: int = 1
+    has_heads: bool = False
+
+
+SITES = {
+    "stream": _Site("state", first_layer=0),
+    "self_attention": _Site("self_attention"),
+    "cross_attention": _Site("cross_attention"),
+    "feed_forward": _Site("feed_forward"),
+    "heads": _Site("values", has_heads=True),
+    "cross_heads": _Site("cross_values", has_heads=True),
+    "weights": _Site("weights", has_heads=True),
+    "cross_weights": _Site("cross_weights", has_heads=True),
+}
+
+
+class AtSite(Intervention):
+    """Visits one of `SITES`, and passes the others by."""
+
+    site: str = struct.field(pytree_node=False)
+
+    def visit(self, site: Any) -> Visit:
+        return Visit(site.value, site.value)
+
+    def within(self, name: str, config: TransformerConfig) -> Intervention | None:
+        check_site(self.site, config, self.stack)
+        return super().within(name, config)
+
+    def at_state(self, site: State) -> Visit:
+        return self._if("stream", site)
+
+    def at_weights(self, site: Weights) -> Visit:
+        return self._if("weights", site)
+
+    def at_values(self, site: Values) -> Visit:
+        return self._if("heads", site)
+
+    def at_cross_weights(self, site: Weights) -> Visit:
+        return self._if("cross_weights", site)
+
+    def at_cross_values(self, site: Heads) -> Visit:
+        return self._if("cross_heads", site)
+
+    def at_update(self, site: Update) -> Visit:
+        return self._if(site.branch.kind, site)
+
+    def _if(self, name: str, site: Any) -> Visit:
+        return self.visit(site) if name == self.site else Visit(site.value)
+
+
+def read(
+    model: Transformer,
+    params: Any,
+    batch: Batch,
+    site: str,
+    *,
+    stack: str | None = None,
+    intervention: Intervention | None = None,
+) -> Float[Array, "layers B *H T X"]:
+    """The values at a site, as any intervention left them. The first is of layer 0 for the stream, else of layer 1."""
+    reading = chain(intervention, AtSite(site, stack=stack))
+    if stack == "encoder" and batch.source:
+        output: Any = model.apply(params, batch.source, intervention=reading, method=Transformer.encode)
+    else:
+        output = model.apply(params, batch, intervention=reading, method=Transformer.run)
+    return output.readings[SITES[site].reading]
+
+
+class Replace(AtSite):
+    """Puts other values at a site. All choices are arrays, so a scan over layers, heads or positions compiles once."""
+
+    chosen: Bool[Array, "layers H"]  # H is 1 at a site without heads.
+    positions: Int[Array, " N"] | None  # Within each sequence; negative ones count from its end.
+    values: Float[Array, "layers H N X"]  # N is 1 where all positions get the same.
+
+    @classmethod
+    def of(
+        cls,
+        site: str,
+        config: TransformerConfig,
+        values: Any = None,
+        *,
+        layers: Numbers = None,
+        heads: Numbers = None,
+        positions: Numbers = None,
+        stack: str | None = None,
+    ) -> "Replace":
+        """Replaces every combination of the chosen layers, heads and positions, by default all.
+
+        Args:
+            site: One of those in this module's table.
+            config: The model's.
+            values: None for zero ablation. Values [layers, *H, X] go to every position, as in mean ablation. Values
+                [layers, *H, T, X], one row of what `read` gives for another input, are patched position by position.
+            layers: From 1; or from 0 for the stream.
+            heads: From 0.
+            positions: From 0, or from -1 backwards, in both inputs.
+            stack: "encoder" or "decoder"; by default the last.
+        """
+        check_site(site, config, stack)
+        sizes, (_, first, has_heads) = config.stack(stack), SITES[site]
+        if heads is not None and not has_heads:
+            raise InputError(f"the site {site} has no heads. Choose the site heads, or leave them out.")
+        chosen = np.outer(
+            _among("layer", layers, range(first, sizes.layers + 1)),
+            _among("head", heads, range(sizes.heads if has_heads else 1)),
+        )
+        places = None if positions is None else np.array(_listed("position", positions), np.int32)
+        if values is None:
+            return cls(site, chosen, places, np.zeros((*chosen.shape, 1, 1), np.float32), stack=stack)
+
+        given, values = np.shape(values), np.asarray(values) if has_heads else np.asarray(values)[:, None]
+        width = values.shape[-1] if site.endswith("weights") else sizes.head_width if has_heads else sizes.width
+        if values.ndim not in (3, 4) or (*values.shape[:2], values.shape[-1]) != (*chosen.shape, width):
+            leading = ", ".join(map(str, chosen.shape if has_heads else chosen.shape[:1]))
+            raise InputError(
+                f"values for {site} have shape ({leading}, {width}) or ({leading}, T, {width}), not {given}."
+            )
+        if values.ndim == 3:
+            return cls(site, chosen, places, values[:, :, None], stack=stack)
+        if places is None:
+            return _PatchAll(site, chosen, None, values, stack=stack)
+        _check_positions(places, values.shape[2], "the input to patch from")
+        return cls(site, chosen, places, values[:, :, places], stack=stack)
+
+    def check_stack(self, config: StackConfig) -> None:
+        _, first, has_heads = SITES[self.site]
+        layers, heads = self.chosen.shape
+        if layers != config.layers + 1 - first or heads != (config.heads if has_heads else 1):
+            made = f"{layers + first - 1} layers" + (f" of {heads} heads" if has_heads else "")
+            raise InputError(
+                f"the intervention was made for {made}, but this model has {config.layers} layers of {config.heads} "
+                "heads. Make it again for this one."
+            )
+
+    def check_text(self, length: int, source_length: int | None) -> None:
+        if self.positions is not None:
+            _check_positions(np.asarray(self.positions), length, "the text")
+        keys = {"weights": length, "cross_weights": source_length}.get(self.site)
+        if keys is not None and self.values.shape[-1] not in (1, keys):
+            raise InputError(f"the weights to patch are over {self.values.shape[-1]} tokens, but these over {keys}.")
+
+    def visit(self, site: Any) -> Visit:
+        _, first, has_heads = SITES[self.site]
+        chosen_H, values_HNX = (jnp.asarray(every)[site.layer - first] for every in (self.chosen, self.values))
+        here_BT, which_BT = self._places(site.tokens)
+        # `take` gives NaN beyond the input that is patched from.
+        new_BHTX = jnp.take(values_HNX, which_BT, axis=1).swapaxes(0, 1)
+        if isinstance(site, Weights) and new_BHTX.shape[-1] > 1:
+            by_key = jnp.take_along_axis(new_BHTX, site.key_positions[:, None, None], -1)
+            new_BHTX = jnp.where(site.visible[:, None], by_key, 0)
+        old_BHTX = site.value if has_heads else site.value[:, None]
+        is_replaced = chosen_H[:, None, None] & here_BT[:, None, :, None]
+        value = jnp.where(is_replaced, new_BHTX.astype(old_BHTX.dtype), old_BHTX)
+        return Visit(value if has_heads else value[:, 0])
+
+    def _places(self, tokens: Tokens) -> tuple[Bool[Array, "B T"], Int[Array, "B T"]]:
+        """Whether each token is chosen, and which of the N values it gets."""
+        if self.positions is None:
+            return tokens.mask, jnp.zeros_like(tokens.positions)
+        wanted_N = jnp.asarray(self.positions)
+        match_BTN = (tokens.positions[..., None] == wanted_N) | (_from_end(tokens)[..., None] == wanted_N)
+        return match_BTN.any(-1) & tokens.mask, jnp.minimum(match_BTN.argmax(-1), self.values.shape[2] - 1)
+
+
+class _PatchAll(Replace):
+    """Each position gets the value of the same position in another input."""
+
+    def check_text(self, length: int, source_length: int | None) -> None:
+        if length != self.values.shape[2]:
+            raise InputError(
+                f"the text has {length} tokens, but the one to patch from has {self.values.shape[2]}. Choose texts of "
+                "one length, or give positions."
+            )
+        super().check_text(length, source_length)
+
+    def _places(self, tokens: Tokens) -> tuple[Bool[Array, "B T"], Int[Array, "B T"]]:
+        return tokens.mask, jnp.asarray(tokens.positions)
+
+
+def check_site(site: str, config: TransformerConfig, stack: str | None) -> None:
+    if site not in SITES:
+        raise InputError(f"there is no site {site!r}. Choose from {', '.join(SITES)}.")
+    if site.startswith("cross") and (stack == "encoder" or not config.is_encoder_decoder):
+        raise InputError(f"only the decoder of an encoder-decoder has the site {site}.")
+
+
+def _from_end(tokens: Tokens) -> Int[Array, "B T"]:
+    """-1 at the last token of each sequence, whose tokens lie together in their row."""
+    sequences, column_T = jnp.asarray(tokens.sequences), jnp.arange(tokens.ids.shape[1])
+    is_last_BT = sequences != jnp.pad(sequences[:, 1:], [(0, 0), (0, 1)], constant_values=-1)
+    return column_T - 1 - jax.lax.cummin(jnp.where(is_last_BT, column_T, len(column_T)), 1, reverse=True)
+
+
+def _listed(name: str, numbers: Any) -> list[Any]:
+    listed = list(numbers) if np.iterable(numbers) else [numbers]
+    if not listed or not all(isinstance(number, Integral) for number in listed):
+        raise InputError(f"{name}s are a whole number or a list of them, not {numbers!r}.")
+    return listed
+
+
+def _among(name: str, numbers: Numbers, every: range) -> Bool[np.ndarray, " n"]:
+    listed = every if numbers is None else _listed(name, numbers)
+    for number in listed:
+        if number not in every:
+            raise InputError(f"there is no {name} {number}: they run from {every[0]} to {every[-1]}.")
+    return np.isin(every, listed)
+
+
+def _check_positions(positions: np.ndarray, length: int, where: str) -> None:
+    for position in positions:
+        if not -length <= position < length:
+            raise InputError(f"there is no position {position}: {where} has {length} tokens.")
