@@ -18,6 +18,7 @@ from ...checkpoints.model_table import LANGUAGE_OPTIONS
 from ...checkpoints.paths import file_name
 from ...checkpoints.references import Found, ModelReference, find_models
 from ...checkpoints.storage import sha256
+from ..harness.estimate import NO_UNITS
 from ..harness.files import read_parquet
 from ..harness.folders import refuse_mixing
 from ..harness.inference import computing
@@ -25,7 +26,7 @@ from ..harness.manifest import new_manifest, read_manifest
 from ..harness.options import ModelChoice, flags_with
 from ..harness.over_runs import AtStep, OverRuns
 from ..harness.store import MANIFEST, Manifest, Store, open_store
-from ..reports.kit import join, write_page
+from ..reports.kit import Page, has_paper, join, write_page, write_paper
 from ..reports.over_runs import RESULTS, report_over_runs
 from .base import BaseAnalysis, Outcome
 
@@ -60,16 +61,30 @@ def run_analysis(kind: type[BaseAnalysis], options: Any, models: Found | Checkpo
             refuse_mixing(store.folder, ["they are of a set of runs, not of one model"])
         analysis = kind(options, data, _load(models.models[0], options) if isinstance(models, Found) else models)
         outcome = _run(analysis, store, _asked(analysis, sha256))
-        page = write_page(outcome.page(), store.results)
+        page = outcome.page()
+        path = write_page(page, store.results)
+        if options.paper or has_paper(store.folder):
+            write_paper(_with_methods(page, outcome), store.manifest, store.results)
         store.finish(**outcome.facts)
     if outcome.failure:
         raise InputError(outcome.failure)
-    _LOG.info("Wrote %s.", store.folder / page.name)
+    _LOG.info("Wrote %s.", store.folder / path.name)
     return dict(outcome.tables)
 
 
 def find(choice: ModelChoice) -> Found:
     return find_models(choice.model, revision=choice.revision, runs=choice.run, steps=choice.step)
+
+
+def _with_methods(page: Page, outcome: Outcome) -> Page:
+    """A page that does not say what its intervals cover has the usual ones, over the units of its sums."""
+    methods = list(page.methods)
+    if not methods:
+        units = dict.fromkeys(unit for sums in outcome.sums() for unit in sums.loc[sums["unit"] != NO_UNITS, "units"])
+        methods = [f"95% intervals are bootstrapped over {join(units)}."] if units else []
+    if methods:
+        methods.append("Every interval holds the model's weights fixed, and says nothing of another training run.")
+    return dataclasses.replace(page, methods=methods)
 
 
 def _load(model: ModelReference, options: Any) -> Checkpoint:
@@ -146,6 +161,8 @@ class _OverRuns:
             )
             store.save_tables(tables)
             path = write_page(page, store.results)
+            if options.paper or has_paper(store.folder):
+                write_paper(page, store.manifest | {"inputs": facts[models[0]]["inputs"]}, store.results)
             errors = [own["max_reconstruction_error"] for own in facts.values()]
             store.finish(
                 inputs=facts[models[0]]["inputs"],

@@ -12,6 +12,7 @@ from absl import flags
 
 from geomjax.errors import InputError
 
+from ..harness.options import PAPER
 from . import _tables
 
 REQUIRED = [("study", "table")]
@@ -29,6 +30,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
         flag_values,
     )
     flags.DEFINE_string("variant", None, "Of a study with conditions: one to report on alone, in --out.", flag_values)
+    flags.DEFINE_boolean("paper", False, PAPER, flag_values)
     _tables.define_table(flag_values, "value", "run", "task", "along")
     _tables.define_runs(flag_values)
     _tables.define_bounds(flag_values)
@@ -40,13 +42,13 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 def run(flag_values: flags.FlagValues) -> None:
     source, other = ("table", "study") if flag_values.table else ("study", "table")
     for name in flag_values:
-        if flag_values[name].present and name != "out" and (name in _OF_A_STUDY) != (source == "study"):
+        if flag_values[name].present and name not in ("out", "paper") and (name in _OF_A_STUDY) != (source == "study"):
             raise InputError(f"--{name} is for a report on a {other}, not on a {source}. Leave it out.")
     if source == "study":
         from ..reports.study import write_report
 
         chosen = {"quality": flag_values.quality or None, "variant": flag_values.variant or None}
-        write_report(flag_values.study, flag_values.out or None, **chosen)
+        write_report(flag_values.study, flag_values.out or None, paper=flag_values.paper, **chosen)
         return
     for name in ("value", "out"):
         if not flag_values[name].value:

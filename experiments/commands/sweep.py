@@ -16,6 +16,7 @@ from absl import flags
 
 from geomjax.errors import InputError
 
+from ..harness.options import PAPER
 from . import _training, pretrain, study, suppress
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 _LOG = logging.getLogger(__name__)
 
-_OWN = ("out", "command", "grid", "executor", "slurm", "wait")
+_OWN = ("out", "command", "grid", "executor", "slurm", "wait", "paper")
 _COMMANDS = {"study": study, "pretrain": pretrain, "suppress": suppress}
 
 REQUIRED = ["out", "grid"]
@@ -37,6 +38,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
         "slurm", [], "KEY=VALUE for submitit, such as partition=gpu or time=480 (minutes); repeatable.", flag_values
     )
     flags.DEFINE_boolean("wait", True, "Wait for Slurm's jobs. After --nowait, run again to report.", flag_values)
+    flags.DEFINE_boolean("paper", False, PAPER, flag_values)
     for command in _COMMANDS.values():  # Only the flags that are given are passed on, so defaults stay their own.
         own = flags.FlagValues()
         command.define_flags(own)
@@ -69,7 +71,7 @@ def run(flag_values: flags.FlagValues) -> None:
         run_on_slurm(StudyJob(cli.run), waiting, logs, options, wait=flag_values.wait)
     failed = [point.label for point in points if not point.is_finished()]
     if len(failed) < len(points):
-        write_sweep_report(out, points)
+        write_sweep_report(out, points, paper=flag_values.paper)
         _LOG.info(f"Wrote {out / 'report.html'}.")
     if failed and (flag_values.wait or flag_values.executor == "local"):
         raise InputError(f"these studies did not finish: {'; '.join(failed)}. Their own messages say why.")

@@ -15,6 +15,7 @@ MOST_REPEATS = 10_000  # Of seeds or trials, and of the numbers in a range.
 _KINDS = {int: "a whole number", float: "a number", bool: "True or False"}
 _MULTILINGUAL = "Only for M2M100, NLLB and mBART, in the model's own code, such as"
 RANGES = "A list, whose items may be ranges such as 5-8, or FIRST:LAST:STEP."
+PAPER = "Also write paper/: LaTeX tables, figures one column wide with their data, and a methods paragraph."
 
 
 def flag(default: Any, help: str, **rules: Any) -> Any:
@@ -95,6 +96,7 @@ class Output:
     overwrite: bool = flag(
         False, "Replace this command's results in --out, once the new ones are whole. Others never are.", decides=False
     )
+    paper: bool = flag(False, PAPER, decides=False)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

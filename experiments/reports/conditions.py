@@ -9,8 +9,8 @@ from ... import stats
 from ...stats.groups import group_codes
 from ..harness.conditions import ORDER_SEED, condition_of, without_order
 from ..harness.over_runs import OVER_RUNS
-from .crossed import initialisation_against_order
-from .kit import Finding, Page, Section, Table, count, interval_of, next_seed_clause, p_value, survives
+from .crossed import CROSSED_METHOD, initialisation_against_order
+from .kit import Finding, Page, Section, Table, count, covers, interval_of, next_seed_clause, p_value, survives
 from .spread import MOST_SENTENCES, digits_for, series_name
 
 
@@ -29,13 +29,14 @@ def with_conditions(
     orders = [condition_of(variant).get(ORDER_SEED) for variant in final["variant"]]
     final = final.assign(variant=final["variant"].map(without_order), **{ORDER_SEED: orders})
 
-    findings, sections, tables = [], [], {}
+    findings, sections, tables, methods = [], [], {}, [*page.methods]
     if final.loc[:, ORDER_SEED].nunique() > 1:
         sentences, section, tables["crossed"] = initialisation_against_order(final, value, value, [*by, "variant"])
         findings.append(
             Finding("\n".join(sentences[:MOST_SENTENCES]), label="Initialisation or order?", section=section)
         )
         sections.append(section)
+        methods.append(CROSSED_METHOD)
     if final.loc[:, "variant"].nunique() > 1:
         paired = tables["paired"] = paired_differences(final, value, [*by, "step"])
         sentences = [_sentence(row, value, varying, along) for row in paired.head(MOST_SENTENCES).to_dict("records")]
@@ -46,8 +47,10 @@ def with_conditions(
         )
         sections.append(Section("Paired differences", [text, Table(paired, "All are in paired.csv.", digits=4)]))
         findings.append(Finding("\n".join(sentences), label="Paired by seed.", section=sections[-1]))
+        methods.append(f"Conditions are paired by seed, in two-sided t-tests with Holm's adjustment; {covers(paired)}.")
     first, *rest = page.findings
-    return dataclasses.replace(page, findings=[first, *findings, *rest], sections=[*page.sections, *sections]), tables
+    findings, sections = [first, *findings, *rest], [*page.sections, *sections]
+    return dataclasses.replace(page, findings=findings, sections=sections, methods=methods), tables
 
 
 def by_seed(table: pd.DataFrame, value: str, keys: list[str]) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from ... import stats
 from ..harness.conditions import ORDER_SEED
 from .kit import Section, Table, count, join, percent
 
+CROSSED_METHOD = "Variance is split between initialisation and data order by restricted maximum likelihood."
 _FACTORS = {"seed": "initialisation", ORDER_SEED: "data order", "residual": "their interaction"}
 
 

@@ -17,6 +17,7 @@ from .kit import (
     Section,
     Table,
     count,
+    covers,
     interval_of,
     join,
     next_seed_clause,
@@ -90,7 +91,10 @@ def report_over_runs(
     tables = {"by_run": by_run, "variance": variance, "outliers": labelled(outliers), "seeds_needed": labelled(plans)}
     models = len(by_run.loc[:, ["run", "step"]].drop_duplicates())
     sizes = f"{count(len(order), 'run')}, {count(models, 'model')} in all."
-    page = Page(f"{command} over seeds", subtitle=sizes, findings=findings, sections=sections)
+    methods = [*cautions, *main.methods(), *left_out]
+    if len(paired):
+        methods.append(f"Conditions are paired by seed, with no adjustment for their number; {covers(paired)}.")
+    page = Page(f"{command} over seeds", subtitle=sizes, findings=findings, sections=sections, methods=methods)
     return tables | ({"paired": paired} if len(paired) else {}), page
 
 

@@ -12,6 +12,7 @@ from matplotlib import ticker
 
 from ... import stats
 from ...stats.outliers import odd_one_out, outlying
+from ..harness.frames import stacked
 from .kit import (
     GREY,
     Block,
@@ -23,11 +24,13 @@ from .kit import (
     band,
     color_map,
     count,
+    covers,
     interval_of,
     join,
     legend,
     next_seed_clause,
     number,
+    panel_grid,
     percent,
     shortened,
     span,
@@ -42,6 +45,7 @@ READING = (
     "Brackets hold 95% intervals. That of the mean narrows as seeds are added. The next-seed interval does not: it "
     "holds what one new seed would give, if seeds spread normally and no rare kind of run is missing from these."
 )
+NEXT_SEED_METHOD = "A next-seed interval is a 95% prediction interval for one new seed, and assumes normal runs."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,7 +128,9 @@ class Spread:
             rows = math.ceil(len(panels) / 3)
             size = {"height": 0.9 + 2.2 * rows, "width": min(9, 3 + 3 * len(panels))}
             draw = functools.partial(self._draw_curves, panels=panels, rows=rows)
-            yield Section("Each seed's curve", [Figure("curves", caption, draw, **size)])
+            own = self.only(panels)
+            data = self._drawn(own.values, own.intervals)
+            yield Section("Each seed's curve", [Figure("curves", caption, draw, data=data, **size)])
 
         rows = self.final_intervals
         caption = (
@@ -133,9 +139,26 @@ class Spread:
         if len(rows) > MOST_ROWS:
             caption += f" These are the last {MOST_ROWS} of {len(rows):,} results."
         drawn = rows.tail(MOST_ROWS).to_dict("records")
-        figure = Figure("seeds", caption, functools.partial(self._draw_rows, rows=drawn), height=1 + 0.3 * len(drawn))
+        data = self._drawn(self.final.merge(rows.tail(MOST_ROWS).loc[:, _CELL]), rows.tail(MOST_ROWS))
+        draw = functools.partial(self._draw_rows, rows=drawn)
+        figure = Figure("seeds", caption, draw, height=1 + 0.3 * len(drawn), data=data)
         blocks = [figure, self.listing()] if drawn else [Note("No run has a value.")]
         yield Section("The mean and the next seed", blocks)
+
+    def methods(self) -> list[str]:
+        """For a paper: how many runs there are, and how they were summed up."""
+        rows = self.final_intervals
+        if rows.empty:
+            return []
+        fewest, most = (int(n) for n in rows["n_runs"].agg(["min", "max"]))
+        first, last = rows["step"].agg(["min", "max"])
+        runs = count(most, "run") if fewest == most else f"{fewest} to {most} runs"
+        steps = f"{last:,.10g}" if first == last else f"{first:,.10g} to {last:,.10g}"
+        when = f", at {self.along} {steps}" if self.along else ""
+        sentences = [f"Each final result is the mean of {runs}{when}.", mean_method(rows)]
+        if rows.loc[:, "next_low"].notna().any():
+            sentences.append(NEXT_SEED_METHOD)
+        return [*sentences, "Outlying runs were sought by Rosner's generalised ESD test at 5%, and none was removed."]
 
     def listing(self) -> Table:
         return Table(
@@ -200,6 +223,10 @@ class Spread:
         )
         return Section("Seeds needed", [text, Table(pd.DataFrame(rows), "All are in seeds_needed.csv.")])
 
+    def _drawn(self, values: pd.DataFrame, intervals: pd.DataFrame) -> pd.DataFrame:
+        table = stacked({"one run": values, "mean": intervals}, "mark")
+        return table.assign(series=[self.names[series] or self.quantity for series in table["series"]])
+
     def _sentence(self, row: Any) -> str:
         when = f" at {self.along} {row['step']:,.10g}" if self.along else ""
         digits, runs = digits_for(row), count(int(row["n_runs"]), "run")
@@ -226,8 +253,8 @@ class Spread:
 
     def _draw_curves(self, canvas: Any, panels: list[int], rows: int) -> None:
         colors = color_map(self.values["task"])
-        for place, series in enumerate(panels, 1):
-            axes, own = canvas.add_subplot(rows, math.ceil(len(panels) / rows), place), self.only([series])
+        for axes, series in zip(panel_grid(canvas, len(panels), math.ceil(len(panels) / rows)), panels, strict=True):
+            own = self.only([series])
             for (task, _), curve in own.values.sort_values("step").groupby(["task", "run"]):  # pyright: ignore
                 axes.plot(curve["step"], curve["value"], color=colors[task], linewidth=0.6, alpha=0.6)
             for task, curve in own.intervals.sort_values("step").groupby("task"):
@@ -253,6 +280,11 @@ class Spread:
             axes.axvline(null, color=GREY, linewidth=0.8)
         axes.set_yticks(range(len(rows)), [shortened(self.name_of(row), 56) for row in rows])
         axes.set(xlabel=shortened(self.quantity, 60), ylim=(len(rows) - 0.3, -0.6))
+
+
+def mean_method(means: pd.DataFrame) -> str:
+    """Of results from `stats.mean_interval` over runs."""
+    return f"Means over runs use Student's t; {covers(means)}."
 
 
 def diverged_sentence(diverged: Mapping[str, int]) -> str:

@@ -1,5 +1,6 @@
 """The variance report of any tidy table of runs. Loads no JAX."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from ..harness.manifest import new_manifest
 from ..harness.over_runs import OVER_RUNS
 from ..harness.store import Layout, open_store
 from .conditions import with_conditions
-from .kit import Finding, Note, Page, Section, Table, count, join, percent, write_page
+from .kit import Finding, Note, Page, Section, Table, count, covers, has_paper, join, percent, write_page, write_paper
 from .spread import MOST_PANELS, READING, Spread, diverged_sentence, series_name
 
 _LOG = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ def variance_report(
     runs: str | None = None,
     bounds: tuple[float, float] | None = None,
     difference: float | None = None,
+    paper: bool = False,
 ) -> epath.Path:
     """Writes one page on how a value varies with the seed, with its tables, and returns the path of the page.
 
@@ -57,6 +59,7 @@ def variance_report(
         runs: "shared" where one model is scored on every task, as in `stats.mean_interval`.
         bounds: The value's range, such as (0, 1).
         difference: The smallest difference that matters, for the seeds needed. By default, shares of the mean.
+        paper: Also write paper/: LaTeX tables, figures one column wide, and a methods paragraph.
     """
     diverged = getattr(table, "attrs", {}).get("diverged", {})  # As `runs.measure` and `runs.log` give them.
     by, table = checks.column_list(by), checks.data_frame(table)
@@ -101,6 +104,9 @@ def variance_report(
         **{name: labelled(result) for name, result in (("shares", shares), ("overall", overall)) if len(result)},
     }
     page = _page(spread, shares, overall, outliers, plans, diverged)
+    if bounds:
+        widened = f"Intervals are cut at {bounds[0]:g} and {bounds[1]:g}, and widened to those of the logit scale."
+        page = dataclasses.replace(page, methods=[*page.methods, widened])
     if has_variants and "seed" in table:
         rows = table.assign(step=table[along] if along else 0)
         page, more = with_conditions(page, rows, value, [name for name in (task, *by[:-1]) if name], along)
@@ -110,6 +116,8 @@ def variance_report(
         store.begin(new_manifest(flags=flags | {"difference": difference}, inputs={}, identity=""), lambda _, new: new)
         store.save_tables(tables)
         path = store.folder / write_page(page, store.results).name
+        if paper or has_paper(store.folder):
+            write_paper(page, store.manifest, store.results)
         store.finish()
     _LOG.info("Wrote %s.", path)
     return path
@@ -212,11 +220,19 @@ def _page(
         sizes = [count(len(runs), "task"), f"up to {count(runs.max(), 'run')} each"]
     if spread.along:
         sizes.append(count(values.loc[:, "step"].nunique(), "checkpoint"))
+    methods = [f"We analysed how {spread.quantity} varies with the seed ({', '.join(sizes)}).", *spread.methods()]
+    if len(overall):
+        methods.append(f"For the mean over tasks, {covers(overall)}.")
+    if len(shares):
+        methods.append("Variance is split by restricted maximum likelihood, with profile-likelihood intervals.")
+    if diverged:
+        methods.append(diverged_sentence(diverged))
     return Page(
         f"How {spread.quantity} varies with the seed",
         subtitle=f"{', '.join(sizes)}.",
         findings=findings,
         sections=sections,
+        methods=methods,
     )
 
 

@@ -10,7 +10,7 @@ from matplotlib import ticker
 
 from geomjax.compression.errors import SITES
 
-from ...reports.kit import COLORS, GREY, by_layer, legend, shortened, whiskers
+from ...reports.kit import COLORS, GREY, by_layer, legend, panel_grid, shortened, whiskers
 from .correlations import PARTS
 
 _MARKERS = "osD^v"
@@ -27,7 +27,8 @@ def styles(models: Sequence[str]) -> dict[str, dict[str, str]]:
 
 def draw_tracking(canvas: matplotlib.figure.Figure, models: pd.DataFrame, errors: pd.DataFrame) -> None:
     """`errors` holds one site's means."""
-    looks, panels = styles(list(models["method"])), canvas.subplots(1, len(PARTS), sharey=True)
+    looks = styles(list(models["method"]))
+    panels = panel_grid(canvas, len(PARTS), in_column=(2, 1.5), ylabel="rise in loss (nats a token)", sharey=True)
     means = errors.set_index(["measure", "method"])
     for axes, part in zip(panels, PARTS, strict=True):
         for model in models.to_dict("records"):
@@ -43,7 +44,6 @@ def draw_tracking(canvas: matplotlib.figure.Figure, models: pd.DataFrame, errors
         axes.xaxis.set_major_locator(ticker.MaxNLocator(4))
         shown = [part, "isotropic_parallel"] if part == "parallel" else [part]
         _logarithmic(axes, "x", errors.loc[errors["measure"].isin(shown), "estimate"])
-    panels[0].set(ylabel="rise in loss (nats a token)")
     _logarithmic(panels[0], "y", models["loss_change"])
     hollow = {"color": GREY, "marker": "o", "markerfacecolor": "none"}
     legend(canvas, {name: look | {"linestyle": ""} for name, look in (looks | {"isotropic control": hollow}).items()})
@@ -66,7 +66,7 @@ def draw_layers(canvas: matplotlib.figure.Figure, layers: pd.DataFrame) -> None:
 def draw_direction(canvas: matplotlib.figure.Figure, errors: pd.DataFrame, isotropic: float) -> None:
     shares = errors.loc[errors["measure"] == "parallel_share"]
     looks = styles(list(dict.fromkeys(shares["method"])))
-    panels = canvas.subplots(1, len(SITES), sharex=True, sharey=True)
+    panels = panel_grid(canvas, len(SITES), in_column=(1, 0.55 + 0.13 * len(looks)), sharex=True, sharey=True)
     for axes, site in zip(panels, SITES, strict=True):
         axes.axvline(isotropic, **_CONTROL)
         for place, row in enumerate(shares.loc[shares["site"] == site].to_dict("records")):

@@ -56,7 +56,8 @@ def make_page(summary: Summary) -> Page:
     quality, direction = _quality(summary), _direction(errors, summary.width)
     tracking = _tracking(models, where(errors, site=_SITE), tables.correlations)
     caption = "Each block's error on the dense model's input, over the size of the dense update, with 95% intervals."
-    layers = Figure("layers", caption, functools.partial(figures.draw_layers, layers=tables.layers), height=5.2)
+    draw = functools.partial(figures.draw_layers, layers=tables.layers)
+    layers = Figure("layers", caption, draw, height=5.2, data=tables.layers)
     return Page(
         f"Compression error in {summary.options.short_name}",
         subtitle=f"{count(len(models), 'compressed model')}, on {count(summary.data['scored']['tokens'], 'token')}",
@@ -66,6 +67,7 @@ def make_page(summary: Summary) -> Page:
             Finding(_verdict(tables.correlations), label="Which part tracks quality?", section=tracking),
         ],
         sections=[quality, direction, tracking, Section("Layer by layer", [layers]), _method(summary)],
+        methods=_methods(summary),
     )
 
 
@@ -142,6 +144,7 @@ def _direction(errors: pd.DataFrame, width: int) -> Section:
         return Table(pd.DataFrame(columns), f"Errors at the {site} site: means over tokens and layers.")
 
     draw = functools.partial(figures.draw_direction, errors=errors, isotropic=isotropic_shares(width)["parallel"])
+    caption = "The parallel part's share of the error, with 95% intervals."
     height = 1.2 + 0.22 * len(set(errors["method"]))
     return Section(
         "The direction of the error",
@@ -149,7 +152,7 @@ def _direction(errors: pd.DataFrame, width: int) -> Section:
             f"In {width} dimensions a random error is almost wholly perpendicular, so a large perpendicular part "
             "says little. What tells errors apart is how far the parallel part exceeds that of the isotropic control, "
             "an error of the same size in a random direction. A negative alpha means that the update shrank.",
-            Figure("direction", "The parallel part's share of the error, with 95% intervals.", draw, height=height),
+            Figure("direction", caption, draw, height=height, data=where(errors, measure="parallel_share")),
             table(_SITE),
             Details("The other sites", [table(site) for site in SITES if site != _SITE]),
         ],
@@ -159,7 +162,8 @@ def _direction(errors: pd.DataFrame, width: int) -> Section:
 def _tracking(models: pd.DataFrame, errors: pd.DataFrame, correlations: pd.DataFrame) -> Section:
     draw = functools.partial(figures.draw_tracking, models=models, errors=errors)
     caption = "The rise in loss against each part of the error at a block's output, with 95% intervals over text."
-    blocks: list[Block] = [Figure("tracking", caption, draw, height=3.6)]
+    losses = models.loc[:, ["method", "loss_change", "loss_change_low", "loss_change_high"]]
+    blocks: list[Block] = [Figure("tracking", caption, draw, height=3.6, data=errors.merge(losses))]
     if not correlations.empty:
         of_all = where(correlations, positions="all")
         others = [(quality, site) for quality in dict.fromkeys(of_all["quality"]) for site in reversed(SITES)]
@@ -191,6 +195,20 @@ def _correlation_table(correlations: pd.DataFrame, quality: str, site: str) -> T
                     _estimate(row, 2 if coefficient == "spearman" else 3) for row in ordered
                 ]
     return Table(pd.DataFrame(columns), f"Correlations of the error at the {site} site with {_QUALITIES[quality]}.")
+
+
+def _methods(summary: Summary) -> list[str]:
+    units = join(dict.fromkeys(summary.tables.scores["units"]))
+    sentences = [
+        *(block for block in _method(summary).blocks if isinstance(block, str)),
+        f"95% intervals are bootstrapped over {units}, and changes are paired with the dense model.",
+    ]
+    if len(summary.tables.correlations):
+        sentences.append(
+            "Correlations across compressed models have one interval over text and, from eight models on, one over "
+            "models; fewer models get a permutation test."
+        )
+    return sentences
 
 
 def _method(summary: Summary) -> Section:

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
-from ...reports.kit import COLORS, GREY, INK, by_layer, color_map, legend, whiskers, whole_ticks
+from ...reports.kit import COLORS, GREY, INK, by_layer, color_map, is_column, legend, panel_grid, whiskers, whole_ticks
 from ..probe.tables import SUBSETS, WHOLE
 from .encoder import TERMS
 
@@ -16,19 +16,18 @@ _COLORS = color_map(TERMS) | {"embedding": INK}
 
 def by_term(canvas: Canvas, panels: dict[str, pd.DataFrame], quantity: str) -> None:
     """A panel for each table, and a line for each term. `without_` a term has that term's colour."""
-    grid, shown = canvas.subplots(1, len(panels), sharey=True, squeeze=False)[0], {}
+    grid, shown = panel_grid(canvas, len(panels), in_column=(1, 1.6), ylabel=quantity, sharey=True), {}
     for axes, (title, table) in zip(grid, panels.items(), strict=True):
         axes.axhline(0, color=GREY, linewidth=0.6)
         for term, rows in table.groupby("term", sort=False):
             name = str(term).removeprefix("without_")
             by_layer(axes, rows, color=shown.setdefault(name, _COLORS[name]))
         axes.set(title=title, xlabel="layer")
-    grid[0].set_ylabel(quantity)
     legend(canvas, {name: color for name, color in _COLORS.items() if name in shown})
 
 
 def linearity_and_rank(canvas: Canvas, linearity: pd.DataFrame, rank: pd.DataFrame) -> None:
-    left, right = canvas.subplots(1, 2)
+    left, right = panel_grid(canvas, 2, in_column=(1, 1.6))
     by_layer(left, linearity, color=_COLORS["feed_forward"], label="held out")
     left.plot(linearity["layer"], linearity["fitted"], color=_COLORS["feed_forward"], linestyle=":", label="fitted")
     left.set(title="Linearity of the feed-forward layer", xlabel="layer", ylabel="r²")
@@ -48,7 +47,7 @@ def probe_scores(canvas: Canvas, scores: pd.DataFrame, differences: pd.DataFrame
     members, left, right = canvas.subplots(1, 3, sharey=True, width_ratios=[1, 3.2, 2.6])
     for row, subset in enumerate(SUBSETS):
         colors = [_COLORS[term] if term in subset.split("+") else "#E8EAEE" for term in TERMS]
-        members.scatter(range(len(TERMS)), [row] * len(TERMS), c=colors, s=46)
+        members.scatter(range(len(TERMS)), [row] * len(TERMS), c=colors, s=14 if is_column(canvas) else 46)
     members.set_xticks(range(len(TERMS)), TERMS, rotation=40, ha="right", rotation_mode="anchor")
     members.set(xlim=(-0.6, len(TERMS) - 0.4), ylim=(len(SUBSETS) - 0.4, -0.6), yticks=[], title="Terms summed")
     members.spines[:].set_visible(False)

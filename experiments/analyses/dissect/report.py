@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...harness.frames import ENDS
+from ...harness.frames import ENDS, stacked
 from ...reports.kit import (
     Block,
     Details,
@@ -60,7 +60,12 @@ def make_page(tables: Tables, facts: Facts) -> Page:
         "intervals over new sentences, for these weights: they say nothing of another training run."
     )
     findings.append(Finding(exactness, label="Exactness."))
-    return Page(f"A dissection of {join(names.values())}", subtitle=subtitle, findings=findings, sections=sections)
+    size = f"{count(first['sentences'], 'sentence')} ({count(first['tokens'], 'token')})"
+    methods = [f"We measured {size}; 95% intervals are bootstrapped over sentences."]
+    if later:
+        methods.append("Differences between models are paired by sentence, with Benjamini and Hochberg's adjustment.")
+    title = f"A dissection of {join(names.values())}"
+    return Page(title, subtitle=subtitle, findings=findings, sections=sections, methods=methods)
 
 
 def _one_model(tables: Tables, facts: Mapping[str, Any], suffix: str) -> list[tuple[Section, Finding]]:
@@ -74,7 +79,7 @@ def _one_model(tables: Tables, facts: Mapping[str, Any], suffix: str) -> list[tu
 def _importance(table: pd.DataFrame, suffix: str) -> tuple[Section, Finding]:
     caption = "Each term's mean importance, z·e / ‖e‖², over all tokens. The four sum to 1."
     draw = functools.partial(figures.by_term, panels={"": table}, quantity="importance")
-    section = Section("Importance", [Figure(f"importance {suffix}", caption, draw), _every_layer(table)])
+    section = Section("Importance", [Figure(f"importance {suffix}", caption, draw, data=table), _every_layer(table)])
     last = _last_layer(table).sort_values("estimate", ascending=False)
     shares = "; ".join(f"{term} {interval_of(row, 3)}" for term, row in last.iterrows())
     return section, Finding(f"At layer {table['layer'].max()}: {shares}.", label="Importance.", section=section)
@@ -84,11 +89,11 @@ def _linearity(
     table: pd.DataFrame, rank: pd.DataFrame, facts: Mapping[str, Any], suffix: str
 ) -> tuple[Section, Finding]:
     caption = (
-        "Left: the r² of a linear map from each feed-forward layer's standardised inputs to its standardised outputs, "
-        "fitted to four fifths of the sentences. Right: the directions that all tokens' bias terms span."
+        "First panel: the r² of a linear map from each feed-forward layer's standardised inputs to its standardised "
+        "outputs, fitted to four fifths of the sentences. Second panel: the directions that all tokens' bias terms span."
     )
     draw = functools.partial(figures.linearity_and_rank, linearity=table, rank=rank)
-    blocks: list[Block] = [Figure(f"linearity and rank {suffix}", caption, draw)]
+    blocks: list[Block] = [Figure(f"linearity and rank {suffix}", caption, draw, data=rank.merge(table, "left"))]
     least, most, last = table.loc[table["estimate"].idxmin()], table.loc[table["estimate"].idxmax()], rank.iloc[-1]
     text = (
         f"Held-out r² runs from {interval_of(least)} at layer {least['layer']} to {interval_of(most)} at layer "
@@ -109,7 +114,7 @@ def _anisotropy(table: pd.DataFrame, suffix: str) -> tuple[Section, Finding]:
         "The mean cosine between the tokens of two random sentences, special tokens aside. Near 1, all point one way."
     )
     draw = functools.partial(figures.by_term, panels=_alone_and_removed(table), quantity="mean cosine")
-    section = Section("Anisotropy", [Figure(f"anisotropy {suffix}", caption, draw), _every_layer(table)])
+    section = Section("Anisotropy", [Figure(f"anisotropy {suffix}", caption, draw, data=table), _every_layer(table)])
     last = _last_layer(table)
     removed = "; ".join(
         f"{name} {interval_of(row, 3)}" for name, row in last.iterrows() if str(name).startswith("without")
@@ -131,7 +136,7 @@ def _comparison(table: pd.DataFrame, name: str, baseline: str) -> tuple[Section,
     ):
         caption = f"The {measure} of {name}, less that of {baseline}, paired by sentence."
         draw = functools.partial(figures.by_term, panels=panels, quantity=quantity)
-        blocks.append(Figure(f"difference in {measure} {name}", caption, draw))
+        blocks.append(Figure(f"difference in {measure} {name}", caption, draw, data=stacked(panels, "panel")))
     blocks += [_every_layer(rows, f"Differences in {measure}") for measure, rows in parts.items()]
     section = Section(f"{name} against {baseline}", blocks)
 

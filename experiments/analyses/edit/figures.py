@@ -8,7 +8,7 @@ import pandas as pd
 
 from geomjax.directional.edits import VALUE_SITES
 
-from ...reports.kit import GREY, band, color_map, legend, whiskers, whole_ticks
+from ...reports.kit import GREY, band, color_map, is_column, legend, panel_grid, whiskers, whole_ticks
 from .options import DIAGONAL_SITES, SCALED_SITES
 
 _SITE_COLORS = color_map([*SCALED_SITES, *DIAGONAL_SITES, "block"])
@@ -39,7 +39,7 @@ def curves(edits: pd.DataFrame) -> dict[str, list[pd.DataFrame]]:
 
 def draw_scales(canvas: matplotlib.figure.Figure, series: dict[str, list[pd.DataFrame]]) -> None:
     styles: dict[str, dict[str, Any]] = {}
-    for axes, part in zip(canvas.subplots(1, len(series), squeeze=False)[0], series, strict=True):
+    for axes, part in zip(panel_grid(canvas, len(series), in_column=(1, 1.5)), series, strict=True):
         axes.axhline(1, color=GREY, linewidth=0.8)
         for rows in series[part]:
             site, label = rows["site"].iloc[0], rows["edit"].str.replace(r" \(.*?\)", "", regex=True).iloc[0]
@@ -60,7 +60,8 @@ def draw_parts(canvas: matplotlib.figure.Figure, parts: pd.DataFrame) -> None:
         "update_ratio": "‖y‖ / ‖r‖",
         "alpha": "α",
     }
-    grid = canvas.subplots(2, len(titles), sharex=True)
+    is_turned = is_column(canvas)  # Four panels do not fit across it.
+    grid = canvas.subplots(len(titles), 2, sharex=True).T if is_turned else canvas.subplots(2, len(titles), sharex=True)
     for (site, measure), some in rows.groupby(["site", "measure"], sort=False):  # pyright: ignore[reportGeneralTypeIssues]
         axes = grid[int(site in VALUE_SITES), list(titles).index(measure)]
         _with_band(axes, some["layer"], some[["estimate", "low", "high"]], {"color": _SITE_COLORS[site]})
@@ -68,12 +69,15 @@ def draw_parts(canvas: matplotlib.figure.Figure, parts: pd.DataFrame) -> None:
             axes.axhline(some["isotropic"].iloc[0], color=GREY, linestyle=":")
         if measure.endswith("ratio") and some["estimate"].max() > 30 * some["estimate"].median() > 0:
             axes.set_yscale("log")
-    for above, below, title in zip(*grid, titles.values(), strict=True):
+    across, down = list(titles.values()), ["residual stream", "value space"]
+    if is_turned:
+        grid, across, down = grid.T, down, across
+    for above, below, title in zip(grid[0], grid[-1], across, strict=True):
         above.set_title(title)
         below.set_xlabel("layer")
         whole_ticks(below.xaxis, 5)
-    grid[0, 0].set_ylabel("residual stream")
-    grid[1, 0].set_ylabel("value space")
+    for left, title in zip(grid[:, 0], down, strict=True):
+        left.set_ylabel(title)
     sites = {site: _SITE_COLORS[site] for site in rows["site"]}
     legend(canvas, sites | {"a random direction": {"color": GREY, "linestyle": ":"}})
 

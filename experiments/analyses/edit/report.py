@@ -11,6 +11,7 @@ import pandas as pd
 from geomjax.directional.audit import AUDIT_MEASURES
 from geomjax.directional.measuring import MEASURES
 
+from ...harness.frames import stacked
 from ...reports.kit import (
     Block,
     Details,
@@ -63,7 +64,11 @@ def make_page(options: Evaluation, tables: Tables, stores: Tables) -> Page:
     name = options.short_name
     title = f"Directional edits of {name}" if "edits" in tables else f"Scores of {name}"
     subtitle, cautions = _about(scores, stores)
-    return Page(title, subtitle=subtitle, findings=[*cautions, _unedited(scores, stores), *findings], sections=sections)
+    methods = [f"95% intervals are bootstrapped over {join(dict.fromkeys(scores['units']))}."]
+    if "edits" in tables:
+        methods.append("Changes are paired with the unedited model, and not adjusted for their number.")
+    findings = [*cautions, _unedited(scores, stores), *findings]
+    return Page(title, subtitle=subtitle, findings=findings, sections=sections, methods=methods)
 
 
 def _about(scores: pd.DataFrame, stores: Tables) -> tuple[str, list[Finding]]:
@@ -128,10 +133,11 @@ def _perplexity_blocks(edits: pd.DataFrame) -> Iterator[Block]:
     if 0 < len(finite) <= _MOST_DRAWN:
         caption = "Perplexity per token, over the unedited model's. A hollow point is a control in random directions."
         draw = functools.partial(figures.draw_perplexity, edits=finite)
-        yield Figure("perplexity", caption, draw, height=0.7 + 0.18 * len(finite))
+        yield Figure("perplexity", caption, draw, height=0.7 + 0.18 * len(finite), data=finite)
     if series := figures.curves(finite):
         caption = "Perplexity as one part is scaled, and the other is kept."
-        yield Figure("scales", caption, functools.partial(figures.draw_scales, series=series))
+        data = stacked({part: pd.concat(curves) for part, curves in series.items()}, "panel")
+        yield Figure("scales", caption, functools.partial(figures.draw_scales, series=series), data=data)
     rows = [
         {
             "edit": row["edit"],
@@ -212,7 +218,8 @@ def _parts(parts: pd.DataFrame) -> Section:
         "Each update y against its reference r in the unedited model, as a mean over tokens. The parallel part is α r. "
         "Value space is shown for the smallest groups of heads that were measured."
     )
-    figure = Figure("parts", caption, functools.partial(figures.draw_parts, parts=parts), height=4.4)
+    draw = functools.partial(figures.draw_parts, parts=parts)
+    figure = Figure("parts", caption, draw, height=4.4, data=parts.dropna(subset="layer"))
     means = Table(table[["site", *MEASURES]].rename(columns=_spaced), "Means over all layers. From parts.csv.")
     return Section("The parts of each update", [figure, means])
 

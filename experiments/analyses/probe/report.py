@@ -4,7 +4,8 @@ import functools
 
 import pandas as pd
 
-from ...reports.kit import Block, Details, Figure, Finding, Note, Page, Section, Table, count, interval_of, join
+from ...harness.frames import stacked
+from ...reports.kit import Block, Details, Figure, Finding, Note, Page, Section, Table, count, covers, interval_of, join
 from ..dissect import figures
 from ..dissect.encoder import TERMS
 from .library import Probes
@@ -40,7 +41,17 @@ def make_page(probes: Probes, model: str, task: str) -> Page:
         f"with {count(settings.seeds, 'seed')}. Brackets and whiskers are 95% intervals over sentences and seeds."
     )
     sections = [*(section for section, _ in parts), Section("Data and limits", about)]
-    return Page(f"{_TASKS[task]} in the terms of {model}", subtitle=subtitle, findings=findings, sections=sections)
+    methods = [
+        f"Probes were tuned on development sentences, and scored on {count(test['sentences'], 'test sentence')}. "
+        f"Learned probes were trained with {count(settings.seeds, 'seed')}.",
+        *(
+            f"For {_PROBES[str(name)].lower()}, bootstrapped {covers(rows)}."
+            for name, rows in probes.scores.loc[probes.scores["condition"] == "real"].groupby("probe", sort=False)
+        ),
+        "Differences from the whole embedding are paired, with Benjamini and Hochberg's adjustment for each probe.",
+    ]
+    title = f"{_TASKS[task]} in the terms of {model}"
+    return Page(title, subtitle=subtitle, findings=findings, sections=sections, methods=methods)
 
 
 def _one_probe(probes: Probes, name: str) -> tuple[Section, Finding]:
@@ -60,7 +71,7 @@ def _one_probe(probes: Probes, name: str) -> tuple[Section, Finding]:
     caption = f"{_PROBES[name]}, on each subset of the terms. The bottom row is the whole embedding."
     draw = functools.partial(figures.probe_scores, scores=scores, differences=differences, metric=metric)
     blocks: list[Block] = [
-        Figure(name, caption, draw, height=4.6),
+        Figure(name, caption, draw, height=4.6, data=stacked({"score": scores, "difference": differences}, "panel")),
         Details("Every subset", [Table(listed.fillna("–").reset_index())]),
     ]
     if len(trials):

@@ -7,7 +7,19 @@ import numpy as np
 from matplotlib.figure import Figure as Canvas
 
 from ...harness.frames import where
-from ...reports.kit import COLORS, GREY, INK, band, color_map, legend, shortened, whiskers, whole_ticks
+from ...reports.kit import (
+    COLORS,
+    GREY,
+    INK,
+    band,
+    color_map,
+    is_column,
+    legend,
+    panel_grid,
+    shortened,
+    whiskers,
+    whole_ticks,
+)
 
 _MARKERS = "sD^vPX"
 _SHARES = (-0.03, 1.03)
@@ -31,20 +43,28 @@ def methods(scores: Any, baselines: Sequence[str], canvas: Canvas) -> None:
 
 def agreement(scores: Any, canvas: Canvas) -> None:
     """Faithfulness against causality, a numbered point for each relation."""
-    axes, key = canvas.subplots(1, 2, width_ratios=(3, 2))
     x = where(scores, metric="faithfulness", method="lre_fixed_beta").set_index("relation")
     y = where(scores, metric="causality", method="lre").set_index("relation")
     points = x.join(y["estimate"].rename("y"), how="inner").sort_values("estimate")
     groups = points["group"].replace("", "no group")
     colors = color_map(sorted(groups))
+    has_two_lists = len(points) > 22
+    if is_column(canvas):
+        below = 0.15 + 0.125 * (-(-len(points) // 2) if has_two_lists else len(points))
+        canvas.set_figheight(2.8 + below)
+        axes, key = canvas.subplots(2, height_ratios=(2.4, below))
+    else:
+        axes, key = canvas.subplots(1, 2, width_ratios=(3, 2))
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
-    axes.scatter(points["estimate"], points["y"], 26, groups.map(colors), zorder=3)
+    for group, color in colors.items():
+        own = points.loc[groups == group]
+        axes.plot(own["estimate"], own["y"], "o", color=color, markersize=5, zorder=3)
     for number, point in enumerate(zip(points["estimate"], points["y"], strict=True), 1):
         axes.annotate(str(number), point, xytext=(4, 3), textcoords="offset points", fontsize=7.5)
     axes.set(xlim=_SHARES, ylim=_SHARES, xlabel="faithfulness of lre_fixed_beta", ylabel="causality of lre")
     names = [f"{number}  {_short(name)}" for number, name in enumerate(points.index, 1)]
-    for column, part in enumerate(np.array_split(np.array(names), 1 + (len(names) > 22))):
-        key.text(0.52 * column, 1, "\n".join(part), va="top", fontsize=8 if len(names) <= 22 else 6, linespacing=1.4)
+    for column, part in enumerate(np.array_split(np.array(names), 2 if has_two_lists else 1)):
+        key.text(0.52 * column, 1, "\n".join(part), va="top", fontsize=6 if has_two_lists else 8, linespacing=1.4)
     key.axis("off")
     if len(colors) > 1:
         legend(canvas, {group: {"color": color, "marker": "o", "linestyle": "none"} for group, color in colors.items()})
@@ -53,9 +73,7 @@ def agreement(scores: Any, canvas: Canvas) -> None:
 def curves(table: Any, canvas: Canvas) -> None:
     """A thin line for each relation and their mean; or one relation with its interval."""
     shown = [(metric, varied) for metric, varied in _CURVES if len(where(table, metric=metric, varied=varied))]
-    for axes, (metric, varied) in zip(
-        canvas.subplots(1, len(shown), sharey=True, squeeze=False)[0], shown, strict=True
-    ):
+    for axes, (metric, varied) in zip(panel_grid(canvas, len(shown), sharey=True), shown, strict=True):
         rows = where(table, metric=metric, varied=varied).sort_values("value")
         if rows["relation"].nunique() == 1:
             band(axes, rows["value"], rows["low"], rows["high"], COLORS[0])
@@ -69,7 +87,7 @@ def curves(table: Any, canvas: Canvas) -> None:
 
 def known(screening: Any, canvas: Canvas) -> None:
     axes, rows = canvas.subplots(), screening.sort_values("estimate")
-    looks = {"evaluated": COLORS[0], "known, not evaluated": COLORS[5], "too few known": GREY}
+    looks = {"evaluated": COLORS[0], "known, not evaluated": COLORS[5], "too few known": "#D5D8DE"}
     kinds = np.select([rows["trials_evaluated"] > 0, rows["trials_known"] > 0], list(looks)[:2], "too few known")
     axes.barh(range(len(rows)), rows["estimate"], 0.7, color=[looks[kind] for kind in kinds])
     axes.hlines(range(len(rows)), rows["low"], rows["high"], color=INK, linewidth=0.6)

@@ -73,6 +73,11 @@ def page(tables: Tables, options: Options) -> Page:
         "hold 95% intervals: over trials and facts for one relation, and over relations for a mean of several.",
         findings=[*(finding for finding, _ in told), *_gaps(tables)],
         sections=sections,
+        methods=[
+            f"Operators follow Hernandez et al. (2024), with {count(options.trials, 'trial')} asked of each relation.",
+            *([_SELECTIONS[options.selection]] if "relations" in tables else []),
+            "95% intervals are over trials and facts for one relation, and over relations for a mean of several.",
+        ],
     )
 
 
@@ -90,12 +95,13 @@ def _metric(tables: Tables, metric: str) -> Told:
     }
     wide = interval_table(scores, ["relation"], "method").merge(own[["relation", "n_trials", "n_facts"]])
     draw = functools.partial(figures.methods, scores, baselines)
+    caption = "The operator with its interval, and the baselines."
     section = Section(
         metric.capitalize(),
         [
             f"{metric.capitalize()} is {_MEANINGS[metric]}. A token matches if it begins the object, which one letter "
             "can do. The strict share asks for the object's own first token.",
-            Figure(metric, "The operator with its interval, and the baselines.", draw, height=1.1 + 0.32 * len(own)),
+            Figure(metric, caption, draw, height=1.1 + 0.32 * len(own), data=scores),
             Table(pd.DataFrame(summary), "Each relation counts equally." if len(own) > 1 else ""),
             Details("Every relation", [Table(wide, "No interval is given where every outcome is the same.")]),
         ],
@@ -122,12 +128,14 @@ def _correlations(tables: Tables) -> Iterator[Told]:
         else:
             lines.append(f"The {row.x} correlates with causality at {across}.")
     draw, columns = functools.partial(figures.agreement, tables["relations"]), ["estimate", "low", "high", "p"]
+    axes = (("faithfulness", "lre_fixed_beta"), ("causality", "lre"))
+    points = pd.concat([where(tables["relations"], metric=metric, method=method) for metric, method in axes])
     shown = rows[["x", "y", "other_model", "coefficient", *columns, "n_relations"]].dropna(axis=1, how="all")
     by_beta = Table(every.dropna(subset="beta")[["beta", *columns]], "Pearson's, at the layer chosen for causality.")
     section = Section(
         "Across relations",
         [
-            Figure("agreement", "Both are measured at the layer chosen for causality.", draw, height=4.2),
+            Figure("agreement", "Both are measured at the layer chosen for causality.", draw, height=4.2, data=points),
             Table(shown.fillna({"other_model": ""}), "Fewer than eight relations give a p-value, but no interval."),
             Details("The correlation at each beta", [by_beta]),
         ],
@@ -164,7 +172,8 @@ def _distraction(tables: Tables, options: Options) -> Iterator[Told]:
 
 def _settings(tables: Tables, options: Options) -> Section:
     caption = "Along layers, beta or rank is chosen at each. Beta and rank vary at the layer chosen for causality."
-    if tables["curves"]["relation"].nunique() > 1:
+    curves = tables["curves"]
+    if curves["relation"].nunique() > 1:
         caption += " Thin lines are relations, and the thick line is their mean."
     chosen = tables["settings"].drop(columns="group")
     saved = tables["operators"][["relation", "layer", "beta", "rank", "file"]]
@@ -172,7 +181,7 @@ def _settings(tables: Tables, options: Options) -> Section:
         "Layer, beta and rank",
         [
             Note(f"{_SELECTIONS[options.selection]} Intervals take these choices as given."),
-            Figure("sweeps", caption, functools.partial(figures.curves, tables["curves"]), height=2.7),
+            Figure("sweeps", caption, functools.partial(figures.curves, curves), height=2.7, data=curves),
             Details("The settings that were chosen", [Table(chosen)]),
             Details("The saved operators", [Table(saved, "From the first trial, with settings chosen on all facts.")]),
         ],
@@ -198,7 +207,8 @@ def _known(screening: Any, options: Options) -> Told:
     ]
     if len(screened) > 1:
         draw = functools.partial(figures.known, screened)
-        blocks.append(Figure("known", "With intervals over trials and facts.", draw, height=1 + 0.17 * len(screened)))
+        caption = "With intervals over trials and facts."
+        blocks.append(Figure("known", caption, draw, height=1 + 0.17 * len(screened), data=screened))
     alike = [name for name in ("group", "examples") if screening[name].nunique() == 1]
     shown = screening.drop(columns=[*alike, "low", "high", "generalises_over"], errors="ignore")
     blocks.append(Table(shown.rename(columns={"estimate": "share"})))

@@ -10,17 +10,21 @@
     save_table(table, out / "depth.csv")
     write_page(Page("A title", findings=findings, sections=[section]), out)
 
+`write_paper` saves the same page as LaTeX, with each figure drawn again for one column: see `panel_grid`.
+
 Every string is shown as typed: none is read as HTML or as mathematics. Nothing here loads JAX or pyplot.
 """
 
 from ...harness.files import save_table
 from .blocks import Block, Details, Figure, Finding, Note, Page, Section, Table
 from .lettering import drawable
-from .marks import band, by_layer, whiskers, whole_ticks
+from .marks import band, by_layer, panel_grid, whiskers, whole_ticks
 from .page import write_page
-from .style import COLORS, DIVERGING, GREY, INK, color_map, legend
+from .paper.folder import has_paper, write_paper
+from .style import COLORS, DIVERGING, GREY, INK, color_map, is_column, legend
 from .wording import (
     count,
+    covers,
     interval,
     interval_of,
     interval_table,
@@ -52,16 +56,20 @@ __all__ = [
     "by_layer",
     "color_map",
     "count",
+    "covers",
     "drawable",
+    "has_paper",
     "interval",
     "interval_of",
     "interval_table",
+    "is_column",
     "join",
     "legend",
     "next_seed_clause",
     "number",
     "p_cell",
     "p_value",
+    "panel_grid",
     "percent",
     "save_table",
     "shortened",
@@ -70,4 +78,5 @@ __all__ = [
     "whiskers",
     "whole_ticks",
     "write_page",
+    "write_paper",
 ]

@@ -1,7 +1,7 @@
 """The parts of a page, as plain data."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import matplotlib.figure
 import pandas as pd
@@ -18,6 +18,8 @@ class Figure:
         height: In inches.
         width: In inches. The default fills the page.
         for_papers: Whether to save it in figures/ too, which takes about as long again.
+        data: The numbers that it shows, to save beside it in paper/. By default they are read back from the drawing.
+        parts: Makes the figures that stand for it in paper/, if one column cannot hold all its panels.
     """
 
     name: str
@@ -27,6 +29,8 @@ class Figure:
     height: float = 3.2
     width: float = 9.0
     for_papers: bool = True
+    data: pd.DataFrame | None = dataclasses.field(default=None, compare=False)
+    parts: Callable[[], Iterable["Figure"]] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,10 +88,11 @@ Block = str | Figure | Table | Note | Details | Section | Finding  # A string is
 
 @dataclasses.dataclass(frozen=True)
 class Page:
-    """A whole report: its findings first, then the evidence."""
+    """A whole report: its findings first, then the evidence. `methods` names its tests, and what its intervals cover."""
 
     title: str
     _: dataclasses.KW_ONLY
     subtitle: str = ""
     findings: Sequence[Finding] = ()
     sections: Sequence[Section] = ()
+    methods: Sequence[str] = ()

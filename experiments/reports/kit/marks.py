@@ -1,9 +1,35 @@
 """What many figures draw."""
 
+import math
 from typing import Any
 
 import numpy as np
-from matplotlib import axes, axis, ticker
+from matplotlib import axes, axis, figure, ticker
+
+from .style import is_column
+
+
+def panel_grid(
+    canvas: figure.Figure,
+    n: int,
+    abreast: int | None = None,
+    *,
+    in_column: tuple[int, float] = (2, 1.3),
+    ylabel: str = "",
+    sharex: bool = False,
+    sharey: bool = False,
+) -> list[axes.Axes]:
+    """Panels in reading order, by default in one row. `in_column` has a paper's panels abreast, and inches a row."""
+    abreast = min(n, in_column[0]) if is_column(canvas) else abreast or n
+    rows = math.ceil(n / abreast)
+    if is_column(canvas) and n > 1:
+        canvas.set_figheight(0.1 + rows * in_column[1])
+    grid = canvas.subplots(rows, abreast, squeeze=False, sharex=sharex, sharey=sharey)
+    for panel in grid[:, 0]:
+        panel.set_ylabel(ylabel)
+    for panel in grid.flat[n:]:
+        panel.remove()
+    return list(grid.flat[:n])
 
 
 def band(panel: axes.Axes, x: Any, low: Any, high: Any, color: str) -> None:

@@ -4,6 +4,7 @@ import io
 import itertools
 import logging
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import matplotlib.figure
@@ -51,6 +52,7 @@ _STYLE: dict[str, Any] = {
     "ytick.labelsize": 8,
 }
 DPI = 170
+COLUMN = 3.2  # Inches. Two-column papers have from 3.0 to 3.5.
 
 
 def color_map(keys: Iterable[_Key]) -> dict[_Key, str]:
@@ -63,28 +65,48 @@ def legend(canvas: matplotlib.figure.Figure, entries: Mapping[Any, str | Mapping
     styles = [{"color": style} if isinstance(style, str) else style for style in entries.values()]
     handles = [lines.Line2D([], [], **style) for style in styles]
     labels = [str(label) for label in entries]
-    inches_each = 0.7 + 0.07 * max(map(len, labels), default=0)
+    longest = max(map(len, labels), default=0)
+    inches_each = 0.4 + 0.058 * longest if is_column(canvas) else 0.7 + 0.07 * longest
     columns = max(1, min(len(labels), int(canvas.get_figwidth() / inches_each)))
     canvas.legend(handles, labels, loc="outside upper center", ncols=columns)
 
 
+def is_column(canvas: Any) -> bool:
+    """Whether it is being drawn for one column of a paper."""
+    return canvas.get_figwidth() <= COLUMN
+
+
 def render(figure: Figure) -> dict[str, bytes]:
     """The figure's files by extension: PNG, and PDF if it is for papers. Equal figures give equal bytes."""
-    with matplotlib.style.context(["default", _STYLE]):
-        canvas = matplotlib.figure.Figure((figure.width, figure.height), dpi=DPI, layout="constrained")
-        FigureCanvasAgg(canvas)
-        figure.draw(canvas)
-        find_letters(canvas)
-        _spell_out_log_ticks(canvas)
+    with styled():
+        canvas = drawn(figure, figure.width, figure.height)
         if engine := canvas.get_layout_engine():  # Laid out once, not once more for every format.
             engine.execute(canvas)
             canvas.set_layout_engine(None)
         files = {"png": _save(canvas, "png", {"Software": None})}
         if figure.for_papers:
-            # Publishers refuse Type 3 fonts, but matplotlib embeds only TrueType validly in any other way.
-            matplotlib.rcParams["pdf.fonttype"] = 42 if is_truetype(canvas) else 3
-            files["pdf"] = _save(canvas, "pdf", {"CreationDate": None})
+            files["pdf"] = as_pdf(canvas)
     return files
+
+
+def styled(*changes: Mapping[str, Any]) -> AbstractContextManager[None]:
+    return matplotlib.style.context(["default", _STYLE, *map(dict, changes)])
+
+
+def drawn(figure: Figure, width: float, height: float) -> matplotlib.figure.Figure:
+    """Not yet laid out. This and `as_pdf` belong inside `styled`."""
+    canvas = matplotlib.figure.Figure((width, height), dpi=DPI, layout="constrained")
+    FigureCanvasAgg(canvas)
+    figure.draw(canvas)
+    find_letters(canvas)
+    _spell_out_log_ticks(canvas)
+    return canvas
+
+
+def as_pdf(canvas: matplotlib.figure.Figure) -> bytes:
+    # Publishers refuse Type 3 fonts, but matplotlib embeds only TrueType validly in any other way.
+    matplotlib.rcParams["pdf.fonttype"] = 42 if is_truetype(canvas) else 3
+    return _save(canvas, "pdf", {"CreationDate": None})
 
 
 def _save(canvas: matplotlib.figure.Figure, extension: str, metadata: dict[str, None]) -> bytes:

@@ -31,6 +31,13 @@ def next_seed_clause(row: Any, digits: int = 2) -> str:
     return "" if math.isnan(row["next_low"]) else f", next seed {span(row['next_low'], row['next_high'], digits)}"
 
 
+def covers(results: pd.DataFrame) -> str:
+    """A clause on what the intervals of a table from `stats` generalise over."""
+    kinds = dict.fromkeys(results.dropna(subset="low")["generalises_over"])
+    said = [kind.replace(", these tasks", " of these tasks") for kind in kinds]
+    return f"95% intervals are over {', or over '.join(said)}" if said else "there are no intervals"
+
+
 def survives(row: Any) -> bool:
     """Whether the next-seed interval excludes zero. Only then does a finding "survive a change of seed"."""
     return bool(row["next_low"] > 0 or row["next_high"] < 0)

@@ -5,7 +5,21 @@ import functools
 import pandas as pd
 
 from ...harness.frames import where
-from ..kit import GREY, Block, Details, Figure, Finding, Note, Section, Table, color_map, legend, percent, survives
+from ..kit import (
+    GREY,
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Note,
+    Section,
+    Table,
+    color_map,
+    legend,
+    panel_grid,
+    percent,
+    survives,
+)
 from . import figures, missing, verdicts
 from .answer import Answer
 from .corpus_statistics import KEYS, TRANSFORMS, correlate_corpus
@@ -133,13 +147,14 @@ def _control_figure(runs: pd.DataFrame, score: str) -> Figure:
         f"Each point is one series of one run. On the diagonal, another seed's {score} fits the indicator "
         "as well as the run's own does."
     )
-    draw = functools.partial(_draw_controls, panels=_by_transform(runs.dropna(subset="other_seed")), score=score)
-    return Figure("corpus-other-seed", caption, draw, height=3.5)
+    runs = runs.dropna(subset="other_seed")
+    draw = functools.partial(_draw_controls, panels=_by_transform(runs), score=score)
+    return Figure("corpus-other-seed", caption, draw, height=3.5, data=runs)
 
 
 def _draw_controls(canvas: figures.Canvas, panels: dict[str, pd.DataFrame], score: str) -> None:
     colors = color_map(figures.ordered(pd.concat(panels.values())["scheme"]))
-    grid = canvas.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    grid = panel_grid(canvas, len(panels), in_column=(2, 1.7), ylabel=f"ρ with the run's own {score}", sharey=True)
     dots = {"marker": "o", "linestyle": "", "markeredgewidth": 0}
     for axes, (transform, table) in zip(grid, panels.items(), strict=True):
         axes.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
@@ -147,5 +162,4 @@ def _draw_controls(canvas: figures.Canvas, panels: dict[str, pd.DataFrame], scor
             axes.plot(rows["other_seed"], rows["estimate"], color=colors[scheme], markersize=3, alpha=0.55, **dots)
         axes.set(title=transform, xlabel=f"ρ with another seed's {score}", xlim=(-1.05, 1.05), ylim=(-1.05, 1.05))
         axes.set(xticks=[-1, -0.5, 0, 0.5, 1], yticks=[-1, -0.5, 0, 0.5, 1])
-    grid[0].set_ylabel(f"ρ with the run's own {score}")
     legend(canvas, {scheme: {"color": color, **dots} for scheme, color in colors.items()})

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from .... import stats
-from ..kit import INK, Block, Details, Figure, Finding, Section, Table, color_map, legend, number, percent
+from ...harness.frames import stacked
+from ..kit import INK, Block, Details, Figure, Finding, Section, Table, color_map, legend, number, panel_grid, percent
 from . import figures, missing, verdicts
 from .answer import Answer
 from .learning import draw_runs
@@ -99,7 +100,8 @@ def _evidence(study: Study, table: pd.DataFrame, pooled: pd.DataFrame, runs: pd.
         ranked = family.sort_values("estimate").to_dict("records")
         for kind, series in [("median", ranked[len(ranked) // 2]), ("weakest", ranked[0])]:
             title = f"{scheme}, {kind}\n{verdicts.name(series)}"
-            examples[title] = verdicts.rows_of(table, series, SERIES)
+            rows = verdicts.rows_of(table, series, SERIES)
+            examples[title] = rows.loc[rows["run"] == rows.groupby("task")["run"].transform("min")]
     draw = functools.partial(_draw_examples, examples=examples, tasks=study.tasks)
 
     single = runs.loc[runs["transform"] == "levels"].dropna(subset="estimate")
@@ -124,6 +126,7 @@ def _evidence(study: Study, table: pd.DataFrame, pooled: pd.DataFrame, runs: pd.
             "The series of median and of weakest agreement, for one seed of each task.",
             draw,
             height=2.8,
+            data=stacked(examples, "panel"),
         ),
         Details("Every series: levels", [Table(listing, "All of them are in decodings.csv.")]),
     ]
@@ -131,8 +134,9 @@ def _evidence(study: Study, table: pd.DataFrame, pooled: pd.DataFrame, runs: pd.
 
 def _draw_examples(canvas: figures.Canvas, examples: dict[str, pd.DataFrame], tasks: dict[str, str]) -> None:
     dashed = {"linestyle": (0, (2, 1.5))}
-    for axes, (title, rows) in zip(canvas.subplots(1, len(examples)), examples.items(), strict=True):
-        rows = rows.loc[rows["run"] == rows.groupby("task")["run"].transform("min")]
+    for axes, (title, rows) in zip(
+        panel_grid(canvas, len(examples), in_column=(2, 1.5)), examples.items(), strict=True
+    ):
         draw_runs(axes, rows, "beam", tasks)
         draw_runs(axes, rows, "forced", tasks, **dashed)
         axes.set_title(title, size=7.5)

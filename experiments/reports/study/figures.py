@@ -1,7 +1,7 @@
 """The two figures that most questions share: a grid of every series, and intervals for one layer."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import matplotlib.axes
@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
+from ...harness.frames import stacked
 from ...harness.kinds import DIRECTIONAL
-from ..kit import COLORS, DIVERGING, GREY, INK, Figure, legend
+from ..kit import COLORS, DIVERGING, GREY, INK, Figure, is_column, legend
 from .study import has
 
 Canvas = matplotlib.figure.Figure
@@ -30,6 +31,7 @@ _USUAL_ORDER = [
 _GAP = 0.45  # Between the blocks of a grid, in cells.
 _ROOMY = 16  # Cells across a page, up to which their numbers keep their full size.
 _CROWDED = 28  # Beyond this, cells have no numbers.
+_IN_COLUMN = 8  # Cells with numbers across one column of a paper.
 _SHORT_NAME = 10  # Characters. An indicator with more needs more room.
 
 
@@ -79,7 +81,22 @@ def _overview(name: str, caption: str, panels: Mapping[str, pd.DataFrame], scale
     draw = functools.partial(_draw_overview, panels=panels, layout=layout, scale=scale, signed=signed)
     height = 0.3 + len(panels) // abreast * (0.62 + 0.185 * (max(rows.values()) + 1))
     width = float(np.clip(2.8 + abreast * max(3.1, 0.52 * len(columns)), 5, 9))
-    return Figure(name, caption, draw, height=height, width=width)
+
+    def parts() -> Iterator[Figure]:
+        """As many indicators as fit across a column, with the panels one above another."""
+        indicators, most = ordered(series["indicator"]), max(1, _IN_COLUMN // len(layers))
+        for shown in (indicators[start : start + most] for start in range(0, len(indicators), most)):
+            own = {title: table.loc[table["indicator"].isin(shown)] for title, table in panels.items()}
+            narrow = _Layout(rows, _places(dict.fromkeys(shown, layers)), abreast=1)
+            yield Figure(
+                "-".join([name, *shown]) if len(indicators) > most else name,
+                caption,
+                functools.partial(draw, panels=own, layout=narrow),
+                height=0.8 + len(panels) * (0.62 + 0.17 * (max(rows.values()) + 1)),
+                data=stacked(own, "panel"),
+            )
+
+    return Figure(name, caption, draw, height=height, width=width, parts=parts)
 
 
 def _split(table: pd.DataFrame, outer: str, inner: str) -> dict[str, pd.Series]:
@@ -110,7 +127,7 @@ def _draw_overview(
     )
     grid = canvas.subplots(len(panels) // abreast, abreast, squeeze=False, gridspec_kw={"wspace": 0.07})
     has_long_names = any(len(indicator) > _SHORT_NAME for indicator, _ in columns)
-    every = 1 + len(columns) // 40
+    every = 1 + len(columns) // (16 if is_column(canvas) else 40)
     for axes, (title, table) in zip(grid.flat, panels.items(), strict=True):
         _draw_cells(axes, table.dropna(subset="estimate"), layout, colors)
         axes.set_title(title, loc="left", fontweight="bold", pad=26 if has_long_names else 16)
@@ -129,7 +146,10 @@ def _draw_overview(
             right.text(1.003, y, scheme, transform=right.get_yaxis_transform(), va="center", rotation=-90, size=8)
     for axes in grid[-1]:
         axes.set_xlabel("layer")
-    bar = canvas.colorbar(colors, ax=grid, label=scale, aspect=22, shrink=min(1, 1.3 / len(grid)), pad=0.02)
+    if is_column(canvas):
+        bar = canvas.colorbar(colors, ax=grid, label=scale, location="bottom", aspect=30, shrink=0.8, pad=0.01)
+    else:
+        bar = canvas.colorbar(colors, ax=grid, label=scale, aspect=22, shrink=min(1, 1.3 / len(grid)), pad=0.02)
     bar.set_ticks([-1, -0.5, 0, 0.5, 1] if signed else [0, 0.5, 1])
     bar.ax.spines[:].set_visible(False)
 
@@ -141,6 +161,7 @@ def _draw_cells(
     colors: matplotlib.cm.ScalarMappable,
 ) -> None:
     rows, columns, _ = layout
+    is_narrow = is_column(axes.figure)
 
     def squares(places: Iterable[tuple[float, float]], half: float = 0.47, **style: Any) -> None:
         corners = half * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
@@ -154,12 +175,12 @@ def _draw_cells(
     boxed = [place for place, cell in cells.items() if cell.get("boxed")]
     squares(boxed, facecolors="none", edgecolors="black", linewidths=1.5)
     for (x, y), cell in cells.items():
-        if len(columns) <= _CROWDED:
+        if len(columns) <= (_IN_COLUMN if is_narrow else _CROWDED):
             text = _short(cell["estimate"]) + ("*" if cell.get("starred") else "")
-        else:
-            text = "*" if cell.get("starred") else ""
+        else:  # In grey, the colour does not give the sign.
+            text = ("−" if is_narrow and cell["estimate"] < 0 else "") + ("*" if cell.get("starred") else "")
         color = "white" if abs(cell["estimate"]) > 0.58 else INK
-        size = 6.3 if len(columns) > _ROOMY else 7
+        size = 6.3 if is_narrow or len(columns) > _ROOMY else 7
         axes.text(x, y + 0.04, text, ha="center", va="center", size=size, color=color, in_layout=False)
 
 
@@ -181,7 +202,14 @@ def intervals(
     indicators = _split(series, "scheme", "indicator")
     rows = _places({f"{scheme}: {term}": ordered(indicators[scheme]) for scheme, term in terms})
     draw = functools.partial(_draw_intervals, panels=panels, rows=rows, marks=marks, label=label)
-    return Figure(name, caption, draw, height=1.2 + 0.19 * max(rows.values()))
+    height = 1.2 + 0.19 * max(rows.values())
+
+    def parts() -> Iterator[Figure]:
+        for title, table in panels.items():
+            one = functools.partial(draw, panels={title: table})
+            yield Figure(f"{name}-{title}", caption, one, height=height, data=table)
+
+    return Figure(name, caption, draw, height=height, parts=parts)
 
 
 def _draw_intervals(
@@ -224,6 +252,7 @@ def _draw_intervals(
     grid[0].tick_params(axis="y", length=0)
     grid[0].grid(False, axis="y")
     margin = 58 + 4 * max(max(len(indicator) for _, indicator in rows) - _SHORT_NAME, 0)
+    margin *= 0.82 if is_column(canvas) else 1
     for term, middle in _middles(rows).items():
         where = {
             "xycoords": grid[0].get_yaxis_transform(),

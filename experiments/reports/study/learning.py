@@ -1,13 +1,29 @@
 """How far each task got, and how its indicators moved on the way."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ...harness.frames import stacked, where
 from ...harness.kinds import DIRECTIONAL, LANGUAGE_MODEL
-from ..kit import Block, Details, Figure, Finding, Note, Section, Table, color_map, count, join, legend, number
+from ..kit import (
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Note,
+    Section,
+    Table,
+    color_map,
+    count,
+    join,
+    legend,
+    number,
+    panel_grid,
+)
 from . import missing
 from .answer import Answer
 from .figures import Axes, Canvas, ordered, steps_axis
@@ -39,12 +55,17 @@ def learning_curves(study: Study) -> Answer:
     if len(study.training):
         panels["training loss"] = (study.training, "loss")
     rows = -(-len(panels) // 4)
+    curves = {
+        title: table.loc[:, ["task", "run", "step"]].assign(value=table[column]).dropna(subset="value")
+        for title, (table, column) in panels.items()
+    }
     figure = Figure(
         "learning-curves",
-        f"Each line is one run, coloured by its {study.grouping}.",
+        f"Each line is one run, marked by its {study.grouping}.",
         functools.partial(_draw_curves, panels=panels, tasks=study.tasks, rows=rows),
         height=0.5 + 2.3 * rows,
         width=min(9, 2 + 3 * len(panels)),
+        data=stacked(curves, "panel"),
     )
     names = {score: score_name(score) for score in study.scores}
     table = final.rename(columns={"task": study.grouping, "step": "last step", **names})
@@ -104,8 +125,8 @@ def draw_runs(axes: Axes, table: pd.DataFrame, column: str, tasks: dict[str, str
 
 
 def _draw_curves(canvas: Canvas, panels: dict[str, tuple[pd.DataFrame, str]], tasks: dict[str, str], rows: int) -> None:
-    for place, (title, (table, column)) in enumerate(panels.items(), 1):
-        axes = canvas.add_subplot(rows, -(-len(panels) // rows), place)
+    grid = panel_grid(canvas, len(panels), -(-len(panels) // rows))
+    for axes, (title, (table, column)) in zip(grid, panels.items(), strict=True):
         draw_runs(axes, table, column, tasks)
         axes.set(title=title, xlabel="step")
     legend(canvas, color_map(tasks.values()))
@@ -146,7 +167,27 @@ def _trajectory_figure(study: Study, table: pd.DataFrame, layer: int, *, for_pap
         terms = terms[:_MOST_TERMS]
     draw = functools.partial(_draw_trajectories, table=table, terms=terms, indicators=indicators, tasks=study.tasks)
     size = {"height": 0.9 + 1.2 * len(indicators), "width": min(9, 2.2 + 1.7 * len(terms))}
-    return Figure(f"trajectories-{scheme}-layer-{layer}", caption, draw, for_papers=for_papers, **size)
+    name = f"trajectories-{scheme}-layer-{layer}"
+
+    def parts() -> Iterator[Figure]:
+        for indicator in indicators:
+            rows = where(table, indicator=indicator).loc[lambda rows: rows["term"].isin(terms)]
+            draw = functools.partial(_draw_indicator, table=rows, tasks=study.tasks)
+            yield Figure(f"{name}-{indicator}", f"Each term's {indicator} under {caption}", draw, data=rows)
+
+    return Figure(name, caption, draw, for_papers=for_papers, parts=parts, **size)
+
+
+def _draw_indicator(canvas: Canvas, table: pd.DataFrame, tasks: dict[str, str]) -> None:
+    terms = ordered(table["term"].unique())
+    grid = panel_grid(canvas, len(terms), in_column=(2, 1.0), ylabel=table["indicator"].iloc[0])
+    for axes, term in zip(grid, terms, strict=True):
+        draw_runs(axes, where(table, term=term), "value", tasks)
+        axes.locator_params(axis="y", nbins=3)
+        axes.ticklabel_format(axis="y", useOffset=False)
+        axes.set_title(term)
+    canvas.supxlabel("step")
+    legend(canvas, color_map(tasks.values()))
 
 
 def _draw_trajectories(

@@ -18,12 +18,26 @@ from ...harness.folders import refuse_overwriting
 from ...harness.frames import last
 from ...harness.kinds import LANGUAGE_MODEL
 from ...harness.store import figures_of, remove_files
-from ..kit import Block, Details, Finding, Page, Section, Table, count, join, save_table, write_page
+from ..kit import (
+    Block,
+    Details,
+    Finding,
+    Page,
+    Section,
+    Table,
+    count,
+    has_paper,
+    join,
+    save_table,
+    write_page,
+    write_paper,
+)
 from ..spread import READING
 from .answer import Answer
 from .corpus import corpus_quality
 from .decodings import forced_against_beam
 from .learning import learning_curves, trajectories
+from .methods import study_methods
 from .own_run import own_run
 from .progress import crossed_orders, evaluation_sets, training_log, unfinished
 from .seeds import seeds_against_tasks
@@ -41,6 +55,7 @@ def write_report(
     *,
     quality: str | None = None,
     variant: str | None = None,
+    paper: bool = False,
 ) -> epath.Path:
     """Writes report.html, correlations.csv, further tables and figures/, and returns the path of the page.
 
@@ -51,6 +66,7 @@ def write_report(
         quality: The column of quality.csv that indicators are compared with. By default, the first of bleu,
             chrf, comet and loss that changes during every run, and chrf for single sentences.
         variant: Of a study with several variants or conditions, the one to report on as if it were alone.
+        paper: Also write paper/: LaTeX tables, figures one column wide, and a methods paragraph.
     """
     if variant is not None and out is None:
         raise InputError("a report on one variant needs a folder of its own. Give --out.")
@@ -77,16 +93,19 @@ def write_report(
     else:
         title, reading = "Geometry and quality over training", _READING + _borrowing(tables)
     findings.append(Finding(reading, label="Reading these."))
+    results = {name: table for answer in answers for name, table in answer.tables.items()}
     page = Page(
         title,
         subtitle=f"{tables.folder.resolve().name}: {_size(tables)}.",
         findings=findings,
         sections=[*(answer.section for answer in answers), _about(tables, answers)],
+        methods=study_methods(tables, results, variant),
     )
     earlier = _files_of(folder / "report.html")
-    for answer in answers:
-        for name, table in answer.tables.items():
-            save_table(last(table, NEXT_SEED), folder / f"{name}.csv")
+    if paper or has_paper(folder):
+        write_paper(page, tables.manifest, folder)
+    for name, table in results.items():
+        save_table(last(table, NEXT_SEED), folder / f"{name}.csv")
     path = write_page(page, folder)
     remove_files(folder, earlier - _files_of(path))  # What is now left out would pass for a part of this report.
     _LOG.info("Wrote %s.", path)

@@ -152,7 +152,14 @@ def _distance_evidence(panels: dict[str, pd.DataFrame]) -> list[Block]:
         "permutes task labels over runs, and so speaks of new seeds of these tasks. A task that learns more "
         "slowly differs for that reason alone, so runs are also compared at matched quality: each is read "
         "where it first reaches the same scores.",
-        Figure("seeds-against-tasks", caption, draw, height=3.8, width=1.4 + 3.6 * len(panels)),
+        Figure(
+            "seeds-against-tasks",
+            caption,
+            draw,
+            height=3.8,
+            width=1.4 + 3.6 * len(panels),
+            data=stacked(panels, "panel"),
+        ),
         Table(pd.DataFrame(summary), "Every series is in seeds_against_tasks.csv.", digits=4),
     ]
 
@@ -161,7 +168,7 @@ def _draw_distances(canvas: figures.Canvas, panels: dict[str, pd.DataFrame]) -> 
     colors = reporting.color_map(figures.ordered(pd.concat(panels.values())["scheme"]))
     dots = {"marker": "o", "linestyle": "", "markeredgewidth": 0.8}
     hollow = {"markerfacecolor": "none", **dots}
-    grid = canvas.subplots(1, len(panels), squeeze=False)[0]
+    grid = reporting.panel_grid(canvas, len(panels), in_column=(2, 1.7))
     for axes, (title, table) in zip(grid, panels.items(), strict=True):
         axes.axline((0, 0), slope=1, color=reporting.GREY, linewidth=0.8)
         for scheme, family in verdicts.schemes(table):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from .... import stats
 from ...harness.conditions import without_order
+from ...harness.frames import stacked
 from ...harness.kinds import VARIANTS
 from ..conditions import by_seed
 from ..kit import (
@@ -28,6 +29,7 @@ from ..kit import (
     number,
     p_cell,
     p_value,
+    panel_grid,
     span,
     survives,
 )
@@ -69,18 +71,23 @@ def compare_variants(study: Study) -> Answer:
     sentences += filter(None, [_noise(final, against_baseline, score)])
     colors = color_map(table["variant"])
     caption = (
-        f"Left: the difference in {score} at step {last:,.0f}. Dots are single seeds, thick lines 95% intervals, and "
-        f"thin lines those that hold for all comparisons at once. Right: the difference from {baseline} over "
-        "training, with 95% intervals that hold one at a time."
+        f"First panel: the difference in {score} at step {last:,.0f}. Dots are single seeds, thick lines 95% intervals, and "
+        f"thin lines those that hold for all comparisons at once. Second panel: the difference from {baseline} "
+        "over training, with 95% intervals that hold one at a time."
     )
     draw = functools.partial(_draw, final=final, differences=differences, by_step=by_step, colors=colors, score=score)
+    single = [
+        _seed_differences(final, variant, other).reset_index(name="estimate").assign(condition=variant, baseline=other)
+        for variant, other in zip(differences["condition"], differences["baseline"], strict=True)
+    ]
+    drawn = {"last step": differences, "one seed": pd.concat(single), "over training": by_step}
     blocks: list[Block] = [
         *map(Finding, sentences),
         "Runs of one seed start from the same weights and see the same batches, so each seed gives one difference "
         "between two variants. Intervals are Student's t over those, and speak of new seeds on this training and "
         f"test text, at this size. The {count(len(differences), 'comparison')} at the last step are one family: p is "
         "adjusted by Holm's method, and the joint intervals are Bonferroni's.",
-        Figure("variant-differences", caption, draw, height=3.4),
+        Figure("variant-differences", caption, draw, height=3.4, data=stacked(drawn, "mark")),
         Table(_listing(differences), f"The {score} at step {last:,.0f}, of one variant less another's."),
     ]
     if is_averaged:
@@ -172,7 +179,7 @@ def _draw(
     colors: dict[str, str],
     score: str,
 ) -> None:
-    left, right = canvas.subplots(1, 2)
+    left, right = panel_grid(canvas, 2, in_column=(1, max(1.5, 0.4 + 0.25 * len(differences))))
     rows = differences.to_dict("records")
     for place, row in enumerate(rows):
         color, seeds = colors[row["condition"]], _seed_differences(final, row["condition"], row["baseline"])

@@ -11,9 +11,9 @@ from .... import stats
 from ....checkpoints.study import StudyCheckpoints
 from ...harness.conditions import ORDER_SEED
 from ...harness.files import read_any_table, read_own_table, read_parquet, save_table
-from ...harness.frames import groups_of, labelled, where
+from ...harness.frames import groups_of, labelled, stacked, where
 from ...harness.manifest import read_manifest
-from ...reports.crossed import initialisation_against_order
+from ...reports.crossed import CROSSED_METHOD, initialisation_against_order
 from ...reports.kit import (
     COLORS,
     DIVERGING,
@@ -25,18 +25,27 @@ from ...reports.kit import (
     Section,
     Table,
     count,
+    has_paper,
     interval_of,
     join,
     next_seed_clause,
     p_value,
     survives,
     write_page,
+    write_paper,
 )
 from ...reports.study.study import SERIES, score_name
 from .grid import Point
 
+_METHODS = {  # By the title of the section that uses each.
+    "Initialisation against data order": CROSSED_METHOD,
+    "Quality": "Final scores are averaged over tasks, with 95% t intervals over new seeds of these tasks. Each study is "
+    "compared with the first by a two-sided t-test, with Benjamini and Hochberg's adjustment.",
+    "Geometry against quality": "Spearman's ρ is taken along each run's checkpoints, and pooled on Fisher's z scale.",
+}
 
-def write_sweep_report(folder: epath.Path, points: Sequence[Point]) -> None:
+
+def write_sweep_report(folder: epath.Path, points: Sequence[Point], *, paper: bool = False) -> None:
     """The first finished point is the baseline. Unfinished ones are named, and left out."""
     finished = [point for point in points if point.is_finished()]
     quality = pd.concat(
@@ -74,7 +83,29 @@ def write_sweep_report(folder: epath.Path, points: Sequence[Point]) -> None:
     listing = pd.DataFrame([{**point.values, "report": f"{point.folder.name}/report.html"} for point in finished])
     sections.append(Section("The studies", [Table(listing)]))
     subtitle = f"{len(finished)} of {count(len(points), 'study', 'studies')}, over {join(points[0].values)}."
-    write_page(Page("A sweep", subtitle=subtitle, findings=findings, sections=sections), folder)
+    methods = [_METHODS[section.title] for section in sections if section.title in _METHODS]
+    page = Page("A sweep", subtitle=subtitle, findings=findings, sections=sections, methods=methods)
+    if paper or has_paper(folder):
+        write_paper(page, _shared_manifest(finished), folder)
+    write_page(page, folder)
+
+
+def _shared_manifest(finished: Sequence[Point]) -> dict[str, Any]:
+    """What is true of every study. The grid's flags stand as conditions."""
+
+    def shared(tables: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        return {key: value for key, value in tables[0].items() if all(other.get(key) == value for other in tables)}
+
+    manifests = [read_manifest(point.folder) or {} for point in finished]
+    flags = shared([manifest["flags"] for manifest in manifests])
+    grid = {name: dict.fromkeys(str(point.values[name]) for point in finished) for name in finished[0].values}
+    flags["condition"] = [*flags.get("condition", []), *(f"{name}={','.join(grid[name])}" for name in grid)]
+    diverged = {
+        f"{run} ({point.label})": step
+        for point, manifest in zip(finished, manifests, strict=True)
+        for run, step in (manifest.get("diverged") or {}).items()
+    }
+    return shared(manifests) | {"flags": flags, "diverged": diverged}
 
 
 def _crossed(folder: epath.Path, final: pd.DataFrame, score: str) -> tuple[list[str], Section] | None:
@@ -107,7 +138,8 @@ def _quality(folder: epath.Path, final: pd.DataFrame, score: str) -> tuple[list[
     found = [f"Final {name}, averaged over tasks, is {end} with {best['study']}: {_size(best, digits)}."]
     caption = f"Final {name}, averaged over tasks, with 95% intervals over seeds. Grey dots are single runs."
     draw = functools.partial(_draw_means, means, final, score)
-    blocks: list[Block] = [Figure(f"sweep-{score}", caption, draw, height=1.2 + 0.35 * len(labels))]
+    data = stacked({"mean": means, "one run": final.loc[:, ["study", "task", "run", score]]}, "mark")
+    blocks: list[Block] = [Figure(f"sweep-{score}", caption, draw, height=1.2 + 0.35 * len(labels), data=data)]
     if len(labels) > 1:
         changes = stats.compare(final, **roles, condition="study", baseline=labels[0])
         save_table(changes, folder / "sweep_comparisons.csv")
@@ -165,9 +197,8 @@ def _correlations(folder: epath.Path, finished: Sequence[Point], score: str) -> 
     for indicator, rows in last.groupby("indicator"):
         grid = rows.pivot(index="study", columns=["scheme", "term"], values="estimate").loc[rows["study"].unique()]
         caption = f"Spearman's ρ of the last layer's {indicator} with {name} over training, pooled over runs."
-        figure = Figure(
-            f"sweep-{indicator}", caption, functools.partial(_draw_grid, grid), height=1.4 + 0.35 * len(grid)
-        )
+        draw = functools.partial(_draw_grid, grid)
+        figure = Figure(f"sweep-{indicator}", caption, draw, height=1.4 + 0.35 * len(grid), data=rows)
         blocks.append(figure if indicator == "cosine" else Details(str(indicator), [figure]))
     return found, Section("Geometry against quality", blocks)
 

@@ -1,0 +1,102 @@
+"""Writes paper/. Its preview.tex shows every other file in it, and so is the list of those that are ours."""
+
+import glob
+import logging
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from etils import epath
+
+from .....checkpoints.storage import save_bytes
+from ....harness.files import csv_bytes
+from ....harness.folders import refuse_overwriting
+from ....harness.store import remove_files
+from ..blocks import Figure, Page, Table
+from ..outline import safe_names, walk
+from . import figures, latex
+from .methods import methods_paragraph
+from .tables import table_floats
+
+_LOG = logging.getLogger(__name__)
+_PREVIEW = "paper/preview.tex"
+_PREAMBLE = r"""% Written by geomjax: every table and figure of the report. Compile it in this folder.
+\documentclass[twocolumn]{article}
+\usepackage{booktabs,graphicx}
+\begin{document}
+\raggedbottom
+\section*{Methods}
+"""
+
+
+def has_paper(folder: epath.Path) -> bool:
+    """Whether an earlier report left files for a paper. A new one must then write them too, or they would be stale."""
+    return bool(_own_files(folder))
+
+
+def write_paper(page: Page, manifest: Mapping[str, Any], out: epath.Path) -> None:
+    """Writes OUT/paper/, in the place of what an earlier report wrote there. Other files are never replaced."""
+    _LOG.info("Drawing the figures for a paper.")
+    paragraph = latex.escaped(methods_paragraph(manifest, page.methods))
+    files = {"methods.tex": latex.document_part(f"\\begin{{sloppypar}}\n{paragraph}\n\\end{{sloppypar}}").encode()}
+    files |= {**dict(_figure_files(page)), **dict(_table_files(page))}
+    # LaTeX holds back only so many floats at once.
+    shown = [name for name in files if name.endswith(".tex")]
+    inputs = [rf"\input{{{name}}}" + ("\n\\clearpage" if n % 8 == 0 else "") for n, name in enumerate(shown, 1)]
+    preview = _PREAMBLE + "\n".join([*inputs, r"\end{document}", ""])
+
+    earlier, files = _own_files(out), {_PREVIEW: preview.encode()} | {f"paper/{n}": file for n, file in files.items()}
+    refuse_overwriting(out, [glob.escape(name) for name in files if name not in earlier])
+    remove_files(out, [name for name in earlier if name != _PREVIEW])
+    for name, content in files.items():  # The list comes first, so that a stop leaves no file unlisted.
+        save_bytes(content, out / name)
+
+
+def _own_files(folder: epath.Path) -> list[str]:
+    text = (folder / _PREVIEW).read_bytes().decode(errors="replace") if (folder / _PREVIEW).exists() else ""
+    if not text.startswith("% Written by geomjax"):
+        return []
+    stems = re.findall(r"^\\input\{(methods|(?:tables|figures)/[\w-]+)\.tex\}", text, re.MULTILINE)
+    others = [f"paper/{stem}.{kind}" for stem in stems if stem.startswith("figures/") for kind in ("pdf", "csv")]
+    return [_PREVIEW, *(f"paper/{stem}.tex" for stem in stems), *others]
+
+
+def _figure_files(page: Page) -> Iterator[tuple[str, bytes]]:
+    found = [
+        (part, headings)
+        for block, headings in walk(page.sections)
+        if isinstance(block, Figure)
+        for part in (block.parts() if block.parts else [block])
+    ]
+    for (figure, headings), name in zip(found, _names([figure.name for figure, _ in found]), strict=True):
+        result = figures.printed(figure)
+        body = [
+            rf"\includegraphics[width=\linewidth,height=0.82\textheight,keepaspectratio]{{figures/{name}.pdf}}",
+            latex.captioned(_caption(headings[:1], result.caption), f"fig:{name}"),
+        ]
+        yield f"figures/{name}.pdf", result.pdf
+        yield f"figures/{name}.csv", csv_bytes(result.data)
+        yield (
+            f"figures/{name}.tex",
+            latex.document_part(latex.floating("figure", body, is_wide=result.is_wide)).encode(),
+        )
+
+
+def _table_files(page: Page) -> Iterator[tuple[str, bytes]]:
+    found = [(block, above) for block, above in walk(page.sections) if isinstance(block, Table) and block.rows.size]
+    names = _names([" ".join(dict.fromkeys([headings[0], headings[-1]])) for _, headings in found])
+    for (table, headings), name in zip(found, names, strict=True):
+        floats = table_floats(table, _caption(headings, table.caption), f"tab:{name}")
+        yield f"tables/{name}.tex", latex.document_part(floats).encode()
+
+
+def _caption(headings: Sequence[str], caption: str) -> str:
+    """On the page, the headings say what a table or figure is about."""
+    return " ".join([*(heading if heading.endswith((".", "?")) else f"{heading}." for heading in headings), caption])
+
+
+def _names(texts: Sequence[str]) -> list[str]:
+    """In ASCII, which every LaTeX reads in a path and in a label."""
+    plain = (unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode() for text in texts)
+    return list(safe_names(dict(enumerate(plain))).values())

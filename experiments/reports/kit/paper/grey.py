@@ -1,0 +1,67 @@
+"""Repeats in shapes what a figure says in colours, so that it can be read in grey."""
+
+from typing import Any
+
+import matplotlib.axes
+import matplotlib.figure
+import numpy as np
+from matplotlib import collections, colors, lines
+
+from ..style import COLORS, DIVERGING, INK
+
+_MARKERS = dict(zip(COLORS, "os^DvPX*", strict=True))
+_PLAIN = ("", "None", "none", "o", ".")
+_MARKS_A_LINE = 4
+
+
+def mark_lines(canvas: matplotlib.figure.Figure) -> None:
+    """Where several of the palette's colours are used, each gets a marker of its own, in legends too."""
+    found = [(line, colors.to_hex(line.get_color()).upper()) for line in canvas.findobj(lines.Line2D)]
+    found = [(line, color) for line, color in found if color in _MARKERS]
+    if len({color for _, color in found}) < 2:
+        return
+    plotted = {line for axes in canvas.axes for line in axes.lines}
+    for line, color in found:
+        if line.get_marker() not in _PLAIN or line.get_linewidth() > 4:  # The thickest stand for bars.
+            continue
+        if line in plotted and line.get_marker() not in ("o", "."):
+            if _is_whisker(line):
+                continue
+            # Staggered, so that lines which run together do not hide each other's.
+            every = max(1, len(line.get_xydata()) // _MARKS_A_LINE)  # pyright: ignore[reportArgumentType]
+            line.set(markevery=(COLORS.index(color) % every, every))
+        if line.get_linestyle() != "None":
+            line.set(markersize=min(line.get_markersize(), 3.2))
+            if COLORS.index(color) % 2 and line.get_markerfacecolor() == line.get_color():
+                line.set(markerfacecolor="white")
+        line.set_marker(_MARKERS[color])
+
+
+def mark_signs(canvas: matplotlib.figure.Figure) -> bool:
+    """Puts a dash in each negative cell of a heat map, whose two ends are equally dark. Says whether any has one."""
+    is_marked = False
+    for axes in (axes for axes in canvas.axes if axes.get_label() != "<colorbar>"):
+        for picture, values, offset in heat_maps(axes):
+            if picture.get_cmap().name != DIVERGING:
+                continue
+            rows, columns = np.nonzero(values < 0)
+            shades = np.where(values[rows, columns] < 0.58 * picture.get_clim()[0], "white", INK)
+            limits = {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
+            axes.scatter(columns + offset, rows + offset, 9, list(shades), marker="_", linewidths=0.7)
+            axes.set(**limits)
+            is_marked |= bool(len(rows))
+    return is_marked
+
+
+def heat_maps(axes: matplotlib.axes.Axes) -> list[tuple[Any, np.ndarray, float]]:
+    """Each with its values, and how far the middle of a cell lies from its index."""
+    meshes = [(mesh, 0.5) for mesh in axes.collections if isinstance(mesh, collections.QuadMesh)]
+    return [
+        (picture, np.ma.filled(np.ma.asarray(picture.get_array(), float), np.nan), offset)
+        for picture, offset in [*meshes, *((image, 0.0) for image in axes.images)]
+    ]
+
+
+def _is_whisker(line: lines.Line2D) -> bool:
+    points = np.asarray(line.get_xydata())
+    return len(points) == 2 and bool((points[0] == points[1]).any())

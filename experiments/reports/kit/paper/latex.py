@@ -1,0 +1,127 @@
+"""Text as LaTeX that prints it, with no package and under any engine; and how wide it will be."""
+
+import re
+import unicodedata
+
+_MATHS = {
+    **dict(
+        zip(
+            "−<>|≤≥±×÷·‖",
+            [r"-", r"<", r">", r"|", r"\le", r"\ge", r"\pm", r"\times", r"\div", r"\cdot", r"\|"],
+            strict=True,
+        )
+    ),
+    **dict(zip("→←≈≠∞²³", [r"\to", r"\gets", r"\approx", r"\ne", r"\infty", r"^2", r"^3"], strict=True)),
+    **dict(
+        zip(
+            "αβγδελμρστ",
+            [
+                r"\alpha",
+                r"\beta",
+                r"\gamma",
+                r"\delta",
+                r"\varepsilon",
+                r"\lambda",
+                r"\mu",
+                r"\rho",
+                r"\sigma",
+                r"\tau",
+            ],
+            strict=True,
+        )
+    ),
+    **{"Δ": r"\Delta", "Σ": r"\Sigma"},
+}
+_SIGNS = {
+    **{char: f"\\{char}" for char in "&%$#_{}"},
+    **{char: f"${{{maths}}}$" for char, maths in _MATHS.items()},
+    **{
+        char: f"{{\\{name}}}"
+        for char, name in zip("ßæÆœŒøØłŁı", ["ss", "ae", "AE", "oe", "OE", "o", "O", "l", "L", "i"], strict=True)
+    },
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\`{}",
+    "[": "{[}",  # At the start of a row, these two would be read as options of the row before.
+    "*": "{*}",
+    "–": "{--}",
+    "—": "{---}",
+    "…": r"\ldots{}",
+    "‘": "{`}",
+    "’": "{'}",
+    "“": "{``}",
+    "”": "{''}",
+}
+_ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
+)
+# pdfLaTeX stops at a character that it has no font for, and the other engines drop it. Its code point is safer.
+_ANY_CHARACTER = (
+    r"\providecommand{\geomjaxchar}[2]{\ifnum\ifdefined\Umathchar\iffontchar\font"
+    '"#2 1'
+    r"\else0\fi\else0\fi=1 #1\else$\langle$#2$\rangle$\fi}"
+)
+_LONGEST_UNBROKEN = 16  # Characters.
+
+
+def escaped(text: str) -> str:
+    """Prints as typed. A long word, such as a path or a digest, may be broken at the end of a line."""
+    words = unicodedata.normalize("NFC", text).split()
+    return " ".join(r"\allowbreak{}".join(map(_escaped_piece, pieces(word))) for word in words)
+
+
+def pieces(word: str) -> list[str]:
+    """The parts between which a line may break: after a separator, and never within a number."""
+    most = _LONGEST_UNBROKEN
+    if re.fullmatch(r"[\d.,\[\]%−+e-]+", word) or width(word) <= most / 2:
+        return [word]
+    parts = re.findall(r"[^_/|=+]*[_/|=+]|[^_/|=+]+", word)
+    step = most if word.isascii() else 4
+    return [part[start : start + step] for part in parts for start in range(0, len(part), step)]
+
+
+def width(text: str) -> float:
+    """In ems, erring wide, for Computer Modern. Times is narrower."""
+    return sum(map(_width_of, unicodedata.normalize("NFC", text)))
+
+
+def document_part(body: str) -> str:
+    """A file to `\\input`, which defines what it needs."""
+    definitions = [_ANY_CHARACTER + "%"] if r"\geomjaxchar" in body else []
+    return "\n".join(["% Written by geomjax, and replaced with each report. Edit a copy.", *definitions, body, ""])
+
+
+def floating(kind: str, body: list[str], *, is_wide: bool) -> str:
+    """A figure or table, in one column or across both."""
+    name = f"{kind}*" if is_wide else kind
+    return "\n".join([rf"\begin{{{name}}}[tp]", r"\centering", *body, rf"\end{{{name}}}"])
+
+
+def captioned(caption: str, label: str) -> str:
+    return rf"\caption{{{escaped(caption)}}}\label{{{label}}}"
+
+
+def _escaped_piece(piece: str) -> str:
+    # Doubled, these would merge into a dash or a quotation mark.
+    return "{}".join("".join(map(_character, run)) for run in re.split(r"(?<=-)(?=-)|(?<=')(?=')|(?<=,)(?=,)", piece))
+
+
+def _character(char: str) -> str:
+    if char in _SIGNS:
+        return _SIGNS[char]
+    if char.isascii() and char.isprintable():
+        return char
+    letter, *marks = unicodedata.normalize("NFD", char)
+    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    return rf"\geomjaxchar{{{char if char.isprintable() else ''}}}{{{ord(char):04X}}}"
+
+
+def _width_of(char: str) -> float:
+    if _character(char).startswith(r"\geomjaxchar"):
+        return 3.2
+    if char in " .,:;'![]|()fijlrst-_":
+        return 0.37
+    return 0.85 if char.isupper() or char in "mw%&@#+=…—" or char in _MATHS else 0.55
