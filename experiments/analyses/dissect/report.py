@@ -90,7 +90,8 @@ def _linearity(
 ) -> tuple[Section, Finding]:
     caption = (
         "First panel: the r² of a linear map from each feed-forward layer's standardised inputs to its standardised "
-        "outputs, fitted to four fifths of the sentences. Second panel: the directions that all tokens' bias terms span."
+        "outputs, fitted to four fifths of the sentences. Second panel: the directions that all tokens' bias terms "
+        "span."
     )
     draw = functools.partial(figures.linearity_and_rank, linearity=table, rank=rank)
     blocks: list[Block] = [Figure(f"linearity and rank {suffix}", caption, draw, data=rank.merge(table, "left"))]

@@ -88,7 +88,7 @@ Block = str | Figure | Table | Note | Details | Section | Finding  # A string is
 
 @dataclasses.dataclass(frozen=True)
 class Page:
-    """A whole report: its findings first, then the evidence. `methods` names its tests, and what its intervals cover."""
+    """A whole report: its findings first, then the evidence. `methods` says how it was tested, for a paper."""
 
     title: str
     _: dataclasses.KW_ONLY

@@ -71,9 +71,9 @@ def compare_variants(study: Study) -> Answer:
     sentences += filter(None, [_noise(final, against_baseline, score)])
     colors = color_map(table["variant"])
     caption = (
-        f"First panel: the difference in {score} at step {last:,.0f}. Dots are single seeds, thick lines 95% intervals, and "
-        f"thin lines those that hold for all comparisons at once. Second panel: the difference from {baseline} "
-        "over training, with 95% intervals that hold one at a time."
+        f"First panel: the difference in {score} at step {last:,.0f}. Dots are single seeds, thick lines 95% "
+        "intervals, and thin lines those that hold for all comparisons at once. Second panel: the difference from "
+        f"{baseline} over training, with 95% intervals that hold one at a time."
     )
     draw = functools.partial(_draw, final=final, differences=differences, by_step=by_step, colors=colors, score=score)
     single = [

@@ -39,8 +39,8 @@ from .grid import Point
 
 _METHODS = {  # By the title of the section that uses each.
     "Initialisation against data order": CROSSED_METHOD,
-    "Quality": "Final scores are averaged over tasks, with 95% t intervals over new seeds of these tasks. Each study is "
-    "compared with the first by a two-sided t-test, with Benjamini and Hochberg's adjustment.",
+    "Quality": "Final scores are averaged over tasks, with 95% t intervals over new seeds of these tasks. Each study "
+    "is compared with the first by a two-sided t-test, with Benjamini and Hochberg's adjustment.",
     "Geometry against quality": "Spearman's ρ is taken along each run's checkpoints, and pooled on Fisher's z scale.",
 }
 

@@ -3,42 +3,20 @@
 import re
 import unicodedata
 
-_MATHS = {
-    **dict(
-        zip(
-            "−<>|≤≥±×÷·‖",
-            [r"-", r"<", r">", r"|", r"\le", r"\ge", r"\pm", r"\times", r"\div", r"\cdot", r"\|"],
-            strict=True,
-        )
-    ),
-    **dict(zip("→←≈≠∞²³", [r"\to", r"\gets", r"\approx", r"\ne", r"\infty", r"^2", r"^3"], strict=True)),
-    **dict(
-        zip(
-            "αβγδελμρστ",
-            [
-                r"\alpha",
-                r"\beta",
-                r"\gamma",
-                r"\delta",
-                r"\varepsilon",
-                r"\lambda",
-                r"\mu",
-                r"\rho",
-                r"\sigma",
-                r"\tau",
-            ],
-            strict=True,
-        )
-    ),
-    **{"Δ": r"\Delta", "Σ": r"\Sigma"},
-}
+
+def _pairs(text: str) -> dict[str, str]:
+    """Each word is a character, and then its LaTeX."""
+    return {word[0]: word[1:] for word in text.split()}
+
+
+_MATHS = _pairs(
+    r"""−- << >> || ≤\le ≥\ge ±\pm ×\times ÷\div ·\cdot ‖\| →\to ←\gets ≈\approx ≠\ne ∞\infty ²^2 ³^3
+    α\alpha β\beta γ\gamma δ\delta ε\varepsilon λ\lambda μ\mu ρ\rho σ\sigma τ\tau Δ\Delta Σ\Sigma"""
+)
 _SIGNS = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{char: f"${{{maths}}}$" for char, maths in _MATHS.items()},
-    **{
-        char: f"{{\\{name}}}"
-        for char, name in zip("ßæÆœŒøØłŁı", ["ss", "ae", "AE", "oe", "OE", "o", "O", "l", "L", "i"], strict=True)
-    },
+    **_pairs(r"ß{\ss} æ{\ae} Æ{\AE} œ{\oe} Œ{\OE} ø{\o} Ø{\O} ł{\l} Ł{\L} ı{\i}"),
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
