@@ -24,7 +24,7 @@ from .kit import (
     span,
     survives,
 )
-from .spread import MOST_SENTENCES, READING, Spread, digits_for, series_name
+from .spread import BOUNDED_METHOD, MOST_SENTENCES, READING, Spread, digits_for, series_name
 
 RESULTS = (
     "by_run.csv",
@@ -91,7 +91,7 @@ def report_over_runs(
     tables = {"by_run": by_run, "variance": variance, "outliers": labelled(outliers), "seeds_needed": labelled(plans)}
     models = len(by_run.loc[:, ["run", "step"]].drop_duplicates())
     sizes = f"{count(len(order), 'run')}, {count(models, 'model')} in all."
-    methods = [*cautions, *main.methods(), *left_out]
+    methods = [*cautions, *main.methods(), BOUNDED_METHOD, *left_out]
     if len(paired):
         methods.append(f"Conditions are paired by seed, with no adjustment for their number; {covers(paired)}.")
     page = Page(f"{command} over seeds", subtitle=sizes, findings=findings, sections=sections, methods=methods)

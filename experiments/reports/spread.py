@@ -45,6 +45,7 @@ READING = (
     "Brackets hold 95% intervals. That of the mean narrows as seeds are added. The next-seed interval does not: it "
     "holds what one new seed would give, if seeds spread normally and no rare kind of run is missing from these."
 )
+BOUNDED_METHOD = "The interval of a bounded score is cut at its range, and widened to that on the logit scale."
 NEXT_SEED_METHOD = "A next-seed interval is a 95% prediction interval for one new seed, and assumes normal runs."
 
 
@@ -284,7 +285,14 @@ class Spread:
 
 def mean_method(means: pd.DataFrame) -> str:
     """Of results from `stats.mean_interval` over runs."""
-    return f"Means over runs use Student's t; {covers(means)}."
+    is_crossed = means.dropna(subset="low")["generalises_over"].str.contains(" and ").any()
+    how = "Student's t, combined with a bootstrap of the data" if is_crossed else "Student's t"
+    logs = " Perplexities and their ratios are averaged as logarithms." if _has_logarithms(means) else ""
+    return f"Means over runs use {how}; {covers(means)}.{logs}"
+
+
+def _has_logarithms(means: pd.DataFrame) -> bool:
+    return any("logarithm" in str(note) for note in means["note"])
 
 
 def diverged_sentence(diverged: Mapping[str, int]) -> str:

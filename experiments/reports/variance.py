@@ -19,7 +19,7 @@ from ..harness.over_runs import OVER_RUNS
 from ..harness.store import Layout, open_store
 from .conditions import with_conditions
 from .kit import Finding, Note, Page, Section, Table, count, covers, has_paper, join, percent, write_page, write_paper
-from .spread import MOST_PANELS, READING, Spread, diverged_sentence, series_name
+from .spread import BOUNDED_METHOD, MOST_PANELS, READING, Spread, diverged_sentence, series_name
 
 _LOG = logging.getLogger(__name__)
 _LAYOUT = Layout(
@@ -105,8 +105,7 @@ def variance_report(
     }
     page = _page(spread, shares, overall, outliers, plans, diverged)
     if bounds:
-        widened = f"Intervals are cut at {bounds[0]:g} and {bounds[1]:g}, and widened to those of the logit scale."
-        page = dataclasses.replace(page, methods=[*page.methods, widened])
+        page = dataclasses.replace(page, methods=[*page.methods, BOUNDED_METHOD])
     if has_variants and "seed" in table:
         rows = table.assign(step=table[along] if along else 0)
         page, more = with_conditions(page, rows, value, [name for name in (task, *by[:-1]) if name], along)

@@ -99,7 +99,7 @@ def write_report(
         subtitle=f"{tables.folder.resolve().name}: {_size(tables)}.",
         findings=findings,
         sections=[*(answer.section for answer in answers), _about(tables, answers)],
-        methods=study_methods(tables, results, variant),
+        methods=[f"The results cover {_size(tables)}.", *study_methods(tables, results, variant)],
     )
     earlier = _files_of(folder / "report.html")
     if paper or has_paper(folder):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from etils import epath
@@ -34,15 +34,15 @@ from ...reports.kit import (
     write_page,
     write_paper,
 )
+from ...reports.spread import BOUNDED_METHOD, mean_method
 from ...reports.study.study import SERIES, score_name
 from .grid import Point
 
-_METHODS = {  # By the title of the section that uses each.
-    "Initialisation against data order": CROSSED_METHOD,
-    "Quality": "Final scores are averaged over tasks, with 95% t intervals over new seeds of these tasks. Each study "
-    "is compared with the first by a two-sided t-test, with Benjamini and Hochberg's adjustment.",
-    "Geometry against quality": "Spearman's ρ is taken along each run's checkpoints, and pooled on Fisher's z scale.",
-}
+
+class _Part(NamedTuple):
+    findings: list[str]
+    section: Section
+    method: str
 
 
 def write_sweep_report(folder: epath.Path, points: Sequence[Point], *, paper: bool = False) -> None:
@@ -58,7 +58,7 @@ def write_sweep_report(folder: epath.Path, points: Sequence[Point], *, paper: bo
     score = "bleu" if "bleu" in quality else "loss"
     final = final.assign(task=groups_of(final))
 
-    findings, sections = [], []
+    findings, sections, methods = [], [], []
     tests = [read_parquet(point.folder / "test.parquet") for point in finished]
     if not all(test.equals(tests[0]) for test in tests):
         findings.append(Finding("The studies were scored on different test text, so their scores are not compared."))
@@ -72,18 +72,19 @@ def write_sweep_report(folder: epath.Path, points: Sequence[Point], *, paper: bo
         findings.append(Finding("The studies have different objectives, so their losses are not compared."))
         final = final.iloc[:0]
     parts = [_crossed(folder, final, score), _quality(folder, final, score), _correlations(folder, finished, score)]
-    for found, section in filter(None, parts):
+    for found, section, method in filter(None, parts):
+        methods.append(method)
         findings += [Finding(text, section=section) for text in found]
         sections.append(section)
     if unfinished := [point.label for point in points if point not in finished]:
         findings.append(Finding(f"Not finished, and left out: {'; '.join(unfinished)}."))
+        methods.append(findings[-1].text)
     for point in finished:
         if diverged := (read_manifest(point.folder) or {}).get("diverged"):
             findings.append(Finding(f"With {point.label}, {join(diverged)} diverged: its means are over the rest."))
     listing = pd.DataFrame([{**point.values, "report": f"{point.folder.name}/report.html"} for point in finished])
     sections.append(Section("The studies", [Table(listing)]))
     subtitle = f"{len(finished)} of {count(len(points), 'study', 'studies')}, over {join(points[0].values)}."
-    methods = [_METHODS[section.title] for section in sections if section.title in _METHODS]
     page = Page("A sweep", subtitle=subtitle, findings=findings, sections=sections, methods=methods)
     if paper or has_paper(folder):
         write_paper(page, _shared_manifest(finished), folder)
@@ -108,7 +109,7 @@ def _shared_manifest(finished: Sequence[Point]) -> dict[str, Any]:
     return shared(manifests) | {"flags": flags, "diverged": diverged}
 
 
-def _crossed(folder: epath.Path, final: pd.DataFrame, score: str) -> tuple[list[str], Section] | None:
+def _crossed(folder: epath.Path, final: pd.DataFrame, score: str) -> _Part | None:
     column = f"flag_{ORDER_SEED}"
     if final.empty or column not in final:
         return None
@@ -117,10 +118,10 @@ def _crossed(folder: epath.Path, final: pd.DataFrame, score: str) -> tuple[list[
         final.rename(columns={column: ORDER_SEED}), score, f"final {score_name(score)}", by
     )
     save_table(table, folder / "sweep_crossed.csv")
-    return sentences, section
+    return _Part(sentences, section, CROSSED_METHOD)
 
 
-def _quality(folder: epath.Path, final: pd.DataFrame, score: str) -> tuple[list[str], Section] | None:
+def _quality(folder: epath.Path, final: pd.DataFrame, score: str) -> _Part | None:
     if final.empty:
         return None
     labels, name = list(dict.fromkeys(final["study"])), score_name(score)
@@ -140,13 +141,17 @@ def _quality(folder: epath.Path, final: pd.DataFrame, score: str) -> tuple[list[
     draw = functools.partial(_draw_means, means, final, score)
     data = stacked({"mean": means, "one run": final.loc[:, ["study", "task", "run", score]]}, "mark")
     blocks: list[Block] = [Figure(f"sweep-{score}", caption, draw, height=1.2 + 0.35 * len(labels), data=data)]
+    method = f"Final {name} is averaged over tasks. {mean_method(means)}"
+    if score == "bleu":
+        method += f" {BOUNDED_METHOD}"
     if len(labels) > 1:
+        method += " Studies are compared with the first by two-sided t-tests, with Benjamini and Hochberg's adjustment."
         changes = stats.compare(final, **roles, condition="study", baseline=labels[0])
         save_table(changes, folder / "sweep_comparisons.csv")
         found.append(_verdict(changes, labels[0], name, digits))
         columns = ["condition", "estimate", "low", "high", "next_low", "next_high", "p_adjusted", "paired", "note"]
         blocks.append(Table(changes.loc[:, columns], f"Final {name}, less that with {labels[0]}.", digits=3))
-    return found, Section("Quality", blocks)
+    return _Part(found, Section("Quality", blocks), method)
 
 
 def _verdict(changes: pd.DataFrame, baseline: str, name: str, digits: int) -> str:
@@ -169,7 +174,7 @@ def _size(row: Any, digits: int) -> str:
     return f"{interval_of(row, digits)} over {row['generalises_over']}{next_seed_clause(row, digits)}"
 
 
-def _correlations(folder: epath.Path, finished: Sequence[Point], score: str) -> tuple[list[str], Section] | None:
+def _correlations(folder: epath.Path, finished: Sequence[Point], score: str) -> _Part | None:
     paths = [(point, point.folder / "correlations.csv") for point in finished]
     tables = [_labelled(read_any_table(path), point) for point, path in paths if path.exists()]
     if not tables:
@@ -200,7 +205,8 @@ def _correlations(folder: epath.Path, finished: Sequence[Point], score: str) -> 
         draw = functools.partial(_draw_grid, grid)
         figure = Figure(f"sweep-{indicator}", caption, draw, height=1.4 + 0.35 * len(grid), data=rows)
         blocks.append(figure if indicator == "cosine" else Details(str(indicator), [figure]))
-    return found, Section("Geometry against quality", blocks)
+    method = "Spearman's ρ is taken along each run's checkpoints, and pooled over runs on Fisher's z scale."
+    return _Part(found, Section("Geometry against quality", blocks), method)
 
 
 def _draw_means(means: pd.DataFrame, final: pd.DataFrame, score: str, canvas: Any) -> None:

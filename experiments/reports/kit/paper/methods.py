@@ -116,6 +116,8 @@ def _analysis(manifest: Manifest) -> Iterator[str]:
         text += f" at {'steps' if len(steps) > 1 else 'step'} {join((f'{step:,}' for step in steps), _ALL)}"
     else:
         which = {name: flags.get(name) for name in ("revision", "run", "step")} | {"commit": manifest.get("commit")}
+        if which["run"] and which["step"] in (None, [], ()):
+            which["step"] = "last"
         known = [f"{name} {_listed(value)}" for name, value in which.items() if value or value == 0]
         text += f" ({', '.join(known)})" if known else ""
     if inputs := manifest.get("inputs"):
