@@ -16,7 +16,7 @@ from matplotlib import ticker
 from ...harness.frames import stacked
 from ...harness.kinds import DIRECTIONAL
 from ..kit import COLORS, DIVERGING, GREY, INK, Figure, is_column, legend
-from .study import has
+from .study import SERIES, has
 
 Canvas = matplotlib.figure.Figure
 Axes = matplotlib.axes.Axes
@@ -207,9 +207,16 @@ def intervals(
     def parts() -> Iterator[Figure]:
         for title, table in panels.items():
             one = functools.partial(draw, panels={title: table})
-            yield Figure(f"{name}-{title}", caption, one, height=height, data=table)
+            yield Figure(f"{name}-{title}", caption, one, height=height, data=_with_single_runs(table))
 
     return Figure(name, caption, draw, height=height, parts=parts)
+
+
+def _with_single_runs(table: pd.DataFrame) -> pd.DataFrame:
+    if "runs" not in table:
+        return table
+    single = table.loc[:, [*SERIES, "runs"]].explode("runs").rename(columns={"runs": "estimate"})
+    return stacked({"pooled": table.drop(columns="runs"), "one run": single.astype({"estimate": float})}, "mark")
 
 
 def _draw_intervals(
