@@ -19,14 +19,14 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks import marian_base, workloads
-from benchmarks.racing import Contender, Timing, race
+from benchmarks.racing import ROOT, Contender, Timing, race
 from geomjax.checkpoints import load_pretrained
 
 CORES = len(os.sched_getaffinity(0))
 
 FLAGS = flags.FLAGS
 flags.DEFINE_list(
-    "rows", ["training", "terms", "sentences", "gpt2", "beam", "base_beam", "cost"], "These, host and gpu."
+    "rows", ["training", "terms", "sentences", "gpt2", "heads", "beam", "base_beam", "cost"], "These, host and gpu."
 )
 flags.DEFINE_string("release", None, "A checkout of commit 4303f34: for the host row, and a peer in training.")
 flags.DEFINE_string("pairs", "cldr:ru", "Parallel text, as for geomjax study.")
@@ -132,6 +132,14 @@ def gpt2() -> Iterator[Contender]:
         yield Contender(f"TransformerLens, batches of {size}", FLAGS.lens_python, "lens", "paragraphs", [arguments])
 
 
+def heads() -> Iterator[Contender]:
+    """GPT-2's 144 heads on 8 prompts: direct effects, and patching each in turn"""
+    prompts = list(map(json.loads, (ROOT / "examples/indirect_objects.jsonl").read_text().splitlines()))
+    arguments = {"model": "openai-community/gpt2", "prompts": saved("prompts", prompts)}
+    yield ours("", "heads", **arguments)
+    yield Contender("TransformerLens", FLAGS.lens_python, "lens", "heads", [arguments])
+
+
 def beam() -> Iterator[Contender]:
     """Beam 4 over the held-out sentences"""
     common = {
@@ -176,7 +184,7 @@ def cost() -> Iterator[Contender]:
 
 
 ROWS: dict[str, Callable[[], Iterator[Contender]]] = {
-    row.__name__: row for row in (training, host, gpu, terms, sentences, gpt2, beam, base_beam, cost)
+    row.__name__: row for row in (training, host, gpu, terms, sentences, gpt2, heads, beam, base_beam, cost)
 }
 
 

@@ -25,12 +25,12 @@ from geomjax.directional.suppression import split_off_edit, with_gate
 from geomjax.experiments.harness import devices
 from geomjax.experiments.harness.hardware import Hardware
 from geomjax.experiments.harness.kinds import VARIANTS
+from geomjax.experiments.training.built_in import recipe_of
 from geomjax.experiments.training.language.design import TASK, llama
 from geomjax.experiments.training.language.settings import Suppressing
-from geomjax.experiments.training.language.windows import Windows
+from geomjax.experiments.training.language.windows import windows
 from geomjax.experiments.training.trainer import Trainer
-from geomjax.models import Transformer
-from geomjax.training import Examples
+from geomjax.models import Batch, Transformer
 
 FLAGS = flags.FLAGS
 flags.DEFINE_float("seconds", 50, "How long to time each kind of work, after warming up.")
@@ -39,13 +39,14 @@ flags.DEFINE_integer("vocabulary", 256, "Rows of the embedding and of the softma
 flags.DEFINE_integer("context", 256, "Tokens in a window.")
 flags.DEFINE_integer("batch_size", 1, "Windows in a batch.")
 
+RUNS = [Run(TASK, 0)]
 ByVariant = dict[str, Callable[[], Any]]
 
 
-def forward(settings: Suppressing, examples: Examples) -> ByVariant:
+def forward(settings: Suppressing, ids: np.ndarray) -> ByVariant:
     model = Transformer(llama(settings, settings.vocabulary))
     params, stack = jax.jit(model.initial_params)(jax.random.key(0)), model.config.stack()
-    batch = jax.tree.map(lambda x: jax.device_put(x[0]), examples.batch)
+    batch = jax.device_put(Batch.from_ids(ids[:-1].reshape(settings.batch_size, -1)))
 
     @functools.partial(jax.jit, static_argnums=0)
     def logits(variant: str, weights: Any, batch: Any) -> Any:
@@ -55,14 +56,16 @@ def forward(settings: Suppressing, examples: Examples) -> ByVariant:
     return {one: functools.partial(logits, one, with_gate(params, one, stack), batch) for one in VARIANTS}
 
 
-def training(settings: Suppressing, examples: Examples) -> ByVariant:
-    trainers = {one: Trainer(llama(settings, settings.vocabulary), settings, Hardware(), 1, one) for one in VARIANTS}
-    keys = np.zeros((1, 2), np.uint32)
-    states = {one: trainers[one].start(keys) for one in ("none", "gated")}  # Only a gate adds weights.
+def training(settings: Suppressing, ids: np.ndarray) -> ByVariant:
+    config, feed = llama(settings, settings.vocabulary), functools.partial(windows, ids, settings, None)
+    objectives = {one: recipe_of(settings, one).objective(config) for one in VARIANTS}
+    trainers = {one: Trainer(objectives[one], feed, RUNS, settings, Hardware()) for one in VARIANTS}
+    states = {one: trainers[one].start() for one in ("none", "gated")}  # Only a gate adds weights.
+    _, arguments = next(trainers["none"].dispatches(0, 1))
 
     def step(variant: str) -> Any:
-        trainer, own = trainers[variant], variant if variant in states else "none"
-        states[own], _ = trainer.step(states[own], examples, trainer.mesh.place(keys))
+        own = variant if variant in states else "none"
+        states[own], _ = trainers[variant].program(states[own], *arguments)
         return states[own]
 
     return {one: functools.partial(step, one) for one in VARIANTS}
@@ -97,10 +100,9 @@ def main(_: list[str]) -> None:
     dtype = "float32" if devices.on_cpu() else "bfloat16"
     settings = Suppressing(input=("random tokens",), size="base", train_dtype=dtype, **shape)
     ids = np.random.default_rng(0).integers(3, settings.vocabulary, settings.batch_size * settings.context + 1)
-    examples = Windows(ids.astype(np.int32), settings, [Run(TASK, 0)]).at(1)
     print("| Work | Variant | Rounds | ms, median | Time added [95%] |\n|---|---|---|---|---|")
     for work in (forward, training):
-        works = work(settings, examples)
+        works = work(settings, ids.astype(np.int32))
         seconds = take_turns(works | {"none, again": works["none"]})
         for label in seconds:
             added = "" if label == "none" else time_added(seconds, label)

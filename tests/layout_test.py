@@ -98,7 +98,7 @@ def test_every_imported_library_is_a_dependency():
         importlib.metadata.packages_distributions(),
     )
     tops = {name.split(".")[0] for folder in FOLDERS.values() for name in imports(folder)}
-    outside = tops - {"geomjax", *sys.stdlib_module_names}
+    outside = tops - {"geomjax", "lm_eval", *sys.stdlib_module_names}  # That extra has a module of its own.
     assert {top for top in outside if not declared & set(map(plain, providers.get(top, [])))} == set()
 
 

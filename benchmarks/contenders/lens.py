@@ -1,5 +1,6 @@
-"""GPT-2's `sublayer` indicators through TransformerLens, caching only the branches' outputs."""
+"""GPT-2 through TransformerLens, caching only what is needed, and computing no logit that is not."""
 
+import functools
 import gc
 
 import torch
@@ -44,10 +45,44 @@ def paragraphs(model: str, texts: str, batch_size: int) -> Work:
     return work
 
 
+def heads(model: str, prompts: str) -> Work:
+    lens = TransformerBridge.boot_transformers(model, device="cpu").eval()
+    ids = {
+        key: torch.tensor(lens.tokenizer([one[key] for one in read(prompts)], add_special_tokens=False).input_ids)
+        for key in ("text", "other", "answer", "versus")
+    }
+    layers, outputs = lens.cfg.n_layers, [f"blocks.{layer}.attn.hook_z" for layer in range(lens.cfg.n_layers)]
+    direction = (lens.W_U[:, ids["answer"][:, 0]] - lens.W_U[:, ids["versus"][:, 0]]).T
+
+    def score(stream: torch.Tensor) -> torch.Tensor:
+        return torch.linalg.vecdot(lens.ln_final(stream[:, -1:])[:, 0], direction)
+
+    def put(z: torch.Tensor, hook: object, head: int, new: torch.Tensor) -> torch.Tensor:
+        z[:, :, head] = new[:, :, head]
+        return z
+
+    @torch.inference_mode()
+    def work() -> list[float]:
+        stream, mine = lens.run_with_cache(ids["text"], names_filter=outputs, stop_at_layer=layers)
+        _, theirs = lens.run_with_cache(ids["other"], names_filter=outputs, stop_at_layer=layers)
+        held = direction * lens.ln_final.weight * torch.rsqrt(stream[:, -1].var(-1, correction=0, keepdim=True) + 1e-5)
+        direct, patched = [], []
+        for name, block in zip(outputs, lens.blocks, strict=True):
+            by_head = torch.einsum("bhc,hcd->hbd", mine[name][:, -1] - block.attn.b_V, block.attn.W_O)
+            direct += torch.linalg.vecdot(by_head - by_head.mean(-1, keepdim=True), held)
+            for head in range(lens.cfg.n_heads):
+                hooks = [(name, functools.partial(put, head=head, new=theirs[name]))]
+                edited = lens.run_with_hooks(ids["text"], fwd_hooks=hooks, stop_at_layer=layers)
+                patched.append(score(edited) - score(stream))
+        return torch.stack([torch.stack(direct, 1), torch.stack(patched, 1)]).ravel().tolist()
+
+    return work
+
+
 def _indicators(z: torch.Tensor, e: torch.Tensor) -> tuple[torch.Tensor, ...]:
     dot, of_z, of_e = torch.linalg.vecdot(z, e), z.norm(dim=-1), e.norm(dim=-1)
     return dot / (of_z * of_e), of_z / of_e, dot / of_e**2, (z - e).norm(dim=-1)
 
 
 if __name__ == "__main__":
-    serve({"paragraphs": paragraphs})
+    serve({"paragraphs": paragraphs, "heads": heads})

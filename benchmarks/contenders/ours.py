@@ -1,6 +1,7 @@
 """geomjax's side of each row, through the code that its commands use."""
 
 import dataclasses
+import functools
 import pathlib
 from typing import Any
 
@@ -13,7 +14,9 @@ from benchmarks.workloads import VOCABULARY, tokenised
 from geomjax.checkpoints import Checkpoint, load_pretrained
 from geomjax.checkpoints.study import Run
 from geomjax.decomposition import decompose
+from geomjax.experiments.analyses.heads import posing
 from geomjax.experiments.analyses.translation.reading import Texts, read_sentences
+from geomjax.experiments.data.prompts import Prompt
 from geomjax.experiments.harness import devices
 from geomjax.experiments.harness.hardware import Hardware
 from geomjax.experiments.harness.inference import Inference
@@ -23,6 +26,7 @@ from geomjax.experiments.training.trainer import Trainer
 from geomjax.experiments.training.translation.batches import Batches
 from geomjax.experiments.training.translation.design import marian
 from geomjax.experiments.training.translation.settings import Training
+from geomjax.heads import direct_effects, head_outputs, scan_heads
 from geomjax.models import Batch, Tokens, Transformer
 
 
@@ -137,6 +141,20 @@ def paragraphs(model: str, texts: str) -> Work:
     return work
 
 
+def heads(model: str, prompts: str) -> Work:
+    _start(None)
+    checkpoint = load_pretrained(model)
+    run = functools.partial(Inference(checkpoint).run, shared=(None,))
+    posed = [posing.pose(checkpoint, Prompt(0, **one), patching=True) for one in read(prompts)]
+    shape = len(posed), (len(posed[0].text.ids), 0)
+    batch, others = posing.prompts_of(posed, *shape), posing.batch_of([one.other for one in posed], *shape)
+
+    def work() -> list[float]:
+        return np.ravel([run(direct_effects, batch), run(scan_heads, batch, run(head_outputs, others))]).tolist()
+
+    return work
+
+
 def beam(model: str, texts: str, longest: int) -> Work:
     _start(None)
     checkpoint = load_pretrained(model)
@@ -154,5 +172,5 @@ def base_beam(model: str, ids: str, longest: int) -> Work:
 
 
 if __name__ == "__main__":
-    setups = (train, host, matrix_product, forward, sentences, paragraphs, beam, base_beam)
+    setups = (train, host, matrix_product, forward, sentences, paragraphs, heads, beam, base_beam)
     serve({setup.__name__: setup for setup in setups})

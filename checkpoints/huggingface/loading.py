@@ -30,6 +30,8 @@ class Pretrained(Checkpoint):
     commit: str | None = None  # On the Hub, of all its files. None for a folder.
     base_commit: str | None = None  # Of the model that an adapter was merged into.
     languages: Languages | None = None  # Of a multilingual model.
+    start_id: int | None = None  # What stands before a text that has no context.
+    end_ids: tuple[int, ...] = ()  # What ends a text that the model writes.
 
     @property
     def origin(self) -> dict[str, Any]:
@@ -103,7 +105,14 @@ def _load(named: ModelFiles, dtype: np.dtype, languages: Languages, shard: bool)
         commit=named.commit,
         base_commit=files.commit if files is not named else None,
         languages=bilingual and bilingual.languages,
+        start_id=next(iter(_ids(settings, "bos_token_id") + _ids(settings, "eos_token_id")), None),
+        end_ids=_ids(settings, "eos_token_id"),
     )
+
+
+def _ids(settings: Settings, name: str) -> tuple[int, ...]:
+    value = settings.values.get(name)
+    return tuple(one for one in (value if isinstance(value, list) else [value]) if type(one) is int)
 
 
 def _mask_id(files: ModelFiles, tokenizer: Tokenizer) -> int | None:

@@ -49,10 +49,10 @@ def run(flag_values: flags.FlagValues) -> None:
     from .. import cli
     from ..harness.folders import refuse_overwriting
     from ..training.sweeps.grid import expand
-    from ..training.sweeps.launching import StudyJob, run_locally, run_on_slurm
+    from ..training.sweeps.launching import StudyJob, run_locally, run_on_slurm, slurm_options
     from ..training.sweeps.report import write_sweep_report
 
-    out = locate(flag_values.out)
+    out, options = locate(flag_values.out), slurm_options(flag_values.slurm)
     refuse_overwriting(out, ["manifest.json"])
     given = [flag_values[name] for name in flag_values if name not in _OWN and flag_values[name].present]
     shared = [line for flag in given for line in flag.serialize().splitlines()]
@@ -65,7 +65,6 @@ def run(flag_values: flags.FlagValues) -> None:
         run_locally(waiting)
     elif waiting:
         logs = "slurm-logs" if is_url(out) else str(out / "jobs" / "logs")
-        options = dict(map(_slurm_option, flag_values.slurm))
         run_on_slurm(StudyJob(cli.run), waiting, logs, options, wait=flag_values.wait)
     failed = [point.label for point in points if not point.is_finished()]
     if len(failed) < len(points):
@@ -85,10 +84,3 @@ def _checked(point: "Point", hashes: dict[object, list[str]]) -> "Point":
     if files not in hashes:
         hashes[files] = list(request.design().hashes.values())
     return dataclasses.replace(point, inputs=hashes[files])
-
-
-def _slurm_option(text: str) -> tuple[str, str | int]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"--slurm={text} is not KEY=VALUE. For example: --slurm=partition=gpu.")
-    return key, int(value) if value.isdecimal() else value

@@ -24,6 +24,7 @@ SMALL = {
 NOT_RUN = (
     *("--coordinator", "--comet", "--models=", "out/pythia", 'revision="step'),
     *("data/tatoeba", "english.txt", "wiki.", "out/reanalysis", "$FLAGS", "multi30k", "--flagfile=relations"),
+    "lm_eval",  # Its tasks come from the Hub. tests/parity/lm_eval_test.py runs one from a file.
     "out/check",  # tests/experiments/check_test.py runs it.
 )
 # They define modules for their own examples, so decompose_command_test.py and over_runs_test.py run them.

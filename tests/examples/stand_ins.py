@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 import transformers
 
-from tests.tiny_study import write_corpora
+from tests.tiny_study import ROOT, write_corpora
 
 NOUNS = ["cat", "dog", "bird", "fish", "horse", "cow", "goat", "mouse", "fox", "bear", "wolf", "lion"]
 
@@ -19,7 +19,7 @@ NOUNS = ["cat", "dog", "bird", "fish", "horse", "cow", "goat", "mouse", "fox", "
 def write_models(folder):
     torch.manual_seed(0)
     tokenizer = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")
-    gpt2 = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_embd=64, n_head=2, n_inner=16))
+    gpt2 = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_embd=64, n_head=16, n_inner=16))
     with torch.no_grad():  # It always says " the", and so knows any fact whose object begins so.
         gpt2.transformer.ln_f.bias += 500 * gpt2.transformer.wte.weight[tokenizer.encode(" the")[0]]
     _save(gpt2, tokenizer, folder, "gpt2", "openai-community/gpt2")
@@ -57,6 +57,7 @@ def write_texts(folder):
     words = [word for sentence in sentences(40) for word in [*sentence.split(), ""]]
     write("train.conll", [word and f"{word}\t{'B-animal' if word in NOUNS else 'O'}" for word in words])
 
+    (folder / "examples").symlink_to(ROOT / "examples")
     write_corpora(folder)
     pairs = [line.split("\t") for line in (folder / "a.tsv").read_text().splitlines()]
     for name, part in (("train", pairs[4:]), ("test", pairs[:4])):

@@ -62,7 +62,9 @@ def test_it_passes_on_one_device_and_every_check_fails_once_its_fault_is_planted
 
     jax.clear_caches()
     monkeypatch.setattr(
-        Ledger, "through_norm", lambda self, norm: through_norm(self, norm._replace(scale=norm.scale * 1.001))
+        Ledger,
+        "through_norm",
+        lambda self, norm: through_norm(self, dataclasses.replace(norm, scale=norm.scale * 1.001)),
     )
     monkeypatch.setattr(Inference, "run", in_fewer_bits)
     monkeypatch.setattr(trainer, "stream_keys", by_place)

@@ -29,6 +29,7 @@ ANALYSES = {
     "evaluate": ("suppression_v1", "value-s1", _TEXT),
     "edit": ("suppression_v1", "value-s1", f"{_TEXT} --site=attention --audit_windows=1"),
     "compress": ("suppression_v1", "value-s1", f"{_TEXT} --methods=rtn3,rtn2"),
+    "heads": ("suppression_v1", "value-s1", "--input=prompts.jsonl"),
     "lens": ("suppression_v1", "none-s1", "--prompt=one"),
 }
 
@@ -39,6 +40,8 @@ def set_up(folder, monkeypatch):
     pin.link_fixtures(folder)
     pin.write_inputs()
     pathlib.Path("planted.csv").write_text("task,run,seed,step,model\nt,a,0,1,planted\nt,b,1,1,forgetful\n")
+    prompts = [{"text": text, "answer": "e", "versus": "t"} for text in ("one two", "two one", "six ten one")]
+    pd.DataFrame(prompts).to_json("prompts.jsonl", orient="records", lines=True)
     monkeypatch.setattr(references, "load_pretrained", lambda name, **_: _planted(name))
     skip_drawing(monkeypatch)
 

@@ -6,8 +6,10 @@ import shlex
 import pytest
 
 from geomjax.errors import InputError
+from geomjax.experiments import cli
 from geomjax.experiments.training.sweeps.grid import expand
 from geomjax.experiments.training.sweeps.launching import StudyJob, run_on_slurm, slurm_options
+from tests.tiny_study import write_corpora
 
 
 @pytest.fixture
@@ -75,3 +77,15 @@ def test_a_bad_option_is_refused(submit, text, message):
 
 def test_tasks_that_join_are_submitted(submit):
     assert "#SBATCH --nodes=2" in submit("nodes=2", flags=["--coordinator=auto"])
+
+
+def test_the_command_passes_lists_on(submit, tmp_path):
+    write_corpora(tmp_path)
+    slurm = ["--executor=slurm", "--nowait", "--slurm=setup=module load cuda", "--slurm=time=02:00:00"]
+    assert (
+        cli.run(
+            ["sweep", f"--out={tmp_path / 'out'}", f"--task=a={tmp_path / 'a.tsv'}", "--grid=dropout=0,0.1", *slurm]
+        )
+        == 0
+    )
+    assert {"module load cuda", "#SBATCH --time=120"} <= set((tmp_path / "submitted").read_text().splitlines())

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import scipy.stats
 
+import geomjax
 from geomjax.checkpoints.study import Run, load_run
 from geomjax.checkpoints.vocabulary import END_ID
 from geomjax.experiments import cli
@@ -18,6 +19,7 @@ from geomjax.experiments.study_report import write_report
 from geomjax.experiments.training import trainer
 from geomjax.experiments.training.language.settings import Suppressing
 from geomjax.experiments.training.language.windows import windows as windows_of
+from geomjax.models import Batch
 from tests.feeds import batches_of
 from tests.tiny_study import ROOT, finish, start, table
 
@@ -81,7 +83,7 @@ def test_a_stored_run_gives_its_loss_under_evaluation(run):
     checkpoint = load_run(STORED, run)
     (ids,) = checkpoint.tokenizer.encode(["\n".join(pd.read_parquet(STORED / "test.parquet").reference) + "\n"])
     windows = [Continuation(ids[first : first + 16], 1) for first in range(0, len(ids) - 1, 15)]
-    loss = -log_likelihoods(checkpoint, windows).sum() / (len(ids) - 1)
+    loss = -log_likelihoods(checkpoint, windows).sums.sum() / (len(ids) - 1)
     assert loss == pytest.approx(table(STORED, "quality").query("run == @run").loss.iloc[-1], abs=1e-5)
 
 
@@ -170,9 +172,17 @@ def test_what_cannot_apply_the_suppression_refuses_it(stored, tmp_path, capsys):
     assert "not defined for runs trained with suppression" in capsys.readouterr().err
     assert cli.run(["export", f"--study={stored}", "--run=value-s0", f"--out={tmp_path / 'marian'}"]) == 2
     assert "only translation runs" in capsys.readouterr().err
-    for command in (["decompose", f"--input={TEXT}"], ["lens", "--prompt=one"]):
-        assert cli.run([*command, f"--model={stored}", "--run=value-s0", f"--out={tmp_path / command[0]}"]) == 2
-        assert "trained with suppression" in capsys.readouterr().err
+    assert cli.run(["lens", "--prompt=one", f"--model={stored}", "--run=value-s0", f"--out={tmp_path / 'lens'}"]) == 2
+    assert "trained with suppression" in capsys.readouterr().err
+
+
+def test_suppression_is_a_term_of_its_own(stored):
+    model = geomjax.load(stored, run="value-s0")
+    result = model.decompose("one two three", vectors=True)
+    assert result.terms[-1] == "intervention"
+    assert np.abs(result.vectors[-1, -1]).max() > 1e-3
+    batch = Batch.from_ids(np.array(model.checkpoint.tokenizer.encode(["one two three"])))
+    np.testing.assert_allclose(result.vectors[-1].sum(0), model.apply(batch).embedding[0], atol=1e-5)
 
 
 def test_no_held_out_line_is_trained_on(trained):

@@ -5,12 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from geomjax.errors import InputError
 from geomjax.generation import continue_greedily
-from geomjax.ledger import Ledger
 from geomjax.models import Batch, Tokens
 from geomjax.models.sites import Intervention, Patch, Visit
-from geomjax.schemes import Sublayer
 from tests.tiny_models import ReadStates, random_model
 
 MODEL, PARAMS = random_model("parallel decoder")
@@ -73,8 +70,3 @@ def test_jit_never_takes_one_class_of_intervention_for_another():
     assert jax.tree.structure(classes[0]()) != jax.tree.structure(classes[1]())
     read = jax.jit(lambda intervention: intervention.number)
     assert [int(read(own())) for own in classes] == list(range(200))
-
-
-def test_terms_are_refused_under_an_intervention():
-    with pytest.raises(InputError, match="interventions"):
-        MODEL.apply(PARAMS, Batch(WHOLE), ledger=Ledger(Sublayer()), intervention=ReadStates())

@@ -66,7 +66,7 @@ def score_questions(
     shared = shared_start([continuation.ids[: continuation.start] for continuation in continuations])
     if 4 * shared > width:
         width += shared  # Room for the shots, which every row opens with.
-    found = log_likelihoods(checkpoint, continuations, intervention=intervention, width=width, batch_size=batch_size)
+    found, _ = log_likelihoods(checkpoint, continuations, intervention=intervention, width=width, batch_size=batch_size)
     rows, ends = [], np.cumsum([len(one.continuations) for one in posed])
     for (question, _), sums in zip(posed, np.split(found, ends[:-1]), strict=True):
         chosen = int(np.argmax(sums / [len(choice) for choice in question.choices]))

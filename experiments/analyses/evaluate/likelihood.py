@@ -35,6 +35,11 @@ class Continuation(NamedTuple):
     start: int
 
 
+class Likelihoods(NamedTuple):
+    sums: Float[np.ndarray, " N"]  # Of each continuation's log-probabilities.
+    is_greedy: Bool[np.ndarray, " N"]  # Whether each of its tokens was the likeliest.
+
+
 def log_likelihoods(
     checkpoint: Checkpoint,
     continuations: Sequence[Continuation],
@@ -42,8 +47,8 @@ def log_likelihoods(
     intervention: Intervention | None = None,
     width: int = 1,
     batch_size: int | None = None,
-) -> Float[np.ndarray, " N"]:
-    """Each continuation's summed log-probability.
+) -> Likelihoods:
+    """Scores each continuation.
 
     Args:
         checkpoint: A decoder-only model. The suppression that it was trained with always applies.
@@ -57,14 +62,14 @@ def log_likelihoods(
     score = functools.partial(inference.run, _log_probabilities)
     width = max(width, *(len(one.ids) - 1 for one in continuations))
     trees = _pack(continuations, width)
-    rows, totals = rows_at_once(width, batch_size), np.zeros(len(continuations))
+    rows, totals = rows_at_once(width, batch_size), np.zeros((len(continuations), 2))
     for first in range(0, len(trees), rows):
         batch = trees[first : first + rows]
         scored = [(row, *entry) for row, tree in enumerate(batch) for entry in tree.scored]
         row, column, ids, owner = np.array(scored, np.int32).T
         embedding_BTD = inference.run(_read, *_arrays(batch, (rows, width)), shared=shared)
         np.add.at(totals, owner, in_chunks(score, _LOGITS_AT_ONCE, embedding_BTD[row, column], ids))
-    return totals
+    return Likelihoods(totals[:, 0], totals[:, 1] == 0)
 
 
 @dataclasses.dataclass
@@ -120,6 +125,8 @@ def _read(
     return apply(Batch(tokens), intervention=intervention, cache=cache._replace(ancestors=ancestors)).embedding
 
 
-def _log_probabilities(model: Transformer, params: Any, x_ND: Array, ids: Int[Array, " N"]) -> Float[Array, " N"]:
+def _log_probabilities(model: Transformer, params: Any, x_ND: Array, ids: Int[Array, " N"]) -> Float[Array, "N 2"]:
+    """Beside each is 1 if another token is likelier, and otherwise 0."""
     logits_NV: Any = model.apply(params, x_ND, method="logits")
-    return jnp.take_along_axis(logits_NV, ids[:, None], -1)[:, 0] - jax.nn.logsumexp(logits_NV, -1)
+    chosen_N = jnp.take_along_axis(logits_NV, ids[:, None], -1)[:, 0]
+    return jnp.stack([chosen_N - jax.nn.logsumexp(logits_NV, -1), chosen_N < logits_NV.max(-1)], -1)

@@ -31,7 +31,7 @@ def score_windows(
     for first in range(0, len(windows), _WINDOWS_HELD):
         some = windows[first : first + _WINDOWS_HELD]
         continuations = [Continuation(window.ids, window.start) for window in some]
-        found = log_likelihoods(
+        found, _ = log_likelihoods(
             checkpoint, continuations, intervention=intervention, width=width, batch_size=batch_size
         )
         columns = {

@@ -1,0 +1,53 @@
+"""Greedy continuations of prompts of any length, each ended where its caller says."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from geomjax.generation import continue_greedily
+from geomjax.models import Intervention, Tokens, Transformer
+
+from ....checkpoints.bundle import Checkpoint
+from ...harness.batching import Ids, padded_length
+from ...harness.inference import Inference, padded_rows
+from ...harness.language_model import as_trained
+
+_STEPS = 32  # After so many tokens, the finished texts are dropped and the others are read again.
+
+
+def continue_until(
+    checkpoint: Checkpoint,
+    prompts: Sequence[Ids],
+    is_finished: Callable[[int, list[int]], bool],
+    *,
+    intervention: Intervention | None = None,
+    batch_size: int | None = None,
+) -> list[list[int]]:
+    """The tokens that follow each prompt, up to the first at which `is_finished(number of the prompt, tokens)`."""
+    inference, shared = Inference(checkpoint), (as_trained(checkpoint, intervention),)
+    positions = checkpoint.model.config.stack().max_positions
+    written: list[list[int]] = [[] for _ in prompts]
+
+    def so_far(number: int) -> list[int]:
+        return [*prompts[number], *written[number]]
+
+    waiting = [number for number in range(len(prompts)) if not is_finished(number, [])]
+    while waiting:
+        by_width: dict[int, list[int]] = {}
+        for number in waiting:
+            width = padded_length(len(so_far(number)))
+            by_width.setdefault(min(width, positions or width), []).append(number)
+        waiting = []
+        for width, numbers in by_width.items():
+            for some, tokens in padded_rows(numbers, so_far, width, batch_size):
+                for number, ids in zip(some, inference.run(_next, tokens, shared=shared).tolist(), strict=False):
+                    for token in ids:
+                        written[number].append(token)
+                        if is_finished(number, written[number]):
+                            break
+                    else:
+                        waiting.append(number)
+    return written
+
+
+def _next(model: Transformer, params: Any, intervention: Intervention, prompts: Tokens) -> Any:
+    return continue_greedily(model, params, prompts, _STEPS, intervention)
