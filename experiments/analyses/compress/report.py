@@ -20,6 +20,7 @@ from ...reports.kit import (
     Section,
     Table,
     count,
+    covers,
     interval,
     interval_of,
     join,
@@ -198,10 +199,9 @@ def _correlation_table(correlations: pd.DataFrame, quality: str, site: str) -> T
 
 
 def _methods(summary: Summary) -> list[str]:
-    units = join(dict.fromkeys(summary.tables.scores["units"]))
     sentences = [
         *(block for block in _method(summary).blocks if isinstance(block, str)),
-        f"95% intervals are bootstrapped over {units}, and changes are paired with the dense model.",
+        f"Bootstrapped {covers(summary.tables.scores)}, and changes are paired with the dense model.",
     ]
     if len(summary.tables.correlations):
         sentences.append(

@@ -22,6 +22,7 @@ from ...reports.kit import (
     Section,
     Table,
     count,
+    covers,
     interval,
     interval_of,
     interval_table,
@@ -64,7 +65,7 @@ def make_page(options: Evaluation, tables: Tables, stores: Tables) -> Page:
     name = options.short_name
     title = f"Directional edits of {name}" if "edits" in tables else f"Scores of {name}"
     subtitle, cautions = _about(scores, stores)
-    methods = [f"95% intervals are bootstrapped over {join(dict.fromkeys(scores['units']))}."]
+    methods = [f"Bootstrapped {covers(scores)}."]
     if "edits" in tables:
         methods.append("Changes are paired with the unedited model, and not adjusted for their number.")
     findings = [*cautions, _unedited(scores, stores), *findings]

@@ -66,7 +66,7 @@ def legend(canvas: matplotlib.figure.Figure, entries: Mapping[Any, str | Mapping
     handles = [lines.Line2D([], [], **style) for style in styles]
     labels = [str(label) for label in entries]
     longest = max(map(len, labels), default=0)
-    inches_each = 0.4 + 0.058 * longest if is_column(canvas) else 0.7 + 0.07 * longest
+    inches_each = 0.45 + 0.058 * longest if is_column(canvas) else 0.7 + 0.07 * longest
     columns = max(1, min(len(labels), int(canvas.get_figwidth() / inches_each)))
     canvas.legend(handles, labels, loc="outside upper center", ncols=columns)
 

@@ -1,6 +1,7 @@
 """The two figures that most questions share: a grid of every series, and intervals for one layer."""
 
 import functools
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ _USUAL_ORDER = [
 _GAP = 0.45  # Between the blocks of a grid, in cells.
 _ROOMY = 16  # Cells across a page, up to which their numbers keep their full size.
 _CROWDED = 28  # Beyond this, cells have no numbers.
-_IN_COLUMN = 8  # Cells with numbers across one column of a paper.
+_IN_COLUMN = 7  # Cells with numbers across one column of a paper.
 _SHORT_NAME = 10  # Characters. An indicator with more needs more room.
 
 
@@ -85,6 +86,7 @@ def _overview(name: str, caption: str, panels: Mapping[str, pd.DataFrame], scale
     def parts() -> Iterator[Figure]:
         """As many indicators as fit across a column, with the panels one above another."""
         indicators, most = ordered(series["indicator"]), max(1, _IN_COLUMN // len(layers))
+        most = math.ceil(len(indicators) / math.ceil(len(indicators) / most))  # Parts of even size.
         for shown in (indicators[start : start + most] for start in range(0, len(indicators), most)):
             own = {title: table.loc[table["indicator"].isin(shown)] for title, table in panels.items()}
             narrow = _Layout(rows, _places(dict.fromkeys(shown, layers)), abreast=1)

@@ -24,6 +24,7 @@ _SMALLER = {
     "figure.labelsize": _POINTS,
     "font.size": _POINTS,
     "legend.columnspacing": 1.2,
+    "legend.handlelength": 2.6,
     "legend.handletextpad": 0.5,
     "lines.linewidth": 1.0,
     "lines.markeredgewidth": 0.7,

@@ -1,5 +1,6 @@
 """Repeats in shapes what a figure says in colours, so that it can be read in grey."""
 
+import itertools
 from typing import Any
 
 import matplotlib.axes
@@ -10,22 +11,28 @@ from matplotlib import collections, colors, lines
 from ..style import COLORS, DIVERGING, INK
 
 _MARKERS = dict(zip(COLORS, "os^DvPX*", strict=True))
+_DASHES = dict(zip(COLORS, itertools.cycle(["-", (0, (4, 1.5)), (0, (1, 1.2))])))
 _PLAIN = ("", "None", "none", "o", ".")
 _MARKS_A_LINE = 4
 
 
 def mark_lines(canvas: matplotlib.figure.Figure) -> None:
-    """Where several of the palette's colours are used, each gets a marker of its own, in legends too."""
+    """Where several of the palette's colours are used, each gets its own marker, and dashes; in legends too."""
     found = [(line, colors.to_hex(line.get_color()).upper()) for line in canvas.findobj(lines.Line2D)]
     found = [(line, color) for line, color in found if color in _MARKERS]
     if len({color for _, color in found}) < 2:
         return
     plotted = {line for axes in canvas.axes for line in axes.lines}
+    curves = [(line, color) for line, color in found if line in plotted and _is_curve(line)]
+    if all(line.get_linestyle() == "-" for line, _ in curves):  # Otherwise dashes mean something already.
+        for line, color in found:
+            if color in {color for _, color in curves} and (line not in plotted or _is_curve(line)):
+                line.set(linestyle=_DASHES[color] if line.get_linestyle() == "-" else line.get_linestyle())
     for line, color in found:
         if line.get_marker() not in _PLAIN or line.get_linewidth() > 4:  # The thickest stand for bars.
             continue
         if line in plotted and line.get_marker() not in ("o", "."):
-            if _is_whisker(line):
+            if not _is_curve(line):
                 continue
             # Staggered, so that lines which run together do not hide each other's.
             every = max(1, len(line.get_xydata()) // _MARKS_A_LINE)  # pyright: ignore[reportArgumentType]
@@ -62,6 +69,8 @@ def heat_maps(axes: matplotlib.axes.Axes) -> list[tuple[Any, np.ndarray, float]]
     ]
 
 
-def _is_whisker(line: lines.Line2D) -> bool:
+def _is_curve(line: lines.Line2D) -> bool:
+    """Neither loose points nor an interval, whose ends must not look like estimates."""
     points = np.asarray(line.get_xydata())
-    return len(points) == 2 and bool((points[0] == points[1]).any())
+    is_interval = len(points) == 2 and (points[0] == points[1]).any()
+    return line.get_linestyle() != "None" and len(points) > 1 and not is_interval

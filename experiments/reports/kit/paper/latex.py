@@ -55,7 +55,7 @@ def pieces(word: str) -> list[str]:
     most = _LONGEST_UNBROKEN
     if re.fullmatch(r"[\d.,\[\]%−+e-]+", word) or width(word) <= most / 2:
         return [word]
-    parts = re.findall(r"[^_/|=+]*[_/|=+]|[^_/|=+]+", word)
+    parts = re.findall(r"[^_/|=+-]*[_/|=+-]+|[^_/|=+-]+", word)
     step = most if word.isascii() else 4
     return [part[start : start + step] for part in parts for start in range(0, len(part), step)]
 
@@ -74,7 +74,7 @@ def document_part(body: str) -> str:
 def floating(kind: str, body: list[str], *, is_wide: bool) -> str:
     """A figure or table, in one column or across both."""
     name = f"{kind}*" if is_wide else kind
-    return "\n".join([rf"\begin{{{name}}}[tp]", r"\centering", *body, rf"\end{{{name}}}"])
+    return "\n".join([rf"\begin{{{name}}}[tbp]", r"\centering", *body, rf"\end{{{name}}}"])
 
 
 def captioned(caption: str, label: str) -> str:

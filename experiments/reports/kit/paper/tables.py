@@ -8,8 +8,8 @@ from ..blocks import Table
 from ..outline import Column, columns_of
 from . import latex
 
-# In ems of \footnotesize, for the narrowest usual two-column page.
-_COLUMN, _PAGE, _GAP = 27.5, 57.0, 1.0
+# In ems of \footnotesize, for a usual two-column page, and a tenth more: so little shrinking is better than a cut.
+_COLUMN, _PAGE, _GAP = 31.0, 66.0, 1.0
 _PROSE, _HEADING = 20.0, 7.0  # Wider cells and headings are broken into lines.
 _MOST_LINES = 42
 
