@@ -108,6 +108,20 @@ def test_a_figure_is_one_column_wide_and_its_lines_differ_without_colour():
     assert third.y1 < first.y0
 
 
+def test_a_hollow_point_keeps_its_meaning_and_rows_get_room_for_their_names():
+    def draw(canvas):
+        axes = canvas.subplots()
+        for place, color in enumerate(kit.COLORS[:2]):
+            axes.plot(1, place, color=color, marker="o")
+            axes.plot(2, place, color=color, marker="o", markerfacecolor="none")
+        axes.set_yticks(range(12), ["a name that is too long to stand on one line"] * 12)
+
+    (axes,) = printed(draw, height=1.5)[1].axes
+    assert [line.get_markerfacecolor() for line in axes.lines] == [kit.COLORS[0], "none", kit.COLORS[1], "none"]
+    first, second, *_ = (label.get_window_extent() for label in axes.get_yticklabels())
+    assert first.y1 <= second.y0
+
+
 def test_a_crowded_heat_map_takes_both_columns_shows_its_signs_and_gives_its_numbers():
     values, labels = np.arange(100.0).reshape(2, 50) - 2, [f"token {n}" for n in range(50)]
 

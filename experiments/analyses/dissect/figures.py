@@ -21,7 +21,7 @@ def by_term(canvas: Canvas, panels: dict[str, pd.DataFrame], quantity: str) -> N
         axes.axhline(0, color=GREY, linewidth=0.6)
         for term, rows in table.groupby("term", sort=False):
             name = str(term).removeprefix("without_")
-            by_layer(axes, rows, color=shown.setdefault(name, _COLORS[name]))
+            by_layer(axes, rows, color=shown.setdefault(name, _COLORS[name]), marker="o" if name in TERMS else "")
         axes.set(title=title, xlabel="layer")
     legend(canvas, {name: color for name, color in _COLORS.items() if name in shown})
 

@@ -62,7 +62,8 @@ def agreement(scores: Any, canvas: Canvas) -> None:
     for number, point in enumerate(zip(points["estimate"], points["y"], strict=True), 1):
         axes.annotate(str(number), point, xytext=(4, 3), textcoords="offset points", fontsize=7.5)
     axes.set(xlim=_SHARES, ylim=_SHARES, xlabel="faithfulness of lre_fixed_beta", ylabel="causality of lre")
-    names = [f"{number}  {_short(name)}" for number, name in enumerate(points.index, 1)]
+    longest = 22 if has_two_lists and is_column(canvas) else 32
+    names = [f"{number}  {shortened(name, longest)}" for number, name in enumerate(points.index, 1)]
     for column, part in enumerate(np.array_split(np.array(names), 2 if has_two_lists else 1)):
         key.text(0.52 * column, 1, "\n".join(part), va="top", fontsize=6 if has_two_lists else 8, linespacing=1.4)
     key.axis("off")
@@ -93,7 +94,14 @@ def known(screening: Any, canvas: Canvas) -> None:
     axes.hlines(range(len(rows)), rows["low"], rows["high"], color=INK, linewidth=0.6)
     axes.set_yticks(range(len(rows)), map(_short, rows["relation"]))
     axes.set(xlim=(0, 1), ylim=(-0.6, len(rows) - 0.4), xlabel="share of test facts that the model knows")
-    legend(canvas, {kind: {"color": color, "linewidth": 6} for kind, color in looks.items() if kind in kinds})
+    legend(
+        canvas,
+        {
+            kind: {"color": color, "linewidth": 6, "solid_capstyle": "butt"}
+            for kind, color in looks.items()
+            if kind in kinds
+        },
+    )
 
 
 def _short(name: str) -> str:

@@ -92,7 +92,7 @@ def _overview(name: str, caption: str, panels: Mapping[str, pd.DataFrame], scale
             narrow = _Layout(rows, _places(dict.fromkeys(shown, layers)), abreast=1)
             yield Figure(
                 "-".join([name, *shown]) if len(indicators) > most else name,
-                caption,
+                f"{caption} A dash marks a negative cell." if signed and len(layers) > _IN_COLUMN else caption,
                 functools.partial(draw, panels=own, layout=narrow),
                 height=0.8 + len(panels) * (0.62 + 0.17 * (max(rows.values()) + 1)),
                 data=stacked(own, "panel"),

@@ -33,7 +33,7 @@ _SMALLER = {
     "ytick.labelsize": 6.5,
     "ytick.major.size": 2,
 }
-_LONGEST_TICK = 28  # Characters in a line.
+_LONGEST_TICK = 32  # Characters in a line.
 
 
 class Printed(NamedTuple):
@@ -69,7 +69,8 @@ def _fit(canvas: matplotlib.figure.Figure) -> bool:
     engine: Any = canvas.get_layout_engine()
     for _ in range(4):
         engine.execute(canvas)
-        if not any([_make_room(canvas, axes) for axes in canvas.axes]):  # noqa: C419, as each panel needs its turn
+        changes = [_make_room(canvas, axes) for axes in canvas.axes]
+        if not _lengthen(canvas) and not any(changes):
             break
     else:
         engine.execute(canvas)
@@ -88,9 +89,22 @@ def _make_room(canvas: matplotlib.figure.Figure, axes: Any) -> bool:
         _wrap(text, across / text.get_window_extent().width) for text in [*titles, axes.xaxis.label] if text.get_text()
     ]
     if axes.get_ylabel():
-        down = box.height + 0.25 * canvas.dpi
+        down = box.height + min(2 * (canvas.bbox.y1 - box.y1), 0.25 * canvas.dpi)
         changed.append(_wrap(axes.yaxis.label, down / axes.yaxis.label.get_window_extent().height))
     return _thin(axes.xaxis) or any(changed)
+
+
+def _lengthen(canvas: matplotlib.figure.Figure) -> bool:
+    """Makes the figure taller if the names of its rows collide, and says whether they did."""
+    lacking = 0.0
+    for axes in canvas.axes:
+        if isinstance(axes.yaxis.get_major_locator(), ticker.FixedLocator):
+            spans = sorted(tuple(label.get_window_extent().intervaly) for label in axes.get_yticklabels())
+            overlaps = [below[1] - above[0] for below, above in itertools.pairwise(spans) if below[1] > below[0]]
+            lacking = max(lacking, max(overlaps, default=0) * len(spans) / canvas.dpi)
+    if lacking > 0.02:
+        canvas.set_figheight(canvas.get_figheight() + lacking + 0.1)
+    return lacking > 0.02
 
 
 def _is_title(axes: Any, artist: object) -> bool:

@@ -12,7 +12,8 @@ from ..style import COLORS, DIVERGING, INK
 
 _MARKERS = dict(zip(COLORS, "os^DvPX*", strict=True))
 _DASHES = dict(zip(COLORS, itertools.cycle(["-", (0, (4, 1.5)), (0, (1, 1.2))])))
-_PLAIN = ("", "None", "none", "o", ".")
+_UNMARKED = ("", "None", "none")
+_BAR = 4  # In a legend, a line of more points than this stands for a bar.
 _MARKS_A_LINE = 4
 
 
@@ -23,25 +24,21 @@ def mark_lines(canvas: matplotlib.figure.Figure) -> None:
     if len({color for _, color in found}) < 2:
         return
     plotted = {line for axes in canvas.axes for line in axes.lines}
-    curves = [(line, color) for line, color in found if line in plotted and _is_curve(line)]
-    if all(line.get_linestyle() == "-" for line, _ in curves):  # Otherwise dashes mean something already.
-        for line, color in found:
-            if color in {color for _, color in curves} and (line not in plotted or _is_curve(line)):
-                line.set(linestyle=_DASHES[color] if line.get_linestyle() == "-" else line.get_linestyle())
+    curves = {line: color for line, color in found if line in plotted and _is_curve(line)}
+    may_dash = all(line.get_linestyle() == "-" for line in curves)  # Otherwise dashes mean something already.
     for line, color in found:
-        if line.get_marker() not in _PLAIN or line.get_linewidth() > 4:  # The thickest stand for bars.
-            continue
-        if line in plotted and line.get_marker() not in ("o", "."):
-            if not _is_curve(line):
-                continue
+        is_key, place = line not in plotted, COLORS.index(color)
+        if may_dash and line.get_linestyle() == "-" and (line in curves or (is_key and color in curves.values())):
+            line.set(linestyle=_DASHES[color])
+        if line.get_marker() in _UNMARKED and line in curves:
             # Staggered, so that lines which run together do not hide each other's.
-            every = max(1, len(line.get_xydata()) // _MARKS_A_LINE)  # pyright: ignore[reportArgumentType]
-            line.set(markevery=(COLORS.index(color) % every, every))
-        if line.get_linestyle() != "None":
-            line.set(markersize=min(line.get_markersize(), 3.2))
-            if COLORS.index(color) % 2 and line.get_markerfacecolor() == line.get_color():
-                line.set(markerfacecolor="white")
+            every = max(1, len(np.asarray(line.get_xydata())) // _MARKS_A_LINE)
+            line.set(markevery=(place % every, every))
+        elif line.get_marker() not in ("o", ".", *(_UNMARKED if is_key else ())) or line.get_linewidth() > _BAR:
+            continue
         line.set_marker(_MARKERS[color])
+        if color in curves.values():  # Among loose points, a hollow one may mean a control.
+            line.set(markersize=min(line.get_markersize(), 3.2), markerfacecolor="white" if place % 2 else color)
 
 
 def mark_signs(canvas: matplotlib.figure.Figure) -> bool:
