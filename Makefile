@@ -43,7 +43,7 @@ newest:
 # The quick tests with every lower bound in pyproject.toml as the exact version. TESTS=... chooses among them.
 oldest:
 	$(PYTHON) -m venv --clear .venv-oldest
-	grep -o '"[^" ]*>=[0-9.]*"' pyproject.toml | grep -v -e '">=' -e setuptools | tr -d '"' | sed 's/>=/==/' > .venv-oldest/bounds.txt
+	grep -o '"[^" ]*>=[0-9.]*"' pyproject.toml | grep -v -e '">=' -e setuptools -e lm-eval | tr -d '"' | sed 's/>=/==/' > .venv-oldest/bounds.txt
 	.venv-oldest/bin/python $(INSTALL) --requirement .venv-oldest/bounds.txt --editable ".[test]"
 	.venv-oldest/bin/python -m pytest -n 2 --dist=loadfile -m "not cluster" $(TESTS)
 

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from absl import app, flags
 from lm_eval.models.huggingface import HFLM
+from lm_eval.tasks import TaskManager
 
 from geomjax.experiments.lm_eval import GeomjaxLM
 
@@ -36,7 +37,7 @@ def arc_easy(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def evaluate(model: Any, task: dict[str, Any], limit: int | None = None) -> tuple[list[float], np.ndarray]:
     """The two accuracies, and the log-likelihood of every choice."""
-    tasks = lm_eval.tasks.TaskManager(include_defaults=False)
+    tasks = TaskManager(include_defaults=False)
     found = lm_eval.simple_evaluate(model, tasks=[dict(task)], task_manager=tasks, limit=limit, bootstrap_iters=0)
     scores, samples = found["results"][task["task"]], found["samples"][task["task"]]
     sums = [total for sample in samples for total, _ in sample["filtered_resps"]]
