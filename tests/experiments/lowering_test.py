@@ -1,5 +1,7 @@
 """The programs of every analysis, as a GPU or a TPU would be given them."""
 
+import shutil
+
 import pytest
 
 from geomjax import mapping
@@ -22,7 +24,8 @@ def test_programs_lower_for_cuda_and_tpu_with_products_at_full_precision(command
         return call
 
     monkeypatch.setattr(mapping, "_compiled_by_row", lowering_too)
-    measure = ["measure", f"--study={stored_study}", "--overwrite"]
+    shutil.rmtree(stored_study / "measurements")
+    measure = ["measure", f"--study={stored_study}"]
     assert cli.run(measure if command == "measure" else every_analysis.arguments(command)) == 0
     lines = [line for text in texts.values() for line in text.splitlines()]
     products = [line for line in lines if "dot_general" in line]

@@ -58,7 +58,8 @@ def test_each_runs_numbers_are_those_of_that_run_alone(command):
         alone = pd.read_csv(f"alone/{name}.csv")
         rows = rows.drop(columns=["table", "metric"]).rename(columns={**RENAMED, "value": "over_runs"})
         keys = [key for key in rows if key in alone and rows[key].notna().any()]
-        both = rows.astype(dict.fromkeys(keys, object)).merge(alone.astype(dict.fromkeys(keys, object)), on=keys)
+        sides = [side.astype(dict.fromkeys(keys, object)) for side in (rows, alone)]
+        both = pd.merge(*sides, on=keys) if keys else pd.merge(*sides, how="cross")
         assert len(both) == len(rows), name
         np.testing.assert_allclose(both["over_runs"], both[metric], rtol=1e-9, atol=1e-12, err_msg=name)
     for path in pathlib.Path("alone").glob("*.csv"):
