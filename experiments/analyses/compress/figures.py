@@ -1,6 +1,7 @@
 """The report's figures. Each draws on an empty canvas."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib.figure
 import numpy as np
@@ -17,7 +18,7 @@ _MARKERS = "osD^v"
 _CONTROL = {"color": GREY, "linestyle": "--", "linewidth": 1}
 
 
-def styles(models: Sequence[str]) -> dict[str, dict[str, str]]:
+def styles(models: Sequence[str]) -> dict[str, dict[str, Any]]:
     """A colour and a marker for each model, so that more models than colours can be told apart."""
     return {
         name: {"color": COLORS[n % len(COLORS)], "marker": _MARKERS[n // len(COLORS) % len(_MARKERS)]}

@@ -171,9 +171,10 @@ def _contrast_blocks(contrasts: pd.DataFrame) -> Iterator[Block]:
         "Paired differences, the first edit less the second: on the text in nats a token, where more is worse, and "
         "elsewhere in points of accuracy. Intervals are not widened for the number of comparisons."
     )
+    caption = "The first less the second, in nats a token on the text, and elsewhere in points. From contrasts.csv."
     for name, rows in contrasts.groupby("contrast", sort=False):
         table = interval_table(_pooled(rows), ["edit", "against"], "task", _difference)
-        yield Details(_CONTRASTS[str(name)][0].removesuffix("."), [Table(table, "From contrasts.csv.")])
+        yield Details(_CONTRASTS[str(name)][0].removesuffix("."), [Table(table, caption)])
 
 
 def _difference(row: Mapping[str, Any]) -> str:
@@ -209,7 +210,7 @@ def _audit(audit: pd.DataFrame, sums: pd.DataFrame) -> Section:
         "input: ‖y′ − y‖/‖y‖, its square, and ‖y′‖/‖y‖. Means over tokens and edited layers, in percent, on "
         f"{count(len(set(sums['window'])), 'window')}."
     )
-    return Section("The size of each edit", [text, Table(table.rename(columns=_spaced), "From audit.csv.")])
+    return Section("The size of each edit", [text, Table(table.rename(columns=_spaced), "In percent. From audit.csv.")])
 
 
 def _parts(parts: pd.DataFrame) -> Section:

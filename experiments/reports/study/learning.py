@@ -166,7 +166,7 @@ def _trajectory_figure(study: Study, table: pd.DataFrame, layer: int, *, for_pap
         caption += f" These are the first {_MOST_TERMS} of {len(terms)} terms."
         terms = terms[:_MOST_TERMS]
     draw = functools.partial(_draw_trajectories, table=table, terms=terms, indicators=indicators, tasks=study.tasks)
-    size = {"height": 0.9 + 1.2 * len(indicators), "width": min(9, 2.2 + 1.7 * len(terms))}
+    height, width = 0.9 + 1.2 * len(indicators), min(9, 2.2 + 1.7 * len(terms))
     name = f"trajectories-{scheme}-layer-{layer}"
 
     def parts() -> Iterator[Figure]:
@@ -175,7 +175,7 @@ def _trajectory_figure(study: Study, table: pd.DataFrame, layer: int, *, for_pap
             draw = functools.partial(_draw_indicator, table=rows, tasks=study.tasks)
             yield Figure(f"{name}-{indicator}", f"Each term's {indicator} under {caption}", draw, data=rows)
 
-    return Figure(name, caption, draw, for_papers=for_papers, parts=parts, **size)
+    return Figure(name, caption, draw, height=height, width=width, for_papers=for_papers, parts=parts)
 
 
 def _draw_indicator(canvas: Canvas, table: pd.DataFrame, tasks: dict[str, str]) -> None:

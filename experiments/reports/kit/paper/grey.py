@@ -10,8 +10,8 @@ from matplotlib import collections, colors, lines
 
 from ..style import COLORS, DIVERGING, INK
 
-_MARKERS = dict(zip(COLORS, "os^DvPX*", strict=True))
-_DASHES = dict(zip(COLORS, itertools.cycle(["-", (0, (4, 1.5)), (0, (1, 1.2))])))
+_MARKERS: dict[str, str] = dict(zip(COLORS, "os^DvPX*", strict=True))
+_DASHES: dict[str, Any] = dict(zip(COLORS, itertools.cycle(["-", (0, (4, 1.5)), (0, (1, 1.2))])))
 _UNMARKED = ("", "None", "none")
 _BAR = 4  # In a legend, a line of more points than this stands for a bar.
 _MARKS_A_LINE = 4
