@@ -11,6 +11,7 @@ import tomllib
 
 import pytest
 
+from tests.faults import FAULTS
 from tests.tiny_study import ROOT
 
 FOLDERS = {"core": "geomjax", "stats": "stats", "checkpoints": "checkpoints", "experiments": "experiments"}
@@ -116,3 +117,7 @@ assert not {"jax", "pandas", "numpy"} & set(sys.modules)
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "--checkpoint_every" in done.stdout
+
+
+def test_every_planted_fault_still_has_its_place():
+    assert [fault.what for fault in FAULTS if (ROOT / fault.file).read_text("utf-8").count(fault.right) != 1] == []

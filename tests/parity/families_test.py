@@ -18,10 +18,9 @@ from tests.parity.tiny_models import FAMILIES, VARIANTS, VOCABULARY, build, save
 
 EVERY_MODEL = [*FAMILIES, *VARIANTS]
 SCHEMES = list(schemes._BY_NAME)
-# Compiling every scheme is slow. These have the blocks of t5-gated, mbart and qwen2, and so add nothing to the ledger.
-ALIKE = ("mt5", "m2m-100", "mistral")
-SUMMED = [(name, np.float32) for name in FAMILIES if name not in ALIKE]
-SUMMED += [(name, np.float64) for name, _ in SUMMED if name != "mbart"]
+# Compiling every scheme is slow, so float64 is for one family of each kind of block.
+SUMMED = [(name, np.float32) for name in FAMILIES]
+SUMMED += [(name, np.float64) for name in ("marian", "t5-gated", "bert", "gpt-neox", "gemma3", "qwen3-moe")]
 
 
 @pytest.fixture(scope="module")
