@@ -6,6 +6,7 @@ Most leave the terms summing and the numbers plausible. Arguments choose faults 
 import os
 import pathlib
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -23,10 +24,10 @@ class Fault(NamedTuple):
     tests: str  # Where to look. They need neither PyTorch nor the reference data.
 
 
-_TERMS = "tests/geomjax/schemes_test.py tests/geomjax/decomposition_test.py"
-_EDITS = "tests/geomjax/interventions_test.py"
+_TERMS = "tests/geomjax/schemes_test.py tests/geomjax/decomposition_test.py -k 'schemes_test or by_hand or finite'"
+_EDITS = "tests/geomjax/interventions_test.py -k 'ablating or cancels'"
 _STATS = "tests/stats"
-_STORE = "tests/checkpoints/storage_test.py tests/experiments/store_test.py"
+_STORE = "tests/checkpoints/storage_test.py tests/experiments/store_test.py -k 'storage_test or in_the_way or outside'"
 
 # fmt: off
 FAULTS = [
@@ -98,8 +99,7 @@ def caught_by(fault, copy):
     path = copy / fault.file
     source = path.read_text("utf-8")
     path.write_text(source.replace(fault.right, fault.wrong), "utf-8")
-    tests = [name for name in fault.tests.split() if (copy / name).exists()]
-    command = [sys.executable, "-B", "-m", "pytest", "-qx", "--tb=no", *tests]
+    command = [sys.executable, "-B", "-m", "pytest", "-qx", "--tb=no", *shlex.split(fault.tests)]
     done = subprocess.run(command, cwd=copy, env=os.environ | {"PYTHONPATH": str(copy)}, capture_output=True, text=True)
     path.write_text(source, "utf-8")
     if done.returncode not in (0, 1):
