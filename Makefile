@@ -5,7 +5,7 @@ OUT ?= out/demo
 INSTALL = -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint cluster parity examples comet packaging faults newest oldest
+.PHONY: demo test lint cluster parity examples comet packaging faults docs newest oldest
 
 demo: .venv/installed
 	.venv/bin/geomjax study --out="$(OUT)"
@@ -29,6 +29,10 @@ parity: .venv-parity/installed
 # The manual's examples. transformers makes the tiny models that stand in for real ones.
 examples: .venv-parity/installed
 	.venv-parity/bin/python -m pytest -n 2 --dist=worksteal tests/examples
+
+# The two pages of reference that come from the flags and the docstrings.
+docs: .venv/installed
+	.venv/bin/python -m docs.reference
 
 # Plants 30 faults in a copy of the checkout, and fails if the tests miss one.
 faults: .venv/installed

@@ -6,6 +6,7 @@ import re
 import pytest
 from absl import flags
 
+from docs import reference
 from geomjax.experiments import cli, commands
 from tests import manual
 from tests.tiny_study import ROOT
@@ -83,3 +84,16 @@ def test_the_reference_lists_exactly_the_public_names():
         imported = importlib.import_module(module)
         assert sorted(listed) == sorted(imported.__all__), module
         assert all(hasattr(imported, name) for name in listed)
+
+
+@pytest.mark.parametrize("name", reference.PAGES)
+def test_the_generated_reference_is_current(name):
+    assert (ROOT / "docs" / name).read_text("utf-8") == reference.PAGES[name](), "run make docs"
+
+
+def test_the_readme_or_a_page_that_it_links_to_leads_to_every_page():
+    def linked(page):
+        return set(re.findall(r"\]\((?:docs/)?([\w-]+\.md)", page.read_text("utf-8")))
+
+    first = linked(ROOT / "README.md")
+    assert first.union(*(linked(ROOT / "docs" / name) for name in first)) == {page.name for page in manual.PAGES[1:]}
