@@ -126,7 +126,7 @@ def _has_variants(table: pd.DataFrame, taken: list[str | None], run: str) -> boo
     """Whether runs that no column in use tells apart were trained under different conditions."""
     if "variant" not in table or "variant" in taken or run not in table:
         return False
-    keys = [name for name in taken[1:] if name in table and name != run]
+    keys = [name for name in taken[1:] if name and name in table and name != run]
     variants: Any = table.groupby(group_codes(table, keys))["variant"].nunique()
     return bool((variants > 1).any())
 

@@ -95,10 +95,10 @@ def _recipe(fixed: Manifest, *, is_translation: bool) -> Iterator[str]:
 
 
 def _varying(flags: Manifest, overruled: set[str]) -> list[str]:
-    idle = {"order": ORDER_SEED in flags or ORDER_SEED in overruled, "dropout": not flags.get("dropout")}
-    idle["dropout"] &= "dropout" not in overruled
+    idle = {"order": ORDER_SEED in flags or ORDER_SEED in overruled, "dropout": flags.get("dropout") == 0}
+    names = _STREAMS if "dropout" in flags else _STREAMS | {"dropout": "any dropout masks"}
     streams = flags.get("vary", []) if flags.get("seeds", 1) > 1 else []
-    return [_STREAMS[stream] for stream in streams if not idle.get(stream)]
+    return [names[stream] for stream in streams if not idle.get(stream)]
 
 
 def _filled(flags: Manifest, **phrases: str) -> list[str]:
