@@ -37,15 +37,20 @@ class Words:
 
 @functools.cache
 def planted():
-    width = len(WORDS)
+    return linked(WORDS, Words(), dict.fromkeys(FACTS[:KNOWN], 1), window=2)
+
+
+def linked(words, tokenizer, links, window):
+    """Each word among the last `window` adds the weight of its link to another word's logit."""
+    width = len(words)
     sizes = {"width": width, "heads": 1, "head_width": width, "feed_forward_width": 2, "layers": 2}
     norms = {"norm": "rms", "norm_placement": "before", "final_norm": True}
-    stack = StackConfig(vocabulary_size=width, max_positions=100, window=2, windowed_layers=(2,), **sizes, **norms)
+    stack = StackConfig(vocabulary_size=width, max_positions=100, window=window, windowed_layers=(2,), **sizes, **norms)
     model = Transformer(TransformerConfig(decoder=stack, head=HeadConfig()))
     shapes = jax.eval_shape(model.initial_params, jax.random.key(0))
     params = jax.tree.map_with_path(lambda path, x: np.full(x.shape, path[-1].key == "gain", np.float32), shapes)
     decoder = params["params"]["decoder"]
     decoder["token_embedding"][:] = decoder["blocks"]["self_attention"]["output"]["kernel"][1] = np.eye(width)
-    for subject, target in FACTS[:KNOWN]:
-        decoder["blocks"]["self_attention"]["value"]["kernel"][1, WORDS.index(subject), WORDS.index(target)] = 1
-    return Checkpoint(model=model, params=params, tokenizer=Words())
+    for (word, other), weight in links.items():
+        decoder["blocks"]["self_attention"]["value"]["kernel"][1, words.index(word), words.index(other)] = weight
+    return Checkpoint(model=model, params=params, tokenizer=tokenizer)

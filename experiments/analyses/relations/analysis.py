@@ -26,6 +26,7 @@ from ...reports.kit import count
 from ..base import BaseAnalysis, Outcome
 from .evaluation import Grid, Trial
 from .options import Options
+from .prompts import leading_number
 from .report import page
 from .runner import Runner
 from .tables import Summariser, correlations, fact_sums, operator_settings, over_relations
@@ -91,7 +92,9 @@ class Relations(BaseAnalysis):
         return self.data.files
 
     def record(self) -> Manifest:
-        relations = {stem(relation): fingerprint(relation) for relation in self.data.relations}
+        relations = {
+            stem(relation): fingerprint(relation, self._after_gaps(relation)) for relation in self.data.relations
+        }
         return {"fixed_flags": self._fixed_flags, "relations": relations}
 
     def reconcile(self, store: Store, earlier: Manifest, asked: Manifest) -> Manifest:
@@ -104,8 +107,8 @@ class Relations(BaseAnalysis):
             name, trials = stem(relation), store.folder / "trials" / stem(relation)
             if earlier["relations"].get(name) not in (None, asked["relations"][name]) and trials.exists():
                 raise InputError(
-                    f"{store.folder} holds trials of {relation.name!r} with other facts, or another zero-shot "
-                    f"template. Choose another --out, or remove {trials}."
+                    f"{store.folder} holds trials of {relation.name!r} with other facts, another zero-shot "
+                    f"template, or objects read at another token. Choose another --out, or remove {trials}."
                 )
         return asked | {name: earlier[name] | asked[name] for name in ("relations", "inputs")}
 
@@ -116,6 +119,9 @@ class Relations(BaseAnalysis):
         tables |= _across_relations(tables, self.data.others, options.seed)
         draw = functools.partial(page, tables, options)
         return Outcome(tables, draw, lambda: [] if sums is None else [sums], failure=self._failure(tables))
+
+    def _after_gaps(self, relation: Relation) -> list[str]:
+        return [fact.object for fact in relation.facts if self._runner.tokenizer.gap(fact.object)]
 
     def _failure(self, tables: dict[str, Any]) -> str:
         if "relations" in tables or self.options.screen_only:
@@ -133,6 +139,11 @@ class Relations(BaseAnalysis):
 
     def _tables_of(self, relation: Relation) -> list[dict[str, pd.DataFrame]]:
         """Each variant's rows of each table. The first that can be evaluated stands for the relation."""
+        if numerals := [one for one in self._after_gaps(relation) if len(leading_number(one)) > 1]:
+            _LOG.warning(
+                f"{relation.name}: a number such as {numerals[0]} is known only if the model writes all of it, but "
+                "faithfulness and causality see only its first token. Compare them with majority and unedited."
+            )
         pieces = []
         for variant in _variants(relation, self.options):
             pieces.append(self._tables(variant, leading=not any("relations" in piece for piece in pieces)))

@@ -17,6 +17,7 @@ from geomjax.relations.operator import low_rank_solutions
 
 from ...data.facts import Relation
 from . import prompts, trials
+from .answers import read_answers
 from .prompts import Encoded
 from .runner import Runner, States
 
@@ -52,7 +53,6 @@ class Trial:
         """A row for each example, and for each test fact in random order, with what the model predicts for it."""
         training, tested = self._split[0], self._split[1][:most]
         tokenizer, facts = self.runner.tokenizer, self.relation.facts
-        tokens = self.runner.top(self.runner.read(self._prompts(tested), ()).o)[:, 0].tolist()
         objects = {fact.object.lower() for fact in facts}
 
         def collides(target: str) -> bool:
@@ -60,9 +60,9 @@ class Trial:
             return any(tokenizer.matches(first, other) for other in objects if other != target.lower())
 
         rows: list[dict[str, Any]] = [{"fact": fact, "role": "example", "known": False} for fact in training]
-        for fact, token in zip(tested, tokens, strict=True):
-            found = {"prediction": tokenizer.text(token), "known": tokenizer.matches(token, facts[fact].object)}
-            rows.append({"fact": fact, "role": "test", **found})
+        asked = [tokenizer.encode(text) for text in self._texts(tested)]
+        answers = read_answers(self.runner, asked, list(map(self._object, tested)))
+        rows += [{"fact": fact, "role": "test", **own._asdict()} for fact, own in zip(tested, answers, strict=True)]
         return pd.DataFrame(
             [facts[row["fact"]]._asdict() | row | {"collides": collides(facts[row["fact"]].object)} for row in rows]
         ).assign(trial=self.number)
@@ -109,6 +109,9 @@ class Trial:
         self, known: Sequence[int], grid: Grid, operators: Sequence[Operator], states: States
     ) -> Iterator[pd.DataFrame]:
         runner, pairs = self.runner, trials.edit_targets(self.relation, known, self.seed, self.number)
+        # A prompt that ends in a space cannot be followed by a word that brings its own, nor the other way round.
+        gaps = {fact: runner.tokenizer.gap(self._object(fact)) for fact in known}
+        pairs = {source: target for source, target in pairs.items() if gaps[source] == gaps[target]}
         if not pairs:
             return
         sources, targets = list(pairs), list(pairs.values())
@@ -136,8 +139,9 @@ class Trial:
         by_kind: dict[str, list[tuple[int, Encoded, Encoded]]] = {}
         for fact, wrong in trials.wrong_objects(self.relation, tested, self.seed, self.number).items():
             texts = prompts.distracted(self.relation, self.template, self.relation.facts[fact].subject, wrong)
-            for kind, (plain, misleading) in texts.items():
-                by_kind.setdefault(kind, []).append((fact, tokenizer.encode(plain), tokenizer.encode(misleading)))
+            for kind, pair in texts.items():
+                plain, misleading = (tokenizer.encode(text, self._object(fact)) for text in pair)
+                by_kind.setdefault(kind, []).append((fact, plain, misleading))
 
         for kind, cases in by_kind.items():
             answers = runner.top(runner.read([plain for _, plain, _ in cases], ()).o, RECALL)
@@ -189,9 +193,12 @@ class Trial:
         )
 
     def _prompts(self, facts: Sequence[int], *, demonstrations: bool = True) -> list[Encoded]:
+        texts = zip(self._texts(facts, demonstrations=demonstrations), facts, strict=True)
+        return [self.runner.tokenizer.encode(text, self._object(fact)) for text, fact in texts]
+
+    def _texts(self, facts: Sequence[int], *, demonstrations: bool = True) -> list[prompts.Prompt]:
         shown = [self.relation.facts[fact] for fact in self._split[0]] if demonstrations else []
-        texts = [prompts.few_shot(self.template, shown, self.relation.facts[fact].subject) for fact in facts]
-        return [self.runner.tokenizer.encode(text) for text in texts]
+        return [prompts.few_shot(self.template, shown, self.relation.facts[fact].subject) for fact in facts]
 
     def _object(self, fact: int) -> str:
         return self.relation.facts[fact].object

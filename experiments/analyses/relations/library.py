@@ -52,7 +52,8 @@ def estimate_operator(
     with _running(model, None, memory_gb) as runner:
         runner.check_layer(layer)
         shown = [relation.facts[fact] for fact in trials.split(relation, examples, seed, 0)[0]]
-        prompts = [runner.tokenizer.encode(few_shot(relation.templates[0], shown, fact.subject)) for fact in shown]
+        template, encode = relation.templates[0], runner.tokenizer.encode
+        prompts = [encode(few_shot(template, shown, fact.subject), fact.object) for fact in shown]
         (operator,), _ = runner.estimate(prompts, [layer])
         return operator.replace(beta=beta, relation=relation.name)
 
@@ -110,7 +111,7 @@ def generate_edited(
         asking = _prompts(runner, template, [subject, target], demonstrations)
         opening = asking[0] if prompt is None else _prompts(runner, prompt, [subject], ())[0]
         check_fits([*opening.ids, *range(tokens - 1)], runner.stack, "the prompt with its continuation")
-        (s_3D,), o_3D = runner.read([*asking, opening], [operator.layer])
+        (s_3D,), o_3D = runner.read([*_before_objects(runner, asking), opening], [operator.layer])
         edited = operator.edit(jnp.asarray(s_3D[2:]), jnp.asarray(o_3D[1] - o_3D[0]), rank)
         patch = Patch(jnp.int32(operator.layer), jnp.array([opening.subject]), edited)
         padded = Tokens.pad([opening.ids], (1, padded_length(len(opening.ids))))
@@ -142,6 +143,13 @@ def _prompts(runner: Runner, template: str, subjects: Sequence[str], shown: Sequ
         if not isinstance(subject, str) or not subject.strip():
             raise InputError(f"a subject is {subject!r}. Give a text that is not empty.")
     return [runner.tokenizer.encode(few_shot(template, facts, subject.strip())) for subject in subjects]
+
+
+def _before_objects(runner: Runner, prompts: Sequence[Encoded]) -> list[Encoded]:
+    """The objects are not known here, so the model says whether a space comes first, as a token of its own."""
+    tokenizer, tokens = runner.tokenizer, runner.top(runner.read(prompts, ()).o)[:, 0].tolist()
+    pairs = zip(prompts, tokens, strict=True)
+    return [tokenizer.extended(one, token) if tokenizer.is_space(one, token) else one for one, token in pairs]
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Prompts as text and as tokens, and the rule by which a token matches an object."""
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from ...data.facts import SLOT, Fact, Relation
 from ...harness.batching import check_fits
 
 _START_TOKENS = ("<|endoftext|>", "<s>")  # For tokenizers that add none themselves.
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)*")
+_LEAD = "is "  # An object is spelt as it would be after a word and a space.
 
 
 class Prompt(NamedTuple):
@@ -54,6 +57,12 @@ def is_prefix(prediction: str, target: str) -> bool:
     return bool(prediction) and target.lower().strip().startswith(prediction)
 
 
+def leading_number(text: str) -> str:
+    """Empty, where the text does not open with one."""
+    found = _NUMBER.match(text.strip())
+    return found[0] if found else ""
+
+
 class PromptTokenizer:
     """Between text and one model's tokens."""
 
@@ -61,18 +70,26 @@ class PromptTokenizer:
         self._tokenizer, self._stack = checkpoint.tokenizer, checkpoint.model.config.stack()
         self.text = functools.cache(lambda token: self._tokenizer.decode([token]))
         self.first_token = functools.cache(self._first_token)
+        self.gap = functools.cache(self._gap)
         self._frame = added_tokens(checkpoint.tokenizer)
         self.start = self._start()
 
-    def encode(self, prompt: Prompt) -> Encoded:
-        """The whole prompt is tokenised at once, after exactly one start token."""
+    def encode(self, prompt: Prompt, target: str = "") -> Encoded:
+        """The whole prompt is tokenised at once, after exactly one start token. The next token would begin `target`."""
         ids, spans = self._own_tokens(prompt.text)
         inside = [place for place, (start, end) in enumerate(spans) if start < prompt.subject_end and end > start]
         if not inside:
             raise InputError(f"the tokenizer finds no token in {prompt.text[: prompt.subject_end]!r}.")
-        encoded = Encoded((*self.start, *ids), len(self.start) + inside[-1], prompt.demonstrations)
-        check_fits(encoded.ids, self._stack, f"the prompt that ends {prompt.text[-50:]!r}")
-        return encoded
+        ids = (*self.start, *ids, *self.gap(target))
+        check_fits(ids, self._stack, f"the prompt that ends {prompt.text[-50:]!r}")
+        return Encoded(ids, len(self.start) + inside[-1], prompt.demonstrations)
+
+    def extended(self, prompt: Encoded, token: int) -> Encoded:
+        check_fits((*prompt.ids, token), self._stack, "a prompt with its answer")
+        return prompt._replace(ids=(*prompt.ids, token))
+
+    def is_space(self, prompt: Encoded, token: int) -> bool:
+        return self.continuation(prompt.ids, [token]) == " "
 
     def matches(self, token: int, target: str) -> bool:
         return is_prefix(self.text(int(token)), target)
@@ -88,10 +105,17 @@ class PromptTokenizer:
         return whole[len(before) :] if whole.startswith(before) else self._tokenizer.decode(generated)
 
     def _first_token(self, target: str) -> int:
-        """As it is spelt after a word and a space."""
-        lead = "is "
-        ids, spans = self._own_tokens(lead + target)
-        return next((token for token, (_, end) in zip(ids, spans, strict=True) if end > len(lead)), ids[-1])
+        """After any gap."""
+        ids, spans = self._own_tokens(_LEAD + target)
+        return next((token for token, (_, end) in zip(ids, spans, strict=True) if end > len(_LEAD)), ids[-1])
+
+    def _gap(self, target: str) -> tuple[int, ...]:
+        """The space before an object, where that is a token of its own, as many tokenizers make it before a digit."""
+        if not target or not self.matches(self.first_token(target), target):
+            return ()  # It begins with part of a character, which nothing matches.
+        ids, word = self._own_tokens(_LEAD + target)[0], self._own_tokens(_LEAD.strip())[0]
+        after_word = ids[len(word) :]
+        return tuple(after_word[:1]) if after_word[1:2] and not self.text(after_word[0]).strip() else ()
 
     def _own_tokens(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         """Without the special tokens that the tokenizer puts around a text."""

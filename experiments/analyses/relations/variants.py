@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from ....checkpoints.paths import slug
@@ -35,9 +36,9 @@ def stem(relation: Relation) -> str:
     return slug(relation.name) or _digest(relation.name)[:8]
 
 
-def fingerprint(relation: Relation) -> str:
-    """Of all that its trials depend on, beside the template."""
-    return _digest([relation.name, relation.facts, relation.zero_shot_templates[0]])
+def fingerprint(relation: Relation, after_gaps: Sequence[str]) -> str:
+    """Of all that its trials depend on, beside the template. `after_gaps` are the objects read after a space token."""
+    return _digest([relation.name, relation.facts, relation.zero_shot_templates[0], *after_gaps])
 
 
 def _digest(content: Any) -> str:
