@@ -2,7 +2,10 @@
 
 import collections
 import dataclasses
+import itertools
 import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from geomjax.errors import InputError
 
@@ -10,86 +13,170 @@ from ...checkpoints.paths import PathLike
 from .sentences import Sentence
 from .text import read_lines
 
+_DOCUMENT_START = "-DOCSTART-"
+_NAMED_COMMENT = re.compile(r"# (id|sent_id|newdoc|newpar)\b|.* = ")
+_DOCUMENT_ID = re.compile(r"#\s*doc(?:ument)?[_ ]?id\b[\s=:]*(.+)")
+_SPAN_LABEL = re.compile(r"O|[BIELSU]-.+")
+_NUMBER = re.compile(r"[\d.-]+")
+
+
+class _Row(NamedTuple):
+    line: int
+    fields: list[str]
+    sentence: int
+    document: int
+
 
 def read_conll(path: PathLike, *, token_column: int | None = None, label_column: int | None = None) -> list[Sentence]:
     """A word a line, in columns parted by tabs or by spaces. A blank line ends a sentence.
 
     Columns count from 1. By default they are those that a header names, or else the first and the last.
     """
-    rows = _rows(path)
-    filled = [row for row in rows if row[1] and row[1][0] != "-DOCSTART-"]
-    if not filled:
+    rows = _unquoted(list(_rows(path)))
+    named = _named_columns(rows[0].fields) if rows else None
+    if named:  # Files that were joined end to end repeat their header.
+        rows = [row for row in rows if row.fields != rows[0].fields]
+    if not rows:
         raise InputError(f"{path} has no words. Give a word and its label on each line.")
-    width = collections.Counter(len(fields) for _, fields in filled).most_common(1)[0][0]
-    usual = _named_columns(filled[0][1])
-    if usual:
-        rows.remove(filled[0])
-    usual = usual or (1, max(width, 2))
-    token_column = usual[0] if token_column is None else token_column
-    label_column = usual[1] if label_column is None else label_column
-    if token_column == label_column or min(token_column, label_column) < 1:
-        raise InputError(f"{path}: choose two different columns, from 1, not {token_column} and {label_column}.")
-
-    sentences, words, first_line, document = [], [], 0, 0
-    for number, fields in [*rows, (0, [])]:
-        if fields and fields[0] != "-DOCSTART-":
-            word = _word(f"{path}, line {number}", fields, width, token_column, label_column)
-            # CoNLL-U numbers a contraction 1-2 and an elided word 1.1, beside the words themselves.
-            if width != 10 or token_column == 1 or not re.fullmatch(r"\d+[-.]\d+", fields[0]):
-                first_line = first_line if words else number
-                words.append(word)
-            continue
-        if words:
-            sentences.append(Sentence.from_words(words, path, first_line, document))
-        words, document = [], document + bool(fields)
-    if not sentences:
-        raise InputError(f"{path} has no words. Give a word and its label on each line.")
-    if all(one.text.replace(" ", "").replace("-", "").replace(".", "").isdecimal() for one in sentences):
+    width = collections.Counter(len(row.fields) for row in rows).most_common(1)[0][0]
+    usual = named or (1, max(width, 2))
+    words = usual[0] if token_column is None else token_column
+    labels = usual[1] if label_column is None else label_column
+    if words == labels or min(words, labels) < 1:
         raise InputError(
-            f"{path}: column {token_column} holds numbers, not words. Choose the token_column and the label_column: "
-            "2 and 4 for CoNLL-U's parts of speech."
+            f"{path}: choose two different columns, from 1, as --token_column and --label_column, not {words} and "
+            f"{labels}."
         )
+    for row in rows:
+        _check_row(f"{path}, line {row.line}", row.fields, width, words, labels)
+    if width == 10 and words != 1:
+        # CoNLL-U numbers a contraction 1-2 and an elided word 1.1, beside the words themselves.
+        rows = [row for row in rows if not re.fullmatch(r"\d+[-.]\d+", row.fields[0])]
+    _check_words(path, rows, words, labels, is_chosen=bool(named) or token_column is not None)
+    _refuse_doubtful_comments(path, rows, labels)
+    if 1 not in (words, labels) and len({row.sentence for row in rows}) == 1:
+        rows = _parted_by_first_column(rows)
+
+    sentences = []
+    for _, group in itertools.groupby(rows, key=lambda row: row.sentence):
+        own = list(group)
+        labelled = [(row.fields[words - 1], (row.fields[labels - 1],), "") for row in own]
+        sentences.append(Sentence.from_words(labelled, path, own[0].line, own[0].document))
     if len({one.document for one in sentences}) == 1:
         return [dataclasses.replace(one, document=number) for number, one in enumerate(sentences)]
     return sentences
 
 
-def _rows(path: PathLike) -> list[tuple[int, list[str]]]:
-    """The fields of each line that is no comment. A word may itself begin with #."""
+def _rows(path: PathLike) -> Iterator[_Row]:
+    """The lines that are no comments, and open no document. A word may itself begin with #."""
     lines = [(number, line.rstrip(" \t")) for number, line in read_lines(path)]
-    filled = [line for _, line in lines if line.strip() and not line.startswith("# ")]
-    tabbed = 2 * sum("\t" in line.lstrip() for line in filled) > len(filled)
-    rows = []
+    plain = [line for _, line in lines if line.strip() and not line.startswith("# ")]
+    is_tabbed = 2 * sum("\t" in line.lstrip() for line in plain) > len(plain)
+
+    def split(line: str) -> list[str]:
+        return [field.strip() for field in (line.split("\t") if is_tabbed else re.split("[ \t]+", line.strip()))]
+
+    widths = collections.Counter(len(split(line)) for line in plain)
+    width = max(widths, key=widths.__getitem__, default=0)
+    sentence, document, document_id, is_inside = 0, 0, None, False
     for number, line in lines:
-        if line.startswith("# ") and "\t" not in line and (tabbed or " = " in line):
-            continue
-        fields = line.split("\t") if tabbed and not line.startswith("-DOCSTART- ") else re.split("[ \t]+", line.strip())
-        rows.append((number, [field.strip() for field in fields] if line.strip() else []))
-    # CoNLL has no quoting, and " is a word. But some programs quote every cell.
-    if all(re.fullmatch('".*"', field) for _, fields in rows for field in fields):
-        return [(number, [field[1:-1].replace('""', '"') for field in fields]) for number, fields in rows]
-    return rows
+        fields = split(line)
+        if not line.strip() or _DOCUMENT_START in (word.strip('"') for word in line.split()):
+            sentence, document, is_inside = sentence + 1, document + bool(line.strip()), False
+        elif _is_comment(line, fields, is_tabbed, is_inside=is_inside, width=width):
+            named = _DOCUMENT_ID.match(line)
+            if re.match(r"#\s*newdoc\b", line) or (named and named[1] != document_id):
+                sentence, document = sentence + 1, document + 1
+            document_id = named[1] if named else document_id
+        else:
+            is_inside = True
+            yield _Row(number, fields, sentence, document)
 
 
-def _word(
-    where: str, fields: list[str], width: int, token_column: int, label_column: int
-) -> tuple[str, tuple[str, ...], str]:
-    if len(fields) == 1:
-        raise InputError(f"{where} has one column, {fields[0][:40]!r}. Put a tab between the word and its label.")
-    if len(fields) != width:
-        raise InputError(f"{where} has {len(fields)} columns, but most lines have {width}. Mend it, or remove it.")
-    if max(token_column, label_column) > width:
-        raise InputError(f"{where} has {width} columns, so there is no column {max(token_column, label_column)}.")
-    token, label = fields[token_column - 1], fields[label_column - 1]
-    if not token or not label:
-        raise InputError(f"{where} has an empty {'label' if token else 'word'}. Fill it in, or remove the line.")
-    return token, (label,), ""
+def _is_comment(line: str, fields: Sequence[str], is_tabbed: bool, *, is_inside: bool, width: int) -> bool:
+    """A line that could be that of the word #, or of a hashtag, is no comment."""
+    if not line.startswith("# "):
+        return len(fields) == 1 and bool(re.match(r"#\w+\s*=|#newdoc", line))
+    if is_tabbed:
+        return len(fields) == 1 or (fields[0] != "#" and not is_inside)
+    return bool(_NAMED_COMMENT.match(line)) or (len(fields) != width and not is_inside)
+
+
+def _unquoted(rows: list[_Row]) -> list[_Row]:
+    """CoNLL has no quoting, and " is a word. But some programs quote every cell."""
+    if not all(re.fullmatch('".*"', field) for row in rows for field in row.fields):
+        return rows
+    return [row._replace(fields=[field[1:-1].replace('""', '"') for field in row.fields]) for row in rows]
 
 
 def _named_columns(fields: list[str]) -> tuple[int, int] | None:
     """Where a line is a header: its first column of words, and its last of labels."""
     words, labels = (
         [column for column, field in enumerate(fields, 1) if re.fullmatch(pattern, field.lower())]
-        for pattern in ("words?|tokens?|form", r"(\w+[_ ])?(label|tag)s?|ner|upos")
+        for pattern in ("words?|tokens?|form", r"(\w+[_ ])?(label|tag)s?|ner|u?pos|entity")
     )
     return (words[0], labels[-1]) if words and labels else None
+
+
+def _check_row(where: str, fields: list[str], width: int, words: int, labels: int) -> None:
+    if len(fields) == 1:
+        raise InputError(f"{where} has one column, {fields[0][:40]!r}. Put a tab between the word and its label.")
+    if len(fields) != width:
+        raise InputError(f"{where} has {len(fields)} columns, but most lines have {width}. Mend it, or remove it.")
+    if max(words, labels) > width:
+        raise InputError(f"{where} has {width} columns, so there is no column {max(words, labels)}.")
+    token, label = fields[words - 1], fields[labels - 1]
+    if not token or not label:
+        raise InputError(f"{where} has an empty {'label' if token else 'word'}. Fill it in, or remove the line.")
+
+
+def _check_words(path: PathLike, rows: Sequence[_Row], words: int, labels: int, *, is_chosen: bool) -> None:
+    """Refuses a column that does not look like words. One that the user chose need only not be numbers."""
+    columns = dict(enumerate(map(set, zip(*(row.fields for row in rows), strict=True)), 1))
+    own = columns.get(words, set())
+    if all(map(_NUMBER.fullmatch, own)):
+        raise InputError(
+            f"{path}: column {words} holds numbers, not words. Choose the --token_column and the --label_column: "
+            "2 and 4 for CoNLL-U's parts of speech."
+        )
+    if is_chosen:
+        return
+    most = max((len(values) for values in columns.values() if not all(map(_NUMBER.fullmatch, values))), default=0)
+    if all(map(_SPAN_LABEL.fullmatch, own)):
+        doubt = "looks like labels"
+    elif len(columns) > 2 and all(re.search(r"\d", value) for value in own):
+        doubt = "looks like ids"
+    elif len(own) < len(columns[labels]) or 2 * len(own) < most:
+        doubt = "varies less than another"
+    else:
+        return
+    raise InputError(
+        f"{path}: cannot tell which column holds the words, since column {words} ({', '.join(sorted(own)[:3])}) "
+        f"{doubt}. Choose the --token_column and the --label_column, from 1."
+    )
+
+
+def _refuse_doubtful_comments(path: PathLike, rows: Sequence[_Row], labels: int) -> None:
+    """A comment may have as many fields as a word's line. Its last word must not become a label."""
+    seen = {"#", *(row.fields[labels - 1] for row in rows if row.fields[0] != "#")}
+    for _, group in itertools.groupby(rows, key=lambda row: row.sentence):
+        first = next(group)
+        label = first.fields[labels - 1]
+        if first.fields[0] == "#" and not (label in seen or label.isupper() or _SPAN_LABEL.fullmatch(label)):
+            raise InputError(
+                f"{path}, line {first.line} is a comment, or the word # with the label {label}, which no other word "
+                "has. Remove the line, or write a comment as # name = value."
+            )
+
+
+def _parted_by_first_column(rows: Sequence[_Row]) -> list[_Row]:
+    """Without blank lines, sentences are told apart by their id, or by a count of words that starts again."""
+    firsts = [row.fields[0] for row in rows]
+    runs = [value for value, _ in itertools.groupby(firsts)]
+    if len(set(runs)) == len(runs) < len(firsts):
+        opens = [value != before for before, value in itertools.pairwise(["", *firsts])]
+    elif all(map(str.isdecimal, firsts)):
+        opens = [value == firsts[0] for value in firsts]
+    else:
+        return list(rows)
+    return [row._replace(sentence=number) for row, number in zip(rows, itertools.accumulate(opens), strict=True)]

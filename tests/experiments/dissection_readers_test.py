@@ -3,9 +3,14 @@
 import pytest
 
 from geomjax.errors import InputError
+from geomjax.experiments.analyses.probe.options import Probing
+from geomjax.experiments.analyses.probe.splits import make_splits
 from geomjax.experiments.data.conll import read_conll
 from geomjax.experiments.data.senses import read_senses
 from geomjax.experiments.data.sentences import read_text
+from tests.tiny_study import ROOT
+
+INPUTS = ROOT / "tests/fixtures/inputs/labels"
 
 
 def labelled(sentences):
@@ -41,12 +46,62 @@ def test_conll_as_people_save_it(content, columns, tmp_path):
         ("a,O\nb,O\n", "line 1 has one column"),
         ("1\ta\tO\n2\tb\tO\n", "column 1 holds numbers"),
         ("\n\n", "has no words"),
+        ("NOUN\tdog\nVERB\tbites\nNOUN\tman\n", "column 1 .NOUN, VERB. varies less"),
+        ("t1\ta\tO\nt2\tb\tO\n", "looks like ids"),
+        ("a DT O\n\n# sentence two\nb NN O\n", "line 3 is a comment, or the word #"),
     ],
 )
 def test_malformed_conll(content, message, tmp_path):
     (tmp_path / "file").write_text(content)
     with pytest.raises(InputError, match=message):
         read_conll(tmp_path / "file")
+
+
+def test_multiconer_s_comments_are_no_words():
+    found = labelled(read_conll(INPUTS / "multiconer.conll"))
+    assert found[0] == [("ada", "B-PER"), ("visits", "O"), ("oslo", "B-LOC")]
+    assert {label for words in found for _, label in words} == {"B-PER", "B-LOC", "O"}
+
+
+@pytest.mark.parametrize(
+    ("comment", "separator"),
+    [("# id 1\tdomain=en", "\t"), ("# id 1 domain=en", " "), ("# id 1", " "), ("# a note", " "), ("#sent_id=1", "\t")],
+)
+def test_a_comment_is_told_from_a_hashtag(comment, separator, tmp_path):
+    (tmp_path / "file").write_text(f"{comment}\n" + "#a=b _ _ O\n# _ _ O\nc _ _ B-x".replace(" ", separator))
+    assert labelled(read_conll(tmp_path / "file")) == [[("#a=b", "O"), ("#", "O"), ("c", "B-x")]]
+
+
+def test_no_document_of_conll_u_is_on_both_sides_of_a_split():
+    found = read_conll(INPUTS / "newdoc.conllu", token_column=2, label_column=4)
+    assert (len(found), len({one.document for one in found})) == (10, 5)
+    splits = make_splits(found, None, None, Probing()).sentences.values()
+    assert sum(len({one.text.split()[0] for one in own}) for own in splits) == 5  # Each is about one person.
+
+
+@pytest.mark.parametrize("openings", [["# doc_id = a", "# doc_id = a", "# doc_id = b"], ["", "", "O\t-DOCSTART-"]])
+def test_other_marks_of_a_document(openings, tmp_path):
+    (tmp_path / "file").write_text("".join(f"{opening}\nO\tword\n\n" for opening in openings))
+    first, second, third = (one.document for one in read_conll(tmp_path / "file", token_column=2, label_column=1))
+    assert first == second != third
+
+
+@pytest.mark.parametrize(
+    ("name", "label_column", "expected"),
+    [
+        ("labelfirst.bio", 1, [[("show", "O"), ("me", "O"), ("bruce", "B-ACTOR")]]),
+        ("sid.tsv", None, [[("EU", "B-ORG"), ("rejects", "O")], [("Peter", "B-PER")]]),
+    ],
+)
+def test_labels_and_ids_are_not_taken_for_words(name, label_column, expected):
+    with pytest.raises(InputError, match=r"cannot tell which column holds the words.*--token_column"):
+        read_conll(INPUTS / name)
+    assert labelled(read_conll(INPUTS / name, token_column=2, label_column=label_column)) == expected
+
+
+def test_word_numbers_that_start_again_part_sentences(tmp_path):
+    (tmp_path / "file").write_text("1 a O\n2 b O\n1 c B-x\n")
+    assert [one.text for one in read_conll(tmp_path / "file", token_column=2)] == ["a b", "c"]
 
 
 XML = """<?xml version="1.0" encoding="UTF-8" ?>
