@@ -1,12 +1,11 @@
 """Prompts whose next token is known, from JSON Lines."""
 
-import json
 import os
 from typing import NamedTuple
 
 from geomjax.errors import InputError
 
-from .text import read_lines
+from .records import Record, read_records
 
 _LAYOUT = 'Write each line as {"text": "...", "answer": " Mary", "versus": " John", "other": "..."}.'
 
@@ -23,7 +22,7 @@ class Prompt(NamedTuple):
 
 def read_prompts(path: str | os.PathLike[str]) -> list[Prompt]:
     """Further keys are ignored. White space is kept, since it is part of a token."""
-    prompts = [_prompt(line, number, f"{path}, line {number}") for number, line in read_lines(path) if line.strip()]
+    prompts = [_prompt(record, number, f"{path}, line {number}") for number, record in read_records(path, _LAYOUT)]
     if not prompts:
         raise InputError(f"{path} holds no prompts. {_LAYOUT}")
     for key in Prompt._field_defaults:
@@ -33,13 +32,7 @@ def read_prompts(path: str | os.PathLike[str]) -> list[Prompt]:
     return prompts
 
 
-def _prompt(line: str, number: int, where: str) -> Prompt:
-    try:
-        record = json.loads(line)
-    except ValueError as error:
-        raise InputError(f"{where} is not JSON. {_LAYOUT}") from error
-    if not isinstance(record, dict):
-        raise InputError(f"{where} is not one prompt. {_LAYOUT}")
+def _prompt(record: Record, number: int, where: str) -> Prompt:
     fields = {key: record.get(key) for key in Prompt._fields[1:]}
     for key, value in fields.items():
         if not isinstance(value, str) and (value is not None or key not in Prompt._field_defaults):

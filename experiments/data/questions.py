@@ -1,8 +1,11 @@
-"""Multiple-choice questions from JSON Lines, in ARC's layout, PIQA's, or a plain one."""
+"""Multiple-choice questions, in a plain layout or in that of ARC, PIQA, HellaSwag, WinoGrande or BoolQ."""
 
 import json
+import logging
 import os
 import re
+import string
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -10,12 +13,24 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ...checkpoints.paths import locate
+from .records import Record, read_records
 from .text import read_lines
 
+_LOG = logging.getLogger(__name__)
+
 _TEMPLATE = "Question: {}\nAnswer:"
+_PASSAGES = ("passage", "article", "paragraph", "story", "premise", "context")
 _LAYOUTS = (
-    'Write each line as {"question": "...", "choices": ["...", "..."], "answer": 0}, or in ARC\'s or PIQA\'s layout.'
+    'Write each line as {"question": "...", "choices": ["...", "..."], "answer": 0}, or in the layout of ARC, PIQA, '
+    "HellaSwag, WinoGrande or BoolQ."
 )
+_BLANK = "_"
+_LONGEST_NOTE = 3  # Words. A longer text under a key that is not read may be part of the question.
+_KNOWN_TEXTS = {
+    *_PASSAGES,
+    *("question", "answer", "goal", "sol1", "sol2", "sentence", "option1", "option2", "title"),
+    *("activity_label", "ctx", "ctx_a", "ctx_b"),
+}
 
 
 class Question(NamedTuple):
@@ -26,45 +41,66 @@ class Question(NamedTuple):
     answer: int  # From 0.
     line: int
 
+    def completed(self, choice: int) -> str:
+        return f"{self.context} {self.choices[choice]}"
+
+    def unscored(self, choice: int) -> str:
+        """The start of the completed text, which the model is given."""
+        return self.context
+
+    def length(self, choice: int) -> int:
+        """What a choice's log-probability is divided by."""
+        return len(self.choices[choice])
+
+
+class YesOrNo(Question):
+    def length(self, choice: int) -> int:
+        return 1  # Dividing by characters would favour yes.
+
+
+class Blank(Question):
+    """A choice fills the blank in the context, and what follows the blank is scored (Trinh and Le, 2018)."""
+
+    def completed(self, choice: int) -> str:
+        return self.context.replace(_BLANK, self.choices[choice])
+
+    def unscored(self, choice: int) -> str:
+        return self.context.partition(_BLANK)[0] + self.choices[choice]
+
+    def length(self, choice: int) -> int:
+        return 1  # The same text is scored for each.
+
 
 def read_questions(path: str | os.PathLike[str]) -> list[Question]:
     """PIQA's answers come from each line's `label`, or else from `labels_file`."""
-    records = [(number, _record(line, f"{path}, line {number}")) for number, line in read_lines(path) if line.strip()]
+    records = dict(read_records(path, _LAYOUTS))
     if not records:
         raise InputError(f"{path} holds no questions. {_LAYOUTS}")
-    if all("goal" in record and "label" not in record for _, record in records):
-        labels = _read_labels(path, len(records))
-        records = [(number, record | {"label": label}) for (number, record), label in zip(records, labels, strict=True)]
-    questions = []
-    for number, record in records:
+    if all("goal" in record and "label" not in record for record in records.values()):
+        for record, label in zip(records.values(), _read_labels(path, len(records)), strict=True):
+            record["label"] = label
+    by_letter, questions = _has_letters(path, records), []
+    for number, record in records.items():
         try:
-            questions.append(_checked(*_fields(record), number))
+            questions.append(_question(record, number, by_letter))
         except KeyError as error:
             raise InputError(f"{path}, line {number}: {error} is missing. {_LAYOUTS}") from error
         except (TypeError, ValueError) as error:
             raise InputError(f"{path}, line {number}: {error}. {_LAYOUTS}") from error
+    if unread := _unread_texts(records.values()):
+        _LOG.warning(f"{path}: the model is not shown {', '.join(unread)}. If it should be, rename that key passage.")
     return questions
 
 
 def name_of(path: str | os.PathLike[str]) -> str:
     """valid, for data/valid.jsonl.gz."""
-    return re.sub(r"(\.jsonl?)?(\.gz)?$", "", epath.Path(path).name, count=1)
+    return re.sub(r"(\.jsonl?|\.parquet)?(\.gz)?$", "", epath.Path(path).name, count=1)
 
 
 def labels_file(path: str | os.PathLike[str]) -> epath.Path | None:
     """As PIQA is published, valid.jsonl has its answers in valid-labels.lst, which may be gzipped."""
     beside = [locate(path).with_name(f"{name_of(path)}-labels.lst{ending}") for ending in ("", ".gz")]
     return next((file for file in beside if file.exists()), None)
-
-
-def _record(line: str, where: str) -> dict[str, Any]:
-    try:
-        record = json.loads(line)
-    except ValueError as error:
-        raise InputError(f"{where} is not JSON. {_LAYOUTS}") from error
-    if not isinstance(record, dict):
-        raise InputError(f"{where} is not one question. {_LAYOUTS}")
-    return record
 
 
 def _read_labels(path: str | os.PathLike[str], expected: int) -> list[int]:
@@ -80,18 +116,64 @@ def _read_labels(path: str | os.PathLike[str], expected: int) -> list[int]:
     return [int(line) for _, line in lines]
 
 
-def _fields(record: dict[str, Any]) -> tuple[str, Any, Any]:
+def _has_letters(path: str | os.PathLike[str], records: dict[int, Record]) -> bool:
+    """Whether answers count the choices from A. The whole file decides, since a choice may itself read B."""
+    readings = {}  # By line: the choice that the answer names as a letter, and as a text.
+    for number, record in records.items():
+        answer, choices = record.get("answer"), record.get("choices")
+        if isinstance(answer, str) and isinstance(choices, list):
+            texts = [str(choice).strip() for choice in choices]
+            readings[number] = _place(answer.upper(), string.ascii_uppercase[: len(texts)]), _place(answer, texts)
+    could_be_letters = all(letter is not None for letter, _ in readings.values())
+    could_be_texts = all(text is not None for _, text in readings.values())
+    doubtful = [number for number, (letter, text) in readings.items() if letter != text]
+    if could_be_letters and could_be_texts and doubtful:
+        raise InputError(
+            f"{path}, line {doubtful[0]}: cannot tell whether the answer {records[doubtful[0]]['answer']!r} is a "
+            "choice's letter or its text. Give the answers as numbers, from 0."
+        )
+    # Where neither fits all, the commoner one leads to the line that is wrong.
+    letters, texts = ([own[kind] is not None for own in readings.values()] for kind in (0, 1))
+    return sum(letters) > sum(texts)
+
+
+def _place(answer: str, among: Sequence[str]) -> int | None:
+    found = [place for place, one in enumerate(among) if one == answer.strip()]
+    return found[0] if len(found) == 1 else None
+
+
+def _question(record: Record, line: int, by_letter: bool) -> Question:
+    passages = [_text(record[key]) for key in _PASSAGES if record.get(key) not in (None, "")]
+
+    def after_passages(*texts: str) -> str:
+        return "\n".join([*passages, *texts])
+
     if "goal" in record:
-        return _asked(record["goal"]), [record["sol1"], record["sol2"]], record["label"]
+        choices = _choices([record["sol1"], record["sol2"]])
+        return Question(after_passages(_asked(record["goal"])), choices, _numbered(record["label"], choices), line)
     if "answerKey" in record or isinstance(record.get("question"), dict):
-        return _arc_fields(record)
-    context = _text(record["context"]) if "context" in record else ""
-    if "question" in record or not context:
-        context = f"{context}\n{_asked(record['question'])}".lstrip()
-    return context, record["choices"], record["answer"]
+        stem, choices, answer = _arc_fields(record)
+        return Question(after_passages(_asked(stem)), choices, answer, line)
+    if "choices" in record:
+        choices = _choices(record["choices"])
+        asked = [_asked(record["question"])] if "question" in record or not passages else []
+        return Question(after_passages(*asked), choices, _answer(record["answer"], choices, by_letter), line)
+    if "endings" in record:
+        context, choices = _hellaswag_fields(record)
+        return Question(after_passages(context), choices, _numbered(record["label"], choices), line)
+    if "option1" in record:
+        choices, sentence = _choices([record["option1"], record["option2"]]), after_passages(_text(record["sentence"]))
+        if sentence.count(_BLANK) != 1 or sentence.endswith(_BLANK):
+            raise ValueError(f"the sentence needs one {_BLANK}, with some text after it")
+        return Blank(sentence, choices, _numbered(record["answer"], choices, first=1), line)
+    answer = record.get("answer", record.get("label"))
+    if "passage" in record and answer in (False, True):  # Also 0 and 1, as SuperGLUE has them.
+        asked = _asked(_text(record["question"]).removesuffix("?") + "?")
+        return YesOrNo(after_passages(asked), ("no", "yes"), int(answer), line)
+    raise KeyError("choices")
 
 
-def _arc_fields(record: dict[str, Any]) -> tuple[str, Any, Any]:
+def _arc_fields(record: Record) -> tuple[str, tuple[str, ...], int]:
     question = record["question"]
     if isinstance(question, dict):
         stem, choices = question["stem"], question["choices"]
@@ -99,22 +181,60 @@ def _arc_fields(record: dict[str, Any]) -> tuple[str, Any, Any]:
     else:  # As Hugging Face's copy has it.
         stem, texts, labels = question, record["choices"]["text"], record["choices"]["label"]
     labels, key = [str(label).strip() for label in labels], str(record["answerKey"]).strip()
-    if labels.count(key) != 1:
+    if labels.count(key) != 1 or len(labels) != len(texts):
         raise ValueError(f"the answerKey {key!r} does not name one of the choices {', '.join(labels)}")
-    return _asked(stem), texts, labels.index(key)
+    return stem, _choices(texts), labels.index(key)
 
 
-def _checked(context: str, choices: Any, answer: Any, line: int) -> Question:
-    if not isinstance(choices, list) or len(choices) < 2:
+def _hellaswag_fields(record: Record) -> tuple[str, tuple[str, ...]]:
+    """Worded as lm-evaluation-harness words them, so that scores can be compared with published ones."""
+
+    def without_markup(text: str) -> str:
+        """WikiHow's part of the set marks titles and steps in square brackets."""
+        return re.sub(r"\[.*?\]", "", text.replace(" [title]", ". ")).replace("  ", " ").strip()
+
+    if "ctx_a" in record:
+        context = f"{_text(record['ctx_a'])} {str(record['ctx_b'] or '').strip().capitalize()}"
+    else:
+        context = _text(record["ctx"])
+    if "activity_label" in record:
+        context = f"{_text(record['activity_label'])}: {context}"
+    return without_markup(context), _choices([without_markup(one) for one in _choices(record["endings"])])
+
+
+def _choices(given: Any) -> tuple[str, ...]:
+    if not isinstance(given, list) or len(given) < 2:
         raise ValueError("the choices must be a list of two or more")
-    choices = tuple(map(_text, choices))
-    if isinstance(answer, str) and choices.count(answer.strip()) == 1:
-        answer = choices.index(answer.strip())
-    if isinstance(answer, bool) or answer not in range(len(choices)):
+    return tuple(map(_text, given))
+
+
+def _answer(answer: Any, choices: Sequence[str], by_letter: bool) -> int:
+    if isinstance(answer, str):
+        place = _place(answer.upper(), string.ascii_uppercase) if by_letter else _place(answer, choices)
+    else:
+        place = None if isinstance(answer, bool) else answer
+    if place is None or place not in range(len(choices)):
         raise ValueError(
-            f"the answer {answer!r} is neither a number from 0 to {len(choices) - 1}, nor one choice's text"
+            f"the answer {answer!r} is neither a number from 0 to {len(choices) - 1}, nor one choice's text, nor its "
+            "letter in a file of letters"
         )
-    return Question(context, choices, int(answer), line)
+    return int(place)
+
+
+def _numbered(answer: Any, choices: Sequence[str], first: int = 0) -> int:
+    """Where a layout says how it counts, its numbers may be written as text."""
+    number = int(answer) if isinstance(answer, str) and answer.strip().isdecimal() else answer
+    if isinstance(number, bool) or number not in range(first, first + len(choices)):
+        raise ValueError(
+            f"the answer {answer!r} is not a number from {first} to {first + len(choices) - 1}, as happens in a test "
+            "split whose answers are withheld"
+        )
+    return int(number) - first
+
+
+def _unread_texts(records: Iterable[Record]) -> list[str]:
+    texts = (item for record in records for item in record.items() if isinstance(item[1], str))
+    return sorted({key for key, text in texts if key not in _KNOWN_TEXTS and len(text.split()) > _LONGEST_NOTE})
 
 
 def _asked(question: Any) -> str:
@@ -123,5 +243,5 @@ def _asked(question: Any) -> str:
 
 def _text(value: Any) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise ValueError(f"{json.dumps(value)} stands where a text should")
+        raise ValueError(f"{json.dumps(value, default=str)} stands where a text should")
     return value.strip()

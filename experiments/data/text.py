@@ -21,22 +21,31 @@ _LONGEST_LINE = 2**28  # Above any corpus that is kept as one line, such as text
 
 def read_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
     """Streams each line with its number, from 1. Only a line feed ends one: U+2028 and the like are text."""
-    number = 0
+    number = returns = filled = 0
     try:
         with _open_text(locate(path)) as file:
             for number, raw in enumerate(iter(lambda: file.readline(_LONGEST_LINE + 1), ""), 1):
                 if len(raw) > _LONGEST_LINE:
                     raise InputError(f"{path}, line {number}: it has over {_LONGEST_LINE:,} characters. Split it.")
-                line = raw.removesuffix("\n").removesuffix("\r")
+                line = raw.removesuffix("\n").rstrip("\r")
                 if "\0" in line or not _is_valid(line):
                     raise InputError(f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8.")
-                if number == 1 and raw.count("\r") > 1 and not raw.endswith("\n"):
-                    raise InputError(f"{path}: lines end in bare carriage returns. Save it with Unix line ends.")
+                # Real corpora have a stray carriage return here and there, but never more of them than lines.
+                returns, filled = returns + line.count("\r"), filled + bool(line)
+                if returns > filled:
+                    break
                 yield number, line
     except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
         raise InputError(f"{path}, line {number + 1}: the file is damaged or cut short ({error}).") from error
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}. Check the path.") from error
+    if returns and returns >= filled:
+        raise InputError(f"{path}: lines end in bare carriage returns. Save it with Unix line ends.")
+
+
+def ending(path: str | os.PathLike[str]) -> str:
+    """The suffix that names a file's format: .csv, for train.CSV.gz."""
+    return os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]
 
 
 @contextlib.contextmanager

@@ -159,7 +159,7 @@ class Compress(BaseAnalysis):
 
     def _draw_calibration(self, text: str, length: int) -> Calibration:
         questions = [question for _, of_file in self.data.scored.questions.values() for question in of_file]
-        evaluated = [self.data.scored.documents, [f"{one.context} {one.choices[one.answer]}" for one in questions]]
+        evaluated = [self.data.scored.documents, [one.completed(one.answer) for one in questions]]
         count, seed = self.options.calibration_windows, self.options.seed
         return draw_calibration(self.checkpoint, text, apart_from=evaluated, length=length, count=count, seed=seed)
 

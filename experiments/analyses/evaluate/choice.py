@@ -35,17 +35,22 @@ def pose(
     if shots >= len(questions):
         raise InputError(f"{source} has {len(questions)} questions, so {shots} shots leave none. Lower --shots.")
     shown = np.random.default_rng(seed).permutation(len(questions))[:shots].tolist()
-    examples = "".join(f"{one.context} {one.choices[one.answer]}\n\n" for one in map(questions.__getitem__, shown))
+    examples = "".join(f"{one.completed(one.answer)}\n\n" for one in map(questions.__getitem__, shown))
     posed = []
     for question in evenly_spaced([one for number, one in enumerate(questions) if number not in shown], limit):
-        context, where = examples + question.context, f"{source}, line {question.line},"
-        alone, *wholes = encode_open(checkpoint, [context, *(f"{context} {choice}" for choice in question.choices)])
-        # If a token straddles the end of the context, all choices are scored from there, and so stay comparable.
-        start = shared_start([alone, *wholes])
-        if not 0 < start < min(map(len, wholes)):
+        where, choices = f"{source}, line {question.line},", range(len(question.choices))
+        wholes = encode_open(checkpoint, [examples + question.completed(choice) for choice in choices])
+        unscored = [examples + question.unscored(choice) for choice in choices]
+        start_after = {}
+        for text in dict.fromkeys(unscored):
+            # If a token straddles the end of a context, all its choices are scored from there, and so stay comparable.
+            own = [ids for ids, before in zip(wholes, unscored, strict=True) if before == text]
+            start_after[text] = shared_start([*encode_open(checkpoint, [text]), *own])
+        continuations = [Continuation(ids, start_after[text]) for ids, text in zip(wholes, unscored, strict=True)]
+        if not all(0 < start < len(ids) for ids, start in continuations):
             raise InputError(f"{where} has a context or a choice that gives this model no token. Mend or remove it.")
         check_fits(max(wholes, key=len)[:-1], checkpoint.model.config.stack(), where)
-        posed.append(Posed(question, [Continuation(ids, start) for ids in wholes]))
+        posed.append(Posed(question, continuations))
     return posed
 
 
@@ -69,7 +74,7 @@ def score_questions(
     found, _ = log_likelihoods(checkpoint, continuations, intervention=intervention, width=width, batch_size=batch_size)
     rows, ends = [], np.cumsum([len(one.continuations) for one in posed])
     for (question, _), sums in zip(posed, np.split(found, ends[:-1]), strict=True):
-        chosen = int(np.argmax(sums / [len(choice) for choice in question.choices]))
+        chosen = int(np.argmax(sums / [question.length(choice) for choice in range(len(sums))]))
         right = np.where(np.isnan(sums).any(), np.nan, np.array([chosen, np.argmax(sums)]) == question.answer)
         rows.append((question.line, question.answer, chosen, *right, -sums[question.answer]))
     return pd.DataFrame(rows, columns=["line", "answer", "chosen", "correct", "correct_raw", "answer_nll"])
