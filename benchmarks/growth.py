@@ -12,7 +12,7 @@ import tempfile
 from absl import app, flags
 
 from benchmarks.commands import run_command
-from geomjax.experiments.data.parallel import CorpusFile
+from geomjax.experiments.data.corpus import CorpusFile
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("pairs", "cldr:ru", "Parallel text, as for geomjax study.")

@@ -5,7 +5,7 @@ import tempfile
 from typing import Any
 
 from geomjax.checkpoints.study import Run, StudyCheckpoints
-from geomjax.experiments.data.parallel import CorpusFile
+from geomjax.experiments.data.corpus import CorpusFile
 from geomjax.experiments.data.test_pairs import hold_out
 from geomjax.experiments.data.text import read_lines
 from geomjax.experiments.training.sampling import DataOrder, stream_keys

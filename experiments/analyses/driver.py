@@ -17,7 +17,7 @@ from ...checkpoints.huggingface.loading import Pretrained
 from ...checkpoints.model_table import LANGUAGE_OPTIONS
 from ...checkpoints.paths import file_name
 from ...checkpoints.references import Found, ModelReference, find_models
-from ...checkpoints.storage import sha256
+from ..data.corpus import content_of
 from ..harness.files import read_parquet
 from ..harness.folders import refuse_mixing
 from ..harness.inference import computing
@@ -59,7 +59,7 @@ def run_analysis(kind: type[BaseAnalysis], options: Any, models: Found | Checkpo
         if "runs" in store.earlier and not options.overwrite:
             refuse_mixing(store.folder, ["they are of a set of runs, not of one model"])
         analysis = kind(options, data, _load(models.models[0], options) if isinstance(models, Found) else models)
-        outcome = _run(analysis, store, _asked(analysis, sha256))
+        outcome = _run(analysis, store, _asked(analysis, content_of))
         page = write_page(outcome.page(), store.results)
         store.finish(**outcome.facts)
     if outcome.failure:
@@ -112,7 +112,7 @@ class _OverRuns:
 
     def __init__(self, kind: type[BaseAnalysis], options: Any, data: Any, found: Found) -> None:
         self._kind, self._options, self._data, self._found = kind, options, data, found
-        self._hash_file = functools.cache(sha256)
+        self._hash_file = functools.cache(content_of)
         self._folders = {model: f"runs/{file_name(model.run)}/step-{model.step}" for model in found.models}
 
     def run(self) -> Tables:

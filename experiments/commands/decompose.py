@@ -4,7 +4,7 @@
     geomjax decompose --model=Helsinki-NLP/opus-mt-ru-en --input=pairs.tsv --scheme=tokens --out=out/ru-en
     geomjax decompose --model=out/demo --run=all --input=pairs.tsv --out=out/terms
 
-Reads a sentence a line; for an encoder-decoder, a source, or a source and its target with a tab between them.
+Reads a sentence a line; for an encoder-decoder, sources alone, or pairs in any form that study reads.
 Writes geometry.csv, shares.csv, sentences/, manifest.json, report.html and figures/.
 For a set of runs, each model gets a folder in runs/, below by_run.csv, variance.csv and one report.html.
 """

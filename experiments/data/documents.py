@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from geomjax.errors import InputError
 
 from ...checkpoints.paths import PathLike
-from .text import read_lines
+from .corpus import CorpusFile
 
 Document = Iterable[str]  # One text: a string, or its lines, each but the first after a line feed.
 
@@ -20,18 +20,18 @@ _CONTEXT = 256  # Characters on each side of a cut, which are taken to settle th
 class Documents:
     """A file as one text, as typed; or cut before each line in which a regular expression is found."""
 
-    path: PathLike
+    file: CorpusFile
     start: re.Pattern[str] | None
 
     @classmethod
     def read(cls, path: PathLike, document_start: str | None = None) -> "Documents":
         try:
-            documents = cls(path, re.compile(document_start) if document_start else None)
+            documents = cls(CorpusFile.parse(path), re.compile(document_start) if document_start else None)
         except re.error as error:
             raise InputError(f"--document_start={document_start} is not a regular expression: {error}.") from error
-        if not any(line.strip() for _, line in read_lines(path)):
+        if not any(line.strip() for line in documents.file.lines()):
             raise InputError(f"{path} holds no text. Give a file of running text.")
-        if documents.start and not any(documents.start.search(line) for _, line in read_lines(path)):
+        if documents.start and not any(documents.start.search(line) for line in documents.file.lines()):
             raise InputError(f"no line of {path} matches --document_start={document_start}. Mend it, or leave it out.")
         return documents
 
@@ -48,7 +48,7 @@ class Documents:
     def _numbered_lines(self) -> Iterator[tuple[int, str]]:
         """Each line after its document's number. Blank ones wait, as how a file ends is an accident of saving it."""
         document, blanks = 0, []
-        for _, line in read_lines(self.path):
+        for line in self.file.lines():
             if self.start and self.start.search(line):
                 yield from blanks
                 document, blanks = document + 1, []

@@ -12,7 +12,7 @@ import numpy as np
 from geomjax.errors import InputError
 
 from ...checkpoints.paths import PathLike
-from .text import read_lines
+from .corpus import CorpusFile
 
 Text = PathLike | Iterable[str]  # A file, or the sentences themselves.
 
@@ -58,7 +58,10 @@ class Sentence:
 def read_text(text: Text, *, running: bool = False) -> list[Sentence]:
     """A sentence a line. Running text is cut after . ! or ? before a capital or a digit, and short or long
     sentences are left out."""
-    file, lines = (os.fspath(text), read_lines(text)) if isinstance(text, str | os.PathLike) else ("", enumerate(text))
+    if isinstance(text, str | os.PathLike):
+        file, lines = os.fspath(text), CorpusFile.parse(text).texts()
+    else:
+        file, lines = "", enumerate(text)
     sentences = []
     for number, line in lines:
         if not isinstance(line, str):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from geomjax.errors import InputError
 
+from .corpus import CorpusFile, Pair
 from .holding_out import as_read, held_out
-from .parallel import CorpusFile, Pair
 
 
 class TestPair(NamedTuple):

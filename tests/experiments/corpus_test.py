@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from geomjax.errors import InputError
-from geomjax.experiments.data.parallel import CorpusFile, parse_tasks
+from geomjax.experiments.data.corpus import CorpusFile, parse_tasks
 from geomjax.experiments.data.test_pairs import hold_out, read_test, training_pairs
 
 PAIRS = [('"Да", — сказал он.', '"Yes," he said.'), ("Раз\u2028два\x85три", "One\rtwo three")]

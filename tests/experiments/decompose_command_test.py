@@ -120,6 +120,19 @@ def test_a_position_that_a_sentence_lacks_is_a_zero_term(decompose, monkeypatch)
     assert shares.sum() == pytest.approx(1, abs=1e-5)
 
 
+def test_a_corpus_is_read_as_a_study_reads_it(decompose):
+    assert decompose(["cat\tdog", "a\tb"], "--model=both") is None
+    expected = pathlib.Path("out/geometry.csv").read_text()
+    pd.DataFrame({"en": ["dog", "", "b"], "de": ["cat", "", "a"]}).to_parquet("in.parquet")
+    pathlib.Path("in.de").write_text("cat\na")
+    pathlib.Path("in.en").write_text("dog\nb")
+    for number, name in enumerate(["in.txt", "in.de+in.en", "in.parquet:de+en"]):
+        lines = ["deu\teng\tcat\tdog", "deu\teng\ta\tb"]
+        assert decompose(lines, "--model=both", f"--input={name}", f"--out=out{number}") is None
+        assert pathlib.Path(f"out{number}/geometry.csv").read_text() == expected
+    assert "another --input" in decompose([], "--model=both", "--input=in.parquet:en+de", "--out=out2")
+
+
 @pytest.mark.filterwarnings("error:Glyph")
 def test_the_report_of_an_encoder_decoder(decompose):
     assert decompose([f"{TEXTS[1]}\t$a$ <b>"], "--model=both", "--scheme=heads", draw=True) is None
@@ -141,11 +154,11 @@ def test_the_report_of_an_encoder_decoder(decompose):
         (["a\tb", "c\t"], ["--model=both"], "line 2 has no target"),
         (["a", "b\tc"], ["--model=both"], "line 2 has a target"),
         (["a\tb", "\tc"], ["--model=both"], "line 2 has no source"),
-        (["a\tb\tc"], ["--model=both"], "line 1 has 3 tab-separated fields"),
+        (["a\tb\tc"], ["--model=both"], "line 1: cannot tell which of 3 columns"),
         (["a"], ["--decoding=beam"], "for the decoder of an encoder-decoder"),
         (["a"], ["--indicator=absent:peak"], "cannot import the indicator"),
         (["a", "b" * 40], ["--memory_gb=1e-5"], "line 2, at 41 tokens, needs about"),
-        (["a"], ["--input=absent.txt"], "cannot read absent.txt"),
+        (["a"], ["--input=absent.txt"], "there is no file absent.txt"),
         (["a"], ["--out=in.txt"], "is a file"),
     ],
 )

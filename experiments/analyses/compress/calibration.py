@@ -11,8 +11,8 @@ from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.paths import PathLike
+from ...data.corpus import CorpusFile
 from ...data.documents import Document
-from ...data.text import read_lines
 from ..evaluate.windows import Window, cut_windows, token_stream
 
 _LOG = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Calibration(NamedTuple):
 def read_opening(path: PathLike) -> str:
     """The file's first 8 million characters or so: enough to draw from, without tokenising a whole corpus."""
     lines, size = [], 0
-    for _, line in read_lines(path):
+    for line in CorpusFile.parse(path).lines():
         lines.append(line)
         if (size := size + len(line)) >= _CHARACTERS_READ:
             _LOG.info("Drawing the calibration windows from the first %d lines of %s.", len(lines), path)

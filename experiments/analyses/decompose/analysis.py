@@ -15,7 +15,7 @@ from tqdm import tqdm
 from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint
-from ...data.text import read_lines
+from ...data.corpus import CorpusFile
 from ...harness.averaging import Exactness
 from ...harness.folders import figure_files
 from ...harness.frames import long_table
@@ -54,11 +54,11 @@ class Decompose(BaseAnalysis):
     headline = (("table", "shares"),)
 
     @classmethod
-    def read(cls, options: Any) -> None:
-        if not any(text.strip() for _, text in read_lines(options.input)):
-            raise InputError(f"{options.input} is empty. Give a file with a sentence a line.")
+    def read(cls, options: Any) -> CorpusFile:
+        """The model decides whether it is read as texts or as pairs."""
+        return CorpusFile.parse(options.input)
 
-    def __init__(self, options: Any, data: None, checkpoint: Checkpoint) -> None:
+    def __init__(self, options: Any, data: CorpusFile, checkpoint: Checkpoint) -> None:
         super().__init__(options, data, checkpoint)
         self._request = request = Request.of(
             checkpoint.model.config,
@@ -77,7 +77,7 @@ class Decompose(BaseAnalysis):
             option_prefix="--",
         )
         self._decoding_chosen = options.decoding is not None
-        decoding = choose_decoding(options.input, request, options.decoding)
+        decoding = choose_decoding(data, request, options.decoding)
         self._translator = None
         if decoding == "beam":
             self._translator = Translator(self.inference, self._budget, options.beam_size, options.length_factor)
@@ -121,14 +121,15 @@ class Decompose(BaseAnalysis):
                 if self.options.vectors:  # A translation is taken to be as long as its source.
                     vector_bytes += sum(self._budget.vector_bytes(one) for one in window)
                 progress.update(len(window))
-        assert longest is not None
+        if longest is None:
+            raise InputError(f"{self.options.input} is empty. Give a file with a sentence a line.")
         limit = self._translator.limit(longest) if self._translator else 0
         self._budget.check(longest, max(longest.longer_side, limit))
         if self._translator:
             self._translator.rows(longest)
         self._vector_bytes = vector_bytes
         if self._translator and not self._decoding_chosen:
-            _LOG.info("No line has a tab and a target, so the decoder reads the model's own translations.")
+            _LOG.info("No line has a target, so the decoder reads the model's own translations.")
         if with_tabs:
             self._warnings.append(
                 f"{count(with_tabs, 'line')} had a tab. This model has one stack, so each is one text."
@@ -177,8 +178,7 @@ class Decompose(BaseAnalysis):
         return state["done"], state["written"]
 
     def _windows(self) -> Iterator[list[Sentence]]:
-        options = self.options
-        for window in read_windows(options.input, self._request, options.decoding, chosen=self._decoding_chosen):
+        for window in read_windows(self.data, self._request, self.options.decoding, chosen=self._decoding_chosen):
             yield tokenize(self.checkpoint, self._request, window)
 
     def _record(self, split: Split, parts: dict[str, Parts], results: epath.Path) -> None:

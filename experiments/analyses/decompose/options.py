@@ -2,13 +2,13 @@
 
 import dataclasses
 
-from ...harness.options import LargeModelOptions, flag
+from ...harness.options import FORMATS, LargeModelOptions, flag
 from ..translation.options import Measuring
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options(LargeModelOptions):
-    input: str = flag("", "The corpus, plain or gzipped. Blank lines are skipped.", file=True)
+    input: str = flag("", f"Sentences, or pairs as for study. Blank lines are skipped. {FORMATS}", file=True)
     scheme: str = flag(
         "sublayer",
         "sublayer, components, heads, experts, tokenwise, tokens, tokenwise_fixed_gate, tokens_fixed_gate, "

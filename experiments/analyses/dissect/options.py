@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from geomjax.errors import InputError
 
-from ...harness.options import MODEL_FLAGS, ModelChoice, Output, flag
+from ...harness.options import FORMATS, MODEL_FLAGS, ModelChoice, Output, flag
 
 RUNNING_TEXT = "Cut each line into sentences, and keep those of 10 to 45 words."
 BATCH_SIZE = "The most sentences at a time."
@@ -30,7 +30,7 @@ class Dissecting(Output):
     step: tuple[str, ...] = flag(
         (), f"Its checkpoints: last (the default), all, or N,M. {_FOR_EACH}", repeated=True, decides=False
     )
-    input: str = flag("", "A sentence a line, plain or gzipped. Blank lines are skipped.", file=True)
+    input: str = flag("", f"A sentence a line. Blank lines are skipped. {FORMATS}", file=True)
     running_text: bool = flag(False, RUNNING_TEXT)
     sentences: int = flag(600, f"The most sentences. {SAMPLED}", least=0)
     seed: int = flag(0, "Chooses the sample, the held-out sentences and the resamples.", least=0)

@@ -2,12 +2,12 @@
 
 import dataclasses
 
-from ...harness.options import LargeModelOptions, flag
+from ...harness.options import FORMATS, LargeModelOptions, flag
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Evaluation(LargeModelOptions):
-    input: str = flag("", "Running text, plain or gzipped.", file=True)
+    input: str = flag("", f"Running text. {FORMATS}", file=True)
     window: int | None = flag(None, "Tokens a window. Default: 1024, or all the model's positions.", kind=int, least=1)
     windows: int | None = flag(None, "Score only this many windows, evenly spaced. Default: all.", kind=int, least=1)
     document_start: str | None = flag(
@@ -17,7 +17,10 @@ class Evaluation(LargeModelOptions):
         kind=str,
     )
     choice: tuple[str, ...] = flag(
-        (), "Multiple-choice questions, as FILE or NAME=FILE: ARC, PIQA or plain JSON Lines. Repeatable.", repeated=True
+        (),
+        "Multiple-choice questions in JSON Lines or Parquet, as FILE or NAME=FILE: ARC, PIQA, HellaSwag, WinoGrande, "
+        "BoolQ or a plain layout. Repeatable.",
+        repeated=True,
     )
     questions: int | None = flag(
         None, "Score only this many of each file, evenly spaced. Default: all.", kind=int, least=1

@@ -9,7 +9,7 @@ from geomjax.errors import InputError
 from geomjax.relations import Operator
 
 from ....checkpoints.operators import load_operator
-from ...data.text import read_lines
+from ...data.corpus import CorpusFile
 from ...harness.folders import changed_flags, figure_files, refuse_mixing
 from ...harness.options import MODEL_FLAGS
 from ...harness.store import Layout, Manifest, Store
@@ -29,7 +29,7 @@ class Lenses(BaseAnalysis):
 
     @classmethod
     def read(cls, options: Any) -> tuple[list[str], Operator | None]:
-        lines = [line.strip() for _, line in read_lines(options.input)] if options.input else []
+        lines = [line.strip() for _, line in CorpusFile.parse(options.input).texts()] if options.input else []
         prompts = [*options.prompt, *filter(None, lines)]
         if not prompts:
             raise InputError(f"{options.input or 'prompt'} holds no text. Write a prompt a line.")

@@ -16,9 +16,8 @@ from ....checkpoints.huggingface.files import hub_commit
 from ....checkpoints.marian.files import files_read, is_marian_file
 from ....checkpoints.references import ModelReference, models_in_table
 from ....checkpoints.storage import read_json, sha256
-from ...data.parallel import CorpusFile
+from ...data.corpus import CorpusFile
 from ...data.test_pairs import read_test
-from ...data.text import read_lines
 from ...harness import hosts
 from ...harness.files import save_parquet
 from ...harness.folders import own_manifest
@@ -127,9 +126,7 @@ def _test_table(file: CorpusFile, translates: bool) -> pd.DataFrame:
         pairs = read_test(file, collections.Counter())
         table = pd.DataFrame([pair[:2] for pair in pairs], columns=["source", "reference"])
     else:
-        if len(file.paths) > 1:
-            raise InputError("--test names two files, but a language model reads one: a sentence a line.")
-        table = pd.DataFrame({"reference": [line.strip() for _, line in read_lines(str(file)) if line.strip()]})
+        table = pd.DataFrame({"reference": [line.strip() for _, line in file.texts() if line.strip()]})
         if table.empty:
             raise InputError(f"{file} is empty. Give a sentence a line.")
     return table.reset_index(names="sentence")

@@ -6,7 +6,7 @@ from geomjax.errors import InputError
 
 from ...analyses.translation.options import Measuring
 from ...harness.kinds import DIRECTIONAL, VARIANTS
-from ...harness.options import flag
+from ...harness.options import FORMATS, flag
 from ..settings import Learning, inherited, sized
 
 FACTS = "facts:invented"
@@ -23,7 +23,7 @@ _SIZES = {
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Text:
     input: tuple[str, ...] = flag(
-        (), f"A file of plain text to train on, or {FACTS} for the built-in ones. Repeatable.", repeated=True
+        (), f"Text to train on, or {FACTS} for the built-in facts. Repeatable. {FORMATS}", repeated=True
     )
     test: str | None = flag(None, "A file of text to measure on. Default: lines held out from --input.", kind=str)
     holdout_one_in: int = flag(40, "Without --test, hold out one line in this many.", least=2)

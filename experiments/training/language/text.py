@@ -17,11 +17,11 @@ from geomjax.errors import InputError
 
 from ....checkpoints.paths import locate
 from ....checkpoints.running_text import RunningText
-from ....checkpoints.storage import save_bytes, sha256
+from ....checkpoints.storage import save_bytes
 from ....checkpoints.study import StudyCheckpoints
 from ....checkpoints.vocabulary import END_ID, Vocabulary
+from ...data.corpus import CorpusFile, content_of
 from ...data.holding_out import as_read, held_out
-from ...data.text import read_lines
 from ...harness.cache import cached
 from ...harness.kinds import MAIN_SET
 from ..sampling import vocabulary_sample
@@ -29,7 +29,7 @@ from . import invented_facts
 from .settings import FACTS, Modelling
 
 MASK = "[MASK]"
-_CACHE_VERSION = 3  # Raise it with any change to what is read, dropped or stored.
+_CACHE_VERSION = 4  # Raise it with any change to what is read, dropped or stored.
 _LINES_AT_A_TIME = 20_000
 _LONGEST_SAMPLE = 1000  # Characters. SentencePiece passes over sentences of more than 4,192 bytes.
 
@@ -49,7 +49,7 @@ class TextFiles:
         if len(set(training)) < len(training):
             raise InputError("--input names a file twice. Name each once.")
         paths = filter(None, [*training, test, *further.values()])
-        return cls(training, test, {path: sha256(path) for path in paths}, further)
+        return cls(training, test, {path: content_of(path) for path in paths}, further)
 
     def contents(self) -> dict[str, list]:
         return {
@@ -93,7 +93,7 @@ def prepare(files: TextFiles, settings: Modelling, stored: StudyCheckpoints) -> 
 def _lines(paths: Sequence[str]) -> Iterator[str]:
     """Without blank ones, and without the space around each."""
     for path in paths:
-        lines = (line.strip() for _, line in read_lines(path) if line.strip())
+        lines = (line.strip() for line in CorpusFile.parse(path).lines() if line.strip())
         if (first := next(lines, None)) is None:
             raise InputError(f"{path} is empty. Give a file of plain text.")
         yield first

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ....checkpoints.vocabulary import LANGUAGE_TAG, Vocabulary
-from ...data.parallel import CorpusFile
+from ...data.corpus import CorpusFile
 from ...data.test_pairs import TestPair
 from ...data.writing_systems import words
 from .token_store import TokenStore

@@ -18,7 +18,7 @@ from geomjax.errors import InputError
 
 from ....checkpoints.study import StudyCheckpoints
 from ....checkpoints.vocabulary import LANGUAGE_TAG, Vocabulary, VocabularyPair
-from ...data.parallel import CorpusFile, Pair, parse_tasks
+from ...data.corpus import CorpusFile, Pair, parse_tasks
 from ...data.test_pairs import TestPair, hold_out, read_test, training_pairs
 from ...harness.cache import cached
 from ...harness.kinds import MAIN_SET
@@ -28,7 +28,7 @@ from .token_store import TokenStore, write_store
 
 _LOG = logging.getLogger(__name__)
 
-_CACHE_VERSION = 4  # Raise it with any change to what is read, dropped or stored.
+_CACHE_VERSION = 5  # Raise it with any change to what is read, dropped or stored.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Inputs:
 
     def contents(self) -> dict[str, list]:
         def of(file: CorpusFile) -> list[str]:
-            return [self.hashes[path] for path in file.paths]
+            return [self.hashes[name] for name in file.names]
 
         tasks = [[name, [of(file) for file in files]] for name, files in self.tasks.items()]
         further = [[name, of(file)] for name, file in self.evaluations.items()]

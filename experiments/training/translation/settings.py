@@ -18,8 +18,9 @@ _SIZES = {
 class _Corpora:
     task: tuple[str, ...] = flag(
         (),
-        "NAME=FILE[,FILE...]: a task and its parallel text; repeat the flag for each task. A FILE is a TSV of two "
-        "columns or Tatoeba's four, or SOURCE+TARGET for two line-aligned files. With no task, the demo runs.",
+        "NAME=FILE[,FILE...]: a task and its parallel text; repeat the flag for each task. A FILE is TSV, CSV, "
+        "JSON Lines or Parquet; FILE:SOURCE+TARGET chooses its columns, and FILE+FILE names two line-aligned files. "
+        "With no task, the demo runs.",
         repeated=True,
     )
     test: str | None = flag(None, "The test pairs of all tasks. Default: held out from the first.", kind=str)

@@ -14,7 +14,7 @@ from jaxtyping import Int
 from geomjax.errors import InputError
 
 from ....checkpoints.vocabulary import VocabularyPair
-from ...data.parallel import CorpusFile
+from ...data.corpus import CorpusFile
 from ...data.test_pairs import TestPair, training_pairs
 
 _SIDES = ("source", "target")

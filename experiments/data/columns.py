@@ -1,0 +1,272 @@
+"""The columns of a corpus that hold its text, whether it is saved as TSV, CSV, JSON Lines or Parquet."""
+
+import ast
+import dataclasses
+import enum
+import functools
+import itertools
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from geomjax.errors import InputError
+
+from . import headings
+from .records import Record, read_records
+from .rows import Row, find_delimiter, is_quoted, read_rows
+from .text import ending, read_lines
+
+_LOG = logging.getLogger(__name__)
+
+RECORDS = (".jsonl", ".ndjson", ".json", ".parquet")
+_LANGUAGE_LABEL = re.compile(r"[a-z]{2,3}([_-]\w+)*", re.IGNORECASE | re.ASCII)
+_CREDIT = re.compile(r"CC[- ]BY|CC0")
+_ROWS_FOR_HEADER = 20
+
+
+class Wanted(enum.Enum):
+    """The value is how many columns that may be."""
+
+    TEXT = (1,)
+    PAIRS = (2,)
+    EITHER = (1, 2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """Iterating streams the wanted cells of each row. A malformed row is refused when it is reached."""
+
+    path: str
+    chosen: tuple[str, ...]  # By the user: names, or numbers from 1.
+    wanted: Wanted
+
+    def __iter__(self) -> Iterator[Row]:
+        if self.chosen and len(self.chosen) not in self.wanted.value:
+            asked = "one text is" if self.wanted is Wanted.TEXT else "a source and a target are"
+            raise InputError(f"{self.path}:{'+'.join(self.chosen)} cannot be read: {asked} needed. {self._hint}")
+        if ending(self.path) in RECORDS:
+            hint = 'Write each line as {"text": "..."}, or as {"source": "...", "target": "..."}.'
+            return self._of_records(read_records(self.path, hint))
+        if self.wanted is Wanted.TEXT and not self.chosen and ending(self.path) not in (".csv", ".tsv"):
+            return self._whole_lines()
+        return self._of_table()
+
+    @property
+    def is_quoted(self) -> bool:
+        """Whether it is a TSV whose quotes are a spreadsheet's, and so are removed."""
+        return ending(self.path) not in RECORDS and self._delimiter == "\t" and is_quoted(self.path)
+
+    @functools.cached_property
+    def _delimiter(self) -> str:
+        return find_delimiter(self.path, self._is_header)
+
+    @property
+    def _hint(self) -> str:
+        forms = [f"{self.path}:{'COLUMN' if count == 1 else 'SOURCE+TARGET'}" for count in self.wanted.value]
+        return f"Choose by name, or by number from 1, as {' or '.join(forms)}."
+
+    def _whole_lines(self) -> Iterator[Row]:
+        return ((number, [line]) for number, line in read_lines(self.path))
+
+    def _of_records(self, records: Iterator[tuple[int, Record]]) -> Iterator[Row]:
+        keys: list[str] = []
+        for number, record in records:
+            # Hugging Face's translation sets keep a text for each language under one key.
+            is_nested = isinstance(record.get("translation"), dict)
+            fields = record["translation"] if is_nested else record
+            if not keys:
+                names = list(map(str, fields))
+                languages = range(len(names)) if is_nested else headings.language_columns(names)
+                keys = [names[column] for column in self._by_name(names, languages)]
+            yield number, [self._text_of(fields, key, number) for key in keys]
+
+    def _text_of(self, fields: Record, key: str, number: int) -> str:
+        if key not in fields:
+            raise InputError(f"{self.path}, line {number} has no {key}, which line 1 has. Mend or remove it.")
+        value = "" if fields[key] is None else fields[key]
+        if not isinstance(value, str) or re.search("[\0\ud800-\udfff]", value):
+            raise InputError(f"{self.path}, line {number}: {key} is {value!r:.40}, which is not text. {self._hint}")
+        return value
+
+    def _of_table(self) -> Iterator[Row]:
+        rows = read_rows(self.path, self._delimiter)
+        opening = list(itertools.islice(rows, _ROWS_FOR_HEADER))
+        filled = [row for row in opening if _filled(row[1])]
+        if not filled:
+            return iter(())
+        header = self._find_header(filled)
+        if header is None and self.wanted is Wanted.TEXT and not self.chosen and self._delimiter == "\t":
+            if _filled(filled[0][1]) > 1:
+                _say_once(logging.WARNING, f"{self.path} has tabs, but each whole line is read. {self._hint}")
+            if not self.is_quoted or _filled(filled[0][1]) > 1:
+                return self._whole_lines()
+        if self.is_quoted:
+            _say_once(logging.INFO, f"{self.path}: the quotes around its cells are a spreadsheet's, and are removed.")
+        rows = itertools.chain(opening, rows)
+        return self._without_header(filled[0], rows) if header is None else self._under_header(header, rows)
+
+    def _is_header(self, cells: Sequence[str]) -> bool:
+        names = [name for name in self.chosen if not name.isdecimal()]
+        if names and all(headings.columns_named(cells, [headings.plain(name)]) for name in names):
+            return True
+        return headings.is_header(cells) and (len(cells) > 1 or ending(self.path) in (".csv", ".tsv"))
+
+    def _find_header(self, opening: Sequence[Row]) -> Row | None:
+        """Only a title, which fills fewer cells, may stand above it."""
+        header, widest = None, 0
+        for number, cells in opening:
+            if _filled(cells) > widest and self._is_header(cells):
+                header = number, cells
+            elif header is None and headings.names_a_pair(cells):
+                raise InputError(
+                    f"{self.path}, line {number} looks like a header, but what is above it looks like pairs. Remove "
+                    "the lines above it, or move it to the top."
+                )
+            widest = max(widest, _filled(cells))
+        return header
+
+    def _under_header(self, header: Row, rows: Iterator[Row]) -> Iterator[Row]:
+        start, names = header[0], [name.strip() for name in _trimmed(header[1], 1)]
+        _say_once(logging.INFO, f"{self.path}: line {start} is taken as a header.")
+        # Files that were joined end to end repeat their header.
+        body = (row for row in rows if row[0] > start and (row[1] != header[1] or len(names) == 1))
+        body = (self._as_wide_as(len(names), *row) for row in body)
+        first = next(body, None)
+        if first is None:
+            return
+        body = itertools.chain([first], body)
+        if "translation" in names and first[1][column := names.index("translation")].startswith("{"):
+            yield from self._of_records((number, self._nested(cells[column], number)) for number, cells in body)
+            return
+        columns = self._by_name(names, headings.language_columns(names))
+        reversed_header = [headings.plain(names[column]) for column in reversed(columns)]
+        for number, cells in body:
+            own = [cells[column] for column in columns]
+            if len(own) == 2 and list(map(headings.plain, own)) == reversed_header:
+                raise InputError(f"{self.path}, line {number} is a header in another order. Split the file there.")
+            yield number, own
+
+    def _nested(self, cell: str, number: int) -> Record:
+        """Hugging Face writes a translation to CSV as Python prints it."""
+        try:
+            texts: Any = ast.literal_eval(cell)
+        except (ValueError, SyntaxError, TypeError):
+            texts = None
+        if not isinstance(texts, dict):
+            raise InputError(f"{self.path}, line {number}: {cell!r:.40} is not a text for each language. Mend it.")
+        return {"translation": texts}
+
+    def _without_header(self, first: Row, rows: Iterator[Row]) -> Iterator[Row]:
+        # Tatoeba's four columns may end in an empty target.
+        cells = _trimmed(first[1], 4 if len(first[1]) > 3 and first[1][2] else max(self.wanted.value))
+        if self.chosen:
+            columns = self._as_chosen(cells, is_header=False)
+        elif self.wanted is Wanted.EITHER and len(cells) <= 2 and self._delimiter == "\t":
+            # Each line may have a target or not.
+            yield from (self._as_wide_as(2, number, [*cells, ""]) for number, cells in rows)
+            return
+        else:
+            columns = self._by_shape(first[0], cells)
+        labels: set[str] = set()
+        width, has_labels = len(cells), columns == [2, 3] and not self.chosen
+        for row in rows:
+            number, cells = self._as_wide_as(width, *row)
+            if has_labels and any(cells) and not labels.issuperset(cells[:2]):
+                self._by_shape(number, cells)
+                labels.update(cells[:2])
+            yield number, [cells[column] for column in columns]
+
+    def _as_wide_as(self, width: int, number: int, cells: list[str]) -> Row:
+        if len(cells) != width:
+            cells = _trimmed(cells, width) if _filled(cells) else [""] * width
+        if len(cells) != width:
+            kind = "tab-separated columns" if self._delimiter == "\t" else f"columns parted by {self._delimiter!r}"
+            raise InputError(
+                f"{self.path}, line {number}: {len(cells)} {kind}, where earlier lines have {width}. "
+                "Mend or remove that line."
+            )
+        return number, cells
+
+    def _as_chosen(self, names: Sequence[str], *, is_header: bool) -> list[int]:
+        columns = []
+        for name in self.chosen:
+            found = headings.columns_named(names, [headings.plain(name)]) if is_header else []
+            if not found and name.isdecimal() and 1 <= int(name) <= len(names):
+                found = [int(name) - 1]
+            if len(found) != 1 or found[0] in columns:
+                has = f"its columns are {', '.join(names)}" if is_header else f"it has {len(names)}, and no header"
+                raise InputError(f"{self.path}: {name} does not name one column of its own: {has}. {self._hint}")
+            columns += found
+        return columns
+
+    def _by_name(self, names: Sequence[str], languages: Sequence[int]) -> list[int]:
+        if self.chosen:
+            return self._as_chosen(names, is_header=True)
+        sources, targets, texts = (
+            headings.columns_named(names, own) for own in (headings.SOURCE, headings.TARGET, headings.TEXT)
+        )
+        if 2 in self.wanted.value:
+            # Tatoeba's language labels, which come first, may be headed "source" and "target" too.
+            if len(sources) == len(targets) == 1 or (len(sources) == len(targets) == 2 and len(names) == 4):
+                return [sources[-1], targets[-1]]
+            if len(languages) == 2 and not sources + targets:
+                source, target = (names[column] for column in languages)
+                _say_once(
+                    logging.WARNING,
+                    f"{self.path} does not say which language is the source, so it is read in its order, from "
+                    f"{source} into {target}. Write {self.path}:{source}+{target} to confirm that, or "
+                    f"{self.path}:{target}+{source} to reverse it.",
+                )
+                return list(languages)
+        if self.wanted is Wanted.EITHER:
+            texts = [] if targets or "translation" in names else texts + sources
+        if 1 in self.wanted.value and (len(texts) == 1 or len(names) == 1):
+            return texts or [0]
+        raise InputError(f"{self.path}: cannot tell which of {', '.join(names)} {self._sought}. {self._hint}")
+
+    def _by_shape(self, number: int, cells: Sequence[str]) -> list[int]:
+        where = f"{self.path}, line {number}"
+        if len(cells) == 1 and 1 in self.wanted.value:
+            _say_once(logging.WARNING, f"{where} is read as text. If it is a header, write {self.path}:{cells[0]:.40}.")
+            return [0]
+        if len(cells) == 1:
+            raise InputError(
+                f"{where}: no tab. A pair is a source, a tab and a target; give two line-aligned files as "
+                "SOURCE+TARGET, and name a file of another format .csv, .jsonl or .parquet."
+            )
+        if 2 in self.wanted.value:
+            if len(cells) == 2 and self._delimiter != "\t":
+                raise InputError(
+                    f"{where}: cannot tell whether {cells[0]!r:.40} and {cells[1]!r:.40} are a header or a pair. If "
+                    f"they are a pair, write {self.path}:1+2; if not, name them, as {self.path}:SOURCE+TARGET."
+                )
+            if len(cells) == 2 or (len(cells) == 3 and _CREDIT.match(cells[2])):
+                return [0, 1]  # Anki's decks of Tatoeba add a credit to each pair.
+            if len(cells) == 4 and cells[0].isdecimal() and cells[2].isdecimal():
+                return [1, 3]  # The sentence pairs of tatoeba.org: id, text, id, text.
+            if len(cells) == 4 and all(map(_LANGUAGE_LABEL.fullmatch, cells[:2])):
+                return [2, 3]  # The Tatoeba Translation Challenge: two language labels, then the texts.
+        raise InputError(f"{where}: cannot tell which of {len(cells)} columns {self._sought}. {self._hint}")
+
+    @property
+    def _sought(self) -> str:
+        return "is the text" if self.wanted is Wanted.TEXT else "are the source and the target"
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _trimmed(cells: list[str], least: int) -> list[str]:
+    """Without the empty columns that spreadsheets leave at the end."""
+    width = len(cells)
+    while width > least and not cells[width - 1].strip():
+        width -= 1
+    return cells[:width]
+
+
+@functools.cache
+def _say_once(level: int, message: str) -> None:
+    """A corpus is read several times over."""
+    _LOG.log(level, message)

@@ -1,0 +1,84 @@
+"""Streams the cells of a corpus that is saved as TSV or CSV."""
+
+import collections
+import csv
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from geomjax.errors import InputError
+
+from .text import ending, read_lines
+
+Row = tuple[int, list[str]]  # The number of its first line, and its cells.
+
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_ROWS_SAMPLED = 10_000
+_LINES_FOR_DELIMITER = 200
+_LONGEST_CELL = 2**28
+
+
+def read_rows(path: str, delimiter: str) -> Iterator[Row]:
+    if delimiter != "\t":
+        return _comma_separated(path, delimiter)
+    if is_quoted(path):
+        return ((number, list(map(_unquoted, cells))) for number, cells in _tab_separated(path))
+    return _tab_separated(path)
+
+
+def find_delimiter(path: str, is_header: Callable[[Sequence[str]], bool]) -> str:
+    """A tab, unless the file is named .csv. Then the one that reveals a header, or else parts most lines alike."""
+    if ending(path) != ".csv":
+        return "\t"
+    lines = [line[:_ROWS_SAMPLED] for _, line in itertools.islice(read_lines(path), _LINES_FOR_DELIMITER)]
+    lines = [line.replace("\r", " ") for line in lines if line.strip()]
+
+    def merit(delimiter: str) -> tuple[int, int]:
+        rows = [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines]
+        widths = collections.Counter(len(cells) for cells in rows if len(cells) > 1)
+        if headers := [len(cells) for place, cells in enumerate(rows) if is_header(cells) and (cells[1:] or not place)]:
+            return headers[0], delimiter == ","  # The name of a lone column is a header under any delimiter.
+        return 0, max(widths.values(), default=0)
+
+    # The first wins a tie: a comma is the likeliest to stand inside a sentence.
+    return max("\t;|,", key=merit)
+
+
+def is_quoted(path: str) -> bool:
+    """Whether a TSV's quotes are a spreadsheet's.
+
+    They are text, unless all keep CSV's rules and one is doubled, or they mark every cell or those with commas.
+    """
+    rows = [cells for _, cells in itertools.islice(_tab_separated(path), _ROWS_SAMPLED)]
+    if ending(path) not in (".csv", ".tsv") and all(len(cells) == 1 for cells in rows):
+        return False  # Sentences, not a table.
+    cells = [cell for row in rows for cell in row if cell]
+    quoted = [cell for cell in cells if '"' in cell]
+    if not all(map(_QUOTED.fullmatch, quoted)):
+        return False
+    is_systematic = len(quoted) > 2 and quoted in (cells, [cell for cell in cells if "," in cell])
+    return is_systematic or any('""' in cell[1:-1] for cell in quoted)
+
+
+def _tab_separated(path: str) -> Iterator[Row]:
+    lines = ((number, line) for number, line in read_lines(path) if line.strip())
+    return ((number, [cell.strip() for cell in line.split("\t")]) for number, line in lines)
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"').strip() if _QUOTED.fullmatch(cell) else cell
+
+
+def _comma_separated(path: str, delimiter: str) -> Iterator[Row]:
+    csv.field_size_limit(_LONGEST_CELL)  # A cell may hold a whole document.
+    lines = (f"{line}\n" for _, line in read_lines(path))
+    reader, number = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1
+    try:
+        for cells in reader:
+            if cells:
+                yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {number} is not valid CSV ({error}). Put quotes around the cell, and double those inside it."
+        ) from error

@@ -1,0 +1,183 @@
+"""Corpora as their publishers and Hugging Face datasets save them."""
+
+import gzip
+import json
+
+import pandas as pd
+import pytest
+
+from geomjax.checkpoints.study import StudyCheckpoints
+from geomjax.errors import InputError
+from geomjax.experiments.analyses.compress.calibration import read_opening
+from geomjax.experiments.data.corpus import CorpusFile, content_of
+from geomjax.experiments.data.documents import Documents
+from geomjax.experiments.data.sentences import read_text
+from geomjax.experiments.data.text import read_lines
+from geomjax.experiments.training.language import text as language
+from geomjax.experiments.training.language.settings import Pretraining
+from geomjax.experiments.training.translation import preparation
+from geomjax.experiments.training.translation.settings import Training
+from tests.tiny_study import ROOT
+
+INPUTS = ROOT / "tests/fixtures/inputs/corpora"
+GERMAN = [("Geh.", "Go."), ("Hallo, schöne Welt!", "Hello, world!"), ("Lauf!", "Run!")]
+WEATHER = [("Es regnet.", "It rains."), ("Setz dich.", "Sit down.")]
+AWKWARD = [('"Ja", sagte er; gut.', 'It\'s "yes", he said.'), ("Zwei\nZeilen", "Two\tlines"), ("NA", "007")]
+SAVERS = {
+    "csv": lambda table, path: table.to_csv(path, index=False),
+    "indexed.csv.gz": lambda table, path: table.to_csv(path),
+    "excel.CSV": lambda table, path: table.to_csv(path, index=False, sep=";", encoding="utf-8-sig"),
+    "jsonl": lambda table, path: table.to_json(path, orient="records", lines=True),
+    "lines.json": lambda table, path: table.to_json(path, orient="records", lines=True),
+    "json": lambda table, path: table.to_json(path, orient="records", indent=2),
+    "parquet": lambda table, path: table.to_parquet(path),
+}
+
+
+def pairs(name, **options):
+    return [pair[1:] for pair in CorpusFile.parse(name).pairs(**options)]
+
+
+def texts(name):
+    return [text for _, text in CorpusFile.parse(name).texts()]
+
+
+@pytest.fixture
+def save(tmp_path, monkeypatch):
+    """Writes the file that a name, with any choice of columns, refers to."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(name, content):
+        (tmp_path / name.partition(":")[0]).write_bytes(content.encode() if isinstance(content, str) else content)
+        return name
+
+    return write
+
+
+@pytest.mark.parametrize("need_targets", [True, False])
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("title-rev.tsv", GERMAN),
+        ("p.csv", GERMAN),
+        ("header-four-columns.tsv", [("Il pleut.", "It rains."), ("", ""), ("Bonjour.", "Hello.")]),
+        ("anki.txt", [("Sit down.", "Assieds-toi."), ("It rains.", "Il pleut.")]),
+        ("translation.jsonl", WEATHER),
+        ("translation.parquet", WEATHER),
+        ("translation.parquet:en+de", [pair[::-1] for pair in WEATHER]),
+        ("anki.txt:2+1", [("Assieds-toi.", "Sit down."), ("Il pleut.", "It rains.")]),
+    ],
+)
+def test_the_pairs_of_files_from_the_wild(name, expected, need_targets):
+    assert pairs(f"{INPUTS}/{name}", need_targets=need_targets) == expected
+
+
+def test_bare_carriage_returns_are_named():
+    with pytest.raises(InputError, match=r"x\.de: lines end in bare carriage returns"):
+        pairs(f"{INPUTS}/x.de+{INPUTS}/x.en")
+
+
+@pytest.mark.parametrize("content", ["a\rb", "a\rb\r\n\n\n", "a\rb\rc\r", "title\na\rb\rc\rd\n"])
+def test_bare_carriage_returns_however_the_file_ends(save, content):
+    with pytest.raises(InputError, match="bare carriage returns"):
+        list(read_lines(save("a.txt", content)))
+
+
+@pytest.mark.parametrize("ending", SAVERS)
+def test_every_format_gives_the_same_pairs_and_texts(tmp_path, ending):
+    flat, nested, single = (tmp_path / f"{name}.{ending}" for name in ("flat", "nested", "single"))
+    sources, targets = map(list, zip(*AWKWARD, strict=True))
+    SAVERS[ending](pd.DataFrame({"id": [1, 2, 3], "target": targets, "source": sources}), flat)
+    SAVERS[ending](pd.DataFrame({"id": [1, 2, 3], "translation": [{"id": a, "en": b} for a, b in AWKWARD]}), nested)
+    SAVERS[ending](pd.DataFrame({"source": "web", "text": sources}), single)
+    assert pairs(flat) == pairs(f"{nested}:id+en") == AWKWARD
+    assert texts(single) == texts(f"{flat}:source") == texts(f"{nested}:id") == sources
+    assert pairs(f"{single}:text", need_targets=False) == [(source, "") for source in sources]
+
+
+@pytest.mark.parametrize("ending", SAVERS)
+def test_running_text_is_the_same_in_every_format(tmp_path, ending):
+    path = tmp_path / f"wiki.{ending}"
+    SAVERS[ending](pd.DataFrame({"text": [" = A = \n", "", " One; two, three.\nFour.\n", " = B = \n", "Five"]}), path)
+    expected = [" = A = \n\n One; two, three.\nFour.", " = B = \nFive"]
+    assert ["".join(document) for document in Documents.read(path, "^ = ")] == expected
+    assert read_opening(path) == "\n".join(expected)
+    assert [one.text for one in read_text(path)] == ["= A =", "One; two, three.\nFour.", "= B =", "Five"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.tsv", "Corpus\n\nof 2024\ntgt\tsrc\nb\ta\ntgt\tsrc\nd\tc\n"),
+        ("a.tsv", "de\ten\na\tb\nc\td\n"),
+        ("a.tsv", "id\tGerman\teng_Latn\n1\ta\tb\n2\tc\td\n"),
+        ("a.tsv", "source\ttarget\tsource\ttarget\nde\ten\ta\tb\nde\ten\tc\td\n"),
+        ("a.tsv:Satz+Übersetzung", "Übersetzung\tSatz\nb\ta\nd\tc\n"),
+        ("a.csv", "a\tb\nc\td\n"),
+        ("a.csv", "sep=;\nsource;target;;\na;b;;\nc;d;;\n"),
+        ("a.csv:1+2", "a,b\nc,d\n"),
+    ],
+)
+def test_headers_and_titles_are_never_pairs(save, name, content):
+    assert pairs(save(name, content)) == [("a", "b"), ("c", "d")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "Satz,Übersetzung\na,b\n", r"whether 'Satz' and 'Übersetzung' are a header.*a\.csv:1\+2"),
+        ("a.csv", "source,target\na,b, c\n", "line 2: 3 columns parted by ','"),
+        ("a.csv", 'source,target\na,b\n"c,d\ne,f\n', "line 3 is not valid CSV"),
+        ("a.tsv", "source\treference\toutput\na\tb\tc\n", r"which of source, reference, output .*:SOURCE\+TARGET"),
+        ("a.tsv", "id\ten\n1\ta\n", "which of id, en"),
+        ("a.tsv", "Saved\ttoday\ntarget\tsource\na\tb\n", "line 2 looks like a header"),
+        ("a.tsv", "source\ttarget\na\tb\ntarget\tsource\nd\tc\n", "line 3 is a header in another order"),
+        ("a.tsv:1+3", "a\tb\n", "3 does not name one column"),
+        ("a.tsv:1+1", "a\tb\n", "1 does not name one column of its own"),
+        ("a.tsv:1", "a\tb\n", "a source and a target are needed"),
+        ("a.jsonl", '{"translation": {"de": "a", "en": "b", "fr": "c"}}', "which of de, en, fr"),
+        ("a.jsonl", '{"de": "a", "en": "b"}\n{"fr": "a", "en": "b"}', "line 2 has no de"),
+        ("a.jsonl", '{"source": "a", "target": ["b"]}', r"line 1: target is \['b'\], which is not text"),
+        ("a.jsonl", '{"source": "a", "target": "b", "target": "c"}', "line 1: the key 'target' is given twice"),
+        ("a.jsonl", '{"source": "a", "target": "b"}\n{"source": "a", "tar', "line 2 is not JSON"),
+        ("a.jsonl:de+xx", '{"de": "a", "en": "b"}', "xx does not name one column.*its columns are de, en"),
+        ("a.parquet", (INPUTS / "translation.parquet").read_bytes()[:-20], "cannot read a.parquet as Parquet"),
+    ],
+    ids=range(17),
+)
+def test_a_doubt_or_a_fault_is_named(save, name, content, message):
+    with pytest.raises(InputError, match=message):
+        pairs(save(name, content))
+
+
+def test_an_assumed_direction_is_named_until_it_is_chosen(save, caplog):
+    name = save("direction.jsonl", '{"translation": {"de": "a", "en": null}}')
+    assert pairs(f"{name}:de+en") == [("a", "")]
+    assert not caplog.text
+    assert pairs(name) == pairs(name) == [("a", "")]
+    assert caplog.text.count("from de into en") == caplog.text.count("direction.jsonl:en+de to reverse") == 1
+
+
+def test_plain_text_stays_as_typed_and_pairs_are_not_one_text(save):
+    lines = ["text", ' "a ""b"""\tc ', "", '{"text": "d"}']
+    assert texts(save("a.txt.gz", gzip.compress("\n".join(lines).encode()))) == lines
+    assert texts(save("sst.tsv", "sentence\tlabel\nGood.\t1\n")) == ["Good."]
+    for name in ("translation.parquet", "p.csv", "title-rev.tsv"):
+        with pytest.raises(InputError, match=f"is the text.*{name}:COLUMN"):
+            texts(INPUTS / name)
+
+
+def test_other_columns_are_another_corpus(save):
+    rows = [{"de": f"der {n}\nda", "en": f"the {n}\nhere"} for n in range(40)]
+    name = save("a.jsonl", "\n".join(map(json.dumps, rows)))
+    assert len({content_of(name), content_of(f"{name}:de"), content_of(f"{name}:en")}) == 3
+    for columns, word in (("de+en", "the"), ("en+de", "der")):
+        settings = Training(task=(f"x={name}:{columns}",), holdout_one_in=4, size="tiny")
+        prepared = preparation.prepare(preparation.Inputs.find(settings), settings, StudyCheckpoints("study"))
+        references, target = [pair.reference for pair in prepared.test], prepared.tokenizers["x"].target
+        assert {text[:3] for text in references} == {word}
+        assert list(map(target.decode, target.encode(references))) == references
+    for column, word in (("de", "da"), ("en", "here")):
+        settings = Pretraining(input=(f"{name}:{column}",), test=save("test.txt", word))
+        text = language.prepare(language.TextFiles.find(settings), settings, StudyCheckpoints("study"))
+        assert (text.counts["lines"], text.counts["in_test"]) == (40, 40)
