@@ -14,15 +14,14 @@ from geomjax.errors import InputError
 
 from . import headings
 from .records import Record, read_records
-from .rows import Row, find_delimiter, is_quoted, read_rows
+from .rows import ROWS_FOR_HEADER, TABLES, Row, find_delimiter, is_quoted, read_rows
 from .text import ending, read_lines
 
 _LOG = logging.getLogger(__name__)
 
-RECORDS = (".jsonl", ".ndjson", ".json", ".parquet")
+_RECORDS = (".jsonl", ".ndjson", ".json", ".parquet")
 _LANGUAGE_LABEL = re.compile(r"[a-z]{2,3}([_-]\w+)*", re.IGNORECASE | re.ASCII)
 _CREDIT = re.compile(r"CC[- ]BY|CC0")
-_ROWS_FOR_HEADER = 20
 
 
 class Wanted(enum.Enum):
@@ -45,17 +44,17 @@ class Columns:
         if self.chosen and len(self.chosen) not in self.wanted.value:
             asked = "one text is" if self.wanted is Wanted.TEXT else "a source and a target are"
             raise InputError(f"{self.path}:{'+'.join(self.chosen)} cannot be read: {asked} needed. {self._hint}")
-        if ending(self.path) in RECORDS:
+        if ending(self.path) in _RECORDS:
             hint = 'Write each line as {"text": "..."}, or as {"source": "...", "target": "..."}.'
             return self._of_records(read_records(self.path, hint))
-        if self.wanted is Wanted.TEXT and not self.chosen and ending(self.path) not in (".csv", ".tsv"):
+        if self.wanted is Wanted.TEXT and not self.chosen and ending(self.path) not in TABLES:
             return self._whole_lines()
         return self._of_table()
 
-    @property
+    @functools.cached_property
     def is_quoted(self) -> bool:
         """Whether it is a TSV whose quotes are a spreadsheet's, and so are removed."""
-        return ending(self.path) not in RECORDS and self._delimiter == "\t" and is_quoted(self.path)
+        return ending(self.path) not in _RECORDS and self._delimiter == "\t" and is_quoted(self.path)
 
     @functools.cached_property
     def _delimiter(self) -> str:
@@ -90,8 +89,8 @@ class Columns:
         return value
 
     def _of_table(self) -> Iterator[Row]:
-        rows = read_rows(self.path, self._delimiter)
-        opening = list(itertools.islice(rows, _ROWS_FOR_HEADER))
+        rows = read_rows(self.path, self._delimiter, unquote=self.is_quoted)
+        opening = list(itertools.islice(rows, ROWS_FOR_HEADER))
         filled = [row for row in opening if _filled(row[1])]
         if not filled:
             return iter(())
@@ -99,8 +98,7 @@ class Columns:
         if header is None and self.wanted is Wanted.TEXT and not self.chosen and self._delimiter == "\t":
             if _filled(filled[0][1]) > 1:
                 _say_once(logging.WARNING, f"{self.path} has tabs, but each whole line is read. {self._hint}")
-            if not self.is_quoted or _filled(filled[0][1]) > 1:
-                return self._whole_lines()
+            return self._whole_lines()
         if self.is_quoted:
             _say_once(logging.INFO, f"{self.path}: the quotes around its cells are a spreadsheet's, and are removed.")
         rows = itertools.chain(opening, rows)
@@ -110,7 +108,12 @@ class Columns:
         names = [name for name in self.chosen if not name.isdecimal()]
         if names and all(headings.columns_named(cells, [headings.plain(name)]) for name in names):
             return True
-        return headings.is_header(cells) and (len(cells) > 1 or ending(self.path) in (".csv", ".tsv"))
+        return headings.is_header(cells) and (len(cells) > 1 or ending(self.path) in TABLES)
+
+    def _is_surely_header(self, cells: Sequence[str]) -> bool:
+        """Among pairs, the word text may well be a sentence."""
+        may_name_text = self.wanted is not Wanted.PAIRS and ending(self.path) in TABLES
+        return headings.names_a_pair(cells) or (may_name_text and not headings.TEXT.isdisjoint(cells))
 
     def _find_header(self, opening: Sequence[Row]) -> Row | None:
         """Only a title, which fills fewer cells, may stand above it."""
@@ -118,9 +121,9 @@ class Columns:
         for number, cells in opening:
             if _filled(cells) > widest and self._is_header(cells):
                 header = number, cells
-            elif header is None and headings.names_a_pair(cells):
+            elif header is None and self._is_surely_header(cells):
                 raise InputError(
-                    f"{self.path}, line {number} looks like a header, but what is above it looks like pairs. Remove "
+                    f"{self.path}, line {number} looks like a header, but what is above it looks like data. Remove "
                     "the lines above it, or move it to the top."
                 )
             widest = max(widest, _filled(cells))
@@ -159,7 +162,8 @@ class Columns:
 
     def _without_header(self, first: Row, rows: Iterator[Row]) -> Iterator[Row]:
         # Tatoeba's four columns may end in an empty target.
-        cells = _trimmed(first[1], 4 if len(first[1]) > 3 and first[1][2] else max(self.wanted.value))
+        could_be_four = len(first[1]) > 3 and first[1][2] and not _CREDIT.match(first[1][2])
+        cells = _trimmed(first[1], 4 if could_be_four else max(self.wanted.value))
         if self.chosen:
             columns = self._as_chosen(cells, is_header=False)
         elif self.wanted is Wanted.EITHER and len(cells) <= 2 and self._delimiter == "\t":

@@ -54,6 +54,8 @@ def read_conll(path: PathLike, *, token_column: int | None = None, label_column:
         rows = [row for row in rows if not re.fullmatch(r"\d+[-.]\d+", row.fields[0])]
     _check_words(path, rows, words, labels, is_chosen=bool(named) or token_column is not None)
     _refuse_doubtful_comments(path, rows, labels)
+    if not named and label_column is None:
+        _check_last_column(path, rows, words)
     if 1 not in (words, labels) and len({row.sentence for row in rows}) == 1:
         rows = _parted_by_first_column(rows)
 
@@ -130,9 +132,14 @@ def _check_row(where: str, fields: list[str], width: int, words: int, labels: in
         raise InputError(f"{where} has an empty {'label' if token else 'word'}. Fill it in, or remove the line.")
 
 
+def _values(rows: Sequence[_Row]) -> dict[int, set[str]]:
+    """Those of each column."""
+    return dict(enumerate(map(set, zip(*(row.fields for row in rows), strict=True)), 1))
+
+
 def _check_words(path: PathLike, rows: Sequence[_Row], words: int, labels: int, *, is_chosen: bool) -> None:
     """Refuses a column that does not look like words. One that the user chose need only not be numbers."""
-    columns = dict(enumerate(map(set, zip(*(row.fields for row in rows), strict=True)), 1))
+    columns = _values(rows)
     own = columns.get(words, set())
     if all(map(_NUMBER.fullmatch, own)):
         raise InputError(
@@ -154,6 +161,21 @@ def _check_words(path: PathLike, rows: Sequence[_Row], words: int, labels: int, 
         f"{path}: cannot tell which column holds the words, since column {words} ({', '.join(sorted(own)[:3])}) "
         f"{doubt}. Choose the --token_column and the --label_column, from 1."
     )
+
+
+def _check_last_column(path: PathLike, rows: Sequence[_Row], words: int) -> None:
+    """Refuses to take remarks or scores for the labels, where another column has such labels as B-PER."""
+    columns = _values(rows)
+    spans = [
+        column
+        for column, values in columns.items()
+        if column != words and len(values) > 1 and all(map(_SPAN_LABEL.fullmatch, values))
+    ]
+    if spans and not any(map(_SPAN_LABEL.fullmatch, columns[len(columns)])):
+        raise InputError(
+            f"{path}: cannot tell whether the labels are in column {spans[-1]} or in the last. Choose the "
+            "--label_column."
+        )
 
 
 def _refuse_doubtful_comments(path: PathLike, rows: Sequence[_Row], labels: int) -> None:

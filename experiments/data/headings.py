@@ -47,10 +47,11 @@ def is_header(cells: Sequence[str]) -> bool:
         return True
     if len(cells) == 1:
         return plain(cells[0]) in SOURCE
-    # Short words pass for languages' codes, so nothing else may stand beside them.
-    languages, filled = language_columns(cells), [plain(cell) for cell in cells if cell.strip()]
-    is_only_languages = len(languages) + len(columns_named(cells, _NUMBERING)) == len(cells)
-    return bool(languages) and is_only_languages and len(set(filled)) == len(filled) > 1
+    # Short words pass for languages' codes, so nothing but other headings may stand beside them.
+    named = {*language_columns(cells), *columns_named(cells, SOURCE | TARGET)}
+    filled = [plain(cell) for cell in cells if cell.strip()]
+    is_all_named = len(named) + len(columns_named(cells, _NUMBERING)) == len(cells)
+    return bool(named) and is_all_named and len(set(filled)) == len(filled) > 1
 
 
 @functools.cache

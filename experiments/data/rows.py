@@ -12,36 +12,51 @@ from .text import ending, read_lines
 
 Row = tuple[int, list[str]]  # The number of its first line, and its cells.
 
+TABLES = (".csv", ".tsv")
+ROWS_FOR_HEADER = 20
+
+_DELIMITERS = "\t;|,"  # The first wins a tie: a comma is the likeliest to stand inside a sentence.
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _ROWS_SAMPLED = 10_000
-_LINES_FOR_DELIMITER = 200
+_LINES_SAMPLED, _CHARACTERS_SAMPLED = 200, 10_000
 _LONGEST_CELL = 2**28
 
 
-def read_rows(path: str, delimiter: str) -> Iterator[Row]:
+def read_rows(path: str, delimiter: str, *, unquote: bool) -> Iterator[Row]:
+    """`unquote` is for TSV, in which quotes are otherwise text."""
     if delimiter != "\t":
         return _comma_separated(path, delimiter)
-    if is_quoted(path):
+    if unquote:
         return ((number, list(map(_unquoted, cells))) for number, cells in _tab_separated(path))
     return _tab_separated(path)
 
 
 def find_delimiter(path: str, is_header: Callable[[Sequence[str]], bool]) -> str:
-    """A tab, unless the file is named .csv. Then the one that reveals a header, or else parts most lines alike."""
-    if ending(path) != ".csv":
+    """For .csv, the one that reveals a header, or else parts most lines alike. Other files have tabs."""
+    if ending(path) not in TABLES:
         return "\t"
-    lines = [line[:_ROWS_SAMPLED] for _, line in itertools.islice(read_lines(path), _LINES_FOR_DELIMITER)]
+    lines = [line[:_CHARACTERS_SAMPLED] for _, line in itertools.islice(read_lines(path), _LINES_SAMPLED)]
     lines = [line.replace("\r", " ") for line in lines if line.strip()]
-
-    def merit(delimiter: str) -> tuple[int, int]:
-        rows = [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines]
-        widths = collections.Counter(len(cells) for cells in rows if len(cells) > 1)
-        if headers := [len(cells) for place, cells in enumerate(rows) if is_header(cells) and (cells[1:] or not place)]:
-            return headers[0], delimiter == ","  # The name of a lone column is a header under any delimiter.
-        return 0, max(widths.values(), default=0)
-
-    # The first wins a tie: a comma is the likeliest to stand inside a sentence.
-    return max("\t;|,", key=merit)
+    rows = {
+        mark: [next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for line in lines]
+        for mark in _DELIMITERS
+    }
+    if ending(path) == ".tsv":
+        # A spreadsheet may have saved it again with its own delimiter, under the old name.
+        headed = (mark for mark, own in rows.items() if own and own[0][1:] and is_header(own[0]))
+        return "\t" if any("\t" in line for line in lines) else next(headed, "\t")
+    for place in range(min(len(lines), ROWS_FOR_HEADER)):
+        headers = {mark: len(own[place]) for mark, own in rows.items() if is_header(own[place])}
+        widest = max(headers, key=headers.__getitem__, default=None)
+        if widest and headers[widest] > 1:
+            return widest
+        if widest and not place:
+            return ","  # The name of a lone column is a header under any delimiter.
+    agreeing = {
+        mark: max(collections.Counter(len(cells) for cells in own if cells[1:]).values(), default=0)
+        for mark, own in rows.items()
+    }
+    return max(agreeing, key=agreeing.__getitem__) if any(agreeing.values()) else ","
 
 
 def is_quoted(path: str) -> bool:
@@ -50,7 +65,7 @@ def is_quoted(path: str) -> bool:
     They are text, unless all keep CSV's rules and one is doubled, or they mark every cell or those with commas.
     """
     rows = [cells for _, cells in itertools.islice(_tab_separated(path), _ROWS_SAMPLED)]
-    if ending(path) not in (".csv", ".tsv") and all(len(cells) == 1 for cells in rows):
+    if ending(path) not in TABLES and all(len(cells) == 1 for cells in rows):
         return False  # Sentences, not a table.
     cells = [cell for row in rows for cell in row if cell]
     quoted = [cell for cell in cells if '"' in cell]

@@ -115,6 +115,9 @@ def test_running_text_is_the_same_in_every_format(tmp_path, ending):
         ("a.tsv:Satz+Übersetzung", "Übersetzung\tSatz\nb\ta\nd\tc\n"),
         ("a.csv", "a\tb\nc\td\n"),
         ("a.csv", "sep=;\nsource;target;;\na;b;;\nc;d;;\n"),
+        ("a.csv", 'source,target,note\na,b,x\nc,d,"y; text; z; w"\n'),
+        ("a.tsv", "source;target\na;b\nc;d\n"),
+        ("a.txt", "a\tb\tCC-BY 2.0\t\nc\td\tCC-BY 2.0\t\n"),
         ("a.csv:1+2", "a,b\nc,d\n"),
     ],
 )
@@ -130,6 +133,7 @@ def test_headers_and_titles_are_never_pairs(save, name, content):
         ("a.csv", 'source,target\na,b\n"c,d\ne,f\n', "line 3 is not valid CSV"),
         ("a.tsv", "source\treference\toutput\na\tb\tc\n", r"which of source, reference, output .*:SOURCE\+TARGET"),
         ("a.tsv", "id\ten\n1\ta\n", "which of id, en"),
+        ("a.tsv", "id\ttarget\n1\ta\n", "which of id, target"),
         ("a.tsv", "Saved\ttoday\ntarget\tsource\na\tb\n", "line 2 looks like a header"),
         ("a.tsv", "source\ttarget\na\tb\ntarget\tsource\nd\tc\n", "line 3 is a header in another order"),
         ("a.tsv:1+3", "a\tb\n", "3 does not name one column"),
@@ -143,7 +147,7 @@ def test_headers_and_titles_are_never_pairs(save, name, content):
         ("a.jsonl:de+xx", '{"de": "a", "en": "b"}', "xx does not name one column.*its columns are de, en"),
         ("a.parquet", (INPUTS / "translation.parquet").read_bytes()[:-20], "cannot read a.parquet as Parquet"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_doubt_or_a_fault_is_named(save, name, content, message):
     with pytest.raises(InputError, match=message):
@@ -165,6 +169,15 @@ def test_plain_text_stays_as_typed_and_pairs_are_not_one_text(save):
     for name in ("translation.parquet", "p.csv", "title-rev.tsv"):
         with pytest.raises(InputError, match=f"is the text.*{name}:COLUMN"):
             texts(INPUTS / name)
+
+
+def test_a_lone_column_s_header_is_never_text_without_a_word(save, caplog):
+    with pytest.raises(InputError, match="line 2 looks like a header"):
+        texts(save("titled.csv", "My reviews\ntext\nGood.\n"))
+    name = save("reviews.csv", 'review\n"Good, really."\n')
+    assert texts(name) == ["review", "Good, really."]
+    assert "If it is a header, write reviews.csv:review." in caplog.text
+    assert texts(f"{name}:review") == ["Good, really."]
 
 
 def test_other_columns_are_another_corpus(save):

@@ -48,6 +48,7 @@ def test_conll_as_people_save_it(content, columns, tmp_path):
         ("\n\n", "has no words"),
         ("NOUN\tdog\nVERB\tbites\nNOUN\tman\n", "column 1 .NOUN, VERB. varies less"),
         ("t1\ta\tO\nt2\tb\tO\n", "looks like ids"),
+        ("a\tB-x\tchecked\nb\tO\tchecked\n", "in column 2 or in the last. Choose the --label_column"),
         ("a DT O\n\n# sentence two\nb NN O\n", "line 3 is a comment, or the word #"),
     ],
 )
