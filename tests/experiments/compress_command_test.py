@@ -74,6 +74,7 @@ def home(tmp_path_factory):
     save(home / "shrunk", {DOWN: 0.75 * weights()[DOWN]})
     (home / "test.txt").write_text(TEXT)
     (home / "valid.txt").write_text(CALIBRATION)
+    (home / "other.txt").write_text(TEXT[::-1])
     questions = [{"context": TEXT[n : n + 9], "choices": ["ab", "cd", "ef"], "answer": n % 3} for n in range(20)]
     (home / "quiz.jsonl").write_text("\n".join(map(json.dumps, questions)))
     return home
@@ -214,8 +215,8 @@ def test_overwriting_reuses_only_what_is_the_same(home, out, tmp_path, capsys):
     [
         (["--windows=2"], "--windows was its default, not 2"),
         (["--group_size=4"], "--group_size was 128, not 4"),
-        (["--input={home}/quiz.jsonl"], "--input was data"),
-        (["--calibration={home}/quiz.jsonl"], "--calibration was data"),
+        (["--input={home}/other.txt"], "--input was data"),
+        (["--calibration={home}/other.txt"], "--calibration was data"),
         (["--calibration={home}/test.txt"], "all of the calibration text is in the evaluation text"),
         (["--calibration="], "--calibration is missing. Give running text other than --input, for wanda2:4"),
         (["--methods=wanda2:5"], "prunes in groups of 5"),
