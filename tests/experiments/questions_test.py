@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -45,7 +46,7 @@ def test_the_right_answer_is_scored_after_its_context(name, given, scored, tmp_p
 
 @pytest.mark.parametrize("name", ["boolq", "winogrande"])
 def test_a_longer_choice_gains_nothing_where_length_means_nothing(name, monkeypatch):
-    monkeypatch.setattr(choice, "log_likelihoods", lambda *_, **__: pd.array([-1.0, -1.2]).to_numpy())
+    monkeypatch.setattr(choice, "log_likelihoods", lambda *_, **__: (np.array([-1.0, -1.2]), None))
     posed = choice.pose(CHECKPOINT, read_questions(INPUTS / f"{name}.jsonl"))
     assert choice.score_questions(CHECKPOINT, posed)["chosen"].item() == 0
 

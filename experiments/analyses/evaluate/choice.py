@@ -64,7 +64,7 @@ def score_questions(
 ) -> pd.DataFrame:
     """A row a question: line, answer, chosen, correct, correct_raw and answer_nll.
 
-    `chosen` has the highest log-probability per character; `correct_raw` goes by the sum. Where a log-probability
+    `chosen` has the highest log-probability over `length`; `correct_raw` goes by the sum. Where a log-probability
     is not a number, neither is the score. `width` is the tokens in a row of packed questions.
     """
     continuations = [continuation for one in posed for continuation in one.continuations]
