@@ -19,7 +19,7 @@ from geomjax import mapping
 from geomjax.errors import InputError
 from geomjax.models import Transformer, TransformerConfig
 
-from ..memory import free_memory
+from ..memory import free_memory, return_freed_memory
 from .plan import Plan, Shape
 from .tensors import Tensor
 
@@ -103,6 +103,7 @@ def convert(plan: Plan, tensors: Mapping[str, Tensor], dtype: np.dtype, shard: b
             return jnp.asarray(plan.computed[path], dtype)
         stored, weight = plan.stored(path), np.empty(shapes[path], dtype)
         if stored not in made:
+            return_freed_memory()
             for part in parts[path]:
                 x = _read([tensors[name] for name in part.names if name in tensors])
                 weight[part.place] = stored.convert(x.astype(wide, copy=False), part.layer)
