@@ -71,7 +71,8 @@ def dispatch(arguments: Sequence[str]) -> None:
 
 def parse(arguments: Sequence[str]) -> tuple[ModuleType, flags.FlagValues]:
     (name, command, flag_values), rest = _with_flags(arguments[0]), arguments[1:]
-    stray = flag_values([name, *with_flag_files(rest, single=_single_inputs(flag_values))])[1:]
+    listed = ["table"] if "join" in flag_values else []  # The commands for any table take several.
+    stray = flag_values([name, *with_flag_files(rest, single=_single_inputs(flag_values), listed=listed)])[1:]
     if stray:
         raise InputError(f"unexpected argument {stray[0]!r}. Write each as --flag=value: see {name} --help.")
     for first, *others in _required(command):

@@ -1,4 +1,4 @@
-"""Correlations and intervals that name what they generalise over. NumPy, SciPy and pandas only."""
+"""Correlations and intervals that name what they generalise over. Loads no JAX."""
 
 from .adjustment import adjust_p_values
 from .aggregates import interquartile_mean, probability_of_improvement

@@ -1,27 +1,27 @@
 """Turns columns of text into numbers where they hold numbers, under one decimal mark."""
 
 import dataclasses
-import re
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from .arrays import Ints
-from .delimited import Cells
+from .delimited import Cells, Texts, pc
 from .errors import TableError
 from .writing import unmarked
 
 # These mean "missing" only among numbers. Among words, `nan` and `NA` may be a language and a country.
-_MISSING = {"", "na", "n/a", "nan", "<na>", "null", "-", "–", "—", "#n/a", "#div/0!", "#num!", "#value!"}
+_MISSING = ["", "na", "n/a", "nan", "<na>", "null", "-", "–", "—", "#n/a", "#div/0!", "#num!", "#value!"]
 _GROUPING = " \u00a0\u202f'’"
 _OTHER_MARK = {".": ",", ",": "."}
-_PADDED = re.compile(r"0\d+")
+_HEAD = 200  # Cells that are tried first: most columns show there what they are not.
 
 
-def _number_pattern(mark: str) -> re.Pattern[str]:
+def _number_pattern(mark: str) -> str:
     whole = rf"(\d+|[1-9]\d{{0,2}}([{_OTHER_MARK[mark]}{_GROUPING}]\d{{3}})+)"
-    return re.compile(rf"[-+−]?(({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?|[iI]nf(inity)?)", re.ASCII)
+    return rf"[-+−]?(({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?|[iI]nf(inity)?)"
 
 
 _NUMBER = {mark: _number_pattern(mark) for mark in ".,"}
@@ -29,59 +29,117 @@ _NUMBER = {mark: _number_pattern(mark) for mark in ".,"}
 
 @dataclasses.dataclass(frozen=True)
 class _Column:
-    codes: Ints  # each row's place in `distinct`
-    distinct: list[str]
-    filled: list[str]  # the distinct cells that are not missing
-    marks: set[str]  # the decimal marks under which all of those are numbers
+    cells: Texts
+    filled: Texts  # The same, with nulls for the missing ones.
+    marks: set[str]  # The decimal marks under which all of those are numbers.
+    plain: pd.Series | None = None  # The numbers, where they are written as programs write them.
 
     @classmethod
-    def of(cls, cells: np.ndarray) -> "_Column":
-        codes, distinct = pd.factorize(cells)
-        distinct = [cell.strip() for cell in distinct]
-        filled = [cell for cell in distinct if cell.casefold() not in _MISSING]
-        marks = {mark for mark, number in _NUMBER.items() if all(map(number.fullmatch, filled))}
+    def of(cls, cells: Texts) -> "_Column":
+        head = _without_missing(cells[:_HEAD])
+        if not any(_all_match(head, pattern) for pattern in (*_NUMBER.values(), "(?i:true|false)")):
+            return cls(cells, cells, set())
+        filled = _without_missing(cells)
         # 007 is a label, and so is a column whose only word is `NA`.
-        is_label = any(map(_PADDED.fullmatch, filled)) or (not filled and any(map(str.isalpha, distinct)))
-        return cls(codes, distinct, filled, set() if is_label else marks)
+        is_padded = pc.and_(pc.starts_with(filled, "0"), pc.ascii_is_decimal(filled))
+        if pc.any(pc.not_equal(filled.filter(is_padded), "0")).as_py():
+            return cls(cells, filled, set())
+        if filled.null_count == len(filled) and pc.any(pc.utf8_is_alpha(cells)).as_py():
+            return cls(cells, filled, set())
+        plain = _plain_numbers(filled) if _all_match(head, _NUMBER["."]) else None
+        if plain is not None and plain.dtype.kind == "i":
+            return cls(cells, filled, {".", ","}, plain)
+        marks = {"."} if plain is not None or _all_match(filled, _NUMBER["."]) else set()
+        return cls(cells, filled, marks | {","} if _all_match(filled, _NUMBER[","]) else marks, plain)
 
-    def text(self) -> pd.Series:
-        return pd.Series(np.array([unmarked(cell) or None for cell in self.distinct], object)[self.codes])
+    def typed(self, mark: str | None) -> pd.Series:
+        if mark is not None:
+            numbers = self.plain if mark == "." and self.plain is not None else _numbers(self.filled, mark)
+            return _text(self.cells) if numbers is None else numbers
+        if self.filled.null_count < len(self.filled) and _all_match(self.filled, "(?i:true|false)"):
+            is_true = pc.equal(pc.ascii_lower(self.filled), "true").to_pandas()
+            return is_true.astype("boolean") if self.filled.null_count else is_true
+        return _text(self.cells)
 
-    def numbers(self, mark: str) -> pd.Series:
-        plain = str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(_OTHER_MARK[mark] + _GROUPING))
-        cells = ["nan" if cell.casefold() in _MISSING else cell.translate(plain) for cell in self.distinct]
-        try:
-            return pd.Series(np.array([int(cell) for cell in cells], np.int64)[self.codes])
-        except OverflowError:
-            return self.text()
-        except ValueError:
-            return pd.Series(np.array([float(cell) for cell in cells])[self.codes])
+    def looks_like_labels(self) -> bool:
+        """Whether each value repeats, as the layers `1,3` do. Measurements seldom all do."""
+        return pc.min(pc.value_counts(self.filled.drop_null()).field("counts")).as_py() > 1
 
 
 def typed_table(cells: Cells, decimal: str | None, text: Collection[str] = ()) -> pd.DataFrame:
-    columns = [_Column.of(column) for column in np.array(cells.rows, object).T]
-    evidence = {decimal} if decimal else {mark for one in columns if len(one.marks) == 1 for mark in one.marks}
+    """The columns named in `text` stay as typed, and have no say in how the others are read."""
+    columns = {place: _Column.of(one) for place, one in enumerate(cells.columns) if cells.header[place] not in text}
+    witnesses = [column for column in columns.values() if len(column.marks) == 1]
     typed = []
-    for name, column in zip(cells.header, columns, strict=True):
-        if name in text:
-            typed.append(column.text())
-            continue
-        marks = column.marks if len(column.marks) < 2 else _settle(name, column, evidence, cells)
-        typed.append(column.numbers(min(marks)) if marks else column.text())
+    for place, name in enumerate(cells.header):
+        if place not in columns:
+            typed.append(_text(cells.columns[place]))
+        elif len(columns[place].marks) < 2:
+            typed.append(columns[place].typed(min(columns[place].marks, default=None)))
+        else:
+            typed.append(columns[place].typed(decimal or _settle(name, columns[place], witnesses, cells)))
     return pd.concat(typed, axis=1).set_axis(list(map(unmarked, cells.header)), axis=1)
 
 
-def _settle(name: str, column: _Column, evidence: set[str], cells: Cells) -> set[str]:
+def numbers_in(labels: Collection[str]) -> pd.Series | None:
+    """What some labels come to as numbers, if all are numbers. For their order, and to find one by its value."""
+    cells = pa.array(list(labels), pa.large_string())
+    return next((_numbers(cells, mark) for mark in ".," if _all_match(cells, _NUMBER[mark])), None)
+
+
+def _settle(name: str, column: _Column, witnesses: list[_Column], cells: Cells) -> str:
     """The mark of a column that reads under both, such as one of 1,234 and 12."""
-    doubtful = next((cell for cell in column.filled if "." in cell or "," in cell), None)
-    if doubtful is None:
-        return {"."}
-    if len(evidence) == 1:
-        return evidence
-    if not evidence and "." in doubtful and cells.delimiter != ";":
-        return {"."}
-    line = cells.lines[int(np.argmax(column.codes == column.distinct.index(doubtful)))]
+    if column.plain is not None and column.plain.dtype.kind == "i":
+        return "."
+    row = pc.index(pc.match_substring_regex(column.filled, "[.,]"), True).as_py()
+    if row < 0:
+        return "."
+    doubtful = column.cells[row].as_py()
+    own = "." if "." in doubtful else ","
+    shown = {mark for witness in witnesses for mark in witness.marks}
+    if shown == {own} or (not shown and own == "." and cells.delimiter != ";"):
+        return own
+    # To multiply by a thousand takes more: a column of measurements, in a file that could be written so.
+    is_possible = shown == {_OTHER_MARK[own]} and (own, cells.delimiter) != (".", ",")
+    if is_possible and not all(witness.looks_like_labels() for witness in witnesses):
+        return _OTHER_MARK[own]
     raise TableError(
-        f"{doubtful!r} (line {line}, column {name!r}) may hold a decimal mark or a thousands separator. "
+        f"{doubtful!r} (line {cells.lines[row]}, column {name!r}) may hold a decimal mark or a thousands separator. "
         "Say which mark is decimal: --decimal=. or --decimal=, (in Python, decimal=)."
     )
+
+
+def _numbers(filled: Texts, mark: str) -> pd.Series | None:
+    plain = pc.replace_substring_regex(filled, f"^[+]|[{_OTHER_MARK[mark]}{_GROUPING}]", "")
+    return _plain_numbers(pc.replace_substring(pc.replace_substring(plain, mark, "."), "−", "-"))
+
+
+def _plain_numbers(filled: Texts) -> pd.Series | None:
+    """None if a cell is no number, or is a whole number too long to hold, as an identifier is."""
+    try:
+        numbers = pc.cast(filled, pa.float64())
+        if pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(filled[:_HEAD], "-")), min_count=0).as_py():
+            is_whole = pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(filled, "-"))).as_py()
+            numbers = pc.cast(filled, pa.int64()) if is_whole else numbers
+    except pa.ArrowInvalid:
+        return None
+    return pd.Series(np.array(numbers))
+
+
+def _text(cells: Texts) -> pd.Series:
+    if pc.any(pc.starts_with(cells, "'")).as_py():
+        cells = pa.array(map(unmarked, cells.to_pylist()), cells.type)
+    return _with_nulls(cells, pc.equal(cells, "")).to_pandas()
+
+
+def _without_missing(cells: Texts) -> Texts:
+    return _with_nulls(cells, pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING)))
+
+
+def _with_nulls(cells: Texts, where: Any) -> Texts:
+    return pc.if_else(where, None, cells) if pc.any(where).as_py() else cells
+
+
+def _all_match(cells: Texts, pattern: str) -> bool:
+    parts = (cells[:_HEAD], cells[_HEAD:])
+    return all(pc.all(pc.match_substring_regex(part, f"^(?:{pattern})$"), min_count=0).as_py() for part in parts)

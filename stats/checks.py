@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .arrays import Floats
+from .cells import numbers_in
 from .errors import TableError
 
 
@@ -56,10 +57,16 @@ def column_list(names: str | Sequence[str] | None) -> list[str]:
 
 def label_named(typed: Hashable, labels: Sequence[Hashable], column: str) -> Hashable:
     """The label that `typed` means. It may be text from a command line, where `1e-3` means 0.001."""
-    number = pd.to_numeric(typed, errors="coerce") if isinstance(typed, str) else typed
     for label in labels:
-        if str(label) == str(typed) or label == number:
+        if str(label) == str(typed) or (isinstance(label, bool | np.bool_) and str(label) == str(typed).title()):
             return label
+    number = pd.to_numeric(typed, errors="coerce") if isinstance(typed, str) else typed
+    values = numbers_in([str(label) for label in labels])
+    equal = [
+        label for label, value in zip(labels, labels if values is None else values, strict=True) if value == number
+    ]
+    if len(equal) == 1:
+        return equal[0]
     shown = ", ".join(map(str, labels[:20])) + (", ..." if len(labels) > 20 else "")
     raise TableError(f"column {column!r} has no value {typed!r}. It has {shown}.")
 

@@ -36,7 +36,7 @@ def warn_of_unnamed_runs(
             continue
         clusters = _combined(place, labels)
         shares_a_value = clusters.max() + 1 < len(rows)
-        if _is_named_like_a_run(name):
+        if is_named_like_a_run(name):
             # Runs that log at different steps look like one long run.
             interleaves = place.max() + 1 == len(rows) and cell.max() < _combined(cell, labels).max() < len(rows) - 1
             if shares_a_value or interleaves:
@@ -54,7 +54,7 @@ def warn_of_unnamed_runs(
     return (f"rows that share a value of {name!r} are taken as independent: the interval may be far too narrow",)
 
 
-def _is_named_like_a_run(name: Hashable) -> bool:
+def is_named_like_a_run(name: Hashable) -> bool:
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", str(name))
     return any(_RUN_WORD.fullmatch(word.lower()) for word in words)
 

@@ -1,4 +1,4 @@
-"""Splits delimited text into a header and rows of cells."""
+"""Splits delimited text into a header and columns of cells."""
 
 import collections
 import csv
@@ -7,16 +7,25 @@ import io
 import itertools
 import logging
 import re
-from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute
+import pyarrow.csv
+
+from .arrays import Ints
 from .errors import TableError
 
 _LOG = logging.getLogger(__name__)
 
+pc: Any = pyarrow.compute  # Its functions are made on import, where no type checker sees them.
+Texts: TypeAlias = Any  # An Arrow array of strings.
+
 _DELIMITERS = "\t;,|"  # The first wins a tie: a comma is the likeliest to stand inside a cell.
 _SAMPLE_ROWS = 200
-_TOTALS = ("total", "totals", "grand total")
+_SAMPLE_CHARACTERS = 1 << 20
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 
 _Row: TypeAlias = tuple[int, tuple[str, ...]]  # the number of its line, and its cells
@@ -25,9 +34,19 @@ _Row: TypeAlias = tuple[int, tuple[str, ...]]  # the number of its line, and its
 @dataclasses.dataclass(frozen=True)
 class Cells:
     header: list[str]
-    rows: list[tuple[str, ...]]
-    lines: list[int]
+    columns: list[Texts]  # Without the space around each cell.
+    lines: Ints
     delimiter: str
+
+    def rows(self) -> list[tuple[str, ...]]:
+        return list(zip(*(column.to_pylist() for column in self.columns), strict=True))
+
+    def without(self, rows: Sequence[int] | Ints) -> "Cells":
+        if len(rows) == 0:
+            return self
+        keep = np.ones(len(self.lines), bool)
+        keep[rows] = False
+        return Cells(self.header, [column.filter(keep) for column in self.columns], self.lines[keep], self.delimiter)
 
 
 def split_cells(text: str) -> Cells:
@@ -37,42 +56,80 @@ def split_cells(text: str) -> Cells:
         raise TableError("the file is empty.")
     if delimiter == "," and _is_one_column(sample):
         delimiter = "\t"
-    rows = _all_rows(text, delimiter)
-    start = _header_position(rows[:_SAMPLE_ROWS])
-    header_line, header = rows[start]
-    header = [name.strip() for name in header]
+    head = _head(text, delimiter)
+    start = _header_position(head)
+    header_line, header = head[start][0], [name.strip() for name in head[start][1]]
     if all(_NUMBER.fullmatch(name) for name in header if name):
         raise TableError(f"line {header_line} holds only numbers. Add a header that names the columns.")
     if start:
         _LOG.info("Taking line %d as the header, and what is above it as a title.", header_line)
 
-    width = max(position for position, name in enumerate(header) if name) + 1
-    # Files that were joined end to end repeat their header.
-    body = [(line, cells) for line, cells in rows[start + 1 :] if cells != rows[start][1]]
-    if not body:
+    header = header[: max(position for position, name in enumerate(header) if name) + 1]
+    body = _regular_body(text, delimiter, head[start + 1][0], len(header)) if head[start + 1 :] else None
+    columns, lines = body or _any_body(text, delimiter, header_line, len(header))
+    names = [name or f"column {position + 1}" for position, name in enumerate(header)]
+    cells = Cells(names, [pc.utf8_trim_whitespace(column) for column in columns], lines, delimiter)
+    cells = cells.without(_rows_where(cells, lambda _: ""))
+    cells = cells.without(_rows_where(cells, header.__getitem__))  # Files that were joined end to end repeat it.
+    if len(cells.lines) == 0:
         raise TableError(f"there are no rows under the header on line {header_line}.")
+    return cells
+
+
+def _regular_body(text: str, delimiter: str, first_line: int, width: int) -> tuple[list[Texts], Ints] | None:
+    """By Arrow, which is ten times as fast. None unless each line is one whole row, quoted by the rules."""
+    above = itertools.islice(io.StringIO(text[:_SAMPLE_CHARACTERS], newline=""), first_line - 1)
+    skipped = "".join(above)
+    if len(skipped) >= _SAMPLE_CHARACTERS:
+        return None
+    body = pa.py_buffer(text.encode())[len(skipped.encode()) :]
+    if '"' in text:  # Arrow lets an unclosed quote pass.
+        cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{delimiter}\r\n]*)'
+        whole = pa.array([body.to_pybytes()], pa.large_binary())
+        if not pc.match_substring_regex(whole, rf"\A(?:{cell}[{delimiter}\r\n])*{cell}\z")[0].as_py():
+            return None
+    names = [str(place) for place in range(width)]
+    arrow: Any = pyarrow.csv
+    try:
+        table = arrow.read_csv(
+            pa.BufferReader(body),
+            arrow.ReadOptions(column_names=names),
+            arrow.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return table.columns, first_line + np.arange(len(table))
+
+
+def _any_body(text: str, delimiter: str, header_line: int, width: int) -> tuple[list[Texts], Ints]:
+    body = [(line, cells) for line, cells in _all_rows(text, delimiter) if line > header_line]
     for line, cells in body:
         if len(cells) != width and (len(cells) < width or _is_filled(cells[width:])):
             raise TableError(
                 f"line {line} has {len(cells)} cells, but the header on line {header_line} names {width}. "
                 f"Complete or remove the line, and put quotes around any cell that holds {delimiter!r}."
             )
-    _refuse_a_summary_row(body, width)
-    names = [name or f"column {position + 1}" for position, name in enumerate(header[:width])]
-    return Cells(names, [cells[:width] for _, cells in body], [line for line, _ in body], delimiter)
+    columns = [pa.array([cells[place] for _, cells in body], pa.large_string()) for place in range(width)]
+    return columns, np.array([line for line, _ in body], int)
 
 
-def _refuse_a_summary_row(body: list[_Row], width: int) -> None:
-    """A spreadsheet's last row of totals or means would pass for one more observation."""
-    *others, (line, last) = body
-    label = last[0].strip().rstrip(":").casefold()
-    if label not in (*_TOTALS, "sum", "mean", "average", "avg") or not others:
-        return
-    labels = {cells[0].strip() for _, cells in others}
-    # `mean` may as well be the name of a method, in a full row among other names.
-    is_out_of_place = not all(map(str.strip, last[:width])) or all(map(_NUMBER.fullmatch, labels))
-    if last[0].strip() not in labels and (label in _TOTALS or is_out_of_place):
-        raise TableError(f"line {line} ({last[0]!r}) seems to sum up the others. Remove it, or rename it.")
+def _rows_where(cells: Cells, wanted: Callable[[int], str]) -> Ints:
+    """Those whose cell in each column is the one that is `wanted` there."""
+    rows = np.flatnonzero(np.array(pc.equal(cells.columns[0], wanted(0))))
+    for place, column in enumerate(cells.columns):
+        if len(rows):
+            rows = rows[np.array(pc.equal(column.take(rows), wanted(place)))]
+    return rows
+
+
+def _head(text: str, delimiter: str) -> list[_Row]:
+    """The first rows, as the whole file would give them."""
+    if len(text) > _SAMPLE_CHARACTERS and (delimiter != "\t" or '"' not in text):
+        rows = list(itertools.islice(_rows(text[:_SAMPLE_CHARACTERS], delimiter, strict=False), _SAMPLE_ROWS + 1))
+        if len(rows) > _SAMPLE_ROWS:
+            return rows[:_SAMPLE_ROWS]
+    return _all_rows(text, delimiter)[:_SAMPLE_ROWS]
 
 
 def _rows(text: str, delimiter: str, *, strict: bool, quotes: bool = True) -> Iterator[_Row]:
@@ -95,7 +152,7 @@ def _rows(text: str, delimiter: str, *, strict: bool, quotes: bool = True) -> It
 
 
 def _sample(text: str, delimiter: str) -> list[_Row]:
-    rows = _rows(text[: 1 << 20], delimiter, strict=False, quotes=delimiter != "\t")
+    rows = _rows(text[:_SAMPLE_CHARACTERS], delimiter, strict=False, quotes=delimiter != "\t")
     return list(itertools.islice(rows, _SAMPLE_ROWS))
 
 

@@ -10,11 +10,14 @@ _FOLDER = pathlib.Path(__file__).parents[1] / "flags"
 _DEEPEST = 20
 
 
-def with_flag_files(arguments: Iterable[str], depth: int = 0, single: Collection[str] = ()) -> Iterator[str]:
+def with_flag_files(
+    arguments: Iterable[str], depth: int = 0, single: Collection[str] = (), listed: Collection[str] = ()
+) -> Iterator[str]:
     """Each `--flagfile` gives way to its lines. absl would do that, but not after a byte-order mark or in UTF-16.
 
     A later flag overrules an earlier one. But the `single` flags name inputs, of which one would be lost without a
     word. So they may not differ within one command line or one file, though the line may overrule a file.
+    Those that are `listed` take several inputs with commas between them, and their repeats are joined so.
     """
     arguments, seen = list(arguments), {}
     places = iter(range(len(arguments)))
@@ -23,6 +26,12 @@ def with_flag_files(arguments: Iterable[str], depth: int = 0, single: Collection
         name = flag.lstrip("-") if flag.startswith("-") else ""
         if not equals and place + 1 < len(arguments):
             value = arguments[place + 1]
+        if name in listed:
+            if not equals:
+                next(places, None)
+            seen[name] = f"{seen[name]},{value}" if name in seen else value
+            yield f"--{name}={seen[name]}"
+            continue
         if name in single and seen.setdefault(name, value) != value:
             hint = f"Give several as --{name}={seen[name]},{value}" if name == "run" else "It takes one"
             raise InputError(f"--{name} is given twice, as {seen[name]} and {value}. {hint}.")
@@ -31,7 +40,7 @@ def with_flag_files(arguments: Iterable[str], depth: int = 0, single: Collection
             continue
         if not equals:
             next(places, None)
-        yield from with_flag_files(_lines(value, depth), depth + 1, single)
+        yield from with_flag_files(_lines(value, depth), depth + 1, single, listed)
 
 
 def _lines(name: str, depth: int) -> list[str]:

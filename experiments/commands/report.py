@@ -54,7 +54,5 @@ def run(flag_values: flags.FlagValues) -> None:
 
     from ..reports.variance import variance_report
 
-    arguments = _tables.arguments(flag_values, skip=_OF_A_STUDY)
-    variance_report(
-        _tables.read(flag_values), **{name: value for name, value in arguments.items() if value is not None}
-    )
+    table, arguments = _tables.read(flag_values, skip=_OF_A_STUDY)
+    variance_report(table, **{name: value for name, value in arguments.items() if value is not None})

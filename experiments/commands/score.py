@@ -10,6 +10,8 @@ from absl import flags
 
 from geomjax.errors import InputError
 
+from . import _tables
+
 REQUIRED = ["study", ("table", "comet")]
 
 
@@ -19,7 +21,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
         "table", None, "Scores, labelled by run and step, and if per sentence by sentence.", flag_values
     )
     flags.DEFINE_list("value", [], "The table's columns to add. Default: all that hold numbers.", flag_values)
-    flags.DEFINE_enum("decimal", None, [".", ","], "The decimal mark, if the table leaves it in doubt.", flag_values)
+    _tables.define_spelling(flag_values)
     flags.DEFINE_string("comet", None, "A COMET model: its name on the Hub, or its .ckpt file.", flag_values)
     flags.DEFINE_string("comet_python", None, "A Python that has unbabel-comet. Default: this one.", flag_values)
     flags.DEFINE_integer("batch_size", 32, "Sentences that COMET scores at a time.", 1, flag_values=flag_values)
@@ -40,6 +42,6 @@ def run(flag_values: flags.FlagValues) -> None:
         raise InputError(f"{folder} is not a measured study. Run geomjax measure first.")
     with locking(folder):
         if flag_values.table:
-            add_from_table(folder, flag_values.table, flag_values.value, flag_values.decimal)
+            add_from_table(folder, flag_values.table, flag_values.value, flag_values.decimal, flag_values.encoding)
         else:
             add_comet(folder, flag_values.comet, flag_values.comet_python, flag_values.batch_size)

@@ -123,12 +123,12 @@ def _from_json(text: str, stem: str, templates: Sequence[str]) -> Relation:
 
 def _table_rows(text: str, header: bool, name: str) -> list[tuple[str, ...]]:
     cells = split_cells(text)
-    names = [column.casefold() for column in cells.header]
+    names, body = [column.casefold() for column in cells.header], cells.rows()
     if {"subject", "object"} <= set(names):
         columns, rows = [names.index("subject"), names.index("object")], []
     else:
         # A column that is empty throughout is a spreadsheet's margin.
-        columns = [index for index in range(len(names)) if any(row[index].strip() for row in cells.rows)]
+        columns = [index for index in range(len(names)) if any(row[index] for row in body)]
         if len(columns) != 2:
             raise InputError(
                 f"its columns are {', '.join(cells.header)}. Keep two of them, or name two subject and object."
@@ -139,7 +139,7 @@ def _table_rows(text: str, header: bool, name: str) -> list[tuple[str, ...]]:
             _LOG.warning(
                 "%s: taking %r and %r as the columns' names. If they are a fact, pass --noheader.", name, *first
             )
-    for line, row in zip(cells.lines, cells.rows, strict=True):
+    for line, row in zip(cells.lines, body, strict=True):
         rows.append(tuple(row[index] for index in columns))
         if not all(map(str.strip, rows[-1])):
             raise InputError(f"line {line} lacks its subject or its object. Complete or remove it.")

@@ -1,10 +1,13 @@
 import gzip
 
+import hypothesis
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import strategies
 
 from geomjax import stats
+from geomjax.stats import delimited
 
 PLAIN = "run,step,bleu\nа,1000,0.5\nb,2000,\nc,3000,-12.25\n"
 SEMICOLONS = PLAIN.replace(",", ";").replace(".", ",")
@@ -42,6 +45,10 @@ def read(tmp_path):
         "Results, final\n" + PLAIN,
         "Scores, by run, and step\n" + SEMICOLONS,
         "sep=;\n" + SEMICOLONS,
+        PLAIN.replace("\n", "\r"),
+        EXPECTED.to_json(orient="records"),
+        EXPECTED.to_json(orient="records", lines=True).replace("null", '"NaN"'),
+        '{"run": ["а", "b", "c"], "step": [1000, 2000, 3000], "bleu": [0.5, NaN, -12.25]}',
     ],
 )
 def test_one_table_however_it_is_saved(read, content):
@@ -94,7 +101,9 @@ def test_an_ambiguous_number_is_refused_until_the_mark_is_given(read, cell, comm
         ("1,2\n3,4\n", "t.csv", "only numbers"),
         ("a,b\nx,1,5\ny,2,5\n", "t.csv", "line 2 has 3 cells"),
         (PLAIN + "Total,6000,1", "t.csv", "line 5 .* sum up"),
-        ("seed,x\n0,1\n1,3\nMean,2\n", "t.csv", "line 4 .* sum up"),
+        ('{"a": 1}\n{"a": 2}\n{"a":', "t.jsonl", "line 3 is not JSON"),
+        ('{"log_history": [\n{"a": 1},', "t.json", "line 2 is not JSON"),
+        ('{"log_history": []}', "t.json", "holds no table"),
         (PLAIN + "d,40", "t.csv", "line 5 has 2 cells"),
         ('a,b\n1,2\n"x,3\n4,5\n', "t.csv", "line 3 has a quote"),
         ("a,b\né,1\n".encode("cp1252"), "t.csv", "line 2 is not UTF-8"),
@@ -113,3 +122,78 @@ def test_a_stray_word_and_a_doubled_name_are_refused_when_used(read):
         stats.mean_interval(read("run;x\na;0,5\nb;failed\n"), value="x")
     with pytest.raises(stats.TableError, match="2 columns named 'x'"):
         stats.mean_interval(read("x,x\n1,2\n"), value="x")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "seed,x\n0,1\n1,3\nMean,2\nStd. Dev.,1.4\n",
+        "seed,x\n0,1\n1,3\nmean ± std,2 ± 1.4\n",
+        "task,seed,x\na,0,1\na,avg,1\nb,0,3\nb,avg,3\n",
+    ],
+)
+def test_a_word_for_a_summary_among_seeds_is_left_out(read, content):
+    assert read(content).x.tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "run,x\na,1\nb,3\nmedian,7\n",
+        "model,x\na,1\nb,3\nAverage,2\n",
+        "model,x\na,1\nb,3\nmean,9\nsd,9\n",
+        "layer,x\n0,1\n1,3\nmean,9\n",
+        "task,model,x\nde,a,1\nde,b,3\n,mean,9\n",
+        "model,x\na,1\nb,3\n,4\n",
+    ],
+)
+def test_a_row_that_may_be_a_summary_is_left_to_the_user(read, content):
+    with pytest.raises(stats.TableError, match=r"line 4 .*--summary_rows"):
+        read(content)
+    assert read(content, summary_rows="drop").x.tolist() == [1, 3]
+    assert len(read(content, summary_rows="keep")) == content.count("\n") - 1
+
+
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_labels_with_commas_do_not_multiply_a_number_by_a_thousand(read, delimiter):
+    content = "layers;loss\n1,3;3.142\n1,3;3.208\n".replace(";", delimiter)
+    with pytest.raises(stats.TableError, match="--decimal"):
+        read(content)
+
+
+def test_booleans(read):
+    table = read("a,b,c\nTrue,false,true\nFALSE,,maybe\n")
+    assert (table.a.tolist(), table.b.tolist(), table.c.tolist()) == ([1, 0], [False, pd.NA], ["true", "maybe"])
+
+
+def test_only_rows_that_complete_each_other_are_joined(read):
+    table = read("seed,step,a,b\n0,1,1,\n0,1,,2\n0,1,,3\n1,1,4,\n1,2,,5\n1,2,,\n")
+    assert table.fillna(0).to_numpy().tolist() == [[0, 1, 1, 2], [0, 1, 0, 3], [1, 1, 4, 0], [1, 2, 0, 5], [1, 2, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"),
+    [("2.5", 2.5), ("1e3", 1000), ("+4", 4), ("007", "007"), ("0x1F", "0x1F"), ("9" * 20, "9" * 20), ("1 000", 1000)],
+)
+def test_a_columns_last_cell_counts_as_its_first_does(read, last, expected):
+    assert read("a,x\n" + "a,1\n" * 300 + f"a,{last}\n").x.iloc[-1] == expected
+
+
+def test_a_large_table_is_read_as_pandas_reads_it(read, tmp_path):
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame({"run": generator.choice(['a, "b"', "é"], 40_000), "n": range(40_000)})
+    table = table.assign(x=generator.normal(size=len(table)) * 1e-4).mask(lambda t: t == 7)
+    pd.testing.assert_frame_equal(read(table.to_csv(index=False)), table, check_exact=True)
+
+
+@hypothesis.settings(max_examples=300)
+@hypothesis.given(strategies.lists(strategies.sampled_from([*'a1,"\n\r é', '"a,""b"', "x,y\n", "\r\n"]), max_size=12))
+def test_the_fast_way_gives_the_cells_and_lines_of_the_general_way(pieces):
+    text = "p,q\nr,s\n" + "".join(pieces)
+    if fast := delimited._regular_body(text, ",", 2, 2):
+
+        def filled(columns, lines):
+            rows = zip(lines, *([cell.strip() for cell in column.to_pylist()] for column in columns), strict=True)
+            return [row for row in rows if any(row[1:])]
+
+        assert filled(*fast) == filled(*delimited._any_body(text, ",", 1, 2))

@@ -16,9 +16,12 @@ from .joining import CHECKPOINT, SENTENCE, add_scores, check_name
 _LOG = logging.getLogger(__name__)
 
 
-def add_from_table(folder: epath.Path, path: str, names: Sequence[str], decimal: str | None) -> None:
+def add_from_table(
+    folder: epath.Path, path: str, names: Sequence[str], decimal: str | None, encoding: str | None = None
+) -> None:
     """Everything is checked before anything is written."""
-    table, quality = read_table(path, decimal=decimal, text=["run"]), read_own_table(folder / "quality.csv")
+    table = read_table(path, decimal=decimal, text=["run", "task"], encoding=encoding)
+    quality = read_own_table(folder / "quality.csv")
     keys = SENTENCE if "sentence" in table else CHECKPOINT
     labels = _labels(table, keys, quality, path)
     # A column of numbers with a slip in it is refused below, and not passed over as text.

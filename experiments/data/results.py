@@ -1,0 +1,145 @@
+"""The table of results that a command's flags describe: its files, its labels, its rows, and a second table."""
+
+import fnmatch
+import glob
+import itertools
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from geomjax.errors import InputError
+
+from ...stats import checks, read_table, trackers
+from ...stats.cells import numbers_in
+
+_LOG = logging.getLogger(__name__)
+
+_OF_LABELS = ("run", "task", "sentence", "condition", "by", "factors")  # Flags, by what their columns hold.
+_OF_NUMBERS = ("value", "x", "y", "along", "weight", "partial", "p")
+
+
+def read_results(flags: Mapping[str, Any]) -> tuple[pd.DataFrame, str | None]:
+    """The table, and its column of runs: the one that --run names, or one made from several files or columns."""
+    numbers, run = _columns(flags, _OF_NUMBERS), flags.get("run") or None
+    labels = [part for name in _columns(flags, _OF_LABELS) for part in (name, *name.split(":"))]
+    labels += [condition.partition("=")[0] for condition in flags["where"]]
+    labels = [name for name in dict.fromkeys(labels) if name not in numbers]
+    options = {name: flags[name] or None for name in ("decimal", "encoding", "summary_rows")}
+
+    files = _files(flags["table"])
+    table = read_table(files if len(files) > 1 else files[0], text=labels, run=run, **options)
+    if len(files) > 1:
+        run = run or "run"
+    elif columns := _columns_of_runs(table, flags, numbers):
+        run = run or "run"
+        table = trackers.stack_runs(table, columns, run)
+    tables = [table, read_table(flags["join"], text=labels, **options)] if flags["join"] else [table]
+    for condition in flags["where"]:
+        name = condition.partition("=")[0]
+        holders = [position for position, one in enumerate(tables) if name in one.columns]
+        for position in holders or [0]:
+            tables[position] = _select(tables[position], condition)
+    table = _join(tables[0], tables[1], flags["join"]) if flags["join"] else tables[0]
+    return table.assign(**{name: _in_order(checks.column(table, name)) for name in labels if name in table}), run
+
+
+def _columns(flags: Mapping[str, Any], names: Sequence[str]) -> list[str]:
+    return [column for name in names for column in checks.column_list(flags.get(name) or None)]
+
+
+def _files(given: str) -> list[str]:
+    """A comma or a star may be part of a name, so each is a separator or a pattern only where no such file exists."""
+
+    def found(name: str) -> list[str]:
+        name = os.path.expanduser(name)
+        return [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
+
+    files, waiting = [], []
+    for piece in [given] if found(given) else given.split(","):
+        waiting.append(piece)
+        if matches := found(",".join(waiting)):
+            files, waiting = files + matches, []
+    if waiting:
+        raise InputError(f"{waiting[0] if files else given}: there is no such file.")
+    return files
+
+
+def _columns_of_runs(table: pd.DataFrame, flags: Mapping[str, Any], numbers: list[str]) -> dict[str, tuple[str, str]]:
+    """Those that --run_columns names; or those headed RUN - METRIC, if a metric of theirs is asked for."""
+    columns = {}
+    for pattern in flags.get("run_columns") or []:
+        names = [pattern] if pattern in table else fnmatch.filter(map(str, table.columns), pattern)
+        for name in names or [pattern]:
+            checks.numeric_column(table, name)
+            columns[name] = name, flags["value"]
+    headed = trackers.metrics_of_runs(table)
+    is_asked = any(metric in numbers and metric not in table for _, metric in headed.values())
+    return columns or (headed if is_asked else {})
+
+
+def _in_order(cells: pd.Series) -> pd.Series:
+    """Labels that are all numbers keep their spelling, but sort by value: step 20 comes before step 100."""
+    if cells.dtype.kind != "O":
+        return cells
+    cells = cells.map(str, na_action="ignore") if cells.dtype == object else cells
+    labels = cells.dropna().unique().tolist()
+    values = numbers_in(labels)
+    if values is None or not labels:
+        return cells
+    by_value = dict(zip(labels, values.tolist(), strict=True))
+    if not cells.hasnans and all(str(value) == label for label, value in by_value.items()):
+        return cells.map(by_value)  # The numbers print as they were typed.
+    ordered = sorted(labels, key=lambda label: (by_value[label], label))
+    for first, second in itertools.pairwise(ordered):
+        if by_value[first] == by_value[second]:
+            _LOG.warning("Column %r has both %r and %r, which count as different.", cells.name, first, second)
+            break
+    return cells.astype(pd.CategoricalDtype(ordered, ordered=True))
+
+
+def _select(table: pd.DataFrame, condition: str) -> pd.DataFrame:
+    name, equals, values = condition.partition("=")
+    if not equals:
+        raise InputError(f"--where={condition} has no value. Write it like --where=decoding=beam.")
+    cells = checks.column(table, name)
+    labels = _in_order(cells.dropna().drop_duplicates()).tolist()
+    spelt = dict(zip(labels, cells.dropna().drop_duplicates().tolist(), strict=True))
+    typed = [values] if values in labels else values.split(",")  # A label may hold a comma.
+    return table.loc[cells.isin([spelt[checks.label_named(value, labels, name)] for value in typed])]
+
+
+def _join(table: pd.DataFrame, other: pd.DataFrame, path: str) -> pd.DataFrame:
+    keys = [name for name in table.columns if name in other.columns]
+    if not keys:
+        raise InputError(f"{path} shares no column with --table, so their rows cannot be matched.")
+    on = ", ".join(map(str, keys))
+    other = other.dropna(subset=keys).drop_duplicates()
+    for key in keys:
+        other[key] = _spelt_like(checks.column(table, key), checks.column(other, key))
+    if other.duplicated(keys).any():
+        raise InputError(f"{path} has several rows for one {on}. Swap --table and --join, or add --where.")
+    try:
+        joined = pd.merge(table, other, on=keys, how="left", indicator="_matched")
+    except ValueError as error:
+        raise InputError(f"{path} cannot be matched with --table on {on}: {error}") from None
+    unmatched = int((joined.pop("_matched") == "left_only").sum())
+    if unmatched == len(joined):
+        raise InputError(f"no row of {path} matches --table on {on}. Rename any column that is not a label.")
+    _LOG.info("Matched the tables on %s. %d of %d rows have no partner.", on, unmatched, len(joined))
+    return joined
+
+
+def _spelt_like(ours: pd.Series, theirs: pd.Series) -> pd.Series:
+    """Their labels in our spelling, so that 1e-3 meets 0.001: unless either table tells equal numbers apart."""
+    if "O" not in (ours.dtype.kind, theirs.dtype.kind):
+        return theirs
+    own, others = (cells.dropna().unique().tolist() for cells in (ours, theirs))
+    own_values, other_values = (numbers_in([str(label) for label in labels]) for labels in (own, others))
+    spelling = {str(label): label for label in own}
+    if own_values is not None and other_values is not None and own_values.is_unique and other_values.is_unique:
+        by_value = dict(zip(own_values, own, strict=True))
+        spelling |= {str(label): by_value[x] for label, x in zip(others, other_values, strict=True) if x in by_value}
+    return theirs.map({label: spelling.get(str(label), str(label)) for label in others}).astype(object).infer_objects()

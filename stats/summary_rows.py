@@ -1,0 +1,106 @@
+"""Rows of means, deviations or totals, which would pass for further runs."""
+
+import logging
+import re
+
+import numpy as np
+
+from .cells import numbers_in
+from .clustering import is_named_like_a_run
+from .delimited import Cells, Texts, pc
+from .errors import TableError
+
+_LOG = logging.getLogger(__name__)
+
+CHOICES = ("drop", "keep")
+_TOTAL = "totals?|gesamt|summe|итого"
+_SPREAD = r"std|stdev|stddev|stderr|sd|se|sem|var|variance|(std|st|standard)\W*(dev|deviation|err|error)"
+_OTHER = "mean|average|avg|median|sum|min|max|minimum|maximum|count|overall|mittelwert|moyenne|среднее"
+_WORD = rf"(grand )?({_TOTAL}|{_SPREAD}|{_OTHER})"
+_SUMMARY = re.compile(rf"{_WORD}([\W_]+{_WORD})*\W*( ?\(.*\))?", re.IGNORECASE)
+_TELLING = re.compile(rf"\b({_TOTAL})\b", re.IGNORECASE)
+_MOST_UNDER = 12
+
+
+def without_summaries(cells: Cells, run: str | None, choice: str | None) -> Cells:
+    """Drops those that can be nothing else. Those in doubt are refused, unless the user's `choice` settles it."""
+    if choice == "keep":
+        return cells
+    certain, doubtful = set(), set()
+    for name, column in zip(cells.header, cells.columns, strict=True):
+        if name == run or is_named_like_a_run(name):
+            labels = pc.unique(column).to_pylist()
+            words = [label for label in labels if _SUMMARY.fullmatch(label)]
+            others = set(labels) - {"", *words}
+            if words and others:
+                rows = np.flatnonzero(np.isin(np.array(column, object), words)).tolist()
+                (doubtful if numbers_in(others) is None else certain).update(rows)
+    doubtful = (doubtful | _under_the_table(cells)) - certain
+    if doubtful and choice is None:
+        raise TableError(
+            f"{_named(cells, doubtful)} may sum up the other rows. Pass --summary_rows=drop or --summary_rows=keep "
+            "(in Python, summary_rows=), or edit the file."
+        )
+    if dropped := certain | doubtful:
+        _LOG.warning("Leaving out %s, as a summary of the other rows.", _named(cells, dropped))
+    return cells.without(sorted(dropped))
+
+
+def _under_the_table(cells: Cells) -> set[int]:
+    """The last rows, if they are headed by words such as `mean`, and something more sets them apart."""
+    size = end = len(cells.lines)
+    headings = []
+    while end > max(1, size - _MOST_UNDER):
+        column, word = next(
+            (column, column[end - 1].as_py()) for column in cells.columns if column[end - 1].as_py() != ""
+        )
+        if not _SUMMARY.fullmatch(word):
+            break
+        headings.append((column, word))
+        end -= 1
+    if not headings:
+        return {size - 1} if _has_a_new_gap(cells, size - 1) and _adds_up(cells, size - 1) else set()
+    # `mean` may as well be the name of a method, in a full row among other names.
+    column, word = headings[-1]
+    above = set(pc.unique(column[:end]).to_pylist()) - {""}
+    is_apart = (
+        any(_TELLING.search(word) for _, word in headings)
+        or (len(headings) > 1 and any(re.fullmatch(_SPREAD, word.lower().rstrip(".:")) for _, word in headings))
+        or numbers_in(above) is not None
+        or _has_a_new_gap(cells, end)
+        or _adds_up(cells, end)
+    )
+    return set(range(end, size)) if is_apart and word not in above else set()
+
+
+def _has_a_new_gap(cells: Cells, row: int) -> bool:
+    """Whether it is empty in a column that is full above it."""
+    return row > 0 and any(pc.index(column, "").as_py() == row for column in cells.columns if not column[row].as_py())
+
+
+def _adds_up(cells: Cells, row: int) -> bool:
+    """Whether each number in it is the mean or the sum of those above, to the digits that it shows."""
+    verdicts = [
+        _is_mean_or_sum(column, row) for column in cells.columns if numbers_in([column[row].as_py()]) is not None
+    ]
+    return row > 1 and True in verdicts and False not in verdicts
+
+
+def _is_mean_or_sum(column: Texts, row: int) -> bool | None:
+    """None where the column cannot tell: it is constant, or holds other things than numbers."""
+    numbers = numbers_in([cell for cell in column[: row + 1].to_pylist() if cell])
+    if numbers is None or numbers[:-1].nunique() < 2:
+        return None
+    above, last = numbers.to_numpy()[:-1], numbers.to_numpy()[-1]
+    digits = re.search(r"[.,](\d*)$", column[row].as_py())
+    rounding = 0.51 * 10 ** -len(digits[1]) if digits else 0
+    return bool(np.isclose([above.mean(), above.sum()], last, rtol=1e-9, atol=rounding).any())
+
+
+def _named(cells: Cells, rows: set[int]) -> str:
+    def name(row: int) -> str:
+        texts = [column[row].as_py() for column in cells.columns]
+        return f"line {cells.lines[row]} ({next(filter(_SUMMARY.fullmatch, texts), 'without a label')})"
+
+    more = f" and {len(rows) - 6} more" if len(rows) > 6 else ""
+    return ", ".join(map(name, sorted(rows)[:6])) + more
