@@ -1,8 +1,11 @@
 """A table of models that were trained elsewhere: task, run, step and model, and optionally others."""
 
 import collections
+import difflib
+import logging
 import os
 import pathlib
+import re
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -10,10 +13,16 @@ import pandas as pd
 from geomjax.errors import InputError
 
 from ..stats import read_table
+from ..stats.cells import MISSING, numbers_in
 from .marian.files import checkpoints_in
+
+_LOG = logging.getLogger(__name__)
 
 _REQUIRED = ("task", "run", "step", "model")
 LANGUAGE_OPTIONS = ("source_language", "target_language")
+_CHOOSING = ("revision", *LANGUAGE_OPTIONS)  # Without one of these, another model than the one meant would load.
+_KNOWN = (*_REQUIRED, "seed", *_CHOOSING)
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 
 
 class ModelRow(NamedTuple):
@@ -28,10 +37,10 @@ class ModelRow(NamedTuple):
 
 
 def read_model_table(path: str, named_before: set[tuple[str, str]]) -> list[ModelRow]:
-    table = read_table(path, text=("task", "run", "model", "revision", *LANGUAGE_OPTIONS))
-    if missing := [name for name in _REQUIRED if name not in table]:
-        raise InputError(f"{path} lacks the column {', '.join(missing)}. It has {', '.join(table.columns)}.")
-    rows = [_row(cells, path, number) for number, cells in enumerate(table.to_dict("records"), 1)]
+    columns = _columns(path)
+    columns |= {name: _whole_numbers(columns[name], name, path) for name in ("step", "seed") if name in columns}
+    cells = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    rows = [_row(own, path, number) for number, own in enumerate(cells, 1)]
     if not rows:
         raise InputError(f"{path} lists no models.")
     # Runs numbered afresh in each task are different runs, and get its name, unless they are known without it.
@@ -40,33 +49,80 @@ def read_model_table(path: str, named_before: set[tuple[str, str]]) -> list[Mode
     (run, step), times = collections.Counter((row.run, row.step) for row in rows).most_common(1)[0]
     if times > 1:
         raise InputError(f"{path} lists {run} at step {step} {times} times. Keep one row for each run and step.")
+    first_steps: dict[ModelRow, int] = {}
+    for row in rows:
+        if (first := first_steps.setdefault(row._replace(step=0), row.step)) != row.step:
+            _LOG.warning(
+                f"{path} gives {row.run} the same weights at steps {first} and {row.step}: {row.location}. A step "
+                "is only a label; name each checkpoint in the column model or revision."
+            )
+            break
     return sorted(rows, key=lambda row: (row.task, row.run, row.step))
 
 
-def _row(cells: dict[Any, Any], path: str, number: int) -> ModelRow:
-    def text(name: str) -> str | None:
-        value = cells.get(name)
-        if value is None or pd.isna(value):
-            if name in _REQUIRED:
-                raise InputError(f"{path}, row {number}: {name} is empty.")
-            return None
-        return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+def _columns(path: str) -> dict[str, list[Any]]:
+    """The cells of the known columns as typed, however their names are capitalised or spaced."""
+    options: dict[str, Any] = {"decimal": ".", "summary_rows": "keep"}  # A run may well be named `average`.
+    table = read_table(path, text=list(read_table(path, **options).columns), **options)
+    typed = list(map(str, table.columns))
+    names = [re.sub(r"[\s-]+", "_", name.casefold()) for name in typed]
+    if missing := [name for name in _REQUIRED if name not in names]:
+        raise InputError(f"{path} lacks the column {', '.join(missing)}. It has {', '.join(typed)}.")
+    for name in _KNOWN:
+        if names.count(name) > 1:
+            raise InputError(f"{path} has {names.count(name)} columns named {name}. Keep one.")
+    others = {name: spelt for name, spelt in zip(names, typed, strict=True) if name not in _KNOWN}
+    for name in _CHOOSING:
+        if name not in names and (near := difflib.get_close_matches(name, others, n=1, cutoff=0.84)):
+            raise InputError(f"{path} has a column {others[near[0]]!r}. If that is {name}, spell it so; or remove it.")
+    if others:
+        _LOG.warning(f"{path}: leaving out {', '.join(others.values())}. The columns read are {', '.join(_KNOWN)}.")
+    return {name: list(map(_text, table.iloc[:, place])) for place, name in enumerate(names) if name in _KNOWN}
 
-    def whole(name: str) -> int | None:
-        value = text(name)
-        if value is not None and not value.isdecimal():
-            raise InputError(f"{path}, row {number}: {name} is {value!r}, not a whole number.")
-        return None if value is None else int(value)
 
-    model = str(text("model"))
+def _text(cell: Any) -> str | None:
+    """Parquet has numbers where CSV has text."""
+    if pd.isna(cell):
+        return None
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip() or None
+
+
+def _whole_numbers(cells: list[str | None], name: str, path: str) -> list[int | None]:
+    # Only a cell such as 1,000,000 shows that its mark separates thousands.
+    separators = {mark for mark in ".," for cell in cells if cell and cell.count(mark) > 1}
+
+    def whole(cell: str, number: int) -> int:
+        digits = cell
+        if _GROUPED.fullmatch(cell):
+            digits = re.sub("[.,]", "", cell)
+            if cell[-4] not in separators:
+                raise InputError(
+                    f"{path}, row {number}: {name} is {cell!r}, which may be {float(cell.replace(',', '.')):g} or "
+                    f"{digits}. Write it with digits only."
+                )
+        if digits.isdecimal():
+            return int(digits)
+        values = numbers_in([digits])
+        if values is None or values.item() < 0 or not float(values.item()).is_integer():
+            raise InputError(f"{path}, row {number}: {name} is {cell!r}, not a whole number.")
+        return int(values.item())
+
+    return [
+        None if cell is None or cell.lower() in MISSING else whole(cell, number) for number, cell in enumerate(cells, 1)
+    ]
+
+
+def _row(cells: dict[str, Any], path: str, number: int) -> ModelRow:
+    for name in _REQUIRED:
+        if cells[name] is None:
+            raise InputError(f"{path}, row {number}: {name} is empty.")
+    model, step = cells["model"], cells["step"]
     beside_table = pathlib.Path(os.path.expanduser(path)).parent / pathlib.Path(os.path.expanduser(model))
-    model, step = str(beside_table) if beside_table.is_dir() or beside_table.is_file() else model, whole("step") or 0
+    model = str(beside_table) if beside_table.is_dir() or beside_table.is_file() else model
     if saved := checkpoints_in(model):
         if step not in saved and list(saved) != [0]:
             raise InputError(
                 f"{path}, row {number}: {model} has no checkpoint at {step}. Saved: {', '.join(map(str, saved))}."
             )
         model = str(saved.get(step) or saved[0])
-    return ModelRow(
-        str(text("task")), str(text("run")), whole("seed"), step, model, text("revision"), *map(text, LANGUAGE_OPTIONS)
-    )
+    return ModelRow(cells["task"], cells["run"], cells.get("seed"), step, model, *map(cells.get, _CHOOSING))

@@ -11,8 +11,9 @@ import safetensors.numpy
 from geomjax.errors import InputError
 from geomjax.relations import Operator
 
+from .digests import digest
 from .paths import locate
-from .storage import check_format, save_bytes
+from .storage import DamagedFileError, check_format, save_bytes
 
 FORMAT_VERSION = 1
 _KIND = "geomjax relation operator"
@@ -26,6 +27,7 @@ def save_operator(operator: Operator, path: str | os.PathLike[str]) -> None:
     tensors = {name: np.array(getattr(operator, name), dtype, order="C") for name in _TENSORS}
     settings = json.dumps({name: getattr(operator, name) for name in _SETTINGS}, default=int)
     metadata = {"kind": _KIND, "format_version": str(FORMAT_VERSION), "settings": settings}
+    metadata["checksum"] = _checksum(tensors, settings)
     save_bytes(safetensors.numpy.save(tensors, metadata), path)
 
 
@@ -43,6 +45,10 @@ def load_operator(path: str | os.PathLike[str]) -> Operator:
     if metadata.get("kind") != _KIND:
         raise InputError(f"{path} is not an operator. Give a file from the operators folder of geomjax relations.")
     check_format(path, metadata, str(FORMAT_VERSION))  # Safetensors' metadata can only be text.
+    if "settings" not in metadata or set(_TENSORS) - set(tensors):
+        raise DamagedFileError(path, "it lacks a part of the operator")
+    if metadata.get("checksum") not in (None, _checksum(tensors, metadata["settings"])):
+        raise DamagedFileError(path, "it does not match its checksum")
     settings = json.loads(metadata["settings"])
     return Operator(
         weight=jnp.asarray(tensors["weight"]),
@@ -50,3 +56,7 @@ def load_operator(path: str | os.PathLike[str]) -> Operator:
         beta=tensors["beta"].item(),
         **{name: settings[name] for name in _SETTINGS},
     )
+
+
+def _checksum(tensors: dict[str, np.ndarray], settings: str) -> str:
+    return digest(settings, *(tensors[name] for name in _TENSORS))

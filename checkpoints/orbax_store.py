@@ -2,6 +2,7 @@
 
 A checkpoint has two items: `weights`, and `optimiser`, which only the last two steps keep. Each is a flat
 dictionary of arrays with a leading run axis, stored a run to a chunk so that one run is read alone.
+Orbax checks its index but not the arrays, so each part of an item (`params`, `record`...) has a CRC-32 for each run.
 """
 
 import functools
@@ -9,7 +10,8 @@ import logging
 import pathlib
 import re
 import sys
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from types import TracebackType
 from typing import Any
 
@@ -35,17 +37,28 @@ def saved_steps(folder: epath.Path) -> list[int]:
 
 
 def read(folder: epath.Path, step: int, item: str, like: Any, runs: int | slice) -> Any:
-    """A pytree shaped as `like`, of NumPy arrays for the given runs, whatever devices wrote it."""
+    """A pytree shaped as `like`, of NumPy arrays for the given runs, whatever devices wrote it.
+
+    `like` may leave out parts of the item, but nothing within a part.
+    """
     place = _absolute(folder / str(step) / item)
     base = f"{place}/" if is_url(place) else {"driver": "file", "path": f"{place}/"}
     store, context = {"driver": "ocdbt", "base": base}, tensorstore.Context()
+    names, parts = list(_flat(like)), _parts(_flat(like))
     try:
-        opening = [
-            tensorstore.open({"driver": "zarr3", "kvstore": store, "path": name}, read=True, context=context)
-            for name in _flat(like)
-        ]
-        reading = [array.result()[runs].read() for array in opening]
-        return jax.tree.unflatten(jax.tree.structure(like), [array.result() for array in reading])
+        index = tensorstore.KvStore.open(store, context=context).result()
+        checked = [part for part in parts if f"{part}/zarr.json" in index]  # Format 1 began without checksums.
+        opening = {
+            name: tensorstore.open({"driver": "zarr3", "kvstore": store, "path": name}, read=True, context=context)
+            for name in [*names, *checked]
+        }
+        reading = {name: array.result()[runs].read() for name, array in opening.items()}
+        arrays = {name: array.result() for name, array in reading.items()}
+        for part in checked:
+            for run, stored in np.ndenumerate(arrays[part]):
+                if _crc(arrays[name][run] for name in parts[part]) != stored:
+                    raise ValueError(f"its {item} do not match their checksum")
+        return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in names])
     except (ValueError, IndexError) as error:
         cause = _cause(error)
         raise InputError(
@@ -85,8 +98,12 @@ class Writer:
         self._folder = _absolute(folder)
         self._resumable = [step for step in saved_steps(folder) if (folder / str(step) / "optimiser").exists()]
         options = ocp.CheckpointManagerOptions(cleanup_tmp_directories=True)
+        # Replicas may differ by rounding, so only the first is written: the one that `_checksums` reads.
+        of_first_replica = ocp.type_handlers.ArrayHandler(use_replica_parallel=False)
+        registry = ocp.type_handlers.create_type_handler_registry((jax.Array, of_first_replica))
         handlers = {
-            item: ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True) for item in ("weights", "optimiser")
+            item: ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True, type_handler_registry=registry)
+            for item in ("weights", "optimiser")
         }
         self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=handlers)
 
@@ -115,6 +132,7 @@ class Writer:
         def one_run_a_chunk(array: Any) -> Any:
             return self._ocp.SaveArgs(chunk_byte_size=array.nbytes // len(array), shard_axes=(0,))
 
+        arrays = arrays | {part: _checksums([arrays[name] for name in names]) for part, names in _parts(arrays).items()}
         return self._ocp.args.PyTreeSave(arrays, save_args=jax.tree.map(one_run_a_chunk, arrays))
 
     def _wait(self) -> None:
@@ -150,6 +168,33 @@ def _never(record: logging.LogRecord) -> bool:
 def _flat(tree: Any) -> dict[str, np.ndarray]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def _parts(names: Iterable[str]) -> dict[str, list[str]]:
+    """The arrays of each part, by the name that its checksums are stored under."""
+    parts: dict[str, list[str]] = {}
+    for name in sorted(names):
+        parts.setdefault(f"checksums.{name.partition('.')[0]}", []).append(name)
+    return parts
+
+
+def _checksums(arrays: list[jax.Array]) -> jax.Array:
+    """One for each run, on the devices of that run. The arrays are sharded alike, along their run axis only."""
+    shape, sharding = arrays[0].shape[:1], arrays[0].sharding
+    on_devices = []
+    for shards in zip(*(array.addressable_shards for array in arrays), strict=True):
+        sums = np.zeros(len(shards[0].data), np.uint32)
+        if shards[0].replica_id == 0:
+            sums[:] = [_crc(of_run) for of_run in zip(*(np.asarray(shard.data) for shard in shards), strict=True)]
+        on_devices.append(jax.device_put(sums, shards[0].device))
+    return jax.make_array_from_single_device_arrays(shape, sharding, on_devices)
+
+
+def _crc(arrays: Iterable[Any]) -> int:
+    crc = 0
+    for array in arrays:
+        crc = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, crc)
+    return crc
 
 
 def _absolute(path: epath.Path) -> epath.Path:

@@ -18,6 +18,17 @@ from geomjax.errors import InputError
 from .paths import PathLike, is_url, locate
 
 
+class DamagedFileError(InputError):
+    """A file that geomjax wrote is not as it was written. Whoever can rebuild it catches this."""
+
+    def __init__(self, path: PathLike, cause: object, hint: str = "Restore it from a copy.") -> None:
+        super().__init__(path, cause, hint)
+        self.path, self.cause, self._hint = path, str(cause).strip().rstrip("."), hint
+
+    def __str__(self) -> str:
+        return f"{self.path} is damaged: {self.cause}. {self._hint}"
+
+
 @contextlib.contextmanager
 def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
     """A binary file that takes the place of `path` only once it is whole."""
@@ -62,16 +73,27 @@ def save_json(content: Any, path: PathLike, *, indent: int | None = 2) -> None:
     save_bytes(json.dumps(content, indent=indent, ensure_ascii=False).encode() + b"\n", path)
 
 
+def with_checksum(content: dict[str, Any]) -> dict[str, Any]:
+    """For a JSON file that nobody should edit: a changed digit would still parse. `read_json` checks it."""
+    return content | {"checksum": hashlib.sha256(json.dumps(content).encode()).hexdigest()}
+
+
 def read_json(path: PathLike) -> Any:
     try:
-        return json.loads(locate(path).read_bytes())
+        content = json.loads(locate(path).read_bytes())
     except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}. Restore it from a copy.") from error
+        raise DamagedFileError(path, error) from error
+    has_checksum = isinstance(content, dict) and "checksum" in content
+    if has_checksum and content.pop("checksum") != with_checksum(content)["checksum"]:
+        raise DamagedFileError(path, "it does not match its checksum")
+    return content
 
 
 def check_format(path: PathLike, stored: Any, known: int | str) -> None:
     """`stored` is what the file says of itself: a dictionary with a `format_version`."""
     found = stored.get("format_version") if isinstance(stored, dict) else None
+    if found is None:
+        raise DamagedFileError(path, "it has no format_version", "If geomjax wrote it, restore it from a copy.")
     if found != known:
         raise InputError(
             f"{path} has format_version {found}, but geomjax {geomjax.__version__} reads {known}. Upgrade geomjax."

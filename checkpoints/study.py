@@ -22,9 +22,9 @@ from geomjax.models import Transformer, TransformerConfig
 
 from . import orbax_store
 from .bundle import Checkpoint, Tokenizer
-from .paths import file_name, locate
+from .paths import file_name, locate, matching
 from .running_text import RunningText
-from .storage import check_format, read_json
+from .storage import DamagedFileError, check_format, read_json, save_json, sha256, with_checksum
 from .vocabulary import Vocabulary, VocabularyPair
 from .words import Words
 
@@ -127,8 +127,10 @@ class StudyCheckpoints:
     def groups(self) -> list[Group]:
         groups: list[Group] = []
         while (listing := self.group_folder(len(groups)) / "runs.json").exists():
-            runs = read_json(listing)
-            groups.append(Group(listing.parent, tuple(map(Run.restored, runs))))
+            groups.append(Group(listing.parent, _read_runs(listing)))
+        # A group's list is written before its first checkpoint, so it is looked for again once one is seen.
+        if orbax_store.saved_steps(listing.parent) and not listing.exists():
+            raise InputError(f"{listing} is missing, so the runs beside it have no names. Restore it from a copy.")
         return groups
 
     def runs(self) -> list[Run]:
@@ -152,15 +154,37 @@ class StudyCheckpoints:
         )
 
     def vocabulary(self, task: str | None) -> Vocabulary:
-        return Vocabulary(self.vocabulary_file(task).read_bytes())
+        path = self.vocabulary_file(task)
+        if not (serialised := path.read_bytes()):
+            raise DamagedFileError(path, "it is empty")
+        if self._stored.get("vocabularies", {}).get(path.name) not in (None, sha256(path)):
+            raise DamagedFileError(path, "it does not match its checksum")
+        try:
+            return Vocabulary(serialised)
+        except RuntimeError as error:
+            raise DamagedFileError(path, "SentencePiece cannot read it") from error
+
+    def save_description(self, description: Description) -> None:
+        """After the vocabularies, whose checksums it holds."""
+        vocabularies = {path.name: sha256(path) for path in matching(self.folder, "vocabularies/*.spm")}
+        save_json(with_checksum(description.stored | {"vocabularies": vocabularies}), self.model_file)
 
     @functools.cached_property
     def description(self) -> Description:
+        stored = self._stored
+        further = {name: stored[name] for name in Description._field_defaults if name in stored}
+        try:
+            search = stored["search"]
+            search = search and Search(**search | {"banned_ids": tuple(search["banned_ids"])})
+            return Description(**further | {"config": TransformerConfig.from_dict(stored["config"]), "search": search})
+        except (KeyError, TypeError, AttributeError) as error:
+            raise DamagedFileError(self.model_file, f"it does not describe a model ({error!r})") from error
+
+    @functools.cached_property
+    def _stored(self) -> dict[str, Any]:
         stored = read_json(self.model_file)
         check_format(self.model_file, stored, FORMAT_VERSION)
-        search = stored["search"] and Search(**stored["search"] | {"banned_ids": tuple(stored["search"]["banned_ids"])})
-        further = {name: stored[name] for name in Description._field_defaults if name in stored}
-        return Description(**further | {"config": TransformerConfig.from_dict(stored["config"]), "search": search})
+        return stored
 
     def _tokenizer(self, task: str) -> Tokenizer:
         if self.description.words is not None:
@@ -187,6 +211,16 @@ def load_run(study: str | os.PathLike[str], run: str, step: int | None = None) -
     if diverged_at := group.record(step).diverged_at[group.runs.index(member)]:
         raise InputError(f"{run} diverged at step {diverged_at}. Choose an earlier step, or another run.")
     return stored.load(group, member, step)
+
+
+def _read_runs(path: epath.Path) -> tuple[Run, ...]:
+    try:
+        runs = tuple(map(Run.restored, read_json(path)))
+    except (TypeError, AttributeError) as error:
+        raise DamagedFileError(path, "it is not a list of runs") from error
+    if not runs or len(set(runs)) < len(runs):
+        raise DamagedFileError(path, "it lists no run, or one twice")
+    return runs
 
 
 @functools.cache

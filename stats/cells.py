@@ -13,7 +13,7 @@ from .errors import TableError
 from .writing import unmarked
 
 # These mean "missing" only among numbers. Among words, `nan` and `NA` may be a language and a country.
-_MISSING = ["", "na", "n/a", "nan", "<na>", "null", "-", "–", "—", "#n/a", "#div/0!", "#num!", "#value!"]
+MISSING = ["", "na", "n/a", "nan", "<na>", "null", "-", "–", "—", "#n/a", "#div/0!", "#num!", "#value!"]
 _GROUPING = " \u00a0\u202f'’"
 _OTHER_MARK = {".": ",", ",": "."}
 _HEAD = 200  # Cells that are tried first: most columns show there what they are not.
@@ -133,7 +133,7 @@ def _text(cells: Texts) -> pd.Series:
 
 
 def _without_missing(cells: Texts) -> Texts:
-    return _with_nulls(cells, pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING)))
+    return _with_nulls(cells, pc.is_in(pc.ascii_lower(cells), pa.array(MISSING)))
 
 
 def _with_nulls(cells: Texts, where: Any) -> Texts:

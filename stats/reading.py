@@ -66,8 +66,8 @@ def read_table(
             else:
                 cells = without_summaries(split_cells(content), run, summary_rows)
                 table = trackers.join_sparse_rows(typed_table(cells, decimal, text))
-            if run is not None and run not in table and (columns := trackers.metrics_of_runs(table)):
-                return trackers.stack_runs(table, columns, run)
+            if run is not None and run not in table and trackers.is_chart(table):
+                return trackers.stack_runs(table, trackers.metrics_of_runs(table), run)
             return table
         except FileNotFoundError:
             raise TableError(f"{file}: there is no such file.") from None
@@ -91,10 +91,27 @@ def _each_as_a_run(files: list[pathlib.Path], tables: list[pd.DataFrame], run: s
     names = trackers.run_names([pathlib.Path(os.path.abspath(file)).as_posix() for file in files])
     if run not in tables[0]:
         _LOG.info("Taking each of %d files as a run: %s.", len(files), ", ".join(names[:8]))
+        _warn_of_shared_rows(names, tables)
         tables = [table.assign(**{run: name}) for table, name in zip(tables, names, strict=True)]
     elif "file" not in tables[0]:  # They name their own runs, and may be of different tasks or conditions.
         tables = [table.assign(file=name) for table, name in zip(tables, names, strict=True)]
     return pd.concat(tables, ignore_index=True)
+
+
+def _warn_of_shared_rows(names: list[str], tables: list[pd.DataFrame]) -> None:
+    """Each of a Trainer's checkpoints holds the log so far, so a pattern may find one run many times."""
+    first_with: dict[str, str] = {}
+    for name, table in zip(names, tables, strict=True):
+        opening = table.head(2).dropna(axis=1, how="all")
+        is_telling = len(opening) == 2 and len(opening.select_dtypes("float").columns) > 0
+        if is_telling and (first := first_with.setdefault(opening.astype(object).to_csv(), name)) != name:
+            _LOG.warning(
+                "%s and %s begin with the same rows. If they are one run, name only its last log, or the intervals "
+                "will be too narrow.",
+                first,
+                name,
+            )
+            return
 
 
 def _content(path: pathlib.Path, encoding: str | None) -> pd.DataFrame | str:
@@ -115,8 +132,8 @@ def _content(path: pathlib.Path, encoding: str | None) -> pd.DataFrame | str:
 
 def _read_parquet(path: pathlib.Path) -> pd.DataFrame:
     try:
-        table = pd.read_parquet(path)
-    except ValueError as error:
+        table = pd.read_parquet(path, page_checksum_verification=True)
+    except (ValueError, KeyError, TypeError, NotImplementedError) as error:
         raise TableError(f"{path.name} is not a readable Parquet file ({error})") from None
     labels = [name for name in table.index.names if name is not None and name not in table.columns]
     return (table.reset_index(labels) if labels else table).reset_index(drop=True)

@@ -77,16 +77,17 @@ def _typed(cells: pd.Series, is_text: bool) -> pd.Series:
 def join_sparse_rows(table: pd.DataFrame) -> pd.DataFrame:
     """Lightning and the Trainer log a step's training and its evaluation as rows that follow each other.
 
-    Such rows become one: they agree in every column that has no gap, and no other column has a value in both.
+    Such rows become one: they agree in every label and every column that has no gap, and no other column has a
+    value in both.
     """
     if not table.columns.is_unique:
         return table
-    has_gaps = [name for name in table if table[name].hasnans]
+    has_gaps = [name for name in table if table[name].dtype.kind != "O" and table[name].hasnans]
     keys = [name for name in table if name not in has_gaps]
     metrics = [name for name in has_gaps if name != "epoch"]  # A row of learning rates has no epoch.
     if len(metrics) < 2 or not any(_STEP.fullmatch(str(name)) for name in keys):
         return table
-    starts = segment_starts(*(table[name].to_numpy() for name in keys))
+    starts = segment_starts(*(pd.factorize(table[name])[0] for name in keys))
     filled = table[metrics].notna().to_numpy()
     begins = np.zeros(len(table), bool)
     begins[starts] = True
@@ -107,6 +108,11 @@ def metrics_of_runs(table: pd.DataFrame) -> dict[str, tuple[str, str]]:
     """The run and the metric of each column that is headed `RUN - METRIC`."""
     found = {name: _RUN_AND_METRIC.fullmatch(name) for name in table.columns if isinstance(name, str)}
     return {name: (match[1], match[2]) for name, match in found.items() if match}
+
+
+def is_chart(table: pd.DataFrame) -> bool:
+    """Whether it is laid out as Weights & Biases exports a chart: its x axis, and then only runs."""
+    return len(metrics_of_runs(table)) >= max(table.shape[1] - 1, 1)
 
 
 def stack_runs(table: pd.DataFrame, columns: Mapping[str, tuple[str, str]], run: str) -> pd.DataFrame:

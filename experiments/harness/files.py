@@ -1,10 +1,11 @@
 """Tables in and out, as CSV and Parquet."""
 
 import collections
+import contextlib
 import io
 import itertools
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import pandas as pd
@@ -12,12 +13,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from etils import epath
 
-from geomjax.errors import InputError
-
 from ...checkpoints.paths import PathLike, is_url
-from ...checkpoints.storage import atomic_write, save_bytes
+from ...checkpoints.storage import DamagedFileError, atomic_write, save_bytes
 from ...stats import read_table
 from ...stats.writing import csv_text, unmarked
+from .checksums import check_table, is_own_table
+
+PARQUET_OPTIONS: dict[str, Any] = {"compression": "zstd", "write_page_checksum": True}
 
 
 def save_table(table: pd.DataFrame, path: PathLike) -> None:
@@ -37,7 +39,7 @@ def save_parquet_parts(parts: Iterable[pd.DataFrame], path: PathLike) -> None:
     """One file from one or more tables of the same columns, of which only one is held at a time."""
     tables = (pa.Table.from_pandas(part, preserve_index=False) for part in parts)
     first = next(tables)
-    with atomic_write(path) as file, pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
+    with atomic_write(path) as file, pq.ParquetWriter(file, first.schema, **PARQUET_OPTIONS) as writer:
         for table in itertools.chain([first], tables):
             writer.write_table(table)
 
@@ -45,24 +47,47 @@ def save_parquet_parts(parts: Iterable[pd.DataFrame], path: PathLike) -> None:
 def read_own_table(path: PathLike, numbers: type = float) -> pd.DataFrame:
     """A study's quality.csv or training.csv. With `numbers=str` they can be written back digit for digit."""
     types: Any = collections.defaultdict(lambda: numbers, task=str, run=str, variant=str, seed="Int64", step=int)
-    table = pd.read_csv(io.BytesIO(epath.Path(path).read_bytes()), dtype=types, keep_default_na=False, na_values=[""])
+    check_table(path)
+    try:
+        content = io.BytesIO(epath.Path(path).read_bytes())
+        table = pd.read_csv(content, dtype=types, keep_default_na=False, na_values=[""])
+    except (ValueError, TypeError) as error:
+        raise DamagedFileError(path, error) from error
+    if not {"run", "step"} <= set(table):
+        raise DamagedFileError(path, "it lacks the column run or step")
     for name in table.select_dtypes(exclude="number"):
         table[name] = table[name].map(unmarked, na_action="ignore")
     return table.rename(columns=unmarked)
 
 
 def read_parquet(path: PathLike, columns: list[str] | None = None) -> pd.DataFrame:
-    try:
-        return pd.read_parquet(io.BytesIO(epath.Path(path).read_bytes()), columns=columns)
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}. Restore it from a copy.") from error
+    with open_parquet(path) as file:
+        return file.read(columns).to_pandas()
+
+
+def check_parquet(path: PathLike) -> None:
+    """Reads a file of any size through, to find damage."""
+    with open_parquet(path) as file:
+        file.scan_contents()
+
+
+@contextlib.contextmanager
+def open_parquet(path: PathLike) -> Iterator[pq.ParquetFile]:
+    """For files that geomjax wrote. Whatever is read inside the block is held to its checksums."""
+    with epath.Path(path).open("rb") as stream:
+        try:
+            yield pq.ParquetFile(stream, page_checksum_verification=True)
+        except (ValueError, OSError, KeyError, TypeError, pa.ArrowException) as error:
+            raise DamagedFileError(path, error) from error
 
 
 def read_any_table(path: PathLike, *, text: Collection[str] = ()) -> pd.DataFrame:
     """`stats.read_table` reads local files only, so one in a bucket is copied first."""
+    check_table(path)
+    summary_rows = "keep" if is_own_table(path) else None  # Ours have none, though a run may be named `average`.
     if not is_url(path):
-        return read_table(path, text=text)
+        return read_table(path, text=text, summary_rows=summary_rows)
     with tempfile.TemporaryDirectory() as scratch:
         copy = epath.Path(scratch) / epath.Path(path).name
         epath.Path(path).copy(copy)
-        return read_table(copy, text=text)
+        return read_table(copy, text=text, summary_rows=summary_rows)

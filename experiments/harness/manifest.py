@@ -4,14 +4,14 @@ import importlib.metadata
 import platform
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from etils import epath
 
 import geomjax
 
 from ...checkpoints.paths import PathLike, locate
-from ...checkpoints.storage import check_format, read_json, save_json
+from ...checkpoints.storage import DamagedFileError, check_format, read_json, save_json
 
 FORMAT_VERSION = 1
 
@@ -26,6 +26,21 @@ _PACKAGES = (
     "sacrebleu",
     "babel",
 )
+_TYPES = {
+    **dict.fromkeys(["flags", "inputs", "versions", "contents", "data", "evaluations", "signatures", "models"], dict),
+    **dict.fromkeys(["runs", "checksums"], dict),
+    **dict.fromkeys(["files", "kept", "checkpoint_steps"], list),
+    **dict.fromkeys(["command", "kind"], str),
+}
+
+
+class _Entries(dict[str, Any]):
+    """A part of a manifest. People edit those, so an entry that is needed and absent is named with its file."""
+
+    path: PathLike = "manifest.json"
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise DamagedFileError(self.path, f"it lacks the entry {key!r}")
 
 
 def new_manifest(*, flags: Mapping[str, Any], inputs: Mapping[str, str], **more: Any) -> dict[str, Any]:
@@ -54,8 +69,20 @@ def update_manifest(folder: PathLike, **changes: Any) -> None:
 def read_manifest(folder: PathLike) -> dict[str, Any] | None:
     """None where the folder has none. A format that this version does not know is refused."""
     path = locate(folder) / "manifest.json"
-    if not path.exists():
-        return None
+    return read_manifest_file(path) if path.exists() else None
+
+
+def read_manifest_file(path: PathLike) -> dict[str, Any]:
+    def entries(content: Any) -> Any:
+        if not isinstance(content, dict):
+            return content
+        found = _Entries({key: entries(value) for key, value in content.items()})
+        found.path = path
+        return found
+
     manifest = read_json(path)
     check_format(path, manifest, FORMAT_VERSION)
-    return manifest
+    for key, kind in _TYPES.items():
+        if key in manifest and not isinstance(manifest[key], kind):
+            raise DamagedFileError(path, f"its entry {key!r} cannot be {manifest[key]!r:.40}")
+    return entries(manifest)

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 from etils import epath
 
 from ...checkpoints.storage import atomic_write
+from .files import PARQUET_OPTIONS
 
 _PART_BYTES = 32 * 2**20
 
@@ -30,5 +31,5 @@ class Parts:
         if not self._waiting:
             return
         with atomic_write(self._folder / f"part-{self.written:06d}.parquet") as file:
-            pq.write_table(pa.concat_tables(self._waiting).sort_by("sentence"), file, compression="zstd")
+            pq.write_table(pa.concat_tables(self._waiting).sort_by("sentence"), file, **PARQUET_OPTIONS)
         self._waiting, self._bytes, self.written = [], 0, self.written + 1

@@ -8,7 +8,11 @@ loses nothing. Nothing else in geomjax deletes a result, and this deletes only w
 import contextlib
 import dataclasses
 import glob
+import gzip
+import json
+import logging
 import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,10 +21,13 @@ import pandas as pd
 from etils import epath
 
 from ...checkpoints.paths import PathLike, is_url, locate, matching
-from ...checkpoints.storage import read_json, save_bytes, save_json
+from ...checkpoints.storage import DamagedFileError, save_bytes, save_json
+from .checksums import changed_files, checksums_of
 from .files import read_any_table, read_parquet, save_parquet, save_table
 from .folders import figure_files, locking, own_manifest, refuse_mixing, refuse_overwriting
-from .manifest import read_manifest
+from .manifest import read_manifest, read_manifest_file
+
+_LOG = logging.getLogger(__name__)
 
 Manifest = dict[str, Any]
 MANIFEST, PAGE = "manifest.json", "report.html"
@@ -74,11 +81,17 @@ class Store:
         self.earlier: Manifest = earlier if holds_any else {}
         self.manifest: Manifest = {}
         self._is_replacing = self._is_recorded = False
+        self._saved: dict[str, str] = {}  # The checksums of the results that the saved progress counts on.
 
     def is_finished(self, identity: str) -> bool:
         """Whether the folder holds the whole results of this very call."""
         is_whole = self.earlier.get("finished") and all((self.folder / name).exists() for name in self._files)
-        return bool(is_whole) and self.earlier.get("identity") == identity
+        if not is_whole or self.earlier.get("identity") != identity:
+            return False
+        for name in changed_files(self.folder, self.earlier.get("checksums", {})):
+            _warn_of_damage(self.folder / name)
+            return False
+        return True
 
     def begin(
         self, asked: Manifest, reconcile: Callable[[Manifest, Manifest], Manifest], *, overwrite: bool = False
@@ -94,10 +107,10 @@ class Store:
                 refuse_mixing(self.folder, [_other_weights(self.earlier)])
             asked = reconcile(self.earlier, asked)
         self.manifest = asked | {"command": self._layout.command}
-        call = {"identity": asked["identity"], "is_replacing": self._is_replacing}
-        if not (self._staging / "call.json").exists() or read_json(self._staging / "call.json") != call:
+        call = json.dumps({"identity": asked["identity"], "is_replacing": self._is_replacing}).encode()
+        if not (self._staging / "call.json").exists() or (self._staging / "call.json").read_bytes() != call:
             self._staging.rmtree(missing_ok=True)
-            save_json(call, self._staging / "call.json")
+            save_bytes(call, self._staging / "call.json")
 
     @property
     def work(self) -> epath.Path:
@@ -117,15 +130,27 @@ class Store:
         return self.work / name
 
     def read(self, name: str) -> pd.DataFrame | None:
-        """A kept table, if it is there."""
-        return read_parquet(self.work / name) if (self.work / name).exists() else None
+        """A kept table, if it is there. A damaged one is refused: ask `has` first if this call can make it again."""
+        try:
+            return read_parquet(self.work / name) if (self.work / name).exists() else None
+        except DamagedFileError as error:
+            hint = "Restore it from a copy, or pass --overwrite to start afresh."
+            raise DamagedFileError(error.path, error.cause, hint) from error
+
+    def has(self, name: str) -> bool:
+        """Whether a kept table is there and whole."""
+        try:
+            return self.read(name) is not None
+        except DamagedFileError:
+            _warn_of_damage(self.work / name)
+            return False
 
     def keep(self, name: str, table: pd.DataFrame) -> None:
         save_parquet(table, self.keeping(name))
 
     def cached(self, name: str, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
         """A kept table, which is computed unless an earlier call did."""
-        if not (self.work / name).exists():
+        if not self.has(name):
             self.keep(name, compute())
         return read_parquet(self.work / name)
 
@@ -138,12 +163,29 @@ class Store:
     def progress(self) -> bytes | None:
         """What this same call last gave to `save_progress`, before it was stopped."""
         path = self._staging / "progress"
-        return path.read_bytes() if path.exists() else None
+        if not path.exists():
+            return None
+        try:
+            listing, _, state = gzip.decompress(path.read_bytes()).partition(b"\n")
+            saved = json.loads(listing)
+            damaged = [self.results / name for name in changed_files(self.results, saved)]
+        except (gzip.BadGzipFile, EOFError, zlib.error, ValueError):
+            saved, state, damaged = {}, None, [path]
+        if damaged:
+            _warn_of_damage(damaged[0])
+            path.unlink()
+            self.results.rmtree(missing_ok=True)
+            return None
+        self._saved = saved
+        return state
 
     def save_progress(self, state: bytes) -> None:
+        """The results that are written by now must not change afterwards."""
         if not self.earlier:
             self._record()
-        save_bytes(state, self._staging / "progress")
+        self._saved |= checksums_of(self.results, (name for name in _files_in(self.results) if name not in self._saved))
+        content = json.dumps(self._saved).encode() + b"\n" + state
+        save_bytes(gzip.compress(content, compresslevel=0), self._staging / "progress")  # For gzip's checksum.
 
     def save_tables(self, tables: Mapping[str, pd.DataFrame]) -> None:
         """As results: NAME.csv, or Parquet where the name says so."""
@@ -165,7 +207,9 @@ class Store:
             refuse_overwriting(self.folder, map(glob.escape, taken))
         if read_manifest(self.folder) is None:
             self._record()
-        save_json(self.manifest | facts | {"finished": True, "files": files, "kept": kept}, self._staging / MANIFEST)
+        data = [name for name in files if name != PAGE and not name.startswith("figures/")]
+        listing = {"finished": True, "files": files, "kept": kept, "checksums": checksums_of(self.results, data)}
+        save_json(self.manifest | facts | listing, self._staging / MANIFEST)
         self._publish()
 
     def close(self) -> None:
@@ -190,7 +234,8 @@ class Store:
 
     def _publish(self) -> None:
         """Safe to repeat after a stop. The page goes first and comes last, so a folder that has one is whole."""
-        new, (files, kept) = read_json(self._staging / MANIFEST), self._listed(read_manifest(self.folder) or {})
+        new = read_manifest_file(self._staging / MANIFEST)
+        files, kept = self._listed(read_manifest(self.folder) or {})
         staying = set(self._with_nested(new["kept"]) if not (self._staging / "kept").exists() else new["kept"])
         staying.update(new["files"])
         if (self.results / PAGE).exists():
@@ -240,6 +285,10 @@ def remove_files(folder: epath.Path, names: Iterable[str]) -> None:
         path.unlink(missing_ok=True)
         while not is_url(folder) and (path := path.parent) != folder and path.is_dir() and not any(path.iterdir()):
             path.rmdir()
+
+
+def _warn_of_damage(path: epath.Path) -> None:
+    _LOG.warning(f"{path} is damaged, and is made again.")
 
 
 def _other_weights(manifest: Manifest) -> str:

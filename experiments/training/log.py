@@ -30,11 +30,13 @@ class TrainingLog:
         for group in stored.groups():
             steps = group.steps()
             is_own = self._table.loc[:, "run"].isin([run.name for run in group.runs])
-            logged = set(self._table.loc[is_own, "step"])
+            logged = set(zip(self._table["run"], self._table["step"], strict=True))
             self._table = self._table.loc[~is_own | (self._table["step"] <= max(steps, default=-1))]
-            for step in set(steps) - logged:  # Format 1 wrote this table only once training had ended.
+            # Format 1 wrote this table only once training had ended; and a copy may have lost its last lines.
+            for step in {step for step in steps for run in group.runs if (run.name, step) not in logged}:
                 loss, diverged_at = group.record(step)
-                missing += self._rows(group.runs, step, {"loss": loss}, diverged_at)
+                rows = self._rows(group.runs, step, {"loss": loss}, diverged_at)
+                missing += [row for row in rows if (row["run"], step) not in logged]
         self._write(missing)
 
     def add(self, runs: Sequence[Run], step: int, scalars: Mapping[str, np.ndarray], diverged_at: np.ndarray) -> None:

@@ -7,10 +7,9 @@ from typing import Any
 from geomjax.errors import InputError
 
 from ...checkpoints.paths import locate
-from ...checkpoints.storage import check_format, read_json
 from ..harness.folders import changed_flags, with_defaults
 from ..harness.kinds import LANGUAGE_MODEL, PRETRAINING, TRANSLATION
-from ..harness.manifest import FORMAT_VERSION
+from ..harness.manifest import read_manifest_file
 from .design import Design
 from .language.settings import Pretraining, Suppressing
 from .translation.settings import Training
@@ -26,8 +25,7 @@ _COMMANDS = {
 def read_original(name: str, settings: type) -> dict[str, Any]:
     """A manifest, or the one in a folder, which must be of a study with these settings."""
     path = locate(name) / "manifest.json" if locate(name).is_dir() else locate(name)
-    manifest = read_json(path)
-    check_format(path, manifest, FORMAT_VERSION)
+    manifest = read_manifest_file(path)
     if manifest.get("kind") not in _COMMANDS:
         raise InputError(f"{path} is not of a built-in task. Only study, suppress and pretrain can be run from one.")
     command, own = _COMMANDS[manifest["kind"]]

@@ -10,7 +10,6 @@ from geomjax.errors import InputError
 
 from ...checkpoints.orbax_store import check_writable
 from ...checkpoints.references import models_in_study
-from ...checkpoints.storage import save_json
 from ...checkpoints.study import StudyCheckpoints
 from ..analyses.translation.sets import checkpoint_steps
 from ..analyses.translation.tables import WRITES
@@ -42,6 +41,9 @@ def train(folder: epath.Path, design: Design, hardware: Hardware, saved: Saved, 
         manifest = own_manifest(folder, design.kind, (*WRITES, "training.csv"))
         if manifest:
             _check_same_study(folder, manifest, settings, design)
+            if not stored.model_file.exists() and any(group.steps() for group in stored.groups()):
+                # Vocabularies that were trained afresh might not be those of the weights.
+                raise InputError(f"{stored.model_file} is missing. Restore it from a copy, or choose another --out.")
         data = design.prepare(stored, settings)
         if manifest:
             furthest = max((step for group in stored.groups() for step in group.steps()), default=0)
@@ -56,7 +58,7 @@ def train(folder: epath.Path, design: Design, hardware: Hardware, saved: Saved, 
             _record(folder, manifest, settings, design, data, checkpoints)
             if not stored.model_file.exists():
                 data.save(folder)
-                save_json(data.description.stored, stored.model_file)
+                stored.save_description(data.description)
             form_groups(stored, data.runs, at_once)
             for warning in data.warnings:
                 _LOG.warning(warning)

@@ -2,16 +2,19 @@
 
 import json
 import logging
+import pathlib
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
+import geomjax
 from geomjax.checkpoints import load_pretrained
 from geomjax.errors import InputError
 from geomjax.experiments import cli
 from tests.checkpoints.tiny_gpt2 import random_tensors, write_model
 
+MODELS = pathlib.Path(__file__).parents[1] / "fixtures/inputs/models"
 MODULE = "base_model.model.transformer.h.1.mlp.c_fc"
 FACTORS = {f"{MODULE}.lora_A.weight": np.ones((2, 4), "f"), f"{MODULE}.lora_B.weight": np.ones((16, 2), "f")}
 
@@ -33,6 +36,18 @@ def test_an_adapter_beside_whole_weights_is_added_to_those_aloud(tmp_path, caplo
     (folder / "adapter_config.json").unlink()
     with pytest.raises(InputError, match=r"adapter_config\.json is missing"):
         load_pretrained(folder)
+
+
+def test_a_base_with_its_adapter_has_the_terms_of_the_merged_model():
+    ours, merged = (geomjax.load(MODELS / name) for name in ("base-with-adapter", "merged-reference"))
+    text = "the cat sat"
+    np.testing.assert_allclose(ours.decompose(text).table(), merged.decompose(text).table(), atol=1e-6)
+
+
+def test_an_adapter_without_its_base_is_named_as_one(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(InputError, match="it is an adapter of 'base'"):
+        geomjax.load(MODELS / "adapter-only")
 
 
 def test_an_adapter_brings_its_own_tokenizer_if_it_has_one(tmp_path):

@@ -137,7 +137,14 @@ class Compress(BaseAnalysis):
         is_alike = store.earlier and not changed_flags(store.earlier["fixed_flags"], store.manifest["fixed_flags"])
         if is_alike and (store.folder / _file(key, "text")).exists():  # Even --overwrite need not measure it again.
             store.carry_over(_file(key, table) for table in ("errors", *reversed(KINDS)))
-        if not (store.work / _file(key, "text")).exists():
+        tables = dict.fromkeys([*(task.kind for task in self._tasks), *([] if name == DENSE else ["errors"])])
+        files = [_file(key, table) for table in tables]
+        if name not in (DENSE, *self._methods, *self._copies):  # An earlier call's, which this one cannot make again.
+            for file in files:
+                if not (store.work / file).exists():
+                    hint = f"Ask for {name} again, or pass --overwrite to drop it."
+                    raise InputError(f"{store.work / file} is missing. {hint}")
+        elif not all(map(store.has, files)):
             _LOG.info("Measuring %s.", name)
             model, found = self._model(name), {}
             for task in self._tasks:
@@ -152,10 +159,10 @@ class Compress(BaseAnalysis):
     def _model(self, name: str) -> Checkpoint:
         if name in self._copies:
             return self._copies[name].load(self.checkpoint)
-        if name in self._methods:
-            calibration = self._calibration.windows if self._calibration else []
-            return simulate(self.checkpoint, self._methods[name], calibration, self.options.batch_size)
-        return self.checkpoint
+        if name == DENSE:
+            return self.checkpoint
+        calibration = self._calibration.windows if self._calibration else []
+        return simulate(self.checkpoint, self._methods[name], calibration, self.options.batch_size)
 
     def _draw_calibration(self, text: str, length: int) -> Calibration:
         questions = [question for _, of_file in self.data.scored.questions.values() for question in of_file]

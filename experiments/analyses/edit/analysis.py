@@ -35,7 +35,10 @@ class _Units:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.tables = {name: rows for name in _KEPT if (rows := store.read(f"units/{name}.parquet")) is not None}
+        files = {name: f"units/{name}.parquet" for name in _KEPT}
+        if len(store.manifest.get("calls", ())) < 2:  # With no other call's rows in them, they can be made again.
+            files = {name: file for name, file in files.items() if store.has(file)}
+        self.tables = {name: rows for name, file in files.items() if (rows := store.read(file)) is not None}
 
     def find(self, name: str, task: str, setting: Setting) -> pd.DataFrame | None:
         rows = self.tables.get(name)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
+from etils import epath
 
 from geomjax.errors import InputError
 from geomjax.relations import Operator
@@ -147,7 +148,7 @@ class Relations(BaseAnalysis):
         outcomes, fresh = {}, {}
         for number in (number for number, facts in enumerate(known) if len(facts) >= _min_known(variant, self.options)):
             file = variant.file(number, "outcomes.parquet")
-            if not (self._store.work / file).exists() and not options.screen_only:
+            if not options.screen_only and not self._store.has(file):
                 operators = self._evaluate(variant, number, known[number][: options.max_facts], file)
                 fresh = fresh if outcomes else {operator.layer: operator for operator in operators}
             if (kept := self._store.read(file)) is not None:
@@ -208,7 +209,7 @@ class Relations(BaseAnalysis):
         """That of the first trial. Only the chosen layer is stored, since each takes the width squared."""
         layer, beta, rank = operator_settings(outcomes, self.options.selection)
         kept = self._store.keeping(variant.file(number, f"layer{layer}.safetensors"))
-        if not kept.exists():
+        if not _is_whole_operator(kept):
             save_operator(fresh.get(layer) or self._trial(variant, number).estimate([layer])[0][0], kept)
         names = {"relation": variant.relation.name, "model": self.options.model}
         file = f"operators/{stem(variant.relation)}.safetensors"
@@ -228,6 +229,17 @@ def _variants(relation: Relation, options: Options) -> list[Variant]:
 
 def _min_known(variant: Variant, options: Options) -> int:
     return options.min_known or variant.examples + 1
+
+
+def _is_whole_operator(path: epath.Path) -> bool:
+    if not path.exists():
+        return False
+    try:
+        load_operator(path)
+    except InputError:
+        _LOG.warning(f"{path} is damaged, and is made again.")
+        return False
+    return True
 
 
 def _too_few_facts(variant: Variant, options: Options) -> str:

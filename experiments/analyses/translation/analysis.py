@@ -23,8 +23,9 @@ from ...harness.manifest import read_manifest, update_manifest
 from .measurement import series_of
 from .options import Measuring
 from .quality import check_tokenizer, tokenizer_for
+from .records import record_file
 from .sets import checkpoint_steps, read_test_set, reads_running_text, set_folder, set_names
-from .tables import gather, has_measurements, measure_share, record_file
+from .tables import gather, has_measurements, measure_share
 
 _LOG = logging.getLogger(__name__)
 

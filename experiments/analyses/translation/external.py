@@ -15,7 +15,7 @@ from ....checkpoints.digests import model_digest
 from ....checkpoints.huggingface.files import hub_commit
 from ....checkpoints.marian.files import files_read, is_marian_file
 from ....checkpoints.references import ModelReference, models_in_table
-from ....checkpoints.storage import read_json, sha256
+from ....checkpoints.storage import sha256
 from ...data.parallel import CorpusFile
 from ...data.test_pairs import read_test
 from ...data.text import read_lines
@@ -25,8 +25,9 @@ from ...harness.folders import own_manifest
 from ...harness.manifest import read_manifest, update_manifest, write_manifest
 from .analysis import check_settings, record_settings
 from .options import External, Measuring
+from .records import is_measured, read_record, record_file
 from .sets import read_test_set
-from .tables import WRITES, has_measurements, measure_models, record_file
+from .tables import WRITES, has_measurements, measure_models
 
 _LOG = logging.getLogger(__name__)
 
@@ -92,8 +93,7 @@ def _check_hub_models(folder: epath.Path, commits: dict[ModelReference, str | No
     """A name may have moved since it was measured. Unless its commit is the same, the weights decide."""
     unknown = 0
     for model, commit in commits.items():
-        file = record_file(folder, model.run, model.step)
-        record = read_json(file) if file.exists() else None
+        record = read_record(folder, model.run, model.step) if is_measured(folder, model.run, model.step) else None
         if record is None or (commit is not None and record.get("commit") == commit):
             continue
         if "weights" not in record:

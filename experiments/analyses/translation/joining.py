@@ -4,13 +4,13 @@ import logging
 import urllib.parse
 
 import pandas as pd
-import pyarrow.parquet
 from etils import epath
 
 from geomjax.errors import InputError
 
 from ....checkpoints.paths import file_name, matching
-from ...harness.files import read_own_table, read_parquet, save_parquet, save_table
+from ...harness.checksums import record_checksums
+from ...harness.files import open_parquet, read_own_table, read_parquet, save_parquet, save_table
 
 _LOG = logging.getLogger(__name__)
 
@@ -51,8 +51,8 @@ def join_scores(folder: epath.Path, changed: str | None = None) -> None:
         return
     of_sentences = {name: scores.set_index(SENTENCE)["value"] for name, scores in added.items() if "sentence" in scores}
     for path in sentence_files(folder):
-        with path.open("rb") as file:
-            present = set(pyarrow.parquet.read_schema(file).names)
+        with open_parquet(path) as file:
+            present = set(file.schema_arrow.names)
         if changed in {*present, *of_sentences} or not present.issuperset(of_sentences):
             table = read_parquet(path).drop(columns=list(added), errors="ignore")
             save_parquet(_with_columns(table, SENTENCE, of_sentences), path)
@@ -60,6 +60,7 @@ def join_scores(folder: epath.Path, changed: str | None = None) -> None:
     save_table(
         _with_columns(read_own_table(folder / "quality.csv", str), CHECKPOINT, of_checkpoints), folder / "quality.csv"
     )
+    record_checksums(folder, "quality.csv")
 
 
 def sentence_files(folder: epath.Path) -> list[epath.Path]:

@@ -10,7 +10,6 @@ import numpy as np
 from geomjax.models import TransformerConfig
 
 from ....checkpoints.references import ModelReference
-from ....checkpoints.storage import read_json
 from ....checkpoints.study import StudyCheckpoints
 from ...harness.batching import power_of_two_from, power_of_two_within
 from ...harness.devices import device_memory, on_cpu
@@ -60,7 +59,7 @@ def plan_for(models: Sequence[ModelReference], settings: Measuring) -> Plan:
     if not all(model.in_study for model in models) or len({model.location for model in models}) != 1:
         return Plan(1, 1)
     stored = StudyCheckpoints(models[0].location)
-    config = TransformerConfig.from_dict(read_json(stored.model_file)["config"])
+    config = stored.description.config
     need = _numbers_a_run(config, settings) * np.dtype(settings.dtype).itemsize
     if on_cpu():  # It gains nothing from several runs in a call.
         return Plan(1, min(max(_ROOM_ON_CPU // need, 1), _THREADS))

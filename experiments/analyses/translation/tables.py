@@ -21,11 +21,12 @@ from tqdm import tqdm
 from geomjax.errors import InputError
 
 from ....checkpoints.digests import model_digest
-from ....checkpoints.paths import file_name, matching
+from ....checkpoints.paths import matching
 from ....checkpoints.references import ModelReference
-from ....checkpoints.storage import atomic_write, read_json, save_json
+from ....checkpoints.storage import atomic_write
 from ...harness import hosts
 from ...harness.averaging import Exactness
+from ...harness.checksums import record_checksums
 from ...harness.files import csv_bytes, save_parquet_parts, save_table
 from ...harness.frames import labelled
 from ...harness.kinds import DIRECTIONAL
@@ -33,6 +34,7 @@ from ...harness.manifest import update_manifest
 from .joining import join_scores
 from .measurement import Measurement, TestSet, compute, tabulate
 from .options import Measuring
+from .records import is_measured, read_record, save_record, sentence_file
 from .scheduling import Group, in_groups
 
 _LOG = logging.getLogger(__name__)
@@ -68,9 +70,9 @@ def measure_share(
     *,
     quiet: bool = False,
 ) -> None:
-    """Saves a record for each model of this host's share that has none. It waits for no other host."""
+    """Saves a record for each model of this host's share that has no whole one. It waits for no other host."""
     share = models[jax.process_index() :: jax.process_count()]
-    waiting = [model for model in share if not record_file(folder, model.run, model.step).exists()]
+    waiting = [model for model in share if not is_measured(folder, model.run, model.step)]
     progress = {"total": len(share), "initial": len(share) - len(waiting), "disable": quiet or not hosts.is_leader()}
     with tqdm(desc="Measuring", unit="checkpoint", mininterval=1, **progress) as bar:
         work = functools.partial(_measure_together, folder, test, settings, commits or {})
@@ -110,12 +112,12 @@ def _naming(model: ModelReference) -> Iterator[None]:
 
 def _save(folder: epath.Path, model: ModelReference, measurement: Measurement | None, origin: dict[str, Any]) -> None:
     if measurement is None:
-        save_json({"finite": False, **origin}, record_file(folder, model.run, model.step))
+        save_record({"finite": False, **origin}, folder, model.run, model.step)
         return
     if measurement.sentences:
         tables = [table._replace(series=_labelled(table.series, model)) for table in measurement.sentences]
         parts = (part for table in tables for part in table.parts())
-        save_parquet_parts(parts, folder / "sentences" / f"{_stem(model.run, model.step)}.parquet")
+        save_parquet_parts(parts, sentence_file(folder, model.run, model.step))
     geometry = measurement.geometry.to_dict("list")
     record = {
         "finite": True,
@@ -125,7 +127,7 @@ def _save(folder: epath.Path, model: ModelReference, measurement: Measurement | 
         "exactness": dataclasses.asdict(measurement.exactness),
         "geometry": geometry | {"value": [None if math.isnan(value) else value for value in geometry["value"]]},
     }
-    save_json(record, record_file(folder, model.run, model.step), indent=None)  # Last, since it marks the work as done.
+    save_record(record, folder, model.run, model.step)  # Last, since it marks the work as done.
 
 
 def gather(
@@ -136,7 +138,7 @@ def gather(
     broken: dict[str, int] = {}  # Runs that have not been finite since this step.
     with atomic_write(folder / "geometry.csv") as geometry:
         for model in models:
-            record = read_json(record_file(folder, model.run, model.step))
+            record = read_record(folder, model.run, model.step)
             if not record["finite"]:
                 broken.setdefault(model.run, model.step)
                 continue
@@ -150,6 +152,7 @@ def gather(
         if not quality:
             raise InputError("every run diverged before its first checkpoint. Try a lower --learning_rate.")
     save_table(pd.DataFrame(quality).astype({"seed": "Int64"}), folder / "quality.csv")
+    record_checksums(folder, "geometry.csv", "quality.csv")
     join_scores(folder)
     facts = {
         "signatures": signatures,
@@ -174,11 +177,3 @@ def _labelled(table: pd.DataFrame, model: ModelReference) -> pd.DataFrame:
 
 def has_measurements(folder: epath.Path) -> bool:
     return bool(matching(folder, "measurements/*.json"))
-
-
-def record_file(folder: epath.Path, run: str, step: int) -> epath.Path:
-    return folder / "measurements" / f"{_stem(run, step)}.json"
-
-
-def _stem(run: str, step: int) -> str:
-    return f"{file_name(run)}-{step:07}"

@@ -86,9 +86,9 @@ def _read(path: epath.Path, columns: list[str] | None) -> pyarrow.Table:
     """Those columns of a file or, given None, its names with no rows."""
     try:
         with path.open("rb") as stream:
-            file = parquet.ParquetFile(stream)
+            file = parquet.ParquetFile(stream, page_checksum_verification=True)
             return file.schema_arrow.empty_table() if columns is None else file.read(columns)
-    except pyarrow.ArrowException as error:
+    except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path} is not a whole Parquet file ({error}). Measure it again, or remove it.") from error
 
 

@@ -163,7 +163,7 @@ def _read(folder: epath.Path, name: str, keys: list[str], values: list[str]) -> 
     if not paths:
         return pd.DataFrame(columns=["task", *keys, *values])
     path = paths[0]
-    table = read_any_table(path)
+    table = read_any_table(path, text=_LABELS)
     require_columns(list(table.columns), [*keys, *values], path)
     if "task" not in table:
         table["task"] = "all"

@@ -9,7 +9,7 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ....checkpoints.paths import file_name
-from ....checkpoints.storage import read_json, save_json
+from ....checkpoints.storage import DamagedFileError, read_json, save_json
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,10 @@ class Point:
 
     def is_finished(self) -> bool:
         """With these very flags and corpora: given others, the study itself decides whether to extend or refuse."""
-        return self.recall("finished") == [*self.flags, *self.inputs] and (self.folder / "report.html").exists()
+        try:
+            return self.recall("finished") == [*self.flags, *self.inputs] and (self.folder / "report.html").exists()
+        except DamagedFileError:  # The study is asked again, and does only what it lacks.
+            return False
 
     def mark_finished(self) -> None:
         self.remember("finished", [*self.flags, *self.inputs])

@@ -1,0 +1,47 @@
+"""Tells whether a folder's files are still those that geomjax wrote."""
+
+import logging
+from collections.abc import Iterable, Mapping
+
+from etils import epath
+
+from ...checkpoints.paths import PathLike, locate
+from ...checkpoints.storage import DamagedFileError, sha256
+from .manifest import read_manifest, update_manifest
+
+_LOG = logging.getLogger(__name__)
+
+
+def checksums_of(folder: PathLike, names: Iterable[str]) -> dict[str, str]:
+    return {name: sha256(locate(folder) / name) for name in names}
+
+
+def changed_files(folder: PathLike, checksums: Mapping[str, str]) -> list[str]:
+    """Those that are missing, or hold something else."""
+    paths = {name: locate(folder) / name for name in checksums}
+    return [name for name, path in paths.items() if not path.exists() or sha256(path) != checksums[name]]
+
+
+def record_checksums(folder: epath.Path, *names: str) -> None:
+    before = (read_manifest(folder) or {}).get("checksums", {})
+    update_manifest(folder, checksums=before | checksums_of(folder, names))
+
+
+def is_own_table(path: PathLike) -> bool:
+    """A report also takes tables that a user has laid out as a study's."""
+    path = locate(path)
+    return path.suffix == ".csv" and path.exists() and "versions" in (read_manifest(path.parent) or {})
+
+
+def check_table(path: PathLike) -> None:
+    """Refuses a table of ours that is cut short. Any other change may be the user's own edit, and gets a warning."""
+    if not is_own_table(path := locate(path)):
+        return
+    hint = "Restore it from a copy; or remove it, and repeat the command that wrote it."
+    with path.open("rb") as file:
+        file.seek(max(path.stat().length - 1, 0))
+        if file.read() != b"\n":
+            raise DamagedFileError(path, "its last line has no end, so it may be cut short", hint)
+    recorded = (read_manifest(path.parent) or {}).get("checksums", {}).get(path.name)
+    if recorded not in (None, sha256(path)):
+        _LOG.warning(f"{path} has changed since geomjax wrote it. If you did not edit it, it is damaged. {hint}")
