@@ -65,7 +65,7 @@ class Measure(Intervention):
 
 def by_site(readings: dict[str, Any]) -> Measures:
     """What `Measure` read in a whole pass, from the `readings` of the model's `run`."""
-    found = {site: values for reading in readings.values() for site, values in reading.items()}
+    found = {site: values for reading in filter(None, readings.values()) for site, values in reading.items()}
     found["block"] = jax.tree.map(lambda x: x[1:], found["block"])  # Layer 0 is no block.
     return {site: found[site] for site in SITES if site in found}
 
