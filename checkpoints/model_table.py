@@ -14,6 +14,7 @@ from geomjax.errors import InputError
 
 from ..stats import read_table
 from ..stats.cells import MISSING, numbers_in
+from ..stats.groups import warn_of_lookalikes
 from .marian.files import checkpoints_in
 
 _LOG = logging.getLogger(__name__)
@@ -43,6 +44,8 @@ def read_model_table(path: str, named_before: set[tuple[str, str]]) -> list[Mode
     rows = [_row(own, path, number) for number, own in enumerate(cells, 1)]
     if not rows:
         raise InputError(f"{path} lists no models.")
+    for name in ("task", "run"):
+        warn_of_lookalikes(columns[name], name)
     # Runs numbered afresh in each task are different runs, and get its name, unless they are known without it.
     clash = len({row.run for row in rows}) < len({row[:2] for row in rows})
     rows = [row._replace(run=f"{row.task}-{row.run}") if clash and row[:2] not in named_before else row for row in rows]

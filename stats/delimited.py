@@ -27,6 +27,7 @@ _DELIMITERS = "\t;,|"  # The first wins a tie: a comma is the likeliest to stand
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1 << 20
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+_UNIT = re.compile(r"[-–—%]*|\[\D*\]|\(\D*\)")
 
 _Row: TypeAlias = tuple[int, tuple[str, ...]]  # the number of its line, and its cells
 
@@ -71,6 +72,9 @@ def split_cells(text: str) -> Cells:
     cells = Cells(names, [pc.utf8_trim_whitespace(column) for column in columns], lines, delimiter)
     cells = cells.without(_rows_where(cells, lambda _: ""))
     cells = cells.without(_rows_where(cells, header.__getitem__))  # Files that were joined end to end repeat it.
+    if len(cells.lines) > 1 and all(_UNIT.fullmatch(column[0].as_py()) for column in cells.columns):
+        _LOG.info("Leaving out line %d, which holds only units or dashes.", cells.lines[0])
+        cells = cells.without([0])
     if len(cells.lines) == 0:
         raise TableError(f"there are no rows under the header on line {header_line}.")
     return cells

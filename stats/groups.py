@@ -201,11 +201,11 @@ def label_codes(table: pd.DataFrame, name: str | None) -> Ints:
         return np.zeros(len(table), np.int64)
     codes, labels = pd.factorize(checks.column(table, name), sort=True)
     if labels.dtype.kind == "O":
-        _warn_of_lookalikes(labels, name)
+        warn_of_lookalikes(labels, name)
     return codes.astype(np.int64)
 
 
-def _warn_of_lookalikes(labels: Iterable[object], name: str) -> None:
+def warn_of_lookalikes(labels: Iterable[object], name: str) -> None:
     """A slip of the keyboard would otherwise make a run or a task of its own, unnoticed."""
     seen: dict[str, object] = {}
     for label in labels:

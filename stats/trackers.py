@@ -1,5 +1,6 @@
 """The layouts in which experiment trackers write results, each turned into a row for each run and step."""
 
+import io
 import json
 import logging
 import re
@@ -26,7 +27,8 @@ def json_table(text: str, as_text: Collection[str]) -> pd.DataFrame:
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise TableError(f"line {error.lineno} is not JSON ({error.msg}). Is the file cut short?") from None
-        records = [_record(line, number) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+        lines = io.StringIO(text, newline=None)
+        records = [_record(line, number) for number, line in enumerate(lines, 1) if line.strip()]
     if not records or not all(isinstance(record, dict) and record for record in records):
         raise TableError('this JSON holds no table. Write a record for each row, such as {"seed": 0, "bleu": 20.5}.')
     table = pd.DataFrame([_flat(record) for record in records], dtype=object)

@@ -76,7 +76,12 @@ def open_parquet(path: PathLike) -> Iterator[pq.ParquetFile]:
     """For files that geomjax wrote. Whatever is read inside the block is held to its checksums."""
     with epath.Path(path).open("rb") as stream:
         try:
-            yield pq.ParquetFile(stream, page_checksum_verification=True)
+            file = pq.ParquetFile(stream, page_checksum_verification=True)
+            # The footer has no checksum, but pandas lists the columns a second time.
+            listed = (file.schema_arrow.pandas_metadata or {}).get("columns", ())
+            if not {column["field_name"] for column in listed} <= set(file.schema_arrow.names):
+                raise ValueError("its two lists of columns differ")
+            yield file
         except (ValueError, OSError, KeyError, TypeError, pa.ArrowException) as error:
             raise DamagedFileError(path, error) from error
 

@@ -54,6 +54,11 @@ def test_unread_columns_and_one_model_at_two_steps_draw_warnings(read, caplog):
     assert "the same weights at steps 1 and 2" in caplog.text
 
 
+def test_labels_that_differ_by_a_slip_draw_a_warning(read, caplog):
+    read("task,run,step,model", "Pythia,a,1,o/a", "pythia,a,2,o/b")
+    assert "has both 'Pythia' and 'pythia'" in caplog.text
+
+
 @pytest.mark.parametrize(
     "steps", [("1000.0", "2e6"), ("1 000", "2 000 000"), ("1,000", "2,000,000"), ("1.000", "2.000.000")]
 )

@@ -1,5 +1,6 @@
 """A damaged file is made again where that is possible. Otherwise it is named, and left as it is."""
 
+import contextlib
 import json
 import pathlib
 import shutil
@@ -11,11 +12,13 @@ import pytest
 from etils import epath
 
 from geomjax.checkpoints import orbax_store
+from geomjax.checkpoints.storage import DamagedFileError
 from geomjax.errors import InputError
 from geomjax.experiments import cli
 from geomjax.experiments.analyses import driver
 from geomjax.experiments.analyses.decompose import reading
 from geomjax.experiments.harness.cache import cached
+from geomjax.experiments.harness.files import read_parquet, save_parquet
 from geomjax.run_mesh import RunMesh
 from tests import tiny_study
 from tests.experiments import every_analysis
@@ -79,6 +82,16 @@ def test_one_changed_bit_of_a_weight_is_found_in_its_own_run_only(tmp_path):
     for runs in (1, slice(2)):
         with pytest.raises(InputError, match=r"1 is damaged \(its weights do not match their checksum"):
             orbax_store.read(folder, 1, "weights", like, runs)
+
+
+def test_no_changed_byte_of_a_parquet_file_changes_what_is_read(tmp_path):
+    table, path = pd.DataFrame({"run": ["a", "b"], "value": [0.5, 2.0]}), tmp_path / "t.parquet"
+    save_parquet(table, path)
+    for place in range(0, path.stat().st_size, 2):
+        flip(path, place)
+        with contextlib.suppress(DamagedFileError):
+            assert read_parquet(path).to_dict("list") == table.to_dict("list"), place
+        flip(path, place)
 
 
 @pytest.fixture(scope="module")
@@ -184,7 +197,7 @@ def analyses(tmp_path, monkeypatch):
         ("evaluate", [], "units/*.parquet"),
         ("compress", [], "measurements/rtn3/errors.parquet"),
         ("relations", [], "**/*.parquet"),
-        ("relations", [], "**/layer*.safetensors"),
+        ("relations", [], "trials/**/*.safetensors"),
         ("evaluate", ["--run=none-s0,none-s1"], "runs/none-s1/*/sums.parquet"),
     ],
 )

@@ -47,6 +47,8 @@ def read(tmp_path):
         "Scores, by run, and step\n" + SEMICOLONS,
         "sep=;\n" + SEMICOLONS,
         PLAIN.replace("\n", "\r"),
+        PLAIN.replace("\n", "\n,-,(%)\n", 1),
+        EXPECTED.to_json(orient="records", lines=True).replace("\n", "\r"),
         EXPECTED.to_json(orient="records"),
         EXPECTED.to_json(orient="records", lines=True).replace("null", '"NaN"'),
         '{"run": ["а", "b", "c"], "step": [1000, 2000, 3000], "bleu": [0.5, NaN, -12.25]}',
