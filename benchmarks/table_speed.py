@@ -11,7 +11,7 @@ import pandas as pd
 
 from geomjax import stats
 
-ROWS, REPEATS = 1_000_000, 3
+ROWS, REPEATS = 1_000_000, 9
 
 
 def results() -> pd.DataFrame:
@@ -27,24 +27,29 @@ def results() -> pd.DataFrame:
     )
 
 
-def least_seconds(read: Callable[[pathlib.Path], pd.DataFrame], path: pathlib.Path) -> tuple[float, float]:
+def seconds(read: Callable[[pathlib.Path], pd.DataFrame], path: pathlib.Path) -> tuple[float, float]:
     """On the clock, and summed over processors."""
-    times = []
-    for _ in range(REPEATS):
-        wall, processor = time.perf_counter(), time.process_time()
-        read(path)
-        times.append((time.perf_counter() - wall, time.process_time() - processor))
-    return min(times)
+    wall, processor = time.perf_counter(), time.process_time()
+    read(path)
+    return time.perf_counter() - wall, time.process_time() - processor
 
 
 def main() -> None:
-    table = results()
+    full = results()
+    gapped = full.assign(task=full["task"] + " to eng", bleu=full["bleu"].where(full["step"] % 100 == 0))
+    cases = {
+        "plain": (full, csv.QUOTE_MINIMAL),
+        "quoted": (full, csv.QUOTE_NONNUMERIC),
+        "with spaces and gaps": (gapped, csv.QUOTE_MINIMAL),
+    }
     with tempfile.TemporaryDirectory() as folder:
         path = pathlib.Path(folder) / "results.csv"
-        for name, quoting in {"plain": csv.QUOTE_MINIMAL, "quoted": csv.QUOTE_NONNUMERIC}.items():
+        for name, (table, quoting) in cases.items():
             table.to_csv(path, index=False, quoting=quoting)
             pd.testing.assert_frame_equal(stats.read_table(path), table, check_exact=True)
-            ours, theirs = least_seconds(stats.read_table, path), least_seconds(pd.read_csv, path)
+            # In turns, so that a busy moment of the machine slows both.
+            times = [[seconds(read, path) for read in (stats.read_table, pd.read_csv)] for _ in range(REPEATS)]
+            ours, theirs = np.median(times, axis=0)
             print(
                 f"{name}: geomjax {ours[0]:.2f} s, pandas {theirs[0]:.2f} s: {ours[0] / theirs[0]:.1f} times as long "
                 f"({ours[1] / theirs[1]:.1f} in processor time)"

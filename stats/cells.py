@@ -1,5 +1,6 @@
 """Turns columns of text into numbers where they hold numbers, under one decimal mark."""
 
+import concurrent.futures
 import dataclasses
 from collections.abc import Collection
 from typing import Any
@@ -39,14 +40,19 @@ class _Column:
         head = _without_missing(cells[:_HEAD])
         if not any(_all_match(head, pattern) for pattern in (*_NUMBER.values(), "(?i:true|false)")):
             return cls(cells, cells, set())
-        filled = _without_missing(cells)
+        is_pointed = _all_match(head, _NUMBER["."])
+        # Most columns hold only numbers and empty cells, which spares the search for words that mean "missing".
+        filled = _without_empty(cells)
+        plain = _plain_numbers(filled) if is_pointed else None
+        if plain is None or plain.isna().sum() > filled.null_count:
+            filled = _without_missing(cells)
+            plain = _plain_numbers(filled) if is_pointed else None
         # 007 is a label, and so is a column whose only word is `NA`.
         is_padded = pc.and_(pc.starts_with(filled, "0"), pc.ascii_is_decimal(filled))
         if pc.any(pc.not_equal(filled.filter(is_padded), "0")).as_py():
             return cls(cells, filled, set())
         if filled.null_count == len(filled) and pc.any(pc.utf8_is_alpha(cells)).as_py():
             return cls(cells, filled, set())
-        plain = _plain_numbers(filled) if _all_match(head, _NUMBER["."]) else None
         if plain is not None and plain.dtype.kind == "i":
             return cls(cells, filled, {".", ","}, plain)
         marks = {"."} if plain is not None or _all_match(filled, _NUMBER["."]) else set()
@@ -68,7 +74,9 @@ class _Column:
 
 def typed_table(cells: Cells, decimal: str | None, text: Collection[str] = ()) -> pd.DataFrame:
     """The columns named in `text` stay as typed, and have no say in how the others are read."""
-    columns = {place: _Column.of(one) for place, one in enumerate(cells.columns) if cells.header[place] not in text}
+    places = [place for place, name in enumerate(cells.header) if name not in text]
+    with concurrent.futures.ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow computes without Python's lock.
+        columns = dict(zip(places, pool.map(_Column.of, [cells.columns[place] for place in places]), strict=True))
     witnesses = [column for column in columns.values() if len(column.marks) == 1]
     typed = []
     for place, name in enumerate(cells.header):
@@ -117,19 +125,28 @@ def _numbers(filled: Texts, mark: str) -> pd.Series | None:
 def _plain_numbers(filled: Texts) -> pd.Series | None:
     """None if a cell is no number, or is a whole number too long to hold, as an identifier is."""
     try:
-        numbers = pc.cast(filled, pa.float64())
-        if pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(filled[:_HEAD], "-")), min_count=0).as_py():
-            is_whole = pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(filled, "-"))).as_py()
-            numbers = pc.cast(filled, pa.int64()) if is_whole else numbers
+        is_whole = filled.null_count < len(filled) and _all_whole(filled[:_HEAD]) and _all_whole(filled)
+        numbers = pc.cast(filled, pa.int64() if is_whole else pa.float64())
     except pa.ArrowInvalid:
         return None
-    return pd.Series(np.array(numbers))
+    return pd.Series(np.require(np.asarray(numbers), requirements="W"), copy=False)
+
+
+def _all_whole(filled: Texts) -> bool:
+    def are_digits(cells: Texts) -> bool:
+        return pc.all(pc.ascii_is_decimal(cells), min_count=0).as_py()
+
+    return are_digits(filled) or are_digits(pc.ascii_ltrim(filled, "-"))
 
 
 def _text(cells: Texts) -> pd.Series:
     if pc.any(pc.starts_with(cells, "'")).as_py():
         cells = pa.array(map(unmarked, cells.to_pylist()), cells.type)
-    return _with_nulls(cells, pc.equal(cells, "")).to_pandas()
+    return _without_empty(cells).to_pandas()
+
+
+def _without_empty(cells: Texts) -> Texts:
+    return _with_nulls(cells, pc.equal(cells, ""))
 
 
 def _without_missing(cells: Texts) -> Texts:

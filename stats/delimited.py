@@ -69,7 +69,7 @@ def split_cells(text: str) -> Cells:
     body = _regular_body(text, delimiter, head[start + 1][0], len(header)) if head[start + 1 :] else None
     columns, lines = body or _any_body(text, delimiter, header_line, len(header))
     names = [name or f"column {position + 1}" for position, name in enumerate(header)]
-    cells = Cells(names, [pc.utf8_trim_whitespace(column) for column in columns], lines, delimiter)
+    cells = Cells(names, list(map(_trimmed, columns)), lines, delimiter)
     cells = cells.without(_rows_where(cells, lambda _: ""))
     cells = cells.without(_rows_where(cells, header.__getitem__))  # Files that were joined end to end repeat it.
     if len(cells.lines) > 1 and all(_UNIT.fullmatch(column[0].as_py()) for column in cells.columns):
@@ -86,10 +86,12 @@ def _regular_body(text: str, delimiter: str, first_line: int, width: int) -> tup
     skipped = "".join(above)
     if len(skipped) >= _SAMPLE_CHARACTERS:
         return None
-    body = pa.py_buffer(text.encode())[len(skipped.encode()) :]
+    body = pa.scalar(text, pa.large_string()).as_buffer()[len(skipped.encode()) :]  # Faster than `encode`.
     if '"' in text:  # Arrow lets an unclosed quote pass.
         cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{delimiter}\r\n]*)'
-        whole = pa.array([body.to_pybytes()], pa.large_binary())
+        whole = pa.Array.from_buffers(
+            pa.large_binary(), 1, [None, pa.py_buffer(np.array([0, body.size], np.int64)), body]
+        )
         if not pc.match_substring_regex(whole, rf"\A(?:{cell}[{delimiter}\r\n])*{cell}\z")[0].as_py():
             return None
     names = [str(place) for place in range(width)]
@@ -99,7 +101,7 @@ def _regular_body(text: str, delimiter: str, first_line: int, width: int) -> tup
             pa.BufferReader(body),
             arrow.ReadOptions(column_names=names),
             arrow.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
-            arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+            arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
         return None
@@ -116,6 +118,13 @@ def _any_body(text: str, delimiter: str, header_line: int, width: int) -> tuple[
             )
     columns = [pa.array([cells[place] for _, cells in body], pa.large_string()) for place in range(width)]
     return columns, np.array([line for line, _ in body], int)
+
+
+def _trimmed(column: Texts) -> Texts:
+    """Spares the copy where every byte is visible ASCII. As signed numbers, all others are at most a space."""
+    contents = (chunk.buffers()[2] for chunk in getattr(column, "chunks", [column]))
+    is_bare = all(np.frombuffer(content, np.int8).min(initial=127) > ord(" ") for content in contents)
+    return column if is_bare else pc.utf8_trim_whitespace(column)
 
 
 def _rows_where(cells: Cells, wanted: Callable[[int], str]) -> Ints:

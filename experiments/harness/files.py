@@ -79,7 +79,7 @@ def open_parquet(path: PathLike) -> Iterator[pq.ParquetFile]:
             file = pq.ParquetFile(stream, page_checksum_verification=True)
             # The footer has no checksum, but pandas lists the columns a second time.
             listed = (file.schema_arrow.pandas_metadata or {}).get("columns", ())
-            if not {column["field_name"] for column in listed} <= set(file.schema_arrow.names):
+            if not {column[key] for column in listed for key in ("name", "field_name")} <= set(file.schema_arrow.names):
                 raise ValueError("its two lists of columns differ")
             yield file
         except (ValueError, OSError, KeyError, TypeError, pa.ArrowException) as error:
