@@ -4,6 +4,7 @@ import collections
 import contextlib
 import io
 import itertools
+import json
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
@@ -78,7 +79,7 @@ def open_parquet(path: PathLike) -> Iterator[pq.ParquetFile]:
         try:
             file = pq.ParquetFile(stream, page_checksum_verification=True)
             # The footer has no checksum, but pandas lists the columns a second time.
-            listed = (file.schema_arrow.pandas_metadata or {}).get("columns", ())
+            listed = json.loads((file.metadata.metadata or {}).get(b"pandas", b"{}")).get("columns", ())
             if not {column[key] for column in listed for key in ("name", "field_name")} <= set(file.schema_arrow.names):
                 raise ValueError("its two lists of columns differ")
             yield file
