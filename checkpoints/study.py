@@ -52,7 +52,7 @@ class Run(NamedTuple):
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "Run":
-        return cls(**stored | {"condition": tuple(map(tuple, stored.get("condition", ())))})
+        return cls(**stored)._replace(condition=tuple(map(tuple, stored.get("condition", ()))))
 
     @property
     def _settings(self) -> list[str]:

@@ -89,7 +89,7 @@ def _adds_up(cells: Cells, row: int) -> bool:
 def _is_mean_or_sum(column: Texts, row: int) -> bool | None:
     """None where the column cannot tell: it is constant, or holds other things than numbers."""
     numbers = numbers_in([cell for cell in column[: row + 1].to_pylist() if cell])
-    if numbers is None or numbers[:-1].nunique() < 2:
+    if numbers is None or len(set(numbers.iloc[:-1])) < 2:
         return None
     above, last = numbers.to_numpy()[:-1], numbers.to_numpy()[-1]
     digits = re.search(r"[.,](\d*)$", column[row].as_py())

@@ -129,6 +129,17 @@ def test_measure_rebuilds(name, damage, study):
     assert contents(study) == before
 
 
+def test_training_does_not_use_altered_tokens(study, trained, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("GEOMJAX_CACHE", str(tmp_path / "cache"))
+    assert cli.run(["train", f"--out={study}", *trained[1]]) == 0
+    (ids,) = tmp_path.glob("cache/tokens/*/source.ids")
+    whole = ids.read_bytes()
+    flip(ids)
+    assert cli.run(["train", f"--out={study}", *trained[1]]) == 0
+    assert f"The cache in {ids.parent} is damaged" in capsys.readouterr().err
+    assert ids.read_bytes() == whole
+
+
 def test_training_restores_the_lost_lines_of_its_log(study, trained):
     log = study / "training.csv"
     before = pd.read_csv(log)

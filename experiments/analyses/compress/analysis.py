@@ -137,8 +137,9 @@ class Compress(BaseAnalysis):
         is_alike = store.earlier and not changed_flags(store.earlier["fixed_flags"], store.manifest["fixed_flags"])
         if is_alike and (store.folder / _file(key, "text")).exists():  # Even --overwrite need not measure it again.
             store.carry_over(_file(key, table) for table in ("errors", *reversed(KINDS)))
-        tables = dict.fromkeys([*(task.kind for task in self._tasks), *([] if name == DENSE else ["errors"])])
-        files = [_file(key, table) for table in tables]
+        files = [_file(key, kind) for kind in sorted({task.kind for task in self._tasks})]
+        if name != DENSE:
+            files.append(_file(key, "errors"))
         if name not in (DENSE, *self._methods, *self._copies):  # An earlier call's, which this one cannot make again.
             for file in files:
                 if not (store.work / file).exists():
