@@ -60,8 +60,8 @@ def change_weights(monkeypatch):
     """From now on every name stands for slightly different weights."""
     load = references.ModelReference.load
 
-    def changed(model, *dtype):
-        checkpoint = load(model, *dtype)
+    def changed(model, *dtype, **options):
+        checkpoint = load(model, *dtype, **options)
         return dataclasses.replace(checkpoint, params=jax.tree.map(lambda x: x * np.float32(1.01), checkpoint.params))
 
     monkeypatch.setattr(references.ModelReference, "load", changed)
