@@ -5,13 +5,17 @@ OUT ?= out/demo
 INSTALL = -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint cluster parity examples comet packaging faults docs newest oldest
+.PHONY: demo test slow lint cluster parity examples comet packaging faults docs newest oldest
 
 demo: .venv/installed
 	.venv/bin/geomjax study --out="$(OUT)"
 
 test: .venv/installed
-	.venv/bin/python -m pytest -n 2 --dist=loadfile -m "not cluster"
+	.venv/bin/python -m pytest -n 2 --dist=loadfile -m "not slow and not cluster"
+
+# Training, whole commands, and what earlier releases stored.
+slow: .venv/installed
+	.venv/bin/python -m pytest -n 2 --dist=loadfile -m "slow and not cluster"
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -42,13 +46,13 @@ faults: .venv/installed
 packaging: .venv/installed
 	.venv/bin/python -m pytest tests/install
 
-# The quick tests on the newest version of every library: make newest PYTHON=python3.13
+# The quick and slow tests on the newest version of every library: make newest PYTHON=python3.13
 newest:
 	$(PYTHON) -m venv --clear .venv-newest
 	.venv-newest/bin/python $(INSTALL) --editable ".[test]"
 	.venv-newest/bin/python -m pytest -n 2 --dist=loadfile -m "not cluster"
 
-# The quick tests with every lower bound in pyproject.toml as the exact version. TESTS=... chooses among them.
+# The same tests with every lower bound in pyproject.toml as the exact version. TESTS=... chooses among them.
 oldest:
 	$(PYTHON) -m venv --clear .venv-oldest
 	grep -o '"[^" ]*>=[0-9.]*"' pyproject.toml | grep -v -e '">=' -e setuptools -e lm-eval | tr -d '"' | sed 's/>=/==/' > .venv-oldest/bounds.txt

@@ -83,7 +83,7 @@ FAULTS = [
     Fault("a folder that lacks a result counts as finished", "experiments/harness/store.py",
           "all((self.folder / name).exists() for name in self._files)", "True", _STORE),
     Fault("another call's unfinished work is resumed", "experiments/harness/store.py",
-          ' or read_json(self._staging / "call.json") != call', "", _STORE),
+          ' or (self._staging / "call.json").read_bytes() != call', "", _STORE),
     Fault("--overwrite reuses the earlier work", "experiments/harness/store.py",
           'self._staging / "kept" if self._is_replacing else self.folder', "self.folder", _STORE),
     Fault("a user's file is overwritten", "experiments/harness/store.py",

@@ -24,6 +24,8 @@ from geomjax.models import Batch, Tokens
 from tests.experiments.tiny_checkpoints import tiny
 from tests.stand_ins import overruled, serve, skip_drawing
 
+pytestmark = pytest.mark.slow
+
 LETTERS = "abcdefghijklmnopqrstuvwxyz :\nQA"
 WINDOW, COPY = 40, "<b>$my$ copy"
 CONFIG = {

@@ -24,6 +24,8 @@ from tests import tiny_study
 from tests.experiments import every_analysis
 from tests.experiments.every_analysis import contents, run, tables
 
+pytestmark = pytest.mark.slow
+
 
 def cut(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
@@ -196,6 +198,15 @@ def test_a_table_that_has_lost_whole_lines_draws_a_warning(study, capsys):
     assert "quality.csv has changed since geomjax wrote it" in capsys.readouterr().err
 
 
+def content_of(path):
+    """safetensors writes the keys of its header in a random order."""
+    content = path.read_bytes()
+    if path.suffix != ".safetensors":
+        return content
+    end = 8 + int.from_bytes(content[:8], "little")
+    return json.loads(content[8:end]), content[end:]
+
+
 @pytest.fixture
 def analyses(tmp_path, monkeypatch):
     every_analysis.set_up(tmp_path, monkeypatch)
@@ -215,12 +226,12 @@ def analyses(tmp_path, monkeypatch):
 def test_an_analysis_does_damaged_work_again(command, flags, pattern, capsys):
     assert run(command, *flags) == 0
     before, paths = tables(), list(pathlib.Path("out").glob(pattern))
-    whole = [path.read_bytes() for path in paths]
+    whole = list(map(content_of, paths))
     for path in paths:
         flip(path, 30 if path.suffix == ".parquet" else -1)
     assert run(command, *flags) == 0
     assert "is damaged, and is made again" in capsys.readouterr().err
-    assert (tables(), [path.read_bytes() for path in paths]) == (before, whole)
+    assert (tables(), list(map(content_of, paths))) == (before, whole)
 
 
 @pytest.mark.usefixtures("analyses")

@@ -20,6 +20,8 @@ from geomjax.stats import mean_interval
 from tests.experiments.tiny_checkpoints import quick_compiling, tiny  # noqa: F401
 from tests.stand_ins import overruled, serve, skip_drawing
 
+pytestmark = pytest.mark.slow
+
 KEYS = ["layer", "term", "indicator"]
 TEXTS = ["cat", "$кот$ <s> 猫", "a", "dogs run", "the longest", "ab"]
 MODELS = {"both": ("encoder", "decoder"), "decoder": ("decoder",)}

@@ -26,6 +26,8 @@ from geomjax.models import Batch, HeadConfig, Tokens, TransformerConfig
 from tests.stand_ins import serve
 from tests.tiny_models import random_model, stack
 
+pytestmark = pytest.mark.slow
+
 START, END, MASK = 0, 1, 2
 LETTERS = "abcdefghijklmnop"
 QUICK = {"trials": 2, "epochs": 1, "seeds": 2}

@@ -19,6 +19,8 @@ from tests.experiments.tiny_checkpoints import tiny
 from tests.experiments.tiny_language_model import CHECKPOINT, TEXT, log_probability
 from tests.stand_ins import overruled, serve, skip_drawing
 
+pytestmark = pytest.mark.slow
+
 MODELS = {
     "tiny": CHECKPOINT,
     "other": dataclasses.replace(CHECKPOINT, params=jax.tree.map(lambda x: x * 2, CHECKPOINT.params)),

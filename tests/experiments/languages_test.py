@@ -16,6 +16,8 @@ from geomjax.experiments.training.translation.design import translation_design
 from geomjax.experiments.training.translation.settings import Training
 from tests.tiny_study import ROOT, table, write_corpora
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = ROOT / "tests/fixtures"
 ALPHABET = "ab ，！…ﬁ½①\t\u00a0\u200b\u2585é"
 TINY = ["--seeds=1", "--width=16", "--layers=1", "--heads=2", "--feed_forward=16", "--holdout_one_in=8"]

@@ -12,6 +12,7 @@ from tests.experiments import every_analysis
 @pytest.mark.parametrize("command", ["measure", "decompose", "dissect", "heads", "edit", "compress"])
 def test_programs_lower_for_cuda_and_tpu_with_products_at_full_precision(command, stored_study, tmp_path, monkeypatch):
     every_analysis.set_up(tmp_path, monkeypatch)
+    monkeypatch.setenv("GEOMJAX_CACHE", str(tmp_path / "cache"))  # A cached measurement would run no program.
     compiled_by_row, texts = mapping._compiled_by_row, {}
 
     def lowering_too(*key):

@@ -192,7 +192,7 @@ def test_the_memory_estimate_covers_what_the_compiler_allots():
     checkpoint, tokens = tiny(*BOTH), Tokens.pad([[1]], (1, 48))
     request = Request.of(checkpoint.model.config, "tokens")
     lowered = jax.jit(splitting._compute, static_argnums=(0, 1, 2)).lower(
-        checkpoint.model, request, 32, checkpoint.params, Batch(tokens, tokens), None
+        checkpoint.model, request, 32, checkpoint.params, None, Batch(tokens, tokens), None, None
     )
     allotted = lowered.compile().memory_analysis()
     estimate = budget.Budget(request=request, itemsize=4).needed(48, budget.Plan(1, 32))

@@ -25,6 +25,8 @@ from tests.experiments import every_analysis
 from tests.experiments.every_analysis import ANALYSES, change_weights, contents, run
 from tests.tiny_study import ROOT
 
+pytestmark = pytest.mark.slow
+
 # Keys that by_run.csv renames, since it has such columns of its own.
 RENAMED = {"evaluation": "task", "score": "metric", "labels": "condition"}
 

@@ -29,6 +29,8 @@ from tests.feeds import batches_of
 from tests.own_task import CONFIG, STACK, train
 from tests.tiny_study import ROOT
 
+pytestmark = pytest.mark.slow
+
 DEV = np.array([[a, b] for a in range(7) for b in range(7)])
 
 

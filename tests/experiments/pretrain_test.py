@@ -17,6 +17,8 @@ from geomjax.experiments.training.sweeps import launching
 from tests.feeds import batches_of
 from tests.tiny_study import ROOT, table
 
+pytestmark = pytest.mark.slow
+
 SMALL = [
     *(f"--input={ROOT / 'tests/fixtures/counting.txt'}", "--holdout_one_in=4", "--vocabulary=40", "--context=16"),
     *("--width=16", "--layers=1", "--feed_forward=16", "--warmup_steps=5", "--seeds=3"),

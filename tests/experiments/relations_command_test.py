@@ -20,6 +20,8 @@ from geomjax.experiments.reports.kit import style
 from tests.experiments.planted_relation import FACTS, KNOWN, TEMPLATE, planted
 from tests.stand_ins import overruled, serve, skip_drawing
 
+pytestmark = pytest.mark.slow
+
 USUAL = ["--model=planted", "--trials=2", "--examples=4", "--ranks=0,99", "--betas=0", "--max_distracted=4"]
 
 
@@ -147,7 +149,7 @@ def test_a_folder_is_screened_past_relations_that_are_small_or_unknown(copy):
 
 def test_a_relation_with_no_pair_to_edit_still_has_its_faithfulness(copy):
     for file in pathlib.Path("out/trials").rglob("*-outcomes.parquet"):
-        pd.read_parquet(file).query("metric != 'causality'").to_parquet(file)
+        pd.read_parquet(file).query("metric != 'causality'").to_parquet(file, index=False)
     assert relations("--relation=a.json", "--compare_with=out", draw=True) is None
     assert all(gap in pathlib.Path("out/report.html").read_text() for gap in ("No causality.", "No correlation."))
     assert set(scores().index.get_level_values("metric")) == {"faithfulness"}

@@ -13,6 +13,8 @@ from geomjax.experiments.study_report import write_report
 from tests.experiments.planted_study import write_sentences, write_study
 from tests.stand_ins import overruled
 
+pytestmark = pytest.mark.slow
+
 SERIES = {"sublayer": lambda run: run.quality + run.noise(5)}
 FORCED = {"sublayer": lambda run, beam: beam + run.noise()}
 

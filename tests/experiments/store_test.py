@@ -17,6 +17,8 @@ from tests.experiments import every_analysis
 from tests.experiments.every_analysis import ANALYSES, arguments, change_weights, contents, run, tables
 from tests.manual_test import NAMES, flags_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):

@@ -17,6 +17,8 @@ from tests.golden_tables import make_batch
 from tests.stand_ins import serve
 from tests.tiny_study import ROOT, table
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = ROOT / "tests/fixtures"
 FLAGS = [f"--flagfile={FIXTURES / 'study_v1.flags'}", f"--data_dir={FIXTURES}"]
 

@@ -14,6 +14,8 @@ from geomjax.experiments.reports.study.corpus_statistics import correlate_corpus
 from geomjax.experiments.reports.study.study import SERIES, read_study
 from tests.experiments.planted_study import write_sentences, write_study
 
+pytestmark = pytest.mark.slow
+
 
 def own_quality(run):
     return run.quality + run.noise(0.5)

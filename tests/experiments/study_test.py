@@ -23,6 +23,8 @@ from geomjax.experiments.training.settings import STREAMS
 from geomjax.models import Batch, Tokens
 from tests.tiny_study import ROOT, finish, start, table, training_flags, two_hosts, write_corpora
 
+pytestmark = pytest.mark.slow
+
 RUNS = ["near-s0", "near-s1", "<far>/$x$-s0", "<far>/$x$-s1"]
 
 

@@ -23,6 +23,8 @@ from geomjax.models import Batch
 from tests.feeds import batches_of
 from tests.tiny_study import ROOT, finish, start, table
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = ROOT / "tests/fixtures"
 STORED = FIXTURES / "suppression_v1"
 TEXT = FIXTURES / "counting.txt"

@@ -18,6 +18,8 @@ from geomjax.experiments.training import alongside, log
 from geomjax.experiments.training.settings import log_spaced
 from tests.tiny_study import ROOT, table
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = ROOT / "tests/fixtures"
 STORED = [f"--flagfile={FIXTURES / 'study_v1.flags'}", f"--data_dir={FIXTURES}"]
 RATES = ["learning_rate=0.01", "learning_rate=0.002"]

@@ -15,6 +15,8 @@ from geomjax.experiments import cli
 from geomjax.experiments.reports.kit import style
 from geomjax.stats.outliers import outlying
 
+pytestmark = pytest.mark.slow
+
 TASKS = ["<b>$x^$", "plain"]
 
 

@@ -16,6 +16,8 @@ from tests.experiments.planted_relation import planted
 from tests.release import pin
 from tests.tiny_study import ROOT
 
+pytestmark = pytest.mark.slow
+
 PINNED = json.loads((pin.FIXTURES / "release_v1.json").read_text())
 RESUMING = [command for command, (_, stop) in pin.COMMANDS.items() if stop]
 # Tables of the studies' reports, whose methods have since been corrected.
