@@ -17,7 +17,6 @@ from tests.parity.comparing import batch_of, geomjax_outputs, largest_error, sta
 from tests.parity.tiny_models import FAMILIES, VARIANTS, VOCABULARY, build, save, settings_of
 
 EVERY_MODEL = [*FAMILIES, *VARIANTS]
-SCHEMES = list(schemes._BY_NAME)
 # Compiling every scheme is slow, so float64 is for one family of each kind of block.
 SUMMED = [(name, np.float32) for name in FAMILIES]
 SUMMED += [(name, np.float64) for name in ("marian", "t5-gated", "bert", "gpt-neox", "gemma3", "qwen3-moe")]
@@ -84,7 +83,8 @@ def test_every_scheme_sums(tiny, name, dtype, record_property):
         return (split.error_over_terms if scheme.startswith("token") else split.error).max()
 
     def errors(params, batch):
-        return {(stack, one): error(params, batch, stack, one) for stack in stacks_of(model.config) for one in SCHEMES}
+        names = [name for name in schemes._BY_NAME if name != "experts" or model.config.stack().experts]
+        return {(stack, one): error(params, batch, stack, one) for stack in stacks_of(model.config) for one in names}
 
     with jax.enable_x64(dtype == np.float64):
         params = jax.tree.map(lambda x: x.astype(dtype), checkpoint.params)
