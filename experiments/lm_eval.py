@@ -72,7 +72,7 @@ class GeomjaxLM(TemplateLM):
         continuations = [self._cut(context, scored) for _, context, scored in requests]
         by_width: dict[int, list[int]] = {}
         # In this order, texts that open alike are neighbours, and share those tokens.
-        for number in sorted(range(len(requests)), key=lambda number: continuations[number].ids):
+        for number in sorted(range(len(requests)), key=lambda number: list(continuations[number].ids)):
             width = max(_NARROWEST_ROW, padded_length(len(continuations[number].ids) + _ROOM_FOR_CHOICES))
             by_width.setdefault(min(width, self.max_length), []).append(number)
         found: dict[int, tuple[float, bool]] = {}

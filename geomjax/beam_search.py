@@ -92,7 +92,8 @@ def beam_search(
 def search_queue(model: Transformer, params: Any, queue: Queue, search: Search, rows: int) -> Hypotheses:
     """The best translation of each source, with so many decoded at a time. One without tokens gets length 0."""
     count, width, longest = len(queue.limits), search.beam_size, search.max_length
-    keys, values = model.apply(params, queue.encoded, method=Transformer.project_source)
+    projected: Any = model.apply(params, queue.encoded, method=Transformer.project_source)
+    keys, values = projected
     keys = keys.swapaxes(-1, -2)
     cache = PagedCache.empty(model.config.stack("decoder"), rows, width, width * longest, keys.dtype)
     nothing_BW = jnp.full((rows, width), -jnp.inf, jnp.promote_types(keys.dtype, jnp.float32))

@@ -106,7 +106,8 @@ def decompose_each(
     slots = [Slots(jnp.arange(len(own)), own, layout) for own in names]
     output = _run(model, params, batch, stack, Ledger(together, read, slots), intervention)
     tokens = _tokens_of(batch, stack)
-    return [_checked(own, output.embedding, *found, tokens) for own, found in zip(names, output.layers, strict=True)]
+    pairs = zip(names, output.layers, strict=True)
+    return [_checked(own, output.embedding, values, sizes, tokens) for own, (values, sizes) in pairs]
 
 
 def term_names(

@@ -73,7 +73,7 @@ def scan_heads(
     heads = outputs.shape[1:4]
 
     def score_with(head: Int[Array, " 3"]) -> Float[Array, " B"]:
-        return scores(model, params, chain(intervention, _OneHead(*head, outputs)), prompts)
+        return scores(model, params, chain(intervention, _OneHead(head[0], head[1], head[2], outputs)), prompts)
 
     # Head -1 is no head, so the unedited score comes from the very same arithmetic.
     every = np.concatenate([[[0, 0, -1]], np.indices(heads).reshape(3, -1).T])

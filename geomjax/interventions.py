@@ -101,9 +101,9 @@ def read(
 class Replace(AtSite):
     """Puts other values at a site. All choices are arrays, so a scan over layers, heads or positions compiles once."""
 
-    chosen: Bool[Array, "layers H"]  # H is 1 at a site without heads.
-    positions: Int[Array, " N"] | None  # Within each sequence; negative ones count from its end.
-    values: Float[Array, "layers H N X"]  # N is 1 where all positions get the same.
+    chosen: Bool[Any, "layers H"]  # H is 1 at a site without heads.
+    positions: Int[Any, " N"] | None  # Within each sequence; negative ones count from its end.
+    values: Float[Any, "layers H N X"]  # N is 1 where all positions get the same.
 
     @classmethod
     def of(

@@ -69,7 +69,7 @@ class RunMesh:
         """
 
         def in_turn(state: Any, own: Any, shared: Any) -> Any:
-            return jax.lax.map(lambda of_run: function(*of_run, shared), (state, own))
+            return jax.lax.map(lambda of_run: function(of_run[0], of_run[1], shared), (state, own))
 
         if loop and self.row_multiple == 1:
             specs = (_BY_RUN, _BY_RUN, _WHOLE)

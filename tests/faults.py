@@ -69,7 +69,7 @@ FAULTS = [
           "1 / (len(sizes) * sizes[task_of_run])", "np.full(len(values), 1 / len(values))", _STATS),
     Fault("pooled correlations stay on Fisher's scale", "stats/pooling.py", ".mapped(np.tanh)", "", _STATS),
     Fault("the outlier test ignores its several looks", "stats/outliers.py",
-          "alpha / most / (2 * n)", "alpha / (2 * n)", _STATS),
+          "alpha / most / (2 * n)", "alpha / (2 * n)", "tests/experiments/variance_report_test.py -k outlier"),
     Fault("a write is not atomic", "checkpoints/storage.py",
           'with unfinished.open("wb") as file:', 'with unfinished.open("wb"), path.open("wb") as file:', _STORE),
     Fault("a later format is read as ours", "checkpoints/storage.py",

@@ -63,7 +63,7 @@ class Outcome(NamedTuple):
 def analysis_checks() -> Iterator[Outcome]:
     """On this host's devices, against float64 on one CPU device."""
     generator = np.random.default_rng(0)
-    target, source = (Tokens.pad([generator.integers(3, 40, n) for n in (5, 12, 9, 2, 7)]) for _ in range(2))
+    target, source = (Tokens.pad([generator.integers(3, 40, n).tolist() for n in (5, 12, 9, 2, 7)]) for _ in range(2))
     config, search = marian(dataclasses.replace(_TRAINING, layers=3), 40)
     causal = llama(Modelling(**_SMALL, layers=3), 40)
     search = dataclasses.replace(search, max_length=8)

@@ -12,7 +12,7 @@ from geomjax.errors import InputError
 
 from ..analyses.translation.options import Measuring
 from ..harness.hardware import Hardware
-from ..training.language.settings import Modelling
+from ..training.language.settings import Modelling, Pretraining, Suppressing
 from ..training.translation.settings import Training
 from . import GROUPS, _settings
 from ._flag_files import shipped_flags
@@ -57,7 +57,8 @@ class Request:
         from ..training.rerun import check_same_inputs
         from ..training.translation.design import translation_design
 
-        design = (language_design if isinstance(self.settings, Modelling) else translation_design)(self.settings)
+        design_of: Any = language_design if isinstance(self.settings, Modelling) else translation_design
+        design = design_of(self.settings)
         if self.original:
             check_same_inputs(self.original, design)
         return design
@@ -73,7 +74,7 @@ def read(kind: type, flag_values: flags.FlagValues) -> Request:
     elif kind is Training and not flag_values.task:
         defaults = _demo()
     settings = _settings.read(kind, flag_values, defaults)
-    if isinstance(settings, Modelling):
+    if isinstance(settings, Suppressing | Pretraining):
         measuring = settings.measuring
     else:
         measuring = _settings.read(Measuring, flag_values, defaults) if "scheme" in flag_values else Measuring()

@@ -152,7 +152,7 @@ class Attention(nn.Module):
             )
 
         nothing = (mixed_BHTC, mixed_BHTC[..., :1], mixed_BHTC[..., :1] + lowest)
-        mixed_BHTC, total_BHT1, _ = jax.lax.fori_loop(jnp.int32(0), pages.count, add_page, nothing)
+        mixed_BHTC, total_BHT1, _ = jax.lax.fori_loop(jnp.int32(0), pages.in_use, add_page, nothing)
         # The highest score weighs 1, so only a row that sees nothing has less.
         joined = self._join_heads(mixed_BHTC / jnp.maximum(total_BHT1, 1)).astype(x.dtype)
         return Branch(kind=self.kind, layer=layer, input=x, output=self.output(joined), constant=self._constant())

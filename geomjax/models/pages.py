@@ -25,7 +25,7 @@ class Pages(NamedTuple):
     keys: Float[Array, "L N G C P"]  # Slots last: a CPU would otherwise transpose every page that it reads.
     values: Float[Array, "L N G P C"]
     first: Int[Array, " B"]  # Each row's first page.
-    count: Int[Array, ""]  # No row sees a slot beyond this many pages.
+    in_use: Int[Array, ""]  # No row sees a slot beyond this many pages.
 
     def read(self, layer: Int[Array, ""], number: Int[Array, ""]) -> tuple[Array, Array]:
         """The keys and values of each row's page with this number. Layers count from 1."""
@@ -69,7 +69,7 @@ class PagedCache(NamedTuple):
         every_S = jnp.arange(size, dtype=jnp.int32)
         _, slots_BT = jax.lax.top_k(jnp.where(self.ancestors.any(1), -size, -every_S).astype("float32"), step)
         ancestors = self.ancestors | (every_S == slots_BT[..., None])
-        return PagedCache(self.stored._replace(count=pages_seen(ancestors)), self.positions, slots_BT, ancestors)
+        return PagedCache(self.stored._replace(in_use=pages_seen(ancestors)), self.positions, slots_BT, ancestors)
 
     def with_positions(self, positions: Int[Array, "B T"]) -> "PagedCache":
         row = jnp.arange(len(positions))[:, None]

@@ -77,7 +77,8 @@ def check_same(before: dict[str, Any], now: dict[str, Any], furthest: int) -> No
     if list(before["scalars"]) != list(now["scalars"]):
         raise InputError(f"the loss logged {list(before['scalars'])}, and now logs {list(now['scalars'])}. {hint}")
     for name, value in before["scalars"].items():
-        if not np.allclose(*np.array([value, now["scalars"][name]], float), _TOLERANCE, 1e-6, equal_nan=True):
+        earlier, later = np.array([value, now["scalars"][name]], float)
+        if not np.allclose(earlier, later, _TOLERANCE, 1e-6, equal_nan=True):
             raise InputError(
                 f"the loss has changed: on the first batch, {name} was {value}, not {now['scalars'][name]}. {hint}"
             )

@@ -34,7 +34,7 @@ def source_of(data: Any, tasks: Sequence[str] | None, batch_size: int | None, pl
         raise InputError(f"tasks are named by distinct strings, not {names}.")
     if is_by_task and set(data) != set(names):
         raise InputError(f"tasks names {names}, but data has {list(data)}. Give data as a dict with those keys.")
-    by_task = {name: data[name] if is_by_task else data for name in names}
+    by_task: dict[str, Any] = {name: data[name] if is_by_task else data for name in names}
 
     if not any(map(callable, by_task.values())):
         arrays = {task: _examples(own, task) for task, own in by_task.items()}

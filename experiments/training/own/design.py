@@ -1,7 +1,6 @@
 """A user's own task, as the shared stages see it."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -53,7 +52,9 @@ class OwnTask:
             if self.verify and any(group.steps() for group in stored.groups()):
                 check_same(manifest["behaviour"], facts["behaviour"], furthest)
 
-        loss = functools.partial(self.objective.loss, batch=self.batches[0], key=key, condition=condition)
+        def loss(params: Any) -> Any:
+            return self.objective.loss(params, self.batches[0], key, condition)
+
         for_backward = jax.eval_shape(lambda params: jax.vjp(loss, params, has_aux=True)[1], params)
         return TrainingData(
             description=description,

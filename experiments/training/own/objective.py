@@ -46,7 +46,8 @@ def objective_of(
         return _scalars(loss(model, params, batch, key, **{name: condition[name] for name in for_loss}))
 
     def own_optimiser(condition: Condition) -> Any:
-        return optimiser if is_fixed else optimiser(**{name: condition[name] for name in for_optimiser})
+        make: Any = optimiser
+        return optimiser if is_fixed else make(**{name: condition[name] for name in for_optimiser})
 
     params, key = jax.eval_shape(initial, jax.random.key(0)), jax.random.key(0)
     traced = {"dropout": jnp.float32(dropout), **condition} if dropout else dict(condition)

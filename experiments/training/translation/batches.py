@@ -109,7 +109,9 @@ class Batches:
         own_starts = (flat.cumsum(-1, dtype=np.int32) - flat).reshape(starts.shape)
         ids = np.zeros((runs, steps, rows * sum(self.widths)), np.int32)
         for run, side in itertools.product(range(runs), range(2)):
-            _copy(self._sides[run][side], *(x[run, :, side] for x in (starts, lengths, own_starts)), ids[run])
+            _copy(
+                self._sides[run][side], starts[run, :, side], lengths[run, :, side], own_starts[run, :, side], ids[run]
+            )
         return own_starts, ids
 
 
