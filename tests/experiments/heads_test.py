@@ -12,6 +12,8 @@ from geomjax.experiments.analyses.decompose.model import Model
 from tests.experiments.tiny_checkpoints import quick_compiling, tiny  # noqa: F401
 from tests.stand_ins import serve, skip_drawing
 
+pytestmark = pytest.mark.slow
+
 PROMPTS = [
     {"text": "abca", "answer": "b", "versus": "c", "other": "acba"},
     {"text": "to be", "answer": "x", "versus": "y", "other": "be to"},

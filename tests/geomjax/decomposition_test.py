@@ -85,6 +85,7 @@ def test_the_feed_forward_rule_is_a_finite_difference(scheme):
     np.testing.assert_allclose(target, x + slope, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONFIGS)
 def test_padding_and_neighbours_change_no_term(name):
     model, params = random_model(name)

@@ -91,6 +91,7 @@ def at_every_site(config):
     return chain(*steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONFIGS)
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_terms_sum_to_the_edited_embedding(name, scheme):
