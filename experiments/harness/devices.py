@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import platform
 
@@ -39,6 +40,7 @@ def cpu_devices(runs: int | None) -> int:
     return next((count for count in range(cores, 2 * cores) if runs % count == 0), min(cores, runs))
 
 
+@functools.cache
 def keep_freed_memory() -> None:
     """XLA takes fresh scratch memory at every call. Left alone, glibc maps and faults it in again each time."""
     if platform.libc_ver()[0] == "glibc":
@@ -46,6 +48,13 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         mallopt(_M_ARENA_MAX, 1)
+        jax.monitoring.register_event_duration_secs_listener(_trim_after_compiling)
+
+
+def _trim_after_compiling(event: str, _seconds: float, **_: object) -> None:
+    """The compiler leaves its memory in pieces too small for any array."""
+    if event.endswith("backend_compile_duration"):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def on_cpu() -> bool:

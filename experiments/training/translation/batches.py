@@ -26,7 +26,7 @@ from ..sampling import DataOrder, stream_keys
 from .settings import Training
 from .token_store import Side, TokenStore
 
-_TRIAL_STEPS = 40
+_TRIAL_STEPS = [range(first, first + 8) for first in range(1, 41, 8)]  # A few at a time take less memory.
 
 
 class Draw(struct.PyTreeNode):
@@ -52,6 +52,7 @@ class Batches:
         ]
         self._batch_size, self._row_multiple = settings.batch_size, row_multiple
         self.widths = row_widths(stores)
+        self._ranks = _ranks_by_size(self.widths)
 
         parts = {task: (store.source.ids, store.target.ids) for task, store in stores.items()}
         sizes = np.array([list(map(len, sides)) for sides in parts.values()])
@@ -59,7 +60,7 @@ class Batches:
         self._first_R2 = np.array([firsts[run.task] for run in runs])
         self.shared = np.concatenate([*itertools.chain(*parts.values())]) if stays_on_device(4 * sizes.sum()) else None
         # Enough rows for all but the rare step, which costs one more compilation.
-        self.usual_rows = int(self._pack(range(1, _TRIAL_STEPS + 1))[2].max()) + 1
+        self.usual_rows = max(int(self._pack(steps)[2].max()) for steps in _TRIAL_STEPS) + 1
 
     def draws(self, steps: range) -> Iterator[tuple[range, Draw]]:
         starts, lengths, row_RKN = self._pack(steps)
@@ -90,8 +91,8 @@ class Batches:
             for number, side in enumerate(sides):
                 starts[run, :, number] = first_KN = side.starts.take(pairs_KN)
                 lengths[run, :, number] = side.starts[1:].take(pairs_KN) - first_KN
-        filled = lengths[:, :, 0] / self.widths[0] + lengths[:, :, 1] / self.widths[1]
-        longest_first = np.argsort(-filled, axis=-1, kind="stable")[:, :, None]
+        ranks_RKN = self._ranks.take(lengths[:, :, 0] * self._ranks.shape[1] + lengths[:, :, 1])
+        longest_first = _stable_order(ranks_RKN, self._ranks.size)[:, :, None]
         places = longest_first + np.arange(0, starts.size, shape[-1]).reshape(*shape[:-1], 1)
         starts, lengths = starts.take(places), lengths.take(places)
         return starts, lengths, first_fit(lengths.reshape(-1, *shape[2:]), self.widths).reshape(*shape[:2], -1)
@@ -120,6 +121,20 @@ def row_widths(stores: Mapping[str, TokenStore]) -> tuple[int, int]:
     source, target = np.max([store.longest for store in stores.values()], axis=0)
     ratio = max(len(store.source.ids) / len(store.target.ids) for store in stores.values())
     return 8 * math.ceil(max(source, target * ratio) / 8), 8 * math.ceil(max(target, source / ratio) / 8)
+
+
+def _ranks_by_size(widths: tuple[int, int]) -> Int[np.ndarray, "source_length target_length"]:
+    """A pair's rank by the share of a row that it fills, the largest first."""
+    filled = np.add.outer(*(np.arange(width + 1) / width for width in widths))
+    return np.unique(-filled, return_inverse=True)[1].reshape(filled.shape).astype(np.uint32)
+
+
+def _stable_order(ranks: Int[np.ndarray, "... N"], bound: int) -> Int[np.ndarray, "... N"]:
+    """A stable `argsort` of numbers below `bound`. NumPy sorts values several times as fast as it sorts places."""
+    bits = ranks.shape[-1].bit_length()
+    kind = np.promote_types(np.min_scalar_type(bound << bits), np.uint32)
+    with_place = ranks.astype(kind, copy=False) << bits | np.arange(ranks.shape[-1], dtype=kind)
+    return (np.sort(with_place) & (1 << bits) - 1).astype(np.intp)
 
 
 def first_fit(lengths_M2N: Int[np.ndarray, "M 2 N"], widths: tuple[int, int]) -> Int[np.ndarray, "M N"]:
