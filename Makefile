@@ -30,9 +30,14 @@ cluster: .venv/installed
 parity: .venv-parity/installed
 	XLA_FLAGS= .venv-parity/bin/python -m pytest -n 2 --dist=loadfile tests/parity
 
-# The manual's examples. transformers makes the tiny models that stand in for real ones.
+# The manual's examples, run by the installed wheel in a folder without the source.
+# transformers makes the tiny models that stand in for real ones.
 examples: .venv-parity/installed
-	.venv-parity/bin/python -m pytest -n 2 --dist=worksteal tests/examples
+	rm -rf build
+	away=$$(mktemp -d) && trap 'rm -rf "$$away"' EXIT && \
+	.venv-parity/bin/python $(INSTALL) --no-deps --target="$$away" . && \
+	cp -R README.md pyproject.toml docs examples tests "$$away" && cd "$$away" && \
+	"$(CURDIR)/.venv-parity/bin/python" -m pytest -n 2 --dist=worksteal tests/examples
 
 # The two pages of reference that come from the flags and the docstrings.
 docs: .venv/installed

@@ -134,7 +134,7 @@ def gpt2() -> Iterator[Contender]:
 
 def heads() -> Iterator[Contender]:
     """GPT-2's 144 heads on 8 prompts: direct effects, and patching each in turn"""
-    prompts = list(map(json.loads, (ROOT / "examples/indirect_objects.jsonl").read_text().splitlines()))
+    prompts = list(map(json.loads, (ROOT / "benchmarks/indirect_objects.jsonl").read_text().splitlines()))
     arguments = {"model": "openai-community/gpt2", "prompts": saved("prompts", prompts)}
     yield ours("", "heads", **arguments)
     yield Contender("TransformerLens", FLAGS.lens_python, "lens", "heads", [arguments])

@@ -12,6 +12,7 @@ from geomjax.errors import InputError
 
 from ..analyses.translation.options import Measuring
 from ..harness.hardware import Hardware
+from ..harness.options import PAPER
 from ..training.language.settings import Modelling, Pretraining, Suppressing
 from ..training.translation.settings import Training
 from . import GROUPS, _settings
@@ -24,14 +25,15 @@ _LOG = logging.getLogger(__name__)
 _ANALYSES = [name for name in GROUPS["One model, or a set of runs"] if name != "lens"]
 
 
-def define(kind: type, flag_values: flags.FlagValues, *, analyses: bool = True) -> None:
+def define(kind: type, flag_values: flags.FlagValues, *, reports: bool = True) -> None:
     flags.DEFINE_string("out", None, "The study's folder. Give it again to resume or extend.", flag_values)
     flags.DEFINE_string(
         "manifest", None, "Another study's manifest.json, to run that again. Flags given here overrule it.", flag_values
     )
     _settings.define(kind, flag_values)
     _settings.define(Hardware, flag_values)
-    if analyses:
+    if reports:
+        flags.DEFINE_boolean("paper", False, PAPER, flag_values)
         flags.DEFINE_multi_string(
             "analysis",
             [],
@@ -51,6 +53,7 @@ class Request:
     hardware: Hardware
     analyses: list[list[str]]  # Command lines.
     original: dict[str, Any] | None  # The manifest that is being run again.
+    paper: bool
 
     def design(self) -> "Design":
         from ..training.language.design import language_design
@@ -79,7 +82,8 @@ def read(kind: type, flag_values: flags.FlagValues) -> Request:
     else:
         measuring = _settings.read(Measuring, flag_values, defaults) if "scheme" in flag_values else Measuring()
     analyses = _analyses(flag_values, isinstance(settings, Modelling)) if "analysis" in flag_values else []
-    return Request(flag_values.out, settings, measuring, _settings.read(Hardware, flag_values), analyses, original)
+    hardware, paper = _settings.read(Hardware, flag_values), "paper" in flag_values and flag_values.paper
+    return Request(flag_values.out, settings, measuring, hardware, analyses, original, paper)
 
 
 def run_study(request: Request) -> None:
@@ -87,7 +91,7 @@ def run_study(request: Request) -> None:
     from ..harness import hosts
     from ..training import stages
 
-    stages.run_study(request.out, request.design(), request.measuring, request.hardware)
+    stages.run_study(request.out, request.design(), request.measuring, request.hardware, paper=request.paper)
     for arguments in request.analyses if hosts.is_leader() else ():
         _LOG.info(f"geomjax {shlex.join(arguments)}")
         cli.dispatch(arguments)

@@ -1,7 +1,7 @@
 """Write a translation run as a Marian folder that transformers loads.
 
-    geomjax export --study=out/demo --run=rus-eng-s0 --out=models/rus-eng
-    geomjax export --study=out/demo --run=rus-eng-s0 --step=500 --out=models/rus-eng-500
+    geomjax export --study=out/demo --run=russian-s0 --out=models/russian
+    geomjax export --study=out/demo --run=russian-s0 --step=500 --out=models/russian-500
 
 The folder holds the weights, both vocabularies and the settings of beam search.
 """

@@ -14,7 +14,7 @@ REQUIRED = ["out"]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    _training.define(Training, flag_values, analyses=False)
+    _training.define(Training, flag_values, reports=False)
 
 
 def run(flag_values: flags.FlagValues) -> None:

@@ -23,7 +23,7 @@ from .training_stage import train
 _LOG = logging.getLogger(__name__)
 
 
-def run_study(out: str, design: Design, measuring: Measuring, hardware: Hardware) -> None:
+def run_study(out: str, design: Design, measuring: Measuring, hardware: Hardware, *, paper: bool) -> None:
     devices.start(hardware, design.runs_together)
     with working_in(out) as folder:
         curves = Curves(folder) if design.settings.tensorboard else None
@@ -37,7 +37,7 @@ def run_study(out: str, design: Design, measuring: Measuring, hardware: Hardware
         if hosts.is_leader():
             from ..reports.study import write_report
 
-            write_report(out)
+            write_report(out, paper=paper)
         hosts.wait_for_all()
 
 

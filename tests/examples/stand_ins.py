@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 import transformers
 
-from tests.tiny_study import ROOT, write_corpora
+from tests.tiny_study import write_corpora
 
 NOUNS = ["cat", "dog", "bird", "fish", "horse", "cow", "goat", "mouse", "fox", "bear", "wolf", "lion"]
 
@@ -57,7 +57,6 @@ def write_texts(folder):
     words = [word for sentence in sentences(40) for word in [*sentence.split(), ""]]
     write("train.conll", [word and f"{word}\t{'B-animal' if word in NOUNS else 'O'}" for word in words])
 
-    (folder / "examples").symlink_to(ROOT / "examples")
     write_corpora(folder)
     pairs = [line.split("\t") for line in (folder / "a.tsv").read_text().splitlines()]
     for name, part in (("train", pairs[4:]), ("test", pairs[:4])):
