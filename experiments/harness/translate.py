@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -97,9 +98,9 @@ def cache_slots(stack: StackConfig, beam_size: int) -> int:
     return _rows_a_device(stack) * (beam_size * _usual_size(stack) + _pages_a_row(stack) * PAGE)
 
 
-def _usual_size(stack: StackConfig) -> int:
-    """In tokens. A small model's cache takes little memory, however long."""
-    return 128 if _is_small(stack) else 64
+def _usual_size(stack: StackConfig, longest: float = math.inf) -> int:
+    """In tokens. A small model's cache takes little memory, and a second shape takes long to compile."""
+    return next((size for size in (128, 160, 192) if longest <= size), 256) if _is_small(stack) else 64
 
 
 def _calls(
@@ -107,9 +108,10 @@ def _calls(
 ) -> Iterator[_Call]:
     """One shape serves all sentences up to a usual size, and one more each doubling of it."""
     stack, devices = checkpoint.model.config.stack(), jax.local_device_count()
-    usual = _usual_size(stack)
     lengths = np.array(list(map(len, sources)))
-    sizes = np.array([max(usual, power_of_two_from(max(pair))) for pair in zip(lengths, limits, strict=True)])
+    needed = list(map(max, zip(lengths, limits, strict=True)))
+    usual = _usual_size(stack, max(needed, default=0))
+    sizes = np.array([usual if size <= usual else power_of_two_from(size) for size in needed])
     for size in map(int, np.unique(sizes)):
         members = sorted(np.flatnonzero(sizes == size).tolist(), key=lambda one: -lengths[one])
         share = power_of_two_from(-(-len(members) // devices))

@@ -27,6 +27,7 @@ from .quality import score
 from .reading import Reading, Texts, read_sentences, sites_of
 
 _ROWS_A_PART = 50_000
+_WIDTHS = (96, 128, 160, 192)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,7 +154,7 @@ def _texts(checkpoint: Checkpoint, test: TestSet, settings: Measuring) -> Texts:
         return Texts(targets, sources)
     # Rows with room for the longest translation allowed spare a second program, which one babbling run would need.
     longest = length_limit(checkpoint, checkpoint.search, settings.length_factor, max(map(len, sources)))
-    return Texts(targets, sources, narrowest=96 if longest <= 96 else 128)
+    return Texts(targets, sources, narrowest=next((width for width in _WIDTHS if longest <= width), 128))
 
 
 def _windows(checkpoint: Checkpoint, lines: Sequence[str]) -> list[list[int]]:
