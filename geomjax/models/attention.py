@@ -57,8 +57,7 @@ def masked_softmax(scores: Array, visible: Array) -> Array:
 def _softmax_of_visible(scores: Array, visible: Array) -> Array:
     scores += jnp.log(visible.astype(scores.dtype))  # 0 or −∞. XLA vectorises this on a CPU, but not `where`.
     powers = jnp.exp(scores - jnp.maximum(scores.max(-1, keepdims=True), jnp.finfo(scores.dtype).min))
-    # The highest score weighs 1, so only a row that sees nothing has less.
-    return powers / jnp.maximum(powers.sum(-1, keepdims=True), 1)
+    return powers / jnp.maximum(powers.sum(-1, keepdims=True), jnp.finfo(scores.dtype).tiny)
 
 
 @_softmax_of_visible.defjvp
