@@ -1,6 +1,5 @@
 """Turns columns of text into numbers where they hold numbers, under one decimal mark."""
 
-import concurrent.futures
 import dataclasses
 from collections.abc import Collection
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from .delimited import Cells, Texts, pc
+from .delimited import Cells, Texts, in_threads, pc
 from .errors import TableError
 from .writing import unmarked
 
@@ -48,8 +47,7 @@ class _Column:
             filled = _without_missing(cells)
             plain = _plain_numbers(filled) if is_pointed else None
         # 007 is a label, and so is a column whose only word is `NA`.
-        is_padded = pc.and_(pc.starts_with(filled, "0"), pc.ascii_is_decimal(filled))
-        if pc.any(pc.not_equal(filled.filter(is_padded), "0")).as_py():
+        if _has_padded_numbers(filled):
             return cls(cells, filled, set())
         if filled.null_count == len(filled) and pc.any(pc.utf8_is_alpha(cells)).as_py():
             return cls(cells, filled, set())
@@ -75,8 +73,8 @@ class _Column:
 def typed_table(cells: Cells, decimal: str | None, text: Collection[str] = ()) -> pd.DataFrame:
     """The columns named in `text` stay as typed, and have no say in how the others are read."""
     places = [place for place, name in enumerate(cells.header) if name not in text]
-    with concurrent.futures.ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow computes without Python's lock.
-        columns = dict(zip(places, pool.map(_Column.of, [cells.columns[place] for place in places]), strict=True))
+    places.sort(key=lambda place: -cells.columns[place].nbytes)  # The slowest first, so that threads end together.
+    columns = dict(zip(places, in_threads(_Column.of, [cells.columns[place] for place in places]), strict=True))
     witnesses = [column for column in columns.values() if len(column.marks) == 1]
     typed = []
     for place, name in enumerate(cells.header):
@@ -130,6 +128,11 @@ def _plain_numbers(filled: Texts) -> pd.Series | None:
     except pa.ArrowInvalid:
         return None
     return pd.Series(np.require(np.asarray(numbers), requirements="W"), copy=False)
+
+
+def _has_padded_numbers(filled: Texts) -> bool:
+    several_digits = pc.and_(pc.ascii_is_decimal(filled), pc.greater(pc.binary_length(filled), np.int32(1)))
+    return pc.any(several_digits).as_py() and pc.any(pc.and_(several_digits, pc.starts_with(filled, "0"))).as_py()
 
 
 def _all_whole(filled: Texts) -> bool:

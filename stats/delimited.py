@@ -1,6 +1,7 @@
 """Splits delimited text into a header and columns of cells."""
 
 import collections
+import concurrent.futures
 import csv
 import dataclasses
 import io
@@ -8,7 +9,7 @@ import itertools
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,11 +26,13 @@ Texts: TypeAlias = Any  # An Arrow array of strings.
 
 _DELIMITERS = "\t;,|"  # The first wins a tie: a comma is the likeliest to stand inside a cell.
 _SAMPLE_ROWS = 200
-_SAMPLE_CHARACTERS = 1 << 20
+_SAMPLE_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 22
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 _UNIT = re.compile(r"[-–—%]*|\[\D*\]|\(\D*\)")
 
 _Row: TypeAlias = tuple[int, tuple[str, ...]]  # the number of its line, and its cells
+_Result = TypeVar("_Result")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,14 +53,15 @@ class Cells:
         return Cells(self.header, [column.filter(keep) for column in self.columns], self.lines[keep], self.delimiter)
 
 
-def split_cells(text: str) -> Cells:
-    delimiter = max(_DELIMITERS, key=lambda candidate: _agreeing_rows(_sample(text, candidate)))
-    sample = _sample(text, delimiter)
+def split_cells(data: bytes) -> Cells:
+    """`data` is valid UTF-8. A large table is never decoded whole, which would take as long as splitting it."""
+    delimiter = max(_DELIMITERS, key=lambda candidate: _agreeing_rows(_sample(data, candidate)))
+    sample = _sample(data, delimiter)
     if not sample:
         raise TableError("the file is empty.")
     if delimiter == "," and _is_one_column(sample):
         delimiter = "\t"
-    head = _head(text, delimiter)
+    head = _head(data, delimiter)
     start = _header_position(head)
     header_line, header = head[start][0], [name.strip() for name in head[start][1]]
     if all(_NUMBER.fullmatch(name) for name in header if name):
@@ -66,8 +70,8 @@ def split_cells(text: str) -> Cells:
         _LOG.info("Taking line %d as the header, and what is above it as a title.", header_line)
 
     header = header[: max(position for position, name in enumerate(header) if name) + 1]
-    body = _regular_body(text, delimiter, head[start + 1][0], len(header)) if head[start + 1 :] else None
-    columns, lines = body or _any_body(text, delimiter, header_line, len(header))
+    body = _regular_body(data, delimiter, head[start + 1][0], len(header)) if head[start + 1 :] else None
+    columns, lines = body or _any_body(data, delimiter, header_line, len(header))
     names = [name or f"column {position + 1}" for position, name in enumerate(header)]
     cells = Cells(names, list(map(_trimmed, columns)), lines, delimiter)
     cells = cells.without(_rows_where(cells, lambda _: ""))
@@ -80,27 +84,31 @@ def split_cells(text: str) -> Cells:
     return cells
 
 
-def _regular_body(text: str, delimiter: str, first_line: int, width: int) -> tuple[list[Texts], Ints] | None:
+def in_threads(function: Callable[[Any], _Result], items: Sequence[Any]) -> list[_Result]:
+    """Arrow computes without Python's lock."""
+    with concurrent.futures.ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(function, items))
+
+
+def as_one_cell(data: bytes | memoryview) -> Any:
+    """An Arrow array that holds the bytes, without a copy."""
+    ends = pa.py_buffer(np.array([0, len(data)], np.int64))
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(data)])
+
+
+def _regular_body(data: bytes, delimiter: str, first_line: int, width: int) -> tuple[list[Texts], Ints] | None:
     """By Arrow, which is ten times as fast. None unless each line is one whole row, quoted by the rules."""
-    above = itertools.islice(io.StringIO(text[:_SAMPLE_CHARACTERS], newline=""), first_line - 1)
-    skipped = "".join(above)
-    if len(skipped) >= _SAMPLE_CHARACTERS:
+    start = sum(map(len, data[:_SAMPLE_BYTES].splitlines(keepends=True)[: first_line - 1]))
+    has_quotes = b'"' in data
+    if start >= _SAMPLE_BYTES or (has_quotes and not _keeps_quoting_rules(data, start, delimiter)):
         return None
-    body = pa.scalar(text, pa.large_string()).as_buffer()[len(skipped.encode()) :]  # Faster than `encode`.
-    if '"' in text:  # Arrow lets an unclosed quote pass.
-        cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{delimiter}\r\n]*)'
-        whole = pa.Array.from_buffers(
-            pa.large_binary(), 1, [None, pa.py_buffer(np.array([0, body.size], np.int64)), body]
-        )
-        if not pc.match_substring_regex(whole, rf"\A(?:{cell}[{delimiter}\r\n])*{cell}\z")[0].as_py():
-            return None
     names = [str(place) for place in range(width)]
     arrow: Any = pyarrow.csv
     try:
         table = arrow.read_csv(
-            pa.BufferReader(body),
-            arrow.ReadOptions(column_names=names),
-            arrow.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            pa.BufferReader(pa.py_buffer(data)[start:]),
+            arrow.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
+            arrow.ParseOptions(delimiter=delimiter, quote_char='"' if has_quotes else False, ignore_empty_lines=False),
             arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
@@ -108,8 +116,19 @@ def _regular_body(text: str, delimiter: str, first_line: int, width: int) -> tup
     return table.columns, first_line + np.arange(len(table))
 
 
-def _any_body(text: str, delimiter: str, header_line: int, width: int) -> tuple[list[Texts], Ints]:
-    body = [(line, cells) for line, cells in _all_rows(text, delimiter) if line > header_line]
+def _keeps_quoting_rules(data: bytes, start: int, delimiter: str) -> bool:
+    """Arrow lets an unclosed quote pass. No cell may span lines, so blocks of lines are checked side by side."""
+    cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{delimiter}\r\n]*)'
+    pattern = rf"\A(?:{cell}[{delimiter}\r\n])*{cell}\z"
+    cuts = [start]
+    while cuts[-1] < len(data):
+        cuts.append(data.find(b"\n", cuts[-1] + _BLOCK_BYTES) + 1 or len(data))
+    blocks = [as_one_cell(memoryview(data)[first:end]) for first, end in itertools.pairwise(cuts)]
+    return all(in_threads(lambda block: pc.match_substring_regex(block, pattern)[0].as_py(), blocks))
+
+
+def _any_body(data: bytes, delimiter: str, header_line: int, width: int) -> tuple[list[Texts], Ints]:
+    body = [(line, cells) for line, cells in _all_rows(data, delimiter) if line > header_line]
     for line, cells in body:
         if len(cells) != width and (len(cells) < width or _is_filled(cells[width:])):
             raise TableError(
@@ -117,14 +136,16 @@ def _any_body(text: str, delimiter: str, header_line: int, width: int) -> tuple[
                 f"Complete or remove the line, and put quotes around any cell that holds {delimiter!r}."
             )
     columns = [pa.array([cells[place] for _, cells in body], pa.large_string()) for place in range(width)]
-    return columns, np.array([line for line, _ in body], int)
+    return [pa.chunked_array([column]) for column in columns], np.array([line for line, _ in body], int)
 
 
 def _trimmed(column: Texts) -> Texts:
-    """Spares the copy where every byte is visible ASCII. As signed numbers, all others are at most a space."""
-    contents = (chunk.buffers()[2] for chunk in getattr(column, "chunks", [column]))
-    is_bare = all(np.frombuffer(content, np.int8).min(initial=127) > ord(" ") for content in contents)
-    return column if is_bare else pc.utf8_trim_whitespace(column)
+    def trimmed(chunk: Texts) -> Texts:
+        # Spares the copy where every byte is visible ASCII. As signed numbers, all others are at most a space.
+        is_bare = np.frombuffer(chunk.buffers()[2], np.int8).min(initial=127) > ord(" ")
+        return chunk if is_bare else pc.utf8_trim_whitespace(chunk)
+
+    return pa.chunked_array(in_threads(trimmed, column.chunks), column.type)
 
 
 def _rows_where(cells: Cells, wanted: Callable[[int], str]) -> Ints:
@@ -136,18 +157,18 @@ def _rows_where(cells: Cells, wanted: Callable[[int], str]) -> Ints:
     return rows
 
 
-def _head(text: str, delimiter: str) -> list[_Row]:
+def _head(data: bytes, delimiter: str) -> list[_Row]:
     """The first rows, as the whole file would give them."""
-    if len(text) > _SAMPLE_CHARACTERS and (delimiter != "\t" or '"' not in text):
-        rows = list(itertools.islice(_rows(text[:_SAMPLE_CHARACTERS], delimiter, strict=False), _SAMPLE_ROWS + 1))
+    if len(data) > _SAMPLE_BYTES and (delimiter != "\t" or b'"' not in data):
+        rows = list(itertools.islice(_rows(data[:_SAMPLE_BYTES], delimiter, strict=False), _SAMPLE_ROWS + 1))
         if len(rows) > _SAMPLE_ROWS:
             return rows[:_SAMPLE_ROWS]
-    return _all_rows(text, delimiter)[:_SAMPLE_ROWS]
+    return _all_rows(data, delimiter)[:_SAMPLE_ROWS]
 
 
-def _rows(text: str, delimiter: str, *, strict: bool, quotes: bool = True) -> Iterator[_Row]:
+def _rows(data: bytes, delimiter: str, *, strict: bool, quotes: bool = True) -> Iterator[_Row]:
     reader = csv.reader(
-        io.StringIO(text, newline=""),
+        io.TextIOWrapper(io.BytesIO(data), "utf-8", "ignore", newline=""),  # A sample may end inside a character.
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
         skipinitialspace=True,
@@ -164,22 +185,22 @@ def _rows(text: str, delimiter: str, *, strict: bool, quotes: bool = True) -> It
             raise TableError(f"line {line} has a quote that is not closed properly ({error}).") from None
 
 
-def _sample(text: str, delimiter: str) -> list[_Row]:
-    rows = _rows(text[:_SAMPLE_CHARACTERS], delimiter, strict=False, quotes=delimiter != "\t")
+def _sample(data: bytes, delimiter: str) -> list[_Row]:
+    rows = _rows(data[:_SAMPLE_BYTES], delimiter, strict=False, quotes=delimiter != "\t")
     return list(itertools.islice(rows, _SAMPLE_ROWS))
 
 
-def _all_rows(text: str, delimiter: str) -> list[_Row]:
+def _all_rows(data: bytes, delimiter: str) -> list[_Row]:
     if delimiter != "\t":
-        return list(_rows(text, delimiter, strict=True))
+        return list(_rows(data, delimiter, strict=True))
     # TSV is written with quoting or without. Without, a sentence's opening quote would swallow whole rows.
     try:
-        rows = list(_rows(text, delimiter, strict=True))
-        if '"' not in text or not any("\t" in cell and "\n" in cell for _, cells in rows for cell in cells):
+        rows = list(_rows(data, delimiter, strict=True))
+        if b'"' not in data or not any("\t" in cell and "\n" in cell for _, cells in rows for cell in cells):
             return rows
     except TableError:
         pass
-    return list(_rows(text, delimiter, strict=True, quotes=False))
+    return list(_rows(data, delimiter, strict=True, quotes=False))
 
 
 def _agreeing_rows(sample: list[_Row]) -> int:

@@ -12,10 +12,11 @@ import zlib
 from collections.abc import Collection, Sequence
 
 import pandas as pd
+import pyarrow as pa
 
 from . import checks, trackers
 from .cells import typed_table
-from .delimited import split_cells
+from .delimited import as_one_cell, split_cells
 from .errors import TableError
 from .summary_rows import CHOICES, without_summaries
 
@@ -23,7 +24,7 @@ _LOG = logging.getLogger(__name__)
 
 _DECOMPRESS = {".gz": gzip.decompress, ".bz2": bz2.decompress, ".xz": lzma.decompress}
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_JSON = re.compile(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$')
+_JSON = re.compile(rb'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$')
 
 
 def read_table(
@@ -62,7 +63,7 @@ def read_table(
             if isinstance(content, pd.DataFrame):
                 table = content
             elif _JSON.match(content):
-                table = trackers.join_sparse_rows(trackers.json_table(content, text))
+                table = trackers.join_sparse_rows(trackers.json_table(content.decode(), text))
             else:
                 cells = without_summaries(split_cells(content), run, summary_rows)
                 table = trackers.join_sparse_rows(typed_table(cells, decimal, text))
@@ -114,7 +115,7 @@ def _warn_of_shared_rows(names: list[str], tables: list[pd.DataFrame]) -> None:
             return
 
 
-def _content(path: pathlib.Path, encoding: str | None) -> pd.DataFrame | str:
+def _content(path: pathlib.Path, encoding: str | None) -> pd.DataFrame | bytes:
     if path.is_dir():
         files = sorted(path.glob("*.parquet"))
         if not files:
@@ -127,7 +128,7 @@ def _content(path: pathlib.Path, encoding: str | None) -> pd.DataFrame | str:
         return _read_parquet(path)
     if data.startswith(_WORKBOOKS):
         raise TableError("this is a workbook or a zip archive. Save the table as CSV.")
-    return _text(data, encoding)
+    return _as_utf8(data, encoding)
 
 
 def _read_parquet(path: pathlib.Path) -> pd.DataFrame:
@@ -139,16 +140,26 @@ def _read_parquet(path: pathlib.Path) -> pd.DataFrame:
     return (table.reset_index(labels) if labels else table).reset_index(drop=True)
 
 
-def _text(data: bytes, encoding: str | None) -> str:
+def _as_utf8(data: bytes, encoding: str | None) -> bytes:
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     hint = "Save it as UTF-8, or name its encoding, as in --encoding=cp1252 (in Python, encoding=)."
     try:
-        text = data.decode(encoding or ("utf-16" if is_utf16 else "utf-8"))
+        if encoding or not _is_utf8(data):
+            data = data.decode(encoding or ("utf-16" if is_utf16 else "utf-8")).encode()
     except LookupError:
         raise TableError(f"there is no encoding {encoding!r}. Give one such as cp1252, latin-1 or gbk.") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise TableError(f"line {line} is not {encoding or 'UTF-8'} text. {hint}") from None
-    if "\0" in text:
+    if b"\0" in data:
         raise TableError(f"this is not {encoding or 'UTF-8'} text. {hint}")
-    return text.removeprefix("\ufeff")
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def _is_utf8(data: bytes) -> bool:
+    """Ten times as fast as decoding, which makes a copy."""
+    try:
+        as_one_cell(data).cast(pa.large_string())
+    except pa.ArrowInvalid:
+        return False
+    return True

@@ -28,7 +28,7 @@ def without_summaries(cells: Cells, run: str | None, choice: str | None) -> Cell
         return cells
     certain, doubtful = set(), set()
     for name, column in zip(cells.header, cells.columns, strict=True):
-        if name == run or is_named_like_a_run(name):
+        if (name == run or is_named_like_a_run(name)) and not pc.all(pc.ascii_is_decimal(column)).as_py():
             labels = pc.unique(column).to_pylist()
             words = [label for label in labels if _SUMMARY.fullmatch(label)]
             others = set(labels) - {"", *words}

@@ -122,7 +122,7 @@ def _from_json(text: str, stem: str, templates: Sequence[str]) -> Relation:
 
 
 def _table_rows(text: str, header: bool, name: str) -> list[tuple[str, ...]]:
-    cells = split_cells(text)
+    cells = split_cells(text.encode())
     names, body = [column.casefold() for column in cells.header], cells.rows()
     if {"subject", "object"} <= set(names):
         columns, rows = [names.index("subject"), names.index("object")], []

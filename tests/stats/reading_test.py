@@ -212,11 +212,22 @@ def test_a_large_table_is_read_as_pandas_reads_it(read, tmp_path):
 @hypothesis.settings(max_examples=300)
 @hypothesis.given(strategies.lists(strategies.sampled_from([*'a1,"\n\r é', '"a,""b"', "x,y\n", "\r\n"]), max_size=12))
 def test_the_fast_way_gives_the_cells_and_lines_of_the_general_way(pieces):
-    text = "p,q\nr,s\n" + "".join(pieces)
-    if fast := delimited._regular_body(text, ",", 2, 2):
+    data = ("p,q\nr,s\n" + "".join(pieces)).encode()
+    if fast := delimited._regular_body(data, ",", 2, 2):
 
         def filled(columns, lines):
             rows = zip(lines, *([cell.strip() for cell in column.to_pylist()] for column in columns), strict=True)
             return [row for row in rows if any(row[1:])]
 
-        assert filled(*fast) == filled(*delimited._any_body(text, ",", 1, 2))
+        assert filled(*fast) == filled(*delimited._any_body(data, ",", 1, 2))
+
+
+def test_a_fault_is_found_in_any_block_of_a_large_table(read, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 64)
+    monkeypatch.setattr(delimited, "_SAMPLE_BYTES", 2003)  # It ends inside a character.
+    rows = "run,x\n" + '"é",1\n' * 400
+    assert read(rows + " b ,2\n").run.tolist() == ["é"] * 400 + ["b"]
+    with pytest.raises(stats.TableError, match="line 402 has a quote"):
+        read(rows + 'b,"2\n')
+    with pytest.raises(stats.TableError, match="line 402 is not UTF-8"):
+        read(rows.encode() + b"\xe9,2\n")
