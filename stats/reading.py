@@ -18,7 +18,7 @@ from . import checks, trackers
 from .cells import typed_table
 from .delimited import as_one_cell, split_cells
 from .errors import TableError
-from .summary_rows import CHOICES, without_summaries
+from .summary_rows import CHOICES, frame_without_summaries, without_summaries
 
 _LOG = logging.getLogger(__name__)
 
@@ -61,9 +61,10 @@ def read_table(
         try:
             content = _content(file, encoding)
             if isinstance(content, pd.DataFrame):
-                table = content
-            elif _JSON.match(content):
-                table = trackers.join_sparse_rows(trackers.json_table(content.decode(), text))
+                table = frame_without_summaries(content, run, summary_rows)
+            elif _JSON.match(content) or (file.suffix.lower() in (".json", ".jsonl") and b"{" in content):
+                records = trackers.json_table(content.decode(), text)
+                table = trackers.join_sparse_rows(frame_without_summaries(records, run, summary_rows))
             else:
                 cells = without_summaries(split_cells(content), run, summary_rows)
                 table = trackers.join_sparse_rows(typed_table(cells, decimal, text))

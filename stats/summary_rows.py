@@ -4,6 +4,8 @@ import logging
 import re
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from .cells import numbers_in
 from .clustering import is_named_like_a_run
@@ -24,8 +26,26 @@ _MOST_UNDER = 12
 
 def without_summaries(cells: Cells, run: str | None, choice: str | None) -> Cells:
     """Drops those that can be nothing else. Those in doubt are refused, unless the user's `choice` settles it."""
+    return cells.without(_summaries(cells, run, choice, "line"))
+
+
+def frame_without_summaries(table: pd.DataFrame, run: str | None, choice: str | None) -> pd.DataFrame:
+    """The same for JSON and Parquet. They are spelt out as cells, which is slow, only if a word gives cause."""
+    labels = [cell for row in table.tail(1).to_numpy(object) for cell in row]
+    for name, column in table.items():
+        if column.dtype.kind == "O" and (name == run or is_named_like_a_run(name)):
+            labels += list(column.dropna().astype(str).unique())
+    if not any(isinstance(label, str) and _SUMMARY.fullmatch(label) for label in labels):
+        return table
+    columns = [column.astype(object).map(str).mask(column.isna(), "") for _, column in table.items()]
+    texts = [pa.array(column.tolist(), pa.string()) for column in columns]
+    cells = Cells(list(map(str, table.columns)), texts, np.arange(1, len(table) + 1), "")
+    return table.drop(index=_summaries(cells, run, choice, "row")).reset_index(drop=True)
+
+
+def _summaries(cells: Cells, run: str | None, choice: str | None, unit: str) -> list[int]:
     if choice == "keep":
-        return cells
+        return []
     certain, doubtful = set(), set()
     for name, column in zip(cells.header, cells.columns, strict=True):
         if (name == run or is_named_like_a_run(name)) and not pc.all(pc.ascii_is_decimal(column)).as_py():
@@ -38,12 +58,12 @@ def without_summaries(cells: Cells, run: str | None, choice: str | None) -> Cell
     doubtful = (doubtful | _under_the_table(cells)) - certain
     if doubtful and choice is None:
         raise TableError(
-            f"{_named(cells, doubtful)} may sum up the other rows. Pass --summary_rows=drop or --summary_rows=keep "
+            f"{_named(cells, doubtful, unit)} may sum up the other rows. Pass --summary_rows=drop or --summary_rows=keep "
             "(in Python, summary_rows=), or edit the file."
         )
     if dropped := certain | doubtful:
-        _LOG.warning("Leaving out %s, as a summary of the other rows.", _named(cells, dropped))
-    return cells.without(sorted(dropped))
+        _LOG.warning("Leaving out %s, as a summary of the other rows.", _named(cells, dropped, unit))
+    return sorted(dropped)
 
 
 def _under_the_table(cells: Cells) -> set[int]:
@@ -51,9 +71,8 @@ def _under_the_table(cells: Cells) -> set[int]:
     size = end = len(cells.lines)
     headings = []
     while end > max(1, size - _MOST_UNDER):
-        column, word = next(
-            (column, column[end - 1].as_py()) for column in cells.columns if column[end - 1].as_py() != ""
-        )
+        row = ((column, column[end - 1].as_py()) for column in cells.columns)
+        column, word = next(((column, cell) for column, cell in row if cell), (None, ""))
         if not _SUMMARY.fullmatch(word):
             break
         headings.append((column, word))
@@ -97,10 +116,10 @@ def _is_mean_or_sum(column: Texts, row: int) -> bool | None:
     return bool(np.isclose([above.mean(), above.sum()], last, rtol=1e-9, atol=rounding).any())
 
 
-def _named(cells: Cells, rows: set[int]) -> str:
+def _named(cells: Cells, rows: set[int], unit: str) -> str:
     def name(row: int) -> str:
         texts = [column[row].as_py() for column in cells.columns]
-        return f"line {cells.lines[row]} ({next(filter(_SUMMARY.fullmatch, texts), 'without a label')})"
+        return f"{unit} {cells.lines[row]} ({next(filter(_SUMMARY.fullmatch, texts), 'without a label')})"
 
     more = f" and {len(rows) - 6} more" if len(rows) > 6 else ""
     return ", ".join(map(name, sorted(rows)[:6])) + more

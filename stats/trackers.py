@@ -26,7 +26,7 @@ def json_table(text: str, as_text: Collection[str]) -> pd.DataFrame:
         records = _records_in(json.loads(text))
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
-            raise TableError(f"line {error.lineno} is not JSON ({error.msg}). Is the file cut short?") from None
+            raise TableError(f"line {error.lineno} is not JSON ({error.msg}). Mend it, or fetch the file again.") from None
         lines = io.StringIO(text, newline=None)
         records = [_record(line, number) for number, line in enumerate(lines, 1) if line.strip()]
     if not records or not all(isinstance(record, dict) and record for record in records):
@@ -58,8 +58,12 @@ def _flat(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in record.items():
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{key}.")
+        elif isinstance(value, list):
+            flat[prefix + key] = json.dumps(value, ensure_ascii=False)
+        elif isinstance(value, str):
+            flat[prefix + key] = value.strip() or None  # As in CSV, or "" would count as one more run.
         else:
-            flat[prefix + key] = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
+            flat[prefix + key] = value
     return flat
 
 

@@ -106,6 +106,7 @@ def test_an_ambiguous_number_is_refused_until_the_mark_is_given(read, cell, comm
         (PLAIN + "Total,6000,1", "t.csv", "line 5 .* sum up"),
         ('{"a": 1}\n{"a": 2}\n{"a":', "t.jsonl", "line 3 is not JSON"),
         ('{"log_history": [\n{"a": 1},', "t.json", "line 2 is not JSON"),
+        ('// Scores\n{"a": 1}', "t.jsonl", "line 1 is not JSON"),
         ('{"log_history": []}', "t.json", "holds no table"),
         (PLAIN + "d,40", "t.csv", "line 5 has 2 cells"),
         ('a,b\n1,2\n"x,3\n4,5\n', "t.csv", "line 3 has a quote"),
@@ -231,3 +232,22 @@ def test_a_fault_is_found_in_any_block_of_a_large_table(read, monkeypatch):
         read(rows + 'b,"2\n')
     with pytest.raises(stats.TableError, match="line 402 is not UTF-8"):
         read(rows.encode() + b"\xe9,2\n")
+
+
+@pytest.mark.parametrize("name", ["t.json", "t.parquet"])
+def test_summary_rows_are_no_runs_in_json_or_parquet(read, name):
+    def saved(**columns):
+        table = pd.DataFrame(columns)
+        return table.to_json(orient="records") if name == "t.json" else table.to_parquet()
+
+    assert read(saved(seed=["0", "mean", "1", None], x=[1, 2, 3, None]), name).x.dropna().tolist() == [1, 3]
+    named = saved(model=["a", "b", "Average"], x=[1.0, 3.0, 2.0])
+    with pytest.raises(stats.TableError, match=r"row 3 \(Average\).*--summary_rows"):
+        read(named, name)
+    assert [len(read(named, name, summary_rows=choice)) for choice in ("drop", "keep")] == [2, 3]
+    assert len(read(saved(pooling=["max", "mean"], x=[1, 2]), name)) == 2
+
+
+def test_labels_in_json_are_trimmed_and_may_be_missing_as_in_csv(read):
+    from_json = read('{"run": ["a", " a ", ""], "x": [1, "", 3]}', text=["run"])
+    pd.testing.assert_frame_equal(from_json, read("run,x\na,1\n a ,\n,3\n", text=["run"]), check_dtype=False)
