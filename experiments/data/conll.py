@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,11 +14,15 @@ from ...checkpoints.paths import PathLike
 from .sentences import Sentence
 from .text import read_lines
 
+_LOG = logging.getLogger(__name__)
+
 _DOCUMENT_START = "-DOCSTART-"
 _NAMED_COMMENT = re.compile(r"# (id|sent_id|newdoc|newpar)\b|.* = ")
 _DOCUMENT_ID = re.compile(r"#\s*doc(?:ument)?[_ ]?id\b[\s=:]*(.+)")
 _SPAN_LABEL = re.compile(r"O|[BIELSU]-.+")
 _NUMBER = re.compile(r"[\d.-]+")
+_WORD_HEADING = "words?|tokens?|form"
+_LABEL_HEADINGS = (r"(\w+[_ ])?(label|tag)s?|ner|upos", "pos|entity")  # The second kind counts only without the first.
 
 
 class _Row(NamedTuple):
@@ -25,6 +30,7 @@ class _Row(NamedTuple):
     fields: list[str]
     sentence: int
     document: int
+    may_be_comment: bool
 
 
 def read_conll(path: PathLike, *, token_column: int | None = None, label_column: int | None = None) -> list[Sentence]:
@@ -33,13 +39,15 @@ def read_conll(path: PathLike, *, token_column: int | None = None, label_column:
     Columns count from 1. By default they are those that a header names, or else the first and the last.
     """
     rows = _unquoted(list(_rows(path)))
-    named = _named_columns(rows[0].fields) if rows else None
-    if named:  # Files that were joined end to end repeat their header.
-        rows = [row for row in rows if row.fields != rows[0].fields]
+    header = rows[0].fields if rows else []
+    named_words, named_labels = _named_columns(header)
+    has_header = bool(named_words and named_labels)
+    if has_header:  # Files that were joined end to end repeat their header.
+        rows = [row for row in rows if row.fields != header]
     if not rows:
         raise InputError(f"{path} has no words. Give a word and its label on each line.")
     width = collections.Counter(len(row.fields) for row in rows).most_common(1)[0][0]
-    usual = named or (1, max(width, 2))
+    usual = (named_words[0], named_labels[-1]) if has_header else (1, max(width, 2))
     words = usual[0] if token_column is None else token_column
     labels = usual[1] if label_column is None else label_column
     if words == labels or min(words, labels) < 1:
@@ -52,10 +60,17 @@ def read_conll(path: PathLike, *, token_column: int | None = None, label_column:
     if width == 10 and words != 1:
         # CoNLL-U numbers a contraction 1-2 and an elided word 1.1, beside the words themselves.
         rows = [row for row in rows if not re.fullmatch(r"\d+[-.]\d+", row.fields[0])]
-    _check_words(path, rows, words, labels, is_chosen=bool(named) or token_column is not None)
+        _refuse_cut_sentences(path, rows)
+    _check_words(path, rows, words, labels, is_chosen=has_header or token_column is not None)
     _refuse_doubtful_comments(path, rows, labels)
-    if not named and label_column is None:
+    if label_column is None and not has_header:
         _check_last_column(path, rows, words)
+    elif label_column is None and len(named_labels) > 1:
+        others = ", ".join(f"{column} for {header[column - 1]}" for column in named_labels[:-1])
+        _LOG.warning(
+            f"{path} has several columns of labels, and the last is read: {header[labels - 1]}. Pass "
+            f"--label_column={labels} to confirm that, or {others}."
+        )
     if 1 not in (words, labels) and len({row.sentence for row in rows}) == 1:
         rows = _parted_by_first_column(rows)
 
@@ -92,7 +107,7 @@ def _rows(path: PathLike) -> Iterator[_Row]:
             document_id = named[1] if named else document_id
         else:
             is_inside = True
-            yield _Row(number, fields, sentence, document)
+            yield _Row(number, fields, sentence, document, may_be_comment=line.startswith("# "))
 
 
 def _is_comment(line: str, fields: Sequence[str], is_tabbed: bool, *, is_inside: bool, width: int) -> bool:
@@ -111,13 +126,13 @@ def _unquoted(rows: list[_Row]) -> list[_Row]:
     return [row._replace(fields=[field[1:-1].replace('""', '"') for field in row.fields]) for row in rows]
 
 
-def _named_columns(fields: list[str]) -> tuple[int, int] | None:
-    """Where a line is a header: its first column of words, and its last of labels."""
-    words, labels = (
+def _named_columns(fields: list[str]) -> tuple[list[int], list[int]]:
+    """Those that a line names as words, and as labels, if it is a header."""
+    words, labels, lesser_labels = (
         [column for column, field in enumerate(fields, 1) if re.fullmatch(pattern, field.lower())]
-        for pattern in ("words?|tokens?|form", r"(\w+[_ ])?(label|tag)s?|ner|u?pos|entity")
+        for pattern in (_WORD_HEADING, *_LABEL_HEADINGS)
     )
-    return (words[0], labels[-1]) if words and labels else None
+    return words, labels or lesser_labels
 
 
 def _check_row(where: str, fields: list[str], width: int, words: int, labels: int) -> None:
@@ -148,12 +163,18 @@ def _check_words(path: PathLike, rows: Sequence[_Row], words: int, labels: int, 
         )
     if is_chosen:
         return
-    most = max((len(values) for values in columns.values() if not all(map(_NUMBER.fullmatch, values))), default=0)
+    # Only a column that could hold the words itself casts doubt on this one.
+    rivals = {
+        column: len(values)
+        for column, values in columns.items()
+        if not any(all(map(kind.fullmatch, values)) for kind in (_NUMBER, _SPAN_LABEL))
+        and (column == labels or not _are_ids(values))
+    }
     if all(map(_SPAN_LABEL.fullmatch, own)):
         doubt = "looks like labels"
-    elif len(columns) > 2 and all(re.search(r"\d", value) for value in own):
+    elif len(columns) > 2 and _are_ids(own):
         doubt = "looks like ids"
-    elif len(own) < len(columns[labels]) or 2 * len(own) < most:
+    elif len(own) < rivals.get(labels, 0) or 2 * len(own) < max(rivals.values(), default=0):
         doubt = "varies less than another"
     else:
         return
@@ -161,6 +182,23 @@ def _check_words(path: PathLike, rows: Sequence[_Row], words: int, labels: int, 
         f"{path}: cannot tell which column holds the words, since column {words} ({', '.join(sorted(own)[:3])}) "
         f"{doubt}. Choose the --token_column and the --label_column, from 1."
     )
+
+
+def _are_ids(values: set[str]) -> bool:
+    return all(re.search(r"\d", value) for value in values)
+
+
+def _refuse_cut_sentences(path: PathLike, rows: Sequence[_Row]) -> None:
+    """CoNLL-U counts each sentence's words from 1, which shows a blank line that has strayed into one."""
+    breaks = [(before, row) for before, row in itertools.pairwise(rows) if before.sentence != row.sentence]
+    if 2 * sum(row.fields[0] == "1" for _, row in breaks) < len(breaks):
+        return  # The first column counts something else.
+    for before, row in breaks:
+        if before.fields[0].isdecimal() and row.fields[0] == str(int(before.fields[0]) + 1) != "1":
+            raise InputError(
+                f"{path}, line {row.line} goes on with word {row.fields[0]} after a blank line, which ends a sentence. "
+                "Remove the blank line."
+            )
 
 
 def _check_last_column(path: PathLike, rows: Sequence[_Row], words: int) -> None:
@@ -184,7 +222,7 @@ def _refuse_doubtful_comments(path: PathLike, rows: Sequence[_Row], labels: int)
     for _, group in itertools.groupby(rows, key=lambda row: row.sentence):
         first = next(group)
         label = first.fields[labels - 1]
-        if first.fields[0] == "#" and not (label in seen or label.isupper() or _SPAN_LABEL.fullmatch(label)):
+        if first.may_be_comment and not (label in seen or label.isupper() or _SPAN_LABEL.fullmatch(label)):
             raise InputError(
                 f"{path}, line {first.line} is a comment, or the word # with the label {label}, which no other word "
                 "has. Remove the line, or write a comment as # name = value."

@@ -137,7 +137,8 @@ def _table_rows(text: str, header: bool, name: str) -> list[tuple[str, ...]]:
         rows = [] if header else [first]
         if header:
             _LOG.warning(
-                "%s: taking %r and %r as the columns' names. If they are a fact, pass --noheader.", name, *first
+                f"{name}: taking {first[0]!r} as the name of the subjects, and {first[1]!r} as that of the objects. If "
+                "they are a fact, pass --noheader; to reverse them, name the columns object and subject."
             )
     for line, row in zip(cells.lines, body, strict=True):
         rows.append(tuple(row[index] for index in columns))

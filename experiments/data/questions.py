@@ -89,6 +89,7 @@ def read_questions(path: str | os.PathLike[str]) -> list[Question]:
             raise InputError(f"{path}, line {number}: {error}. {_LAYOUTS}") from error
     if unread := _unread_texts(records.values()):
         _LOG.warning(f"{path}: the model is not shown {', '.join(unread)}. If it should be, rename that key passage.")
+    _warn_of_gaps(path, records)
     return questions
 
 
@@ -143,7 +144,7 @@ def _place(answer: str, among: Sequence[str]) -> int | None:
 
 
 def _question(record: Record, line: int, by_letter: bool) -> Question:
-    passages = [_text(record[key]) for key in _PASSAGES if record.get(key) not in (None, "")]
+    passages = [_text(record[key]) for key in _PASSAGES if _has_text(record, key)]
 
     def after_passages(*texts: str) -> str:
         return "\n".join([*passages, *texts])
@@ -230,6 +231,22 @@ def _numbered(answer: Any, choices: Sequence[str], first: int = 0) -> int:
             "split whose answers are withheld"
         )
     return int(number) - first
+
+
+def _has_text(record: Record, key: str) -> bool:
+    """A number under a key such as `paragraph` is an id."""
+    return record.get(key) not in (None, "") and not isinstance(record[key], int)
+
+
+def _warn_of_gaps(path: str | os.PathLike[str], records: dict[int, Record]) -> None:
+    """Some sets give only some questions a passage. In others it was lost, which would lower the score unseen."""
+    for key in (*_PASSAGES, "question", "activity_label"):
+        lacking = [number for number, record in records.items() if not _has_text(record, key)]
+        if 0 < len(lacking) < len(records):
+            _LOG.warning(
+                f"{path}: {key} is missing on {len(lacking)} of {len(records)} lines, first on line {lacking[0]}. "
+                "Those are scored without it."
+            )
 
 
 def _unread_texts(records: Iterable[Record]) -> list[str]:

@@ -100,6 +100,37 @@ def test_labels_and_ids_are_not_taken_for_words(name, label_column, expected):
     assert labelled(read_conll(INPUTS / name, token_column=2, label_column=label_column)) == expected
 
 
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("word label pos\na X NN\n", [("a", "X")]),
+        ("word pos\na NN\n", [("a", "NN")]),
+        ("a 0\na 1\nb 2\n", [("a", "0"), ("a", "1"), ("b", "2")]),
+        ("a B-x\na I-x\na O\n", [("a", "B-x"), ("a", "I-x"), ("a", "O")]),
+        ("a t1 X\na t2 X\na t3 X\n", [("a", "X")] * 3),
+        ("#\tsym\na\tnoun\n", [("#", "sym"), ("a", "noun")]),
+    ],
+)
+def test_columns_that_can_be_read_in_one_way_only(content, expected, tmp_path, caplog):
+    (tmp_path / "file").write_text(content)
+    assert labelled(read_conll(tmp_path / "file")) == [expected]
+    assert not caplog.text
+
+
+def test_of_several_columns_of_labels_the_one_read_is_named(tmp_path, caplog):
+    (tmp_path / "file").write_text("tokens ner_tags pos_tags\na B-x NN\n")
+    assert labelled(read_conll(tmp_path / "file", label_column=2)) == [[("a", "B-x")]]
+    assert not caplog.text
+    assert labelled(read_conll(tmp_path / "file")) == [[("a", "NN")]]
+    assert "the last is read: pos_tags. Pass --label_column=3 to confirm that, or 2 for ner_tags." in caplog.text
+
+
+def test_a_blank_line_inside_a_sentence_of_conll_u_is_named(tmp_path):
+    (tmp_path / "file").write_text((INPUTS / "newdoc.conllu").read_text().replace("2\tsings", "\t\t\n2\tsings", 1))
+    with pytest.raises(InputError, match="line 5 goes on with word 2 after a blank line"):
+        read_conll(tmp_path / "file", token_column=2, label_column=4)
+
+
 def test_word_numbers_that_start_again_part_sentences(tmp_path):
     (tmp_path / "file").write_text("1 a O\n2 b O\n1 c B-x\n")
     assert [one.text for one in read_conll(tmp_path / "file", token_column=2)] == ["a b", "c"]

@@ -68,6 +68,15 @@ def test_text_that_the_model_is_not_shown_is_named(read, caplog):
     assert "the model is not shown support." in caplog.text
 
 
+@pytest.mark.parametrize("lost", [{}, {"passage": None}, {"passage": ""}])
+def test_a_question_that_lacks_the_passage_of_the_others_is_named(read, caplog, lost):
+    plain = {"question": "Why?", "choices": ["a", "b"], "answer": 0, "paragraph": 7}
+    assert read(plain, plain)[0].context == "Question: Why?\nAnswer:"
+    assert not caplog.text
+    read(plain | {"passage": "Read me."}, plain | lost)
+    assert "passage is missing on 1 of 2 lines, first on line 2" in caplog.text
+
+
 def test_wikihow_s_marks_are_removed_from_hellaswag(read):
     (found,) = read({"ctx": "[header] How to sit [title] Bend.", "endings": ["[step] Go  on.", "Stop."], "label": "0"})
     assert found == ("How to sit. Bend.", ("Go on.", "Stop."), 0, 1)
