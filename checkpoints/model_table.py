@@ -64,10 +64,16 @@ def read_model_table(path: str, named_before: set[tuple[str, str]]) -> list[Mode
 
 
 def _columns(path: str) -> dict[str, list[Any]]:
-    """The cells of the known columns as typed, however their names are capitalised or spaced."""
+    """The cells of the known columns as typed."""
     options: dict[str, Any] = {"decimal": ".", "summary_rows": "keep"}  # A run may well be named `average`.
-    table = read_table(path, text=list(read_table(path, **options).columns), **options)
-    typed = list(map(str, table.columns))
+    header = list(read_table(path, **options).columns)
+    table = read_table(path, text=header, **options)
+    names = _checked_names(list(map(str, table.columns)), path)
+    return {name: list(map(_text, table.iloc[:, place])) for place, name in enumerate(names) if name in _KNOWN}
+
+
+def _checked_names(typed: list[str], path: str) -> list[str]:
+    """In our spelling, however they are capitalised or spaced."""
     names = [re.sub(r"[\s-]+", "_", name.casefold()) for name in typed]
     if missing := [name for name in _REQUIRED if name not in names]:
         raise InputError(f"{path} lacks the column {', '.join(missing)}. It has {', '.join(typed)}.")
@@ -80,7 +86,7 @@ def _columns(path: str) -> dict[str, list[Any]]:
             raise InputError(f"{path} has a column {others[near[0]]!r}. If that is {name}, spell it so; or remove it.")
     if others:
         _LOG.warning(f"{path}: leaving out {', '.join(others.values())}. The columns read are {', '.join(_KNOWN)}.")
-    return {name: list(map(_text, table.iloc[:, place])) for place, name in enumerate(names) if name in _KNOWN}
+    return names
 
 
 def _text(cell: Any) -> str | None:

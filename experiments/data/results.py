@@ -105,8 +105,9 @@ def _select(table: pd.DataFrame, condition: str) -> pd.DataFrame:
     if not equals:
         raise InputError(f"--where={condition} has no value. Write it like --where=decoding=beam.")
     cells = checks.column(table, name)
-    labels = _in_order(cells.dropna().drop_duplicates()).tolist()
-    spelt = dict(zip(labels, cells.dropna().drop_duplicates().tolist(), strict=True))
+    distinct = cells.dropna().drop_duplicates()
+    labels = _in_order(distinct).tolist()
+    spelt = dict(zip(labels, distinct.tolist(), strict=True))
     typed = [values] if values in labels else values.split(",")  # A label may hold a comma.
     return table.loc[cells.isin([spelt[checks.label_named(value, labels, name)] for value in typed])]
 
