@@ -58,6 +58,11 @@ class Documents:
                 blanks = []
 
 
+def pieces_of(document: Document) -> Iterable[str]:
+    """A string is one piece, and not a piece for each character."""
+    return [document] if isinstance(document, str) else document
+
+
 def tokenize_stream(encode: Callable[[str], list[int]], document: Document) -> Iterator[list[int]]:
     """The ids that `encode` would give the whole text, a chunk at a time. `encode` adds no closing token.
 
@@ -69,7 +74,7 @@ def tokenize_stream(encode: Callable[[str], list[int]], document: Document) -> I
     def after_context(text: str) -> list[int]:
         return encode(context + text)[len(encode(context)) if context else 0 :]
 
-    for piece in [document] if isinstance(document, str) else document:
+    for piece in pieces_of(document):
         for start in range(0, len(piece), _CHUNK):
             waiting += piece[start : start + _CHUNK]
             if len(waiting) >= _CHUNK + _CONTEXT:

@@ -12,7 +12,7 @@ from geomjax.errors import InputError
 from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.paths import PathLike
 from ...data.corpus import CorpusFile
-from ...data.documents import Document
+from ...data.documents import Document, pieces_of
 from ..evaluate.windows import Window, cut_windows, token_stream
 
 _LOG = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def draw_calibration(
     lines = text.split("\n")
     written, evaluated = {line.strip() for line in lines} - {""}, set()
     for document in itertools.chain(*apart_from):
-        for piece in [document] if isinstance(document, str) else document:
+        for piece in pieces_of(document):
             evaluated |= written.intersection(map(str.strip, piece.split("\n")))
     own = [line for line in lines if line.strip() not in evaluated]
     candidates = cut_windows(checkpoint, ["\n".join(own)], length=length) if "".join(own).strip() else []

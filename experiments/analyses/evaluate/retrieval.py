@@ -15,7 +15,7 @@ from geomjax.models import Tokens, Transformer
 from geomjax.models.sites import Intervention
 
 from ....checkpoints.bundle import Checkpoint
-from ...data.documents import Document
+from ...data.documents import Document, pieces_of
 from ...harness.inference import Inference, padded_rows
 from ...harness.language_model import as_trained, check_language_model, encode_open
 
@@ -53,7 +53,7 @@ def plant(
     needed, haystacks = _MOST_CHARACTERS_A_TOKEN * length, []
     with tempfile.TemporaryFile() as file:
         for document in documents:
-            for piece in [document] if isinstance(document, str) else document:
+            for piece in pieces_of(document):
                 file.write(re.sub(r"\s+", " ", f"{piece} ").lstrip().encode("utf-32-le"))
         file.flush()
         text = np.memmap(file, "<u4", "r")

@@ -13,7 +13,7 @@ from geomjax.errors import InputError
 from geomjax.models import Tokens
 
 from ....checkpoints.bundle import Checkpoint, added_tokens
-from ...data.documents import Document, tokenize_stream
+from ...data.documents import Document, pieces_of, tokenize_stream
 from ...harness.inference import padded_rows
 from ...harness.language_model import check_language_model, encode_open
 
@@ -134,7 +134,7 @@ def _write_tokens(checkpoint: Checkpoint, document: Document, skipped: int, file
 
     def counted() -> Iterator[str]:
         nonlocal n_words
-        for piece in [document] if isinstance(document, str) else document:
+        for piece in pieces_of(document):
             n_words += sum(1 for _ in re.finditer(r"\S+", piece))  # A line may be a whole corpus.
             yield piece
 
