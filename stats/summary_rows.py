@@ -58,8 +58,8 @@ def _summaries(cells: Cells, run: str | None, choice: str | None, unit: str) -> 
     doubtful = (doubtful | _under_the_table(cells)) - certain
     if doubtful and choice is None:
         raise TableError(
-            f"{_named(cells, doubtful, unit)} may sum up the other rows. Pass --summary_rows=drop or --summary_rows=keep "
-            "(in Python, summary_rows=), or edit the file."
+            f"{_named(cells, doubtful, unit)} may sum up the other rows. Pass --summary_rows=drop or "
+            "--summary_rows=keep (in Python, summary_rows=), or edit the file."
         )
     if dropped := certain | doubtful:
         _LOG.warning("Leaving out %s, as a summary of the other rows.", _named(cells, dropped, unit))

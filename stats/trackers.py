@@ -26,7 +26,9 @@ def json_table(text: str, as_text: Collection[str]) -> pd.DataFrame:
         records = _records_in(json.loads(text))
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
-            raise TableError(f"line {error.lineno} is not JSON ({error.msg}). Mend it, or fetch the file again.") from None
+            raise TableError(
+                f"line {error.lineno} is not JSON ({error.msg}). Mend it, or fetch the file again."
+            ) from None
         lines = io.StringIO(text, newline=None)
         records = [_record(line, number) for number, line in enumerate(lines, 1) if line.strip()]
     if not records or not all(isinstance(record, dict) and record for record in records):

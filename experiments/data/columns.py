@@ -13,15 +13,15 @@ from typing import Any
 from geomjax.errors import InputError
 
 from . import headings
-from .records import Record, read_records
-from .rows import ROWS_FOR_HEADER, TABLES, Row, find_delimiter, is_quoted, read_rows
+from .records import Record, has_records, read_records
+from .rows import ROWS_FOR_HEADER, TABLES, Row, find_delimiter, is_prose, is_quoted, read_rows
 from .text import ending, read_lines
 
 _LOG = logging.getLogger(__name__)
 
-_RECORDS = (".jsonl", ".ndjson", ".json", ".parquet")
 _LANGUAGE_LABEL = re.compile(r"[a-z]{2,3}([_-]\w+)*", re.IGNORECASE | re.ASCII)
 _CREDIT = re.compile(r"CC[- ]BY|CC0")
+_TOTAL = re.compile(r"\s*(grand )?totals?\W*", re.IGNORECASE)
 
 
 class Wanted(enum.Enum):
@@ -44,17 +44,19 @@ class Columns:
         if self.chosen and len(self.chosen) not in self.wanted.value:
             asked = "one text is" if self.wanted is Wanted.TEXT else "a source and a target are"
             raise InputError(f"{self.path}:{'+'.join(self.chosen)} cannot be read: {asked} needed. {self._hint}")
-        if ending(self.path) in _RECORDS:
+        if has_records(self.path):
             hint = 'Write each line as {"text": "..."}, or as {"source": "...", "target": "..."}.'
             return self._of_records(read_records(self.path, hint))
         if self.wanted is Wanted.TEXT and not self.chosen and ending(self.path) not in TABLES:
             return self._whole_lines()
+        if 1 in self.wanted.value and not self.chosen and is_prose(self.path, self._delimiter, self._is_header):
+            return self._of_prose()
         return self._of_table()
 
     @functools.cached_property
     def is_quoted(self) -> bool:
         """Whether it is a TSV whose quotes are a spreadsheet's, and so are removed."""
-        return ending(self.path) not in _RECORDS and self._delimiter == "\t" and is_quoted(self.path)
+        return not has_records(self.path) and self._delimiter == "\t" and is_quoted(self.path)
 
     @functools.cached_property
     def _delimiter(self) -> str:
@@ -67,6 +69,11 @@ class Columns:
 
     def _whole_lines(self) -> Iterator[Row]:
         return ((number, [line]) for number, line in read_lines(self.path))
+
+    def _of_prose(self) -> Iterator[Row]:
+        _say_once(logging.WARNING, f"{self.path} does not part into columns, so each whole line is read.")
+        header = next(cells for _, cells in self._whole_lines() if _filled(cells))
+        return (row for row in self._whole_lines() if row[1] != header or not self._is_header(header))
 
     def _of_records(self, records: Iterator[tuple[int, Record]]) -> Iterator[Row]:
         keys: list[str] = []
@@ -144,11 +151,14 @@ class Columns:
             return
         columns = self._by_name(names, headings.language_columns(names))
         reversed_header = [headings.plain(names[column]) for column in reversed(columns)]
+        number, cells = first
         for number, cells in body:
             own = [cells[column] for column in columns]
             if len(own) == 2 and list(map(headings.plain, own)) == reversed_header:
                 raise InputError(f"{self.path}, line {number} is a header in another order. Split the file there.")
             yield number, own
+        if _TOTAL.fullmatch(cells[columns[0]]) and any(cell.strip()[:1].isdecimal() for cell in cells):
+            _say_once(logging.WARNING, f"{self.path}, line {number} is read as text. If it is a total, remove it.")
 
     def _nested(self, cell: str, number: int) -> Record:
         """Hugging Face writes a translation to CSV as Python prints it."""
@@ -212,7 +222,8 @@ class Columns:
         )
         if 2 in self.wanted.value:
             # Tatoeba's language labels, which come first, may be headed "source" and "target" too.
-            if len(sources) == len(targets) == 1 or (len(sources) == len(targets) == 2 and len(names) == 4):
+            are_labelled = len(sources) == len(targets) == 2 and len(names) == 4
+            if are_labelled or all(headings.last_is_meant(names, own) for own in (sources, targets)):
                 return [sources[-1], targets[-1]]
             if len(languages) == 2 and not sources + targets:
                 source, target = (names[column] for column in languages)
@@ -251,7 +262,9 @@ class Columns:
                 return [1, 3]  # The sentence pairs of tatoeba.org: id, text, id, text.
             if len(cells) == 4 and all(map(_LANGUAGE_LABEL.fullmatch, cells[:2])):
                 return [2, 3]  # The Tatoeba Translation Challenge: two language labels, then the texts.
-        raise InputError(f"{where}: cannot tell which of {len(cells)} columns {self._sought}. {self._hint}")
+        may_be_lines = 1 in self.wanted.value and self._delimiter != "\t"
+        otherwise = " If each whole line is one text, end the file's name in .txt." if may_be_lines else ""
+        raise InputError(f"{where}: cannot tell which of {len(cells)} columns {self._sought}. {self._hint}{otherwise}")
 
     @property
     def _sought(self) -> str:

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from etils import epath
@@ -16,7 +16,8 @@ from ...checkpoints.paths import PathLike, is_url, locate
 from ...checkpoints.storage import sha256
 from . import cldr
 from .columns import Columns, Wanted
-from .text import read_lines
+from .records import shards
+from .text import ending, read_lines
 
 _BUILT_IN = "cldr:"
 
@@ -67,7 +68,7 @@ class CorpusFile:
         """By name. Other columns of the same file are another corpus, so a choice follows the file's hash."""
         if self._is_built_in:
             return {self.paths[0]: hashlib.sha256(repr(list(self.pairs())).encode()).hexdigest()}
-        return {path + self._choice: sha256(path) + self._choice for path in self.paths}
+        return {path + self._choice: _content_hash(path) + self._choice for path in self.paths}
 
     def is_quoted(self) -> bool:
         """Whether it is a TSV whose quotes are a spreadsheet's, and so are removed."""
@@ -112,6 +113,11 @@ def content_of(name: PathLike) -> str:
     return "+".join(CorpusFile.parse(name).hashes().values())
 
 
+def formats_of(names: Iterable[PathLike]) -> list[str]:
+    """For the key of a cache: the same bytes give other text once the end of their name is changed."""
+    return [ending(path) for name in names for path in CorpusFile.parse(name).paths]
+
+
 def parse_tasks(texts: Sequence[str], data_dir: str | None) -> dict[str, list[CorpusFile]]:
     tasks: dict[str, list[CorpusFile]] = {}
     for text in texts:
@@ -125,6 +131,11 @@ def parse_tasks(texts: Sequence[str], data_dir: str | None) -> dict[str, list[Co
         if len(set(tasks[name])) < len(names):
             raise InputError(f"the task {name} lists a file twice. List each once.")
     return tasks
+
+
+def _content_hash(path: str) -> str:
+    first, *others = map(sha256, shards(path))
+    return hashlib.sha256("".join([first, *others]).encode()).hexdigest() if others else first
 
 
 def _aligned(source_path: str, target_path: str) -> Iterator[Pair]:

@@ -42,6 +42,22 @@ def names_a_pair(cells: Sequence[str]) -> bool:
     return bool(columns_named(cells, SOURCE) and columns_named(cells, TARGET))
 
 
+def last_is_meant(names: Sequence[str], columns: Sequence[int]) -> bool:
+    """Whether the last of the columns that could be one side is the only one, or has a plainer name than the others.
+
+    Beside source_text, source is a language or an origin. Beside a target, output is a model's. An earlier column
+    never wins, since a study that was begun on the last would silently resume on other text.
+    """
+
+    def plainness(name: str) -> int:
+        if name.endswith(("_text", "_sentence", "string")):
+            return 2
+        return 0 if name == "output" else 1
+
+    ranks = [plainness(plain(names[column])) for column in columns]
+    return bool(ranks) and all(rank < ranks[-1] for rank in ranks[:-1])
+
+
 def is_header(cells: Sequence[str]) -> bool:
     if names_a_pair(cells) or columns_named(cells, TEXT) or "translation" in cells:
         return True

@@ -17,6 +17,7 @@ ROWS_FOR_HEADER = 20
 
 _DELIMITERS = "\t;|,"  # The first wins a tie: a comma is the likeliest to stand inside a sentence.
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_QUOTES = "\"'”’"
 _ROWS_SAMPLED = 10_000
 _LINES_SAMPLED, _CHARACTERS_SAMPLED = 200, 10_000
 _LONGEST_CELL = 2**28
@@ -73,6 +74,33 @@ def is_quoted(path: str) -> bool:
         return False
     is_systematic = len(quoted) > 2 and quoted in (cells, [cell for cell in cells if "," in cell])
     return is_systematic or any('""' in cell[1:-1] for cell in quoted)
+
+
+def is_prose(path: str, delimiter: str, is_header: Callable[[Sequence[str]], bool]) -> bool:
+    """Whether a .csv holds plain sentences, whose commas and quotes are their own.
+
+    Its lines do not part into columns alike, and in most of them a space follows each delimiter.
+    """
+    if delimiter == "\t":
+        return False
+    filled = (line for _, line in read_lines(path) if line.strip())
+    lines = [line[:_CHARACTERS_SAMPLED].replace("\r", " ") for line in itertools.islice(filled, _ROWS_SAMPLED)]
+    rows = [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines]
+    if any(cells[1:] and is_header(cells) for cells in rows[:ROWS_FOR_HEADER]):
+        return False
+    if not rows or (is_header(rows[0]) and any(line.startswith('"') for line in lines)):
+        return False
+    try:
+        rows = [cells for _, cells in itertools.islice(_comma_separated(path, delimiter), _ROWS_SAMPLED)]
+        if not any(cells[1:] for cells in rows):
+            return False  # A proper CSV of one column.
+    except InputError:
+        if any(map(_QUOTED.fullmatch, lines)):
+            return False  # A damaged one.
+    width, alike = collections.Counter(map(len, rows)).most_common(1)[0]
+    are_alike = width > 1 and 4 * alike > 3 * len(rows)
+    unspaced = re.compile(rf"{re.escape(delimiter)}[{_QUOTES}]?[^\s{_QUOTES}]")
+    return not are_alike and 2 * sum(bool(unspaced.search(line)) for line in lines) < len(lines)
 
 
 def _tab_separated(path: str) -> Iterator[Row]:

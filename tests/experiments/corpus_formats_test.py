@@ -4,6 +4,7 @@ import gzip
 import json
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from geomjax.checkpoints.study import StudyCheckpoints
@@ -119,6 +120,8 @@ def test_running_text_is_the_same_in_every_format(tmp_path, ending):
         ("a.tsv", "source;target\na;b\nc;d\n"),
         ("a.txt", "a\tb\tCC-BY 2.0\t\nc\td\tCC-BY 2.0\t\n"),
         ("a.csv:1+2", "a,b\nc,d\n"),
+        ("a.tsv", "source\toutput\treference\na\tx\tb\nc\ty\td\n"),
+        ("a.tsv", "id\tsource\ttarget\tsource_text\ttarget_text\n1\tde\ten\ta\tb\n2\tde\ten\tc\td\n"),
     ],
 )
 def test_headers_and_titles_are_never_pairs(save, name, content):
@@ -132,6 +135,7 @@ def test_headers_and_titles_are_never_pairs(save, name, content):
         ("a.csv", "source,target\na,b, c\n", "line 2: 3 columns parted by ','"),
         ("a.csv", 'source,target\na,b\n"c,d\ne,f\n', "line 3 is not valid CSV"),
         ("a.tsv", "source\treference\toutput\na\tb\tc\n", r"which of source, reference, output .*:SOURCE\+TARGET"),
+        ("a.tsv", "source\ttarget\treference\na\tb\tc\n", "which of source, target, reference"),
         ("a.tsv", "id\ten\n1\ta\n", "which of id, en"),
         ("a.tsv", "id\ttarget\n1\ta\n", "which of id, target"),
         ("a.tsv", "Saved\ttoday\ntarget\tsource\na\tb\n", "line 2 looks like a header"),
@@ -147,7 +151,7 @@ def test_headers_and_titles_are_never_pairs(save, name, content):
         ("a.jsonl:de+xx", '{"de": "a", "en": "b"}', "xx does not name one column.*its columns are de, en"),
         ("a.parquet", (INPUTS / "translation.parquet").read_bytes()[:-20], "cannot read a.parquet as Parquet"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_doubt_or_a_fault_is_named(save, name, content, message):
     with pytest.raises(InputError, match=message):
@@ -194,3 +198,91 @@ def test_other_columns_are_another_corpus(save):
         settings = Pretraining(input=(f"{name}:{column}",), test=save("test.txt", word))
         text = language.prepare(language.TextFiles.find(settings), settings, StudyCheckpoints("study"))
         assert (text.counts["lines"], text.counts["in_test"]) == (40, 40)
+
+
+def test_a_renamed_file_is_not_taken_from_the_cache_of_its_old_format(save):
+    content = "\n".join(json.dumps({"text": "word" if n % 2 else f"word {n}"}) for n in range(40))
+    for name, in_test in (("a.txt", 0), ("a.jsonl", 20)):
+        settings = Pretraining(input=(save(name, content),), test=save("test.txt", "word"))
+        text = language.prepare(language.TextFiles.find(settings), settings, StudyCheckpoints("study"))
+        assert text.counts["lines"] == 40 - in_test
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Well, it rains.", "Go.", "One, two, and 3,000 more."],
+        ["Go.", '"Yes," he said.', "Run; now."],
+        ["Go."] * 300 + ["Well, it rains."],
+    ],
+)
+def test_plain_sentences_in_a_csv_are_read_whole(save, lines, caplog):
+    name = save(f"{len(lines[0])}-{len(lines)}.csv", "\n".join(lines))
+    assert texts(name) == lines
+    assert "each whole line is read" in caplog.text
+    assert pairs(name, need_targets=False) == [(line, "") for line in lines]
+
+
+def test_a_table_is_not_taken_for_plain_sentences(save):
+    assert texts(save("a.csv", "text\nWell, it rains.\nGo.\n")) == ["Well, it rains.", "Go."]
+    assert texts(save("a.csv", '"Well,\nit rains, now."\nGo.\n')) == ["Well,\nit rains, now.", "Go."]
+    for content, message in [
+        ("Good film, 1\nBad film, 0\n", "name in .txt"),
+        ('review,stars\n"Well,\nyes,\nand\nno.",5\n', "which of 2 columns"),
+        ("1,Well, it rains.\n2,Go.\n3,A, b, c.\n", "which of 3 columns"),
+        ('text\n"Well, yes."\nWell, no.\n', "line 3: 2 columns"),
+        ('"Well, yes."\nGo.\n"Well, n', "line 3 is not valid CSV"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            texts(save("a.csv", content))
+
+
+def test_a_last_row_that_may_be_a_total_is_named(save, caplog):
+    assert texts(save("last.csv", "text,count\nTotal,1\nGo.,2\n")) == ["Total", "Go."]
+    assert not caplog.text
+    texts(save("last.csv", "text,count\nGo.,2\nTotal,2\n"))
+    assert "line 3 is read as text. If it is a total, remove it." in caplog.text
+
+
+def save_shards(folder, names):
+    folder.mkdir(parents=True)
+    for name in names:
+        table = pa.table({"translation": [{"de": name, "en": "b"}]})
+        if name.endswith(".parquet"):
+            table.to_pandas().to_parquet(folder / name)
+        else:
+            with pa.ipc.new_stream(str(folder / name), table.schema) as writer:
+                writer.write_table(table)
+
+
+@pytest.mark.parametrize(
+    ("names", "others"),
+    [
+        (["train-00000-of-00002-9f.parquet", "train-00001-of-00002-a1.parquet"], ["._train.parquet"]),
+        (["part-2.parquet", "part-10.parquet"], []),
+        (["data-00000-of-00002.arrow", "data-00001-of-00002.arrow"], ["cache-1f.arrow"]),
+    ],
+)
+def test_a_folder_of_shards_is_one_corpus(tmp_path, names, others):
+    folder = tmp_path / "corpus"
+    save_shards(folder, names + others)
+    assert list(CorpusFile.parse(f"{folder}:de+en").pairs()) == [(1, names[0], "b"), (2, names[1], "b")]
+    before = content_of(folder)
+    (folder / names[1]).write_bytes((folder / names[1]).read_bytes()[:-30])
+    assert content_of(folder) != before
+    with pytest.raises(InputError, match=f"cannot read .*{names[1]}"):
+        texts(f"{folder}:de")
+
+
+@pytest.mark.parametrize(
+    ("inside", "names", "message"),
+    [
+        ("", ["train-00000-of-00001.parquet", "test-00000-of-00001.parquet"], "several splits: test-.*, train-"),
+        ("", ["data-00000-of-00003.arrow", "data-00002-of-00003.arrow"], "has 2 shards, but their names count 3"),
+        ("train", ["data-00000-of-00001.arrow"], "one of its folders: train"),
+    ],
+)
+def test_a_folder_that_is_not_one_whole_split_is_refused(tmp_path, inside, names, message):
+    save_shards(tmp_path / "corpus" / inside, names)
+    with pytest.raises(InputError, match=message):
+        pairs(tmp_path / "corpus")

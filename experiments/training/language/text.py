@@ -20,7 +20,7 @@ from ....checkpoints.running_text import RunningText
 from ....checkpoints.storage import save_bytes
 from ....checkpoints.study import StudyCheckpoints
 from ....checkpoints.vocabulary import END_ID, Vocabulary
-from ...data.corpus import CorpusFile, content_of
+from ...data.corpus import CorpusFile, content_of, formats_of
 from ...data.holding_out import as_read, held_out
 from ...harness.cache import cached
 from ...harness.kinds import MAIN_SET
@@ -29,7 +29,7 @@ from . import invented_facts
 from .settings import FACTS, Modelling
 
 MASK = "[MASK]"
-_CACHE_VERSION = 4  # Raise it with any change to what is read, dropped or stored.
+_CACHE_VERSION = 5  # Raise it with any change to what is read, dropped or stored.
 _LINES_AT_A_TIME = 20_000
 _LONGEST_SAMPLE = 1000  # Characters. SentencePiece passes over sentences of more than 4,192 bytes.
 
@@ -75,7 +75,7 @@ class Text:
 
 def prepare(files: TextFiles, settings: Modelling, stored: StudyCheckpoints) -> Text:
     """A study that has begun keeps its own vocabulary, whatever SentencePiece would find today."""
-    key = [_CACHE_VERSION, files.contents(), settings.holdout_one_in, settings.max_test_lines]
+    key = [_CACHE_VERSION, files.contents(), formats_of(files.hashes), settings.holdout_one_in, settings.max_test_lines]
     sets = json.loads((cached("test-lines", key, functools.partial(_split, files, settings)) / "test").read_bytes())
     test = [line for lines in sets.values() for line in lines]  # None of them is trained on.
     if stored.model_file.exists():

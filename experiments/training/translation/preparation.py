@@ -18,7 +18,7 @@ from geomjax.errors import InputError
 
 from ....checkpoints.study import StudyCheckpoints
 from ....checkpoints.vocabulary import LANGUAGE_TAG, Vocabulary, VocabularyPair
-from ...data.corpus import CorpusFile, Pair, parse_tasks
+from ...data.corpus import CorpusFile, Pair, formats_of, parse_tasks
 from ...data.test_pairs import TestPair, hold_out, read_test, training_pairs
 from ...harness.cache import cached
 from ...harness.kinds import MAIN_SET
@@ -28,7 +28,7 @@ from .token_store import TokenStore, write_store
 
 _LOG = logging.getLogger(__name__)
 
-_CACHE_VERSION = 5  # Raise it with any change to what is read, dropped or stored.
+_CACHE_VERSION = 6  # Raise it with any change to what is read, dropped or stored.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +71,8 @@ class Prepared:
 
 def prepare(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> Prepared:
     """A study that has begun keeps its own vocabularies, whatever SentencePiece would find today."""
-    text_key = [_CACHE_VERSION, inputs.contents(), settings.holdout_one_in, settings.max_test_pairs]
+    formats = formats_of(inputs.hashes)
+    text_key = [_CACHE_VERSION, inputs.contents(), formats, settings.holdout_one_in, settings.max_test_pairs]
     split = json.loads((cached("tests", text_key, functools.partial(_split, inputs, settings)) / "test").read_bytes())
     sets = {name: ([TestPair(*pair) for pair in pairs], dropped) for name, (pairs, dropped) in split.items()}
     test = [pair for pairs, _ in sets.values() for pair in pairs]  # None of them is trained on.
