@@ -86,9 +86,10 @@ def is_prose(path: str, delimiter: str, is_header: Callable[[Sequence[str]], boo
     filled = (line for _, line in read_lines(path) if line.strip())
     lines = [line[:_CHARACTERS_SAMPLED].replace("\r", " ") for line in itertools.islice(filled, _ROWS_SAMPLED)]
     rows = [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines]
-    if any(cells[1:] and is_header(cells) for cells in rows[:ROWS_FOR_HEADER]):
+    if not rows or any(map(is_header, rows[1:ROWS_FOR_HEADER])):
         return False
-    if not rows or (is_header(rows[0]) and any(line.startswith('"') for line in lines)):
+    # Under the name of a lone column, a comma can only be text, unless the file has quoting.
+    if is_header(rows[0]) and (len(rows[0]) > 1 or any(line.startswith('"') for line in lines)):
         return False
     try:
         rows = [cells for _, cells in itertools.islice(_comma_separated(path, delimiter), _ROWS_SAMPLED)]

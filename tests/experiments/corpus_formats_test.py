@@ -229,6 +229,7 @@ def test_a_table_is_not_taken_for_plain_sentences(save):
     for content, message in [
         ("Good film, 1\nBad film, 0\n", "name in .txt"),
         ('review,stars\n"Well,\nyes,\nand\nno.",5\n', "which of 2 columns"),
+        ("My reviews\ntext\nWell, yes.\n", "line 2 looks like a header"),
         ("1,Well, it rains.\n2,Go.\n3,A, b, c.\n", "which of 3 columns"),
         ('text\n"Well, yes."\nWell, no.\n', "line 3: 2 columns"),
         ('"Well, yes."\nGo.\n"Well, n', "line 3 is not valid CSV"),
