@@ -78,13 +78,12 @@ class ModelReference:
             raise InputError(f"{self.run} has no tokens for languages. Leave out source_language and target_language.")
         if self.in_study:
             checkpoint = load_run(self.location, self.run, self.step)
+            params = jax.tree.map(lambda x: jnp.asarray(x, dtype), checkpoint.params)
         elif self.revision:
             raise InputError(f"{self.location} is a file, and has no revision. Leave the revision out.")
         else:
             checkpoint = load_marian(self.location, dtype)
-        params = (
-            jax.tree.map(lambda x: jnp.asarray(x, dtype), checkpoint.params) if self.in_study else checkpoint.params
-        )
+            params = checkpoint.params
         return dataclasses.replace(checkpoint, params=shard_all(params) if shard else params)
 
 

@@ -8,6 +8,7 @@ checkpoints/group-N/STEP/       their Orbax checkpoint
 
 import dataclasses
 import functools
+import hashlib
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -157,7 +158,7 @@ class StudyCheckpoints:
         path = self.vocabulary_file(task)
         if not (serialised := path.read_bytes()):
             raise DamagedFileError(path, "it is empty")
-        if self._stored.get("vocabularies", {}).get(path.name) not in (None, sha256(path)):
+        if self._stored.get("vocabularies", {}).get(path.name) not in (None, hashlib.sha256(serialised).hexdigest()):
             raise DamagedFileError(path, "it does not match its checksum")
         try:
             return Vocabulary(serialised)

@@ -4,7 +4,7 @@ import importlib as _importlib
 import os as _os
 import typing as _typing
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # In a checkout, `stats`, `checkpoints` and `experiments` lie beside this folder; a wheel has them inside it.
 _here = _os.path.dirname(_os.path.abspath(__file__))

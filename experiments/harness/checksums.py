@@ -43,5 +43,5 @@ def check_table(path: PathLike) -> None:
         if file.read() != b"\n":
             raise DamagedFileError(path, "its last line has no end, so it may be cut short", hint)
     recorded = (read_manifest(path.parent) or {}).get("checksums", {}).get(path.name)
-    if recorded not in (None, sha256(path)):
+    if recorded is not None and recorded != sha256(path):
         _LOG.warning(f"{path} has changed since geomjax wrote it. If you did not edit it, it is damaged. {hint}")

@@ -20,6 +20,7 @@ from geomjax.ledger import Stream, Terms, total
 from geomjax.linearity import LinearFit, Regression, WatchingFeedForward
 from geomjax.models import Tokens, Transformer
 
+from ....checkpoints.digests import digest
 from ....checkpoints.storage import read_json, save_json
 from ...data.sentences import Sentence, Text, read_text, sample
 from ...harness.batching import Ids, power_of_two_from
@@ -137,7 +138,7 @@ class _Pass:
             "tokens": sum(map(len, ids)),
             "fitted_tokens": sum(map(len, ids[: self._fitted])),
             "width": stack.width,
-            "token_ids": cache_key(ids),
+            "token_ids": digest(ids),
             "max_reconstruction_error": self._error,
         }
         return Measurement(pd.concat(sums, ignore_index=True), pd.DataFrame(layers), facts)
