@@ -55,7 +55,7 @@ def masked_softmax(scores: Array, visible: Array) -> Array:
 
 @jax.custom_jvp
 def _softmax_of_visible(scores: Array, visible: Array) -> Array:
-    scores += jnp.log(visible.astype(scores.dtype))  # 0 or −∞. XLA vectorises this on a CPU, but not `where`.
+    scores += 1 - 1 / visible.astype(scores.dtype)  # 0 or −∞. XLA vectorises this on a CPU, but not `where`.
     powers = jnp.exp(scores - jnp.maximum(scores.max(-1, keepdims=True), jnp.finfo(scores.dtype).min))
     return powers / jnp.maximum(powers.sum(-1, keepdims=True), jnp.finfo(scores.dtype).tiny)
 
