@@ -1,13 +1,13 @@
 """Correlations within and across runs, with intervals."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from . import checks, single_correlation
-from .arrays import Floats, Ints, segment_starts
+from .arrays import FLOAT32_ROUNDING, Floats, Ints, segment_starts
 from .coefficients import Coefficient
 from .errors import TableError
 from .groups import Group, Roles, group_codes, split
@@ -186,4 +186,13 @@ def _within_runs(group: Group, series: _Series, coefficient: Coefficient, roles:
         rows = group.select(series.starts[defined])
         rows = dataclasses.replace(rows, values=np.array([r, series.lengths[defined]]), notes=())
         result = pool(rows, options, sentences=per_sentence)
-    return result.about(usable).noting(note)
+    return result.about(usable).noting(note, *_rounding_notes(group, series, coefficient))
+
+
+def _rounding_notes(group: Group, series: _Series, coefficient: Coefficient) -> Iterator[str]:
+    """Only a caution, since the table does not say how precise it is: times, for one, differ in their last digits."""
+    low, high = (extreme.reduceat(group.values, series.starts, axis=1) for extreme in (np.minimum, np.maximum))
+    is_slight = (high - low <= FLOAT32_ROUNDING * np.abs(high))[:, ~np.isnan(series.r)]
+    for name, of_column in zip(coefficient.columns[:2], is_slight, strict=False):
+        if of_column.mean() >= 0.5:
+            yield f"{name} varies by under a millionth of its size, which may be only rounding"

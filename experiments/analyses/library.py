@@ -23,6 +23,7 @@ from ...checkpoints.references import ALL, Found, ModelReference, Source, Steps,
 from ..harness.conditions import condition_of
 from ..harness.files import read_own_table
 from ..harness.frames import labelled
+from ..harness.manifest import read_manifest
 from ..harness.options import LargeModelOptions, from_keywords
 from .base import BaseAnalysis
 from .decompose.model import Model, checkpoint_of, float_type
@@ -68,10 +69,14 @@ class Runs:
             raise InputError("only runs that geomjax trained have a log.")
         table = read_own_table(locate(first.location) / "training.csv")
         table = table.loc[table["run"].isin([*(model.run for model in self._found.models), *self.diverged])]
+        evaluated = tuple(f"{name}_" for name in (read_manifest(locate(first.location)) or {}).get("evaluate") or ())
+        means = [name for name in table.select_dtypes(float) if not name.startswith((*evaluated, "learning_rate"))]
         if "variant" in table:
             conditions = pd.DataFrame(map(condition_of, table["variant"]), index=table.index)
             table = table.join(conditions.rename(columns={name: f"{name}_condition" for name in table}))
-        return self._with_diverged(table.reset_index(drop=True))
+        table = table.reset_index(drop=True)
+        table.attrs["means_over_steps"] = means  # So that `variance_report` does not pass one for a final score.
+        return self._with_diverged(table)
 
     def measure(self, function: Callable[[Model], Any]) -> pd.DataFrame:
         """Calls `function(model)` on every checkpoint, and gathers what it returns as one tidy table.

@@ -14,6 +14,7 @@ from geomjax.errors import InputError
 
 from ...stats import checks, read_table, trackers
 from ...stats.cells import numbers_in
+from ..harness.geometry import without_rounding
 
 _LOG = logging.getLogger(__name__)
 
@@ -37,6 +38,8 @@ def read_results(flags: Mapping[str, Any]) -> tuple[pd.DataFrame, str | None]:
         run = run or "run"
         table = trackers.stack_runs(table, columns, run)
     tables = [table, read_table(flags["join"], text=labels, **options)] if flags["join"] else [table]
+    if "value" in _columns(flags, ("x", "y")):  # A correlation would make a finding of rounding.
+        tables = list(map(without_rounding, tables))
     for condition in flags["where"]:
         name = condition.partition("=")[0]
         holders = [position for position, one in enumerate(tables) if name in one.columns]

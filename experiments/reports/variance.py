@@ -61,7 +61,7 @@ def variance_report(
         difference: The smallest difference that matters, for the seeds needed. By default, shares of the mean.
         paper: Also write paper/: LaTeX tables, figures one column wide, and a methods paragraph.
     """
-    diverged = getattr(table, "attrs", {}).get("diverged", {})  # As `runs.measure` and `runs.log` give them.
+    known_of_runs = getattr(table, "attrs", {})  # As `runs.measure` and `runs.log` give it.
     by, table = checks.column_list(by), checks.data_frame(table)
     taken = (value, run, *by)
     if task == "task" and (task not in table or task in taken):
@@ -103,7 +103,14 @@ def variance_report(
         "outliers": labelled(outliers, step=True),
         **{name: labelled(result) for name, result in (("shares", shares), ("overall", overall)) if len(result)},
     }
-    page = _page(spread, shares, overall, outliers, plans, diverged)
+    page = _page(spread, shares, overall, outliers, plans, known_of_runs.get("diverged", {}))
+    if value in known_of_runs.get("means_over_steps", ()):
+        caution = (
+            f"Each value of {value} is a mean over the training batches since the checkpoint before, and not the score "
+            "of the weights at that step. For that score, give geomjax.train a batch to evaluate."
+        )
+        findings = [Finding(caution, label="Not final scores."), *page.findings]
+        page = dataclasses.replace(page, findings=findings, methods=[*page.methods, caution])
     if bounds:
         page = dataclasses.replace(page, methods=[*page.methods, BOUNDED_METHOD])
     if has_variants and "seed" in table:

@@ -74,7 +74,7 @@ def write_texts(folder):
 
     scores = pd.MultiIndex.from_product([range(3), range(10), range(1)], names=["seed", "step", "layer"]).to_frame()
     noise = np.random.default_rng(0).normal(size=(2, len(scores)))
-    scores = scores.assign(cosine=noise[0], bleu=noise.sum(0))
+    scores = scores.assign(cosine=noise[0], bleu=20 + noise.sum(0))
     scores.to_csv(folder / "scores.csv", index=False)
-    matches = scores.assign(run=scores.seed, sentence=scores.step, matches=(scores.bleu > 0) + 1, total=3)
+    matches = scores.assign(run=scores.seed, sentence=scores.step, matches=(scores.bleu > 20) + 1, total=3)
     matches.to_csv(folder / "matches.csv", index=False)

@@ -127,6 +127,7 @@ def test_conditions_ride_the_run_axis_and_one_that_diverges_is_named_and_counted
     log = runs.log
     page = geomjax.variance_report(log, value="loss", out=tmp_path / "report").read_text()
     assert "3 runs diverged: task+learning_rate=1e30" in page
+    assert "Not final scores" in page
     assert set(pd.read_csv(tmp_path / "report/variance.csv").n_runs) == {3}  # Conditions are not further seeds.
     fast, slow = (log.query("step == 40 and learning_rate == @rate").loss for rate in (1e-2, 3e-3))
     (paired,) = pd.read_csv(tmp_path / "report/paired.csv").itertuples()
@@ -253,3 +254,9 @@ def test_a_seed_has_the_same_weights_alone_on_four_devices_and_after_a_kill(fold
     assert_close(weights(tmp_path / "killed"), weights(folder))
     assert_close(weights(tmp_path / "alone", "task-s0"), weights(folder, "task-s0"))
     assert geomjax.load_runs(tmp_path / "killed").log.step.tolist() == [*range(5, 41, 5)] * 3
+
+
+def test_the_log_tells_means_over_steps_from_evaluations(folder):
+    log = geomjax.load_runs(folder).log
+    assert "dev_accuracy" in log
+    assert set(log.attrs["means_over_steps"]) == {"loss", "accuracy"}

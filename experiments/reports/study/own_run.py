@@ -11,10 +11,11 @@ from scipy import special
 from .... import stats
 from ....stats.own_run import POWER
 from ...harness.frames import stacked, where
+from ...harness.geometry import flatten_rounding
 from ..kit import Block, Details, Finding, Section, Table, count, number, p_cell, p_value
 from . import figures, missing, verdicts
 from .answer import Answer
-from .study import SERIES, Study, flatten_rounding, has, score_name
+from .study import SERIES, Study, has, score_name
 from .verdicts import LEVEL, WEAK, Row
 
 _TITLE = "The own-run test"
@@ -109,7 +110,7 @@ class OwnRun:
             passing = f", though {len(found)} of {series} pass" if len(found) else ""
             return (
                 f"there are too few runs to tell{passing}: {size}. The positive control, {self._control_name()}, is "
-                f"not found ({result}), and {reach}; {self._needs(tested)}."
+                f"not found ({result}, {p_value(control['p_family'], 'family p')}), and {reach}; {self._needs(tested)}."
             )
         if len(found):
             verb = "follows its" if len(found) == 1 else "follow their"

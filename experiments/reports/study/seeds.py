@@ -9,12 +9,13 @@ import pandas as pd
 
 from .... import stats
 from ...harness.frames import stacked, where
+from ...harness.geometry import flatten_rounding
 from .. import kit as reporting
 from ..kit import Block, Details, Figure, Finding, Note, Section, Table, percent
 from . import figures, missing, verdicts
 from .answer import Answer
 from .matching import at_matched_quality
-from .study import SERIES, Study, flatten_rounding, has, score_name
+from .study import SERIES, Study, has, score_name
 
 _TITLE = "Seeds against tasks"
 _LABEL = "Are seeds of one task closer than different tasks?"

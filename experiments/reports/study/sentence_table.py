@@ -11,8 +11,9 @@ from pyarrow import parquet
 from geomjax.errors import InputError
 
 from ....checkpoints.paths import matching
+from ...harness.geometry import is_rounding
 from .own_run import control_for
-from .study import SERIES, Study, is_rounding, require_columns
+from .study import SERIES, Study, require_columns
 
 _PLACE = ["run", "step", "sentence"]
 _PREFERRED_SCORES = ["chrf", "comet", "bleu", "loss"]  # BLEU is coarse for a single sentence.

@@ -17,15 +17,14 @@ from ....checkpoints.paths import locate
 from ....stats.checks import numeric_column
 from ...harness.files import read_any_table
 from ...harness.frames import groups_of
+from ...harness.geometry import SERIES, flatten_rounding
 from ...harness.kinds import LANGUAGE_MODEL
 from ...harness.manifest import read_manifest
 from ..kit import join
 
-SERIES = ["scheme", "layer", "term", "indicator"]  # With a decoding and a run, these name one series.
 SCORES = {"bleu": "BLEU", "chrf": "chrF++", "comet": "COMET", "loss": "held-out loss"}  # By preference.
 _LABELS = ["task", "run", "decoding", "scheme", "term", "indicator"]
 _EXTENSIONS = ["csv", "csv.gz", "tsv", "tsv.gz", "parquet"]
-_ROUNDING = 1e-6  # A float32 series that moves less than this, relative to 1 or to itself, does not move.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,17 +133,6 @@ def _without_empty_terms(geometry: pd.DataFrame) -> pd.DataFrame:
     sizes = geometry["value"].where(geometry["indicator"] == "norm_ratio")
     largest = sizes.groupby([geometry[name] for name in ("scheme", "layer", "term")]).transform("max")
     return geometry.loc[largest != 0]
-
-
-def flatten_rounding(table: pd.DataFrame, series: list[str]) -> pd.Series:
-    """The values, with a series that only wobbles by rounding made constant, so that no noise is ranked."""
-    values = table.groupby(series, observed=True, sort=False)["value"]
-    low, high = values.transform("min"), values.transform("max")
-    return table.loc[:, "value"].mask(is_rounding(low, high) & table["value"].notna(), low)
-
-
-def is_rounding(low: Any, high: Any) -> Any:
-    return high - low <= _ROUNDING * np.maximum(1, np.abs(high))
 
 
 def _read_manifest(folder: epath.Path) -> dict[str, Any]:

@@ -108,3 +108,21 @@ def test_the_summaries_of_a_seed_study(geomjax, table, command, function, argume
 def test_bounds_are_two_numbers(geomjax):
     status, _, err = geomjax("mean", "--table=table.csv", "--value=bleu", "--bounds=0-1")
     assert (status, "Write it like --bounds=0,1" in err) == (2, True)
+
+
+def test_rounding_is_never_a_finding_without_a_word(geomjax, table):
+    """The cosine of an embedding with itself is 1, whatever its last digits do."""
+    terms = {"input": 1 - 1e-9 * table.bleu, "attention": 1 - 1e-3 * table.bleu}
+    labels = {"run": table.task + table.seed.astype(str), "decoding": "beam", "scheme": "sublayer", "layer": 0}
+    geometry = pd.concat(table.assign(**labels, term=term, indicator="cosine", value=terms[term]) for term in terms)
+    geometry.to_csv("geometry.csv", index=False)
+    roles = {"x": "value", "y": "bleu", "run": "run", "along": "step", "by": "term"}
+
+    _, out, _ = geomjax("correlate", "--table=geometry.csv", *(f"--{name}={role}" for name, role in roles.items()))
+    printed = pd.read_csv(io.StringIO(out), index_col="term")
+    assert printed.estimate["attention"] == pytest.approx(-1, abs=0.02)
+    assert np.isnan(printed.estimate["input"])
+    assert "constant" in printed.note["input"]
+
+    notes = stats.correlate(geometry, **roles).set_index("term").note
+    assert notes.str.contains("only rounding").to_dict() == {"attention": False, "input": True}
