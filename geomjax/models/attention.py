@@ -50,21 +50,9 @@ def behind(view: View) -> Int[Array, "B T S"]:
 
 def masked_softmax(scores: Array, visible: Array) -> Array:
     """Hidden keys weigh exactly 0 however low the real scores are, also in a row that sees nothing."""
-    return _softmax_of_visible(widened(scores), visible).astype(scores.dtype)
-
-
-@jax.custom_jvp
-def _softmax_of_visible(scores: Array, visible: Array) -> Array:
-    scores += 1 - 1 / visible.astype(scores.dtype)  # 0 or −∞. XLA vectorises this on a CPU, but not `where`.
-    powers = jnp.exp(scores - jnp.maximum(scores.max(-1, keepdims=True), jnp.finfo(scores.dtype).min))
-    return powers / jnp.maximum(powers.sum(-1, keepdims=True), jnp.finfo(scores.dtype).tiny)
-
-
-@_softmax_of_visible.defjvp
-def _softmax_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    """Hidden keys weigh 0 already, so the derivative needs no mask."""
-    weights, change = _softmax_of_visible(*primals), tangents[0]
-    return weights, weights * (change - (weights * change).sum(-1, keepdims=True))
+    wide = widened(scores)
+    weights = jax.nn.softmax(jnp.where(visible, wide, jnp.finfo(wide.dtype).min))
+    return jnp.where(visible, weights, 0).astype(scores.dtype)
 
 
 class Attention(nn.Module):
@@ -151,7 +139,7 @@ class Attention(nn.Module):
             of_page = functools.partial(
                 jax.lax.dynamic_slice_in_dim, start_index=number * PAGE, slice_size=PAGE, axis=-1
             )
-            scores_BHTP = widened(self._per_group(queries_BHTC, keys_BGCP))
+            scores_BHTP = widened(self._per_group("bgtc,bgcs->bgts", queries_BHTC, keys_BGCP))
             if view.score_bias is not None:
                 scores_BHTP += of_page(view.score_bias)
             scores_BHTP = jnp.where(of_page(view.visible)[:, None], scores_BHTP, -jnp.inf)
@@ -187,7 +175,7 @@ class Attention(nn.Module):
     def _weights(
         self, queries_BHTC: Array, keys: Sequence[Array], visible_BTS: Array, bias_BHTS: Array | None
     ) -> Float[Array, "B H T S"]:
-        scores_BHTS = jnp.concatenate([self._per_group(queries_BHTC, part.mT) for part in keys], -1)
+        scores_BHTS = jnp.concatenate([self._per_group("bgtc,bgsc->bgts", queries_BHTC, part) for part in keys], -1)
         return masked_softmax(scores_BHTS if bias_BHTS is None else scores_BHTS + bias_BHTS, visible_BTS[:, None])
 
     def _attend_in_blocks(
@@ -209,13 +197,14 @@ class Attention(nn.Module):
     def _mix(self, weights_BHTS: Array, *values_BGSC: Array) -> Float[Array, "B H T C"]:
         ends = list(itertools.accumulate(part.shape[2] for part in values_BGSC))
         shares = jnp.split(weights_BHTS, ends[:-1], -1) if len(ends) > 1 else [weights_BHTS]
-        return functools.reduce(operator.add, map(self._per_group, shares, values_BGSC))
+        mix_part = functools.partial(self._per_group, "bgts,bgsc->bgtc")
+        return functools.reduce(operator.add, map(mix_part, shares, values_BGSC))
 
-    def _per_group(self, per_head: Array, per_group: Array) -> Array:
-        """Their matrix product. Head h meets key-value head h // R: a group's R heads pass as R times the queries."""
+    def _per_group(self, subscripts: str, per_head: Array, per_group: Array) -> Array:
+        """Head h meets key-value head h // R: the R heads of a group pass as R times as many queries."""
         rows, heads, length, last = per_head.shape
         per_group = jnp.broadcast_to(per_group, (rows, *per_group.shape[1:]))
-        product = per_head.reshape(rows, self.config.groups, -1, last) @ per_group
+        product = jnp.einsum(subscripts, per_head.reshape(rows, self.config.groups, -1, last), per_group)
         return product.reshape(rows, heads, length, -1)
 
     def _rotated(self, x_BHTC: Array, view: View | None) -> Array:
