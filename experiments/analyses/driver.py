@@ -201,7 +201,7 @@ class _OverRuns:
         return [[model for model in models if model.step == step] for step in sorted({one.step for one in models})]
 
     def _cautions(self, facts: dict[ModelReference, Manifest]) -> list[str]:
-        cautions = []
+        cautions = [caution for own in facts.values() for caution in own.get("cautions", ())]
         for models in self._by_step():
             if len(steps := sorted({model.step for model in models})) > 1:
                 cautions.append(f"The runs are at different steps, from {steps[0]:,} to {steps[-1]:,}.")

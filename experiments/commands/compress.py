@@ -2,7 +2,7 @@
 
     geomjax compress --model=gpt2 --input=test.txt --calibration=valid.txt --out=out/gpt2
     geomjax compress --model=gpt2 --input=test.txt --compressed=mine=pruned-gpt2 --out=out/mine
-    geomjax compress --model=out/suppression --run=all --input=test.txt --methods=rtn4 --out=out/seeds
+    geomjax compress --model=out/suppress --run=all --input=test.txt --methods=rtn4 --out=out/seeds
 
 Simulates Wanda, round-to-nearest and AWQ on the weights, or reads your own copy, and correlates each part of the
 error with the loss of quality. Writes compression.csv, scores.csv, errors.csv, layers.csv, correlations.csv,

@@ -2,7 +2,7 @@
 
     geomjax edit --model=gpt2 --input=text.txt --out=out/edits
     geomjax edit --model=gpt2 --input=text.txt --site=exclude_self --parallel=0,0.5,2 --layers=2-12 --out=out/scales
-    geomjax edit --model=out/suppression --run=all --input=text.txt --out=out/seeds
+    geomjax edit --model=out/suppress --run=all --input=text.txt --out=out/seeds
 
 Reads running text; --choice and --retrieval add further tasks. Scales are shares kept, so 1 changes nothing.
 Writes edits.csv, scores.csv, contrasts.csv, parts.csv, audit.csv, units/, manifest.json, report.html and figures/.

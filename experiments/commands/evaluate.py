@@ -1,7 +1,7 @@
 """Score a language model as it is: perplexity, multiple choice and retrieval.
 
     geomjax evaluate --model=gpt2 --input=text.txt --choice=ARC-Easy-Dev.jsonl --retrieval=256,1024 --out=out/gpt2
-    geomjax evaluate --model=out/suppression --run=all --step=all --input=text.txt --out=out/curves
+    geomjax evaluate --model=out/suppress --run=all --step=all --input=text.txt --out=out/curves
 
 A run that was trained with suppression is scored with it.
 Writes scores.csv, parts.csv, units/, manifest.json, report.html and figures/.

@@ -16,7 +16,7 @@ from geomjax.models import Tokens, Transformer
 from geomjax.precision import computing_in, dtype_of
 
 from ...checkpoints.bundle import Checkpoint
-from .batching import Ids, power_of_two_from
+from .batching import Ids, check_fits, power_of_two_from
 from .memory import reporting_out_of_memory
 from .packing import fill_batches, row_width, tokens_a_device
 
@@ -98,6 +98,9 @@ class Inference:
         `function(model, params, intervention, tokens)` gives [rows, tokens, ...] for packed rows. The intervention
         is the suppression that the model was trained with, or None.
         """
+        longest = max(texts, key=len)
+        opening = self.checkpoint.tokenizer.decode(longest[:8]).strip()
+        check_fits(longest, self.checkpoint.model.config.stack(), f"the text that begins {opening!r}")
         found = [
             sum_by_sequence(self.run(function, tokens, shared=(self.checkpoint.intervention,)), tokens)
             for tokens in packed_rows(texts, packed_shape(texts, len(texts)))

@@ -211,8 +211,8 @@ class Spread:
             {
                 "result": self.name_of(row),
                 "difference": f"{row['difference']:.3g}",
-                "seeds": row["seeds"],
-                "if the spread is at either end of its interval": f"{row['low']} to {row['high']}".replace("None", "–"),
+                "seeds": _whole(row["seeds"]),
+                "if the spread is at either end of its interval": f"{_whole(row['low'])} to {_whole(row['high'])}",
             }
             for row in plans.astype(object).where(plans.notna(), None).to_dict("records")
             if row["difference"] is not None
@@ -247,7 +247,9 @@ class Spread:
             "runs": int(row["n_runs"]),
             "mean [95%]": interval_of(row, digits),
             "next seed": span(row["next_low"], row["next_high"], digits),
-            "sd": number(row["seed_sd"], digits),
+            "sd": f"{number(row['seed_sd'], 3)} (log)"
+            if "logarithm" in str(row["note"])
+            else number(row["seed_sd"], digits),
             "over": row["generalises_over"],
             "note": row["note"],
         }
@@ -289,6 +291,10 @@ def mean_method(means: pd.DataFrame) -> str:
     how = "Student's t, combined with a bootstrap of the data" if is_crossed else "Student's t"
     logs = " Perplexities and their ratios are averaged as logarithms." if _has_logarithms(means) else ""
     return f"Means over runs use {how}; {covers(means)}.{logs}"
+
+
+def _whole(seeds: float | None) -> str:
+    return "–" if seeds is None else f"{seeds:,.0f}"
 
 
 def _has_logarithms(means: pd.DataFrame) -> bool:

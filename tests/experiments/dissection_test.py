@@ -258,6 +258,14 @@ def command(monkeypatch, tmp_path):
     return lambda *flags: cli.run([*flags, f"--out={tmp_path / 'out'}"])
 
 
+def test_a_test_split_of_one_label_leads_the_page_over_runs(command, tmp_path):
+    train, test = write_conll(tmp_path / "train", sentences(30, 1)), write_conll(tmp_path / "test", sentences(5, 3))
+    test.write_text(test.read_text().replace("<i>", "$long"))
+    flags = ["--task=labels", f"--input={train}", f"--test={test}", "--trials=1", "--epochs=1", "--seeds=1"]
+    assert command("probe", "--model=m0", "--run=all", *flags) == 0
+    assert "Every test word has the same label" in (tmp_path / "out/report.html").read_text()
+
+
 def test_the_dissect_command(command, tmp_path, capsys):
     (tmp_path / "text").write_text("\n".join(TEXT))
     out, flags = tmp_path / "out", ["dissect", f"--input={tmp_path / 'text'}", "--model=<b>$0"]

@@ -236,7 +236,7 @@ def test_the_manuals_new_analysis_gets_everything_from_the_seams():
     assert len(module.splitlines()) < 80
     pathlib.Path("sentences.txt").write_text("one two three\ntwo\nthree four five six\n")
     names = {"__name__": __name__}
-    exec(module + use.replace('"out/suppression"', '"suppression_v1"').replace("out/entropy", "out"), names)
+    exec(module + use.replace('"out/lm"', '"suppression_v1"').replace("out/entropy", "out"), names)
     assert len(names["tables"]["variance"]) == 3 * 2  # Variants and heads.
     assert "over new seeds and sentences (2 runs)" in page()
     assert json.loads(pathlib.Path("out/runs/none-s0/step-40/manifest.json").read_text())["kept"] == [
@@ -252,6 +252,10 @@ def test_the_manuals_new_analysis_gets_everything_from_the_seams():
     np.testing.assert_allclose(
         found["estimate"], np.concatenate([np.log(np.arange(n) + 1) for n in lengths]).mean(), 1e-5
     )
+
+    pathlib.Path("sentences.txt").write_text("two\n" + "one two " * 200)
+    with pytest.raises(InputError, match=r"the text that begins 'one.* tokens, but the model has \d+ positions"):
+        geomjax.analyse(names["AttentionEntropy"], model, input="sentences.txt")
 
 
 @pytest.mark.usefixtures("drawing")

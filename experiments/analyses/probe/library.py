@@ -29,6 +29,7 @@ from .splits import SPLITS, Splits, make_splits
 from .tables import SUBSETS, difference_table, score_sums, score_table
 
 _LOG = logging.getLogger(__name__)
+ONE_LABEL = "Every test word has the same label, so a high score shows nothing. Give more test sentences."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -227,6 +228,8 @@ def _conclude(
         }
         for name in SPLITS
     ]
+    if data[-1]["labels"] == 1:
+        notes.append(ONE_LABEL)
     if settings.seeds == 1:
         notes.append("With one seed, the intervals cover new sentences but not new seeds.")
     for note in notes:

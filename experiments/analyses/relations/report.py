@@ -156,6 +156,10 @@ def _distraction(tables: Tables, options: Options) -> Iterator[Told]:
             f"Under {kind}, recall@1 of the true object is {interval_of(first.loc['model'])} for the model and "
             f"{interval_of(first.loc['lens'])} for the lens ({count(facts, 'fact')} of {count(relations, 'relation')})."
         )
+    if where(tables["settings"], metric="causality", layer=0).size:
+        lines.append(
+            "The lens was read at layer 0 for some facts. That is the bare embedding, which sees no distraction."
+        )
     keys = ["distraction", "method"]
     section = Section(
         "Distraction",
