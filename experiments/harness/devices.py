@@ -51,7 +51,7 @@ def keep_freed_memory() -> None:
         jax.monitoring.register_event_duration_secs_listener(_trim_after_compiling)
 
 
-def _trim_after_compiling(event: str, _seconds: float, **_: object) -> None:
+def _trim_after_compiling(event: str, duration_secs: float, **_: object) -> None:
     """The compiler leaves its memory in pieces too small for any array."""
     if event.endswith("backend_compile_duration"):
         ctypes.CDLL(None).malloc_trim(0)
