@@ -22,6 +22,10 @@ _LOG = logging.getLogger(__name__)
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _OF_ANY_COMMAND = ("manifest.json", "report.html", "checkpoints")
 _OVERWRITE = "Choose another --out, or pass --overwrite to replace them."
+MEASURING_AFRESH = (
+    "To measure afresh, first move away the study's measurements/ and sentences/, and any such under evaluations/. "
+    "If --keep_every has deleted weights, those checkpoints cannot be measured again."
+)
 
 
 @contextlib.contextmanager

@@ -90,6 +90,17 @@ def test_a_further_set_is_measured_and_kept_out_of_training(study):
     assert run == "numbers+learning_rate=0.01-s0"
 
 
+def test_other_flags_are_refused_while_any_set_holds_measurements(study, tmp_path, capsys):
+    copy = shutil.copytree(study, tmp_path / "copy")
+    for name in ("measurements", "sentences"):
+        shutil.rmtree(copy / name)
+    assert cli.run(["measure", f"--study={copy}", "--beam_size=1"]) == 2
+    message = capsys.readouterr().err
+    assert "--beam_size was 4, not 1" in message
+    assert "evaluations/" in message
+    assert "--keep_every" in message
+
+
 def test_conditions_start_alike_and_are_compared_seed_by_seed(study, tmp_path):
     quality = table(study, "quality")
     first, last = (quality.query(f"step == {n}").pivot(index="seed", columns="variant", values="loss") for n in (0, 40))

@@ -16,7 +16,7 @@ from ....checkpoints.references import ModelReference, model_of_run, models_in_s
 from ....checkpoints.study import StudyCheckpoints
 from ...harness import hosts
 from ...harness.files import read_own_table, save_table
-from ...harness.folders import changed_flags, refuse_mixing, with_defaults
+from ...harness.folders import MEASURING_AFRESH, changed_flags, refuse_mixing, with_defaults
 from ...harness.frames import labelled
 from ...harness.kinds import DIRECTIONAL, MAIN_SET, OWN_TASK
 from ...harness.manifest import read_manifest, update_manifest
@@ -97,7 +97,7 @@ def check_settings(folder: epath.Path, settings: Measuring) -> None:
     if manifest and reads_running_text(manifest):
         _check_for_language_models(settings, manifest["flags"].get("variants", ["none"]))
     if manifest and has_measurements(folder):
-        hint = "Give the same flags; or to measure afresh, remove its measurements and sentences folders."
+        hint = f"Give the same flags. {MEASURING_AFRESH}"
         before = with_defaults(manifest["flags"], settings) | {"bleu_tokenizer": _stored_tokenizer(manifest)}
         open_to_any = ["bleu_tokenizer"] if settings.bleu_tokenizer == "auto" else []
         refuse_mixing(folder, changed_flags(before, dataclasses.asdict(settings), open_to_any), hint)
@@ -112,8 +112,8 @@ def record_settings(folder: epath.Path, settings: Measuring) -> Measuring:
         chosen = _stored_tokenizer(manifest) if has_measurements(folder) else fitting
         if chosen == "13a" != fitting:
             _LOG.warning(
-                f"This study's BLEU splits at spaces, which its references lack. To score it with {fitting}, remove "
-                f"its measurements and sentences folders, and measure it with --bleu_tokenizer={fitting}."
+                f"This study's BLEU splits at spaces, which its references lack. To score it with {fitting}, "
+                f"measure it with --bleu_tokenizer={fitting}. {MEASURING_AFRESH}"
             )
         settings = dataclasses.replace(settings, bleu_tokenizer=chosen)
     if hosts.is_leader():

@@ -176,4 +176,5 @@ def _labelled(table: pd.DataFrame, model: ModelReference) -> pd.DataFrame:
 
 
 def has_measurements(folder: epath.Path) -> bool:
-    return bool(matching(folder, "measurements/*.json"))
+    """On any of its evaluation sets, which all share the study's flags."""
+    return bool(matching(folder, "measurements/*.json", "evaluations/*/measurements/*.json"))

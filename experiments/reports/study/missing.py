@@ -2,6 +2,7 @@
 
 import shlex
 
+from ...harness.folders import MEASURING_AFRESH
 from ...harness.kinds import LANGUAGE_MODEL
 from .study import Study
 
@@ -25,7 +26,7 @@ def sentences(study: Study) -> str:
     reason = "the study has no scored sentences in sentences/"
     if study.manifest.get("kind") == LANGUAGE_MODEL:
         return f"{reason}. geomjax suppress measures running text; geomjax measure --models scores single sentences"
-    afresh = ", once measurements/ is removed" if (study.folder / "measurements").exists() else ""
+    afresh = f". {MEASURING_AFRESH.removesuffix('.')}" if (study.folder / "measurements").exists() else ""
     return f"{reason}. {_measure(study)} --sentences writes them{afresh}"
 
 
