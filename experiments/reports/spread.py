@@ -215,7 +215,7 @@ class Spread:
                 "if the spread is at either end of its interval": f"{_whole(row['low'])} to {_whole(row['high'])}",
             }
             for row in plans.astype(object).where(plans.notna(), None).to_dict("records")
-            if row["difference"] is not None
+            if row["difference"]
         ]
         text = (
             "With this many seeds in each of two unpaired conditions that spread like these runs, a t-test finds the "

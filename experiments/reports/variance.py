@@ -251,7 +251,8 @@ def _share_sentence(spread: Spread, shares: pd.DataFrame) -> str:
 
 def _share_section(spread: Spread, shares: pd.DataFrame) -> Section:
     if shares.empty:
-        return Section("Shares of variance", [Note("With one task and one checkpoint, all variance is the seed's.")])
+        note = "With one task and one checkpoint, all variance within a series is the seed's."
+        return Section("Shares of variance", [Note(note)])
 
     def cells(row: Any) -> dict[str, Any]:
         return {

@@ -39,6 +39,9 @@ def test_a_masked_model_learns_from_context_and_is_dissected_over_seeds(tmp_path
     assert checkpoint.tokenizer.pieces([checkpoint.mask_id]) == ["[MASK]"]
     shares = table(tmp_path / "dissect", "by_run").query("table == 'importance' and layer == 1")
     np.testing.assert_allclose(shares.groupby("run").value.sum(), [1, 1, 1], atol=1e-4)
+    page = (tmp_path / "report.html").read_text()
+    assert "Learning curves" in page
+    assert "beam decoding" not in page
 
 
 def test_masking_has_bert_s_shares_and_each_line_stands_alone():

@@ -88,7 +88,7 @@ def test_the_command_loads_no_jax_and_replaces_only_its_own_files(table, tmp_pat
     [
         (lambda t: t.query("run == 1"), "a single run gives no interval"),
         (lambda t: t.assign(accuracy=0.0), "the spread is unknown"),
-        (lambda t: t.query("step == 100 and task == 'plain'")[["run", "accuracy"]], "all variance is the seed's"),
+        (lambda t: t.query("step == 100 and task == 'plain'")[["run", "accuracy"]], "within a series is the seed's"),
         (lambda t: t.assign(accuracy=t.accuracy.mask(t.task == "plain")), "over new seeds (9 runs)"),
     ],
 )

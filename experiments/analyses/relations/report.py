@@ -86,7 +86,7 @@ def _metric(tables: Tables, metric: str) -> Told:
     own = where(scores, method="lre")
     overall = (where(tables["means"], metric=metric) if len(own) > 1 else scores).set_index("method")
     baselines = [name for name in overall.index if name == "lre_embedding" or not name.startswith("lre")]
-    best = overall.loc[baselines, "estimate"].idxmax()
+    best = overall.loc[[name for name in baselines if name != "oracle"], "estimate"].idxmax()
     summary = {
         "method": overall.index,
         metric: list(map(interval_of, overall.to_dict("records"))),
@@ -110,6 +110,13 @@ def _metric(tables: Tables, metric: str) -> Told:
     text = f"The operator scores {interval_of(overall.loc['lre'])} {scope}, "
     text += f"or {number(own['strict'].mean())} if only the object's own first token counts. "
     text += f"The best baseline, {best}, scores {interval_of(overall.loc[best])}."
+    if "oracle" in baselines:
+        text += f" Putting in the other subject's own state (oracle) scores {interval_of(overall.loc['oracle'])}."
+    if metric == "causality" and len(bare := where(tables["settings"], metric=metric, layer=0)):
+        text += (
+            f" For {join(bare['relation'].unique())}, some or all edits are made at layer 0, the bare token embedding, "
+            "and lre_fixed_beta is read there too."
+        )
     return Finding(text, label=f"{metric.capitalize()}.", section=section), section
 
 

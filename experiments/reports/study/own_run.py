@@ -191,6 +191,10 @@ def own_run(study: Study) -> Answer:
     tables = {decoding: table for decoding, table in tables.items() if len(table)}
     result = run_test(tables, quality, score, control_for(score, study.scores), point="step")
     sentences = result.verdicts()
+    on_decodings = (
+        " Under beam decoding the indicator and the score come from the same translations, so a link may only reflect "
+        "what was written. Under forced decoding every seed reads the same references."
+    )
     blocks: list[Block] = [
         *map(Finding, sentences),
         "All seeds of a task rise along much the same curve, which makes almost anything correlate with quality. This "
@@ -198,9 +202,8 @@ def own_run(study: Study) -> Answer:
         f"{score_name(score)} and how far in the indicator, with slow drifts damped and each stretch of training "
         "weighted alike. Its p comes from pairing each seed's indicator with other seeds' scores, or with under 100 "
         "such pairings, from flipping the signs of blocks of steps. The family p allows for every series of that "
-        "decoding; the intervals hold one at a time. Noise in the score shrinks every link, the control's too. "
-        "Under beam decoding the indicator and the score come from the same translations, so a link may only reflect "
-        "what was written. Under forced decoding every seed reads the same references.",
+        "decoding; the intervals hold one at a time. Noise in the score shrinks every link, the control's too."
+        + (on_decodings if "beam" in tables else ""),
         *result.evidence("own_run"),
     ]
     return Answer(Section(_TITLE, blocks), sentences, _LABEL, result.tables("own_run"))

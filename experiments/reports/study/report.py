@@ -16,7 +16,7 @@ from ....stats.results import NEXT_SEED
 from ...harness.conditions import without_order
 from ...harness.folders import refuse_overwriting
 from ...harness.frames import last
-from ...harness.kinds import LANGUAGE_MODEL
+from ...harness.kinds import LANGUAGE_MODEL, PRETRAINING
 from ...harness.store import figures_of, remove_files
 from ..kit import (
     Block,
@@ -127,9 +127,11 @@ def answer_questions(study: Study, quality: str | None) -> Iterator[Answer]:
     yield trajectories(study)
     yield first
     yield from corpus_quality(study, first.tables.get("own_run"))
-    yield sentence_quality(study, quality)
-    yield forced_against_beam(study)
-    yield seeds_against_tasks(study)
+    sentences = sentence_quality(study, quality)
+    if study.manifest.get("kind") != PRETRAINING:
+        yield from (sentences, forced_against_beam(study), seeds_against_tasks(study))
+    elif sentences.has_evidence:  # A language model has one task, and translates nothing.
+        yield sentences
 
 
 _READING = (

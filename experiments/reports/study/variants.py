@@ -81,12 +81,15 @@ def compare_variants(study: Study) -> Answer:
         for variant, other in zip(differences["condition"], differences["baseline"], strict=True)
     ]
     drawn = {"last step": differences, "one seed": pd.concat(single), "over training": by_step}
+    family = (
+        f" The {len(differences)} comparisons at the last step are one family: p is adjusted by Holm's method, and the "
+        "joint intervals are Bonferroni's."
+    )
     blocks: list[Block] = [
         *map(Finding, sentences),
         "Runs of one seed start from the same weights and see the same batches, so each seed gives one difference "
         "between two variants. Intervals are Student's t over those, and speak of new seeds on this training and "
-        f"test text, at this size. The {count(len(differences), 'comparison')} at the last step are one family: p is "
-        "adjusted by Holm's method, and the joint intervals are Bonferroni's.",
+        f"test text, at this size.{family if len(differences) > 1 else ''}",
         Figure("variant-differences", caption, draw, height=3.4, data=stacked(drawn, "mark")),
         Table(_listing(differences), f"The {score} at step {last:,.0f}, of one variant less another's."),
     ]
