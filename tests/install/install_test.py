@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pandas as pd
 import pytest
@@ -53,6 +54,11 @@ def test_the_installed_command_runs_a_short_demo(origin, repository, programs, t
     assert not any((package.parent / name).exists() for name in ("stats", "experiments", "checkpoints", "tests"))
     shipped = call("git", "ls-files", "stats", "experiments", "checkpoints", cwd=repository).splitlines()
     assert [name for name in shipped if not (package / name).is_file()] == []
+
+    # Python 3.11's own pip installs nothing for an extra whose name the build has respelt.
+    (metadata,) = package.parent.glob("geomjax-*.dist-info/METADATA")
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert [name for name in extras if f"Provides-Extra: {name}\n" not in metadata.read_text("utf-8")] == []
 
     (tmp_path / "stats").mkdir()  # A user's own folder must not shadow ours.
     short = ["--seeds=1", "--steps=4", "--checkpoint_every=2", "--max_test_pairs=4", "--scheme=sublayer"]
