@@ -1,6 +1,6 @@
 """Run a study for each point of a grid of flags, here or on Slurm, and compare them.
 
-    geomjax sweep --out=out/sweep --flagfile=tatoeba --data_dir=data --grid=dropout=0.1,0.3 --grid=size=tiny,small
+    geomjax sweep --out=out/sweep --flagfile=tatoeba --data_dir=data --grid=dropout=0.1,0.3 --grid=layers=2,4
     geomjax sweep ... --executor=slurm --slurm=partition=gpu --slurm=gpus_per_node=1 --slurm=time=480
     geomjax sweep --out=out/crossed --command=pretrain --input=book.txt --seeds=4 --grid=order_seed=0,1,2,3
 
