@@ -64,11 +64,16 @@ def test_saved_work_is_reused_but_never_for_other_weights_or_under_overwrite(tmp
     assert write(tmp_path, 4, weights="other", overwrite=True) == 4
 
 
-def test_a_folder_that_lacks_a_result_is_not_finished(tmp_path):
-    write(tmp_path, 1)
+@pytest.mark.parametrize("lost", ["a.csv", "report.html"])  # The page has no checksum to give it away.
+def test_a_folder_that_lacks_a_result_is_not_finished(tmp_path, lost):
+    with open_store(tmp_path, LAYOUT) as store:
+        begin(store, "call")
+        for name in ("a.csv", "report.html"):
+            storage.save_bytes(b"result", store.results / name)
+        store.finish()
     with open_store(tmp_path, LAYOUT) as store:
         assert store.is_finished("call")
-        (tmp_path / "a.csv").unlink()
+        (tmp_path / lost).unlink()
         assert not store.is_finished("call")
 
 
