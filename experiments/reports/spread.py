@@ -207,14 +207,17 @@ class Spread:
         return Finding("\n".join(lines), label="Outlying seeds.", section=section), section
 
     def planning_section(self, plans: pd.DataFrame) -> Section:
+        plans = plans.dropna(subset="difference").astype(dict.fromkeys(["seeds", "low", "high"], float))
         rows = [
             {
                 "result": self.name_of(row),
                 "difference": f"{row['difference']:.3g}",
-                "seeds": _whole(row["seeds"]),
-                "if the spread is at either end of its interval": f"{_whole(row['low'])} to {_whole(row['high'])}",
+                "seeds": number(row["seeds"], 0),
+                "if the spread is at either end of its interval": (
+                    f"{number(row['low'], 0)} to {number(row['high'], 0)}"
+                ),
             }
-            for row in plans.astype(object).where(plans.notna(), None).to_dict("records")
+            for row in plans.to_dict("records")
             if row["difference"]
         ]
         text = (
@@ -248,7 +251,7 @@ class Spread:
             "mean [95%]": interval_of(row, digits),
             "next seed": span(row["next_low"], row["next_high"], digits),
             "sd": f"{number(row['seed_sd'], 3)} (log)"
-            if "logarithm" in str(row["note"])
+            if _says_logarithm(row["note"])
             else number(row["seed_sd"], digits),
             "over": row["generalises_over"],
             "note": row["note"],
@@ -289,16 +292,13 @@ def mean_method(means: pd.DataFrame) -> str:
     """Of results from `stats.mean_interval` over runs."""
     is_crossed = means.dropna(subset="low")["generalises_over"].str.contains(" and ").any()
     how = "Student's t, combined with a bootstrap of the data" if is_crossed else "Student's t"
-    logs = " Perplexities and their ratios are averaged as logarithms." if _has_logarithms(means) else ""
+    has_logarithms = any(map(_says_logarithm, means["note"]))
+    logs = " Perplexities and their ratios are averaged as logarithms." if has_logarithms else ""
     return f"Means over runs use {how}; {covers(means)}.{logs}"
 
 
-def _whole(seeds: float | None) -> str:
-    return "–" if seeds is None else f"{seeds:,.0f}"
-
-
-def _has_logarithms(means: pd.DataFrame) -> bool:
-    return any("logarithm" in str(note) for note in means["note"])
+def _says_logarithm(note: object) -> bool:
+    return "logarithm" in str(note)
 
 
 def diverged_sentence(diverged: Mapping[str, int]) -> str:

@@ -14,12 +14,12 @@ import pytest
 
 import geomjax
 from benchmarks.commands import run_command
+from tests.release.pin import FIXTURES
 from tests.tiny_study import ROOT
 
 pytestmark = pytest.mark.slow
 
 RELEASE = "4303f34"
-FIXTURES = ROOT / "tests/fixtures"
 
 
 @pytest.fixture

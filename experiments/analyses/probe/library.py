@@ -29,7 +29,7 @@ from .splits import SPLITS, Splits, make_splits
 from .tables import SUBSETS, difference_table, score_sums, score_table
 
 _LOG = logging.getLogger(__name__)
-ONE_LABEL = "Every test word has the same label, so a high score shows nothing. Give more test sentences."
+_ONE_LABEL = "Every test word has the same label, so a high score shows nothing. Give more test sentences."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -201,6 +201,11 @@ def _require_examples(examples: Mapping[str, Examples], what: str) -> None:
             raise InputError(f"the {name} sentences hold no {what}. Give more sentences.")
 
 
+def cautions_of(probes: Probes) -> list[str]:
+    """The notes that must lead a page, whether of one model or of many."""
+    return [note for note in probes.notes if note == _ONE_LABEL]
+
+
 def _conclude(
     outcomes: Mapping[str, Outcome],
     metric: str,
@@ -229,7 +234,7 @@ def _conclude(
         for name in SPLITS
     ]
     if data[-1]["labels"] == 1:
-        notes.append(ONE_LABEL)
+        notes.append(_ONE_LABEL)
     if settings.seeds == 1:
         notes.append("With one seed, the intervals cover new sentences but not new seeds.")
     for note in notes:

@@ -8,7 +8,7 @@ from ...harness.frames import stacked
 from ...reports.kit import Block, Details, Figure, Finding, Note, Page, Section, Table, count, covers, interval_of, join
 from ..dissect import figures
 from ..dissect.encoder import TERMS
-from .library import ONE_LABEL, Probes
+from .library import Probes, cautions_of
 from .tables import WHOLE
 
 _TASKS = {"words": "Masked words", "senses": "Word senses", "labels": "Token labels"}
@@ -19,10 +19,9 @@ _FEW_WORDS = 1000
 
 def make_page(probes: Probes, model: str, task: str) -> Page:
     parts = [_one_probe(probes, name) for name in dict.fromkeys(probes.scores["probe"])]
-    findings, settings = [finding for _, finding in parts], probes.settings
+    cautions = [Finding(caution, label="Caution.") for caution in cautions_of(probes)]
+    findings, settings = [*cautions, *(finding for _, finding in parts)], probes.settings
     train, _, test = probes.data.to_dict("records")
-    if ONE_LABEL in probes.notes:
-        findings.insert(0, Finding(ONE_LABEL, label="Caution."))
     if test["words_learned"] < _FEW_WORDS:
         text = (
             f"The learned probe has {count(train['words_learned'], 'training word')} for "
