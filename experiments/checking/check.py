@@ -22,7 +22,7 @@ from ..harness.hardware import Hardware
 from ..harness.manifest import new_manifest
 from ..harness.memory import reporting_out_of_memory
 from ..harness.store import Layout, open_store, scratch_in
-from .checks import Outcome, analysis_checks, training_checks
+from .checks import Outcome, analysis_checks, compiler_check, training_checks
 from .timing import time_runs, timed_workload
 from .workload import Workload
 
@@ -43,7 +43,8 @@ def check(out: str, hardware: Hardware, run_counts: Sequence[int]) -> None:
             store.begin(manifest, lambda _, asked: asked)
         hosts.wait_for_all()
         _LOG.info(f"Checking {jax.device_count()} x {jax.devices()[0].device_kind}.")
-        outcomes = list(map(_told, itertools.chain(analysis_checks(), training_checks(hardware, scratch_in(folder)))))
+        found = itertools.chain([compiler_check()], analysis_checks(), training_checks(hardware, scratch_in(folder)))
+        outcomes = list(map(_told, found))
         workload = timed_workload(hardware)
         timings = [_timing(workload, runs) for runs in run_counts]
         hosts.wait_for_all()

@@ -60,6 +60,19 @@ class Outcome(NamedTuple):
         return bool(self.error <= self.allowed)
 
 
+def compiler_check() -> Outcome:
+    """A sum of squared products that jaxlib 0.10.2 gets wrong on a CPU, given many rows. Users' losses may hold one."""
+    generator = np.random.default_rng(0)
+    matrix, rows = generator.standard_normal((3, 3), np.float32), generator.standard_normal((40_000, 3), np.float32)
+    expected = np.square(rows.astype(float) @ matrix.T).sum(-1)
+    squared_lengths = jax.jit(jax.vmap(lambda row: jnp.sum((matrix @ row) ** 2)))
+    with jax.default_matmul_precision("highest"):
+        found = [squared_lengths(jax.device_put(rows, device)) for device in {_cpu(), jax.local_devices()[0]}]
+    error = np.abs(np.array(found) - expected).max() / expected.mean()
+    note = "" if error <= _ROUNDING else "Install another version of jax and jaxlib."
+    return Outcome("compiled sums match NumPy's", float(error), _ROUNDING, note)
+
+
 def analysis_checks() -> Iterator[Outcome]:
     """On this host's devices, against float64 on one CPU device."""
     generator = np.random.default_rng(0)

@@ -1,5 +1,8 @@
 import dataclasses
 import json
+import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -12,7 +15,7 @@ from geomjax.experiments.harness.hardware import Hardware
 from geomjax.experiments.harness.inference import Inference
 from geomjax.experiments.training import trainer
 from geomjax.ledger import Ledger
-from tests.tiny_study import finish, start, two_hosts
+from tests.tiny_study import ROOT, finish, start, two_hosts
 
 
 def read(folder):
@@ -21,7 +24,7 @@ def read(folder):
 
 def assert_passed(folder, devices):
     found = read(folder)
-    assert (found["passed"], len(found["checks"]), len(found["devices"])) == (True, 6, devices)
+    assert (found["passed"], len(found["checks"]), len(found["devices"])) == (True, 7, devices)
     assert {path.name for path in folder.iterdir()} <= {"check.json", "manifest.json", ".lock"}
     return found
 
@@ -74,7 +77,22 @@ def test_it_passes_on_one_device_and_every_check_fails_once_its_fault_is_planted
     finally:
         jax.clear_caches()
     assert "these checks failed: terms sum" in capsys.readouterr().err
-    assert [check["passed"] for check in read(tmp_path)["checks"]] == [False] * 6
+    assert [check["passed"] for check in read(tmp_path)["checks"]] == [True] + [False] * 6
+
+
+def test_the_installed_compiler_sums_products_rightly():
+    """In a process of its own, since these tests turn the compiler's optimisations off."""
+    code = "from geomjax.experiments.checking.checks import compiler_check; assert compiler_check().passed"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=ROOT, env=os.environ | {"XLA_FLAGS": ""}, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_compilers_check_fails_if_the_last_rows_are_wrong(monkeypatch):
+    jit = jax.jit
+    monkeypatch.setattr(jax, "jit", lambda function: jit(lambda rows: function(rows).at[-1].set(function(rows)[0])))
+    assert not checks.compiler_check().passed
 
 
 def test_the_accelerators_training_program_lowers_for_cuda_and_tpu():
