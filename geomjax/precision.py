@@ -1,6 +1,7 @@
 """A model computes in the type of its weights, unless it widens them."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -15,6 +16,16 @@ def dtype_of(params: Any) -> np.dtype:
 
 def computing_type(model: Any, params: Any) -> np.dtype:
     return np.dtype(jnp.promote_types(dtype_of(params), np.float32)) if model.widens else dtype_of(params)
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Multiplies float32 in all its bits, unless the user's program has chosen a precision. Also a decorator.
+
+    Left alone, a GPU rounds the factors to TF32 and a TPU to bfloat16.
+    """
+    with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
+        yield
 
 
 def computing_in(dtype: DTypeLike) -> contextlib.AbstractContextManager[Any]:

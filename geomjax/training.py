@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
+from geomjax.precision import full_precision
+
 Scalar = Float[Array, ""]
 Condition = Mapping[str, Any]  # The scalars that differ among the runs of one call, such as the learning rate.
 
@@ -46,6 +48,7 @@ def initial_state(objective: Objective, key: Array, condition: Condition) -> Run
     return RunState(params, objective.optimiser(condition).init(params), Progress(jnp.int32(0), jnp.int32(0)))
 
 
+@full_precision()
 def train_step(
     objective: Objective, state: RunState, batch: Any, run_key: Array, condition: Condition
 ) -> tuple[RunState, dict[str, Scalar]]:

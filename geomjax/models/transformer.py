@@ -18,6 +18,7 @@ from geomjax.models.inputs import Batch, Tokens
 from geomjax.models.pages import PagedCache
 from geomjax.models.sites import Intervention
 from geomjax.models.stack import Context, PagedSource, Source, Stack, StackOutput
+from geomjax.precision import full_precision
 
 _IDLE = Ledger()
 
@@ -29,7 +30,7 @@ class Output(NamedTuple):
 
 
 class Transformer(nn.Module):
-    """`model.apply(params, batch)` is pure, and computes in the type of `params`.
+    """`model.apply(params, batch)` is pure, and computes in the type of `params`, with all its bits on any device.
 
     `geomjax.decomposition.decompose` calls it with a ledger, to have terms returned beside the outputs.
     """
@@ -62,6 +63,7 @@ class Transformer(nn.Module):
         output = self.run(batch, ledger=ledger, dropout_key=dropout_key, intervention=intervention)
         return Output(output.embedding, self.config.head and self.logits(output.embedding), output.layers)
 
+    @full_precision()
     def run(
         self,
         batch: Batch,
@@ -83,6 +85,7 @@ class Transformer(nn.Module):
         own = self._within(self.config.last_stack, intervention)
         return self._last_stack()(batch.tokens, ledger, Context(source, prefix, cache, own, key))
 
+    @full_precision()
     def resume(
         self,
         state: Stream,
@@ -111,10 +114,12 @@ class Transformer(nn.Module):
         """The final norm, then the head."""
         return self.logits(self._last_stack().finish(state))
 
+    @full_precision()
     def logits(self, embedding: Float[Array, "... D"]) -> Float[Array, "... V"]:
         """The head alone."""
         return self._head()(embedding, self._last_stack().token_embedding)
 
+    @full_precision()
     def held_logit(self, embedding: Float[Array, "... D"], ids: Int[Array, "..."]) -> Float[Array, "..."]:
         """The logit of one id a token. Derivatives hold the scale of the head's norm fixed, as the ledger does."""
         return self._head()(embedding, self._last_stack().token_embedding, ids)
@@ -125,6 +130,7 @@ class Transformer(nn.Module):
         tokens = Tokens.from_mask(0 * one, one)
         return self.init(key, Batch(tokens, tokens if self.config.is_encoder_decoder else None))
 
+    @full_precision()
     def encode(
         self,
         tokens: Tokens,
@@ -140,9 +146,11 @@ class Transformer(nn.Module):
     ) -> Source:
         return Source(tokens, self.project_source(self.encode(tokens, _IDLE, dropout_key, intervention).embedding))
 
+    @full_precision()
     def project_source(self, encoded: Stream) -> KeysValues:
         return self.decoder.project_source(encoded)
 
+    @full_precision()
     def decode_step(self, tokens: Tokens, source: PagedSource, cache: PagedCache) -> tuple[Array, Any]:
         output = self.decoder(tokens, _IDLE, Context(source, cache=cache))
         return self.logits(output.embedding), output.cache
