@@ -1,7 +1,7 @@
 """The states of a group of runs, one Orbax checkpoint a step. No other module touches Orbax.
 
-A checkpoint has two items: `weights`, and `optimiser`, which only the last two steps keep. Each is a flat
-dictionary of arrays with a leading run axis, stored a run to a chunk so that one run is read alone.
+A checkpoint has two items: `weights`, and `optimiser`, which only the last two steps keep, if it has a state.
+Each is a flat dictionary of arrays with a leading run axis, stored a run to a chunk so that one run is read alone.
 Orbax checks its index but not the arrays, so each part of an item (`params`, `record`...) has a CRC-32 for each run.
 """
 
@@ -41,10 +41,22 @@ def read(folder: epath.Path, step: int, item: str, like: Any, runs: int | slice)
 
     `like` may leave out parts of the item, but nothing within a part.
     """
+    arrays = _read(folder, step, item, list(_stored(like)), runs) if _stored(like) else {}
+    leading = () if isinstance(runs, int) else (runs.stop,)
+
+    def restored(name: str, leaf: Any) -> Any:
+        if name not in arrays:
+            return np.zeros((*leading, *leaf.shape), leaf.dtype)
+        return jax.random.wrap_key_data(arrays[name]) if _is_key(leaf) else arrays[name]
+
+    return jax.tree.unflatten(jax.tree.structure(like), [restored(*one) for one in _flat(like).items()])
+
+
+def _read(folder: epath.Path, step: int, item: str, names: list[str], runs: int | slice) -> dict[str, np.ndarray]:
     place = _absolute(folder / str(step) / item)
     base = f"{place}/" if is_url(place) else {"driver": "file", "path": f"{place}/"}
     store, context = {"driver": "ocdbt", "base": base}, tensorstore.Context()
-    names, parts = list(_flat(like)), _parts(_flat(like))
+    parts = _parts(names)
     try:
         index = tensorstore.KvStore.open(store, context=context).result()
         checked = [part for part in parts if f"{part}/zarr.json" in index]  # Format 1 began without checksums.
@@ -58,7 +70,7 @@ def read(folder: epath.Path, step: int, item: str, like: Any, runs: int | slice)
             for run, stored in np.ndenumerate(arrays[part]):
                 if _crc(arrays[name][run] for name in parts[part]) != stored:
                     raise ValueError(f"its {item} do not match their checksum")
-        return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in names])
+        return arrays
     except (ValueError, IndexError) as error:
         cause = _cause(error)
         raise InputError(
@@ -109,7 +121,8 @@ class Writer:
 
     def save(self, step: int, items: Mapping[str, Any]) -> None:
         self._wait()
-        arguments = {item: self._arguments(_flat(tree)) for item, tree in items.items()}
+        # Orbax refuses an item without arrays, such as the state of plain SGD.
+        arguments = {item: self._arguments(_stored(tree)) for item, tree in items.items() if _stored(tree)}
         try:
             self._manager.save(step, args=self._ocp.args.Composite(**arguments), force=True)
         except (OSError, ValueError) as error:
@@ -132,6 +145,7 @@ class Writer:
         def one_run_a_chunk(array: Any) -> Any:
             return self._ocp.SaveArgs(chunk_byte_size=array.nbytes // len(array), shard_axes=(0,))
 
+        arrays = {name: jax.random.key_data(array) if _is_key(array) else array for name, array in arrays.items()}
         arrays = arrays | {part: _checksums([arrays[name] for name in names]) for part, names in _parts(arrays).items()}
         return self._ocp.args.PyTreeSave(arrays, save_args=jax.tree.map(one_run_a_chunk, arrays))
 
@@ -148,8 +162,8 @@ class Writer:
     def _failure(self, error: Exception) -> OSError:
         cause = _cause(error)
         return OSError(
-            f"cannot save a checkpoint in {self._folder}: {cause}. Earlier ones are kept: mend that (is the disk "
-            "full?) and run the same command again."
+            f"cannot save a checkpoint in {self._folder}: {cause}. Earlier ones are kept: mend that, and run the same "
+            "command again."
         )
 
 
@@ -165,9 +179,19 @@ def _never(record: logging.LogRecord) -> bool:
     return False
 
 
-def _flat(tree: Any) -> dict[str, np.ndarray]:
+def _flat(tree: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+    return {jax.tree_util.keystr(path, simple=True, separator=".") or "array": leaf for path, leaf in leaves}
+
+
+def _stored(tree: Any) -> dict[str, Any]:
+    """The arrays that hold anything."""
+    return {name: leaf for name, leaf in _flat(tree).items() if getattr(leaf, "size", 1)}
+
+
+def _is_key(leaf: Any) -> bool:
+    """A noisy optimiser's state has one. It is stored as its numbers."""
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _parts(names: Iterable[str]) -> dict[str, list[str]]:

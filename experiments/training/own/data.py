@@ -13,8 +13,9 @@ from geomjax.errors import InputError
 from ....checkpoints.digests import digest
 from ....checkpoints.study import Run
 from ..feeds import ArrayFeed, Feed, for_each_step, step_key
-from ..sampling import stream_keys, stream_seed
+from ..sampling import stream_keys, stream_seed, typed_key
 from ..settings import Plan
+from .programs import program_digest
 
 DEFAULT_TASK = "task"  # It enters the random keys, so it must never change.
 _FORMS = "Give data(key), data(task, seed, step), arrays, or a dict by task of the first or the last."
@@ -24,7 +25,14 @@ _FORMS = "Give data(key), data(task, seed, step), arrays, or a dict by task of t
 class Source:
     tasks: list[str]
     feed: Callable[[Sequence[Run], int], Feed]
-    digest: str | None = None  # Of arrays. Functions are known by what they give.
+    digest: str | None = None  # Of arrays.
+    programs: dict[str, str] = dataclasses.field(default_factory=dict)  # The digest of each task's traced function.
+    is_on_host: bool = False  # A Python function, which only its batches describe.
+
+    def first_batch(self) -> Any:
+        feed = self.feed([Run(self.tasks[0], 0)], 1)
+        ((_, draws),) = feed.draws(range(1, 2))
+        return jax.device_get(jax.jit(feed.batch)(feed.shared, jax.tree.map(lambda x: x[0, 0], draws), np.int32(1)))
 
 
 def source_of(data: Any, tasks: Sequence[str] | None, batch_size: int | None, plan: Plan) -> Source:
@@ -48,9 +56,13 @@ def source_of(data: Any, tasks: Sequence[str] | None, batch_size: int | None, pl
     counts = set(map(_required_arguments, by_task.values()))
     if counts == {1}:
         _check_alike({f"a batch of {task!r}": _traced(function) for task, function in by_task.items()})
-        return Source(names, lambda runs, _: _DrawnFeed(by_task, runs, plan))
+        key = typed_key(np.zeros(2, np.uint32))
+        programs = _repeatable(lambda: {task: program_digest(function, key) for task, function in by_task.items()})
+        return Source(names, lambda runs, _: _DrawnFeed(by_task, runs, plan), programs=programs)
     if counts == {3}:
-        return Source(names, lambda runs, _: _PythonFeed(by_task, runs, plan))
+        feed = _PythonFeed(by_task, [Run(task, seed) for task in names for seed in range(2)], plan)
+        _repeatable(lambda: [digest(*jax.tree.leaves(draws)) for _, draws in feed.draws(range(1, 3))])
+        return Source(names, lambda runs, _: _PythonFeed(by_task, runs, plan), is_on_host=True)
     raise InputError(f"data is not in a known form. {_FORMS}")
 
 
@@ -116,6 +128,15 @@ class _PythonFeed:
     def _call(self, task: str, seed: int, step: int) -> Any:
         """A copy, in case the function fills the same buffer again."""
         return jax.tree.map(np.array, as_arrays(self._functions[task](task, seed, step), f"data{task, seed, step}"))
+
+
+def _repeatable(digests: Callable[[], Any]) -> Any:
+    if (first := digests()) != digests():
+        raise InputError(
+            "data gave two different batches for the same arguments, so no seed could be repeated or resumed. Draw "
+            "only from its key, or from a generator made of its seed and step."
+        )
+    return first
 
 
 def _stacked(trees: Any) -> Any:

@@ -1,6 +1,8 @@
 """A user's own task, as the shared stages see it."""
 
 import dataclasses
+import logging
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,13 +14,28 @@ from geomjax.training import Objective
 
 from ....checkpoints.digests import digest
 from ....checkpoints.study import Description, Run, StudyCheckpoints
+from ...harness.hardware import Hardware
 from ...harness.manifest import read_manifest
 from ..design import TrainingData
+from ..feeds import Feed
 from ..sampling import typed_key
 from ..settings import Plan
 from ..trainer import scalars_of
-from .behaviour import behaviour_of, check_same
+from .batches import RecordedFeed
 from .data import Source
+from .objective import check_trainable
+from .programs import programs_of, tracing_environment
+from .replay import first_difference
+
+_LOG = logging.getLogger(__name__)
+_HINT = "Restore it, or choose another out. If you are sure that the runs so far would be the same, pass verify=False."
+_CHANGES = {
+    "data": "data now gives other batches: its program has changed",
+    "initial": "the initial weights have changed",
+    "loss": "the loss has changed, or has another gradient",
+    "optimiser": "the optimiser has changed, as it does if its schedule depends on the number of steps",
+    "evaluation": "the loss has changed on the batches of evaluate",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,13 +44,14 @@ class OwnTask:
     words: list[str]
     source: Source
     runs: list[Run]
-    batches: list[Any]  # The first few.
+    batch: Any  # The first.
     objective: Objective
     evaluations: dict[str, Any]
+    hardware: Hardware
     verify: bool
 
     def prepare(self, stored: StudyCheckpoints, settings: Plan) -> TrainingData:
-        key = typed_key(np.zeros(2, np.uint32))
+        key, condition = typed_key(np.zeros(2, np.uint32)), scalars_of(self.runs[0])
         params = jax.eval_shape(self.objective.initial, key)
         description = Description(self.config, words=self.words, extra=list(params.get("extra", ())) or None)
         facts: dict[str, Any] = {
@@ -41,22 +59,36 @@ class OwnTask:
             "arrays": self.source.digest,
             "evaluate": {name: digest(*jax.tree.leaves(batch)) for name, batch in self.evaluations.items()},
         }
-        condition, steps = scalars_of(self.runs[0]), settings.checkpoint_steps
+        checkpoints = set(settings.checkpoint_steps)
         if manifest := read_manifest(stored.folder.parent):
             _refuse_changes(stored, description, facts, manifest)
-            condition = {name: np.float32(value) for name, value in manifest["behaviour"]["condition"].items()}
-            steps += manifest["checkpoint_steps"]
-        facts["behaviour"] = behaviour_of(self.objective, self.batches, condition, steps)
+            checkpoints.update(manifest["checkpoint_steps"])
+        trained = [group for group in stored.groups() if group.steps()]
+        if not trained:
+            check_trainable(self.objective, self.batch, condition)
+        programs = programs_of(self.objective, self.batch, condition, self.evaluations)
+        facts |= {"programs": {"data": self.source.programs, **programs}, "traced_with": tracing_environment()}
+        resumed: dict[Sequence[Run], RecordedFeed] = {}
+
+        def recorded_feed(runs: Sequence[Run], row_multiple: int) -> Feed:
+            (group,) = (group for group in stored.groups() if group.runs == runs)
+            return resumed.get(runs) or RecordedFeed(self.source.feed(runs, row_multiple), group, checkpoints)
 
         def check_resumed(manifest: dict[str, Any], furthest: int) -> None:
-            if self.verify and any(group.steps() for group in stored.groups()):
-                check_same(manifest["behaviour"], facts["behaviour"], furthest)
+            if self.verify and trained:
+                self._check_programs(stored, manifest, data, settings)
+            for group in trained if self.source.is_on_host else ():
+                resumed[group.runs] = RecordedFeed(self.source.feed(group.runs, 1), group, checkpoints)
+                if (steps := resumed[group.runs].catch_up()) and self.verify:
+                    raise InputError(f"data now gives other batches, within steps {steps[0]} to {steps[-1]}. {_HINT}")
+            for feed in resumed.values():
+                feed.save()
 
         def loss(params: Any) -> Any:
-            return self.objective.loss(params, self.batches[0], key, condition)
+            return self.objective.loss(params, self.batch, key, condition)
 
         for_backward = jax.eval_shape(lambda params: jax.vjp(loss, params, has_aux=True)[1], params)
-        return TrainingData(
+        data = TrainingData(
             description=description,
             runs=self.runs,
             objective=lambda _: self.objective,
@@ -67,6 +99,27 @@ class OwnTask:
             check_resumed=check_resumed,
             evaluations=self.evaluations,
         )
+        return dataclasses.replace(data, feed=recorded_feed) if self.source.is_on_host else data
+
+    def _check_programs(
+        self, stored: StudyCheckpoints, manifest: dict[str, Any], data: TrainingData, settings: Plan
+    ) -> None:
+        """An upgrade changes traced programs too. Only training again can tell that from a change of the user's."""
+        before, now = manifest.get("programs", {}), data.facts["programs"]
+        changed = [name for name in now if before.get(name) != now[name]]
+        if not changed:
+            return
+        then = manifest.get("traced_with") or {"geomjax": None}
+        upgraded = [name for name, version in then.items() if data.facts["traced_with"].get(name) != version]
+        if not upgraded:
+            raise InputError(f"{_CHANGES[changed[0]]}. {_HINT}")
+        since = f"{' and '.join(upgraded)} changed since the runs began"
+        _LOG.info(f"As {since}, seed 0 is trained again to check your functions, once. verify=False skips that.")
+        if found := first_difference(stored, data, self.batch, settings, self.hardware, manifest["checkpoint_steps"]):
+            raise InputError(
+                f"when it is trained again, {found}. Either the data, the loss or the optimiser has changed, or "
+                f"rounding has, since {since}. {_HINT}"
+            )
 
 
 def _refuse_changes(

@@ -28,7 +28,6 @@ from ..groups import drop_weights
 from ..settings import STREAMS, Plan
 from ..stages import working_in
 from ..trainer import scalars_of
-from . import behaviour
 from .data import as_arrays, source_of
 from .design import OwnTask
 from .objective import objective_of
@@ -99,7 +98,7 @@ def train(
         tensorboard: Write the log as curves to `out/tensorboard`.
         run_mapping: How a device takes its runs: "vmap", "loop", or "auto", which is the loop on a CPU.
         runs_at_once: The most runs to train together; by default what fits.
-        verify: On resuming, refuse functions that compute something other than before.
+        verify: On resuming, refuse functions that have changed. False takes them to be the same, and records them.
     """
     if not isinstance(config, TransformerConfig):
         raise InputError(f"config is a {type(config).__name__}. Give a TransformerConfig(decoder=..., head=...).")
@@ -123,12 +122,12 @@ def train(
             raise InputError("every dropout in conditions must be at least 0 and below 1.")
         source = source_of(data, tasks, settings.batch_size, settings)
         runs = [Run(*run) for run in settings.runs(source.tasks)]
-        batches = behaviour.first_batches(source)
-        if source.digest is None:
-            behaviour.check_repeatable(source, batches)
-        objective = objective_of(config, loss, optimiser, dropout, extra_params, scalars_of(runs[0]), batches[0])
+        batch = source.first_batch()
+        objective = objective_of(config, loss, optimiser, dropout, extra_params, scalars_of(runs[0]), batch)
         evaluations = _evaluations(evaluate or {}, objective, runs[0])
-        task = OwnTask(config, _words(vocabulary, config), source, runs, batches, objective, evaluations, verify)
+        task = OwnTask(
+            config, _words(vocabulary, config), source, runs, batch, objective, evaluations, hardware, verify
+        )
         _train(out, task, settings, hardware)
     except InputError as error:
         # The stages speak of flags, which here are arguments.

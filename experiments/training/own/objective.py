@@ -57,6 +57,24 @@ def objective_of(
     return Objective(initial=initial, loss=checked_loss, optimiser=own_optimiser, logs=tuple(logs))
 
 
+def check_trainable(objective: Objective, batch: Any, condition: Condition) -> None:
+    """Takes the loss and its gradient once, so that a mistake is not reported as runs that diverged."""
+
+    def first_step(batch: Any, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        loss_and_gradient = jax.value_and_grad(objective.loss, has_aux=True)
+        (loss, _), gradients = loss_and_gradient(objective.initial(key), batch, key, condition)
+        return loss, optax.tree.norm(gradients)
+
+    loss, norm = jax.jit(first_step)(batch, jax.random.key(0))
+    if not jnp.isfinite(loss + norm):
+        raise InputError(
+            "the loss or its gradient is not finite before any training. Check that every id is below the config's "
+            "vocabulary_size, and that no sequence is longer than its max_positions."
+        )
+    if norm == 0:
+        raise InputError("the loss has no gradient. Compute it from the params that it is given, by smooth functions.")
+
+
 def _taken(function: Callable[..., Any], condition: Condition, call: str, by_place: int) -> list[str]:
     """The conditions that a function has arguments for."""
     signature = inspect.signature(function)
