@@ -1,19 +1,25 @@
 """Turns columns of text into numbers where they hold numbers, under one decimal mark."""
 
 import dataclasses
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from . import gaps
 from .delimited import Cells, Texts, in_threads, pc
 from .errors import TableError
 from .writing import unmarked
 
 # These mean "missing" only among numbers. Among words, `nan` and `NA` may be a language and a country.
 MISSING = ["", "na", "n/a", "nan", "<na>", "null", "-", "–", "—", "#n/a", "#div/0!", "#num!", "#value!"]
+STEP = re.compile(r"(.*[_/])?step|iter(ation)?|update|xs", re.IGNORECASE)  # Names of a column of steps.
+# As Python, C, YAML, Windows and spreadsheets spell them, in lower case.
+_NAN = r"[-+−]?(\.?[qs]?nan(\(\w*\))?|1\.#(ind|[qs]nan)0*)|#div/0!|#num!"
+_INFINITY = r"([-+−]?)(?:\.?inf|infinity|∞|1\.#inf0*)"
 _GROUPING = " \u00a0\u202f'’"
 _OTHER_MARK = {".": ",", ",": "."}
 _HEAD = 200  # Cells that are tried first: most columns show there what they are not.
@@ -33,6 +39,7 @@ class _Column:
     filled: Texts  # The same, with nulls for the missing ones.
     marks: set[str]  # The decimal marks under which all of those are numbers.
     plain: pd.Series | None = None  # The numbers, where they are written as programs write them.
+    is_nan: Any = None  # Which of the missing cells spell NaN, if any does.
 
     @classmethod
     def of(cls, cells: Texts) -> "_Column":
@@ -42,24 +49,30 @@ class _Column:
         is_pointed = _all_match(head, _NUMBER["."])
         # Most columns hold only numbers and empty cells, which spares the search for words that mean "missing".
         filled = _without_empty(cells)
-        plain = _plain_numbers(filled) if is_pointed else None
+        plain, is_nan = _plain_numbers(filled) if is_pointed else None, None
         if plain is None or plain.isna().sum() > filled.null_count:
-            filled = _without_missing(cells)
+            filled, is_nan = _without_missing(cells), _spells(cells, _NAN)
+            is_nan = is_nan if pc.any(is_nan).as_py() else None
             plain = _plain_numbers(filled) if is_pointed else None
         # 007 is a label, and so is a column whose only word is `NA`.
         if _has_padded_numbers(filled):
             return cls(cells, filled, set())
-        if filled.null_count == len(filled) and pc.any(pc.utf8_is_alpha(cells)).as_py():
-            return cls(cells, filled, set())
+        if filled.null_count == len(filled):
+            others = cells if is_nan is None else cells.filter(pc.invert(is_nan))
+            if pc.any(pc.utf8_is_alpha(others)).as_py():
+                return cls(cells, filled, set())
         if plain is not None and plain.dtype.kind == "i":
             return cls(cells, filled, {".", ","}, plain)
         marks = {"."} if plain is not None or _all_match(filled, _NUMBER["."]) else set()
-        return cls(cells, filled, marks | {","} if _all_match(filled, _NUMBER[","]) else marks, plain)
+        return cls(cells, filled, marks | {","} if _all_match(filled, _NUMBER[","]) else marks, plain, is_nan)
 
     def typed(self, mark: str | None) -> pd.Series:
         if mark is not None:
             numbers = self.plain if mark == "." and self.plain is not None else _numbers(self.filled, mark)
-            return _text(self.cells) if numbers is None else numbers
+            if numbers is None or self.is_nan is None:
+                return _text(self.cells) if numbers is None else numbers
+            # A writer that spells NaN leaves a cell empty only where it has nothing to log.
+            return gaps.with_gaps(numbers.to_numpy(), numbers.isna().to_numpy() & ~np.array(self.is_nan))
         if self.filled.null_count < len(self.filled) and _all_match(self.filled, "(?i:true|false)"):
             is_true = pc.equal(pc.ascii_lower(self.filled), "true").to_pandas()
             return is_true.astype("boolean") if self.filled.null_count else is_true
@@ -93,6 +106,20 @@ def numbers_in(labels: Collection[str]) -> pd.Series | None:
     return next((_numbers(cells, mark) for mark in ".," if _all_match(cells, _NUMBER[mark])), None)
 
 
+def as_numbers(cells: Sequence[str]) -> pd.Series | None:
+    """The numbers that a program wrote, with a decimal point. None if any cell is something else."""
+    column = _Column.of(pa.chunked_array([["" if cell == "None" else cell for cell in cells]], pa.large_string()))
+    if "." not in column.marks:
+        return None
+    numbers = column.typed(".")
+    return numbers if numbers.dtype.kind in "if" else None
+
+
+def is_no_plain_number(word: str) -> bool:
+    """Whether, among numbers, it would mean NaN, infinity or a missing value."""
+    return word.lower() in MISSING or re.fullmatch(f"{_NAN}|{_INFINITY}", word.lower()) is not None
+
+
 def _settle(name: str, column: _Column, witnesses: list[_Column], cells: Cells) -> str:
     """The mark of a column that reads under both, such as one of 1,234 and 12."""
     if column.plain is not None and column.plain.dtype.kind == "i":
@@ -103,7 +130,8 @@ def _settle(name: str, column: _Column, witnesses: list[_Column], cells: Cells) 
     doubtful = column.cells[row].as_py()
     own = "." if "." in doubtful else ","
     shown = {mark for witness in witnesses for mark in witness.marks}
-    if shown == {own} or (not shown and own == "." and cells.delimiter != ";"):
+    # Steps are whole, so 1.000 and 2.000 may well be thousands.
+    if shown == {own} or (not shown and own == "." and cells.delimiter != ";" and not STEP.fullmatch(name)):
         return own
     # To multiply by a thousand takes more: a column of measurements, in a file that could be written so.
     is_possible = shown == {_OTHER_MARK[own]} and (own, cells.delimiter) != (".", ",")
@@ -153,7 +181,15 @@ def _without_empty(cells: Texts) -> Texts:
 
 
 def _without_missing(cells: Texts) -> Texts:
-    return _with_nulls(cells, pc.is_in(pc.ascii_lower(cells), pa.array(MISSING)))
+    """With nulls for the missing cells and for NaN, and with one spelling of infinity."""
+    if pc.any(is_infinite := _spells(cells, _INFINITY)).as_py():
+        respelt = pc.replace_substring_regex(pc.ascii_lower(cells), f"^{_INFINITY}$", r"\1inf")
+        cells = pc.if_else(is_infinite, respelt, cells)
+    return _with_nulls(cells, pc.or_(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING)), _spells(cells, _NAN)))
+
+
+def _spells(cells: Texts, pattern: str) -> Any:
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$", ignore_case=True)
 
 
 def _with_nulls(cells: Texts, where: Any) -> Texts:

@@ -29,6 +29,8 @@ _SAMPLE_ROWS = 200
 _SAMPLE_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 22
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+_COMMENT = re.compile(rb"(?<![^\r\n])#(?!N/A|DIV/0!|NUM!|VALUE!)[^\r\n]*")  # Those are a spreadsheet's cells.
+_LEADING_COMMENTS = re.compile(rb"(?:\s*#[^\r\n]*)+")
 _UNIT = re.compile(r"[-–—%]*|\[\D*\]|\(\D*\)")
 
 _Row: TypeAlias = tuple[int, tuple[str, ...]]  # the number of its line, and its cells
@@ -55,7 +57,8 @@ class Cells:
 
 def split_cells(data: bytes) -> Cells:
     """`data` is valid UTF-8. A large table is never decoded whole, which would take as long as splitting it."""
-    delimiter = max(_DELIMITERS, key=lambda candidate: _agreeing_rows(_sample(data, candidate)))
+    data = _without_comments(data) if b"#" in data else data
+    delimiter = _delimiter(data)
     sample = _sample(data, delimiter)
     if not sample:
         raise TableError("the file is empty.")
@@ -94,6 +97,38 @@ def as_one_cell(data: bytes | memoryview) -> Any:
     """An Arrow array that holds the bytes, without a copy."""
     ends = pa.py_buffer(np.array([0, len(data)], np.int64))
     return pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(data)])
+
+
+def _delimiter(data: bytes) -> str:
+    return max(_DELIMITERS, key=lambda candidate: _agreeing_rows(_sample(data, candidate)))
+
+
+def _without_comments(data: bytes) -> bytes:
+    """Empties the lines that begin with #, but for those that may be the header, or a row whose label begins so."""
+    bare = _COMMENT.sub(b"", data[:_SAMPLE_BYTES])
+    delimiter = _delimiter(bare)
+    rows = [cells for _, cells in _sample(bare, delimiter)]
+    if len(rows) < 2:
+        return data
+    width = collections.Counter(map(len, rows)).most_common(1)[0][0]
+
+    def has_numbers(cells: Sequence[str]) -> bool:
+        return any(_NUMBER.fullmatch(cell.strip()) for cell in cells)
+
+    has_own_header = not has_numbers(rows[0]) and any(map(has_numbers, rows))
+    begins_with_numbers = all(has_numbers(cells[:1]) for cells in rows[1:])
+    leading = _LEADING_COMMENTS.match(data)
+    top = leading.end() if leading else 0
+
+    def emptied(comment: re.Match[bytes]) -> bytes:
+        line = comment[0]
+        fits = not line.startswith(b"#{") and [len(cells) for _, cells in _sample(line, delimiter)] == [width]
+        if comment.end() <= top:
+            return line if fits and comment.end() == top and not has_own_header else b""
+        ends_a_quoted_cell = line.count(b'"') % 2 == 1
+        return line if ends_a_quoted_cell or (fits and not begins_with_numbers) else b""
+
+    return _COMMENT.sub(emptied, data)
 
 
 def _regular_body(data: bytes, delimiter: str, first_line: int, width: int) -> tuple[list[Texts], Ints] | None:

@@ -1,10 +1,8 @@
 """The table of results that a command's flags describe: its files, its labels, its rows, and a second table."""
 
+import dataclasses
 import fnmatch
-import glob
-import itertools
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,8 +10,11 @@ import pandas as pd
 
 from geomjax.errors import InputError
 
-from ...stats import checks, read_table, trackers
+from ...stats import checks, sources, trackers
 from ...stats.cells import numbers_in
+from ...stats.labels import lookalikes, unified
+from ...stats.reading import Reader, are_runs
+from ...stats.sources import Source
 from ..harness.geometry import without_rounding
 
 _LOG = logging.getLogger(__name__)
@@ -25,45 +26,68 @@ _OF_NUMBERS = ("value", "x", "y", "along", "weight", "partial", "p")
 def read_results(flags: Mapping[str, Any]) -> tuple[pd.DataFrame, str | None]:
     """The table, and its column of runs: the one that --run names, or one made from several files or columns."""
     numbers, run = _columns(flags, _OF_NUMBERS), flags.get("run") or None
-    labels = [part for name in _columns(flags, _OF_LABELS) for part in (name, *name.split(":"))]
-    labels += [condition.partition("=")[0] for condition in flags["where"]]
-    labels = [name for name in dict.fromkeys(labels) if name not in numbers]
-    options = {name: flags[name] or None for name in ("decimal", "encoding", "summary_rows")}
+    named = [part for name in _columns(flags, _OF_LABELS) for part in (name, *name.split(":"))]
+    selecting = [condition.partition("=")[0] for condition in flags["where"]]
+    labels = [name for name in dict.fromkeys(named + selecting) if name not in numbers]
+    options = {name: flags.get(name) or None for name in ("decimal", "encoding", "summary_rows", "along", "repeats")}
+    reader = Reader(text=labels, numbers=numbers, run=run, **options)
+    choice = flags.get("lookalikes")
 
     files = _files(flags["table"])
-    table = read_table(files if len(files) > 1 else files[0], text=labels, run=run, **options)
-    if len(files) > 1:
-        run = run or "run"
+    table = reader.read(files, as_runs=are_runs(files))
+    if are_runs(files):
+        run = run or _default_run(table, files, flags, labels)
     elif columns := _columns_of_runs(table, flags, numbers):
         run = run or "run"
         table = trackers.stack_runs(table, columns, run)
-    tables = [table, read_table(flags["join"], text=labels, **options)] if flags["join"] else [table]
+    tables = [table]
+    if flags["join"]:
+        files = _files(flags["join"])
+        if are_runs(files):  # Its files have other names than those of --table.
+            tables.append(reader.read(files, as_runs=True).drop(columns="file", errors="ignore"))
+        else:
+            tables.append(dataclasses.replace(reader, run=None, along=None, repeats=None).read(files, as_runs=False))
     if "value" in _columns(flags, ("x", "y")):  # A correlation would make a finding of rounding.
         tables = list(map(without_rounding, tables))
     for condition in flags["where"]:
         name = condition.partition("=")[0]
         holders = [position for position, one in enumerate(tables) if name in one.columns]
         for position in holders or [0]:
-            tables[position] = _select(tables[position], condition)
+            tables[position] = _select(tables[position], condition, choice)
     table = _join(tables[0], tables[1], flags["join"]) if flags["join"] else tables[0]
-    return table.assign(**{name: _in_order(checks.column(table, name)) for name in labels if name in table}), run
+    for name in filter(table.__contains__, labels):
+        cells = checks.column(table, name)
+        # Sentences that differ in case are different sentences.
+        table = table.assign(**{name: _in_order(cells if name == flags.get("sentence") else unified(cells, choice))})
+    return table, run
+
+
+def _default_run(table: pd.DataFrame, files: list[Source], flags: Mapping[str, Any], labels: list[str]) -> str:
+    """The column made from the paths, unless a file holds several seeds."""
+    has_runs = "run" in flags and not flags.get("factors")
+    if not has_runs or "seed" not in table or "seed" in labels or table.groupby("run")["seed"].nunique().max() < 2:
+        return "run"
+    cells = {tuple(label for name, label in file.labels.items() if name in labels) for file in files}
+    if len(cells) == len(files) and "run" not in files[0].labels:  # Each file is a task or a condition.
+        return "seed"
+    raise InputError(
+        "a file holds several values of 'seed'. Pass --run=seed if those are the runs, or --run=run if each file "
+        "is one run."
+    )
 
 
 def _columns(flags: Mapping[str, Any], names: Sequence[str]) -> list[str]:
     return [column for name in names for column in checks.column_list(flags.get(name) or None)]
 
 
-def _files(given: str) -> list[str]:
-    """A comma or a star may be part of a name, so each is a separator or a pattern only where no such file exists."""
-
-    def found(name: str) -> list[str]:
-        name = os.path.expanduser(name)
-        return [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
-
+def _files(given: str) -> list[Source]:
+    """A comma may be part of a name, so it is a separator only where no such file exists."""
+    if whole := sources.find(given):
+        return whole
     files, waiting = [], []
-    for piece in [given] if found(given) else given.split(","):
+    for piece in given.split(","):
         waiting.append(piece)
-        if matches := found(",".join(waiting)):
+        if matches := sources.find(",".join(waiting)):
             files, waiting = files + matches, []
     if waiting:
         raise InputError(f"{waiting[0] if files else given}: there is no such file.")
@@ -94,16 +118,12 @@ def _in_order(cells: pd.Series) -> pd.Series:
         return cells
     by_value = dict(zip(labels, values.tolist(), strict=True))
     if not cells.hasnans and all(str(value) == label for label, value in by_value.items()):
-        return cells.map(by_value)  # The numbers print as they were typed.
+        return cells.astype(object).map(by_value)  # The numbers print as they were typed.
     ordered = sorted(labels, key=lambda label: (by_value[label], label))
-    for first, second in itertools.pairwise(ordered):
-        if by_value[first] == by_value[second]:
-            _LOG.warning("Column %r has both %r and %r, which count as different.", cells.name, first, second)
-            break
     return cells.astype(pd.CategoricalDtype(ordered, ordered=True))
 
 
-def _select(table: pd.DataFrame, condition: str) -> pd.DataFrame:
+def _select(table: pd.DataFrame, condition: str, choice: str | None) -> pd.DataFrame:
     name, equals, values = condition.partition("=")
     if not equals:
         raise InputError(f"--where={condition} has no value. Write it like --where=decoding=beam.")
@@ -111,8 +131,15 @@ def _select(table: pd.DataFrame, condition: str) -> pd.DataFrame:
     distinct = cells.dropna().drop_duplicates()
     labels = _in_order(distinct).tolist()
     spelt = dict(zip(labels, distinct.tolist(), strict=True))
-    typed = [values] if values in labels else values.split(",")  # A label may hold a comma.
-    return table.loc[cells.isin([spelt[checks.label_named(value, labels, name)] for value in typed])]
+    alike = lookalikes(distinct)
+    wanted = []
+    for value in [values] if values in labels else values.split(","):  # A label may hold a comma.
+        spellings = next((own for own in alike if lookalikes(pd.Series([own[0], value])) or value == own[0]), [])
+        if spellings and unified(pd.Series(spellings, name=name), choice).nunique() == 1:
+            wanted += spellings
+        else:
+            wanted.append(spelt[checks.label_named(value, labels, name)])
+    return table.loc[cells.isin(wanted)]
 
 
 def _join(table: pd.DataFrame, other: pd.DataFrame, path: str) -> pd.DataFrame:

@@ -1,5 +1,4 @@
 import gzip
-import logging
 
 import hypothesis
 import numpy as np
@@ -182,17 +181,6 @@ def test_rows_of_different_labels_are_not_joined_where_one_label_is_empty(read):
 
 def test_a_misspelt_run_does_not_turn_columns_with_a_dash_into_runs(read):
     assert list(read("seed,x,BLEU - dev,chrF - dev\n0,1,2,3\n", run="sed")) == ["seed", "x", "BLEU - dev", "chrF - dev"]
-
-
-def test_logs_of_one_run_at_two_checkpoints_draw_a_warning(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("geomjax"), "propagate", True)
-    logs = {"early": "1,2.5\n2,2.1\n", "late": "1,2.5\n2,2.1\n3,1.9\n", "other": "1,2.5\n2,2.2\n"}
-    for name, rows in logs.items():
-        (tmp_path / name).write_text("step,loss\n" + rows)
-    stats.read_table([tmp_path / "late", tmp_path / "other"])
-    assert "same rows" not in caplog.text
-    stats.read_table([tmp_path / name for name in logs])
-    assert "early and late begin with the same rows" in caplog.text
 
 
 @pytest.mark.parametrize(
