@@ -1,7 +1,7 @@
 """Weights with all that is needed to use them, wherever they came from."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +10,7 @@ from geomjax.beam_search import Search
 from geomjax.errors import InputError
 from geomjax.models import Transformer
 from geomjax.models.sites import Intervention
+from geomjax.models.trained_under import own_edit
 from geomjax.precision import computing_type
 
 
@@ -66,8 +67,12 @@ class Checkpoint:
     tokenizer: Tokenizer = dataclasses.field(repr=False)
     search: Search | None = None  # An encoder-decoder's start and end tokens, and how it translates.
     mask_id: int | None = None  # The token that hides a word from a masked language model.
-    # The suppression that a run was trained with. It is part of the model: pass it to every `apply`.
+    # The suppression that a run was trained with. `params` carry it, so the model applies it unasked.
     intervention: Intervention | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.intervention is None and isinstance(self.params, Mapping):
+            object.__setattr__(self, "intervention", own_edit(self.params))
 
     @property
     def dtype(self) -> np.dtype:
@@ -76,7 +81,7 @@ class Checkpoint:
 
 
 def refuse_suppressed(checkpoint: Checkpoint, action: str) -> None:
-    """For whatever runs the model without `checkpoint.intervention`, and so would study another model."""
+    """For whatever cannot yet allow for `checkpoint.intervention`."""
     if checkpoint.intervention is not None:
         raise InputError(
             f"this run was trained with suppression, which {action} cannot apply. Use a run of the variant none, "

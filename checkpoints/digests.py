@@ -11,7 +11,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from geomjax.models.trained_under import TRAINED_UNDER
+
 from .bundle import Checkpoint
+from .huggingface.tokenizer.sides import SidedTokenizer
 from .words import Words
 
 _SAMPLE = "The quick brown fox, 1234 lazy dogs: über façade. Съешь ещё этих булок. 猫が好きです。"
@@ -47,19 +50,34 @@ def digest_of(parts: Iterable[Any]) -> str:
 
 
 def model_digest(checkpoint: Checkpoint) -> str:
-    """Of the config, the weights, and any suppression that they were trained with."""
+    """Of the config, the weights, any suppression that they were trained with, and any `decoding_rules`."""
     site = getattr(checkpoint.intervention, "site", None)
-    return digest(
-        _settings(checkpoint.model.config), site, *jax.tree.leaves((checkpoint.params, checkpoint.intervention))
-    )
+    return digest(_settings(checkpoint.model.config), site, *_weights(checkpoint), *decoding_rules(checkpoint))
+
+
+def weights_digest(checkpoint: Checkpoint) -> str:
+    return digest(*_weights(checkpoint))
+
+
+def decoding_rules(checkpoint: Checkpoint) -> list[tuple[str, Any]]:
+    """The rules of its search that are in force. They change translations, and earlier versions did not apply them."""
+    settings = _settings(checkpoint.search) or []
+    return [(name, value) for name, value in settings if name in ("rules", "early_stopping", "word_penalty")]
 
 
 def tokenizer_digest(checkpoint: Checkpoint) -> str:
     """Of the ids that its tokenizers give a text in several scripts. No two real vocabularies give the same."""
     if isinstance(checkpoint.tokenizer, Words):  # It has no ids for most text.
         return digest(checkpoint.tokenizer.words)
-    sides = (False, True) if checkpoint.model.config.is_encoder_decoder else (False,)
-    return digest(*(checkpoint.tokenizer.encode([_SAMPLE], source=source) for source in sides))
+    tokenizer, count = checkpoint.tokenizer, 2 if checkpoint.model.config.is_encoder_decoder else 1
+    if isinstance(tokenizer, SidedTokenizer):  # By its sides, which refuse no text.
+        return digest(*(side.encode([_SAMPLE]) for side in (tokenizer.target, tokenizer.source)[:count]))
+    return digest(*(tokenizer.encode([_SAMPLE], source=source) for source in (False, True)[:count]))
+
+
+def _weights(checkpoint: Checkpoint) -> list[Any]:
+    params = {name: part for name, part in checkpoint.params.items() if name != TRAINED_UNDER}
+    return jax.tree.leaves((params, checkpoint.intervention))
 
 
 def _settings(config: Any) -> Any:

@@ -6,6 +6,7 @@ import logging
 import os
 import pathlib
 import re
+import unicodedata
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -14,7 +15,6 @@ from geomjax.errors import InputError
 
 from ..stats import read_table
 from ..stats.cells import MISSING, numbers_in
-from ..stats.groups import warn_of_lookalikes
 from .marian.files import checkpoints_in
 
 _LOG = logging.getLogger(__name__)
@@ -22,7 +22,10 @@ _LOG = logging.getLogger(__name__)
 _REQUIRED = ("task", "run", "step", "model")
 LANGUAGE_OPTIONS = ("source_language", "target_language")
 _CHOOSING = ("revision", *LANGUAGE_OPTIONS)  # Without one of these, another model than the one meant would load.
-_KNOWN = (*_REQUIRED, "seed", *_CHOOSING)
+SHARED_WEIGHTS = "shared_weights"  # Says that a row is meant to have the weights of another.
+_KNOWN = (*_REQUIRED, "seed", *_CHOOSING, SHARED_WEIGHTS)
+_LIKE_REVISION = ("branch", "commit", "tag", "rev", "ref", "subfolder")
+_ANSWERS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 
 
@@ -35,6 +38,7 @@ class ModelRow(NamedTuple):
     revision: str | None
     source_language: str | None
     target_language: str | None
+    shared_weights: bool
 
 
 def read_model_table(path: str, named_before: set[tuple[str, str]]) -> list[ModelRow]:
@@ -45,22 +49,26 @@ def read_model_table(path: str, named_before: set[tuple[str, str]]) -> list[Mode
     if not rows:
         raise InputError(f"{path} lists no models.")
     for name in ("task", "run"):
-        warn_of_lookalikes(columns[name], name)
+        _refuse_lookalikes(columns[name], name, path)
     # Runs numbered afresh in each task are different runs, and get its name, unless they are known without it.
     clash = len({row.run for row in rows}) < len({row[:2] for row in rows})
     rows = [row._replace(run=f"{row.task}-{row.run}") if clash and row[:2] not in named_before else row for row in rows]
     (run, step), times = collections.Counter((row.run, row.step) for row in rows).most_common(1)[0]
     if times > 1:
         raise InputError(f"{path} lists {run} at step {step} {times} times. Keep one row for each run and step.")
-    first_steps: dict[ModelRow, int] = {}
-    for row in rows:
-        if (first := first_steps.setdefault(row._replace(step=0), row.step)) != row.step:
-            _LOG.warning(
-                f"{path} gives {row.run} the same weights at steps {first} and {row.step}: {row.location}. A step "
-                "is only a label; name each checkpoint in the column model or revision."
-            )
-            break
     return sorted(rows, key=lambda row: (row.task, row.run, row.step))
+
+
+def _refuse_lookalikes(labels: list[str], name: str, path: str) -> None:
+    """A slip of the keyboard would make a run or a task of its own."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        other = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if other != label:
+            raise InputError(
+                f"{path} has both the {name} {other!r} and {label!r}. Spell them alike if they are one, and further "
+                "apart if they are two."
+            )
 
 
 def _columns(path: str) -> dict[str, list[Any]]:
@@ -84,6 +92,8 @@ def _checked_names(typed: list[str], path: str) -> list[str]:
     for name in _CHOOSING:
         if name not in names and (near := difflib.get_close_matches(name, others, n=1, cutoff=0.84)):
             raise InputError(f"{path} has a column {others[near[0]]!r}. If that is {name}, spell it so; or remove it.")
+    if "revision" not in names and (like := [others[name] for name in _LIKE_REVISION if name in others]):
+        raise InputError(f"{path} has a column {like[0]!r}. If that is revision, spell it so; or remove it.")
     if others:
         _LOG.warning(f"{path}: leaving out {', '.join(others.values())}. The columns read are {', '.join(_KNOWN)}.")
     return names
@@ -134,4 +144,8 @@ def _row(cells: dict[str, Any], path: str, number: int) -> ModelRow:
                 f"{path}, row {number}: {model} has no checkpoint at {step}. Saved: {', '.join(map(str, saved))}."
             )
         model = str(saved.get(step) or saved[0])
-    return ModelRow(cells["task"], cells["run"], cells.get("seed"), step, model, *map(cells.get, _CHOOSING))
+    shared = cells.get(SHARED_WEIGHTS) or "no"
+    if shared.lower() not in _ANSWERS:
+        raise InputError(f"{path}, row {number}: {SHARED_WEIGHTS} is {shared!r}. Write yes or no.")
+    where = (model, *map(cells.get, _CHOOSING))
+    return ModelRow(cells["task"], cells["run"], cells.get("seed"), step, *where, _ANSWERS[shared.lower()])

@@ -49,6 +49,7 @@ class ModelReference:
     in_study: bool = False
     source_language: str | None = None  # Of a multilingual model.
     target_language: str | None = None
+    shared_weights: bool = False  # It is meant to have another's weights, as at a shared start.
 
     def __str__(self) -> str:
         return f"{self.run} at step {self.step}"

@@ -1,19 +1,25 @@
 """A model class for lm-evaluation-harness, so that an edited or compressed model runs on its tasks."""
 # pyright: reportMissingImports=false
 
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from lm_eval.api.model import TemplateLM
 from lm_eval.models.utils import normalize_gen_kwargs
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
+from geomjax.decoding_rules import Rules
 from geomjax.errors import InputError
 from geomjax.interventions import Replace, chain
 from geomjax.models import Intervention
 
 from ..checkpoints.bundle import added_tokens
+from ..checkpoints.huggingface.generation import RULE_SETTINGS, other_methods, read_rules, token_ids
+from ..checkpoints.huggingface.loading import Pretrained
+from ..checkpoints.huggingface.settings import Settings
+from ..checkpoints.huggingface.tokenizer.special import decode_with_special
 from .analyses.decompose.model import ModelLike, checkpoint_of
 from .analyses.evaluate.continuing import continue_until
 from .analyses.evaluate.likelihood import Continuation, log_likelihoods
@@ -25,10 +31,27 @@ __all__ = ["GeomjaxLM"]
 _NARROWEST_ROW = 256
 _ROOM_FOR_CHOICES = 64  # Tokens, so that the choices of a question share its row.
 _USUAL_LENGTH = 2048  # The harness's own default, where a model has no limit.
+# Those of a task's gen_kwargs that are read here, or that do not change a greedy continuation.
+_KNOWN_SETTINGS = {
+    *("until", "max_gen_toks", "max_length", "eos_token_id", "do_sample", "num_beams", "num_return_sequences"),
+    *("temperature", "top_k", "top_p", "min_p", "typical_p", "length_penalty", "early_stopping", "renormalize_logits"),
+    *RULE_SETTINGS,
+}
+
+
+class _Writing(NamedTuple):
+    """One request for a continuation."""
+
+    prompt: list[int]
+    most_tokens: int
+    stops: list[str]
+    rules: Rules
 
 
 class GeomjaxLM(TemplateLM):
-    """Pass it to `lm_eval.simple_evaluate` as `model`. It has no chat template, and does not sample.
+    """Pass it to `lm_eval.simple_evaluate` as `model`. It writes as the harness's Hugging Face back end does.
+
+    It has no chat template, and refuses to sample or to search with a beam.
 
     Args:
         model: A decoder-only model: a name, a folder, what `geomjax.load` returns, or a compressed checkpoint.
@@ -59,14 +82,20 @@ class GeomjaxLM(TemplateLM):
 
     @property
     def eot_token_id(self) -> int:
-        """What stands before a text with no context. The lines that our own runs learn from follow a line break."""
+        """The tokenizer's end token. The lines that our own runs learn from end with a line break."""
+        end_ids = getattr(self._checkpoint, "end_ids", ())
+        return end_ids[0] if end_ids else self.tok_encode("\n")[-1]
+
+    @property
+    def prefix_token_id(self) -> int:
+        """What stands before a text with no context."""
         start_id = getattr(self._checkpoint, "start_id", None)
-        return self.tok_encode("\n")[-1] if start_id is None else start_id
+        return self.eot_token_id if start_id is None else start_id
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None, **_: Any) -> list[int]:
         (ids,), (opening, _closing) = encode_open(self._checkpoint, [string]), added_tokens(self._checkpoint.tokenizer)
-        rest = ids[len(opening) :]
-        return rest if add_special_tokens is False or rest[: len(opening)] == opening else ids
+        is_typed = string.startswith("".join(self._checkpoint.tokenizer.pieces(opening)))
+        return ids[len(opening) :] if add_special_tokens is False and not is_typed else ids
 
     def _loglikelihood_tokens(self, requests: Sequence[Any], **_: Any) -> list[tuple[float, bool]]:
         continuations = [self._cut(context, scored) for _, context, scored in requests]
@@ -98,20 +127,37 @@ class GeomjaxLM(TemplateLM):
         return np.bincount(np.array(owners, int), sums, len(requests)).tolist()
 
     def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
-        settings = [normalize_gen_kwargs(request.args[1]) for request in requests]
-        prompts = [self._prompt(request.args[0], own) for request, own in zip(requests, settings, strict=True)]
-        decode, end_ids = self._checkpoint.tokenizer.decode, getattr(self._checkpoint, "end_ids", ())
-        stops = [[stop for stop in own["until"] if stop] for own in settings]
+        writings = [self._writing(*request.args[:2]) for request in requests]
+        texts: dict[int, str] = {}
+        for rules in dict.fromkeys(writing.rules for writing in writings):
+            alike = {number: writing for number, writing in enumerate(writings) if writing.rules == rules}
+            texts.update(zip(alike, self._write(list(alike.values()), rules), strict=True))
+        return [texts[number] for number in range(len(requests))]
+
+    def _write(self, writings: list[_Writing], rules: Rules) -> list[str]:
+        tokenizer = self._checkpoint.tokenizer
+        # A stop string may be a special token. In our own runs the only one stands for a line break.
+        is_pretrained = isinstance(self._checkpoint, Pretrained)
+        spell = functools.partial(decode_with_special, tokenizer) if is_pretrained else tokenizer.decode
+        end_ids = {*rules.end_ids, *getattr(self._checkpoint, "end_ids", ())[:1]}
 
         def is_finished(number: int, ids: list[int]) -> bool:
-            if len(ids) >= settings[number]["max_gen_toks"] or (ids and ids[-1] in end_ids):
+            _, most_tokens, stops, _ = writings[number]
+            if len(ids) >= most_tokens or (ids and ids[-1] in end_ids):
                 return True
-            return any(map(decode(ids).__contains__, stops[number]))
+            # A stop string has a token for each byte at most. The two more keep a space before it.
+            recent = spell(ids[-2 - max((len(stop.encode()) for stop in stops), default=0) :])
+            return any(stop in recent for stop in stops)
 
         written = continue_until(
-            self._checkpoint, prompts, is_finished, intervention=self._intervention, batch_size=self._batch_size
+            self._checkpoint,
+            [writing.prompt for writing in writings],
+            is_finished,
+            intervention=self._intervention,
+            batch_size=self._batch_size,
+            rules=rules,
         )
-        return [_before(own, decode(ids)) for own, ids in zip(stops, written, strict=True)]
+        return [_before(writing.stops, tokenizer.decode(ids)) for writing, ids in zip(writings, written, strict=True)]
 
     def _cut(self, context: list[int], scored: list[int]) -> Continuation:
         if len(scored) > self.max_length:
@@ -120,14 +166,41 @@ class GeomjaxLM(TemplateLM):
         self._check(ids[:-1])
         return Continuation(ids, len(ids) - len(scored))
 
-    def _prompt(self, context: str, settings: Any) -> list[int]:
-        if settings["do_sample"]:
+    def _writing(self, context: str, gen_kwargs: dict[str, Any]) -> _Writing:
+        asked: Any = normalize_gen_kwargs(gen_kwargs)
+        settings = self._settings(asked)
+        if (room := self.max_length - asked["max_gen_toks"]) < 1:
+            raise InputError(f"{asked['max_gen_toks']} new tokens leave no room for a prompt. Lower max_gen_toks.")
+        prompt = self.tok_encode(context)[-room:] or [self.prefix_token_id]
+        self._check(prompt)
+        stack = self._checkpoint.model.config.stack()
+        # In the harness's own back end too, the model's max_new_tokens overrules the task's limit.
+        limit = asked["max_length"] - len(prompt) if "max_length" in asked else asked["max_gen_toks"]
+        limit = settings.integer("max_new_tokens", max(limit, 0), least=0)
+        return _Writing(
+            prompt,
+            min(limit, stack.max_positions - len(prompt)) if stack.max_positions else limit,
+            [stop for stop in asked["until"] if stop],
+            read_rules(settings, stack.vocabulary_size, token_ids(settings, "eos_token_id")),
+        )
+
+    def _settings(self, asked: dict[str, Any]) -> Settings:
+        """The model's generation settings, overruled by the task's. Refuses all but greedy decoding."""
+        if unknown := sorted({name for name, value in asked.items() if value is not None} - _KNOWN_SETTINGS):
+            raise InputError(f"geomjax does not apply {', '.join(unknown)}. Take that out of the task's gen_kwargs.")
+        own = getattr(self._checkpoint, "generation", None) or Settings({})
+        settings = Settings(own.values | asked, f"gen_kwargs or {own.file}")
+        if asked["do_sample"]:
             raise InputError("this task samples, and geomjax only continues greedily. Give gen_kwargs do_sample=False.")
-        if (room := self.max_length - settings["max_gen_toks"]) < 1:
-            raise InputError(f"{settings['max_gen_toks']} new tokens leave no room for a prompt. Lower max_gen_toks.")
-        ids = self.tok_encode(context)[-room:] or [self.prefix_token_id]
-        self._check(ids)
-        return ids
+        if settings.integer("num_beams", 1) > 1:
+            raise InputError(
+                f"{settings.file} asks for {settings.integer('num_beams')} beams, and geomjax only continues greedily. "
+                "Give gen_kwargs num_beams=1."
+            )
+        forced = [name for name in ("forced_bos_token_id", "forced_eos_token_id") if name in settings]
+        for name in [*other_methods(settings), *forced]:
+            raise InputError(f"{settings.file} sets {name}, which geomjax does not apply. Give gen_kwargs {name}=None.")
+        return settings
 
     def _check(self, ids: list[int]) -> None:
         for step in chain(self._intervention).steps:

@@ -1,11 +1,11 @@
 """Beam search with a key-value cache, in one compiled loop. A finished sentence gives its row to one that waits.
 
-The rules are those of transformers' `generate` with `early_stopping=False`. W is the beam's width, N counts the
-sentences, and B the rows that decode them.
+The rules are those of transformers' `generate`. W is the beam's width, N counts the sentences, and B the rows that
+decode them.
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,8 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Float, Int
 
+from geomjax.decoding_rules import Rules, Text
+from geomjax.errors import InputError
 from geomjax.models import Tokens, Transformer
 from geomjax.models.pages import PAGE, PagedCache, Pages, pages_for, pages_seen
 from geomjax.models.stack import PagedSource
@@ -32,6 +34,15 @@ class Search:
     banned_ids: tuple[int, ...] = ()
     first_id: int | None = None  # Forced as the first token, as BART's is.
     renormalise: bool = False  # Share the banned tokens' probability among the rest, as OPUS-MT asks.
+    word_penalty: float = 0.0  # Marian's: taken from the log-probability for each token.
+    # True stops once W hypotheses have finished. "never" goes on while a beam could win at the greatest length.
+    early_stopping: bool | Literal["never"] = False
+    rules: Rules | None = None
+    other_method: str | None = None  # The model's settings that ask for something else than this search.
+
+    def with_beam(self, beam_size: int | None) -> "Search":
+        """With a beam that the user chose, if any. That also chooses beam search over any other method."""
+        return self if beam_size is None else dataclasses.replace(self, beam_size=beam_size, other_method=None)
 
 
 class Hypotheses(NamedTuple):
@@ -47,6 +58,7 @@ class Queue(NamedTuple):
     first_page: Int[Any, " N"]
     mask: Bool[Any, "N S"]  # True at real tokens. S is a whole number of pages.
     limits: Int[Any, " N"]  # The length at which the end token is forced.
+    ids: Int[Any, "N S"]
 
 
 class _Beams(NamedTuple):
@@ -85,12 +97,18 @@ def beam_search(
             first_page=jnp.arange(rows, dtype=jnp.int32) * pages,
             mask=jnp.pad(source.mask, padding),
             limits=jnp.full(rows, search.max_length) if limits is None else jnp.asarray(limits),
+            ids=jnp.pad(source.ids, padding),
         )
         return search_queue(model, params, queue, search, rows)
 
 
 def search_queue(model: Transformer, params: Any, queue: Queue, search: Search, rows: int) -> Hypotheses:
     """The best translation of each source, with so many decoded at a time. One without tokens gets length 0."""
+    if search.other_method:
+        raise InputError(
+            f"the model's generation settings ask for {search.other_method}, which geomjax does not apply. Give "
+            "--beam_size (beam_size in Python) to translate by beam search without that, or give the targets."
+        )
     count, width, longest = len(queue.limits), search.beam_size, search.max_length
     projected: Any = model.apply(params, queue.encoded, method=Transformer.project_source)
     keys, values = projected
@@ -116,7 +134,9 @@ def search_queue(model: Transformer, params: Any, queue: Queue, search: Search, 
 
         limit_B = jnp.minimum(queue.limits[own], longest)
         beams = state.beams._replace(ancestors=cache.ancestors)
-        beams, finished, promising_B = _select(beams, _candidates(beams, logits_BWV, limit_B, search), search)
+        if search.rules:
+            logits_BWV = _under_rules(logits_BWV, beams, queue.ids[own], mask_BS, search, search.rules)
+        beams, finished, promising_B = _select(beams, _candidates(beams, logits_BWV, limit_B, search), limit_B, search)
         real_B = mask_BS.any(-1)
         improved = jnp.where(real_B & (finished.scores > state.best.scores[own]), own, count)
         best = jax.tree.map(lambda old, new: old.at[improved].set(new, mode="drop"), state.best, finished)
@@ -156,6 +176,18 @@ def _decode(
     return result
 
 
+def _under_rules(
+    logits_BWV: Array, beams: _Beams, source_BS: Array, mask_BS: Array, search: Search, rules: Rules
+) -> Float[Array, "B W V"]:
+    """As in transformers, the rules act on log-probabilities, or on the logits themselves under a beam of 1."""
+
+    def of_beam(scores_V: Array, ids_T: Array, step: Array, source_S: Array, mask_S: Array) -> Array:
+        return rules.apply(scores_V, Text(jnp.insert(ids_T, 0, search.start_id), step + 1, step, source_S, mask_S))
+
+    scores_BWV = logits_BWV if search.beam_size == 1 else jax.nn.log_softmax(logits_BWV)
+    return jax.vmap(jax.vmap(of_beam, (0, 0, None, None, None)))(scores_BWV, beams.ids, beams.step, source_BS, mask_BS)
+
+
 class _Candidates(NamedTuple):
     """The best continuations of a row's beams, in falling order."""
 
@@ -176,21 +208,26 @@ def _candidates(beams: _Beams, logits_BWV: Array, limit_B: Array, search: Search
     return jax.tree.map(lambda x, y: jnp.where(forced_B[:, None] >= 0, x.astype(y.dtype), y), forced, free)
 
 
-def _select(beams: _Beams, candidates: _Candidates, search: Search) -> tuple[_Beams, Hypotheses, Bool[Array, " B"]]:
+def _select(
+    beams: _Beams, candidates: _Candidates, limit_B: Array, search: Search
+) -> tuple[_Beams, Hypotheses, Bool[Array, " B"]]:
     """Of the 2W best continuations, those in the first W may finish, and the W best unfinished go on.
 
     Also returns the best that finished in each row, and whether the row should go on.
     """
     (_, width, longest), (totals, parent, token) = beams.ids.shape, candidates
     length_B = beams.step + 1
-    penalty_B = length_B.astype(totals.dtype) ** search.length_penalty
+
+    def score(totals_BN: Array, length_B: Array) -> Array:
+        length_B1 = length_B[:, None].astype(totals.dtype)
+        return (totals_BN - search.word_penalty * length_B1) / length_B1**search.length_penalty
 
     def extended(chosen: Int[Array, "B n"]) -> Int[Array, "B n T"]:
         is_new = jnp.arange(longest) == beams.step[:, None, None]
         return jnp.where(is_new, _take(token, chosen)[..., None], _take(beams.ids, _take(parent, chosen)))
 
     ends = token == search.end_id
-    finishing_BW = jnp.where(ends, totals / penalty_B[:, None], -jnp.inf)[:, :width]
+    finishing_BW = jnp.where(ends, score(totals, length_B), -jnp.inf)[:, :width]
     finished = Hypotheses(extended(finishing_BW.argmax(-1)[:, None])[:, 0], length_B, finishing_BW.max(-1))
     finished_scores, _ = jax.lax.top_k(jnp.concatenate([beams.finished_scores, finishing_BW], -1), width)
 
@@ -203,7 +240,10 @@ def _select(beams: _Beams, candidates: _Candidates, search: Search) -> tuple[_Be
         finished_scores,
         _take(beams.ancestors, _take(parent, kept)),
     )
-    return beams, finished, log_probabilities[:, 0] / penalty_B > finished_scores[:, -1]
+    if search.early_stopping is True or width == 1:
+        return beams, finished, (log_probabilities[:, 0] > -jnp.inf) & (finished_scores[:, -1] == -jnp.inf)
+    best_length_B = limit_B if search.early_stopping == "never" and search.length_penalty > 0 else length_B
+    return beams, finished, score(log_probabilities, best_length_B)[:, 0] > finished_scores[:, -1]
 
 
 def _top_continuations(so_far_BW: Array, logits_BWV: Array, count: int, search: Search) -> _Candidates:
@@ -220,7 +260,9 @@ def _top_continuations(so_far_BW: Array, logits_BWV: Array, count: int, search: 
     maxima = blocks.max(-1)
     highest_BW = maxima.max(-1)
     normaliser_BW = jnp.log(jnp.exp(blocks - highest_BW[..., None, None]).sum((-2, -1)))
-    if banned_V.any() and not search.renormalise:
+    if search.rules and width > 1 and not search.renormalise:
+        normaliser_BW = -highest_BW  # They are log-probabilities already, and what the rules took is not shared out.
+    elif banned_V.any() and not search.renormalise:
         banned = logits_BWV[..., np.flatnonzero(banned_V)] - highest_BW[..., None]
         normaliser_BW = jnp.logaddexp(normaliser_BW, jax.nn.logsumexp(banned, -1))
 

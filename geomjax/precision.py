@@ -11,7 +11,8 @@ from jax.typing import DTypeLike
 
 
 def dtype_of(params: Any) -> np.dtype:
-    return np.dtype(jax.tree.leaves(params)[0].dtype)
+    """The type that weights are kept in. A few of them may be wider."""
+    return min((np.dtype(weight.dtype) for weight in jax.tree.leaves(params)), key=lambda dtype: dtype.itemsize)
 
 
 def computing_type(model: Any, params: Any) -> np.dtype:

@@ -18,9 +18,10 @@ from jax.typing import DTypeLike
 from geomjax import mapping
 from geomjax.errors import InputError
 from geomjax.models import Transformer, TransformerConfig
+from geomjax.models.layers import LORA_FACTORS
 
 from ..memory import free_memory, return_freed_memory
-from .plan import Plan, Shape
+from .plan import Plan, Shape, Stored
 from .tensors import Tensor
 
 _LOG = logging.getLogger(__name__)
@@ -91,29 +92,67 @@ def check_memory(config: TransformerConfig, dtype: np.dtype, shard: bool = False
 
 
 def convert(plan: Plan, tensors: Mapping[str, Tensor], dtype: np.dtype, shard: bool = False) -> Any:
-    """The `params` of `Transformer(plan.config)`. Names and shapes are checked before anything is read."""
+    """The `params` of `network(plan.config, dtype)`. Names and shapes are checked before anything is read.
+
+    Only stored values are rounded to a narrow type. What is computed from them, such as Gemma's 1 + gain, stays in
+    float32, and an adapter's factors stay beside their kernel.
+    """
     shapes = weight_shapes(plan.config)
     parts = {path: _parts(plan, path, shape) for path, shape in shapes.items() if path not in plan.computed}
     _check(plan, tensors, [part for layers in parts.values() for part in layers])
     wide = jnp.promote_types(dtype, np.float32)
     made: dict[Any, jax.Array] = {}  # So that a table which both stacks share is held once.
+    factors: dict[str, jax.Array] = {}
+
+    def placed(weight: np.ndarray, path: str) -> jax.Array:
+        array = mapping.shard(weight, is_stacked="/blocks/" in path) if shard else jnp.asarray(weight)
+        return array.block_until_ready()  # Until then, `weight` is held too.
 
     def fill(path: str) -> jax.Array:
         if path in plan.computed:
-            return jnp.asarray(plan.computed[path], dtype)
-        stored, weight = plan.stored(path), np.empty(shapes[path], dtype)
-        if stored not in made:
-            return_freed_memory()
-            for part in parts[path]:
-                x = _read([tensors[name] for name in part.names if name in tensors])
-                weight[part.place] = stored.convert(x.astype(wide, copy=False), part.layer)
-            placed = mapping.shard(weight, is_stacked="/blocks/" in path) if shard else jnp.asarray(weight)
-            made[stored] = placed.block_until_ready()  # Until then, `weight` is held too.
+            return jnp.asarray(plan.computed[path], wide)
+        stored = plan.stored(path)
+        if stored in made:
+            return made[stored]
+        return_freed_memory()
+        copies = [[tensors[name] for name in part.names if name in tensors] for part in parts[path]]
+        if dtype != wide and _takes_factors(path, stored) and any(own.low_rank for (own,) in copies):
+            for name, factor in zip(LORA_FACTORS, _factors(stored, shapes[path], copies, wide), strict=True):
+                factors[path.removesuffix("kernel") + name] = placed(factor, path)
+            copies = [[own.low_rank.base if own.low_rank else own] for (own,) in copies]
+        is_narrow = stored.is_copy and not any(tensor.is_adapted for own in copies for tensor in own)
+        weight = np.empty(shapes[path], dtype if is_narrow else wide)
+        for part, own in zip(parts[path], copies, strict=True):
+            weight[part.place] = stored.convert(_read(own).astype(wide, copy=False), part.layer)
+        made[stored] = placed(weight, path)
         return made[stored]
 
     # The largest first, so that their passing copies do not come on top of all the rest.
     filled = {path: fill(path) for path in sorted(shapes, key=lambda path: -math.prod(shapes[path]))}
-    return {"params": traverse_util.unflatten_dict({path: filled[path] for path in shapes}, sep="/")}
+    return {"params": traverse_util.unflatten_dict({path: filled[path] for path in shapes} | factors, sep="/")}
+
+
+def network(config: TransformerConfig, dtype: np.dtype) -> Transformer:
+    """The model for weights of this type. It computes in float32 at least."""
+    return Transformer(config, widens=dtype.itemsize < 4)
+
+
+def _takes_factors(path: str, stored: Stored) -> bool:
+    """Not for experts, whose factors would together be larger than their kernel."""
+    return "/blocks/" in path and path.endswith("/kernel") and stored.experts == 1
+
+
+def _factors(
+    stored: Stored, shape: Shape, layers: Sequence[Sequence[Tensor]], dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of each layer's change to our kernel, padded with zeros to the highest rank."""
+    found = {layer: own.low_rank.factors() for layer, (own,) in enumerate(layers) if own.low_rank}
+    (depth, inputs, outputs), rank = shape, max(len(a) for a, _ in found.values())
+    first, second = np.zeros((depth, inputs, rank), dtype), np.zeros((depth, rank, outputs), dtype)
+    for layer, (a, b) in found.items():
+        first[layer, :, : len(a)] = a.T
+        second[layer, : len(a)] = stored.convert(b if stored.transposed else b.T, layer)  # It acts on outputs alone.
+    return first, second
 
 
 def _parts(plan: Plan, path: str, shape: Shape) -> list[_Part]:

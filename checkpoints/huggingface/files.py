@@ -48,7 +48,7 @@ class ModelFiles:
         if optional and file not in self:
             return {}
         try:
-            content = json.loads(self.text(file))
+            content = json.loads(self.text(file), strict=False)  # A token may hold a control character.
         except json.JSONDecodeError as error:
             raise InputError(f"{file} is not JSON: {error}. Mend it, or download it again.") from error
         if not isinstance(content, dict):

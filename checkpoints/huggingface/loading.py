@@ -3,26 +3,28 @@
 import contextlib
 import dataclasses
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from jax.typing import DTypeLike
 
 from geomjax.errors import InputError
-from geomjax.models import Transformer
 
-from ..bundle import Checkpoint, Tokenizer
+from ..bundle import Checkpoint
 from ..memory import return_freed_memory
-from .conversion import by_plain_name, check_memory, convert, weights_type
+from .conversion import by_plain_name, check_memory, convert, network, weights_type
 from .families import make_plan
 from .files import ModelFiles, find_files
-from .generation import read_search
+from .generation import GENERATION_FILE, generation_settings, read_search, token_ids
 from .lora import Adapter
+from .plan import Plan
 from .settings import Settings
-from .tensors import open_tensors
+from .tensors import Tensor, open_tensors
 from .tokenizer import has_tokenizer, multilingual, read_tokenizer
 from .tokenizer.multilingual import Languages
 from .tokenizer.options import Options
+from .tokenizer.special import mask_id, special_id
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,7 +33,8 @@ class Pretrained(Checkpoint):
     base_commit: str | None = None  # Of the model that an adapter was merged into.
     languages: Languages | None = None  # Of a multilingual model.
     start_id: int | None = None  # What stands before a text that has no context.
-    end_ids: tuple[int, ...] = ()  # What ends a text that the model writes.
+    end_ids: tuple[int, ...] = ()  # What ends a text that the model writes. The tokenizer's own comes first.
+    generation: Settings | None = dataclasses.field(default=None, repr=False, compare=False)
 
     @property
     def origin(self) -> dict[str, Any]:
@@ -59,7 +62,8 @@ def load_pretrained(
         name_or_folder: A folder written by `save_pretrained`, or a name on the Hub, such as "gpt2". A LoRA
             adapter is merged into its base model.
         revision: A branch, tag or commit on the Hub, such as Pythia's "step1000".
-        dtype: The type of the weights, in which the model then computes. float64 needs `jax.enable_x64`.
+        dtype: The type of the weights. The model computes in it, or in float32 if it is narrower. float64 needs
+            `jax.enable_x64`.
         source_language: For M2M100, NLLB and mBART, in the model's own code: "fr", "fra_Latn" or "fr_XX".
         target_language: Likewise.
         shard: Split the weights among this host's devices.
@@ -69,10 +73,31 @@ def load_pretrained(
             cannot be reached, or the weights would not fit in memory.
     """
     dtype = weights_type(dtype)
-    try:
+    with loading(name_or_folder):
         return _load(find_files(name_or_folder, revision), dtype, Languages(source_language, target_language), shard)
+
+
+def sample_weight(name_or_folder: str, revision: str | None) -> np.ndarray | None:
+    """One weight that training changes, read without the rest. Models that differ in it are not the same."""
+    with loading(name_or_folder):
+        named = find_files(name_or_folder, revision)
+        adapter = Adapter.find(named)
+        files = adapter.base if adapter else named
+        settings = Settings(files.json("config.json"))
+        make_plan(settings, ())  # Refuses before the download.
+        plan, tensors = _open_weights(files, settings, adapter, np.dtype(np.float32))
+        stored = plan.stored(f"{plan.config.last_stack}/blocks/self_attention/value/kernel")
+        tensor = tensors.get(stored.name.format(plan.config.stack().layers - 1))
+        return tensor and tensor.read().astype(np.float32)
+
+
+@contextlib.contextmanager
+def loading(name: str | os.PathLike[str]) -> Iterator[None]:
+    """Names the model in any refusal, and frees what its weights passed through."""
+    try:
+        yield
     except InputError as error:
-        raise InputError(f"cannot load {name_or_folder}: {error}") from error.__cause__
+        raise InputError(f"cannot load {name}: {error}") from error.__cause__
     finally:
         return_freed_memory()
 
@@ -85,40 +110,39 @@ def _load(named: ModelFiles, dtype: np.dtype, languages: Languages, shard: bool)
     settings = Settings(files.json("config.json"))
     outline = make_plan(settings, ()).config
     check_memory(outline, dtype, shard)
-    bilingual = multilingual.read(vocabulary, settings, Options.read(vocabulary), languages)
+    model_type, options = settings.text("model_type"), Options.read(vocabulary)
+    bilingual = multilingual.read(vocabulary, settings, options, languages)
     if any(languages) and not bilingual:
         raise InputError("it has no tokens for languages. Leave out source_language and target_language.")
-    tokenizer, search = read_tokenizer(vocabulary, settings.text("model_type"), outline, bilingual), None
+    tokenizer, search = read_tokenizer(vocabulary, model_type, outline, bilingual), None
+    generation = generation_settings(named if GENERATION_FILE in named else files, settings)
     if outline.is_encoder_decoder:
-        search = read_search(files, settings, outline.stack(), bilingual.generation if bilingual else {})
+        search = read_search(generation, outline.stack(), bilingual.generation if bilingual else {})
+    start_id, end_id = (special_id(tokenizer, options, model_type, role) for role in ("bos", "eos"))
+    start_ids = [start_id, end_id, *token_ids(generation, "bos_token_id"), *token_ids(generation, "eos_token_id")]
+    end_ids = dict.fromkeys([end_id, *token_ids(generation, "eos_token_id")])
 
-    tensors = by_plain_name(open_tensors(files))
-    plan = make_plan(settings, tensors)
-    if adapter:
-        plan, tensors = adapter.merged(plan, tensors, np.dtype(np.float64 if dtype == np.float64 else np.float32))
+    plan, tensors = _open_weights(files, settings, adapter, dtype)
     return Pretrained(
-        model=Transformer(plan.config),
+        model=network(plan.config, dtype),
         params=convert(plan, tensors, dtype, shard),
         tokenizer=tokenizer,
         search=search,
-        mask_id=None if plan.config.decoder else _mask_id(vocabulary, tokenizer),
+        mask_id=None if plan.config.decoder else mask_id(tokenizer, options),
         commit=named.commit,
         base_commit=files.commit if files is not named else None,
         languages=bilingual and bilingual.languages,
-        start_id=next(iter(_ids(settings, "bos_token_id") + _ids(settings, "eos_token_id")), None),
-        end_ids=_ids(settings, "eos_token_id"),
+        start_id=next((one for one in start_ids if one is not None), None),
+        end_ids=tuple(one for one in end_ids if one is not None),
+        generation=generation,
     )
 
 
-def _ids(settings: Settings, name: str) -> tuple[int, ...]:
-    value = settings.values.get(name)
-    return tuple(one for one in (value if isinstance(value, list) else [value]) if type(one) is int)
-
-
-def _mask_id(files: ModelFiles, tokenizer: Tokenizer) -> int | None:
-    for text in (Options.read(files).token("mask", "[MASK]"), "<mask>"):
-        with contextlib.suppress(InputError):  # A model may embed fewer tokens than its tokenizer has.
-            (ids,) = tokenizer.encode([text])
-            if text in (pieces := [piece.strip() for piece in tokenizer.pieces(ids)]):
-                return ids[pieces.index(text)]
-    return None
+def _open_weights(
+    files: ModelFiles, settings: Settings, adapter: Adapter | None, dtype: np.dtype
+) -> tuple[Plan, dict[str, Tensor]]:
+    tensors = by_plain_name(open_tensors(files))
+    plan = make_plan(settings, tensors)
+    if adapter is None:
+        return plan, tensors
+    return adapter.merged(plan, tensors, np.dtype(np.float64 if dtype == np.float64 else np.float32))

@@ -31,6 +31,11 @@ class Stored:
     experts: int = 1
     expert_axis: int = 0
 
+    @property
+    def is_copy(self) -> bool:
+        """Whether ours holds the stored values themselves, and so fits in their type."""
+        return not self.plus and not self.over_layer_number
+
     def shape(self, ours: Shape) -> Shape:
         if self.third is not None:
             ours = (*ours[:-1], 3 * ours[-1])

@@ -25,6 +25,15 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     is_float: bool  # Of 16 bits or more. Anything else is quantised, or no weight.
     read: Callable[[], np.ndarray]
+    is_adapted: bool = False  # An adapter changed it, perhaps by less than bfloat16 can hold.
+    low_rank: "LowRank | None" = None
+
+
+class LowRank(NamedTuple):
+    """The parts of a tensor that reads as W + B A."""
+
+    base: Tensor
+    factors: Callable[[], tuple[np.ndarray, np.ndarray]]  # A [rank, inputs], and B [outputs, rank] with its scale.
 
 
 def has_weights(files: ModelFiles) -> bool:

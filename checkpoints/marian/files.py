@@ -15,6 +15,9 @@ from ..paths import PathLike
 _NUMBERED = re.compile(r"(.+)\.iter(\d+)\.npz")
 # Beside its checkpoints, Marian keeps the optimiser's state, and the best model by each metric.
 _NO_CHECKPOINT = re.compile(r".*\.npz\..+\.npz")
+# What PyYAML refuses, or takes for a line break.
+_NOT_PLAIN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]|\r(?!\n)")
+_PRIVATE_USE = range(0x10F000, 0x10FFFE)
 
 
 class Companions(NamedTuple):
@@ -79,14 +82,27 @@ def files_read(location: PathLike) -> list[pathlib.Path]:
 
 def read_yaml(content: bytes, name: str, *, as_text: bool = False) -> dict[str, Any]:
     """`as_text` keeps a word such as no, null or 1e3 as it is spelt."""
-    loader = "BaseLoader" if as_text else "SafeLoader"
+    loader, text = "BaseLoader" if as_text else "SafeLoader", decoded(content, name)
+    # Marian's YAML library takes these as plain text, so characters that the file lacks stand in while it is parsed.
+    used = set(text)
+    spare = (chr(code) for code in _PRIVATE_USE if chr(code) not in used)
+    stand_ins = dict(zip(sorted(set(_NOT_PLAIN.findall(text))), spare, strict=False))
+    text = _NOT_PLAIN.sub(lambda match: stand_ins[match[0]], text)
     try:
-        values = yaml.load(content, getattr(yaml, f"C{loader}" if yaml.__with_libyaml__ else loader))
+        values = yaml.load(text, getattr(yaml, f"C{loader}" if yaml.__with_libyaml__ else loader))
     except yaml.YAMLError as error:
         raise InputError(f"{name} is not YAML: {' '.join(str(error).split())}. Copy it again.") from error
     if not isinstance(values, dict):
         raise InputError(f"{name} should hold a `name: value` on each line. Copy it again.")
-    return {str(key): value for key, value in values.items()}
+    originals = {ord(stand_in): character for character, stand_in in stand_ins.items()}
+    return {str(key).translate(originals): value for key, value in values.items()}
+
+
+def decoded(content: bytes, name: str) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name} is not UTF-8 text: {error}. Copy it again.") from error
 
 
 def _last_of_run(file: pathlib.Path) -> pathlib.Path:

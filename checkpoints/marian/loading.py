@@ -1,6 +1,5 @@
 """From one of Marian's .npz files to a `Checkpoint`."""
 
-import logging
 import os
 import pathlib
 import zipfile
@@ -10,21 +9,18 @@ from jax.typing import DTypeLike
 
 from geomjax.beam_search import Search
 from geomjax.errors import InputError
-from geomjax.models import Transformer
 
 from ..bundle import Checkpoint
-from ..huggingface.conversion import check_memory, convert, weights_type
+from ..huggingface.conversion import check_memory, convert, network, weights_type
 from ..huggingface.generation import DEFAULT_LENGTH
+from ..huggingface.loading import loading
 from ..huggingface.settings import Settings
 from ..huggingface.tensors import Tensor
-from ..huggingface.tokenizer.sides import SidedTokenizer
-from ..memory import return_freed_memory
 from ..paths import PathLike
 from .files import find_companions, read_yaml
 from .plan import make_plan, vocabulary_sizes
-from .tokenizer import END, UNKNOWN, read_side
+from .tokenizer import END, UNKNOWN, MarianTokenizer, read_side
 
-_LOG = logging.getLogger(__name__)
 _SETTINGS = "special:model.yml"
 _LINE_ENDS = ("<0x0A>", "<0x0D>")  # Like the unknown token, Marian never generates them.
 
@@ -32,12 +28,15 @@ _LINE_ENDS = ("<0x0A>", "<0x0D>")  # Like the unknown token, Marian never genera
 def load_marian(file: PathLike, dtype: DTypeLike = np.float32) -> Checkpoint:
     """Loads a Transformer that Marian trained, with the vocabularies that its decoder.yml names."""
     dtype = weights_type(dtype)
-    try:
+    with loading(file):
         return _load(pathlib.Path(os.path.expanduser(file)), dtype)
-    except InputError as error:
-        raise InputError(f"cannot load {file}: {error}") from error.__cause__
-    finally:
-        return_freed_memory()
+
+
+def sample_marian_weight(file: PathLike) -> np.ndarray | None:
+    """One weight that training changes. Models that differ in it are not the same."""
+    with loading(file):
+        weight = _read_arrays(pathlib.Path(os.path.expanduser(file))).get("decoder_l1_self_Wv")
+        return None if weight is None else weight.astype(np.float32)
 
 
 def _load(file: pathlib.Path, dtype: np.dtype) -> Checkpoint:
@@ -57,9 +56,9 @@ def _load(file: pathlib.Path, dtype: np.dtype) -> Checkpoint:
         arrays["decoder_ff_logit_out_Wt"] = arrays.pop("decoder_ff_logit_out_W").T
     tensors = {name: Tensor(name, x.shape, x.dtype.kind == "f", x.view) for name, x in arrays.items()}
     return Checkpoint(
-        model=Transformer(plan.config),
+        model=network(plan.config, dtype),
         params=convert(plan, tensors, dtype),
-        tokenizer=SidedTokenizer(source, target, *sizes),
+        tokenizer=MarianTokenizer(source, target, *sizes),
         search=search,
     )
 
@@ -75,13 +74,12 @@ def _read_arrays(file: pathlib.Path) -> dict[str, np.ndarray]:
 
 
 def _search(decoding: Settings, ids: dict[str, int], start_id: int) -> Search:
-    if decoding.number("word-penalty", 0):
-        _LOG.warning("%s asks for a word-penalty, which beam search here does not apply.", decoding.file)
     return Search(
         start_id=start_id,
         end_id=ids[END],
         max_length=DEFAULT_LENGTH,
         beam_size=decoding.integer("beam-size", Search.beam_size),
         length_penalty=decoding.number("normalize", 0),
+        word_penalty=decoding.number("word-penalty", 0),
         banned_ids=(*(ids[piece] for piece in (UNKNOWN, *_LINE_ENDS) if piece in ids), start_id),
     )

@@ -21,9 +21,14 @@ def define_flags(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_string("run", None, "The run to export, as the study's tables name it.", flag_values)
     flags.DEFINE_integer("step", None, "The checkpoint to export. Default: the last.", flag_values=flag_values)
     flags.DEFINE_string("out", None, "The folder to write. It must be new or empty.", flag_values)
+    flags.DEFINE_bool(
+        "spelt_tags", False, "Export a run that read >>tags<< as plain text, which transformers cannot.", flag_values
+    )
 
 
 def run(flag_values: flags.FlagValues) -> None:
+    from geomjax.errors import InputError
+
     from ...checkpoints import export_marian
     from ...checkpoints.paths import locate
     from ...checkpoints.study import load_run
@@ -31,13 +36,14 @@ def run(flag_values: flags.FlagValues) -> None:
     from ..harness.files import read_parquet
 
     checkpoint = load_run(flag_values.study, flag_values.run, flag_values.step)
-    export_marian(checkpoint, flag_values.out)
     test = locate(flag_values.study) / "test.parquet"
-    sources = read_parquet(test)["source"] if test.exists() else []
+    sources = read_parquet(test)["source"] if test.exists() and not flag_values.spelt_tags else []
     for tag in sorted({tag for source in sources for tag in LANGUAGE_TAG.findall(source)}):
         if checkpoint.tokenizer.pieces(checkpoint.tokenizer.encode([tag], source=True)[0], source=True)[0] != tag:
-            _LOG.warning(
-                f"This run read {tag} as plain text, and geomjax.load still does. transformers' MarianTokenizer "
-                "takes it for an unknown token: encode sources with source.spm itself, or train the study afresh."
+            raise InputError(
+                f"this run read {tag} as plain text, but transformers' MarianTokenizer would take it for an unknown "
+                "token. Train the study afresh, or pass --spelt_tags and encode sources with source.spm or "
+                "geomjax.load."
             )
+    export_marian(checkpoint, flag_values.out)
     _LOG.info("Wrote %s.", flag_values.out)

@@ -74,7 +74,7 @@ def translate_each(
     for turn in itertools.zip_longest(*plans):
         calls = {run: call for run, call in enumerate(turn) if call}
         encoded = _encode(inference, calls, sources)
-        jobs = {run: [_job(call, encoded[run], limits[run])] for run, call in calls.items()}
+        jobs = {run: [_job(call, sources[run], encoded[run], limits[run])] for run, call in calls.items()}
         for run, job, found in inference.run_each(_search_queue, jobs):
             for device, queue in enumerate(job.label):
                 for place, sentence in enumerate(queue):
@@ -90,7 +90,8 @@ def check_translated(translations: Sequence[Ids]) -> None:
 def length_limit(checkpoint: Checkpoint, search: Search, factor: float | None, source_length: int) -> int:
     """The factor stops an untrained model from babbling for long. The 8 leaves room for the shortest sources."""
     longest = min(search.max_length, checkpoint.model.config.stack().max_positions or search.max_length)
-    return longest if factor is None else min(longest, int(factor * source_length) + 8)
+    shortest = max(search.rules.min_length, search.rules.min_new_tokens) if search.rules else 0
+    return longest if factor is None else min(longest, shortest + int(factor * source_length) + 8)
 
 
 def cache_slots(stack: StackConfig, beam_size: int) -> int:
@@ -177,12 +178,13 @@ def _encode(
     return encoded
 
 
-def _job(call: _Call, encoded: dict[int, np.ndarray], limits: Sequence[int]) -> Job:
+def _job(call: _Call, sources: Sequence[Ids], encoded: dict[int, np.ndarray], limits: Sequence[int]) -> Job:
     """A row for each device, which holds its whole queue."""
     shape, like = call.shape, next(iter(encoded.values()))
     places = (len(call.queues), shape.pages)
     slots = np.zeros((len(call.queues), shape.pages * PAGE, like.shape[-1]), like.dtype)
     first_page, lengths, own_limits = np.zeros((3, *places), np.int32)
+    ids = np.zeros((*places, shape.source_length), np.int32)
     for device, queue in enumerate(call.queues):
         page = 0
         for place, sentence in enumerate(queue):
@@ -193,9 +195,10 @@ def _job(call: _Call, encoded: dict[int, np.ndarray], limits: Sequence[int]) -> 
                 length,
                 limits[sentence],
             )
+            ids[device, place, :length] = sources[sentence]
             page += pages_for(length)
     mask = np.arange(shape.source_length) < lengths[..., None]
-    queues = Queue(slots.reshape(*places, PAGE, -1), first_page, mask, own_limits)
+    queues = Queue(slots.reshape(*places, PAGE, -1), first_page, mask, own_limits, ids)
     return Job(queues, static=(shape.search, shape.rows), label=call.queues)
 
 

@@ -12,11 +12,29 @@ Gradients flow through the reference too.
 from typing import Any
 
 import jax.numpy as jnp
+from flax import struct
 
 from geomjax.directional.edits import Edit, Gate
 from geomjax.models import StackConfig
+from geomjax.models.trained_under import TRAINED_UNDER
 
 _SITE_OF_VARIANT = {"residual": "attention", "value": "value", "gated": "attention"}
+
+
+class Suppression(Edit):
+    """The edit that a run was trained under. By its class, a model tells it from an edit that is made on top."""
+
+
+class Variant(struct.PyTreeNode):
+    """A suppression as weights carry it. Only a gate is a leaf, so arithmetic on the weights cannot change the rest."""
+
+    name: str = struct.field(pytree_node=False)
+    layers: int = struct.field(pytree_node=False)
+    gate: dict[str, Any] | None = None
+
+    def intervention(self) -> Edit:
+        edit = Suppression.of(_SITE_OF_VARIANT[self.name], self.layers, parallel=0, perpendicular=1, heads_per_group=1)
+        return edit if self.gate is None else edit.replace(parallel=Gate(**self.gate))
 
 
 def with_gate(params: Any, variant: str, stack: StackConfig) -> Any:
@@ -31,8 +49,8 @@ def with_gate(params: Any, variant: str, stack: StackConfig) -> Any:
 
 
 def split_off_edit(weights: Any, variant: str, stack: StackConfig) -> tuple[Any, Edit | None]:
-    """Undoes `with_gate`: the model's weights, and the edit to run it with."""
+    """Undoes `with_gate`: the model's weights, which carry the edit that they are run with, and that edit."""
     if variant == "none":
         return weights, None
-    edit = Edit.of(_SITE_OF_VARIANT[variant], stack.layers, parallel=0, perpendicular=1, heads_per_group=1)
-    return {"params": weights["params"]}, edit.replace(parallel=Gate(**weights["gate"])) if variant == "gated" else edit
+    carried = Variant(variant, stack.layers, weights.get("gate"))
+    return {"params": weights["params"], TRAINED_UNDER: {"edit": carried}}, carried.intervention()

@@ -1,7 +1,8 @@
 """The parts that act on each token alone: linear maps, norms, the feed-forward branch and dropout."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -19,6 +20,10 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
+# Beside a narrow kernel W. Its adapter stays apart, since rounding W + A B would lose most of a small A B.
+LORA_FACTORS = ("lora_a", "lora_b")
+
+
 def weight_initializer(config: StackConfig) -> nn.initializers.Initializer:
     """About the customary 0.02 at width 512, and larger for narrow models, which learn slowly from that."""
     return nn.initializers.normal(0.5 / config.width**0.5)
@@ -27,6 +32,20 @@ def weight_initializer(config: StackConfig) -> nn.initializers.Initializer:
 def widened(x: Array) -> Array:
     """At least float32: sums and exponentials lose too much in bfloat16."""
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def widened_weights(params: Any) -> Any:
+    """Weights that were kept narrow, in at least float32, and with an adapter's factors merged into their kernels."""
+    if not isinstance(params, Mapping):
+        return jax.tree.map(widened, params)
+    wide = {name: widened_weights(part) for name, part in params.items() if name not in LORA_FACTORS}
+    if LORA_FACTORS[0] in params:
+        wide["kernel"] = _merged(wide["kernel"], *(params[name] for name in LORA_FACTORS))
+    return wide
+
+
+def _merged(kernel: Array, a: Float[Array, "... inputs R"], b: Float[Array, "... R outputs"]) -> Array:
+    return widened(kernel) + jnp.matmul(a, b, precision="highest")
 
 
 class Linear(nn.Module):
@@ -38,7 +57,10 @@ class Linear(nn.Module):
     use_bias: bool
 
     def setup(self) -> None:
-        self.kernel = self.param("kernel", weight_initializer(self.config), (self.inputs, self.outputs))
+        kernel = self.param("kernel", weight_initializer(self.config), (self.inputs, self.outputs))
+        if self.has_variable("params", LORA_FACTORS[0]):
+            kernel = _merged(kernel, *(self.get_variable("params", name) for name in LORA_FACTORS))
+        self.kernel = kernel
         if self.use_bias:
             self.bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
         else:

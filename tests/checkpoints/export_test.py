@@ -1,5 +1,4 @@
 import json
-import logging
 
 import jax
 import numpy as np
@@ -53,15 +52,14 @@ def test_stored_positions_must_be_the_sinusoids(exported):
         load_pretrained(exported)
 
 
-def test_generation_settings_in_an_old_config(exported, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("geomjax"), "propagate", True)
+def test_generation_settings_in_an_old_config(exported):
     (exported / "generation_config.json").unlink()
     old = {"num_beams": 6, "max_length": 512, "bad_words_ids": [[2], [4, 5]], "no_repeat_ngram_size": 3}
     config = exported / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | old))
     search = load_pretrained(exported).search
     assert (search.beam_size, search.max_length, search.banned_ids) == (6, 40, (2,))
-    assert "no_repeat_ngram_size, bad_words_ids of several tokens" in caplog.text
+    assert (search.rules.no_repeat_ngram_size, search.rules.sequence_bias) == (3, (((4, 5), -np.inf),))
 
 
 def test_the_command_names_a_missing_flag(capsys):

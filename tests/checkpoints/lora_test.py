@@ -1,7 +1,6 @@
 """A folder with an adapter is never read as its base model. tests/parity checks the merged numbers."""
 
 import json
-import logging
 import pathlib
 
 import numpy as np
@@ -27,18 +26,36 @@ def write_adapter(folder, tensors=FACTORS, **settings):
     return folder
 
 
-def test_an_adapter_beside_whole_weights_is_added_to_those_aloud(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("geomjax"), "propagate", True)
-    folder = write_adapter(write_model(tmp_path / "both", random_tensors(1)))
-    up = load_pretrained(folder).params["params"]["decoder"]["blocks"]["feed_forward"]["up"]["kernel"]
-    np.testing.assert_allclose(up[1], random_tensors(1)["transformer.h.1.mlp.c_fc.weight"] + 3, rtol=1e-6)
-    assert "holds an adapter beside whole weights" in caplog.text
+UP = "transformer.h.1.mlp.c_fc.weight"
+
+
+def up_kernel(folder):
+    return load_pretrained(folder).params["params"]["decoder"]["blocks"]["feed_forward"]["up"]["kernel"][1]
+
+
+@pytest.mark.parametrize("is_merged", [False, True])
+@pytest.mark.parametrize(("alpha", "base"), [(3, "/out/of/reach"), (0.01, "../base")])
+def test_an_adapter_beside_whole_weights_counts_once(tmp_path, is_merged, alpha, base):
+    """A large change shows in the weights themselves. A small one needs the base."""
+    tensors = random_tensors()
+    folder = write_model(tmp_path / "both", tensors | {UP: tensors[UP] + np.float32(alpha * is_merged)})
+    write_adapter(folder, lora_alpha=alpha, base_model_name_or_path=base)
+    np.testing.assert_allclose(up_kernel(folder), tensors[UP] + alpha, atol=1e-6)
+
+
+def test_weights_that_may_hold_the_adapter_beside_them_are_refused_until_it_is_settled(tmp_path):
+    folder = write_adapter(write_model(tmp_path / "both", random_tensors(1)), lora_alpha=0.01)
+    with pytest.raises(InputError, match=r'include it already.*base_model_name_or_path to "\."'):
+        load_pretrained(folder)
+    write_adapter(folder, lora_alpha=0.01, base_model_name_or_path=".")
+    np.testing.assert_allclose(up_kernel(folder), random_tensors(1)[UP] + 0.01, atol=1e-6)
     (folder / "adapter_config.json").unlink()
     with pytest.raises(InputError, match=r"adapter_config\.json is missing"):
         load_pretrained(folder)
 
 
-def test_a_base_with_its_adapter_has_the_terms_of_the_merged_model():
+def test_a_base_with_its_adapter_has_the_terms_of_the_merged_model(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     ours, merged = (geomjax.load(MODELS / name) for name in ("base-with-adapter", "merged-reference"))
     text = "the cat sat"
     np.testing.assert_allclose(ours.decompose(text).table(), merged.decompose(text).table(), atol=1e-6)

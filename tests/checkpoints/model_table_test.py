@@ -40,6 +40,8 @@ def test_names_of_columns_may_be_capitalised_and_spaced(read):
     [
         ("revison,note", "'revison'. If that is revision"),
         ("source_lang,note", "If that is source_language"),
+        ("branch,note", "'branch'. If that is revision"),
+        ("shared_weights,note", "'x'. Write yes or no"),
         ("revision,Revision", "2 columns named revision"),
     ],
 )
@@ -48,15 +50,14 @@ def test_a_column_that_may_choose_the_model_is_not_passed_over(read, columns, me
         read(f"task,run,step,model,{columns}", "t,a,1,o/m,x,y")
 
 
-def test_unread_columns_and_one_model_at_two_steps_draw_warnings(read, caplog):
-    read("task,run,step,model,branch,precision", "t,a,1,o/m,step1,fp16", "t,a,2,o/m,step2,fp16")
-    assert "leaving out branch, precision" in caplog.text
-    assert "the same weights at steps 1 and 2" in caplog.text
+def test_unread_columns_are_named(read, caplog):
+    read("task,run,step,model,note,precision", "t,a,1,o/m,x,fp16")
+    assert "leaving out note, precision" in caplog.text
 
 
-def test_labels_that_differ_by_a_slip_draw_a_warning(read, caplog):
-    read("task,run,step,model", "Pythia,a,1,o/a", "pythia,a,2,o/b")
-    assert "has both 'Pythia' and 'pythia'" in caplog.text
+def test_labels_that_differ_by_a_slip_are_refused(read):
+    with pytest.raises(InputError, match="both the task 'Pythia' and 'pythia'"):
+        read("task,run,step,model", "Pythia,a,1,o/a", "pythia,a,2,o/b")
 
 
 @pytest.mark.parametrize(

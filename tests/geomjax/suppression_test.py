@@ -74,7 +74,7 @@ def test_a_step_follows_the_gradient_of_the_suppressed_model_through_its_referen
 
 def test_a_gate_starts_half_open_and_none_has_no_edit(params):
     own, edit = split_off_edit(with_gate(params, "gated", STACK), "gated", STACK)
-    assert own.keys() == {"params"}
+    assert own["params"] is params["params"]
     assert not any(np.any(array) for array in edit.parallel)
     assert split_off_edit(params, "none", STACK)[1] is None
 

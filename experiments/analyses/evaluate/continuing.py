@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from geomjax.decoding_rules import Rules
 from geomjax.generation import continue_greedily
 from geomjax.models import Intervention, Tokens, Transformer
 
@@ -21,6 +24,7 @@ def continue_until(
     *,
     intervention: Intervention | None = None,
     batch_size: int | None = None,
+    rules: Rules | None = None,
 ) -> list[list[int]]:
     """The tokens that follow each prompt, up to the first at which `is_finished(number of the prompt, tokens)`."""
     inference, shared = Inference(checkpoint), (as_trained(checkpoint, intervention),)
@@ -39,7 +43,10 @@ def continue_until(
         waiting = []
         for width, numbers in by_width.items():
             for some, tokens in padded_rows(numbers, so_far, width, batch_size):
-                for number, ids in zip(some, inference.run(_next, tokens, shared=shared).tolist(), strict=False):
+                counts = np.zeros(len(tokens.ids), np.int32)
+                counts[: len(some)] = [len(written[number]) for number in some]
+                found = inference.run(_next, tokens, counts, static=(rules,), shared=shared)
+                for number, ids in zip(some, found.tolist(), strict=False):
                     for token in ids:
                         written[number].append(token)
                         if is_finished(number, written[number]):
@@ -49,5 +56,7 @@ def continue_until(
     return written
 
 
-def _next(model: Transformer, params: Any, intervention: Intervention, prompts: Tokens) -> Any:
-    return continue_greedily(model, params, prompts, _STEPS, intervention)
+def _next(
+    model: Transformer, rules: Rules | None, params: Any, intervention: Intervention, prompts: Tokens, written: Any
+) -> Any:
+    return continue_greedily(model, params, prompts, _STEPS, intervention, rules, written)

@@ -19,7 +19,8 @@ class Evaluation(LargeModelOptions):
     choice: tuple[str, ...] = flag(
         (),
         "Multiple-choice questions in JSON Lines or Parquet, as FILE or NAME=FILE: ARC, PIQA, HellaSwag, WinoGrande, "
-        "BoolQ or a plain layout. Repeatable.",
+        "BoolQ or a plain layout. Repeatable. FILE:KEY shows that key's passage before each question, and FILE:none "
+        "shows none.",
         repeated=True,
     )
     questions: int | None = flag(

@@ -1,0 +1,24 @@
+"""Weights that were trained under an edit carry it, so that no call can run them without it.
+
+It lies beside the collection "params", as `params[TRAINED_UNDER]["edit"]`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from geomjax.models.sites import Intervention, chain
+
+TRAINED_UNDER = "trained_under"
+
+
+def own_edit(params: Mapping[str, Any]) -> Intervention | None:
+    """The edit that these weights were trained under, if any."""
+    return params[TRAINED_UNDER]["edit"].intervention() if TRAINED_UNDER in params else None
+
+
+def with_own_edit(params: Mapping[str, Any], intervention: Intervention | None) -> Intervention | None:
+    """The edit that these weights were trained under, and then `intervention`, unless that holds it already."""
+    own = own_edit(params)
+    if own is None or any(isinstance(step, type(own)) for step in chain(intervention).steps):
+        return intervention
+    return chain(own, intervention)
