@@ -77,7 +77,7 @@ FAULTS = [
     Fault("only a file's start is hashed", "checkpoints/storage.py",
           "while block := file.read(1 << 20):", "if block := file.read(1 << 20):", _STORE),
     Fault("a model's digest leaves out its suppression", "checkpoints/digests.py",
-          "leaves((checkpoint.params, checkpoint.intervention))", "leaves(checkpoint.params)", _STORE),
+          "leaves((params, checkpoint.intervention))", "leaves(params)", _STORE),
     Fault("other weights' results are mixed in", "experiments/harness/store.py",
           'if self.earlier.get("weights") not in (None, asked.get("weights")):', "if False:", _STORE),
     Fault("a folder that lacks a result counts as finished", "experiments/harness/store.py",
