@@ -88,7 +88,9 @@ def split_cells(data: bytes) -> Cells:
 
 
 def in_threads(function: Callable[[Any], _Result], items: Sequence[Any]) -> list[_Result]:
-    """Arrow computes without Python's lock."""
+    """Arrow computes without Python's lock. The items are its arrays; small ones are not worth a thread."""
+    if sum(item.nbytes for item in items) < _SAMPLE_BYTES:
+        return list(map(function, items))
     with concurrent.futures.ThreadPoolExecutor(pa.cpu_count()) as pool:
         return list(pool.map(function, items))
 
@@ -142,7 +144,7 @@ def _regular_body(data: bytes, delimiter: str, first_line: int, width: int) -> t
     try:
         table = arrow.read_csv(
             pa.BufferReader(pa.py_buffer(data)[start:]),
-            arrow.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
+            arrow.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, use_threads=len(data) > _BLOCK_BYTES),
             arrow.ParseOptions(delimiter=delimiter, quote_char='"' if has_quotes else False, ignore_empty_lines=False),
             arrow.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )

@@ -111,7 +111,7 @@ class Reader:
         files = sources.without_links(files)
         tables = [self._table(file) for file in files]
         run = self.run or ("run" if as_runs else None)
-        table = run_files.combined(files, tables, run, self.text, self.along) if as_runs and run else tables[0]
+        table = run_files.combined(files, tables, self.run, self.text, self.along) if as_runs else tables[0]
         step = trackers.step_column(table, self.along)
         if step is None and self.repeats not in (None, "keep"):
             raise TableError("repeated steps cannot be found without their column. Name it with `along`.")

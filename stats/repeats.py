@@ -42,7 +42,9 @@ def without_repeats(table: pd.DataFrame, step: Hashable, labels: Collection[str]
     superseded = [own for own in superseded if len(own) and not has_failed[own].any()]  # A failure must not vanish.
     if not superseded:
         return table
-    example = ", ".join(f"{name}={table[name].iloc[superseded[0][0]]}" for name in keys if name != "file")
+    example = ", ".join(
+        f"{name}={table[name].iloc[superseded[0][0]]}" for name in keys if name != "file" or len(keys) < 3
+    )
     _LOG.warning(
         "Runs that were resumed or started again: %d%s. Each keeps the attempt that got furthest, which leaves out "
         "%d rows.",

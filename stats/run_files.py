@@ -22,9 +22,12 @@ _NAME_THE_RUNS = "Say which files are which run with {run} in the pattern, as in
 
 
 def combined(
-    sources: Sequence[Source], tables: Sequence[pd.DataFrame], run: str, text: Collection[str], along: str | None
+    sources: Sequence[Source], tables: Sequence[pd.DataFrame], run: str | None, text: Collection[str], along: str | None
 ) -> pd.DataFrame:
-    """The files' rows, with the columns that their paths give, and with the column `run`."""
+    """The files' rows, with the columns that their paths give, and with a column of runs."""
+    # Under {method}/{task}.csv, a file that holds several seeds is no run.
+    holds_runs = run is None and any(map(_holds_runs, sources, tables))
+    run = run or "run"
     origins = paths.origins(sources, [harness_revision(table) for table in tables])
     for source, table in zip(sources, tables, strict=True):
         for name in table.columns[table.columns.duplicated()]:
@@ -42,7 +45,7 @@ def combined(
             table[name] = table[name].mask(column.notna(), column) if name in table else column
 
     seeds = _seeds(origins)
-    are_named = run in table or seeds is not None or all("run" in origin.labels for origin in origins)
+    are_named = holds_runs or run in table or seeds is not None or all("run" in origin.labels for origin in origins)
     compared = table if "seed" in tables[0] else table.drop(columns="seed", errors="ignore")
     if "file" in text:  # The user sets the files against each other.
         compared = compared.assign(_series=np.array([origin.series for origin in origins])[file])
@@ -51,7 +54,7 @@ def combined(
         _check_none_goes_on(table, file, origins, kept, along)
 
     files = [origin.file for origin in origins]
-    if run not in table:
+    if run not in table and not holds_runs:
         runs = _run_labels(origins, seeds, as_numbers=run == "seed")
         table[run] = _typed(runs, run in text or run != "seed").take(file).set_axis(table.index)
         names = list(dict.fromkeys(runs[place] for place in kept))
@@ -61,6 +64,11 @@ def combined(
     if files is not None and "file" not in table:  # They may be of different tasks or conditions.
         table["file"] = _typed(files, True).take(file).set_axis(table.index)
     return table.loc[np.isin(file, kept)].reset_index(drop=True)
+
+
+def _holds_runs(source: Source, table: pd.DataFrame) -> bool:
+    is_labelled = bool(source.fields) and "run" not in source.fields
+    return is_labelled and "seed" in table and len(table.loc[:, ["seed"]].drop_duplicates()) > 1
 
 
 def _cells_from_path(origin: Origin, table: pd.DataFrame, along: str | None) -> dict[str, str]:
@@ -130,15 +138,14 @@ def _without_copies(
     places = [place for place, own in enumerate(rows) if len(own)]
     longest_first = sorted(places, key=lambda place: (-len(rows[place]), -n_filled[place]))
 
-    def fractions(short: np.ndarray) -> list[int]:
-        """How many different ones each column has in these rows, unless another run has them too, as of a grid."""
-        others = [rows[place][: len(short)] for place in places if len(rows[place]) >= len(short)]
-        others = [own for own in others if (hashes[own[:-1]] != hashes[short[:-1]]).any() or len(short) == 1]
-        other = next((own for own in others if hashes[own[0]] != hashes[short[0]] or len(short) > 1), None)
+    def fractions(shared: np.ndarray) -> list[int]:
+        """How many different ones each column has in the shared rows, unless another run has them too, as a grid."""
+        starts = (rows[place][: len(shared)] for place in places if len(rows[place]) >= len(shared))
+        other = next((start for start in starts if _shared_rows(table, hashes, shared, start) < len(shared)), None)
         counts = []
         for column in measured:
-            if other is None or not np.array_equal(column[other], column[short], equal_nan=True):
-                values = column[short][np.isfinite(column[short])]
+            if other is None or not np.array_equal(column[other], column[shared], equal_nan=True):
+                values = column[shared][np.isfinite(column[shared])]
                 counts.append(len(np.unique(values[values % 1 != 0])))
         return counts
 
@@ -153,6 +160,8 @@ def _without_copies(
             has_other_seed = seeds is not None and seeds[place] != seeds[rival]
             if is_start and origin.name == origins[rival].name and not has_other_seed:
                 break
+            if shared < 2 and are_named:  # One row shows no copy. This spares the search among many ties.
+                continue
             counts = fractions(short[:shared])
             is_earlier = len(short) < len(rows[rival]) and not has_other_seed
             if is_start and max(counts, default=0) >= (2 if is_earlier else _TELLING):

@@ -22,6 +22,9 @@ _WORD = rf"(grand )?({_TOTAL}|{_SPREAD}|{_OTHER})"
 _SUMMARY = re.compile(rf"{_WORD}([\W_]+{_WORD})*\W*( ?\(.*\))?", re.IGNORECASE)
 _TELLING = re.compile(rf"\b({_TOTAL})\b", re.IGNORECASE)
 _MOST_UNDER = 12
+_TASKS = re.compile(r"(task|game|env|environment|dataset|benchmark)s?([\W_]?(name|id))?", re.IGNORECASE)
+_POOLED = {"mean", "median", "average", "avg", "overall", "total", "iqm"}  # A task may be to find the median, too.
+_OF_TASKS = {"stats", "normalized", "normalised", "aggregate", "summary", "all", "tasks", "games"}
 
 
 def without_summaries(cells: Cells, run: str | None, choice: str | None) -> Cells:
@@ -35,7 +38,9 @@ def frame_without_summaries(table: pd.DataFrame, run: str | None, choice: str | 
     for name, column in table.items():
         if column.dtype.kind == "O" and (name == run or is_named_like_a_run(name)):
             labels += list(column.dropna().astype(str).unique())
-    if not any(isinstance(label, str) and _SUMMARY.fullmatch(label) for label in labels):
+    tasks = [column for name, column in table.items() if column.dtype.kind == "O" and _TASKS.fullmatch(str(name))]
+    has_pooled_task = any(_words(label) & _POOLED for column in tasks for label in column.dropna().astype(str).unique())
+    if not has_pooled_task and not any(isinstance(label, str) and _SUMMARY.fullmatch(label) for label in labels):
         return table
     columns = [column.astype(object).map(str).mask(column.isna(), "") for _, column in table.items()]
     texts = [pa.array(column.tolist(), pa.string()) for column in columns]
@@ -55,6 +60,12 @@ def _summaries(cells: Cells, run: str | None, choice: str | None, unit: str) -> 
             if words and others:
                 rows = np.flatnonzero(np.isin(np.array(column, object), words)).tolist()
                 (doubtful if numbers_in(others) is None else certain).update(rows)
+        elif _TASKS.fullmatch(name):
+            labels = pc.unique(column).to_pylist()
+            pooled = [label for label in labels if _words(label) & _POOLED]
+            for label in pooled if len(labels) - len(pooled) > 1 else []:
+                rows = np.flatnonzero(np.array(pc.equal(column, label))).tolist()
+                (certain if _words(label) & _OF_TASKS else doubtful).update(rows)
     doubtful = (doubtful | _under_the_table(cells)) - certain
     if doubtful and choice is None:
         raise TableError(
@@ -64,6 +75,10 @@ def _summaries(cells: Cells, run: str | None, choice: str | None, unit: str) -> 
     if dropped := certain | doubtful:
         _LOG.warning("Leaving out %s, as a summary of the other rows.", _named(cells, dropped, unit))
     return sorted(dropped)
+
+
+def _words(label: str) -> set[str]:
+    return set(re.split(r"[\W_]+", label.lower()))
 
 
 def _under_the_table(cells: Cells) -> set[int]:
@@ -119,7 +134,8 @@ def _is_mean_or_sum(column: Texts, row: int) -> bool | None:
 def _named(cells: Cells, rows: set[int], unit: str) -> str:
     def name(row: int) -> str:
         texts = [column[row].as_py() for column in cells.columns]
-        return f"{unit} {cells.lines[row]} ({next(filter(_SUMMARY.fullmatch, texts), 'without a label')})"
+        labels = [*filter(_SUMMARY.fullmatch, texts), *(text for text in texts if _words(text) & _POOLED)]
+        return f"{unit} {cells.lines[row]} ({next(iter(labels), 'without a label')})"
 
     more = f" and {len(rows) - 6} more" if len(rows) > 6 else ""
     return ", ".join(map(name, sorted(rows)[:6])) + more

@@ -64,12 +64,12 @@ def read_results(flags: Mapping[str, Any]) -> tuple[pd.DataFrame, str | None]:
 
 def _default_run(table: pd.DataFrame, files: list[Source], flags: Mapping[str, Any], labels: list[str]) -> str:
     """The column made from the paths, unless a file holds several seeds."""
-    has_runs = "run" in flags and not flags.get("factors")
-    if not has_runs or "seed" not in table or "seed" in labels or table.groupby("run")["seed"].nunique().max() < 2:
-        return "run"
-    cells = {tuple(label for name, label in file.labels.items() if name in labels) for file in files}
-    if len(cells) == len(files) and "run" not in files[0].labels:  # Each file is a task or a condition.
-        return "seed"
+    if "run" in table:
+        is_clear = "seed" not in table or "seed" in labels or table.groupby("run")["seed"].nunique().max() < 2
+        if is_clear or "run" not in flags or flags.get("factors"):
+            return "run"
+    elif set(files[0].labels) & set(labels) or "run" not in flags or flags.get("factors"):
+        return "seed"  # Each file is a task or a condition.
     raise InputError(
         "a file holds several values of 'seed'. Pass --run=seed if those are the runs, or --run=run if each file "
         "is one run."

@@ -200,6 +200,18 @@ def test_the_difference_outlasts_several_files(tmp_path):
     assert (spelt(table.x), spelt(table.y)) == ([1, "nan", "gap"], ["gap", "gap", 2])
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.json"])
+def test_a_summary_of_the_tasks_is_no_task(read, name):
+    def saved(summary):
+        table = pd.DataFrame({"task": ["walk", "run", summary] * 2, "seed": [0, 0, 0, 1, 1, 1], "x": range(6)})
+        return table.to_csv(index=False) if name == "t.csv" else table.to_json(orient="records")
+
+    assert read(saved("stats_normalized_median"), name).x.tolist() == [0, 1, 3, 4]
+    with pytest.raises(stats.TableError, match=r"\(list_median\).*--summary_rows"):
+        read(saved("list_median"), name)
+    assert [len(read(saved("Average"), name, summary_rows=choice)) for choice in ("drop", "keep")] == [4, 6]
+
+
 def test_steps_with_a_point_may_be_thousands(read):
     with pytest.raises(stats.TableError, match=r"'1.000'.*--decimal"):
         read("step,correct\n500,7\n1.000,9\n")

@@ -97,6 +97,8 @@ def test_dreamer_v2(mean, shared):
     runs = [run for run in json.loads(gzip.decompress(path.read_bytes())) if run["task"] == "dmc_finger_turn_hard"]
     found = mean(f"--table={path} --value=ys --run=seed --where=task=dmc_finger_turn_hard --where=xs=300000")
     assert_is_students(found, [run["ys"][run["xs"].index(300_000)] for run in runs])
+    tasks = mean(f"--table={path} --value=ys --run=seed --by=task").task
+    assert (len(tasks), tasks.str.startswith("dmc_").all()) == (20, True)  # The file has two summaries besides.
 
 
 def test_polypythias(mean, shared):
