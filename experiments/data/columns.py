@@ -1,4 +1,4 @@
-"""The columns of a corpus that hold its text, whether it is saved as TSV, CSV, JSON Lines or Parquet."""
+"""The columns of a corpus that hold its text, whether it is saved as TSV, CSV, JSON Lines, Parquet or markup."""
 
 import ast
 import dataclasses
@@ -13,15 +13,19 @@ from typing import Any
 from geomjax.errors import InputError
 
 from . import headings
+from .markup import Markup, Unit
 from .records import Record, has_records, read_records
 from .rows import ROWS_FOR_HEADER, TABLES, Row, find_delimiter, is_prose, is_quoted, read_rows
-from .text import ending, read_lines
+from .text import ending, opening_lines, read_lines
 
 _LOG = logging.getLogger(__name__)
 
 _LANGUAGE_LABEL = re.compile(r"[a-z]{2,3}([_-]\w+)*", re.IGNORECASE | re.ASCII)
 _CREDIT = re.compile(r"CC[- ]BY|CC0")
 _TOTAL = re.compile(r"\s*(grand )?totals?\W*", re.IGNORECASE)
+_LIKE_A_HEADING = re.compile(r"[^\W\d][\w-]{0,19}( [\w-]{1,19})?")
+_WHOLE_LINES = ("0",)  # As a choice of columns.
+_LINES_SAMPLED = 1000
 
 
 class Wanted(enum.Enum):
@@ -47,16 +51,42 @@ class Columns:
         if has_records(self.path):
             hint = 'Write each line as {"text": "..."}, or as {"source": "...", "target": "..."}.'
             return self._of_records(read_records(self.path, hint))
-        if self.wanted is Wanted.TEXT and not self.chosen and ending(self.path) not in TABLES:
+        if self.chosen == _WHOLE_LINES:
             return self._whole_lines()
+        if self.markup:
+            return ((unit.line, list(unit.texts.values())) for unit in self.units(self.markup))
+        if self.wanted is Wanted.TEXT and not self.chosen and ending(self.path) not in TABLES:
+            return self._of_plain_text()
         if 1 in self.wanted.value and not self.chosen and is_prose(self.path, self._delimiter, self._is_header):
             return self._of_prose()
         return self._of_table()
 
     @functools.cached_property
+    def markup(self) -> Markup | None:
+        """None, if the file is not read as markup."""
+        return None if self.chosen == _WHOLE_LINES or has_records(self.path) else Markup.of(self.path)
+
+    def units(self, markup: Markup) -> Iterator[Unit]:
+        """With only the wanted texts, in their order. One that was not translated into a wanted column is left out."""
+        keys = self._of_markup(markup)
+        for unit in markup.units():
+            if all(key in unit.texts for key in keys):
+                yield unit._replace(texts={key: unit.texts[key] for key in keys})
+
+    @property
+    def has_names(self) -> bool:
+        """Whether it holds records, or is a table that opens with a header."""
+        if has_records(self.path):
+            return True
+        if ending(self.path) not in TABLES:
+            return False
+        first = next((line for _, line in read_lines(self.path) if line.strip()), "")
+        return self._is_header([cell.strip('" ') for cell in first.split(self._delimiter)])
+
+    @functools.cached_property
     def is_quoted(self) -> bool:
         """Whether it is a TSV whose quotes are a spreadsheet's, and so are removed."""
-        return not has_records(self.path) and self._delimiter == "\t" and is_quoted(self.path)
+        return not has_records(self.path) and not self.markup and self._delimiter == "\t" and is_quoted(self.path)
 
     @functools.cached_property
     def _delimiter(self) -> str:
@@ -70,8 +100,31 @@ class Columns:
     def _whole_lines(self) -> Iterator[Row]:
         return ((number, [line]) for number, line in read_lines(self.path))
 
+    def _of_plain_text(self) -> Iterator[Row]:
+        has_tab = ["\t" in line.strip() for line in opening_lines(self.path, _LINES_SAMPLED) if line.strip()]
+        if 2 * sum(has_tab) > len(has_tab):
+            raise InputError(
+                f"{self.path} has tabs between its cells: cannot tell which column is the text. {self._hint} "
+                f"To read each whole line, write {self.path}:0."
+            )
+        return self._whole_lines()
+
+    def _of_markup(self, markup: Markup) -> list[str]:
+        names = markup.columns()
+        if self.chosen:
+            return [names[column] for column in self._as_chosen(names, is_header=True)]
+        if len(names) == 1 and 1 in self.wanted.value:
+            return names
+        if len(names) == 1:
+            raise InputError(f"{self.path} has only one side of each pair. Give the other too, as SOURCE+TARGET files.")
+        sources, targets = markup.sources_and_targets(names)
+        if 2 in self.wanted.value and len(sources) == len(targets) == 1:
+            _say_once(f"{self.path} marks {sources[0]} as its source, and is read into {targets[0]}.")
+            return sources + targets
+        raise InputError(f"{self.path}: cannot tell which of {', '.join(names)} {self._sought}. {self._hint}")
+
     def _of_prose(self) -> Iterator[Row]:
-        _say_once(logging.WARNING, f"{self.path} does not part into columns, so each whole line is read.")
+        _say_once(f"{self.path} does not part into columns, so each whole line is read.")
         header = next(cells for _, cells in self._whole_lines() if _filled(cells))
         return (row for row in self._whole_lines() if row[1] != header or not self._is_header(header))
 
@@ -102,14 +155,24 @@ class Columns:
         if not filled:
             return iter(())
         header = self._find_header(filled)
-        if header is None and self.wanted is Wanted.TEXT and not self.chosen and self._delimiter == "\t":
-            if _filled(filled[0][1]) > 1:
-                _say_once(logging.WARNING, f"{self.path} has tabs, but each whole line is read. {self._hint}")
-            return self._whole_lines()
+        if header is None and not self.chosen:
+            self._refuse_doubtful_heading(filled)
+            if self.wanted is Wanted.TEXT and self._delimiter == "\t":
+                return self._of_plain_text()
         if self.is_quoted:
-            _say_once(logging.INFO, f"{self.path}: the quotes around its cells are a spreadsheet's, and are removed.")
+            _say_once(f"{self.path}: the quotes around its cells are a spreadsheet's, and are removed.")
         rows = itertools.chain(opening, rows)
         return self._without_header(filled[0], rows) if header is None else self._under_header(header, rows)
+
+    def _refuse_doubtful_heading(self, opening: Sequence[Row]) -> None:
+        """In a table of one column, a first row of a word or two may be the column's name."""
+        number, (first, *_) = opening[0]
+        is_lone_column = ending(self.path) in TABLES and all(_filled(cells) == 1 for _, cells in opening)
+        if is_lone_column and 1 in self.wanted.value and _LIKE_A_HEADING.fullmatch(first.strip()):
+            raise InputError(
+                f"{self.path}, line {number}: cannot tell whether {first!r} is a header or a text. If it is a header, "
+                f"write {self.path}:{headings.plain(first)}; if not, {self.path}:1."
+            )
 
     def _is_header(self, cells: Sequence[str]) -> bool:
         names = [name for name in self.chosen if not name.isdecimal()]
@@ -138,7 +201,7 @@ class Columns:
 
     def _under_header(self, header: Row, rows: Iterator[Row]) -> Iterator[Row]:
         start, names = header[0], [name.strip() for name in _trimmed(header[1], 1)]
-        _say_once(logging.INFO, f"{self.path}: line {start} is taken as a header.")
+        _say_once(f"{self.path}: line {start} is taken as a header.")
         # Files that were joined end to end repeat their header.
         body = (row for row in rows if row[0] > start and (row[1] != header[1] or len(names) == 1))
         body = (self._as_wide_as(len(names), *row) for row in body)
@@ -158,7 +221,9 @@ class Columns:
                 raise InputError(f"{self.path}, line {number} is a header in another order. Split the file there.")
             yield number, own
         if _TOTAL.fullmatch(cells[columns[0]]) and any(cell.strip()[:1].isdecimal() for cell in cells):
-            _say_once(logging.WARNING, f"{self.path}, line {number} is read as text. If it is a total, remove it.")
+            raise InputError(
+                f"{self.path}, line {number} looks like a row of totals. Remove it; or if it is a text, move it up."
+            )
 
     def _nested(self, cell: str, number: int) -> Record:
         """Hugging Face writes a translation to CSV as Python prints it."""
@@ -227,13 +292,10 @@ class Columns:
                 return [sources[-1], targets[-1]]
             if len(languages) == 2 and not sources + targets:
                 source, target = (names[column] for column in languages)
-                _say_once(
-                    logging.WARNING,
-                    f"{self.path} does not say which language is the source, so it is read in its order, from "
-                    f"{source} into {target}. Write {self.path}:{source}+{target} to confirm that, or "
-                    f"{self.path}:{target}+{source} to reverse it.",
+                raise InputError(
+                    f"{self.path} does not say which language is the source. Write {self.path}:{source}+{target} to "
+                    f"translate from {source} into {target}, or {self.path}:{target}+{source} for the reverse."
                 )
-                return list(languages)
         if self.wanted is Wanted.EITHER:
             texts = [] if targets or "translation" in names else texts + sources
         if 1 in self.wanted.value and (len(texts) == 1 or len(names) == 1):
@@ -243,7 +305,6 @@ class Columns:
     def _by_shape(self, number: int, cells: Sequence[str]) -> list[int]:
         where = f"{self.path}, line {number}"
         if len(cells) == 1 and 1 in self.wanted.value:
-            _say_once(logging.WARNING, f"{where} is read as text. If it is a header, write {self.path}:{cells[0]:.40}.")
             return [0]
         if len(cells) == 1:
             raise InputError(
@@ -263,7 +324,7 @@ class Columns:
             if len(cells) == 4 and all(map(_LANGUAGE_LABEL.fullmatch, cells[:2])):
                 return [2, 3]  # The Tatoeba Translation Challenge: two language labels, then the texts.
         may_be_lines = 1 in self.wanted.value and self._delimiter != "\t"
-        otherwise = " If each whole line is one text, end the file's name in .txt." if may_be_lines else ""
+        otherwise = f" If each whole line is one text, write {self.path}:0." if may_be_lines else ""
         raise InputError(f"{where}: cannot tell which of {len(cells)} columns {self._sought}. {self._hint}{otherwise}")
 
     @property
@@ -284,6 +345,6 @@ def _trimmed(cells: list[str], least: int) -> list[str]:
 
 
 @functools.cache
-def _say_once(level: int, message: str) -> None:
+def _say_once(message: str) -> None:
     """A corpus is read several times over."""
-    _LOG.log(level, message)
+    _LOG.info(message)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,11 +14,14 @@ from geomjax.errors import InputError
 from ...checkpoints.paths import PathLike, is_url, locate
 from ...checkpoints.storage import sha256
 from . import cldr
+from .aligned import aligned
 from .columns import Columns, Wanted
+from .markup import Kind, Markup
 from .records import shards
-from .text import ending, read_lines
+from .text import ending
 
 _BUILT_IN = "cldr:"
+_FORMATS = {".csv": "CSV", ".tsv": "TSV", **dict.fromkeys([".jsonl", ".ndjson", ".json"], "JSON")}
 
 
 class Pair(NamedTuple):
@@ -30,7 +32,10 @@ class Pair(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class CorpusFile:
-    """A corpus as a flag names it: FILE, FILE:COLUMN, FILE:SOURCE+TARGET, FILE+FILE or cldr:LANGUAGE."""
+    """A corpus as a flag names it: FILE, FILE:COLUMN, FILE:SOURCE+TARGET, FILE+FILE or cldr:LANGUAGE.
+
+    FILE+FILE:SOURCE+TARGET chooses a column of each file.
+    """
 
     paths: tuple[str, ...]
     columns: tuple[str, ...] = ()
@@ -45,11 +50,12 @@ class CorpusFile:
         if text.startswith(_BUILT_IN):
             return cls((text,))
         # A plus or a colon may be part of a name, so a reading counts only if its files exist.
-        splits = [(text[: plus.start()], text[plus.end() :]) for plus in re.finditer(r"\+", text)]
-        readings = [cls(tuple(map(in_data_dir, names))) for names in [(text,), *splits]]
+        readings = [cls(tuple(map(in_data_dir, names))) for names in [(text,), *_splits(text)]]
         if chosen := re.fullmatch(r"(.+\.\w+):([^:]+)|(.+):([^:/\\]+)", text):
             file, columns = filter(None, chosen.groups())
-            readings.append(cls((in_data_dir(file),), tuple(name.strip() for name in columns.split("+"))))
+            choice = tuple(name.strip() for name in columns.split("+"))
+            ways = [(file,), *(_splits(file) if len(choice) == 2 else ())]
+            readings += [cls(tuple(map(in_data_dir, names)), choice) for names in ways]
         for reading in readings:
             if all(epath.Path(path).exists() for path in reading.paths):
                 return reading
@@ -57,7 +63,7 @@ class CorpusFile:
         raise InputError(f"there is no file {missing}. Check the path{', and --data_dir' if data_dir else ''}.")
 
     def __str__(self) -> str:
-        return "+".join(self.names)
+        return "+".join(self.paths) + self._choice
 
     @property
     def names(self) -> list[str]:
@@ -65,10 +71,10 @@ class CorpusFile:
         return [path + self._choice for path in self.paths]
 
     def hashes(self) -> dict[str, str]:
-        """By name. Other columns of the same file are another corpus, so a choice follows the file's hash."""
+        """By name. Another reading of the same bytes is another corpus, so how a file is read follows its hash."""
         if self._is_built_in:
             return {self.paths[0]: hashlib.sha256(repr(list(self.pairs())).encode()).hexdigest()}
-        return {path + self._choice: _content_hash(path) + self._choice for path in self.paths}
+        return {path + self._choice: _content_hash(path) + _mark(path) + self._choice for path in self.paths}
 
     def is_quoted(self) -> bool:
         """Whether it is a TSV whose quotes are a spreadsheet's, and so are removed."""
@@ -77,7 +83,7 @@ class CorpusFile:
     def pairs(self, *, need_targets: bool = True) -> Iterator[Pair]:
         """Streams the pairs. A malformed line is refused when it is reached."""
         if len(self.paths) == 2:
-            return _aligned(*self.paths)
+            return (Pair(*row) for row in aligned(self.paths, self.columns))
         if self._is_built_in:
             phrases = cldr.phrases(self.paths[0].removeprefix(_BUILT_IN))
             return (Pair(line, *phrase) for line, phrase in enumerate(phrases, 1))
@@ -114,8 +120,12 @@ def content_of(name: PathLike) -> str:
 
 
 def formats_of(names: Iterable[PathLike]) -> list[str]:
-    """For the key of a cache: the same bytes give other text once the end of their name is changed."""
-    return [ending(path) for name in names for path in CorpusFile.parse(name).paths]
+    """The formats that these names give their files, which need not exist any more.
+
+    The same bytes give other text under another format, so whatever knows a file by its hash must compare this too.
+    """
+    files = (re.sub(r"(?<=\w):[^:/\\]+$", "", os.fspath(name)) for name in names)
+    return [_FORMATS.get(ending(file), "lines") for file in files]
 
 
 def parse_tasks(texts: Sequence[str], data_dir: str | None) -> dict[str, list[CorpusFile]]:
@@ -138,18 +148,11 @@ def _content_hash(path: str) -> str:
     return hashlib.sha256("".join([first, *others]).encode()).hexdigest() if others else first
 
 
-def _aligned(source_path: str, target_path: str) -> Iterator[Pair]:
-    counts = [0, 0]  # Up to each file's last line of text: blank lines after that misalign nothing.
-    lengths = [0, 0]
-    for lines in itertools.zip_longest(read_lines(source_path), read_lines(target_path)):
-        for side, line in enumerate(lines):
-            if line is not None:
-                lengths[side] = line[0]
-                counts[side] = line[0] if line[1].strip() else counts[side]
-        if None not in lines:
-            yield Pair(lines[0][0], lines[0][1].strip(), lines[1][1].strip())
-    if lengths[0] != lengths[1] and counts[0] != counts[1]:
-        raise InputError(
-            f"{source_path} has {lengths[0]} lines but {target_path} has {lengths[1]}, so they are misaligned at "
-            f"or before line {min(lengths) + 1}. Aligned files need a line each for every pair."
-        )
+def _mark(path: str) -> str:
+    """Results that were made from a file's tags as well as its sentences have its bare hash."""
+    markup = Markup.of(path)
+    return ":markup" if markup and markup.kind is not Kind.OTHER else ""
+
+
+def _splits(text: str) -> list[tuple[str, str]]:
+    return [(text[: plus.start()], text[plus.end() :]) for plus in re.finditer(r"\+", text)]

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import gzip
 import io
+import itertools
 import os
 import zlib
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from geomjax.errors import InputError
 from ...checkpoints.paths import locate
 
 _GZIP_MARK = b"\x1f\x8b"
+_LONGEST_SAMPLE = 10_000
 _LONGEST_LINE = 2**28  # Above any corpus that is kept as one line, such as text8.
 
 
@@ -41,6 +43,15 @@ def read_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
         raise InputError(f"cannot read {path}: {error.strerror or error}. Check the path.") from error
     if returns and returns >= filled:
         raise InputError(f"{path}: lines end in bare carriage returns. Save it with Unix line ends.")
+
+
+def opening_lines(path: str | os.PathLike[str], most: int) -> list[str]:
+    """A sample from which to tell a file's format. It stops at a fault, which is named if reading gets that far."""
+    lines = []
+    with contextlib.suppress(InputError):
+        for _, line in itertools.islice(read_lines(path), most):
+            lines.append(line[:_LONGEST_SAMPLE])
+    return lines
 
 
 def ending(path: str | os.PathLike[str]) -> str:

@@ -63,8 +63,8 @@ def save(tmp_path, monkeypatch):
         ("p.csv", GERMAN),
         ("header-four-columns.tsv", [("Il pleut.", "It rains."), ("", ""), ("Bonjour.", "Hello.")]),
         ("anki.txt", [("Sit down.", "Assieds-toi."), ("It rains.", "Il pleut.")]),
-        ("translation.jsonl", WEATHER),
-        ("translation.parquet", WEATHER),
+        ("translation.jsonl:de+en", WEATHER),
+        ("translation.parquet:de+en", WEATHER),
         ("translation.parquet:en+de", [pair[::-1] for pair in WEATHER]),
         ("anki.txt:2+1", [("Assieds-toi.", "Sit down."), ("Il pleut.", "It rains.")]),
     ],
@@ -110,8 +110,8 @@ def test_running_text_is_the_same_in_every_format(tmp_path, ending):
     ("name", "content"),
     [
         ("a.tsv", "Corpus\n\nof 2024\ntgt\tsrc\nb\ta\ntgt\tsrc\nd\tc\n"),
-        ("a.tsv", "de\ten\na\tb\nc\td\n"),
-        ("a.tsv", "id\tGerman\teng_Latn\n1\ta\tb\n2\tc\td\n"),
+        ("a.tsv:de+en", "de\ten\na\tb\nc\td\n"),
+        ("a.tsv:German+eng_Latn", "id\tGerman\teng_Latn\n1\ta\tb\n2\tc\td\n"),
         ("a.tsv", "source\ttarget\tsource\ttarget\nde\ten\ta\tb\nde\ten\tc\td\n"),
         ("a.tsv:Satz+Übersetzung", "Übersetzung\tSatz\nb\ta\nd\tc\n"),
         ("a.csv", "a\tb\nc\td\n"),
@@ -144,7 +144,7 @@ def test_headers_and_titles_are_never_pairs(save, name, content):
         ("a.tsv:1+1", "a\tb\n", "1 does not name one column of its own"),
         ("a.tsv:1", "a\tb\n", "a source and a target are needed"),
         ("a.jsonl", '{"translation": {"de": "a", "en": "b", "fr": "c"}}', "which of de, en, fr"),
-        ("a.jsonl", '{"de": "a", "en": "b"}\n{"fr": "a", "en": "b"}', "line 2 has no de"),
+        ("a.jsonl:de+en", '{"de": "a", "en": "b"}\n{"fr": "a", "en": "b"}', "line 2 has no de"),
         ("a.jsonl", '{"source": "a", "target": ["b"]}', r"line 1: target is \['b'\], which is not text"),
         ("a.jsonl", '{"source": "a", "target": "b", "target": "c"}', "line 1: the key 'target' is given twice"),
         ("a.jsonl", '{"source": "a", "target": "b"}\n{"source": "a", "tar', "line 2 is not JSON"),
@@ -158,12 +158,26 @@ def test_a_doubt_or_a_fault_is_named(save, name, content, message):
         pairs(save(name, content))
 
 
-def test_an_assumed_direction_is_named_until_it_is_chosen(save, caplog):
-    name = save("direction.jsonl", '{"translation": {"de": "a", "en": null}}')
-    assert pairs(f"{name}:de+en") == [("a", "")]
-    assert not caplog.text
-    assert pairs(name) == pairs(name) == [("a", "")]
-    assert caplog.text.count("from de into en") == caplog.text.count("direction.jsonl:en+de to reverse") == 1
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.jsonl", '{"translation": {"de": "a", "en": "b"}}'), ("a.tsv", "de\ten\na\tb\n")]
+)
+def test_a_direction_is_never_guessed(save, name, content):
+    with pytest.raises(InputError, match=rf"which language is the source.*{name}:de\+en.*{name}:en\+de"):
+        pairs(save(name, content))
+    assert (pairs(f"{name}:de+en"), pairs(f"{name}:en+de")) == ([("a", "b")], [("b", "a")])
+
+
+@pytest.mark.parametrize("name", ["a.tsv", "a.txt"])
+def test_a_table_without_a_header_is_not_one_text(save, name):
+    with pytest.raises(InputError, match=rf"which column is the text.*{name}:COLUMN.*{name}:0"):
+        texts(save(name, "1\tGood film.\n0\tBad film.\n"))
+    assert texts(f"{name}:2") == ["Good film.", "Bad film."]
+    assert texts(f"{name}:0") == ["1\tGood film.", "0\tBad film."]
+
+
+def test_aligned_files_may_be_tables_or_records(save):
+    source, target = save("de.csv", 'text\n"Ja, gut."\n'), save("en.jsonl", '{"id": 1, "text": "Yes, good."}')
+    assert pairs(f"{source}+{target}") == pairs(f"{source}+{target}:text+text") == [("Ja, gut.", "Yes, good.")]
 
 
 def test_plain_text_stays_as_typed_and_pairs_are_not_one_text(save):
@@ -175,13 +189,14 @@ def test_plain_text_stays_as_typed_and_pairs_are_not_one_text(save):
             texts(INPUTS / name)
 
 
-def test_a_lone_column_s_header_is_never_text_without_a_word(save, caplog):
+def test_a_lone_column_s_header_is_never_text(save):
     with pytest.raises(InputError, match="line 2 looks like a header"):
         texts(save("titled.csv", "My reviews\ntext\nGood.\n"))
     name = save("reviews.csv", 'review\n"Good, really."\n')
-    assert texts(name) == ["review", "Good, really."]
-    assert "If it is a header, write reviews.csv:review." in caplog.text
+    with pytest.raises(InputError, match=r"If it is a header, write reviews\.csv:review; if not, reviews\.csv:1"):
+        texts(name)
     assert texts(f"{name}:review") == ["Good, really."]
+    assert texts(f"{name}:1") == ["review", "Good, really."]
 
 
 def test_other_columns_are_another_corpus(save):
@@ -216,10 +231,9 @@ def test_a_renamed_file_is_not_taken_from_the_cache_of_its_old_format(save):
         ["Go."] * 300 + ["Well, it rains."],
     ],
 )
-def test_plain_sentences_in_a_csv_are_read_whole(save, lines, caplog):
+def test_plain_sentences_in_a_csv_are_read_whole(save, lines):
     name = save(f"{len(lines[0])}-{len(lines)}.csv", "\n".join(lines))
     assert texts(name) == lines
-    assert "each whole line is read" in caplog.text
     assert pairs(name, need_targets=False) == [(line, "") for line in lines]
 
 
@@ -227,7 +241,7 @@ def test_a_table_is_not_taken_for_plain_sentences(save):
     assert texts(save("a.csv", "text\nWell, it rains.\nGo.\n")) == ["Well, it rains.", "Go."]
     assert texts(save("a.csv", '"Well,\nit rains, now."\nGo.\n')) == ["Well,\nit rains, now.", "Go."]
     for content, message in [
-        ("Good film, 1\nBad film, 0\n", "name in .txt"),
+        ("Good film, 1\nBad film, 0\n", r"write a\.csv:0"),
         ('review,stars\n"Well,\nyes,\nand\nno.",5\n', "which of 2 columns"),
         ("My reviews\ntext\nWell, yes.\n", "line 2 looks like a header"),
         ("1,Well, it rains.\n2,Go.\n3,A, b, c.\n", "which of 3 columns"),
@@ -238,11 +252,10 @@ def test_a_table_is_not_taken_for_plain_sentences(save):
             texts(save("a.csv", content))
 
 
-def test_a_last_row_that_may_be_a_total_is_named(save, caplog):
+def test_a_last_row_that_may_be_a_total_is_refused(save):
     assert texts(save("last.csv", "text,count\nTotal,1\nGo.,2\n")) == ["Total", "Go."]
-    assert not caplog.text
-    texts(save("last.csv", "text,count\nGo.,2\nTotal,2\n"))
-    assert "line 3 is read as text. If it is a total, remove it." in caplog.text
+    with pytest.raises(InputError, match="line 3 looks like a row of totals"):
+        texts(save("last.csv", "text,count\nGo.,2\nTotal,2\n"))
 
 
 def save_shards(folder, names):

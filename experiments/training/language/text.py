@@ -29,7 +29,7 @@ from . import invented_facts
 from .settings import FACTS, Modelling
 
 MASK = "[MASK]"
-_CACHE_VERSION = 5  # Raise it with any change to what is read, dropped or stored.
+_CACHE_VERSION = 6  # Raise it with any change to what is read, dropped or stored.
 _LINES_AT_A_TIME = 20_000
 _LONGEST_SAMPLE = 1000  # Characters. SentencePiece passes over sentences of more than 4,192 bytes.
 

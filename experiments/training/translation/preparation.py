@@ -28,7 +28,7 @@ from .token_store import TokenStore, write_store
 
 _LOG = logging.getLogger(__name__)
 
-_CACHE_VERSION = 6  # Raise it with any change to what is read, dropped or stored.
+_CACHE_VERSION = 7  # Raise it with any change to what is read, dropped or stored.
 
 
 @dataclasses.dataclass(frozen=True)
