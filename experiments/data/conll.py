@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import itertools
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,12 +13,11 @@ from ...checkpoints.paths import PathLike
 from .sentences import Sentence
 from .text import read_lines
 
-_LOG = logging.getLogger(__name__)
-
 _DOCUMENT_START = "-DOCSTART-"
 _NAMED_COMMENT = re.compile(r"# (id|sent_id|newdoc|newpar)\b|.* = ")
 _DOCUMENT_ID = re.compile(r"#\s*doc(?:ument)?[_ ]?id\b[\s=:]*(.+)")
 _SPAN_LABEL = re.compile(r"O|[BIELSU]-.+")
+_NOUN_CHUNK = "B-NP"
 _NUMBER = re.compile(r"[\d.-]+")
 _WORD_HEADING = "words?|tokens?|form"
 _LABEL_HEADINGS = (r"(\w+[_ ])?(label|tag)s?|ner|upos", "pos|entity")  # The second kind counts only without the first.
@@ -66,11 +64,8 @@ def read_conll(path: PathLike, *, token_column: int | None = None, label_column:
     if label_column is None and not has_header:
         _check_last_column(path, rows, words)
     elif label_column is None and len(named_labels) > 1:
-        others = ", ".join(f"{column} for {header[column - 1]}" for column in named_labels[:-1])
-        _LOG.warning(
-            f"{path} has several columns of labels, and the last is read: {header[labels - 1]}. Pass "
-            f"--label_column={labels} to confirm that, or {others}."
-        )
+        each = ", ".join(f"{column} for {header[column - 1]}" for column in named_labels)
+        raise InputError(f"{path} has several columns of labels. Choose the --label_column: {each}.")
     if 1 not in (words, labels) and len({row.sentence for row in rows}) == 1:
         rows = _parted_by_first_column(rows)
 
@@ -202,18 +197,24 @@ def _refuse_cut_sentences(path: PathLike, rows: Sequence[_Row]) -> None:
 
 
 def _check_last_column(path: PathLike, rows: Sequence[_Row], words: int) -> None:
-    """Refuses to take remarks or scores for the labels, where another column has such labels as B-PER."""
+    """Refuses to take the last column for the labels, where another is as likely to hold them.
+
+    Labels such as B-PER are likelier than parts of speech or chunks, which CoNLL-2003 puts before them.
+    """
     columns = _values(rows)
-    spans = [
-        column
-        for column, values in columns.items()
-        if column != words and len(values) > 1 and all(map(_SPAN_LABEL.fullmatch, values))
-    ]
-    if spans and not any(map(_SPAN_LABEL.fullmatch, columns[len(columns)])):
-        raise InputError(
-            f"{path}: cannot tell whether the labels are in column {spans[-1]} or in the last. Choose the "
-            "--label_column."
-        )
+    last, distinct_words = len(columns), len(columns[words])
+    others = {column: values for column, values in columns.items() if column not in (words, last) and len(values) > 1}
+    spans = [column for column, values in others.items() if all(map(_SPAN_LABEL.fullmatch, values))]
+    if any(map(_SPAN_LABEL.fullmatch, columns[last])):
+        rivals = [column for column in spans if _NOUN_CHUNK not in columns[column]]
+    else:
+        rivals = spans or [
+            column for column, values in others.items() if 2 * len(values) <= distinct_words and not _are_ids(values)
+        ]
+    if rivals:
+        shown = {column: ", ".join(sorted(columns[column])[:3]) for column in (*rivals, last)}
+        each = " or ".join(f"{column} ({values})" for column, values in shown.items())
+        raise InputError(f"{path}: cannot tell whether the labels are in column {each}. Choose the --label_column.")
 
 
 def _refuse_doubtful_comments(path: PathLike, rows: Sequence[_Row], labels: int) -> None:

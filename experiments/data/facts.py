@@ -1,9 +1,10 @@
 """Relations as users give them: the published JSON format, or a table of two columns with a template."""
 
 import dataclasses
+import itertools
 import json
-import logging
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,9 +16,8 @@ from geomjax.errors import InputError
 from ...checkpoints.paths import locate
 from ...stats.delimited import split_cells
 from ...stats.errors import TableError
+from .corpus import CorpusFile
 from .text import read_lines
-
-_LOG = logging.getLogger(__name__)
 
 SLOT = "{}"
 
@@ -63,20 +63,25 @@ def read_relation(path: str | os.PathLike[str], *, templates: Sequence[str] = ()
 
     Args:
         path: A JSON file in the format of Hernandez et al. (2024), or a CSV or TSV table. A table has columns
-            named subject and object, or else just two columns, in that order.
+            named subject and object; choose others as `FILE:country+capital`.
         templates: Needed for a table. For a JSON file, they replace its own.
-        header: False if the first row of a table is a fact.
+        header: False if the first row of a table is a fact. Its two columns are then the subject and the object.
     """
-    file, templates = locate(path), checked_templates(templates)
+    templates, given = checked_templates(templates), CorpusFile.parse(path)
+    if len(given.paths) != 1 or len(given.columns) not in (0, 2):
+        raise InputError(f"{path} cannot be read as a relation. Give one file, as FILE or FILE:SUBJECT+OBJECT.")
+    file = locate(given.paths[0])
     text = "\n".join(line for _, line in read_lines(file))
     name = file.name.removesuffix(".gz")
     stem = name.rpartition(".")[0] or name
     try:
         if name.lower().endswith(".json") or text.lstrip().startswith("{"):
+            if given.columns:
+                raise InputError("a JSON file names its own subjects and objects. Leave out the choice of columns.")
             return _from_json(text, stem, templates)
         if not templates:
             raise InputError(f"a table needs a template, such as --template='The capital of {SLOT} is'.")
-        return Relation(name=stem, facts=_table_rows(text, header, name), templates=templates)
+        return Relation(name=stem, facts=_table_rows(text, given, header, templates), templates=templates)
     except (InputError, TableError) as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -121,30 +126,49 @@ def _from_json(text: str, stem: str, templates: Sequence[str]) -> Relation:
     )
 
 
-def _table_rows(text: str, header: bool, name: str) -> list[tuple[str, ...]]:
+def _table_rows(text: str, file: CorpusFile, header: bool, templates: Sequence[str]) -> list[tuple[str, ...]]:
     cells = split_cells(text.encode())
     names, body = [column.casefold() for column in cells.header], cells.rows()
-    if {"subject", "object"} <= set(names):
-        columns, rows = [names.index("subject"), names.index("object")], []
+    if file.columns:
+        columns = [_column(chosen, names) for chosen in file.columns]
+        if columns[0] == columns[1]:
+            raise InputError("the subjects and the objects are one column. Choose two.")
+        is_named = any(chosen.casefold() in names for chosen in file.columns)
+    elif is_named := {"subject", "object"} <= set(names):
+        columns = [names.index("subject"), names.index("object")]
     else:
         # A column that is empty throughout is a spreadsheet's margin.
         columns = [index for index in range(len(names)) if any(row[index] for row in body)]
         if len(columns) != 2:
             raise InputError(
-                f"its columns are {', '.join(cells.header)}. Keep two of them, or name two subject and object."
+                f"its columns are {', '.join(cells.header)}. Keep two of them, or choose two as {file}:SUBJECT+OBJECT."
             )
-        first = tuple(cells.header[index] for index in columns)
-        rows = [] if header else [first]
-        if header:
-            _LOG.warning(
-                f"{name}: taking {first[0]!r} as the name of the subjects, and {first[1]!r} as that of the objects. If "
-                "they are a fact, pass --noheader; to reverse them, name the columns object and subject."
-            )
+    first = tuple(cells.header[index] for index in columns)
+    if header and not is_named and not any(_asks_for(template, *first) for template in templates):
+        raise InputError(
+            f"cannot tell whether {first[0]!r} and {first[1]!r} are a fact or the names of columns. If they are a "
+            f"fact, pass --noheader; if not, write {file.paths[0]}:{first[0]}+{first[1]}, with the subjects first."
+        )
+    rows = [] if header or is_named else [first]
     for line, row in zip(cells.lines, body, strict=True):
         rows.append(tuple(row[index] for index in columns))
         if not all(map(str.strip, rows[-1])):
             raise InputError(f"line {line} lacks its subject or its object. Complete or remove it.")
     return rows
+
+
+def _column(chosen: str, names: Sequence[str]) -> int:
+    if names.count(chosen.casefold()) == 1:
+        return names.index(chosen.casefold())
+    if chosen.isdecimal() and 1 <= int(chosen) <= len(names):
+        return int(chosen) - 1
+    raise InputError(f"{chosen} does not name one of its columns: {', '.join(names)}. Choose by name, or from 1.")
+
+
+def _asks_for(template: str, subjects: str, objects: str) -> bool:
+    """Whether a template shows that these name the columns, as "The capital of {} is" does of country and capital."""
+    words, opening = (re.findall(r"\w+", part.casefold()) for part in (template, template.partition(SLOT)[0]))
+    return (objects.casefold(), "of") in itertools.pairwise(opening) and subjects.casefold() not in words
 
 
 def _fact(pair: Any, number: int) -> Fact:

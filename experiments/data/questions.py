@@ -1,11 +1,10 @@
 """Multiple-choice questions, in a plain layout or in that of ARC, PIQA, HellaSwag, WinoGrande or BoolQ."""
 
 import json
-import logging
 import os
 import re
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -13,10 +12,10 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ...checkpoints.paths import locate
+from .corpus import CorpusFile
 from .records import Record, read_records
 from .text import read_lines
-
-_LOG = logging.getLogger(__name__)
+from .writing_systems import unspaced_script
 
 _TEMPLATE = "Question: {}\nAnswer:"
 _PASSAGES = ("passage", "article", "paragraph", "story", "premise", "context")
@@ -26,11 +25,19 @@ _LAYOUTS = (
 )
 _BLANK = "_"
 _LONGEST_NOTE = 3  # Words. A longer text under a key that is not read may be part of the question.
-_KNOWN_TEXTS = {
-    *_PASSAGES,
-    *("question", "answer", "goal", "sol1", "sol2", "sentence", "option1", "option2", "title"),
-    *("activity_label", "ctx", "ctx_a", "ctx_b"),
+_NO_PASSAGE = ("none",)  # As a choice of keys.
+# What each layout reads, by the key that marks it.
+_KEYS = {
+    "goal": ("goal", "sol1", "sol2"),
+    "question": ("question", "choices", "answer"),
+    "choices": ("choices", "answer"),
+    "endings": ("activity_label", "ctx", "ctx_a", "ctx_b", "endings"),
+    "option1": ("sentence", "option1", "option2"),
 }
+# Keys that file a question or give its answer away.
+_NEVER_SHOWN = re.compile(
+    r"(.*_)?(id|url|title|source|subject|category|topic|explanation|rationale|solution|answer|label)s?", re.IGNORECASE
+)
 
 
 class Question(NamedTuple):
@@ -71,37 +78,49 @@ class Blank(Question):
         return 1  # The same text is scored for each.
 
 
-def read_questions(path: str | os.PathLike[str]) -> list[Question]:
-    """PIQA's answers come from each line's `label`, or else from `labels_file`."""
+def read_questions(given: str | os.PathLike[str]) -> list[Question]:
+    """FILE:KEY+KEY chooses the passages that are shown before each question, and FILE:none shows none.
+
+    PIQA's answers come from each line's `label`, or else from `labels_file`.
+    """
+    file = CorpusFile.parse(given)
+    if len(file.paths) != 1:
+        raise InputError(f"{given} names two files. Give each its own --choice.")
+    path = file.paths[0]
     records = dict(read_records(path, _LAYOUTS))
     if not records:
         raise InputError(f"{path} holds no questions. {_LAYOUTS}")
     if all("goal" in record and "label" not in record for record in records.values()):
         for record, label in zip(records.values(), _read_labels(path, len(records)), strict=True):
             record["label"] = label
+    passages = _chosen_passages(path, records, file.columns) if file.columns else _PASSAGES
     by_letter, questions = _has_letters(path, records), []
     for number, record in records.items():
         try:
-            questions.append(_question(record, number, by_letter))
+            questions.append(_question(record, number, by_letter, passages))
         except KeyError as error:
             raise InputError(f"{path}, line {number}: {error} is missing. {_LAYOUTS}") from error
         except (TypeError, ValueError) as error:
             raise InputError(f"{path}, line {number}: {error}. {_LAYOUTS}") from error
-    if unread := _unread_texts(records.values()):
-        _LOG.warning(f"{path}: the model is not shown {', '.join(unread)}. If it should be, rename that key passage.")
-    _warn_of_gaps(path, records)
+    if not file.columns:
+        _refuse_unread_texts(path, records)
+        _refuse_gaps(path, records)
     return questions
 
 
 def name_of(path: str | os.PathLike[str]) -> str:
     """valid, for data/valid.jsonl.gz."""
-    return re.sub(r"(\.jsonl?|\.parquet)?(\.gz)?$", "", epath.Path(path).name, count=1)
+    return re.sub(r"(\.jsonl?|\.parquet)?(\.gz)?$", "", _without_choice(path).name, count=1)
 
 
 def labels_file(path: str | os.PathLike[str]) -> epath.Path | None:
     """As PIQA is published, valid.jsonl has its answers in valid-labels.lst, which may be gzipped."""
-    beside = [locate(path).with_name(f"{name_of(path)}-labels.lst{ending}") for ending in ("", ".gz")]
+    beside = [_without_choice(path).with_name(f"{name_of(path)}-labels.lst{ending}") for ending in ("", ".gz")]
     return next((file for file in beside if file.exists()), None)
+
+
+def _without_choice(path: str | os.PathLike[str]) -> epath.Path:
+    return locate(CorpusFile.parse(path).paths[0])
 
 
 def _read_labels(path: str | os.PathLike[str], expected: int) -> list[int]:
@@ -143,8 +162,8 @@ def _place(answer: str, among: Sequence[str]) -> int | None:
     return found[0] if len(found) == 1 else None
 
 
-def _question(record: Record, line: int, by_letter: bool) -> Question:
-    passages = [_text(record[key]) for key in _PASSAGES if _has_text(record, key)]
+def _question(record: Record, line: int, by_letter: bool, shown: Sequence[str]) -> Question:
+    passages = [_passage(record[key]) for key in shown if _has_text(record, key)]
 
     def after_passages(*texts: str) -> str:
         return "\n".join([*passages, *texts])
@@ -168,7 +187,10 @@ def _question(record: Record, line: int, by_letter: bool) -> Question:
             raise ValueError(f"the sentence needs one {_BLANK}, with some text after it")
         return Blank(sentence, choices, _numbered(record["answer"], choices, first=1), line)
     answer = record.get("answer", record.get("label"))
-    if "passage" in record and answer in (False, True):  # Also 0 and 1, as SuperGLUE has them.
+    if any(key in record for key in ("passage", *shown)) and answer in (
+        False,
+        True,
+    ):  # Also 0 and 1, as SuperGLUE has them.
         asked = _asked(_text(record["question"]).removesuffix("?") + "?")
         return YesOrNo(after_passages(asked), ("no", "yes"), int(answer), line)
     raise KeyError("choices")
@@ -235,23 +257,77 @@ def _numbered(answer: Any, choices: Sequence[str], first: int = 0) -> int:
 
 def _has_text(record: Record, key: str) -> bool:
     """A number under a key such as `paragraph` is an id."""
-    return record.get(key) not in (None, "") and not isinstance(record[key], int)
+    return record.get(key) not in (None, "", []) and not isinstance(record[key], int)
 
 
-def _warn_of_gaps(path: str | os.PathLike[str], records: dict[int, Record]) -> None:
+def _chosen_passages(path: str, records: dict[int, Record], chosen: Sequence[str]) -> Sequence[str]:
+    if chosen == _NO_PASSAGE:
+        return ()
+    for key in chosen:
+        if not any(_has_text(record, key) and key not in _keys_read(record) for record in records.values()):
+            raise InputError(f"{path} has no passage under the key {key}. Name its key, or write {path}:none.")
+    return chosen
+
+
+def _keys_read(record: Record) -> set[str]:
+    return {key for mark, keys in _KEYS.items() if mark in record for key in keys}
+
+
+def _refuse_unread_texts(path: str, records: dict[int, Record]) -> None:
+    """Without its passage a model scores near chance; with an explanation of the answer, far too well."""
+    unread = {
+        key
+        for record in records.values()
+        for key in record.keys() - _keys_read(record)
+        if key not in _PASSAGES and not _NEVER_SHOWN.fullmatch(key) and any(map(_is_long, _strings(record[key])))
+    }
+    if unread:
+        usual = _usual_passages(records)
+        raise InputError(
+            f"{path}: cannot tell whether the model should be shown {', '.join(sorted(unread))}. To show that before "
+            f"each question, write {path}:{'+'.join([*usual, *sorted(unread)])}; if not, "
+            f"{path}:{'+'.join(usual or _NO_PASSAGE)}."
+        )
+
+
+def _refuse_gaps(path: str, records: dict[int, Record]) -> None:
     """Some sets give only some questions a passage. In others it was lost, which would lower the score unseen."""
     for key in (*_PASSAGES, "question", "activity_label"):
-        lacking = [number for number, record in records.items() if not _has_text(record, key)]
-        if 0 < len(lacking) < len(records):
-            _LOG.warning(
-                f"{path}: {key} is missing on {len(lacking)} of {len(records)} lines, first on line {lacking[0]}. "
-                "Those are scored without it."
+        fitting = {number: record for number, record in records.items() if _could_have(record, key)}
+        lacking = [number for number, record in fitting.items() if not _has_text(record, key)]
+        if 0 < len(lacking) < len(fitting):
+            shown = "+".join(_usual_passages(records) or _NO_PASSAGE)
+            raise InputError(
+                f"{path}: {key} is missing on {len(lacking)} of {len(records)} lines, first on line {lacking[0]}. Fill "
+                f"it in; or to score those without it, write {path}:{shown}."
             )
 
 
-def _unread_texts(records: Iterable[Record]) -> list[str]:
-    texts = (item for record in records for item in record.items() if isinstance(item[1], str))
-    return sorted({key for key, text in texts if key not in _KNOWN_TEXTS and len(text.split()) > _LONGEST_NOTE})
+def _could_have(record: Record, key: str) -> bool:
+    """Layouts may be mixed, and in the plain one a context may be the whole question."""
+    if key == "question":
+        return "choices" in record and any(_has_text(record, passage) for passage in _PASSAGES)
+    if key == "activity_label":
+        return "endings" in record
+    return "question" in record or "choices" not in record
+
+
+def _usual_passages(records: dict[int, Record]) -> list[str]:
+    return [key for key in _PASSAGES if any(_has_text(record, key) for record in records.values())]
+
+
+def _strings(value: Any) -> Iterator[str]:
+    """Those of a text, or of a list of texts."""
+    return (one for one in (value if isinstance(value, list) else [value]) if isinstance(one, str))
+
+
+def _is_long(text: str) -> bool:
+    """In a script without spaces, a word has about two characters."""
+    return len(text.split()) > _LONGEST_NOTE or sum(map(bool, map(unspaced_script, text))) > 2 * _LONGEST_NOTE
+
+
+def _passage(value: Any) -> str:
+    return "\n".join(map(_text, value if isinstance(value, list) else [value]))
 
 
 def _asked(question: Any) -> str:

@@ -48,7 +48,7 @@ def test_conll_as_people_save_it(content, columns, tmp_path):
         ("\n\n", "has no words"),
         ("NOUN\tdog\nVERB\tbites\nNOUN\tman\n", "column 1 .NOUN, VERB. varies less"),
         ("t1\ta\tO\nt2\tb\tO\n", "looks like ids"),
-        ("a\tB-x\tchecked\nb\tO\tchecked\n", "in column 2 or in the last. Choose the --label_column"),
+        ("a\tB-x\tchecked\nb\tO\tchecked\n", r"in column 2 .* or 3 .*Choose the --label_column"),
         ("a DT O\n\n# sentence two\nb NN O\n", "line 3 is a comment, or the word #"),
     ],
 )
@@ -117,12 +117,24 @@ def test_columns_that_can_be_read_in_one_way_only(content, expected, tmp_path, c
     assert not caplog.text
 
 
-def test_of_several_columns_of_labels_the_one_read_is_named(tmp_path, caplog):
-    (tmp_path / "file").write_text("tokens ner_tags pos_tags\na B-x NN\n")
-    assert labelled(read_conll(tmp_path / "file", label_column=2)) == [[("a", "B-x")]]
-    assert not caplog.text
-    assert labelled(read_conll(tmp_path / "file")) == [[("a", "NN")]]
-    assert "the last is read: pos_tags. Pass --label_column=3 to confirm that, or 2 for ner_tags." in caplog.text
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("tokens ner_tags pos_tags\na B-x NN\n", "--label_column: 2 for ner_tags, 3 for pos_tags"),
+        ("a B-x O\nb I-x B-y\nc O O\n", r"column 2 \(B-x, I-x, O\) or 3"),  # Outer and nested entities.
+        ("a NOUN _\nb VERB _\nc NOUN _\nd VERB Space=No\n", r"column 2 \(NOUN, VERB\) or 3"),
+    ],
+)
+def test_of_several_columns_of_labels_none_is_guessed(tmp_path, content, message):
+    (tmp_path / "file").write_text(content)
+    with pytest.raises(InputError, match=message):
+        read_conll(tmp_path / "file")
+    assert labelled(read_conll(tmp_path / "file", label_column=2))[0][0] in [("a", "B-x"), ("a", "NOUN")]
+
+
+def test_the_entities_of_conll_2003_are_its_labels(tmp_path):
+    (tmp_path / "file").write_text("EU NNP B-NP B-ORG\nrejects VBZ B-VP O\nit PRP B-NP O\n")
+    assert labelled(read_conll(tmp_path / "file")) == [[("EU", "B-ORG"), ("rejects", "O"), ("it", "O")]]
 
 
 def test_a_blank_line_inside_a_sentence_of_conll_u_is_named(tmp_path):

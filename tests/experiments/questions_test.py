@@ -8,7 +8,7 @@ import pytest
 
 from geomjax.errors import InputError
 from geomjax.experiments.analyses.evaluate import choice
-from geomjax.experiments.data.questions import read_questions
+from geomjax.experiments.data.questions import name_of, read_questions
 from tests.experiments.tiny_language_model import CHECKPOINT, log_probability
 from tests.tiny_study import ROOT
 
@@ -17,9 +17,9 @@ INPUTS = ROOT / "tests/fixtures/inputs/questions"
 
 @pytest.fixture
 def read(tmp_path):
-    def saved_and_read(*records):
+    def saved_and_read(*records, choice=""):
         (tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, records)))
-        return read_questions(tmp_path / "q.jsonl")
+        return read_questions(f"{tmp_path}/q.jsonl{choice}")
 
     return saved_and_read
 
@@ -63,18 +63,35 @@ def test_a_passage_is_read_in_every_layout(read, record):
     assert read(record) == [("Read me.\nQuestion: Why?\nAnswer:", ("a", "b"), 1, 1)]
 
 
-def test_text_that_the_model_is_not_shown_is_named(read, caplog):
-    read({"id": "a 1", "support": "Tom has a red car.", "question": "Why?", "choices": ["a", "b"], "answer": 0})
-    assert "the model is not shown support." in caplog.text
+@pytest.mark.parametrize(
+    ("key", "text", "shown"),
+    [
+        ("support", "Tom has a red car.", "Tom has a red car."),
+        ("sentence", "Tom has a red car.", "Tom has a red car."),
+        ("facts", ["Tom has a red car.", "It is old."], "Tom has a red car.\nIt is old."),
+        ("文章", "汤姆有一辆红色的车。", "汤姆有一辆红色的车。"),
+    ],
+)
+def test_a_text_under_an_unknown_key_is_shown_or_not_by_choice(read, tmp_path, key, text, shown):
+    record = {"id": "a b c d e", "question": "Why?", "choices": ["a", "b"], "answer": 0, "explanation": "It is so now."}
+    assert read(record)[0].context == "Question: Why?\nAnswer:"
+    with pytest.raises(InputError, match=rf"should be shown {key}\..*q\.jsonl:{key}; if not, .*q\.jsonl:none"):
+        read(record | {key: text})
+    assert read(record | {key: text}, choice=f":{key}")[0].context == f"{shown}\nQuestion: Why?\nAnswer:"
+    assert read(record | {key: text}, choice=":none")[0].context == "Question: Why?\nAnswer:"
+    assert name_of(f"{tmp_path}/q.jsonl:{key}") == "q"
+    with pytest.raises(InputError, match="no passage under the key other"):
+        read(record, choice=":other")
 
 
 @pytest.mark.parametrize("lost", [{}, {"passage": None}, {"passage": ""}])
-def test_a_question_that_lacks_the_passage_of_the_others_is_named(read, caplog, lost):
+def test_a_question_that_lacks_the_passage_of_the_others_is_refused(read, lost):
     plain = {"question": "Why?", "choices": ["a", "b"], "answer": 0, "paragraph": 7}
     assert read(plain, plain)[0].context == "Question: Why?\nAnswer:"
-    assert not caplog.text
-    read(plain | {"passage": "Read me."}, plain | lost)
-    assert "passage is missing on 1 of 2 lines, first on line 2" in caplog.text
+    records = plain | {"passage": "Read me."}, plain | lost
+    with pytest.raises(InputError, match=r"passage is missing on 1 of 2 lines, first on line 2.*q\.jsonl:passage"):
+        read(*records)
+    assert [one.context[:4] for one in read(*records, choice=":passage")] == ["Read", "Ques"]
 
 
 def test_wikihow_s_marks_are_removed_from_hellaswag(read):

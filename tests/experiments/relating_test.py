@@ -29,7 +29,7 @@ SKEWED = Relation(name="skewed", facts=[(f"s{n}", "abcd"[n] if n < 4 else "e") f
     [
         ("subject,object\nNiger,Niamey\nCôte d'Ivoire,007\nNull,NA\nNiger,Niamey".encode(), True),
         ("Note;Object;Subject\r\n;Niamey ; Niger\r\n\r\nx;007;Côte d'Ivoire\r\n;NA;Null\r\n".encode("utf-16"), True),
-        ("country\tcapital\nNiger\tNiamey\nCôte d'Ivoire\t007\nNull\tNA\n".encode("utf-8-sig"), True),
+        ("subject\tobject\nNiger\tNiamey\nCôte d'Ivoire\t007\nNull\tNA\n".encode("utf-8-sig"), True),
         ("Niger,Niamey\nCo\u0302te d'Ivoire,007\nNull,NA\n".encode(), False),
     ],
 )

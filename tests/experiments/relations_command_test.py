@@ -177,7 +177,7 @@ def test_mistakes_get_one_message_and_lose_nothing(copy):
         "2 relations are called a-b": ["--relation=a.json", "--relation=changed.json"],
         "no layer 3": ["--relation=a.json", "--layers=3", "--out=never"],
         "holds no finished results": ["--relation=a.json", "--compare_with=."],
-        "cannot read": ["--relation=absent.json"],
+        "there is no file absent.json": ["--relation=absent.json"],
     }.items():
         assert message in relations(*flags)
     assert "holds other results" in run("lens", "--model=planted", "--prompt=a", "--out=out")
