@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from geomjax.checkpoints import load_pretrained
 from geomjax.checkpoints.study import StudyCheckpoints, load_run
 from geomjax.checkpoints.vocabulary import Vocabulary
+from geomjax.errors import InputError
 from geomjax.experiments import cli
 from geomjax.experiments.training.translation.design import translation_design
 from geomjax.experiments.training.translation.settings import Training
@@ -55,12 +56,13 @@ def test_a_model_that_solves_chinese_scores_100(tmp_path, capsys):
     assert table(tmp_path, "quality").bleu.item() == 0
 
 
-def test_a_stored_study_keeps_its_tokenizer_of_scores(stored_study, capsys):
+def test_a_stored_study_keeps_an_unfit_tokenizer_of_scores_only_if_asked(stored_study, capsys):
     test = pd.read_parquet(stored_study / "test.parquet")
     test.assign(reference="对，我今天要喝茶！").to_parquet(stored_study / "test.parquet")
     next(stored_study.glob("measurements/*.json")).unlink()
-    assert cli.run(["measure", f"--study={stored_study}"]) == 0
-    assert "BLEU splits at spaces, which its references lack" in capsys.readouterr().err
+    assert cli.run(["measure", f"--study={stored_study}"]) == 2
+    assert "splits words at spaces, which its references lack" in capsys.readouterr().err
+    assert cli.run(["measure", f"--study={stored_study}", "--bleu_tokenizer=13a"]) == 0
     assert all("tok:13a" in path.read_text() for path in stored_study.glob("measurements/*.json"))
 
 
@@ -72,13 +74,16 @@ def corpora(tmp_path):
         pairs = [line.split("\t") for line in (tmp_path / f"{name}.tsv").read_text().splitlines()]
         for file, tag in ((f"to-{name}", ""), (f"tagged-{name}", f">>{name}_Latn<< ")):
             (tmp_path / f"{file}.tsv").write_text("\n".join(f"{tag}{english}\t{other}" for other, english in pairs))
+    pairs = (line.split("\t") for line in (tmp_path / "a.tsv").read_text().splitlines())
+    spelt_backwards = (f"{source[::-1]}\t{target}" for source, target in pairs)  # The same letters, in other words.
+    (tmp_path / "reversed.tsv").write_text("\n".join(spelt_backwards))
     return tmp_path
 
 
 @pytest.mark.parametrize(
-    ("tasks", "warning"),
+    ("tasks", "doubt"),
     [
-        (["x=to-a.tsv", "y=to-b.tsv"], "The targets of y seem to be in another language"),
+        (["x=to-a.tsv", "y=to-b.tsv"], "the targets of y seem to be in another language"),
         (["x=to-a.tsv", "y=to-a.tsv,to-b.tsv"], "nothing tells the model which to write"),
         (
             ["x=tagged-a.tsv,tagged-b.tsv", "y=tagged-a.tsv"],
@@ -86,13 +91,19 @@ def corpora(tmp_path):
         ),
         (["x=tagged-a.tsv", "y=tagged-a.tsv,tagged-b.tsv"], None),
         (["x=a.tsv", "y=a.tsv,b.tsv"], None),
+        (["x=a.tsv", "y=b.tsv"], "y knows no piece for"),
+        (["x=a.tsv", "y=reversed.tsv"], "the sources of y seem to be in another language"),
     ],
 )
-def test_targets_in_another_language_get_a_warning(corpora, tasks, warning):
-    settings = Training(task=tuple(tasks), data_dir=str(corpora), holdout_one_in=8, size="tiny")
-    data = translation_design(settings).prepare(StudyCheckpoints(corpora / "study"), settings)
-    found = [text for text in data.warnings if "seem to be in another language" in text]
-    assert [warning in text for text in found] == ([True] if warning else [])
+def test_a_task_in_other_languages_than_the_test_is_refused(corpora, tasks, doubt):
+    def prepare(**options):
+        settings = Training(task=tuple(tasks), data_dir=str(corpora), holdout_one_in=8, size="tiny", **options)
+        return translation_design(settings).prepare(StudyCheckpoints(corpora / "study"), settings)
+
+    if doubt:
+        with pytest.raises(InputError, match=f"{doubt}.*--nocheck_languages"):
+            prepare()
+    assert {run.task for run in prepare(check_languages=not doubt).runs} == {"x", "y"}
 
 
 def test_an_exported_run_reads_its_tags_as_it_did(corpora, capsys):
@@ -110,7 +121,9 @@ def test_an_exported_run_reads_its_tags_as_it_did(corpora, capsys):
 def test_a_stored_run_that_saw_tags_as_text_is_exported_so(stored_study, tmp_path, capsys):
     test = pd.read_parquet(stored_study / "test.parquet")
     test.assign(source=">>en<< " + test.source).to_parquet(stored_study / "test.parquet")
-    assert cli.run(["export", f"--study={stored_study}", "--run=numbers-s0", f"--out={tmp_path / 'marian'}"]) == 0
-    assert "This run read >>en<< as plain text" in capsys.readouterr().err
+    command = ["export", f"--study={stored_study}", "--run=numbers-s0", f"--out={tmp_path / 'marian'}"]
+    assert cli.run(command) == 2
+    assert "this run read >>en<< as plain text" in capsys.readouterr().err
+    assert cli.run([*command, "--spelt_tags"]) == 0
     run, exported = load_run(stored_study, "numbers-s0").tokenizer, load_pretrained(tmp_path / "marian").tokenizer
     assert exported.encode([">>en<< ena"], source=True) == run.encode([">>en<< ena"], source=True)

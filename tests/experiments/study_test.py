@@ -227,12 +227,11 @@ def test_deleting_old_checkpoints_loses_no_row(copy, study, flags):
         assert (copy / name).read_text() == (study / name).read_text()
 
 
-def test_runs_that_saved_nothing_are_regrouped_and_a_foreign_test_is_pointed_out(flags, tmp_path, monkeypatch, capsys):
+def test_runs_that_saved_nothing_are_regrouped(flags, tmp_path, monkeypatch):
     monkeypatch.setattr("geomjax.experiments.training.training_stage.train_group", lambda *_: None)
     for at_once, groups in ((2, 3), (4, 2)):
-        assert cli.run(["train", f"--out={tmp_path}", *flags, "--task=b=b.tsv", f"--runs_at_once={at_once}"]) == 0
+        assert cli.run(["train", f"--out={tmp_path}", *flags, "--task=b=a.tsv", f"--runs_at_once={at_once}"]) == 0
         assert len(list(tmp_path.glob("checkpoints/group-*"))) == groups
-    assert "b knows no piece for" in capsys.readouterr().err
 
 
 def test_groups_are_as_large_as_memory_allows(flags, tmp_path, monkeypatch, capsys):

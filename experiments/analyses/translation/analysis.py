@@ -1,7 +1,6 @@
 """The `measure` stage, for runs that geomjax trained."""
 
 import dataclasses
-import logging
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,19 +14,19 @@ from geomjax.models import StackConfig, TransformerConfig
 from ....checkpoints.references import ModelReference, model_of_run, models_in_study
 from ....checkpoints.study import StudyCheckpoints
 from ...harness import hosts
+from ...harness.checksums import record_checksums
 from ...harness.files import read_own_table, save_table
 from ...harness.folders import MEASURING_AFRESH, changed_flags, refuse_mixing, with_defaults
 from ...harness.frames import labelled
 from ...harness.kinds import DIRECTIONAL, MAIN_SET, OWN_TASK
 from ...harness.manifest import read_manifest, update_manifest
+from ...harness.user_code import code_of
 from .measurement import series_of
 from .options import Measuring
 from .quality import check_tokenizer, tokenizer_for
 from .records import record_file
 from .sets import checkpoint_steps, read_test_set, reads_running_text, set_folder, set_names
 from .tables import gather, has_measurements, measure_share
-
-_LOG = logging.getLogger(__name__)
 
 
 class StudyMeasurer:
@@ -70,6 +69,7 @@ class StudyMeasurer:
                 for name, folder in self.folders.items()
             ]
             save_table(pd.concat(tables), self._folder / "evaluations.csv")
+            record_checksums(self._folder, "evaluations.csv")
 
 
 def measure(folder: epath.Path, settings: Measuring) -> StudyMeasurer:
@@ -101,6 +101,11 @@ def check_settings(folder: epath.Path, settings: Measuring) -> None:
         before = with_defaults(manifest["flags"], settings) | {"bleu_tokenizer": _stored_tokenizer(manifest)}
         open_to_any = ["bleu_tokenizer"] if settings.bleu_tokenizer == "auto" else []
         refuse_mixing(folder, changed_flags(before, dataclasses.asdict(settings), open_to_any), hint)
+        if open_to_any and before["bleu_tokenizer"] == "13a":
+            _check_has_spaces(folder)
+        if manifest.get("code") not in (None, code_of(*settings.scheme)):
+            change = "the code of your --scheme, or Python's version, has changed"
+            refuse_mixing(folder, [change], f"Restore it. {MEASURING_AFRESH}")
 
 
 def record_settings(folder: epath.Path, settings: Measuring) -> Measuring:
@@ -108,17 +113,20 @@ def record_settings(folder: epath.Path, settings: Measuring) -> Measuring:
     manifest: Any = read_manifest(folder)
     test = read_test_set(folder)
     if settings.bleu_tokenizer == "auto" and test.sources is not None:
-        fitting = tokenizer_for(test.references)
-        chosen = _stored_tokenizer(manifest) if has_measurements(folder) else fitting
-        if chosen == "13a" != fitting:
-            _LOG.warning(
-                f"This study's BLEU splits at spaces, which its references lack. To score it with {fitting}, "
-                f"measure it with --bleu_tokenizer={fitting}. {MEASURING_AFRESH}"
-            )
+        chosen = _stored_tokenizer(manifest) if has_measurements(folder) else tokenizer_for(test.references)
         settings = dataclasses.replace(settings, bleu_tokenizer=chosen)
     if hosts.is_leader():
-        update_manifest(folder, flags=manifest["flags"] | dataclasses.asdict(settings))
+        update_manifest(folder, flags=manifest["flags"] | dataclasses.asdict(settings), code=code_of(*settings.scheme))
     return settings
+
+
+def _check_has_spaces(folder: epath.Path) -> None:
+    test = read_test_set(folder)
+    if test.sources is not None and (fitting := tokenizer_for(test.references)) != "13a":
+        raise InputError(
+            f"the BLEU of {folder} splits words at spaces, which its references lack. To score it with {fitting}: "
+            f"{MEASURING_AFRESH} To go on as it began, pass --bleu_tokenizer=13a."
+        )
 
 
 def _stored_tokenizer(manifest: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import logging
 import pathlib
+import re
 from typing import Any
 
 import pandas as pd
@@ -11,12 +12,13 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ....checkpoints.digests import model_digest
+from ....checkpoints.digests import decoding_rules, model_digest
 from ....checkpoints.huggingface.files import hub_commit
 from ....checkpoints.marian.files import files_read, is_marian_file
 from ....checkpoints.references import ModelReference, models_in_table
 from ....checkpoints.storage import sha256
-from ...data.corpus import CorpusFile
+from ....checkpoints.twins import refuse_twins
+from ...data.corpus import CorpusFile, formats_of
 from ...data.test_pairs import read_test
 from ...harness import hosts
 from ...harness.files import save_parquet
@@ -42,18 +44,26 @@ def measure_external(folder: epath.Path, external: External, settings: Measuring
     models = models_in_table(external.models, named)
     test_file = CorpusFile.parse(external.test)
     hashes, identities = test_file.hashes(), {str(model): _identity(model) for model in models}
+    pinned = {model.revision for model in models if re.fullmatch("[0-9a-f]{40}", model.revision or "")}
     models, commits = _at_commits(models)
+    refuse_twins(models)
     with hosts.leader_first():
         manifest = own_manifest(folder, _KIND, WRITES)
         check_settings(folder, settings)
         if manifest is not None and has_measurements(folder):
             _check_same_study(folder, manifest, identities, hashes)
-            _check_hub_models(folder, commits, settings.dtype)
+            _check_hub_models(folder, commits, pinned, settings.dtype)
+            if "decoding_rules" not in manifest and decoding_rules(models[0].load(settings.dtype)):
+                raise InputError(
+                    f"{folder} was translated without the model's generation settings, which now apply. Choose "
+                    "another --study."
+                )
             if hosts.is_leader():
                 update_manifest(folder, models=identities)
         elif hosts.is_leader():
             test = _test_table(test_file, models[0].load(settings.dtype).model.config.is_encoder_decoder)
-            write_manifest(folder, flags=dataclasses.asdict(external), inputs=hashes, kind=_KIND, models=identities)
+            about = {"kind": _KIND, "models": identities, "decoding_rules": True}
+            write_manifest(folder, flags=dataclasses.asdict(external), inputs=hashes, **about)
             save_parquet(test, folder / "test.parquet")
         settings = record_settings(folder, settings)
     measure_models(folder, models, read_test_set(folder), settings, {}, commits)
@@ -88,30 +98,37 @@ def _identity(model: ModelReference) -> list[Any]:
     return [model.task, *known_by, *model.languages.values()]
 
 
-def _check_hub_models(folder: epath.Path, commits: dict[ModelReference, str | None], dtype: str) -> None:
-    """A name may have moved since it was measured. Unless its commit is the same, the weights decide."""
-    unknown = 0
+def _check_hub_models(
+    folder: epath.Path, commits: dict[ModelReference, str | None], pinned: set[str | None], dtype: str
+) -> None:
+    """A name may have moved since it was measured. Unless its commit is the same, the weights decide.
+
+    `pinned` holds the commits that the table itself names, which cannot have moved.
+    """
+    unknown = []
     for model, commit in commits.items():
         record = read_record(folder, model.run, model.step) if is_measured(folder, model.run, model.step) else None
         if record is None or (commit is not None and record.get("commit") == commit):
             continue
         if "weights" not in record:
-            unknown += 1
+            unknown += [] if commit in pinned else [record_file(folder, model.run, model.step)]
         elif model_digest(model.load(dtype)) != record["weights"]:
             then = f" than at commit {record['commit']}" if record["commit"] else ""
             raise InputError(
                 f"{folder} has measured {model}, but {model.location} now has other weights{then}. {_CHOOSE_ANOTHER}"
             )
     if unknown:
-        _LOG.warning(
-            f"{unknown} of the measurements do not record their weights, so a name that has moved goes unseen."
+        raise InputError(
+            f"{len(unknown)} of the measurements, such as {unknown[0]}, do not record their weights, and their models' "
+            "names may have moved since. Move those files away to have them measured again."
         )
 
 
 def _check_same_study(
     folder: epath.Path, manifest: dict[str, Any], models: dict[str, Any], hashes: dict[str, str]
 ) -> None:
-    if list(hashes.values()) != list(manifest["inputs"].values()):
+    before = manifest["inputs"]
+    if list(hashes.values()) != list(before.values()) or formats_of(hashes) != formats_of(before):
         raise InputError(f"--test differs from the text that {folder} was measured on. Choose another --study.")
     for name, identity in manifest["models"].items():
         run, _, step = name.rpartition(" at step ")
@@ -123,7 +140,9 @@ def _check_same_study(
 
 def _test_table(file: CorpusFile, translates: bool) -> pd.DataFrame:
     if translates:
-        pairs = read_test(file, collections.Counter())
+        pairs = read_test(file, dropped := collections.Counter())
+        if empty := dropped["empty_side"]:
+            _LOG.warning(f"{empty} test pairs have an empty side, and are left out.")
         table = pd.DataFrame([pair[:2] for pair in pairs], columns=["source", "reference"])
     else:
         table = pd.DataFrame({"reference": [line.strip() for _, line in file.texts() if line.strip()]})

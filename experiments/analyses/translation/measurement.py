@@ -75,7 +75,7 @@ def compute(checkpoints: Sequence[Checkpoint], test: TestSet, settings: Measurin
     outputs = [Outputs({"forced": texts}, {"forced": forced[run]}) for run, texts in references.items()]
     if test.sources is None or search is None:
         return outputs
-    search = dataclasses.replace(search, beam_size=settings.beam_size)
+    search = search.with_beam(settings.beam_size)
     sources = [(texts.sources or ()) if _is_finite(forced[run]) else () for run, texts in references.items()]
     for run, found in enumerate(translate_each(inference, sources, search, length_factor=settings.length_factor)):
         outputs[run].texts["beam"] = references[run]._replace(targets=found, loss=False)

@@ -25,6 +25,7 @@ _LOG = logging.getLogger(__name__)
 
 TASK = "text"  # The only one. It enters the random keys, so it must never change.
 _ROTARY_BASE = 10_000
+_MOST_UNKNOWN = 0.05
 _MANY_EPOCHS = 4
 
 
@@ -88,6 +89,8 @@ def _training_data(files: TextFiles, stored: StudyCheckpoints, settings: Modelli
             f"--input has {len(text.ids)} tokens, too few for one window. Give more text, or lower --context."
         )
     _LOG.info(f"{counts['lines']:,} lines of {counts['tokens']:,} tokens. Dropped: {counts['in_test']:,} in test.")
+    if not stored.model_file.exists():  # A study that has begun has been checked.
+        _check_tests(files, settings, text)
     sets, set_counts = {}, {}
     for name, lines in text.sets.items():
         sets[name] = _lines_that_fit(name, lines, vocabulary, settings.context) if settings.is_masked else lines
@@ -118,8 +121,27 @@ def _training_data(files: TextFiles, stored: StudyCheckpoints, settings: Modelli
     )
 
 
+def _check_tests(files: TextFiles, settings: Modelling, text: Text) -> None:
+    """Refuses a set whose loss would not be that of the text that the user gave."""
+    given = {MAIN_SET: files.test, **files.evaluations}
+    for name, lines in text.sets.items():
+        encoded = text.tokenizer.vocabulary.encode(lines)
+        unknown = np.mean(np.concatenate(encoded) == UNKNOWN_ID)
+        if settings.check_languages and unknown > _MOST_UNKNOWN:
+            raise InputError(
+                f"the vocabulary has no piece for {unknown:.0%} of the {name} text, whose loss would be that of the "
+                "unknown token. Is it in another language? If that is meant, pass --nocheck_languages."
+            )
+        if settings.is_masked and given[name] and (longest := max(map(len, encoded))) > settings.context:
+            count = sum(len(ids) > settings.context for ids in encoded)
+            raise InputError(
+                f"{given[name]}: {count:,} of its {len(lines):,} lines exceed --context={settings.context}, and a "
+                f"masked model reads a line at a time. Pass --context={longest}, or give a sentence a line."
+            )
+
+
 def _lines_that_fit(name: str, lines: list[str], vocabulary: Vocabulary, context: int) -> list[str]:
-    """A masked model reads a line at a time, and none is ever cut."""
+    """A masked model reads a line at a time. One that was held out and is too long is dropped, and never cut."""
     kept = [line for line, ids in zip(lines, vocabulary.encode(lines), strict=True) if len(ids) <= context]
     if not kept:
         raise InputError(f"every {name} line is longer than --context={context}. Raise it, or give a sentence a line.")
@@ -138,11 +160,6 @@ def _unigram_loss(training: np.ndarray, test: np.ndarray, pieces: int, is_masked
 
 
 def _warnings(settings: Modelling, text: Text) -> Iterator[str]:
-    test = text.sets[MAIN_SET]
     epochs = settings.steps * settings.batch_size * settings.context / len(text.ids)
     if epochs > _MANY_EPOCHS and isinstance(settings, Suppressing):
         yield f"Each run reads the text {epochs:,.0f} times over, so variants may differ only in how they overfit."
-    if (unknown := np.mean(np.concatenate(text.tokenizer.vocabulary.encode(test)) == UNKNOWN_ID)) > 0.05:
-        yield f"The vocabulary has no piece for {unknown:.0%} of the test text. Is it in another language?"
-    if all("\t" in line for line in test):
-        yield "Every test line has a tab. If the file is a table, cut out its column of text: lines are read whole."

@@ -28,6 +28,9 @@ class _Text:
     test: str | None = flag(None, "A file of text to measure on. Default: lines held out from --input.", kind=str)
     holdout_one_in: int = flag(40, "Without --test, hold out one line in this many.", least=2)
     max_test_lines: int = flag(2000, "Hold out no more lines than this.", least=1)
+    check_languages: bool = flag(
+        True, "Refuse a test text of which the vocabulary cannot spell over 5%.", decides=False
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -3,10 +3,8 @@
 import functools
 import logging
 import math
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from geomjax.beam_search import Search
@@ -14,14 +12,14 @@ from geomjax.errors import InputError
 from geomjax.models import HeadConfig, StackConfig, TransformerConfig
 
 from ....checkpoints.study import Description, Run, StudyCheckpoints
-from ....checkpoints.vocabulary import END_ID, PAD_ID, UNKNOWN_ID
+from ....checkpoints.vocabulary import END_ID, PAD_ID
 from ...data.test_pairs import TestPair
 from ...harness.batching import check_fits
 from ...harness.kinds import MAIN_SET, TRANSLATION
 from ..built_in import training_data
 from ..design import Design, TrainingData
 from .batches import Batches, row_widths
-from .languages import language_warnings
+from .languages import check_languages
 from .preparation import Inputs, Prepared, prepare
 from .settings import Training
 
@@ -65,6 +63,9 @@ def marian(settings: Training, target_pieces: int) -> tuple[TransformerConfig, S
 def _training_data(inputs: Inputs, stored: StudyCheckpoints, settings: Training) -> TrainingData:
     prepared = prepare(inputs, settings, stored)
     stores, target = prepared.stores, next(iter(prepared.tokenizers.values())).target
+    if settings.check_languages and not stored.model_file.exists():  # A study that has begun has been checked.
+        for task, tokenizer in prepared.tokenizers.items():
+            check_languages(task, inputs.tasks[task], stores[task], tokenizer, prepared.test)
     config, search = marian(settings, len(target))
     tests, counts = {}, {}
     for name, (pairs, dropped) in prepared.sets.items():
@@ -92,7 +93,7 @@ def _training_data(inputs: Inputs, stored: StudyCheckpoints, settings: Training)
             "test": counts.pop(MAIN_SET),
             "evaluations": counts,
         },
-        warnings=list(_warnings(inputs, prepared)),
+        warnings=(),
     )
 
 
@@ -116,15 +117,3 @@ def _pairs_that_fit(pairs: list[TestPair], prepared: Prepared, config: Any, *, i
                 raise
             _LOG.warning(f"{pair.origin} is too long for the model, and is left out of the test pairs.")
     return kept
-
-
-def _warnings(inputs: Inputs, prepared: Prepared) -> Iterator[str]:
-    first = next(iter(inputs.tasks))
-    for task, tokenizer in prepared.tokenizers.items():
-        ids = np.concatenate(tokenizer.source.encode([pair.source for pair in prepared.test]))
-        unknown = np.mean(ids == UNKNOWN_ID)
-        if unknown > 0.05:
-            yield f"{task} knows no piece for {unknown:.0%} of the test's source. Is it in another language?"
-        elif inputs.test is None and not set(inputs.tasks[task]) & set(inputs.tasks[first]):
-            yield f"{task} is scored on pairs held out from {first}, though they share no file."
-        yield from language_warnings(task, inputs.tasks[task], prepared.stores[task], tokenizer.target, prepared.test)

@@ -19,8 +19,8 @@ class _Corpora:
     task: tuple[str, ...] = flag(
         (),
         "NAME=FILE[,FILE...]: a task and its parallel text; repeat the flag for each task. A FILE is TSV, CSV, "
-        "JSON Lines or Parquet; FILE:SOURCE+TARGET chooses its columns, and FILE+FILE names two line-aligned files. "
-        "With no task, the demo runs.",
+        "JSON Lines, Parquet, WMT's XML, TMX or XLIFF; FILE:SOURCE+TARGET chooses its columns, and FILE+FILE names two "
+        "line-aligned or .sgm files. With no task, the demo runs.",
         repeated=True,
     )
     test: str | None = flag(None, "The test pairs of all tasks. Default: held out from the first.", kind=str)
@@ -28,6 +28,9 @@ class _Corpora:
     holdout_one_in: int = flag(40, "Without --test, hold out one target sentence in this many.", least=2)
     max_test_pairs: int = flag(1000, "Hold out no more pairs than this.", least=1)
     max_length: int = flag(64, "Training pairs with more tokens on a side are dropped, and counted.", least=2)
+    check_languages: bool = flag(
+        True, "Refuse a task whose sources or targets seem to be in another language than the test's.", decides=False
+    )
     temperature: float = flag(5.0, "A task's files are drawn in proportion to size ** (1 / this).", least=0.01)
 
 
