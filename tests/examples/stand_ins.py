@@ -52,7 +52,7 @@ def write_texts(folder):
     def write(name, lines):
         (folder / name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
 
-    for name, count in {"sentences": 40, "text": 100, "test": 30, "valid": 60, "train": 400}.items():
+    for name, count in {"sentences": 40, "text": 100, "test": 30, "valid": 220, "train": 400}.items():
         write(f"{name}.txt", sentences(count))
     words = [word for sentence in sentences(40) for word in [*sentence.split(), ""]]
     write("train.conll", [word and f"{word}\t{'B-animal' if word in NOUNS else 'O'}" for word in words])

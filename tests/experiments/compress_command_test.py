@@ -89,6 +89,7 @@ def dense(home):
 
 def command(home, out, *flags):
     usual = [f"--model={home / 'dense'}", f"--input={home / 'test.txt'}", f"--window={WINDOW}", f"--out={out}"]
+    usual.append("--calibration_windows=3")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(devices, "start", lambda **_: None)
         return cli.run(["compress", *overruled(usual, flags)])
@@ -219,6 +220,7 @@ def test_overwriting_reuses_only_what_is_the_same(home, out, tmp_path, capsys):
         (["--group_size=4"], "--group_size was 128, not 4"),
         (["--input={home}/other.txt"], "--input was data"),
         (["--calibration={home}/other.txt"], "--calibration was data"),
+        (["--calibration_windows=4"], "only 3 of the 4 calibration windows"),
         (["--calibration={home}/test.txt"], "all of the calibration text is in the evaluation text"),
         (["--calibration="], "--calibration is missing. Give running text other than --input, for wanda2:4"),
         (["--methods=wanda2:5"], "prunes in groups of 5"),

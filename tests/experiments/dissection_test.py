@@ -258,12 +258,28 @@ def command(monkeypatch, tmp_path):
     return lambda *flags: cli.run([*flags, f"--out={tmp_path / 'out'}"])
 
 
-def test_a_test_split_of_one_label_leads_the_page_over_runs(command, tmp_path):
+def test_a_test_split_that_can_show_nothing_is_refused(command, tmp_path, capsys):
     train, test = write_conll(tmp_path / "train", sentences(30, 1)), write_conll(tmp_path / "test", sentences(5, 3))
     test.write_text(test.read_text().replace("<i>", "$long"))
     flags = ["--task=labels", f"--input={train}", f"--test={test}", "--trials=1", "--epochs=1", "--seeds=1"]
-    assert command("probe", "--model=m0", "--run=all", *flags) == 0
-    assert "Every test word has the same label" in (tmp_path / "out/report.html").read_text()
+    assert command("probe", "--model=m0", *flags) == 2
+    assert "every test word has the same label" in capsys.readouterr().err
+    write_conll(test, sentences(5, 3))
+    test.write_text(test.read_text().replace("<i>", "NOUN").replace("$long", "VERB"))
+    assert command("probe", "--model=m0", *flags) == 2
+    assert "most test words have a label that training lacks" in capsys.readouterr().err
+
+
+def test_linearity_is_not_estimated_from_too_few_tokens(command, tmp_path):
+    short = [sentence[:5] for sentence in TEXT[:10]]
+    (tmp_path / "text").write_text("\n".join(short))
+    assert command("dissect", "--model=m0", "--model=m1", f"--input={tmp_path / 'text'}") == 0
+    table = pd.read_csv(tmp_path / "out/linearity.csv")
+    assert table[["fitted", "estimate"]].isna().all(axis=None)
+    assert table["note"].str.contains("too few to fit .* --sentences=").all()
+    assert set(pd.read_csv(tmp_path / "out/differences.csv")["measure"]) == {"importance", "anisotropy"}
+    with pytest.raises(InputError, match="too few to fit"):
+        dissection.linearity(tiny(), short)
 
 
 def test_the_dissect_command(command, tmp_path, capsys):

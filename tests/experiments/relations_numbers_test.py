@@ -45,7 +45,10 @@ def counting():
 
 def test_a_fact_is_known_by_its_whole_number_and_read_after_the_space(counting, tmp_path):
     flags = ["--model=counting", "--examples=4", "--trials=2", "--layers=1", "--ranks=99", "--max_distracted=0"]
-    assert run("relations", f"--relation={FILE}", f"--out={tmp_path}", *flags, model=counting) is None
+    refusal = run("relations", f"--relation={FILE}", f"--out={tmp_path}", *flags, model=counting)
+    assert re.search("only a number's first token, which is the same for .*--first_digit", refusal)
+    assert not (tmp_path / "relations.csv").exists()
+    assert run("relations", f"--relation={FILE}", f"--out={tmp_path}", *flags, "--first_digit", model=counting) is None
     asked = pd.read_csv(tmp_path / "predictions.csv", dtype=str).query("role == 'test'")
     assert asked["prediction"].str.strip().tolist() == asked["subject"].map(WRITTEN).tolist()
     assert set(asked.query("known == 'False'")["subject"]) == {"87", "23"} & set(asked["subject"]) != set()

@@ -89,7 +89,7 @@ class Compress(BaseAnalysis):
         data["tasks"] = {task.name: len(task.units) for task in self._tasks if task.kind != "text"}
         if self._calibration:
             windows, lines, shared = self._calibration
-            fixed["calibration_windows"], fixed["calibration"] = options.calibration_windows, _known_as(windows)
+            fixed["calibration"] = _known_as(windows)  # Which settles --calibration_windows too.
             left_out = {"lines_left_out": lines, "windows_left_out": shared}
             data["calibration"] = {"file": options.calibration, **_size(windows), **left_out}
 
@@ -169,7 +169,13 @@ class Compress(BaseAnalysis):
         questions = [question for _, of_file in self.data.scored.questions.values() for question in of_file]
         evaluated = [self.data.scored.documents, [one.completed(one.answer) for one in questions]]
         count, seed = self.options.calibration_windows, self.options.seed
-        return draw_calibration(self.checkpoint, text, apart_from=evaluated, length=length, count=count, seed=seed)
+        drawn = draw_calibration(self.checkpoint, text, apart_from=evaluated, length=length, count=count, seed=seed)
+        if (found := len(drawn.windows)) < count:
+            raise InputError(
+                f"{self.options.calibration} gives only {found} of the {count} calibration windows asked for, and "
+                f"Wanda and AWQ do worse on less. Give more text, or pass --calibration_windows={found}."
+            )
+        return drawn
 
 
 def _places(copies: Sequence[str], taken: Collection[str]) -> dict[str, str]:

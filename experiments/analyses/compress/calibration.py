@@ -75,8 +75,6 @@ def draw_calibration(
             "all of the calibration text is in the evaluation text too, which would flatter Wanda and AWQ. "
             "Give another --calibration, such as the validation split."
         )
-    if len(windows) < count:
-        _LOG.warning("The calibration text gives only %d of the %d windows asked for.", len(windows), count)
     return Calibration(windows, len(lines) - len(own), shared)
 
 

@@ -1,5 +1,6 @@
 """The Python interface: compress a model or load a compressed copy, and split the error of each block."""
 
+import logging
 import os
 from collections.abc import Sequence
 
@@ -19,6 +20,8 @@ from .measuring import simulate, window_errors
 from .options import Options
 from .tables import layer_errors
 
+_LOG = logging.getLogger(__name__)
+
 
 def compress(
     checkpoint: Checkpoint,
@@ -36,7 +39,7 @@ def compress(
         checkpoint: The dense model, which is left as it is.
         method: "wanda50" (percent pruned), "wanda2:4" (kept of each group), "rtn4", "awq4" or "awq4_clip" (bits).
         calibration: The text itself, or a list of texts, for Wanda and AWQ. Keep it apart from what you evaluate on.
-        calibration_windows: How many windows to draw from it.
+        calibration_windows: The most windows to draw from it.
         window: Tokens a window; by default 1024, or all the model's positions.
         group_size: How many consecutive inputs are rounded on one grid.
         seed: Of the draw.
@@ -48,6 +51,8 @@ def compress(
         text, length = "\n".join(_texts("calibration", calibration)), window_length(checkpoint, window)
         drawn = draw_calibration(checkpoint, text, apart_from=[], length=length, count=calibration_windows, seed=seed)
         windows = drawn.windows
+        if len(windows) < calibration_windows:
+            _LOG.warning("The calibration text gives only %d of the %d windows.", len(windows), calibration_windows)
     return simulate(checkpoint, chosen, windows, None)
 
 
@@ -78,6 +83,6 @@ def split_errors(
 
 def _texts(name: str, given: str | Sequence[str]) -> list[str]:
     texts = list(given) if isinstance(given, list | tuple) else [given]
-    if not all(isinstance(one, str) for one in texts):
-        raise InputError(f"{name} must be a string or a list of strings. For a file, read it first.")
+    if not all(isinstance(one, str) for one in texts) or (len(texts) == 1 and os.path.isfile(str(texts[0]))):
+        raise InputError(f"{name} must be a string or a list of strings, and not a path. For a file, read it first.")
     return list(map(str, texts))

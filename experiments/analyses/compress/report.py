@@ -65,7 +65,11 @@ def make_page(summary: Summary) -> Page:
         findings=[
             Finding(_cost(models), label="What does compression cost?", section=quality),
             Finding(_shares(errors, summary.width), label="Which way does the error point?", section=direction),
-            Finding(_verdict(tables.correlations), label="Which part tracks quality?", section=tracking),
+            Finding(
+                "\n".join([_verdict(tables.correlations), *summary.warnings]),
+                label="Which part tracks quality?",
+                section=tracking,
+            ),
         ],
         sections=[quality, direction, tracking, Section("Layer by layer", [layers]), _method(summary)],
         methods=_methods(summary),

@@ -10,7 +10,7 @@ from geomjax.compression.errors import MEASURES, SITES, isotropic_shares
 
 from ...harness.estimate import ABOUT, estimate, keys_of, make_sums
 from ...harness.frames import ENDS, stacked, where
-from ..evaluate.perplexity import independent_unit, perplexity_sums, summarise_perplexity
+from ..evaluate.perplexity import independent_units, perplexity_sums, summarise_perplexity
 from ..evaluate.tables import score_sums, scores_table
 from ..evaluate.tasks import ALL_CHOICE, KINDS
 from .correlations import FEWEST_MODELS, PARTS, Sums, correlate_parts
@@ -98,13 +98,13 @@ def _sums(errors: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
 
 
 def _ratios(errors: pd.DataFrame, by: list[str], ratios: Mapping[str, tuple[str, str]], table: str) -> pd.DataFrame:
-    unit = independent_unit(errors)
-    sums = _sums(errors, [*by, unit])
+    units = independent_units(errors)
+    sums = _sums(errors.assign(unit=units), [*by, "unit"])
     rows = pd.concat(
         pd.DataFrame({"measure": name, "total": sums[above], "weight": sums[below]}).reset_index()
         for name, (above, below) in ratios.items()
     )
-    return make_sums(rows.rename(columns={unit: "unit"}).reset_index(drop=True), f"{unit}s", table=table)
+    return make_sums(rows.reset_index(drop=True), f"{units.name}s", table=table)
 
 
 def _with_control(sums: pd.DataFrame, width: int, seed: int) -> pd.DataFrame:
@@ -147,16 +147,17 @@ def _correlations(dense: Measured, models: Sequence[Measured], seed: int) -> pd.
 
 def _qualities(dense: Measured, models: Sequence[Measured], site: str, positions: str) -> Iterator[tuple[str, Sums]]:
     """Each loss of quality, signed so that more is worse."""
-    unit = independent_unit(dense["text"])
-    baseline = pd.DataFrame(dense["text"].groupby(unit)[["nll", "tokens"]].sum())
+    units = independent_units(dense["text"])
+    baseline = pd.DataFrame(dense["text"].groupby(units)[["nll", "tokens"]].sum())
     chosen = [where(one["errors"], site=site, positions=positions) for one in models]
-    sums = [_sums(errors, [unit]).reindex(baseline.index, fill_value=0) for errors in chosen]
+    chosen = [errors.assign(unit=independent_units(errors, dense["text"])) for errors in chosen]
+    sums = [_sums(errors, ["unit"]).reindex(baseline.index, fill_value=0) for errors in chosen]
     errors_UPM = np.stack([one.loc[:, list(PARTS)] for one in sums], -1)
     counts_UM = np.stack([one["tokens"] for one in sums], -1)
-    unit_of_window = baseline.index.get_indexer(pd.Index(dense["text"][unit]))
+    unit_of_window = baseline.index.get_indexer(pd.Index(units))
     nll_UM = np.stack([np.bincount(unit_of_window, one["text"]["nll"]) for one in models], -1)
     tokens_UM = np.broadcast_to(baseline[["tokens"]], nll_UM.shape)
-    yield "loss", Sums(f"{unit}s", errors_UPM, counts_UM, nll_UM - baseline[["nll"]].to_numpy(), tokens_UM)
+    yield "loss", Sums(f"{units.name}s", errors_UPM, counts_UM, nll_UM - baseline[["nll"]].to_numpy(), tokens_UM)
 
     for quality, (kind, column, sign) in _OTHER_QUALITIES.items():
         if kind in dense:

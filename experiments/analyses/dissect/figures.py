@@ -28,8 +28,14 @@ def by_term(canvas: Canvas, panels: dict[str, pd.DataFrame], quantity: str) -> N
 
 def linearity_and_rank(canvas: Canvas, linearity: pd.DataFrame, rank: pd.DataFrame) -> None:
     left, right = panel_grid(canvas, 2, in_column=(1, 1.6))
-    by_layer(left, linearity, color=_COLORS["feed_forward"], label="held out")
-    left.plot(linearity["layer"], linearity["fitted"], color=_COLORS["feed_forward"], linestyle=":", label="fitted")
+    if linearity["fitted"].dropna().empty:
+        left.text(0.5, 0.5, "too few tokens", color=GREY, ha="center", va="center", transform=left.transAxes)
+        left.set(xticks=[], yticks=[])
+    else:
+        color = _COLORS["feed_forward"]
+        by_layer(left, linearity, color=color, label="held out")
+        left.plot(linearity["layer"], linearity["fitted"], color=color, linestyle=":", label="fitted")
+        left.legend()
     left.set(title="Linearity of the feed-forward layer", xlabel="layer", ylabel="r²")
     if len(rank["bound"].dropna()):
         right.plot(rank["layer"], rank["bound"].astype(float), color=GREY, linestyle="--", label="bound")
@@ -38,7 +44,6 @@ def linearity_and_rank(canvas: Canvas, linearity: pd.DataFrame, rank: pd.DataFra
     right.set(title="Directions of the bias term", xlabel="layer", ylabel="directions")
     whole_ticks(right.xaxis, 13)
     whole_ticks(right.yaxis)
-    left.legend()
     right.legend()
 
 

@@ -14,7 +14,7 @@ from ...data.sentences import Text
 from ...harness.options import checked
 from ..decompose.model import ModelLike
 from .encoder import Encoder
-from .measuring import Measurement, choose_sentences, measure, measure_all
+from .measuring import Measurement, choose_sentences, measure, measure_all, too_few_tokens
 from .options import Dissecting
 from .tables import differences, estimates, linearity_table, rank_table
 
@@ -41,9 +41,12 @@ def linearity(model: ModelLike, text: Text, **options: Unpack[_Options]) -> pd.D
     """The r² of a linear map from each feed-forward layer's standardised inputs to its standardised outputs.
 
     `fitted` is on the four fifths of the sentences that it was fitted to. `estimate` and its interval are on the
-    rest. The arguments are those of `importance`.
+    rest. Too few tokens for a fit are refused. The arguments are those of `importance`.
     """
-    return linearity_table(_measured(model, text, options), _chosen(options).seed)
+    measurement = _measured(model, text, options)
+    if shortfall := too_few_tokens(measurement.facts):
+        raise InputError(shortfall)
+    return linearity_table(measurement, _chosen(options).seed)
 
 
 def bias_rank(model: ModelLike, text: Text, **options: Unpack[_Options]) -> pd.DataFrame:

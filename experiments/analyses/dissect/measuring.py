@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import pathlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -32,6 +33,8 @@ from .encoder import TERMS, Encoder, as_batch, cache_key, checked_error
 from .options import Dissecting
 
 FEWEST_SENTENCES = 10
+_TOKENS_A_DIMENSION = 10  # With fewer, a regression's own r² flatters it by a tenth or more of what is left.
+_AGREEING = 0.05
 _WINDOW = 400  # Sentences whose directions are held at a time. Even, since they are paired.
 
 
@@ -73,7 +76,28 @@ def measure(encoder: Encoder, sentences: Sequence[Sentence]) -> Measurement:
 
     folder = cached("dissections", cache_key(encoder.fingerprint, encoder.added_ids, ids), fill)
     tables = (read_parquet(folder / f"{name}.parquet") for name in ("sums", "layers"))
-    return Measurement(next(tables), next(tables), read_json(folder / "facts.json"))
+    sums, layers, facts = next(tables), next(tables), read_json(folder / "facts.json")
+    held_out = sums.loc[sums["measure"] == "linearity"].groupby("layer")[["total", "weight"]].sum()
+    gaps = layers.set_index("layer")["fitted"] - held_out["total"] / held_out["weight"]
+    facts["largest_r2_gap"] = float(gaps.abs().fillna(0).to_numpy().max())
+    if too_few_tokens(facts):
+        return Measurement(sums.loc[sums["measure"] != "linearity"], layers.assign(fitted=np.nan), facts)
+    return Measurement(sums, layers, facts)
+
+
+def too_few_tokens(facts: Mapping[str, Any]) -> str:
+    """Why linearity is not measured, if it is not: r² would tell of the sample's size, and not of the layer.
+
+    The best linear map's r² lies between the fitted and the held-out one, so few tokens do if those agree.
+    """
+    tokens, width = facts["fitted_tokens"], facts["width"]
+    if tokens >= _TOKENS_A_DIMENSION * width or facts["largest_r2_gap"] <= _AGREEING:
+        return ""
+    needed = math.ceil(1.1 * facts["sentences"] * _TOKENS_A_DIMENSION * width / tokens)
+    return (
+        f"{tokens:,} tokens are too few to fit {width} inputs. Give about {needed:,} sentences, and pass "
+        f"--sentences={needed}."
+    )
 
 
 def _read_layers(model: Transformer, added_ids: tuple[int, ...], slots: int, params: Any, tokens: Tokens) -> Any:

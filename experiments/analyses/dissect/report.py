@@ -25,11 +25,10 @@ from ...reports.kit import (
 )
 from . import figures
 from .encoder import TERMS
+from .measuring import too_few_tokens
 
 Tables = Mapping[str, pd.DataFrame]
 Facts = Mapping[str, Mapping[str, Any]]
-
-_TOKENS_A_DIMENSION = 10  # With fewer, a regression's own r² flatters it by a tenth or more of what is left.
 
 
 def make_page(tables: Tables, facts: Facts) -> Page:
@@ -95,16 +94,20 @@ def _linearity(
     )
     draw = functools.partial(figures.linearity_and_rank, linearity=table, rank=rank)
     blocks: list[Block] = [Figure(f"linearity and rank {suffix}", caption, draw, data=rank.merge(table, "left"))]
-    least, most, last = table.loc[table["estimate"].idxmin()], table.loc[table["estimate"].idxmax()], rank.iloc[-1]
+    if shortfall := too_few_tokens(facts):
+        linearity = f"Linearity was not measured: {shortfall}"
+        blocks.append(Note(linearity))
+    else:
+        least, most = table.loc[table["estimate"].idxmin()], table.loc[table["estimate"].idxmax()]
+        linearity = (
+            f"Held-out r² runs from {interval_of(least)} at layer {least['layer']} to {interval_of(most)} at layer "
+            f"{most['layer']}."
+        )
+    last = rank.iloc[-1]
     text = (
-        f"Held-out r² runs from {interval_of(least)} at layer {least['layer']} to {interval_of(most)} at layer "
-        f"{most['layer']}. The last layer's bias term spans {last['rank']} of {facts['width']} dimensions, and "
+        f"{linearity} The last layer's bias term spans {last['rank']} of {facts['width']} dimensions, and "
         f"99% of its squared length lies in {last['rank_99']}."
     )
-    if facts["fitted_tokens"] < _TOKENS_A_DIMENSION * facts["width"]:
-        caution = f"{facts['fitted_tokens']:,} tokens are too few to fit {facts['width']} inputs: use more sentences."
-        text += f" {caution}"
-        blocks.append(Note(caution))
     listed = rank.merge(table.loc[:, ["layer", "fitted", *ENDS]].rename(columns={"estimate": "held out"}), how="left")
     section = Section("Linearity and rank", [*blocks, Details("Every layer", [Table(listed, digits=3)])])
     return section, Finding(text, label="Linearity and rank.", section=section)
@@ -129,10 +132,15 @@ def _anisotropy(table: pd.DataFrame, suffix: str) -> tuple[Section, Finding]:
 
 def _comparison(table: pd.DataFrame, name: str, baseline: str) -> tuple[Section, Finding]:
     parts = {str(measure): rows.drop(columns="measure") for measure, rows in table.groupby("measure")}
-    importance, anisotropy, linearity = (parts[measure] for measure in ("importance", "anisotropy", "linearity"))
+    importance, anisotropy, linearity = parts["importance"], parts["anisotropy"], parts.get("linearity")
+    held_out = {} if linearity is None else {"Held-out r²": linearity}
     blocks: list[Block] = []
     for measure, panels, quantity in (
-        ("importance and linearity", {"Importance": importance, "Held-out r²": linearity}, "difference"),
+        (
+            "importance and linearity" if held_out else "importance",
+            {"Importance": importance, **held_out},
+            "difference",
+        ),
         ("anisotropy", _alone_and_removed(anisotropy), "difference in mean cosine"),
     ):
         caption = f"The {measure} of {name}, less that of {baseline}, paired by sentence."
@@ -148,8 +156,8 @@ def _comparison(table: pd.DataFrame, name: str, baseline: str) -> tuple[Section,
         + ".",
         f"The largest difference at any layer is {number(largest['estimate'], 3)}, for {largest['term']} at layer "
         f"{largest['layer']}.",
-        f"The last layer's anisotropy differs by {interval_of(_last_layer(anisotropy).loc['embedding'], 3)}, and its "
-        f"held-out r² by {interval_of(linearity.iloc[-1], 3)}.",
+        f"The last layer's anisotropy differs by {interval_of(_last_layer(anisotropy).loc['embedding'], 3)}"
+        + ("." if linearity is None else f", and its held-out r² by {interval_of(linearity.iloc[-1], 3)}."),
     ]
     return section, Finding("\n".join(lines), label=f"{name} less {baseline}.", section=section)
 

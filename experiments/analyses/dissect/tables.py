@@ -12,7 +12,7 @@ from ....stats import FromSums, adjust_p_values, bootstrap
 from ...harness.estimate import NO_UNITS, estimate, make_sums
 from ...harness.frames import ENDS
 from .encoder import TERMS
-from .measuring import Measurement
+from .measuring import Measurement, too_few_tokens
 
 _KEYS = ["measure", "layer", "term"]
 _ORDER = {name: place for place, name in enumerate(("importance", "linearity", "anisotropy", *vector_names(TERMS)))}
@@ -32,7 +32,8 @@ def all_sums(measurement: Measurement) -> list[pd.DataFrame]:
     layers = measurement.layers
     rows = {"layer": layers["layer"], "unit": NO_UNITS, "weight": 1}
     ranks = [make_sums(rows | {"total": layers[name]}, "", metric=name, table="rank") for name in ("rank", "rank_99")]
-    return [*(sums_of(measurement, name) for name in _UNITS), *ranks]
+    measured = [name for name in _UNITS if name != "linearity" or not too_few_tokens(measurement.facts)]
+    return [*(sums_of(measurement, name) for name in measured), *ranks]
 
 
 def estimates(measurement: Measurement, name: str, seed: int) -> pd.DataFrame:
@@ -41,6 +42,9 @@ def estimates(measurement: Measurement, name: str, seed: int) -> pd.DataFrame:
 
 
 def linearity_table(measurement: Measurement, seed: int) -> pd.DataFrame:
+    if note := too_few_tokens(measurement.facts):
+        empty = dict.fromkeys(ENDS, np.nan) | {"n_units": 0, "note": note, "generalises_over": ""}
+        return measurement.layers.loc[1:, ["layer", "fitted"]].assign(**empty).reset_index(drop=True)
     held_out = estimates(measurement, "linearity", seed).drop(columns="term")
     return measurement.layers.loc[:, ["layer", "fitted"]].merge(held_out)
 

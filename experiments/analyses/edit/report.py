@@ -30,7 +30,7 @@ from ...reports.kit import (
     number,
 )
 from ..evaluate.options import Evaluation
-from ..evaluate.perplexity import independent_unit
+from ..evaluate.perplexity import independent_units
 from ..evaluate.tasks import ALL_CHOICE, TEXT
 from . import figures
 from .grid import UNEDITED
@@ -76,14 +76,14 @@ def _about(scores: pd.DataFrame, stores: Tables) -> tuple[str, list[Finding]]:
     subtitle, cautions = "Brackets hold 95% intervals, for this model on new data.", []
     if "text" in stores:
         windows = _unedited_rows(stores["text"])
-        unit = independent_unit(windows)
-        units = len(set(windows[unit]))
+        of_windows = independent_units(windows)
+        unit, units = str(of_windows.name), len(set(of_windows))
         subtitle = f"{count(int(windows['tokens'].to_numpy().sum()), 'token')} in {count(len(windows), 'window')}"
         if unit != "window":
             subtitle += f" of {count(units, unit)}"
         subtitle += ". Brackets hold 95% intervals, for this model on new data."
         if units < _FEW_UNITS:
-            effect = "there are no intervals" if units == 1 else "their intervals are rough"
+            effect = "there are no intervals" if units == 1 else "their intervals are wide"
             cautions.append(
                 f"Figures of the text rest on {count(units, unit)}, so {effect}. Score more, or shorter, windows."
             )

@@ -11,7 +11,7 @@ from geomjax.directional.edits import VALUE_SITES
 
 from ...harness.estimate import ABOUT, estimate, make_sums
 from ...harness.frames import ENDS, group_numbers
-from ..evaluate.perplexity import independent_unit, perplexity_sums, summarise_perplexity
+from ..evaluate.perplexity import independent_units, perplexity_sums, summarise_perplexity
 from ..evaluate.tables import metric_sums, score_sums, scores_table
 from ..evaluate.tasks import ALL_CHOICE, KINDS
 from .grid import UNEDITED, Setting
@@ -134,6 +134,6 @@ def _parts_table(found: pd.DataFrame, measured: pd.DataFrame) -> pd.DataFrame:
 
 
 def _over_tokens(rows: pd.DataFrame, keys: list[str], table: str) -> pd.DataFrame:
-    unit = independent_unit(rows)
-    sums = rows.loc[:, keys].assign(unit=rows[unit], total=rows["total"], weight=rows["count"])
-    return make_sums(sums, f"{unit}s", table=table)
+    units = independent_units(rows)
+    sums = rows.loc[:, keys].assign(unit=units, total=rows["total"], weight=rows["count"])
+    return make_sums(sums, f"{units.name}s", table=table)

@@ -14,6 +14,7 @@ from .likelihood import Continuation, log_likelihoods
 from .windows import Window, window_width
 
 _WINDOWS_HELD = 256
+_PASSAGES = 20  # On WikiText-2, this many give the interval that its articles do.
 
 
 def score_windows(
@@ -45,17 +46,26 @@ def score_windows(
     return pd.concat(tables, ignore_index=True)
 
 
-def independent_unit(windows: pd.DataFrame) -> str:
-    """The column that intervals resample: whole documents where there are several, and otherwise windows."""
-    return "document" if len(set(windows["document"])) > 1 else "window"
+def independent_units(rows: pd.DataFrame, text: pd.DataFrame | None = None) -> pd.Series:
+    """The unit that intervals resample, for each row that names its window and document. The series has its name.
+
+    It is the document, where there are several. Otherwise neighbouring windows share an article, so many windows are
+    taken in a few passages (batch means). `text` has all the scored windows, if `rows` has only some.
+    """
+    text = rows if text is None else text
+    if len(set(text["document"])) > 1:
+        return rows.loc[:, "document"]
+    windows = np.unique(text["window"])
+    if len(windows) <= _PASSAGES:
+        return rows.loc[:, "window"]
+    return pd.Series(np.searchsorted(windows, rows["window"]) * _PASSAGES // len(windows), rows.index, name="passage")
 
 
 def window_sums(rows: pd.DataFrame, total: Any, weight: Any, **options: Any) -> pd.DataFrame:
     """Sums of rows that name their window and document. `options` are those of `make_sums`."""
-    unit = independent_unit(rows)
-    return make_sums(
-        {"unit": rows[unit].to_numpy(), "total": np.asarray(total), "weight": np.asarray(weight)}, f"{unit}s", **options
-    )
+    units = independent_units(rows)
+    sums = {"unit": units.to_numpy(), "total": np.asarray(total), "weight": np.asarray(weight)}
+    return make_sums(sums, f"{units.name}s", **options)
 
 
 def change_from(baseline: pd.DataFrame, scores: pd.DataFrame, column: str, unit: str) -> np.ndarray:

@@ -53,7 +53,6 @@ class Probe(BaseAnalysis):
             "max_reconstruction_error": probes.max_reconstruction_error,
             "data": probes.data.set_index("split").to_dict("index"),
             "notes": probes.notes,
-            "cautions": library.cautions_of(probes),
         }
         page = functools.partial(make_page, probes, options.short_name, options.task)
         return Outcome(tables | {"predictions.parquet": probes.predictions}, page, lambda: [probes.sums], facts)

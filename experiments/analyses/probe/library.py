@@ -29,7 +29,6 @@ from .splits import SPLITS, Splits, make_splits
 from .tables import SUBSETS, difference_table, score_sums, score_table
 
 _LOG = logging.getLogger(__name__)
-_ONE_LABEL = "Every test word has the same label, so a high score shows nothing. Give more test sentences."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -173,7 +172,13 @@ def probe_labels(
         raise InputError(f"every training word of {data} has the same label. Check which is the label_column.")
     encoder = _encoder(model, splits, chosen)
     found = {name: labelled_words(encoder, own, pieces) for name, own in splits.sentences.items()}
+    _require_examples(found, "word that the tokenizer keeps")
     unseen = np.setdiff1d(found["test"].labels, found["train"].labels)
+    if np.isin(found["test"].labels[:, 0], unseen).mean() > 0.5:
+        raise InputError(
+            f"most test words have a label that training lacks, such as {join(unseen, 3)}. Check that both files have "
+            "the same kind of labels, in the same label_column."
+        )
     notes = [f"Training lacks these test labels, so every probe misses them: {join(unseen)}."] if len(unseen) else []
     outcomes = {"learned": learning.learned(found, metric, chosen)}
     return _conclude(outcomes, metric, splits, found, found, chosen, notes)
@@ -199,11 +204,11 @@ def _require_examples(examples: Mapping[str, Examples], what: str) -> None:
     for name, own in examples.items():
         if not len(own):
             raise InputError(f"the {name} sentences hold no {what}. Give more sentences.")
-
-
-def cautions_of(probes: Probes) -> list[str]:
-    """The notes that must lead a page, whether of one model or of many."""
-    return [note for note in probes.notes if note == _ONE_LABEL]
+    if len(np.unique(examples["test"].labels[:, 0])) == 1:
+        raise InputError(
+            "every test word has the same label, so a score would show nothing. Give more test sentences, or raise "
+            "test_sentences."
+        )
 
 
 def _conclude(
@@ -233,8 +238,6 @@ def _conclude(
         }
         for name in SPLITS
     ]
-    if data[-1]["labels"] == 1:
-        notes.append(_ONE_LABEL)
     if settings.seeds == 1:
         notes.append("With one seed, the intervals cover new sentences but not new seeds.")
     for note in notes:

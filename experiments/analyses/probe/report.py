@@ -8,7 +8,7 @@ from ...harness.frames import stacked
 from ...reports.kit import Block, Details, Figure, Finding, Note, Page, Section, Table, count, covers, interval_of, join
 from ..dissect import figures
 from ..dissect.encoder import TERMS
-from .library import Probes, cautions_of
+from .library import Probes
 from .tables import WHOLE
 
 _TASKS = {"words": "Masked words", "senses": "Word senses", "labels": "Token labels"}
@@ -19,8 +19,7 @@ _FEW_WORDS = 1000
 
 def make_page(probes: Probes, model: str, task: str) -> Page:
     parts = [_one_probe(probes, name) for name in dict.fromkeys(probes.scores["probe"])]
-    cautions = [Finding(caution, label="Caution.") for caution in cautions_of(probes)]
-    findings, settings = [*cautions, *(finding for _, finding in parts)], probes.settings
+    findings, settings = [finding for _, finding in parts], probes.settings
     train, _, test = probes.data.to_dict("records")
     if test["words_learned"] < _FEW_WORDS:
         text = (
@@ -37,9 +36,10 @@ def make_page(probes: Probes, model: str, task: str) -> Page:
         "A probe shows what can be read from a term, not what the model uses. A term that probes well may also carry "
         "social bias more strongly than the whole embedding does: test for that before you build on it.",
     ]
+    over = "sentences and seeds" if settings.seeds > 1 else "sentences"
     subtitle = (
         f"Sums of the last layer's terms, scored on words from {count(test['sentences'], 'test sentence')} "
-        f"with {count(settings.seeds, 'seed')}. Brackets and whiskers are 95% intervals over sentences and seeds."
+        f"with {count(settings.seeds, 'seed')}. Brackets and whiskers are 95% intervals over {over}."
     )
     sections = [*(section for section, _ in parts), Section("Data and limits", about)]
     methods = [

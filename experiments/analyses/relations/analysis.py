@@ -124,11 +124,27 @@ class Relations(BaseAnalysis):
     def _after_gaps(self, relation: Relation) -> list[str]:
         return [fact.object for fact in relation.facts if self._runner.tokenizer.gap(fact.object)]
 
+    def _doubt_of_numbers(self, relation: Relation) -> str:
+        """Faithfulness and causality see one token. Among years, a 1 would be right every time."""
+        numbers_of = collections.defaultdict(set)
+        for target in self._after_gaps(relation):
+            numbers_of[self._runner.tokenizer.first_token(target)].add(leading_number(target))
+        alike = max((sorted(own - {""}) for own in numbers_of.values()), key=len, default=[])
+        if len(alike) < 2 or self.options.first_digit:
+            return ""
+        return (
+            f"its scores would see only a number's first token, which is the same for {alike[0]} and {alike[1]}. To "
+            "score that token all the same, pass --first_digit."
+        )
+
     def _failure(self, tables: dict[str, Any]) -> str:
         if "relations" in tables or self.options.screen_only:
             return ""
         if tables["screening"]["trials_evaluated"].any():
             return _ONE_HALF
+        for relation in self.data.relations:
+            if (doubt := self._doubt_of_numbers(relation)) and doubt in set(tables["screening"]["note"]):
+                return f"{relation.name} is not scored: {doubt}"
         first = tables["screening"].iloc[0]
         which = first["relation"]
         if len(self.data.relations) > 1:
@@ -140,11 +156,6 @@ class Relations(BaseAnalysis):
 
     def _tables_of(self, relation: Relation) -> list[dict[str, pd.DataFrame]]:
         """Each variant's rows of each table. The first that can be evaluated stands for the relation."""
-        if numerals := [one for one in self._after_gaps(relation) if len(leading_number(one)) > 1]:
-            _LOG.warning(
-                f"{relation.name}: a number such as {numerals[0]} is known only if the model writes all of it, but "
-                "faithfulness and causality see only its first token. Compare them with majority and unedited."
-            )
         pieces = []
         for variant in _variants(relation, self.options):
             pieces.append(self._tables(variant, leading=not any("relations" in piece for piece in pieces)))
@@ -156,8 +167,9 @@ class Relations(BaseAnalysis):
             return {"screening": pd.DataFrame([variant.labels | screening | {"note": shortfall}])}
         screened = [self._screened(variant, number) for number in range(options.trials)]
         known = [rows.loc[rows["known"], "fact"].tolist() for rows in screened]
-        outcomes, fresh = {}, {}
-        for number in (number for number, facts in enumerate(known) if len(facts) >= _min_known(variant, self.options)):
+        outcomes, fresh, doubt = {}, {}, self._doubt_of_numbers(variant.relation)
+        enough = [number for number, facts in enumerate(known) if len(facts) >= _min_known(variant, options)]
+        for number in () if doubt else enough:
             file = variant.file(number, "outcomes.parquet")
             if not options.screen_only and not self._store.has(file):
                 operators = self._evaluate(variant, number, known[number][: options.max_facts], file)
@@ -167,6 +179,9 @@ class Relations(BaseAnalysis):
 
         predictions = pd.concat(screened, ignore_index=True)
         tables = {"predictions": predictions, "screening": self._screening(variant, predictions, len(outcomes))}
+        if doubt and enough:
+            tables["screening"]["note"] = doubt
+            _LOG.warning(f"{variant.relation.name} is not scored: {doubt}")
         if outcomes:
             joined = pd.concat(outcomes.values(), ignore_index=True)
             tables |= self._summariser.tables(joined, in_depth=leading)

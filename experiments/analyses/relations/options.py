@@ -21,6 +21,7 @@ class Options(AnalysisOptions):
     )
     all_templates: bool = flag(False, "Compare all of a JSON file's few-shot templates. Otherwise the first is used.")
     header: bool = flag(True, "Whether a table's first row names its columns. If it is a fact, pass --noheader.")
+    first_digit: bool = flag(False, "Score numbers by their first token, even where that does not tell them apart.")
     trials: int = repeats(5, "Draws of examples for each relation. The paper has 24.")
     seed: int = flag(0, "Of examples, edit targets and resampling.", least=0)
     examples: tuple[str, ...] = flag(

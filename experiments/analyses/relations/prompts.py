@@ -80,9 +80,10 @@ class PromptTokenizer:
         inside = [place for place, (start, end) in enumerate(spans) if start < prompt.subject_end and end > start]
         if not inside:
             raise InputError(f"the tokenizer finds no token in {prompt.text[: prompt.subject_end]!r}.")
-        ids = (*self.start, *ids, *self.gap(target))
+        start = () if tuple(ids[:1]) == self.start else self.start
+        ids = (*start, *ids, *self.gap(target))
         check_fits(ids, self._stack, f"the prompt that ends {prompt.text[-50:]!r}")
-        return Encoded(ids, len(self.start) + inside[-1], prompt.demonstrations)
+        return Encoded(ids, len(start) + inside[-1], prompt.demonstrations)
 
     def extended(self, prompt: Encoded, token: int) -> Encoded:
         check_fits((*prompt.ids, token), self._stack, "a prompt with its answer")
