@@ -110,7 +110,7 @@ def _without_comments(data: bytes) -> bytes:
     bare = _COMMENT.sub(b"", data[:_SAMPLE_BYTES])
     delimiter = _delimiter(bare)
     rows = [cells for _, cells in _sample(bare, delimiter)]
-    if len(rows) < 2:
+    if not rows:
         return data
     width = collections.Counter(map(len, rows)).most_common(1)[0][0]
 
@@ -118,7 +118,7 @@ def _without_comments(data: bytes) -> bytes:
         return any(_NUMBER.fullmatch(cell.strip()) for cell in cells)
 
     has_own_header = not has_numbers(rows[0]) and any(map(has_numbers, rows))
-    begins_with_numbers = all(has_numbers(cells[:1]) for cells in rows[1:])
+    begins_with_numbers = len(rows) > 1 and all(has_numbers(cells[:1]) for cells in rows[1:])
     leading = _LEADING_COMMENTS.match(data)
     top = leading.end() if leading else 0
 

@@ -17,6 +17,8 @@ MOST_LEVELS = 100
 _STRING = re.compile(rb'"(?:[^"\\\n]+|\\.)*"?')
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _ABSENT = object()
+# A whole number too long for 64 bits is an identifier, and Python refuses to parse the very longest.
+_DECODER = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) < 21 else digits)
 
 
 def json_records(data: bytes) -> list[dict[str, Any]]:
@@ -24,7 +26,7 @@ def json_records(data: bytes) -> list[dict[str, Any]]:
     _check_depth(data)
     text = data.decode()
     try:
-        records = _records_in(json.loads(text, parse_int=_whole_number))
+        records = _records_in(_DECODER.decode(text))
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise TableError(
@@ -56,6 +58,9 @@ def table_of(records: Sequence[Mapping[str, Any]], text: Collection[str], number
 def _numbers(cells: list[Any], is_asked: bool) -> pd.Series | None:
     present = [cell for cell in cells if cell is not _ABSENT]
     kinds = set(map(type, present))
+    if kinds in ({float}, {float, int}):  # The usual case, which needs no parsing.
+        values = np.array([np.nan if cell is _ABSENT else cell for cell in cells], float)
+        return gaps.with_gaps(values, np.array([cell is _ABSENT for cell in cells]))
     # JSON has no words for NaN and infinity, so writers that keep to it quote them. Other quoted numbers are labels.
     quoted = {cell for cell in present if isinstance(cell, str)}
     if bool in kinds or kinds == {type(None)} or not (is_asked or all(map(is_no_plain_number, quoted))):
@@ -79,14 +84,9 @@ def _check_depth(data: bytes) -> None:
         )
 
 
-def _whole_number(digits: str) -> int | str:
-    """One too long for 64 bits is an identifier, and Python refuses to parse the very longest."""
-    return int(digits) if len(digits) < 21 else digits
-
-
 def _record(line: str, number: int) -> Any:
     try:
-        return json.loads(line, parse_int=_whole_number)
+        return _DECODER.decode(line)
     except json.JSONDecodeError as error:
         raise TableError(f"line {number} is not JSON ({error.msg}). Complete or remove it.") from None
 

@@ -19,7 +19,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from .errors import TableError
 
 MOST_UNPACKED_BYTES = 1 << 30
-_CHUNK_BYTES = 1 << 24
 _OPEN = {".gz": gzip.open, ".tgz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _ARCHIVE = re.compile(r"(.*?\.(?:zip|tgz|tar(?:\.gz|\.bz2|\.xz)?))(?:/(.*))?", re.IGNORECASE)
 _FIELD = r"\{(?P<column>[^\W\d][\w.-]*)(?::(?P<choices>[^{}/]+))?\}"
@@ -49,12 +48,10 @@ class Source:
         opener = _OPEN.get(posixpath.splitext(self.path.lower())[1])
         if opener is None:
             return data
-        chunks = []
         with opener(io.BytesIO(data)) as stream:
-            while chunk := stream.read(_CHUNK_BYTES):
-                chunks.append(chunk)
-                _check_size(sum(map(len, chunks)))
-        return b"".join(chunks)
+            _check_size(stream.seek(MOST_UNPACKED_BYTES + 1))  # This unpacks without keeping anything.
+            stream.seek(0)
+            return stream.read()
 
 
 @contextlib.contextmanager

@@ -57,10 +57,11 @@ def log_records(text: str) -> list[dict[str, float]]:
 def _with_split(lead: str, name: str) -> str:
     splits = _SPLIT.findall(lead)
     split = splits[-1].lower() if splits else ""
-    return name if not split or name.lower().startswith(split) else f"{split}_{name}"
+    return name if not split or _SPLIT.match(name.replace("_", " ")) else f"{split}_{name}"
 
 
 def _parsed(line: str) -> tuple[_Position, list[_Score]]:
+    line = " ".join(line.split())
     if marian := _MARIAN.search(line):
         position = ("step", int(marian["step"])), ("epoch", _number(marian["epoch"]))
         if score := _MARIAN_SCORE.match(marian["rest"]):
@@ -73,10 +74,11 @@ def _parsed(line: str) -> tuple[_Position, list[_Score]]:
     for pair in _PAIR.finditer(line):
         words = re.findall(r"(?<!\w)[^\W\d_]\w*", line[end : pair.start()])
         lead, end = " ".join(words) or lead, pair.end()
-        if kind := _POSITION.fullmatch(pair["name"]):
-            position.setdefault("step" if kind["step"] else "epoch", _number(pair["number"]))
-        elif not pair["of"]:  # 45/50 is no score of 45.
-            scores.append((lead, pair["name"], _number(pair["number"])))
+        kind, number = _POSITION.fullmatch(pair["name"]), _number(pair["number"])
+        if kind is None and not pair["of"]:  # 45/50 is no score of 45.
+            scores.append((lead, pair["name"], number))
+        elif kind and (not kind["step"] or number % 1 == 0):  # A time per step is no step.
+            position.setdefault("step" if kind["step"] else "epoch", number)
     return tuple(sorted(position.items(), reverse=True)), scores
 
 

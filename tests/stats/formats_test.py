@@ -54,6 +54,8 @@ def test_a_header_or_a_label_may_begin_like_a_comment(read):
     assert read("tag,x\n#a,5\nb,6\n# end\n").tag.tolist() == ["#a", "b"]
     assert read("run,x\n#1,5\n#2,6\n").run.tolist() == ["#1", "#2"]
     assert len(read("x,y\n1,5\n#N/A,6\n2,7\n")) == 3
+    with pytest.raises(stats.TableError, match="no rows under the header on line 2"):
+        read('#{"t_start": 1.5, "env_id": "Maze-v0"}\nr,l\n')
     with pytest.raises(stats.TableError, match="line 4 has 1 cells"):
         read("# note\na,b\n1,2\n3\n")
 
@@ -121,6 +123,15 @@ LOGS = {
         "train_loss",
         "val_loss",
     ),
+    "Megatron": (
+        "".join(
+            f" iteration {step}/ 5000 | elapsed time per iteration (ms): 5.2 | lm loss: {loss} | grad norm: {norm} |\n"
+            for step, loss, norm in [(1000, "3.500000E+00", 3.75), (2000, "2.500000E+00", "nan")]
+        ),
+        "loss",
+        "norm",
+    ),
+    "a time for each step": ("s per step 0.5 a 3.5 b 3.75 step 1000\ns per step 0.5 a 2.5 b nan step 2000\n", "a", "b"),
     "pairs": ("step=1000 a=3.5 b=3.75\nstep=2000 a=2.5e0 b=NaN\n", "a", "b"),
     "pairs with commas": ("iter: 1000/5000, a: 3.5, b: 3.75\niter: 2000/5000, a: 2.5, b: nan\n", "a", "b"),
     "dictionaries": ("{'a': 3.5, 'b': 3.75, 'step': 1000}\n{'a': 2.5, 'b': nan, 'step': 2000}\n", "a", "b"),
@@ -221,7 +232,6 @@ def test_steps_with_a_point_may_be_thousands(read):
 @pytest.mark.parametrize(("suffix", "pack"), [("gz", gzip.compress), ("bz2", bz2.compress), ("xz", lzma.compress)])
 def test_unpacking_stops_at_the_limit(read, monkeypatch, suffix, pack):
     monkeypatch.setattr(sources, "MOST_UNPACKED_BYTES", 1000)
-    monkeypatch.setattr(sources, "_CHUNK_BYTES", 100)
     assert len(read(pack(b"x\n" + b"1\n" * 499), f"t.csv.{suffix}")) == 499
     for name in ("t.csv", "t.tar"):
         with pytest.raises(stats.TableError, match="unpacks to more than"):  # It never reaches the broken end.
