@@ -16,7 +16,7 @@ def unrolled(table: pd.DataFrame, numbers: Collection[str], text: Collection[str
     """A row for each point, if a list is among `numbers` or holds steps. Any other, as of layers, is a label."""
     if not table.columns.is_unique:
         return table
-    names = [name for name in table if _begins_with_a_list(table[name])]
+    names = [name for name, cells in table.items() if _begins_with_a_list(cells)]
     leading = [name for name in names if name in numbers]
     is_asked = bool(leading)
     if not is_asked:

@@ -41,7 +41,7 @@ def concat(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     joined = pd.concat(tables, ignore_index=True)
     for name in joined.columns[joined.dtypes == np.float64]:
         lacks = np.repeat([name not in table for table in tables], [len(table) for table in tables])
-        if lacks.any() and (joined[name].isna() == lacks).all():
+        if lacks.any() and np.array_equal(joined[name].isna(), lacks):
             joined[name] = with_gaps(joined[name].to_numpy(), lacks)
     return joined
 

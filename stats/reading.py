@@ -5,7 +5,7 @@ import dataclasses
 import os
 import pathlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -95,6 +95,7 @@ class Reader:
     along: str | None = None
     summary_rows: str | None = None
     repeats: str | None = None
+    amend: Callable[[pd.DataFrame, str], pd.DataFrame] = lambda table, _: table  # Given each file's rows and path.
 
     def __post_init__(self) -> None:
         for option, choices in {
@@ -109,7 +110,7 @@ class Reader:
         if not files or len({os.path.abspath(file.path) for file in files}) < len(files):
             raise TableError("name one file or more, and each only once: a repeat would count as another run.")
         files = sources.without_links(files)
-        tables = [self._table(file) for file in files]
+        tables = [self.amend(self._table(file), file.path) for file in files]
         run = self.run or ("run" if as_runs else None)
         table = run_files.combined(files, tables, self.run, self.text, self.along) if as_runs else tables[0]
         step = trackers.step_column(table, self.along)

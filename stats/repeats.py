@@ -20,7 +20,7 @@ def without_repeats(table: pd.DataFrame, step: Hashable, labels: Collection[str]
     if choice == "keep" or len(table) < 2 or not table.columns.is_unique:
         return table
     steps = pd.Series(pd.to_numeric(table[step], errors="coerce")).to_numpy(float, na_value=np.nan)
-    keys = [name for name in table if name != step and (name in labels or _is_label(table[name]))]
+    keys = [name for name, cells in table.items() if name != step and (name in labels or _is_label(cells))]
     series = table.groupby(keys, sort=False, dropna=False, observed=True).ngroup().to_numpy() if keys else steps * 0
     rows = np.flatnonzero(~np.isnan(steps))
     if choice is not None:

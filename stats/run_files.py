@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Sequence
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -76,7 +77,7 @@ def _cells_from_path(origin: Origin, table: pd.DataFrame, along: str | None) -> 
     cells |= {name: paths.number_in(label, name) for name, label in origin.labels.items()}
     # A log has its own steps, and its path only says how far it had come.
     step = step_column(table, along) or "epoch"
-    if "step" in table or (step in table and table[step].nunique() > 1):
+    if "step" in table or (step in table and len(table[step].dropna().unique()) > 1):
         cells.pop("step", None)
     for name in origin.labels.keys() & cells.keys() & set(table.columns):
         own = table[name].dropna().astype(str).unique().tolist()
@@ -128,7 +129,7 @@ def _without_copies(
 ) -> list[int]:
     """The files that are not the start of another. Each of a Trainer's checkpoints holds the log so far."""
     rows = np.split(np.arange(len(table)), np.searchsorted(file, np.arange(1, len(origins))))
-    hashes = pd.util.hash_pandas_object(table, index=False, categorize=False).to_numpy()
+    hashes = cast(Any, pd).util.hash_pandas_object(table, index=False, categorize=False).to_numpy()
     n_filled = np.bincount(file, table.notna().sum(axis=1), len(origins))
     measured = [
         table[name].to_numpy(float, na_value=np.nan)

@@ -8,7 +8,7 @@ _NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?![\d.])|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)
 _MARIAN = re.compile(r"\bEp\. (?P<epoch>[\d.]+) : Up\. (?P<step>\d+) : (?P<rest>.*)")
 _MARIAN_SCORE = re.compile(rf"(\S+) : ({_NUMBER})(?: :|\s*$)", re.IGNORECASE)
 _MARIAN_PROGRESS = re.compile(rf"(?<!\S)(Cost|gNorm|L\.r\.) ({_NUMBER})", re.IGNORECASE)
-_MARIAN_NAMES = {"Cost": "cost", "gNorm": "gnorm", "L.r.": "lr"}
+_MARIAN_NAMES = {"cost": "cost", "gnorm": "gnorm", "l.r.": "lr"}
 _PAIR = re.compile(
     r"""(?<![\w./@-])(?P<name>[a-z][\w./@-]*)['"]?(?:\s*[=:]\s*|\s+)(?:['"\[]|(?:tensor|array)\(|np\.float\d+\()?"""
     rf"(?P<number>{_NUMBER})(?:m?s)?(?!\w|[.,:-]\d)(?P<of>\s?/\s*\d)?",
@@ -67,7 +67,7 @@ def _parsed(line: str) -> tuple[_Position, list[_Score]]:
         if score := _MARIAN_SCORE.match(marian["rest"]):
             return position, [("", score[1], _number(score[2]))]
         progress = _MARIAN_PROGRESS.findall(marian["rest"])
-        return position, [("", _MARIAN_NAMES.get(name, name), _number(number)) for name, number in progress]
+        return position, [("", _MARIAN_NAMES[name.lower()], _number(number)) for name, number in progress]
 
     line = _NOISE.sub(" | ", line)
     position, scores, lead, end = {}, [], "", 0

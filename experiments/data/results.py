@@ -65,7 +65,7 @@ def read_results(flags: Mapping[str, Any]) -> tuple[pd.DataFrame, str | None]:
 def _default_run(table: pd.DataFrame, files: list[Source], flags: Mapping[str, Any], labels: list[str]) -> str:
     """The column made from the paths, unless a file holds several seeds."""
     if "run" in table:
-        is_clear = "seed" not in table or "seed" in labels or table.groupby("run")["seed"].nunique().max() < 2
+        is_clear = "seed" not in table or "seed" in labels or _has_one_seed_each(table)
         if is_clear or "run" not in flags or flags.get("factors"):
             return "run"
     elif set(files[0].labels) & set(labels) or "run" not in flags or flags.get("factors"):
@@ -74,6 +74,10 @@ def _default_run(table: pd.DataFrame, files: list[Source], flags: Mapping[str, A
         "a file holds several values of 'seed'. Pass --run=seed if those are the runs, or --run=run if each file "
         "is one run."
     )
+
+
+def _has_one_seed_each(table: pd.DataFrame) -> bool:
+    return table.loc[:, ["run", "seed"]].dropna().drop_duplicates()["run"].is_unique
 
 
 def _columns(flags: Mapping[str, Any], names: Sequence[str]) -> list[str]:

@@ -19,15 +19,6 @@ from geomjax.stats import gaps, sources
 NAN, INF, LARGEST = np.nan, np.inf, sys.float_info.max
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="table.csv", **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return stats.read_table(tmp_path / name, **options)
-
-    return read
-
-
 def spelt(cells):
     """Each cell as a number, or as "nan" if that was logged, "gap" if nothing was, and "?" if it may be either."""
     values = cells.to_numpy(float, na_value=NAN)

@@ -14,15 +14,6 @@ SEMICOLONS = PLAIN.replace(",", ";").replace(".", ",")
 EXPECTED = pd.DataFrame({"run": ["а", "b", "c"], "step": [1000, 2000, 3000], "bleu": [0.5, np.nan, -12.25]})
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="table.csv", **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return stats.read_table(tmp_path / name, **options)
-
-    return read
-
-
 @pytest.mark.parametrize(
     "content",
     [
