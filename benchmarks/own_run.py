@@ -61,7 +61,7 @@ def outcomes(design: Design, link: float, kind: str, studies: int, series: int =
     rng, rows = np.random.default_rng(zlib.crc32(f"{design} {link} {kind}".encode())), []
     for number in range(studies):
         table = study(rng, design, link, kind, series)
-        roles = {"run": "seed", "along": "step", "task": "task", "by": "series"}
+        roles = {"run": "seed", "along": "step", "task": "task", "by": "series", "runs": "separate"}
         result = stats.own_run_test(table, x="x", y="y", **roles, seed=number, resamples=999)
         found = result["p_family"] <= 0.05
         rows.append({**result.iloc[0], "found": found.iloc[0], "any_found": found.any()})

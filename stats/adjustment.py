@@ -7,8 +7,8 @@ import pandas as pd
 
 from . import checks
 from .arrays import Floats
+from .codes import group_codes
 from .errors import TableError
-from .groups import group_codes
 
 ADJUSTMENTS = ("bh", "by", "holm")
 

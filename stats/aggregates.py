@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from . import designs
+from . import designs, matching
 from .arrays import Floats, Ints
 from .bounds import Bounds
 from .contrasts import NOTHING_IN_COMMON, Contrast, contrasts
@@ -29,6 +29,8 @@ def interquartile_mean(
     confidence: float = 0.95,
     resamples: int = RESAMPLES,
     seed: int = 0,
+    drop_failed: bool = False,
+    match: bool = True,
 ) -> pd.DataFrame:
     """The mean of the middle half of all runs' scores on all tasks, from a row per run and task.
 
@@ -39,12 +41,15 @@ def interquartile_mean(
     3.0
     """
     options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed)
-    roles = Roles(task=task, run=run, runs=runs)
+    roles = Roles(task=task, run=run, runs=runs, drop_failed=drop_failed)
     roles.check_tasks(tasks)
     limits = Bounds.of_column(bounds, table, value)
     labels, groups = split(table, [value], roles, by, one_row_each=run is not None)
+    if match:
+        groups = matching.on_shared_tasks(groups, table, roles)
     results = [_of_group(group if run is not None else group.with_a_run_per_row(), options) for group in groups]
-    return limits.applied(result_table(labels, results), interval).drop(columns=NEXT_SEED)
+    found = result_table(labels, results, [group.failures for group in groups])
+    return limits.applied(found, interval).drop(columns=NEXT_SEED)
 
 
 def probability_of_improvement(
@@ -62,6 +67,7 @@ def probability_of_improvement(
     confidence: float = 0.95,
     resamples: int = RESAMPLES,
     seed: int = 0,
+    drop_failed: bool = False,
 ) -> pd.DataFrame:
     """The chance that a run of each condition scores above a run of the baseline, on a task picked at random.
 
@@ -74,10 +80,12 @@ def probability_of_improvement(
     0.78
     """
     options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed, null=0.5)
-    roles = Roles(task=task, run=run, runs=runs)
+    roles = Roles(task=task, run=run, runs=runs, drop_failed=drop_failed)
     roles.check_tasks(tasks)
     labels, found = contrasts(table, value, condition, baseline, roles, by, paired=False)
-    results = result_table(labels, [_of_contrast(contrast, options) for contrast in found])
+    results = result_table(
+        labels, [_of_contrast(contrast, options) for contrast in found], [contrast.group.failures for contrast in found]
+    )
     return Bounds(0, 1).applied(results, interval).drop(columns=NEXT_SEED)
 
 

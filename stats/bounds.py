@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,20 @@ import pandas as pd
 from scipy import special
 
 from . import checks
+from .arrays import Floats
 from .errors import TableError
+from .failures import is_number
 
 _SLACK = 1e-9  # sacreBLEU gives a perfect translation 100.00000000000004.
+_OWN_LABELS = {"task", "run", "seed", "step"}  # Every table of runs that geomjax writes has these.
+# The ranges that a score of such a name may have, the narrowest first.
+_RANGES = {
+    "accuracy": [(0, 1), (0, 100)],
+    "bleu": [(0, 100)],
+    "chrf": [(0, 100)],
+    "loss": [(0, math.inf)],
+    "perplexity": [(1, math.inf)],
+}
 
 
 class Bounds(NamedTuple):
@@ -29,11 +41,20 @@ class Bounds(NamedTuple):
 
     @classmethod
     def of_column(cls, given: tuple[float, float] | None, table: pd.DataFrame, value: str) -> "Bounds":
-        """The user's bounds, once the column is seen to keep to them."""
+        """The user's bounds, once the column is seen to keep to them; or those of a score in a table of ours."""
+        values = checks.numeric_column(table, value)
+        if given is None and _OWN_LABELS.issubset(table.columns):
+            metrics = table["metric"].unique() if value == "value" and "metric" in table else [value]
+            return cls.of_score(str(metrics[0]), values) if len(metrics) == 1 else cls()
         bounds = cls.of(given)
-        if given is not None:
-            bounds._check(checks.numeric_column(table, value), f"column {value!r} has")
+        bounds._check(values, f"column {value!r} has")
         return bounds
+
+    @classmethod
+    def of_score(cls, name: str, values: Floats) -> "Bounds":
+        """The range of a score such as `bleu` or `test_accuracy`. A user's own loss may be negative, and has none."""
+        ranges = (cls(*ends) for ends in _RANGES.get(re.split(r"[_/ ]", name.lower())[-1], []))
+        return next((bounds for bounds in ranges if len(bounds._outside(values)) == 0), cls())
 
     def applied(self, results: pd.DataFrame, interval: str) -> pd.DataFrame:
         self._check(results["estimate"].to_numpy(float), "the statistic is")
@@ -61,10 +82,13 @@ class Bounds(NamedTuple):
         ends = ("estimate", "low", "high", "next_low", "next_high")
         return results.assign(**{end: results[end].clip(self.least, self.most) for end in ends})
 
-    def _check(self, values: np.ndarray, subject: str) -> None:
-        values = values[np.isfinite(values)]
+    def _outside(self, values: Floats) -> Floats:
+        values = values[is_number(values)]
         slack = _SLACK * np.maximum(1, np.abs(values))
-        for value in values[(values + slack < self.least) | (values - slack > self.most)]:
+        return values[(values + slack < self.least) | (values - slack > self.most)]
+
+    def _check(self, values: Floats, subject: str) -> None:
+        for value in self._outside(values):
             raise TableError(
                 f"{subject} {value:g}, outside the bounds {self.least:g} to {self.most:g}. Give the bounds on the "
                 "same scale."

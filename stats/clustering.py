@@ -1,9 +1,8 @@
-"""Notices rows that are taken as independent, though a column that was given no role groups them.
+"""Finds the runs and steps of a table whose user has not named them.
 
 Checkpoints that pass for independent rows give an interval far too narrow, and nothing else looks wrong.
 """
 
-import logging
 import re
 from collections.abc import Hashable, Sequence
 
@@ -12,46 +11,84 @@ import pandas as pd
 from scipy import special
 
 from .arrays import ROUNDING, Floats, Ints, renumber, segment_means
-
-_LOG = logging.getLogger(__name__)
+from .codes import combined, group_codes
+from .errors import TableError
 
 _RUN_WORD = re.compile(r"run(id|name)?|seed|trial|rep|replica(te)?|repeat|repetition|restart|fold|job|exp(eriment)?")
+_STEP = re.compile(r"(.*[_/. ])?(steps?|iter(ation)?s?|epochs?|updates?|checkpoint)", re.IGNORECASE)
 _FALSE_ALARMS = 0.001  # Of the test for a column of any other name.
 
 
-def warn_of_unnamed_runs(
+def unnamed_runs(table: pd.DataFrame, keys: Sequence[str], taken: Sequence[str]) -> str | None:
+    """The column that is named like a run and has several rows to a label, if all such columns agree on the runs."""
+    cell = group_codes(table, keys)
+    found = {}
+    for name in table.columns.drop_duplicates(keep=False):
+        if name not in taken and is_named_like_a_run(name) and (labels := _labels(table.loc[:, name])) is not None:
+            runs = combined(cell, labels)
+            if cell.max() < runs.max():
+                found[name] = runs
+    finest = max(found, key=lambda name: found[name].max(), default=None)
+    if finest is None or found[finest].max() + 1 == len(table):
+        return None
+    return finest if combined(*found.values()).max() == min(runs.max() for runs in found.values()) else None
+
+
+def unnamed_steps(table: pd.DataFrame, keys: Sequence[str], taken: Sequence[str]) -> str | None:
+    """The column of steps that tells apart all the rows that `keys` do not."""
+    run = group_codes(table, keys)
+    if run.max() + 1 == len(table):
+        return None
+    names = [name for name in table.columns.drop_duplicates(keep=False) if name not in taken]
+    for name in sorted(names, key=lambda name: "epoch" in str(name).lower()):
+        if holds_steps(table, name) and group_codes(table, [*keys, name]).max() + 1 == len(table):
+            return name
+    return None
+
+
+def holds_steps(table: pd.DataFrame, name: Hashable) -> bool:
+    return bool(_STEP.fullmatch(str(name))) and table[name].dtype.kind in "iuf"
+
+
+def refuse_unnamed_runs(
     table: pd.DataFrame, columns: Sequence[Hashable], rows: Ints, cell: Ints, along: Floats, values: Floats
-) -> tuple[str, ...]:
-    """Logs a warning, and returns a note, if one of `columns` is named like a run or groups similar values.
+) -> None:
+    """Refuses to take rows as independent if one of `columns` is named like a run, or groups similar values.
 
     `cell` (the group and task), `along` and `values` [variables, rows] are those of the table's `rows`.
     """
     if len(rows) < 2:
-        return ()
-    place = _combined(cell, renumber(along))  # Rows are taken as independent within one of these.
+        return
+    place = combined(cell, renumber(along))  # Rows are taken as independent within one of these.
     suspects = {}
     for name in columns:
         labels = _labels(table.loc[:, name].iloc[rows])
         if labels is None:
             continue
-        clusters = _combined(place, labels)
+        clusters = combined(place, labels)
         shares_a_value = clusters.max() + 1 < len(rows)
         if is_named_like_a_run(name):
             # Runs that log at different steps look like one long run.
-            interleaves = place.max() + 1 == len(rows) and cell.max() < _combined(cell, labels).max() < len(rows) - 1
-            if shares_a_value or interleaves:
+            interleaves = place.max() + 1 == len(rows) and cell.max() < combined(cell, labels).max() < len(rows) - 1
+            # The rows of a single run may well be independent, as its sentences are; its checkpoints are not.
+            are_several = clusters.max() > place.max() or any(
+                _varies_as_steps(table, other, rows, place) for other in columns
+            )
+            if (shares_a_value and are_several) or interleaves:
                 suspects[name] = -1.0
         elif shares_a_value:
             suspects[name] = min((_p_of_no_clustering(column, place, clusters) for column in values), default=1.0)
     name = min(suspects, key=suspects.__getitem__, default=None)
-    if name is None or suspects[name] > _FALSE_ALARMS:
-        return ()
-    _LOG.warning(
-        "Several rows share a value of %r, yet all are taken as independent, so intervals may be far too narrow. "
-        "Name the runs with `run`, and the order of their checkpoints with `along`.",
-        name,
-    )
-    return (f"rows that share a value of {name!r} are taken as independent: the interval may be far too narrow",)
+    if name is not None and suspects[name] <= _FALSE_ALARMS:
+        raise TableError(
+            f"several rows share a value of {name!r}, so they may not be independent. If it names the runs, give "
+            f"--run={name}, and any order of their checkpoints as --along. To keep its values apart, give --by={name}. "
+            "If every row is independent, give --runs=rows. In Python, these are arguments."
+        )
+
+
+def _varies_as_steps(table: pd.DataFrame, name: Hashable, rows: Ints, place: Ints) -> bool:
+    return holds_steps(table, name) and combined(place, pd.factorize(table[name].iloc[rows])[0]).max() > place.max()
 
 
 def is_named_like_a_run(name: Hashable) -> bool:
@@ -68,10 +105,6 @@ def _labels(cells: pd.Series) -> Ints | None:
     except TypeError:  # Cells such as lists have no hash.
         return None
     return None if codes.max() < 0 else codes + 1
-
-
-def _combined(first: Ints, second: Ints) -> Ints:
-    return pd.factorize(first * (second.max() + 1) + second)[0]
 
 
 def _p_of_no_clustering(values: Floats, place: Ints, clusters: Ints) -> float:

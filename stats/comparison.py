@@ -35,6 +35,7 @@ def compare(
     runs: str | None = None,
     bounds: tuple[float, float] | None = None,
     margin: float | None = None,
+    drop_failed: bool = False,
 ) -> pd.DataFrame:
     """The mean of `value` under each condition, less its mean under the baseline.
 
@@ -44,7 +45,8 @@ def compare(
 
     The baseline is the first condition in sorted order, unless given. The other arguments are those of
     `correlate`, and so is the result, which has a row per group and condition, and the further columns
-    condition, baseline and paired. A pair counts once in n_runs. `bounds` are those of `value`.
+    condition, baseline and paired. A pair counts once in n_runs, and n_failed counts the failed runs of both sides.
+    `bounds` are those of `value`.
 
     `margin` is the largest difference that would not matter, and adds a test of equivalence by two one-sided
     tests (Schuirmann, 1987): p_equivalence, and `equivalent`, which is true where the interval at twice the error
@@ -55,7 +57,7 @@ def compare(
     [[2.0, True]]
     """
     options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed)
-    roles = Roles(task=task, run=run, sentence=sentence, runs=runs)
+    roles = Roles(task=task, run=run, sentence=sentence, runs=runs, drop_failed=drop_failed)
     roles.check_tasks(tasks)
     limits = Bounds.of_column(bounds, table, value).of_differences()
     if margin is not None:
@@ -65,7 +67,8 @@ def compare(
     labels, found = contrasts(table, value, condition, baseline, roles, by, paired)
     labels = beside(labels, pd.DataFrame({"paired": [contrast.paired for contrast in found]}))
     has_sentences = sentence is not None
-    results = limits.cut(result_table(labels, [_difference(contrast, has_sentences, options) for contrast in found]))
+    differences = [_difference(contrast, has_sentences, options) for contrast in found]
+    results = limits.cut(result_table(labels, differences, [contrast.group.failures for contrast in found]))
     if margin is None:
         return results
     tests = pd.DataFrame([_equivalence(contrast, has_sentences, options, margin) for contrast in found])
@@ -90,6 +93,8 @@ def _equivalence(contrast: Contrast, has_sentences: bool, options: Options, marg
         is_inside = result.estimate > null if null < 0 else result.estimate < null
         one_sided.append((result.p / 2 if is_inside else 1 - result.p / 2, result))
     p, result = max(one_sided, key=lambda test: test[0])
+    if contrast.group.failures.bar_claims:
+        p = np.nan
     return {
         "equivalence_low": result.low,
         "equivalence_high": result.high,

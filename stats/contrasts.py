@@ -9,7 +9,9 @@ import pandas as pd
 from . import checks, designs
 from .arrays import Ints, renumber
 from .errors import TableError
+from .failures import listed
 from .groups import Group, Roles, split
+from .labels import unified
 from .results import beside
 
 NOTHING_IN_COMMON = "the two conditions have no usable rows in common"
@@ -61,7 +63,8 @@ def contrasts(
     has_labels = roles.run is not None or roles.sentence is not None
     if paired and not has_labels:
         raise TableError("a paired comparison needs to know the pairs. Name the seeds' column with `run`.")
-    side, names = pd.factorize(checks.column(table, condition), sort=True)
+    cells = unified(checks.column(table, condition))
+    side, names = pd.factorize(cells, sort=True)
     if len(names) < 2:
         raise TableError(f"a comparison needs two conditions, but column {condition!r} has {len(names)}.")
     base = 0 if baseline is None else list(names).index(checks.label_named(baseline, list(names), condition))
@@ -70,7 +73,7 @@ def contrasts(
     numbered = table.copy(deep=False)
     numbered[condition] = np.where(side < 0, np.nan, side)
     keys = dataclasses.replace(roles, along=condition)
-    labels, groups = split(numbered, [value], keys, by, one_row_each=has_labels, shown=table)
+    labels, groups = split(numbered, [value], keys, by, one_row_each=has_labels, conditions=cells)
     others = [other for other in range(len(names)) if other != base]
     found = []
     for group in groups:
@@ -78,7 +81,12 @@ def contrasts(
             group = group.with_a_run_per_row()
         for other in others:
             two = group.select((group.along == base) | (group.along == other))
-            found.append(_contrast(dataclasses.replace(two, n_dropped=group.n_dropped), other, paired))
+            failures = group.failures.of_conditions(str(names[base]), str(names[other]))
+            two = dataclasses.replace(two, n_dropped=group.n_dropped, failures=failures)
+            if roles.task is not None and not (is_shared := _on_both_sides(two.task, two.along == other)).all():
+                lacking = table[roles.task].iloc[two.rows[~is_shared]].unique()
+                two = two.noting(f"left out, since one condition lacks them: {roles.task} {listed(list(lacking))}")
+            found.append(_contrast(two, other, paired))
     labels = labels.iloc[np.repeat(np.arange(len(groups)), len(others))].reset_index(drop=True)
     compared = pd.DataFrame({"condition": names.take(others * len(groups)), "baseline": names[base]})
     return beside(labels, compared), found

@@ -1,16 +1,17 @@
 """Correlations within and across runs, with intervals."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from . import checks, single_correlation
 from .arrays import FLOAT32_ROUNDING, Floats, Ints, segment_starts
+from .codes import group_codes
 from .coefficients import Coefficient
 from .errors import TableError
-from .groups import Group, Roles, group_codes, split
+from .groups import Group, Roles, failed_rows, split
 from .intervals import RESAMPLES, Options
 from .pooling import left_out_note, pool
 from .results import NO_ROWS, Result, beside, result_table
@@ -35,6 +36,7 @@ def correlate(
     confidence: float = 0.95,
     resamples: int = RESAMPLES,
     runs: str | None = None,
+    drop_failed: bool = False,
 ) -> pd.DataFrame:
     """Correlates two columns, and gives an interval that fits the structure of the table.
 
@@ -60,24 +62,29 @@ def correlate(
       confidence: of the interval.
       resamples: how many to draw, where there is no closed form.
       runs: `separate` where each task trains its own runs, or `shared` where one model is scored on every task.
-        Such tables look alike, so `note` says which was assumed. The default is `separate`.
+        Such tables look alike, so by default runs of one label are averaged over tasks, which holds for both.
+        `rows` says that rows are independent, though a column seems to group them.
+      drop_failed: give p and the next seed's interval although runs failed. They are then of the survivors alone.
 
     Returns:
       A row per group: the `by` columns, estimate, low, high, p, p_adjusted (Benjamini–Hochberg over these
       rows), n_runs, n_units, generalises_over, n_dropped (rows not used) and note. Where runs are
       averaged, next_low and next_high hold what one new seed would give, and seed_sd is its standard deviation
-      (for a correlation, on Fisher's z scale).
+      (for a correlation, on Fisher's z scale). n_failed counts the runs that are recorded as diverged, or whose
+      values end in NaN, infinity or the largest float. They are left out, and `note` names them.
 
     >>> scores = pd.DataFrame({"x": [1, 2, 3, 4, 5], "y": [2, 1, 4, 3, 5]})
     >>> correlate(scores, x="x", y="y")[["estimate", "p"]].round(3).values.tolist()
     [[0.8, 0.133]]
     """
     options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed)
-    roles = Roles(task=task, run=run, sentence=sentence, along=along, runs=runs)
+    roles = Roles(task=task, run=run, sentence=sentence, along=along, runs=runs, drop_failed=drop_failed)
     roles.check_tasks(tasks)
     coefficient = _coefficient(x, y, partial, method, transform, roles)
     within_runs = along is not None or sentence is not None
-    labels, groups = split(table, coefficient.columns, roles, by, one_row_each=within_runs or run is not None)
+    outcomes = [x, y] if roles.named() else []  # Plain rows are not runs.
+    one_row_each = within_runs or run is not None
+    labels, groups = split(table, coefficient.columns, roles, by, one_row_each=one_row_each, outcomes=outcomes)
     if within_runs:
         series = _correlate_series(groups, coefficient, roles)
         results = [_within_runs(*both, coefficient, roles, options) for both in zip(groups, series, strict=True)]
@@ -89,7 +96,7 @@ def correlate(
             else Result(n_dropped=group.n_dropped, note=NO_ROWS)
             for group in groups
         ]
-    return result_table(labels, results)
+    return result_table(labels, results, [group.failures for group in groups])
 
 
 def correlate_runs(
@@ -109,18 +116,20 @@ def correlate_runs(
     """The correlation within each run, with no resampling. `pool_correlations` combines them.
 
     The arguments are those of `correlate`. The result has a row per group and run (and per sentence, if both
-    `sentence` and `along` are given): their labels, estimate, n_points, n_dropped and note.
+    `sentence` and `along` are given): their labels, estimate, n_points, n_dropped, note and n_failed, which is
+    1 for a failed run. That has no estimate.
 
     >>> curve = pd.DataFrame({"run": "a", "step": [1, 2, 3, 4], "x": [1, 3, 2, 4]})
     >>> correlate_runs(curve, x="x", y="step", run="run", along="step")["estimate"].round(2).tolist()
     [0.8]
     """
-    roles = Roles(task=task, run=run, sentence=sentence, along=along)
+    roles = Roles(task=task, run=run, sentence=sentence, along=along, runs=None if run else "rows")
     coefficient = _coefficient(x, y, partial, method, transform, roles)
     within_runs = along is not None or sentence is not None
     names = [*checks.column_list(by), task, run, sentence if along is not None else None]
     names = checks.column_list([name for name in names if name is not None])
-    _, groups = split(table, coefficient.columns, roles, by, one_row_each=within_runs)
+    outcomes = [x, y] if roles.named() else []
+    _, groups = split(table, coefficient.columns, roles, by, one_row_each=within_runs, outcomes=outcomes)
 
     # Every series of the table gets a row, even one with no usable point.
     code = group_codes(table, names)
@@ -130,7 +139,14 @@ def correlate_runs(
     for group, series in zip(groups, _correlate_series(groups, coefficient, roles), strict=True):
         at = code[group.rows[series.starts]]
         r[at], n_points[at], notes[at] = series.r, series.lengths, series.reasons
-    results = pd.DataFrame({"estimate": r, "n_points": n_points, "n_dropped": sizes - n_points, "note": notes})
+    n_failed = np.zeros(len(sizes), int)
+    if any(group.failures.n_failed for group in groups):
+        trained = group_codes(table, [name for name in names if name != sentence])
+        n_failed[np.isin(trained[first_rows], trained[failed_rows(table, outcomes, roles, checks.column_list(by))])] = 1
+        notes[n_failed > 0] = "the run failed"
+    results = pd.DataFrame(
+        {"estimate": r, "n_points": n_points, "n_dropped": sizes - n_points, "note": notes, "n_failed": n_failed}
+    )
     return beside(table.iloc[first_rows].loc[:, names].reset_index(drop=True), results)
 
 
@@ -157,10 +173,13 @@ def _correlate_series(groups: list[Group], coefficient: Coefficient, roles: Role
         segment_starts(group.run, group.sentence) if roles.along is not None else group.run_starts for group in groups
     ]
     offsets = np.cumsum([0] + [group.n_rows for group in groups])
-    r, reasons = coefficient.of_series(
-        np.concatenate([group.values for group in groups], axis=1),
-        np.concatenate([own + offset for own, offset in zip(starts, offsets, strict=False)]),
-    )
+    values = np.concatenate([group.values for group in groups], axis=1)
+    all_starts = np.concatenate([own + offset for own, offset in zip(starts, offsets, strict=False)])
+    r, reasons = coefficient.of_series(values, all_starts)
+    for name, column in zip(coefficient.columns[:2], values, strict=False):
+        is_rounding = ~np.isnan(r) & _is_rounding(column, all_starts)
+        r[is_rounding] = np.nan
+        reasons[is_rounding] = f"{name} varies by under a millionth of its size (if not by rounding, subtract its mean)"
     cuts = np.cumsum([len(own) for own in starts])[:-1]
     return [
         _Series(own, np.diff(own, append=group.n_rows), own_r, own_reasons)
@@ -186,13 +205,14 @@ def _within_runs(group: Group, series: _Series, coefficient: Coefficient, roles:
         rows = group.select(series.starts[defined])
         rows = dataclasses.replace(rows, values=np.array([r, series.lengths[defined]]), notes=())
         result = pool(rows, options, sentences=per_sentence)
-    return result.about(usable).noting(note, *_rounding_notes(group, series, coefficient))
+    return result.about(usable).noting(note)
 
 
-def _rounding_notes(group: Group, series: _Series, coefficient: Coefficient) -> Iterator[str]:
-    """Only a caution, since the table does not say how precise it is: times, for one, differ in their last digits."""
-    low, high = (extreme.reduceat(group.values, series.starts, axis=1) for extreme in (np.minimum, np.maximum))
-    is_slight = (high - low <= FLOAT32_ROUNDING * np.abs(high))[:, ~np.isnan(series.r)]
-    for name, of_column in zip(coefficient.columns[:2], is_slight, strict=False):
-        if of_column.mean() >= 0.5:
-            yield f"{name} varies by under a millionth of its size, which may be only rounding"
+def _is_rounding(values: Floats, starts: Ints) -> np.ndarray:
+    """Which series only jitter as float32 rounds. Times differ in their last digits too, but they keep rising."""
+    if len(starts) == 0:
+        return np.zeros(0, bool)
+    low, high = (extreme.reduceat(values, starts) for extreme in (np.minimum, np.maximum))
+    rises = np.diff(values, prepend=-np.inf) > 0
+    rises[starts] = True
+    return (high - low <= FLOAT32_ROUNDING * np.abs(high)) & ~np.logical_and.reduceat(rises, starts)

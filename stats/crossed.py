@@ -9,12 +9,14 @@ import pandas as pd
 
 from . import checks
 from .arrays import ROUNDING, Ints, renumber
+from .codes import group_codes
 from .errors import TableError
-from .groups import Group, Roles, group_codes, split
+from .groups import Group, Roles, split
 from .reml import RandomEffects
 from .results import NO_ROWS, result_table
 
 RESIDUAL = "residual"
+_ROW = "data row"
 _MOST_LEVELS = 3_000  # Of all factors but the largest, which are solved for as one dense matrix.
 
 
@@ -62,19 +64,20 @@ def crossed_variance(
     is_labelled = pd.concat([checks.column(table, name) for name in named], axis=1).notna().all(axis=1)
     codes = {factor: group_codes(table, names) for factor, names in columns.items()} if len(table) else {}
 
-    # Only the columns in use, since the factors explain why rows are alike.
-    used = pd.concat([checks.column(table, name) for name in checks.column_list(by)] or [table.iloc[:, :0]], axis=1)
-    used = used.assign(**{value: np.where(is_labelled, checks.numeric_column(table, value), np.nan)})
-    labels, groups = split(used, [value], Roles(), by, one_row_each=False)
+    # A row without its factors' labels is dropped, and has not failed.
+    used = table.assign(**{_ROW: np.where(is_labelled, np.arange(len(table)) + 1, np.nan)}).astype({_ROW: "Int64"})
+    labels, groups = split(used, [value], Roles(run=_ROW, drop_failed=True), by, one_row_each=False)
     rows = []
     for group in groups:
         rows += _components(group, {factor: renumber(code[group.rows]) for factor, code in codes.items()}, confidence)
     labels = labels.iloc[np.repeat(np.arange(len(groups)), len(factors) + 1)].reset_index(drop=True)
-    return result_table(labels, rows)
+    return result_table(labels, rows, [group.failures for group in groups for _ in range(len(factors) + 1)])
 
 
 def _components(group: Group, levels: dict[str, Ints], confidence: float) -> list[_Component]:
-    values = group.values[0]
+    # In an order that does not depend on the table's.
+    order = np.lexsort([*levels.values(), group.values[0]])
+    values, levels = group.values[0, order], {factor: codes[order] for factor, codes in levels.items()}
     sizes = {factor: len(np.unique(codes)) for factor, codes in levels.items()} | {RESIDUAL: len(values)}
     rows = [
         _Component(

@@ -16,6 +16,7 @@ from .groups import Group
 
 TASKS = ("fixed", "sampled")
 TOO_SHORT = "too short for its memory: the interval may be too narrow"
+_NO_TWO_RUNS = "no task has two runs, so the spread of seeds is unknown"
 _SINGLE_RUN = "a single run gives no interval over seeds"
 
 
@@ -64,7 +65,7 @@ class Design:
     generalises_over: str
     strata: tuple[Units, ...] = ()  # drawn separately, on the axis of runs
     points: Units | None = None
-    n_borrowing: int = 0  # fixed tasks that have one run
+    n_borrowing: float = 0  # fixed tasks that have one run, in units of what one stratum lends
     note: str = ""
     is_crossed: bool = False  # whether the strata draw the same runs in two ways: by task, and by model
     is_balanced: bool = True  # whether every shared model has every task
@@ -122,7 +123,7 @@ def over_runs(
     if len(task_of_run) == 1:
         return Design(name, note=_SINGLE_RUN)
     if sizes.max() == 1:
-        return Design(name, note="no task has two runs, so the spread of seeds is unknown")
+        return Design(name, note=_NO_TWO_RUNS)
     strata = tuple(
         Units(int(size), np.where(task_of_run == task, np.cumsum(task_of_run == task) - 1, -1))
         for task, size in enumerate(sizes)
@@ -148,7 +149,12 @@ def _over_shared_runs(task_of_run: Ints, tasks: str, model_of_run: Ints, side_of
         if design.strata and has_spread:
             design = Design("new tasks and seeds", (*design.strata, *models), is_crossed=True)
     elif has_spread:
-        design = Design("new seeds, these tasks", tuple(models))
+        # A task with one run shows no spread, so it adds as much as one run of another task does.
+        sizes = np.bincount(renumber(task_of_run * 2 + side_of_run))
+        if sizes.max() == 1:
+            return Design("new seeds, these tasks", note=_NO_TWO_RUNS)
+        borrowing = np.sum(sizes == 1) / np.sum(1 / sizes[sizes > 1]) * len(models) ** 2 / sum(u.n for u in models)
+        design = Design("new seeds, these tasks", tuple(models), n_borrowing=float(borrowing))
     else:
         return Design("new seeds, these tasks", note=_SINGLE_RUN)
     note = f"{missing} of the runs' results on tasks are missing" if missing else design.note

@@ -1,15 +1,18 @@
 """Intervals for any statistic, and for means."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from . import checks, designs
+from . import checks, clustering, designs, matching
 from .arrays import Ints, renumber
 from .bounds import Bounds
+from .codes import group_codes
 from .errors import TableError
+from .failures import is_number
 from .groups import Group, Roles, split
 from .intervals import RESAMPLES, Options, infer
 from .results import NO_ROWS, Result, result_table
@@ -33,6 +36,8 @@ def bootstrap(
     seed: int = 0,
     runs: str | None = None,
     bounds: tuple[float, float] | None = None,
+    drop_failed: bool = False,
+    match: bool = True,
 ) -> pd.DataFrame:
     """An interval for any statistic, resampling whatever the table's structure makes independent.
 
@@ -40,10 +45,10 @@ def bootstrap(
 
     - A function from a DataFrame to a number. It gets the whole of a group, and then each resample of it, in
       which a run or sentence that is drawn again has a new label (`a#2`). It must not depend on the order of
-      the rows, and it sees their empty cells.
+      the rows, and it sees their empty cells. Runs that failed in a column that it depends on are left out.
     - A `FromSums`, which is far faster. It is taken per run, and averaged within and then over tasks.
 
-    `bounds` are the statistic's, as in `mean_interval`. The other arguments and the result are those of
+    `bounds` are the statistic's, and `match` is as in `mean_interval`. The other arguments and the result are those of
     `correlate`. The p-value tests against zero.
 
     >>> runs = pd.DataFrame({"run": range(5), "bleu": [30.0, 31.0, 29.5, 32.0, 30.5]})
@@ -51,27 +56,32 @@ def bootstrap(
     30.5
     """
     options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed)
-    roles = Roles(task=task, run=run, sentence=sentence, along=along, runs=runs)
+    roles = Roles(task=task, run=run, sentence=sentence, along=along, runs=runs, drop_failed=drop_failed)
     limits = Bounds.of(bounds)
     if isinstance(statistic, FromSums):
         function = statistic.function
         columns = [statistic.columns] if isinstance(statistic.columns, str) else list(statistic.columns)
 
+        roles = _completed(roles, table, columns, by)
+
         def of_sums(group: Group, point: Ints) -> OfSums:
             return OfSums(function, group.values, group.run, point, group.task_of_run)
 
-        return limits.applied(_for_each_group(table, columns, of_sums, roles, by, options), interval)
+        labels, groups = _like_groups(table, columns, columns, roles, by, match=match)
+        return limits.applied(_results(labels, groups, of_sums, roles, options), interval)
     if not callable(statistic):
         raise TableError("statistic must be a function or a FromSums. For a column's mean, use mean_interval.")
     table = _in_order_of_content(checks.data_frame(table))
+    roles = _completed(roles, table, [], by)
 
     def of_table(group: Group, point: Ints) -> OfTable:
-        drawn = [name for name in (run, task if tasks == "sampled" else None) if name is not None]
+        drawn = [name for name in (roles.run, task if tasks == "sampled" else None) if name is not None]
         sentences = checks.column_list(sentence)
         rows = table.iloc[group.rows]
         return OfTable(statistic, rows, group.run, point, run_columns=drawn, point_columns=sentences)
 
-    return limits.applied(_for_each_group(table, [], of_table, roles, by, options), interval)
+    labels, groups = _like_groups(table, [], _outcomes_of(statistic, table, by), roles, by, match=match)
+    return limits.applied(_results(labels, groups, of_table, roles, options), interval)
 
 
 def mean_interval(
@@ -91,20 +101,25 @@ def mean_interval(
     seed: int = 0,
     runs: str | None = None,
     bounds: tuple[float, float] | None = None,
+    drop_failed: bool = False,
+    match: bool = True,
 ) -> pd.DataFrame:
     """An interval for the mean of the column `value`.
 
     The mean is taken per run, as Σ weight · value / Σ weight if `weight` names a column. Runs then count
     equally within their task, and tasks equally. `bounds` gives the least and greatest possible value, such as
-    (0, 1) for an accuracy, and keeps both intervals between them. The other arguments and the result are those
-    of `correlate`.
+    (0, 1) for an accuracy, and keeps both intervals between them. The scores in geomjax's own tables need none.
+
+    With `match`, groups are cut to the tasks that they all have, and the runs of a task to the steps that they all
+    reach, on one grid. If several rows share a label in a column named like a run or a seed, that is the default of
+    `run`, and a column of steps is then that of `along`. The other arguments and the result are those of `correlate`.
 
     >>> runs = pd.DataFrame({"run": range(3), "bleu": [30.0, 31.0, 32.0]})
     >>> mean_interval(runs, value="bleu", run="run")[["estimate", "low", "high"]].round(2).values.tolist()
     [[31.0, 28.52, 33.48]]
     """
     options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed)
-    roles = Roles(task=task, run=run, sentence=sentence, along=along, runs=runs)
+    roles = Roles(task=task, run=run, sentence=sentence, along=along, runs=runs, drop_failed=drop_failed)
     if weight is not None:
         weights = checks.numeric_column(table, weight)
         for row in np.flatnonzero(weights < 0):
@@ -119,28 +134,79 @@ def mean_interval(
 
     columns = [value] if weight is None else [value, weight]
     limits = Bounds.of_column(bounds, table, value)
-    return limits.applied(_for_each_group(table, columns, mean, roles, by, options, has_weight), interval)
+    roles = _completed(roles, table, columns, by)
+    labels, groups = _like_groups(table, columns, [value], roles, by, match=match)
+    return limits.applied(_results(labels, list(map(has_weight, groups)), mean, roles, options), interval)
 
 
-def _for_each_group(
+def _completed(roles: Roles, table: pd.DataFrame, columns: list[str], by: str | Sequence[str] | None) -> Roles:
+    """With the runs and steps that the table shows, where they were not named."""
+    if roles.sentence is not None or roles.runs == "rows" or checks.data_frame(table).empty:
+        return roles
+    keys = [*checks.column_list(by), *filter(None, [roles.task])]
+    taken = [*columns, *keys, *roles.named()]
+    run = clustering.unnamed_runs(table, keys, taken) if roles.run is None else roles.run
+    along = roles.along
+    if run is not None and along is None:
+        along = clustering.unnamed_steps(table, [*keys, run], taken)
+    # A run that is alone in its group would get an interval over its checkpoints, which nobody asked for.
+    if run is not None and along != roles.along:
+        group = group_codes(table, checks.column_list(by))
+        along = along if (table.groupby(group)[run].nunique() > 1).all() else None
+    return dataclasses.replace(roles, run=run, along=along)
+
+
+def _outcomes_of(
+    statistic: Callable[[pd.DataFrame], float], table: pd.DataFrame, by: str | Sequence[str] | None
+) -> list[str]:
+    """The columns that are not all finite, and whose numbers change the statistic."""
+    outcomes = []
+    for name, cells in table.select_dtypes("floating").items():
+        values = cells.to_numpy(float, na_value=np.nan)
+        if is_number(values).all():
+            continue
+        group = group_codes(table, checks.column_list(by))
+        rows = table.loc[group == np.bincount(group, is_number(values)).argmax()]
+        rising = np.linspace(0.1, 0.4, len(rows))
+        first, second = (statistic(rows.assign(**{str(name): other})) for other in (rising, 1 - rising**2))
+        if not np.array_equal(first, second):
+            outcomes.append(name)
+    return outcomes
+
+
+def _like_groups(
     table: pd.DataFrame,
     columns: list[str],
-    make: Callable[[Group, Ints], OfSums | OfTable],
+    outcomes: list[str],
     roles: Roles,
     by: str | Sequence[str] | None,
-    options: Options,
-    prepare: Callable[[Group], Group] = lambda group: group,
-) -> pd.DataFrame:
-    roles.check_tasks(options.tasks)
+    *,
+    match: bool,
+) -> tuple[pd.DataFrame, list[Group]]:
     # A function of the table may need several rows to a checkpoint, such as one for each of two conditions.
     one_row_each = bool(columns) and (roles.along is not None or roles.sentence is not None)
-    labels, groups = split(table, columns, roles, by, one_row_each=one_row_each)
-    return result_table(labels, [_of_group(prepare(group), make, roles, options) for group in groups])
+    labels, groups = split(table, columns, roles, by, one_row_each=one_row_each, outcomes=outcomes)
+    if match:
+        groups = matching.on_shared_tasks(groups, table, roles)
+        groups = matching.on_shared_steps(groups, table, roles, interpolate=bool(columns) and roles.sentence is None)
+    return labels, groups
+
+
+def _results(
+    labels: pd.DataFrame,
+    groups: list[Group],
+    make: Callable[[Group, Ints], OfSums | OfTable],
+    roles: Roles,
+    options: Options,
+) -> pd.DataFrame:
+    roles.check_tasks(options.tasks)
+    results = [_of_group(group, make, roles, options) for group in groups]
+    return result_table(labels, results, [group.failures for group in groups])
 
 
 def _of_group(group: Group, make: Callable[[Group, Ints], OfSums | OfTable], roles: Roles, options: Options) -> Result:
     if group.n_rows == 0:
-        return Result(n_dropped=group.n_dropped, note=NO_ROWS)
+        return Result(note=NO_ROWS).about(group)
     rows_alone = roles.along is None and roles.sentence is None
     if rows_alone and roles.run is None and roles.task is not None:
         group = group.with_a_run_per_row()

@@ -2,26 +2,21 @@
 
 import dataclasses
 import functools
-import logging
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from . import checks, clustering
+from . import checks, clustering, failures, gaps
 from .arrays import Floats, Ints, renumber, segment_means, segment_starts
+from .codes import combined, group_codes, label_codes
 from .errors import TableError
+from .failures import Failures, Tally
 
-_LOG = logging.getLogger(__name__)
-
-RUNS = ("separate", "shared")
+RUNS = ("separate", "shared", "rows")
 _SEPARATE = "runs taken as separate for each task"
-_SHARING_NOTES = {
-    None: f"{_SEPARATE} (if one model was scored on every task, set runs to shared)",
-    "separate": _SEPARATE,
-    "shared": "runs taken as shared by all tasks",
-}
+_SHARED = "runs taken as shared by all tasks"
+_EITHER = "runs of one label averaged over tasks, which holds whether they are shared or separate"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,13 +27,16 @@ class Roles:
     run: str | None = None
     sentence: str | None = None
     along: str | None = None
-    runs: str | None = None  # Whether runs of one label are one model in all tasks. None is taken as separate.
+    runs: str | None = None  # One of RUNS. None takes the reading that holds for separate and for shared runs.
+    drop_failed: bool = False
 
     def __post_init__(self) -> None:
         if self.runs is not None:
             checks.one_of("runs", self.runs, RUNS)
         if self.runs == "shared" and self.run is None:
             raise TableError("runs can be shared only if they are known. Name their column with `run`.")
+        if self.runs == "rows" and self.run is not None:
+            raise TableError("runs=rows says that no column names the runs. Leave out either that or `run`.")
 
     def named(self) -> list[str]:
         return [name for name in (self.task, self.run, self.sentence, self.along) if name is not None]
@@ -61,6 +59,7 @@ class Group:
     n_dropped: int
     model: Ints | None = None  # The trained model of each row, where tasks share their runs.
     notes: tuple[str, ...] = ()  # What was assumed of the table's structure.
+    failures: Failures = dataclasses.field(default_factory=Failures)  # The runs that have no rows here for that reason.
 
     @property
     def n_rows(self) -> int:
@@ -106,7 +105,11 @@ class Group:
         task, run, sentence = (renumber(codes[keep]) for codes in (self.task, self.run, self.sentence))
         n_dropped = self.n_dropped + self.n_rows - len(rows)
         model = None if self.model is None else renumber(self.model[keep])
-        return Group(self.values[:, keep], rows, task, run, sentence, self.along[keep], n_dropped, model, self.notes)
+        values, along = self.values[:, keep], self.along[keep]
+        return Group(values, rows, task, run, sentence, along, n_dropped, model, self.notes, self.failures)
+
+    def noting(self, note: str) -> "Group":
+        return dataclasses.replace(self, notes=(*self.notes, note))
 
     def averaged_over_tasks(self) -> "Group":
         """Of a row per run: a row per shared model, with the mean over tasks of how far it is from their means."""
@@ -131,13 +134,14 @@ def split(
     by: str | Sequence[str] | None,
     *,
     one_row_each: bool,
-    shown: pd.DataFrame | None = None,
+    outcomes: Sequence[str] | None = None,
+    conditions: pd.Series | None = None,
 ) -> tuple[pd.DataFrame, list[Group]]:
     """Returns the labels of the groups, a row each, and the groups.
 
-    Rows that lack a finite value or a label are dropped and counted. With `one_row_each`, so are exact
-    repeats, and any other rows that share all their roles are refused. That message quotes `shown`, if the
-    caller has recoded a column of the user's table.
+    Runs that failed in one of `outcomes`, by default `values`, are left out and named. Other rows that lack a finite
+    value or a label are dropped and counted. With `one_row_each`, so are exact repeats, and any other rows that share
+    all their roles are refused. `conditions` holds the user's own labels, where `along` has their numbers instead.
     """
     by = checks.column_list(by)
     named = roles.named()
@@ -148,30 +152,41 @@ def split(
     for name in {roles.along, roles.sentence}.intersection(by):
         raise TableError(f"column {name!r} is in `by`, so it cannot also vary within a group. Name it once.")
 
-    numbers = np.array([checks.numeric_column(table, name) for name in values]).reshape(-1, len(table))
+    numbers = _numbers(table, values)
     along = np.zeros(len(table)) if roles.along is None else checks.numeric_column(table, roles.along)
-    task, label, sentence = (label_codes(table, name) for name in (roles.task, roles.run, roles.sentence))
-    usable = np.isfinite(numbers).all(axis=0) & np.isfinite(along)
-    usable &= (task >= 0) & (label >= 0) & (sentence >= 0)
+    task, label = (label_codes(table, name, are_pooled=True) for name in (roles.task, roles.run))
+    sentence = label_codes(table, roles.sentence)
+    is_labelled = np.isfinite(along) & (task >= 0) & (label >= 0) & (sentence >= 0)
     run = task * (label.max() + 1) + label
     group = group_codes(table, by)
 
-    rows = np.flatnonzero(usable)
+    outcomes = values if outcomes is None else outcomes
+    is_failed = is_labelled & failed_rows(table, outcomes, roles, by, along_conditions=conditions is not None)
+    if is_failed.any():
+        trained = combined(group, _trained_runs(table, roles, along_conditions=conditions is not None))
+        is_failed = is_labelled & np.isin(trained, trained[is_failed])
+
+    rows = np.flatnonzero(is_labelled & failures.is_number(numbers).all(axis=0) & ~is_failed)
+    is_counted = is_failed.copy()
+    is_counted[rows] = True
     keys = [group, run, sentence, along]
     tie_breakers = [] if one_row_each else list(numbers)
     rows = rows[np.lexsort([key[rows] for key in reversed(keys + tie_breakers)])]
     if one_row_each:
-        rows = _without_repeats(table if shown is None else shown, rows, keys, [*by, *named])
-    notes = ()
-    if roles.run is None and roles.sentence is None:
+        shown = table if conditions is None else table.assign(**{str(roles.along): conditions})
+        rows = _without_repeats(shown, rows, keys, [*by, *named])
+    if roles.run is None and roles.sentence is None and roles.runs != "rows":
         others = [name for name in table.columns.drop_duplicates(keep=False) if name not in (*by, *named, *values)]
-        cell = pd.factorize(group[rows] * (task.max() + 1) + task[rows])[0]
-        notes = clustering.warn_of_unnamed_runs(table, others, rows, cell, along[rows], numbers[:, rows])
-    if roles.runs == "shared" and task.max() > 0 and not _has_labels_in_several_tasks(label[rows], run[rows]):
+        cell = combined(group, task)[rows]
+        clustering.refuse_unnamed_runs(table, others, rows, renumber(cell), along[rows], numbers[:, rows])
+    if roles.runs == "shared" and task.max() > 0 and not _recurs(label[is_counted], run[is_counted]):
         raise TableError(f"runs cannot be shared, since no value of {roles.run!r} occurs in two tasks.")
 
-    def group_of(piece: Ints, size: int) -> Group:
-        fits_both = roles.run is not None and _has_labels_in_several_tasks(label[piece], run[piece])
+    def group_of(piece: Ints, whole: Ints) -> Group:
+        reading = None if roles.run is None else _reading(task[piece], label[piece], run[piece], roles.runs)
+        is_shared = reading in (_SHARED, _EITHER)
+        counted = whole[is_counted[whole]]
+        tallies = _tallies(table, counted, is_failed[counted], roles, conditions, is_shared=is_shared)
         return Group(
             values=numbers[:, piece],
             rows=piece,
@@ -179,49 +194,110 @@ def split(
             run=renumber(run[piece]),
             sentence=renumber(sentence[piece]),
             along=along[piece],
-            n_dropped=size - len(piece),
-            model=renumber(label[piece]) if fits_both and roles.runs == "shared" else None,
-            notes=(_SHARING_NOTES[roles.runs],) if fits_both else notes,
+            n_dropped=len(whole) - len(piece),
+            model=renumber(label[piece]) if is_shared else None,
+            notes=(reading,) if reading else (),
+            failures=Failures(tallies, roles.drop_failed),
         )
 
     _, first_rows, sizes = np.unique(group, return_index=True, return_counts=True)
     pieces = np.split(rows, np.searchsorted(group[rows], np.arange(1, len(sizes))))
-    groups = [group_of(piece, int(size)) for piece, size in zip(pieces, sizes, strict=True)]
+    wholes = np.split(np.argsort(group, kind="stable"), np.cumsum(sizes)[:-1])
+    groups = [group_of(piece, whole) for piece, whole in zip(pieces, wholes, strict=True)]
     return table.iloc[first_rows].loc[:, by].reset_index(drop=True), groups
 
 
-def _has_labels_in_several_tasks(label: Ints, run: Ints) -> bool:
-    starts = segment_starts(run)
-    return len(np.unique(label[starts])) < len(np.unique(run[starts]))
+def failed_rows(
+    table: pd.DataFrame, outcomes: Sequence[str], roles: Roles, by: Sequence[str], *, along_conditions: bool = False
+) -> np.ndarray:
+    """A mask of the rows of failed runs, from where each failed."""
+    numbers, failed = _numbers(table, outcomes), failures.is_recorded(table)
+    if failures.is_number(numbers).all():
+        return failed
+    cells = [checks.column(table, name) for name in outcomes]
+    numbers = np.where(list(map(gaps.logged_nan, cells)), np.inf, numbers)
+    order = None if along_conditions else roles.along
+    if order is None:  # Steps in `by` still show whether a run went on after a gap.
+        order = next((name for name in by if clustering.holds_steps(table, name)), None)
+        failed |= failures.is_infinite(numbers).any(axis=0)
+    step = np.zeros(len(table)) if order is None else np.nan_to_num(checks.numeric_column(table, order), nan=-np.inf)
+    series = group_codes(table, [name for name in by if name != order])
+    run = combined(series, _trained_runs(table, roles, along_conditions=along_conditions))
+    place = group_codes(table, [*by, *(name for name in (roles.task, roles.along) if name is not None)])
+    return failed | failures.after_failure(
+        table, numbers, np.array(list(map(gaps.not_logged, cells))), run, step, place
+    )
 
 
-def label_codes(table: pd.DataFrame, name: str | None) -> Ints:
-    """Numbers the labels of a column in their sorted order, with -1 for an empty cell."""
-    if name is None:
-        return np.zeros(len(table), np.int64)
-    codes, labels = pd.factorize(checks.column(table, name), sort=True)
-    if labels.dtype.kind == "O":
-        warn_of_lookalikes(labels, name)
-    return codes.astype(np.int64)
+def _numbers(table: pd.DataFrame, names: Sequence[str]) -> Floats:
+    return np.array([checks.numeric_column(table, name) for name in names]).reshape(-1, len(table))
 
 
-def warn_of_lookalikes(labels: Iterable[object], name: str) -> None:
-    """A slip of the keyboard would otherwise make a run or a task of its own, unnoticed."""
-    seen: dict[str, object] = {}
-    for label in labels:
-        plain = unicodedata.normalize("NFKC", str(label)).casefold().strip().rstrip(".")
-        if seen.setdefault(plain, label) != label:
-            _LOG.warning("Column %r has both %r and %r, which count as different.", name, seen[plain], label)
-            return
+def _is_a_run_per_row(roles: Roles, *, along_conditions: bool) -> bool:
+    return roles.run is None and roles.sentence is None and (roles.along is None or along_conditions)
 
 
-def group_codes(table: pd.DataFrame, by: Sequence[str]) -> Ints:
-    """Numbers the combinations of some columns from 0. An empty cell is a label like any other."""
-    group = np.zeros(len(table), np.int64)
-    for name in by:
-        codes = label_codes(table, name) + 1
-        group = pd.factorize(group * (codes.max() + 1) + codes, sort=True)[0]
-    return group
+def _trained_runs(table: pd.DataFrame, roles: Roles, *, along_conditions: bool) -> Ints:
+    """Numbers what fails as one: a run of one task, under one condition."""
+    if _is_a_run_per_row(roles, along_conditions=along_conditions):
+        return np.arange(len(table))
+    names = (roles.task, roles.run, roles.along if along_conditions else None)
+    return group_codes(table, [name for name in names if name is not None])
+
+
+def _tallies(
+    table: pd.DataFrame,
+    rows: Ints,
+    is_failed: np.ndarray,
+    roles: Roles,
+    conditions: pd.Series | None,
+    *,
+    is_shared: bool,
+) -> tuple[Tally, ...]:
+    """Of one group's rows. Shared runs count once, on however many tasks they failed."""
+    if not is_failed.any():
+        return ()
+    if roles.run is not None:
+        label = [_run_name(roles.run, cell) for cell in table[roles.run].iloc[rows]]
+    elif _is_a_run_per_row(roles, along_conditions=conditions is not None):
+        label = [f"data row {row + 1}" for row in rows]
+    else:
+        label = "the run"
+    task = "" if roles.task is None else " of " + table[roles.task].iloc[rows].astype(str).to_numpy(object)
+    condition = "" if conditions is None else conditions.iloc[rows].astype(str).to_numpy(object)
+    runs = pd.DataFrame({"label": label, "task": task, "condition": condition, "failed": is_failed}).drop_duplicates()
+    tallies = []
+    for name, own in runs.groupby("condition"):
+        whole = own["label"] + own["task"]
+        units = own["label"] if is_shared else whole
+        # The task is named only where it tells a failed run from a survivor, or from another that failed.
+        is_plain = own.groupby("label")["failed"].transform("all" if is_shared else "size") == 1
+        names = tuple(sorted(set(own["label"].where(is_plain, whole)[own["failed"]]), key=lambda one: (len(one), one)))
+        if names:
+            counts = len(set(units[own["failed"]])), len(set(units))
+            tallies.append(Tally(names, *counts, None if conditions is None else str(name)))
+    return tuple(tallies)
+
+
+def _run_name(column: str, label: object) -> str:
+    return f"{column} {label}" if str(label).replace(".", "").isdigit() else str(label)
+
+
+def _reading(task: Ints, label: Ints, run: Ints, runs: str | None) -> str | None:
+    """The note on how labels that recur in several tasks are read. None where none does."""
+    if not _recurs(label, run):
+        return None
+    if runs is not None:
+        return _SHARED if runs == "shared" else _SEPARATE
+    # One model is scored on most tasks, if it is scored on several. Sparser labels are coincidences.
+    sizes = np.bincount(renumber(task[segment_starts(run)]))
+    is_filled = 2 * sizes.sum() >= len(sizes) * len(np.unique(label)) and np.median(sizes) > 1
+    return _EITHER if is_filled else _SEPARATE
+
+
+def _recurs(label: Ints, run: Ints) -> bool:
+    """Whether a label occurs in several tasks."""
+    return len(np.unique(label)) < len(np.unique(run))
 
 
 def _without_repeats(table: pd.DataFrame, rows: Ints, keys: list[np.ndarray], names: list[str]) -> Ints:
@@ -243,5 +319,6 @@ def _without_repeats(table: pd.DataFrame, rows: Ints, keys: list[np.ndarray], na
     raise TableError(
         f"several rows have {where}, and they differ in {', '.join(map(repr, differing))}. "
         "Name the column that tells them apart (in `by`, or as `run`, `task`, `along` or `sentence`), "
-        "or keep only the rows that you mean."
+        "or keep only the rows that you mean. If a run logged a step twice, pass --repeats=first, last or mean (in "
+        "Python, to read_table)."
     )

@@ -11,9 +11,10 @@ from scipy import special
 from . import checks, permutation
 from .arrangements import Draws, Layout
 from .arrays import Floats, Ints
+from .codes import label_codes
 from .deviations import Deviations, chance_variance, deviations_by_task
 from .errors import TableError
-from .groups import Group, Roles, label_codes, split
+from .groups import Group, Roles, split
 from .results import NO_ROWS, join_notes, result_table
 
 POWER = 0.8
@@ -54,6 +55,7 @@ def own_run_test(
     runs: str | None = None,
     confidence: float = 0.95,
     resamples: int = 9_999,
+    drop_failed: bool = False,
 ) -> pd.DataFrame:
     """Tests whether x follows its own run's y more closely than another seed's.
 
@@ -86,9 +88,9 @@ def own_run_test(
     checks.column(table, run)
     if (along is None) == (sentence is None):
         raise TableError("name either `along`, the order of a run's checkpoints, or `sentence`, but not both.")
-    roles = Roles(task=task, run=run, along=along, sentence=sentence, runs=runs)
+    roles = Roles(task=task, run=run, along=along, sentence=sentence, runs=runs, drop_failed=drop_failed)
     labels, groups = split(table, [x, y], roles, by, one_row_each=True)
-    stream = label_codes(table, None if runs == "shared" else task)
+    stream = label_codes(table, None if any(group.model is not None for group in groups) else task)
     names = _Names(stream, label_codes(table, run))
     prepared = [_prepare(group, (x, y), names, in_order=along is not None) for group in groups]
 
@@ -104,7 +106,7 @@ def own_run_test(
     for place, (_, series) in enumerate(prepared):
         if series:
             tests[place] = _within_family(tests[place], series.spread, largest, alpha)
-    return result_table(labels, tests)
+    return result_table(labels, tests, [group.failures for group in groups])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -48,6 +48,7 @@ def seeds_needed(
     by: str | Sequence[str] | None = None,
     confidence: float = 0.95,
     runs: str | None = None,
+    drop_failed: bool = False,
 ) -> pd.DataFrame:
     """The seeds needed for each task and condition, given the spread between the seeds of this table.
 
@@ -55,7 +56,7 @@ def seeds_needed(
     between two conditions that a two-sided t-test should find with probability `power`. With `condition`,
     both refer to the comparison that `compare` would make. Without it, `width` refers to the mean, and
     `difference` to two unpaired conditions that each spread like this table. Tasks are fixed, and averaged.
-    `runs` is that of `correlate`.
+    `runs` and `drop_failed` are those of `correlate`. Where runs failed, the seeds are those that must survive.
 
     Returns:
       A row per group: seeds; low and high, the seeds needed at either end of the interval of the spread; sd,
@@ -66,17 +67,19 @@ def seeds_needed(
     [17]
     """
     goal = _Goal(width, difference, power, confidence)
-    roles = Roles(task=task, run=run, runs=runs)
+    roles = Roles(task=task, run=run, runs=runs, drop_failed=drop_failed)
     if condition is not None:
         labels, found = contrasts(table, value, condition, baseline, roles, by, None)
         plans = [_plan_comparison(contrast, goal) for contrast in found]
+        groups = [contrast.group for contrast in found]
     elif baseline is not None:
         raise TableError("a baseline is a value of the conditions' column. Name that with `condition`.")
     else:
         labels, groups = split(table, [value], roles, by, one_row_each=run is not None)
         plans_for = "mean" if width is not None else "unpaired difference"
         plans = [_plan(group, group.task, np.zeros(group.n_rows, int), plans_for, goal) for group in groups]
-    return result_table(labels, plans).astype({"seeds": "Int64", "low": "Int64", "high": "Int64"})
+    results = result_table(labels, plans, [group.failures for group in groups])
+    return results.astype({"seeds": "Int64", "low": "Int64", "high": "Int64"})
 
 
 @dataclasses.dataclass(frozen=True)

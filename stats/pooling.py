@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from . import designs
+from . import checks, designs
 from .coefficients import fisher_z
 from .errors import TableError
+from .failures import RECORD
 from .groups import Group, Roles, split
 from .intervals import RESAMPLES, Options, infer
 from .resampling import RunAverage
@@ -32,27 +33,32 @@ def pool_correlations(
     resamples: int = RESAMPLES,
     seed: int = 0,
     runs: str | None = None,
+    drop_failed: bool = False,
 ) -> pd.DataFrame:
     """Pools correlations that are already computed, a row per run, just as `correlate` does.
 
     `estimate` names the column of correlations, and `n_points` that of the length of each series. The
-    defaults fit the output of `correlate_runs`. With `sentence`, there is a row per run and sentence.
+    defaults fit the output of `correlate_runs`. With `sentence`, there is a row per run and sentence. A run has
+    failed if a column n_failed says so: an empty correlation is only undefined.
 
     >>> runs = pd.DataFrame({"run": [0, 1, 2], "estimate": [0.5, 0.6, 0.7], "n_points": 40})
     >>> pool_correlations(runs, run="run")[["estimate", "low", "high"]].round(2).values.tolist()
     [[0.61, 0.3, 0.8]]
     """
     options = Options(tasks=tasks, interval=interval, confidence=confidence, resamples=resamples, seed=seed)
-    roles = Roles(task=task, run=run, sentence=sentence, runs=runs)
+    roles = Roles(task=task, run=run, sentence=sentence, runs=runs, drop_failed=drop_failed)
     roles.check_tasks(tasks)
-    labels, groups = split(table, [estimate, n_points], roles, by, one_row_each=True)
+    if "n_failed" in checks.data_frame(table):
+        table = table.assign(**{RECORD: checks.numeric_column(table, "n_failed") > 0})
+    labels, groups = split(table, [estimate, n_points], roles, by, one_row_each=True, outcomes=[])
     for group in groups:
         r, length = group.values
         if (np.abs(r) > 1 + 1e-9).any():
             raise TableError(f"column {estimate!r} must hold correlations, but has {r[np.abs(r).argmax()]}.")
         if (length < 2).any():
             raise TableError(f"column {n_points!r} must hold lengths of series, but has {length.min():g}.")
-    return result_table(labels, [pool(group, options, sentences=sentence is not None) for group in groups])
+    results = [pool(group, options, sentences=sentence is not None) for group in groups]
+    return result_table(labels, results, [group.failures for group in groups])
 
 
 def pool(series: Group, options: Options, *, sentences: bool) -> Result:

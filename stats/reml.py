@@ -76,6 +76,18 @@ class RandomEffects:
 
 
 def _minimised(deviance: Callable[[Floats], float], start: Floats) -> tuple[Floats, float]:
+    """The variances with the least deviance, and that deviance."""
+    best, least = _searched(deviance, start)
+    # On the scale of logarithms a variance near zero has no slope, so a search that overshoots stays there.
+    for number in np.flatnonzero(best < 1e-4 * best.max()):
+        sizes = best.max() * np.geomspace(1e-8, 0.1, 8)
+        lifted = min((np.where(np.arange(len(best)) == number, size, best) for size in sizes), key=deviance)
+        if deviance(lifted) < least - 1e-7:
+            best, least = _searched(deviance, lifted)
+    return best, least
+
+
+def _searched(deviance: Callable[[Floats], float], start: Floats) -> tuple[Floats, float]:
     """Searches over log variances, so that components of very different sizes converge alike."""
     from scipy import optimize
 

@@ -11,6 +11,7 @@ import pandas as pd
 from .adjustment import adjusted
 from .arrays import Floats
 from .errors import TableError
+from .failures import Failures
 from .groups import Group
 
 
@@ -47,6 +48,7 @@ class Result:
 
 
 NEXT_SEED = ["next_low", "next_high", "seed_sd"]
+_CLAIMS = ["p", "p_family", "detectable", "next_low", "next_high"]
 NO_ROWS = "no row has all the values needed"
 MOSTLY_CUT = "a short run cuts off most of the others' points"
 
@@ -55,9 +57,15 @@ def join_notes(*notes: str) -> str:
     return "; ".join(dict.fromkeys(note for note in notes if note))
 
 
-def result_table(labels: pd.DataFrame, rows: Sequence[Any]) -> pd.DataFrame:
-    """Puts result rows (dataclasses) beside their groups' labels, with adjusted p-values after any `p`."""
+def result_table(labels: pd.DataFrame, rows: Sequence[Any], failures: Sequence[Failures]) -> pd.DataFrame:
+    """Puts result rows (dataclasses) beside their groups' labels, with adjusted p-values after any `p`.
+
+    Each row is told of its failed runs, and loses the claims that they bar.
+    """
     results = pd.DataFrame([vars(row) for row in rows])
+    results["note"] = [join_notes(own.note, note) for own, note in zip(failures, results["note"], strict=True)]
+    results["n_failed"] = [own.n_failed for own in failures]
+    results.loc[[own.bar_claims for own in failures], results.columns.intersection(_CLAIMS)] = math.nan
     if "p" in results:
         results.insert(list(results).index("p") + 1, "p_adjusted", adjusted(results["p"].to_numpy(float)))
     return beside(labels, results)

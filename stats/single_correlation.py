@@ -32,7 +32,10 @@ def across_rows(group: Group, coefficient: Coefficient, options: Options, *, are
     note = ""
     if group.model is not None:
         if options.tasks == "sampled":
-            raise TableError("a correlation across shared runs averages their tasks, which so cannot be sampled.")
+            raise TableError(
+                "a correlation across shared runs averages their tasks, which so cannot be sampled. If each task "
+                "trains its own runs, set runs to separate."
+            )
         group = group.averaged_over_tasks()
     if group.task.max() > 0:
         alone = np.bincount(group.task)[group.task] == 1

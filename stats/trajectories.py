@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from . import checks, permutation
+from . import checks, grids, matching, permutation
 from .arrays import ROUNDING, Floats, Ints, batches
 from .groups import Group, Roles, split
 from .pooling import left_out_note
@@ -44,6 +44,7 @@ def compare_trajectories(
     by: str | Sequence[str] | None = None,
     seed: int = 0,
     resamples: int = 9_999,
+    drop_failed: bool = False,
 ) -> pd.DataFrame:
     """Tests whether runs of one task lie closer together than runs of different tasks.
 
@@ -59,8 +60,10 @@ def compare_trajectories(
     checks.resamples(resamples)
     for name in (run, along, task):
         checks.column(table, name)
-    labels, groups = split(table, [value], Roles(task=task, run=run, along=along), by, one_row_each=True)
-    return result_table(labels, [_test(*_standardised(group, value), seed, resamples) for group in groups])
+    roles = Roles(task=task, run=run, along=along, drop_failed=drop_failed)
+    labels, groups = split(table, [value], roles, by, one_row_each=True)
+    tests = [_test(*_standardised(group, value), seed, resamples) for group in groups]
+    return result_table(labels, tests, [group.failures for group in groups])
 
 
 def warping_distances(
@@ -74,12 +77,12 @@ def warping_distances(
 ) -> pd.DataFrame:
     """The dynamic-time-warping distance between every two runs of each group.
 
-    All series are cut to the steps that they share, and each is then standardised by its mean and sample standard
-    deviation. The cost of matching two points is their absolute difference. Runs that are constant or have under
-    three points are left out, as `note` says.
+    All series are put on the steps that they share, and each is then standardised by its mean and sample standard
+    deviation. The cost of matching two points is their absolute difference. Runs that failed, are constant or have
+    under three points are left out, as `note` says.
 
     Returns:
-      A row per pair: the `by` columns, task_a and task_b (if `task` is given), run_a, run_b, distance, note.
+      A row per pair: the `by` columns, task_a and task_b (if `task` is given), run_a, run_b, distance, note, n_failed.
 
     >>> curves = pd.DataFrame({"run": list("aaabbb"), "step": [1, 2, 3] * 2, "y": [1, 2, 3, 30, 20, 10]})
     >>> warping_distances(curves, value="y", run="run", along="step")["distance"].tolist()
@@ -87,12 +90,15 @@ def warping_distances(
     """
     for name in (run, along):
         checks.column(table, name)
-    labels, groups = split(table, [value], Roles(task=task, run=run, along=along), by, one_row_each=True)
+    roles = Roles(task=task, run=run, along=along, drop_failed=True)  # A distance is no claim about other seeds.
+    labels, groups = split(table, [value], roles, by, one_row_each=True)
     pieces = []
     for group in groups:
         group, note = _standardised(group, value)
+        note, n_failed = join_notes(group.failures.note, note), group.failures.n_failed
         if group.n_runs < 2:
-            pieces.append(pd.DataFrame({"distance": [math.nan], "note": join_notes(note, "under two runs")}))
+            note = join_notes(note, "under two runs")
+            pieces.append(pd.DataFrame({"distance": [math.nan], "note": note, "n_failed": n_failed}))
             continue
         sides = dict(zip("ab", np.triu_indices(group.n_runs, 1), strict=True))
         names = {
@@ -101,8 +107,8 @@ def warping_distances(
             for side, runs in sides.items()
             if name is not None
         }
-        pieces.append(pd.DataFrame({**names, "distance": _distances(group), "note": note}))
-    columns = [*(["task_a", "task_b"] if task is not None else []), "run_a", "run_b", "distance", "note"]
+        pieces.append(pd.DataFrame({**names, "distance": _distances(group), "note": note, "n_failed": n_failed}))
+    columns = [*(["task_a", "task_b"] if task is not None else []), "run_a", "run_b", "distance", "note", "n_failed"]
     labels = labels.iloc[np.repeat(np.arange(len(groups)), [len(piece) for piece in pieces])]
     return beside(labels.reset_index(drop=True), pd.concat(pieces, ignore_index=True).reindex(columns=columns))
 
@@ -114,13 +120,15 @@ def _standardised(group: Group, value: str) -> tuple[Group, str]:
     group, note = _without_flat_runs(group, value)
     if group.n_rows == 0:
         return group, note
-    keep = group.at_shared_steps()
-    if keep.sum() < _FEWEST_POINTS * group.n_runs:
+    grid = grids.common_grid([group.along[rows] for rows in group.run_slices()])
+    if len(grid) < _FEWEST_POINTS:
         why = f"the runs share fewer than {_FEWEST_POINTS} steps"
         return group.select(np.zeros(group.n_rows, bool)), join_notes(note, why)
-    if keep.mean() < 0.5:
+    if len(grid) * group.n_runs < group.n_rows / 2:
         note = join_notes(note, MOSTLY_CUT)
-    group, flat_there = _without_flat_runs(group.select(keep), value)
+    group = matching.on_grids(dataclasses.replace(group, notes=()), [grid] * group.n_runs)
+    note = join_notes(note, *group.notes)
+    group, flat_there = _without_flat_runs(group, value)
     scores = np.zeros(group.n_rows)
     for rows in group.run_slices():
         series = group.values[0, rows]

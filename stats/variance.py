@@ -10,10 +10,11 @@ from scipy import special
 
 from . import checks
 from .arrays import ROUNDING, Floats, Ints, root, segment_means
+from .errors import TableError
 from .groups import Group, Roles, split
-from .results import join_notes, result_table
+from .results import result_table
 
-_IF_SHARED = "runs taken as separate for each task (if one model was scored on every task, use crossed factors)"
+_FALSE_ALARMS = 0.01  # Of the test that runs of one label are one model, over all groups together.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,11 +45,15 @@ def variance_components(
     run: str | None = None,
     by: str | Sequence[str] | None = None,
     confidence: float = 0.95,
+    runs: str | None = None,
+    drop_failed: bool = False,
 ) -> pd.DataFrame:
     """Splits the variance of one value per run into a part due to the task and a part due to the seed.
 
     Tasks may have unequal numbers of runs. The variances are the analysis-of-variance estimates, cut at zero.
-    The interval of the share is Wald's (1940), which is exact for normal effects.
+    The interval of the share is Wald's (1940), which is exact for normal effects. Each task must
+    train its own runs: where runs of one label score alike in all tasks, the table is refused unless `runs` is
+    `separate`. For shared runs, use `crossed_variance`. `drop_failed` is that of `correlate`.
 
     Returns:
       A row per group: estimate (the task's share of the variance), low, high, p (the one-sided F-test that
@@ -62,12 +67,29 @@ def variance_components(
     """
     checks.share("confidence", confidence)
     checks.column(table, task)
-    labels, groups = split(table, [value], Roles(task=task, run=run), by, one_row_each=run is not None)
+    roles = Roles(task=task, run=run, runs=runs, drop_failed=drop_failed)
+    labels, groups = split(table, [value], roles, by, one_row_each=run is not None)
+    for group in groups:
+        if runs == "shared" or _p_of_separate_runs(group) < _FALSE_ALARMS / len(groups):
+            raise TableError(
+                f"each {run!r} seems to be one model that was scored on every task. If so, give --factors={task},{run} "
+                "(in Python, use crossed_variance). If each task trained its own runs, set runs to separate."
+            )
     results = [_components(group, confidence) for group in groups]
-    for place, group in enumerate(groups):
-        if run is not None and group.notes:
-            results[place] = dataclasses.replace(results[place], note=join_notes(_IF_SHARED, results[place].note))
-    return result_table(labels, results)
+    return result_table(labels, results, [group.failures for group in groups])
+
+
+def _p_of_separate_runs(group: Group) -> float:
+    """The F-test that a run's label says nothing of its value, once each task's mean is removed."""
+    if group.model is None:
+        return 1.0
+    centred = group.values[0] - segment_means(group.values[0], group.task)[group.task]
+    effects = segment_means(centred, group.model)[group.model]
+    label_df, residual_df = group.n_models - 1, group.n_rows - group.n_models - int(group.task.max())
+    between, within = np.sum(effects**2), np.sum((centred - effects) ** 2)
+    if residual_df < 1 or within <= ROUNDING * between:
+        return 1.0
+    return float(special.fdtrc(label_df, residual_df, between / label_df / (within / residual_df)))
 
 
 def within_variance(values: Floats, cell: Ints) -> tuple[float, int]:

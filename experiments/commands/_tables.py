@@ -20,7 +20,7 @@ _COLUMNS = {
     "sentence": "The column that names the sentence, to generalise to new sentences.",
     "condition": "The column that names the conditions to compare.",
 }
-_INPUT = ("table", "join", "where", "decimal", "encoding", "summary_rows", "run_columns")
+_INPUT = ("table", "join", "where", "decimal", "encoding", "summary_rows", "repeats", "lookalikes", "run_columns")
 
 
 def define_table(flag_values: flags.FlagValues, *columns: str) -> None:
@@ -28,8 +28,8 @@ def define_table(flag_values: flags.FlagValues, *columns: str) -> None:
     flags.DEFINE_string(
         "table",
         None,
-        "CSV, TSV, JSON, JSON Lines or Parquet. Several files (a,b, or a pattern such as 'runs/*/metrics.csv') are "
-        "each a run.",
+        "CSV, TSV, JSON, JSON Lines, Parquet or a trainer's log. Several files (a,b, or a pattern such as "
+        "'runs/*/metrics.csv') are runs; 'results/{method}/{task}.csv' takes columns from the path.",
         flag_values,
     )
     flags.DEFINE_string("join", None, "A second table, matched on the columns that both have.", flag_values)
@@ -39,6 +39,12 @@ def define_table(flag_values: flags.FlagValues, *columns: str) -> None:
     define_spelling(flag_values)
     flags.DEFINE_enum(
         "summary_rows", None, ["drop", "keep"], "For rows that may be means or totals of the others.", flag_values
+    )
+    flags.DEFINE_enum(
+        "repeats", None, ["first", "last", "mean", "keep"], "For a step that a run logged more than once.", flag_values
+    )
+    flags.DEFINE_enum(
+        "lookalikes", None, ["same", "different"], "For labels that differ only in case, spacing or zeros.", flag_values
     )
     if "value" in columns and "run" in columns:
         flags.DEFINE_list(
@@ -67,14 +73,35 @@ def define_runs(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_enum(
         "runs",
         None,
-        ["separate", "shared"],
-        "separate where each task trains its own runs, as is assumed; shared where one model is scored on every task.",
+        ["separate", "shared", "rows"],
+        "separate where each task trains its own runs; shared where one model is scored on every task. The default "
+        "holds for both. Without --run, rows says that every row is independent.",
         flag_values,
     )
 
 
+def define_drop_failed(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_bool(
+        "drop_failed",
+        False,
+        "Give p-values and next-seed intervals although runs failed: of the survivors.",
+        flag_values,
+    )
+
+
+def define_match(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_bool(
+        "match", True, "Compare on the tasks and steps that all share. --nomatch takes each as it is.", flag_values
+    )
+
+
 def define_bounds(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_list("bounds", None, "LEAST,GREATEST: the range of a bounded score, such as 0,1.", flag_values)
+    flags.DEFINE_list(
+        "bounds",
+        None,
+        "LEAST,GREATEST: the range of a bounded score, such as 0,1. Our own scores need none.",
+        flag_values,
+    )
 
 
 def define_pair(flag_values: flags.FlagValues) -> None:
@@ -104,6 +131,7 @@ def define_interval(flag_values: flags.FlagValues) -> None:
         "interval", "t", ["t", "percentile", "bca"], "Percentile and BCa need 30 units or more.", flag_values
     )
     define_runs(flag_values)
+    define_drop_failed(flag_values)
     define_confidence(flag_values)
     define_sampling(flag_values, 2_000)
 

@@ -15,6 +15,7 @@ REQUIRED = ["table", "value"]
 def define_flags(flag_values: flags.FlagValues) -> None:
     _tables.define_table(flag_values, "value", "run", "task")
     _tables.define_bounds(flag_values)
+    _tables.define_match(flag_values)
     _tables.define_interval(flag_values)
 
 

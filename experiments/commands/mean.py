@@ -2,9 +2,10 @@
 
     geomjax mean --table=study/quality.csv --where=step=2000 --value=bleu --run=run --by=task
     geomjax mean --table=losses.csv --value=loss --weight=length --run=seed --sentence=sentence
-    geomjax mean --table=hans.csv --value=accuracy --run=seed --task=subcase --runs=shared --bounds=0,1
+    geomjax mean --table=hans.csv --value=accuracy --run=seed --task=subcase --bounds=0,1
 
-Prints CSV, a row per --by group. next_low and next_high hold what one new seed would give.
+Prints CSV, a row per --by group. next_low and next_high hold what one new seed would give, and n_failed
+counts the runs that failed.
 """
 
 from absl import flags
@@ -18,6 +19,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
     _tables.define_table(flag_values, "value", "run", "along", "task", "sentence")
     flags.DEFINE_string("weight", None, "A column that weights the rows of a run.", flag_values)
     _tables.define_bounds(flag_values)
+    _tables.define_match(flag_values)
     _tables.define_interval(flag_values)
 
 

@@ -19,6 +19,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
     _tables.define_table(flag_values, "run", "along", "task", "sentence")
     _tables.define_pair(flag_values)
     _tables.define_runs(flag_values)
+    _tables.define_drop_failed(flag_values)
     _tables.define_confidence(flag_values)
     _tables.define_sampling(flag_values, 9_999)
 

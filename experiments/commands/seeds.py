@@ -22,6 +22,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
     )
     flags.DEFINE_float("power", 0.8, "The chance wanted of detecting that difference.", flag_values=flag_values)
     _tables.define_runs(flag_values)
+    _tables.define_drop_failed(flag_values)
     _tables.define_confidence(flag_values)
 
 

@@ -19,6 +19,8 @@ REQUIRED = ["table", "value", ("task", "factors")]
 def define_flags(flag_values: flags.FlagValues) -> None:
     _tables.define_table(flag_values, "value", "task", "run")
     flags.DEFINE_list("factors", [], "Columns whose levels are random samples; a:b is an interaction.", flag_values)
+    _tables.define_runs(flag_values)
+    _tables.define_drop_failed(flag_values)
     _tables.define_confidence(flag_values)
 
 
@@ -28,4 +30,4 @@ def run(flag_values: flags.FlagValues) -> None:
     elif flag_values.task or flag_values.run:
         raise InputError("--factors takes the place of --task and --run. List their columns among the factors.")
     else:
-        _tables.print_result("crossed_variance", flag_values, skip=["task", "run"])
+        _tables.print_result("crossed_variance", flag_values, skip=["task", "run", "runs", "drop_failed"])

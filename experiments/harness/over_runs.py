@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,12 @@ import pandas as pd
 from geomjax.errors import InputError
 
 from ... import stats
+from ...stats.failures import RECORD
 from ...stats.results import join_notes
 from .estimate import ABOUT, GROUP, NO_UNITS, TRAITS, added_within, keys_of, presented, unlogged
 from .frames import ENDS, group_numbers, groups_of
 
-OVER_RUNS = [*ENDS, "next_low", "next_high", "seed_sd", "n_runs", *ABOUT]
+OVER_RUNS = [*ENDS, "next_low", "next_high", "seed_sd", "n_runs", *ABOUT, "n_failed"]
 _MODEL = "model number"
 _MIXED_STEPS = "the runs are at different steps"
 _UNPAIRED = "the runs' tokenizers differ, so their units cannot be paired"
@@ -30,14 +31,19 @@ class AtStep(NamedTuple):
 
 
 class OverRuns:
-    """Several runs' sums at one step, with a row of `runs` for each: task, run, seed, step and any variant."""
+    """Several runs' sums at one step, with a row of `runs` for each: task, run, seed, step and any variant.
 
-    def __init__(self, runs: pd.DataFrame, sums: Sequence[pd.DataFrame], tokenizers: Sequence[str]) -> None:
-        self._runs, self._tokenizers = runs.reset_index(drop=True), np.array(tokenizers)
+    A run that has failed has None for its sums and its tokenizer.
+    """
+
+    def __init__(
+        self, runs: pd.DataFrame, sums: Sequence[pd.DataFrame | None], tokenizers: Sequence[str | None]
+    ) -> None:
+        self._runs, self._tokenizers = runs.reset_index(drop=True), pd.Series(tokenizers)
         self.conditions = [name for name in ("task", "variant") if name in runs]
-        rows = pd.concat(sums, keys=range(len(sums)), names=[_MODEL])
+        rows = pd.concat({model: own for model, own in enumerate(sums) if own is not None}, names=[_MODEL])
         self.keys = keys_of(rows)
-        for name in {*self.keys} & {*runs.columns, *OVER_RUNS, "value", "condition", "baseline", "series"}:
+        for name in {*self.keys} & {*runs.columns, *OVER_RUNS, RECORD, "value", "condition", "baseline", "series"}:
             raise InputError(f"tables over runs have a column {name!r} of their own. Give that key another name.")
         rows = rows.reset_index(level=0).reset_index(drop=True)
         rows[GROUP] = group_numbers(rows, self.keys)
@@ -47,9 +53,18 @@ class OverRuns:
         self._values = totals.loc[:, [GROUP, _MODEL]].assign(
             value=totals["total"] / totals["weight"].where(totals["weight"] > 0), whole=totals["weight"]
         )
+        # Where nothing was counted, a value is undefined. Where something was, it has to be a number.
+        self._values[RECORD] = (totals["weight"] > 0) & ~np.isfinite(totals["total"])
+        failed = [
+            pd.DataFrame({GROUP: self._labels.index, _MODEL: model, RECORD: True})
+            for model, own in enumerate(sums)
+            if own is None
+        ]
+        self._values = pd.concat([self._values, *failed], ignore_index=True)
 
     def tables(self) -> AtStep:
-        steps = set(self._runs["step"])
+        has_sums = self._tokenizers.notna()
+        steps = set(self._runs.loc[has_sums, "step"])
         step = steps.pop() if len(steps) == 1 else None
         variance, paired = self._variance(), self._paired()
         variance.insert(len(self.conditions), "step", pd.array([step] * len(variance), "Int64"))
@@ -64,7 +79,7 @@ class OverRuns:
     def _by_run(self) -> pd.DataFrame:
         rows = self._values.join(self._labels, on=GROUP).join(self._runs, on=_MODEL).sort_values([_MODEL, GROUP])
         rows["value"] = unlogged(rows["value"], rows["is_log"])
-        return rows.loc[:, [*self._runs.columns, *self.keys, "value"]]
+        return rows.loc[:, [*self._runs.columns, *self.keys, "value", RECORD]]
 
     def _variance(self) -> pd.DataFrame:
         """A row for each condition and metric, over new seeds and units."""
@@ -72,7 +87,8 @@ class OverRuns:
         for _, members in self._runs.groupby(self.conditions, sort=False):
             condition = {name: members[name].iloc[0] for name in self.conditions}
             for rows, unit, note in self._observations(members.index):
-                found = stats.mean_interval(rows, value="value", run=_MODEL, sentence=unit, by=GROUP)
+                rows = rows.assign(run=pd.Categorical(rows[_MODEL].map(members["run"]), members["run"].unique()))
+                found = stats.mean_interval(rows, value="value", run="run", sentence=unit, by=GROUP)
                 tables.append(self._described(found, note).assign(**condition))
         return pd.concat(tables).loc[:, [*self.conditions, *self.keys, *OVER_RUNS]]
 
@@ -86,28 +102,29 @@ class OverRuns:
                 continue  # Runs that repeat a seed have no one partner.
             pairs = two.loc[two.duplicated("seed", keep=False)]
             for rows, unit, note in self._observations(pairs.index) if len(pairs) else ():
-                rows = rows.assign(
-                    side=rows[_MODEL].map(pairs[name] == condition), seed=rows[_MODEL].map(pairs["seed"])
-                )
+                rows = rows.assign(side=rows[_MODEL].map(pairs[name]), seed=rows[_MODEL].map(pairs["seed"]))
                 if rows.loc[:, "side"].nunique() < 2:
                     continue
-                found = stats.compare(
-                    rows, value="value", condition="side", run="seed", sentence=unit, by=GROUP, paired=True
-                )
+                roles: dict[str, Any] = {"condition": "side", "baseline": baseline, "run": "seed", "sentence": unit}
+                found = stats.compare(rows, value="value", **roles, by=GROUP, paired=True)
                 described = self._described(found, note, is_difference=True)
                 tables.append(described.assign(condition=condition, baseline=baseline))
         columns = ["condition", "baseline", *self.keys, *OVER_RUNS, "p"]
-        return pd.concat(tables).loc[:, columns] if tables else pd.DataFrame(columns=columns)
+        if not tables:
+            return pd.DataFrame(columns=[*columns, "p_adjusted"])
+        return stats.adjust_p_values(pd.concat(tables).loc[:, columns], method="holm")
 
     def _observations(self, members: pd.Index) -> Iterator[tuple[pd.DataFrame, str | None, str]]:
         """Tables of group, model and value, each with the name of its column of units, if any, and a note."""
         values = self._values.loc[self._values[_MODEL].isin(list(members))]
+        is_undefined = ~values[RECORD] & values["value"].isna()
+        values = values.loc[~is_undefined | is_undefined.groupby(values[GROUP]).transform("all")]
         cells = self._cells.loc[self._cells[_MODEL].isin(list(members))]
         units = cells.loc[(cells["unit"] != NO_UNITS) & (cells["weight"] > 0), [GROUP, "unit"]].drop_duplicates()
         n_units = units.groupby(GROUP).size()
         units = units.loc[units[GROUP].map(n_units) > 1]
         is_crossed = values[GROUP].isin(units[GROUP])
-        if len(set(self._tokenizers[members])) > 1:
+        if self._tokenizers.loc[members].nunique() > 1:
             yield values, None, _UNPAIRED
             return
         if not is_crossed.all():
@@ -117,7 +134,7 @@ class OverRuns:
             grid = values.merge(units).merge(cells, "left").fillna({"total": 0, "weight": 0})
             influence = (grid["total"] - grid["value"] * grid["weight"]) / grid["whole"]
             grid["value"] += grid[GROUP].map(n_units) * influence
-            yield grid.loc[:, [GROUP, _MODEL, "unit", "value"]], "unit", ""
+            yield grid.loc[:, [GROUP, _MODEL, "unit", "value", RECORD]], "unit", ""
 
     def _described(self, found: pd.DataFrame, note: str, *, is_difference: bool = False) -> pd.DataFrame:
         found = found.join(self._labels, on=GROUP)

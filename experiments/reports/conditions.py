@@ -6,23 +6,21 @@ from typing import Any
 import pandas as pd
 
 from ... import stats
-from ...stats.groups import group_codes
+from ...stats.codes import group_codes
+from ...stats.failures import RECORD
 from ..harness.conditions import ORDER_SEED, condition_of, without_order
 from ..harness.over_runs import OVER_RUNS
 from .crossed import CROSSED_METHOD, initialisation_against_order
 from .kit import Finding, Page, Section, Table, count, covers, interval_of, next_seed_clause, p_value, survives
-from .spread import MOST_SENTENCES, digits_for, series_name
+from .spread import MOST_SENTENCES, digits_for, failure_clause, series_name
 
 
 def with_conditions(
-    page: Page, table: pd.DataFrame, value: str, by: list[str], along: str | None
+    page: Page, final: pd.DataFrame, value: str, by: list[str], along: str | None, *, drop_failed: bool
 ) -> tuple[Page, dict[str, pd.DataFrame]]:
-    """`table` has variant, seed and step. Conditions are compared at the last step that half of the runs have."""
-    table = table.dropna(subset=[value, "variant", "seed"]).astype({"variant": str}).drop_duplicates()
-    table = table.assign(series=group_codes(table, by))
-    at_step: Any = table.groupby(["series", "step"])["seed"].transform("size")
-    common = table.loc[2 * at_step >= at_step.groupby(table["series"]).transform("max")]
-    final = common.loc[common["step"] == common.groupby("series")["step"].transform("max")]
+    """`final` has variant, seed and step, and a row for each run at the step where conditions are compared."""
+    final = final.dropna(subset=["variant", "seed"]).astype({"variant": str})
+    final = final.assign(series=group_codes(final, by))
     if final.duplicated(["series", "variant", "seed"]).any():  # Runs that repeat a seed have no one partner.
         return page, {}
     varying = [name for name in by if final.loc[:, name].nunique() > 1]
@@ -38,7 +36,7 @@ def with_conditions(
         sections.append(section)
         methods.append(CROSSED_METHOD)
     if final.loc[:, "variant"].nunique() > 1:
-        paired = tables["paired"] = paired_differences(final, value, [*by, "step"])
+        paired = tables["paired"] = paired_differences(final, value, [*by, "step"], drop_failed=drop_failed)
         sentences = [_sentence(row, value, varying, along) for row in paired.head(MOST_SENTENCES).to_dict("records")]
         text = (
             "Runs of one seed start from the same weights and see the same batches, so each seed gives one difference. "
@@ -54,19 +52,24 @@ def with_conditions(
 
 
 def by_seed(table: pd.DataFrame, value: str, keys: list[str]) -> pd.DataFrame:
-    """Each seed's mean over its tasks or data orders. A seed that lacks one, having diverged there, is left out."""
-    cells = table.groupby([*keys, "variant", "seed"], sort=False, dropna=False)[value].agg(["mean", "size"])
-    cells = cells.reset_index().rename(columns={"mean": value})
+    """Each seed's mean over its tasks or data orders. It has failed if it did on any, and is left out if it lacks one.
+
+    In `table` and in the result, RECORD marks what has failed.
+    """
+    table = table.loc[table[RECORD] | table[value].notna()]
+    summary = {value: (value, "mean"), "size": (value, "size"), RECORD: (RECORD, "any")}
+    cells = table.groupby([*keys, "variant", "seed"], sort=False, dropna=False).agg(**summary).reset_index()
     whole = cells.groupby(group_codes(cells, keys))["size"].transform("max")
-    return cells.loc[cells["size"] == whole].drop(columns="size")
+    cells[value] = cells[value].mask(cells[RECORD])
+    return cells.loc[cells[RECORD] | (cells["size"] == whole)].drop(columns="size")
 
 
-def paired_differences(final: pd.DataFrame, value: str, keys: list[str]) -> pd.DataFrame:
+def paired_differences(final: pd.DataFrame, value: str, keys: list[str], *, drop_failed: bool) -> pd.DataFrame:
     """Each variant less the first, or less `none`."""
     variants = list(dict.fromkeys(final["variant"]))
     baseline = "none" if "none" in variants else variants[0]
     roles: dict[str, Any] = {"value": value, "condition": "variant", "run": "seed", "by": keys}
-    found = stats.compare(by_seed(final, value, keys), **roles, baseline=baseline, paired=True)
+    found = stats.compare(by_seed(final, value, keys), **roles, baseline=baseline, paired=True, drop_failed=drop_failed)
     return stats.adjust_p_values(found, method="holm").loc[
         :, [*keys, "condition", "baseline", *OVER_RUNS, "p", "p_adjusted"]
     ]
@@ -81,4 +84,4 @@ def _sentence(row: Any, value: str, varying: list[str], along: str | None) -> st
         return f"{text}: {interval_of(row, digits)}, with no test ({row['note']})."
     text += f": {interval_of(row, digits)} over {count(int(row['n_runs']), 'seed')}, "
     text += p_value(row["p_adjusted"], "adjusted p") + next_seed_clause(row, digits)
-    return f"{text}; that survives a change of seed." if survives(row) else f"{text}."
+    return f"{text}{'; that survives a change of seed' if survives(row) else ''}{failure_clause(row)}."

@@ -19,7 +19,7 @@ def initialisation_against_order(
     """Sentences, a section and its table. `final` has a row for each seed and order_seed, in each group of `by`."""
     found = stats.crossed_variance(final, value=value, factors=["seed", ORDER_SEED], by=list(by))
     found = found.rename(columns={"estimate": "variance"}).assign(factor=found["factor"].replace(_FACTORS))
-    found = found.loc[:, [*by, "factor", "variance", "low", "high", "share", "n_units", "note"]]
+    found = found.loc[:, [*by, "factor", "variance", "low", "high", "share", "n_units", "note", "n_failed"]]
     size = f"{count(final.loc[:, 'seed'].nunique(), 'initialisation')} and "
     size += count(final.loc[:, ORDER_SEED].nunique(), "data order")
     varying = [column for column in by if found.loc[:, column].nunique() > 1]
@@ -30,7 +30,9 @@ def initialisation_against_order(
             sentences.append(f"{where}The variance of {name} cannot be split ({rows['note'].iloc[0]}).")
             continue
         parts = join(_part(row) for row in rows.to_dict("records"))
-        sentences.append(f"{where}Over {size}, the variance of {name} is {parts}.")
+        failed = rows["n_failed"].iloc[0]
+        among = f", among the survivors: {count(failed, 'run')} failed" if failed else ""
+        sentences.append(f"{where}Over {size}, the variance of {name} is {parts}{among}.")
     text = (
         "Every initialisation was trained on every data order. The variances are those of a random-effects model, "
         "fitted by restricted maximum likelihood, with 95% intervals. Dropout follows the initialisation's seed. With "

@@ -6,9 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from ...stats.failures import RECORD
 from ..harness.folders import figure_files
 from ..harness.frames import group_numbers, groups_of, where
 from ..harness.over_runs import OVER_RUNS, AtStep
+from .aligning import INTERPOLATED, common_last_step, last_steps
 from .kit import (
     Block,
     Details,
@@ -24,7 +26,7 @@ from .kit import (
     span,
     survives,
 )
-from .spread import BOUNDED_METHOD, MOST_SENTENCES, READING, Spread, digits_for, series_name
+from .spread import BOUNDED_METHOD, MOST_SENTENCES, READING, Spread, digits_for, failure_clause, series_name
 
 RESULTS = (
     "by_run.csv",
@@ -49,7 +51,7 @@ def report_over_runs(
 ) -> tuple[dict[str, pd.DataFrame], Page]:
     """`headline` picks the rows that lead the page. `failures` says why some models have no main result."""
     by_run, variance, paired, nulls = map(_joined, zip(*steps, strict=True))
-    keys = [name for name in by_run.columns if name not in (*_LABELS, "value")]
+    keys = [name for name in by_run.columns if name not in (*_LABELS, "value", RECORD)]
     order = {run: place for place, run in enumerate(dict.fromkeys(by_run["run"]))}
     by_run = by_run.sort_values("run", key=lambda runs: runs.map(order), kind="stable", ignore_index=True)
     labels = by_run.loc[:, keys].drop_duplicates(ignore_index=True)
@@ -74,9 +76,12 @@ def report_over_runs(
     apart, section = main.outlier_section(outliers)
     sections += [main.planning_section(plans), section, _other_tables(everything, labels)]
     findings.append(apart)
-    left_out = [f"{run} diverged at step {step:,}, and is left out from there on." for run, step in diverged.items()]
+    findings += [*main.failure_findings(diverged), *main.matching_findings()]
+    left_out = [
+        f"{run} diverged at step {step:,}, and is counted as failed from there on." for run, step in diverged.items()
+    ]
     if left_out := [*left_out, *(f"{model}: {why}" for model, why in failures.items())]:
-        findings.append(Finding("\n".join(left_out), label="Left out."))
+        findings.append(Finding("\n".join(left_out), label="No result."))
     findings.append(Finding(READING, label="Reading these."))
 
     def labelled(result: pd.DataFrame) -> pd.DataFrame:
@@ -88,12 +93,13 @@ def report_over_runs(
             else result.drop(columns="series")
         )
 
+    by_run = by_run.drop(columns=RECORD)
     tables = {"by_run": by_run, "variance": variance, "outliers": labelled(outliers), "seeds_needed": labelled(plans)}
     models = len(by_run.loc[:, ["run", "step"]].drop_duplicates())
     sizes = f"{count(len(order), 'run')}, {count(models, 'model')} in all."
     methods = [*cautions, *main.methods(), BOUNDED_METHOD, *left_out]
     if len(paired):
-        methods.append(f"Conditions are paired by seed, with no adjustment for their number; {covers(paired)}.")
+        methods.append(f"Conditions are paired by seed, with Holm's adjustment of p at each step; {covers(paired)}.")
     page = Page(f"{command} over seeds", subtitle=sizes, findings=findings, sections=sections, methods=methods)
     return tables | ({"paired": paired} if len(paired) else {}), page
 
@@ -117,10 +123,15 @@ def _spread(
         table = table.merge(labels, "left")
         return table.assign(task=groups_of(table), step=table["step"].astype(int) if has_curves else 0)
 
-    values = placed(by_run).loc[:, ["series", "task", "run", "step", "value"]]
+    values = placed(by_run).loc[:, ["series", "task", "run", "step", "value", RECORD]]
+    values = values.loc[values[RECORD] | values["value"].notna()].assign(**{INTERPOLATED: False})
     intervals = placed(variance.merge(nulls, "left")).loc[:, ["series", "task", "step", *OVER_RUNS, "null"]]
     names = {row.pop("series"): _name(row, {"table": None}) for row in labels.to_dict("records")}
-    return Spread(values, intervals.astype({"null": float}), names, "value", "step" if has_curves else None)
+    last = last_steps(values)
+    common = common_last_step(values)
+    # Nothing is interpolated here, so a cell that lacks the common step is given at its own.
+    last.loc[last.index.isin(values.loc[values["step"] == common].set_index(["series", "task"]).index)] = common
+    return Spread(values, intervals.astype({"null": float}), last, names, "value", "step" if has_curves else None)
 
 
 def _name(labels: Mapping[Any, Any], known: Mapping[str, Any]) -> str:
@@ -138,7 +149,8 @@ def _quantity(labels: Mapping[Any, Any]) -> str:
 def _last(paired: pd.DataFrame) -> pd.DataFrame:
     """Each difference at the last step that at least half of its pairs reach."""
     keys = ["condition", "baseline", "series"]
-    common = paired.loc[2 * paired["n_runs"] >= paired.groupby(keys)["n_runs"].transform("max")]
+    reached = paired["n_runs"] + paired["n_failed"]
+    common = paired.loc[2 * reached >= paired.groupby(keys)["n_runs"].transform("max")]
     return common.loc[common["step"].isna() | (common["step"] == common.groupby(keys)["step"].transform("max"))]
 
 
@@ -155,7 +167,9 @@ def _paired_verdict(paired: pd.DataFrame, main: Spread) -> str:
         scale = " in the logarithm" if "logarithms" in row["note"] else ""
         lasts = ", which survives a change of seed" if survives(row) else ""
         over = f"{row['generalises_over']} ({count(int(row['n_runs']), 'pair')}){next_seed_clause(row, digits)}"
-        lines.append(f"{_pair_name(row, main)}: {interval_of(row, digits)}{scale} over {over}{lasts}.")
+        lines.append(
+            f"{_pair_name(row, main)}: {interval_of(row, digits)}{scale} over {over}{lasts}{failure_clause(row)}."
+        )
     return "\n".join(lines) or "No seed has a value under two conditions."
 
 

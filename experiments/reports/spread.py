@@ -11,8 +11,10 @@ import pandas as pd
 from matplotlib import ticker
 
 from ... import stats
+from ...stats.failures import RECORD, Tally
 from ...stats.outliers import odd_one_out, outlying
 from ..harness.frames import stacked
+from .aligning import CELL, INTERPOLATED
 from .kit import (
     GREY,
     Block,
@@ -40,7 +42,6 @@ from .kit import (
 LEVEL = 0.05
 MOST_PANELS, MOST_ROWS, MOST_SENTENCES = 12, 48, 6
 _DIFFERENCES = (0.01, 0.02, 0.05)  # Of the mean, where the user names none.
-_CELL = ["series", "task"]
 READING = (
     "Brackets hold 95% intervals. That of the mean narrows as seeds are added. The next-seed interval does not: it "
     "holds what one new seed would give, if seeds spread normally and no rare kind of run is missing from these."
@@ -54,8 +55,10 @@ class Spread:
     """Several runs' values. A *series* is one thing that was measured, and a *cell* is a series in one task.
 
     Attributes:
-        values: series (a number), task, run, step and value, with a row for each run at each step.
+        values: series (a number), task, run, step and value, with a row for each run at each step; and whether the
+            run had failed by then (RECORD), and whether the value is INTERPOLATED.
         intervals: series, task, step, and the columns of variance.csv; in `null`, any value that means no effect.
+        last: The step of each cell's final result.
         names: Each series' name.
         quantity: What the values are, for axes.
         along: What the steps are called, or None where there is one.
@@ -63,21 +66,24 @@ class Spread:
 
     values: pd.DataFrame
     intervals: pd.DataFrame
+    last: pd.Series
     names: Mapping[int, str]
     quantity: str
     along: str | None
 
     @functools.cached_property
+    def at_last_step(self) -> pd.DataFrame:
+        """Each cell's rows at its last step, with those of failed runs."""
+        return self.values.loc[self.values["step"] == self.values.join(self.last.rename("last"), on=CELL)["last"]]
+
+    @functools.cached_property
     def final(self) -> pd.DataFrame:
-        """Each cell's values at the last step that at least half of its runs reach."""
-        known = self.values.dropna(subset="value")
-        at_step: Any = known.groupby([*_CELL, "step"])["run"].transform("size")
-        common = known.loc[2 * at_step >= known.groupby(_CELL)["run"].transform("nunique")]
-        return common.loc[common["step"] == common.groupby(_CELL)["step"].transform("max")]
+        """The survivors' values there."""
+        return self.at_last_step.loc[~self.at_last_step[RECORD], [*CELL, "run", "step", "value"]]
 
     @functools.cached_property
     def final_intervals(self) -> pd.DataFrame:
-        return self.intervals.merge(self.final.loc[:, [*_CELL, "step"]].drop_duplicates())
+        return self.intervals.merge(self.at_last_step.loc[:, [*CELL, "step"]].drop_duplicates())
 
     def only(self, series: Any) -> "Spread":
         values, intervals = (table.loc[table["series"].isin(series)] for table in (self.values, self.intervals))
@@ -85,7 +91,7 @@ class Spread:
 
     def outliers(self) -> pd.DataFrame:
         """series, task, run, step, value, and the mean and sd of the cell's other runs. All cells are one family."""
-        cells, rows = [own for _, own in self.final.groupby(_CELL)], []
+        cells, rows = [own for _, own in self.final.groupby(CELL)], []
         for own in cells:
             values = own["value"].to_numpy(float)
             if places := outlying(values, LEVEL / len(cells)):
@@ -95,13 +101,14 @@ class Spread:
 
     def seeds_needed(self, difference: float | None) -> pd.DataFrame:
         """series, task, difference, and the seeds with which a t-test finds it between two unpaired conditions."""
-        size: Any = self.final.groupby(_CELL)["value"].transform("mean").abs()
+        rows = self.at_last_step
+        size: Any = rows.groupby(CELL)["value"].transform("mean").abs()
         plans = []
         for step in [pd.Series(difference, size.index)] if difference else [share * size for share in _DIFFERENCES]:
-            scaled = self.final.assign(difference=step, value=self.final["value"] / step.where(step > 0))
-            plans.append(stats.seeds_needed(scaled, value="value", run="run", by=[*_CELL, "difference"], difference=1))
-        table = pd.concat(plans).sort_values([*_CELL, "difference"], ignore_index=True)
-        return table.loc[:, [*_CELL, "difference", "seeds", "low", "high", "n_runs", "note"]]
+            scaled = rows.assign(difference=step, value=rows["value"] / step.where(step > 0))
+            plans.append(stats.seeds_needed(scaled, value="value", run="run", by=[*CELL, "difference"], difference=1))
+        table = pd.concat(plans).sort_values([*CELL, "difference"], ignore_index=True)
+        return table.loc[:, [*CELL, "difference", "seeds", "low", "high", "n_runs", "note", "n_failed"]]
 
     def name_of(self, row: Any) -> str:
         parts = [self.names[row["series"]], row["task"] if self.values.loc[:, "task"].nunique() > 1 else ""]
@@ -115,6 +122,52 @@ class Spread:
             lead = [f"Of {len(rows):,} results, these {MOST_SENTENCES} vary most between seeds."]
             rows = rows.sort_values("seed_sd", ascending=False, kind="stable").head(MOST_SENTENCES).sort_index()
         return lead + [self._sentence(row) for row in rows.to_dict("records")]
+
+    def failure_findings(self, diverged_at: Mapping[str, int] | None = None) -> list[Finding]:
+        """Names the runs that failed, with their rate. It is empty if none did."""
+        lines, seen = [], set()
+        has_failed = self.values.groupby(CELL)[RECORD].transform("any")
+        for (series, task), own in self.values.loc[has_failed].groupby(CELL):  # pyright: ignore
+            failed = own.loc[own[RECORD]].groupby("run")["step"].min()
+            if (cell := (task, *failed.index)) in seen:  # One run fails in all its series.
+                continue
+            seen.add(cell)
+            names = tuple(self._failed_run(str(run), step, diverged_at or {}) for run, step in failed.items())
+            tally = Tally(names, len(failed), own.loc[:, "run"].nunique())
+            lines.append(f"{self.name_of({'series': series, 'task': task})}: {tally}.")
+        if not lines:
+            return []
+        if len(lines) > MOST_SENTENCES:
+            lines[MOST_SENTENCES:] = [f"Runs failed in {len(lines) - MOST_SENTENCES:,} more results: see variance.csv."]
+        return [Finding("\n".join([*lines, "Estimates are of the survivors."]), label="Failed runs.")]
+
+    def _failed_run(self, run: str, step: float, diverged_at: Mapping[str, int]) -> str:
+        name = f"run {run}" if run.isdigit() else run
+        if run in diverged_at:
+            return f"{name} at step {diverged_at[run]:,}"
+        return f"{name} by {self.along} {step:,.10g}" if self.along else name
+
+    def matching_findings(self) -> list[Finding]:
+        """Says what was done to set like beside like. It is empty if nothing was."""
+        lines = []
+        cells = (
+            self.values.loc[:, CELL]
+            .drop_duplicates()
+            .merge(self.at_last_step.loc[:, CELL].drop_duplicates(), "left", indicator=True)
+        )
+        absent = [self.name_of(row) for row in cells.loc[cells["_merge"] == "left_only"].to_dict("records")]
+        if self.last.nunique() == 1 and (absent or self.values["step"].max() > self.last.iloc[0]):
+            step = f"{self.along} {self.last.iloc[0]:,.10g}"
+            lines.append(
+                f"Results are compared at {step}, the last that {'nearly ' if absent else ''}all reach with half of "
+                "their runs. Later values are in the curves and in variance.csv."
+            )
+            lines += [f"Left out, having no value at {step}: {join(absent)}."] if absent else []
+        elif self.last.nunique() > 1:
+            lines.append(f"Each result is at its own last {self.along}, so they are not to be compared.")
+        if self.values.loc[:, INTERPOLATED].any():
+            lines.append(f"Where runs logged at different values of {self.along}, they are interpolated linearly.")
+        return [Finding("\n".join(lines), label="Like with like.")] if lines else []
 
     def sections(self) -> Iterator[Section]:
         """Each seed's curve, and its last value beside both intervals."""
@@ -140,7 +193,7 @@ class Spread:
         if len(rows) > MOST_ROWS:
             caption += f" These are the last {MOST_ROWS} of {len(rows):,} results."
         drawn = rows.tail(MOST_ROWS).to_dict("records")
-        data = self._drawn(self.final.merge(rows.tail(MOST_ROWS).loc[:, _CELL]), rows.tail(MOST_ROWS))
+        data = self._drawn(self.final.merge(rows.tail(MOST_ROWS).loc[:, CELL]), rows.tail(MOST_ROWS))
         draw = functools.partial(self._draw_rows, rows=drawn)
         figure = Figure("seeds", caption, draw, height=1 + 0.3 * len(drawn), data=data)
         blocks = [figure, self.listing()] if drawn else [Note("No run has a value.")]
@@ -168,9 +221,11 @@ class Spread:
 
     def outlier_section(self, outliers: pd.DataFrame) -> tuple[Finding, Section]:
         """Names the runs that lie apart, and those that stop early."""
-        lacking = self.values.loc[:, [*_CELL, "run"]].drop_duplicates().merge(self.final, "left")
-        unfinished = list(dict.fromkeys(lacking.loc[lacking["value"].isna(), "run"]))
-        most: Any = self.final.groupby(_CELL).size().max() if len(self.final) else 0
+        runs = self.values.loc[:, [*CELL, "run"]].drop_duplicates().merge(self.final_intervals.loc[:, CELL])
+        lacking = runs.merge(self.at_last_step, "left").loc[lambda rows: rows["step"].isna()]
+        has_tasks = self.values.loc[:, "task"].nunique() > 1 and self.values.groupby("run")["task"].nunique().max() > 1
+        unfinished = list(dict.fromkeys(lacking["run"] + " of " + lacking["task"] if has_tasks else lacking["run"]))
+        most: Any = self.final.groupby(CELL).size().max() if len(self.final) else 0
         if len(outliers):
             lines = [
                 f"{row['run']} lies apart: {self.name_of(row)} is {row['value']:.4g}, where the other runs have "
@@ -183,7 +238,7 @@ class Spread:
             lines = [f"No run lies further from the others than chance allows{caveat}."]
         untested = [
             own.iloc[place]
-            for _, own in self.final.groupby(_CELL)
+            for _, own in self.final.groupby(CELL)
             if len(own) < 10 and (place := odd_one_out(own["value"].to_numpy(float))) is not None
         ]
         if untested and not len(outliers):
@@ -228,26 +283,30 @@ class Spread:
         return Section("Seeds needed", [text, Table(pd.DataFrame(rows), "All are in seeds_needed.csv.")])
 
     def _drawn(self, values: pd.DataFrame, intervals: pd.DataFrame) -> pd.DataFrame:
-        table = stacked({"one run": values, "mean": intervals}, "mark")
+        table = stacked(
+            {"one run": values.drop(columns=[RECORD, INTERPOLATED], errors="ignore"), "mean": intervals}, "mark"
+        )
         return table.assign(series=[self.names[series] or self.quantity for series in table["series"]])
 
     def _sentence(self, row: Any) -> str:
         when = f" at {self.along} {row['step']:,.10g}" if self.along else ""
         digits, runs = digits_for(row), count(int(row["n_runs"]), "run")
         size = f"{self.name_of(row)}{when}: {interval_of(row, digits)}"
+        if row["n_failed"] and not row["n_runs"]:
+            return f"{self.name_of(row)}{when}: every run failed."
         if math.isnan(row["low"]):
             return f"{size} in {runs}, with no interval ({row['note']})."
         size += f" over {row['generalises_over']} ({runs}){next_seed_clause(row, digits)}"
         null = row.get("null", math.nan)
         if survives({end: row[end] - null for end in ("next_low", "next_high")}):
             size += f"; that it is {'above' if row['estimate'] > null else 'below'} {null:g} survives a change of seed"
-        return f"{size}."
+        return f"{size}{failure_clause(row)}."
 
     def _cells(self, row: Any) -> dict[str, Any]:
         digits = digits_for(row)
         return {
             "result": self.name_of(row),
-            "runs": int(row["n_runs"]),
+            "runs": f"{row['n_runs']:.0f} (+{row['n_failed']:.0f} failed)" if row["n_failed"] else int(row["n_runs"]),
             "mean [95%]": interval_of(row, digits),
             "next seed": span(row["next_low"], row["next_high"], digits),
             "sd": f"{number(row['seed_sd'], 3)} (log)"
@@ -275,9 +334,9 @@ class Spread:
 
     def _draw_rows(self, canvas: Any, rows: list[Any]) -> None:
         axes, colors = canvas.subplots(), color_map(self.values["task"])
-        runs = {cell: own["value"] for cell, own in self.final.groupby(_CELL)}
+        runs = {cell: own["value"] for cell, own in self.final.groupby(CELL)}
         for place, row in enumerate(rows):
-            color, values = colors[row["task"]], runs[row["series"], row["task"]]
+            color, values = colors[row["task"]], runs.get((row["series"], row["task"]), [])
             axes.plot(values, np.full(len(values), place + 0.28), ".", color=GREY, markersize=4)
             axes.plot([row["next_low"], row["next_high"]], [place] * 2, color=color, linewidth=0.8)
             axes.plot([row["low"], row["high"]], [place] * 2, color=color, linewidth=2.8, solid_capstyle="butt")
@@ -303,7 +362,15 @@ def _says_logarithm(note: object) -> bool:
 
 def diverged_sentence(diverged: Mapping[str, int]) -> str:
     named = join((f"{run} at step {step:,}" for run, step in diverged.items()), most=len(diverged))
-    return f"{count(len(diverged), 'run')} diverged: {named}. Later intervals are over the others, which flatters them."
+    return f"{count(len(diverged), 'run')} diverged: {named}. Later estimates are of the survivors."
+
+
+def failure_clause(row: Any) -> str:
+    """To end a sentence on a result from `stats`."""
+    if not row["n_failed"]:
+        return ""
+    barred = ", and says nothing of the next seed" if math.isnan(row["next_low"]) else ""
+    return f"; {count(int(row['n_failed']), 'run')} failed, so this is of the survivors{barred}"
 
 
 def digits_for(row: Any) -> int:

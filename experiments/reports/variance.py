@@ -5,21 +5,26 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from etils import epath
 
 from ... import stats
 from ...checkpoints.paths import PathLike
 from ...stats import checks
-from ...stats.groups import Roles, group_codes, split
+from ...stats.bounds import Bounds
+from ...stats.codes import group_codes
+from ...stats.failures import RECORD, is_number
+from ...stats.groups import Roles, failed_rows, split
 from ...stats.results import beside
 from ..harness.folders import figure_files
 from ..harness.manifest import new_manifest
 from ..harness.over_runs import OVER_RUNS
 from ..harness.store import Layout, open_store
+from .aligning import CELL, aligned, common_last_step, last_steps, with_steps
 from .conditions import with_conditions
 from .kit import Finding, Note, Page, Section, Table, count, covers, has_paper, join, percent, write_page, write_paper
-from .spread import BOUNDED_METHOD, MOST_PANELS, READING, Spread, diverged_sentence, series_name
+from .spread import BOUNDED_METHOD, MOST_PANELS, READING, Spread, series_name
 
 _LOG = logging.getLogger(__name__)
 _LAYOUT = Layout(
@@ -44,6 +49,8 @@ def variance_report(
     bounds: tuple[float, float] | None = None,
     difference: float | None = None,
     paper: bool = False,
+    drop_failed: bool = False,
+    match: bool = True,
 ) -> epath.Path:
     """Writes one page on how a value varies with the seed, with its tables, and returns the path of the page.
 
@@ -56,10 +63,13 @@ def variance_report(
         by: Columns whose every combination is a series of its own, such as a layer or a metric. A column
             `variant` always is: the page then also compares its conditions, paired by the column `seed`.
         out: The folder to write. An earlier variance report there is replaced; other results are refused.
-        runs: "shared" where one model is scored on every task, as in `stats.mean_interval`.
-        bounds: The value's range, such as (0, 1).
+        runs: "shared" or "separate", as in `stats.mean_interval`. The default holds for both.
+        bounds: The value's range, such as (0, 1). The scores in geomjax's own tables need none.
         difference: The smallest difference that matters, for the seeds needed. By default, shares of the mean.
         paper: Also write paper/: LaTeX tables, figures one column wide, and a methods paragraph.
+        drop_failed: Give next-seed intervals and p-values although runs failed. They are then of the survivors alone.
+        match: Compare all tasks and series at one step, and series on the tasks that they share. Otherwise each is
+            taken at its own last step, on its own tasks.
     """
     known_of_runs = getattr(table, "attrs", {})  # As `runs.measure` and `runs.log` give it.
     by, table = checks.column_list(by), checks.data_frame(table)
@@ -75,16 +85,23 @@ def variance_report(
         checks.positive("difference", difference)
     # This refuses rows that repeat a run and a step, and drops exact copies.
     _, groups = split(table, [value], Roles(task=task, run=run, along=along, runs=runs), by, one_row_each=True)
-    if not any(group.n_rows for group in groups):
+    if not any(group.n_rows or group.failures.n_failed for group in groups):
         raise stats.TableError(f"no row has both a {value!r} and a {run!r}.")
 
-    labels, spread = _series_labels(table, by), spread_of(table, value, run, task, along, by, bounds)
+    limits = Bounds.of_column(bounds, table, value)
+    bounds = None if limits == Bounds() else limits
+    labels = _series_labels(table, by)
+    spread = spread_of(table, value, run, task, along, by, bounds, drop_failed=drop_failed, match=match)
+    is_training_mean = value in known_of_runs.get("means_over_steps", ())
+    if is_training_mean:
+        spread = dataclasses.replace(spread, quantity=f"mean training {value}")
 
-    known = spread.values.dropna(subset="value")
-    if len(known.groupby(["series", "task"])) > len(spread.final.groupby(["series", "task"])):
+    # A run that ends too soon is named and left out. Where most have no value there, nothing is left to compare.
+    if 2 * len(spread.at_last_step) < len(spread.values.loc[:, [*CELL, "run"]].drop_duplicates()):
         raise stats.TableError(
-            f"no {along} is shared by half of the runs, so they cannot be set side by side. To compare each run's "
-            f"last value, keep one row a run, and leave out the column {along!r}."
+            f"no {along} is shared by half of the runs, so they cannot be set side by side. To take each task and "
+            f"series at its own last {along}, give --nomatch (in Python, match=False). To compare each run's last "
+            f"value, keep one row a run, and leave out the column {along!r}."
         )
 
     def labelled(result: pd.DataFrame, *, step: bool = False) -> pd.DataFrame:
@@ -96,7 +113,9 @@ def variance_report(
         return beside(own, result.drop(columns=["series", "task", "step"], errors="ignore").reset_index(drop=True))
 
     outliers, plans = spread.outliers(), spread.seeds_needed(difference)
-    shares, overall = _shares(spread, runs), _overall(spread, runs, bounds)
+    are_shared = any(group.model is not None for group in groups)
+    overall = _overall(spread, runs=runs, bounds=bounds, drop_failed=drop_failed, match=match)
+    shares = _shares(spread, are_shared=are_shared)
     tables = {
         "variance": labelled(spread.intervals, step=True),
         "seeds_needed": labelled(plans),
@@ -104,20 +123,22 @@ def variance_report(
         **{name: labelled(result) for name, result in (("shares", shares), ("overall", overall)) if len(result)},
     }
     page = _page(spread, shares, overall, outliers, plans, known_of_runs.get("diverged", {}))
-    if value in known_of_runs.get("means_over_steps", ()):
-        caution = (
-            f"Each value of {value} is a mean over the training batches since the checkpoint before, and not the score "
-            "of the weights at that step. For that score, give geomjax.train a batch to evaluate."
+    if is_training_mean:
+        meaning = (
+            f"Each value of {value} is a mean over the training batches since the checkpoint before. For the score of "
+            "the weights at that step, give geomjax.train a batch to evaluate."
         )
-        findings = [Finding(caution, label="Not final scores."), *page.findings]
-        page = dataclasses.replace(page, findings=findings, methods=[*page.methods, caution])
+        findings = [Finding(meaning, label="Not final scores."), *page.findings]
+        page = dataclasses.replace(page, findings=findings, methods=[*page.methods, meaning])
     if bounds:
         page = dataclasses.replace(page, methods=[*page.methods, BOUNDED_METHOD])
     if has_variants and "seed" in table:
-        rows = table.assign(step=table[along] if along else 0)
-        page, more = with_conditions(page, rows, value, [name for name in (task, *by[:-1]) if name], along)
+        keys = [name for name in (task, *by[:-1]) if name]
+        final = _final_rows(spread, table, value, run, task, by)
+        page, more = with_conditions(page, final, value, keys, along, drop_failed=drop_failed)
         tables |= more
     flags = {"value": value, "run": run, "task": task, "along": along, "by": by, "runs": runs, "bounds": bounds}
+    flags |= {"drop_failed": drop_failed, "match": match}
     with open_store(out, _LAYOUT) as store:
         store.begin(new_manifest(flags=flags | {"difference": difference}, inputs={}, identity=""), lambda _, new: new)
         store.save_tables(tables)
@@ -138,6 +159,20 @@ def _has_variants(table: pd.DataFrame, taken: list[str | None], run: str) -> boo
     return bool((variants > 1).any())
 
 
+def _final_rows(
+    spread: Spread, table: pd.DataFrame, value: str, run: str, task: str | None, by: list[str]
+) -> pd.DataFrame:
+    """Each run's result at the last step, with the user's own labels and its seed."""
+    labels = table.loc[:, list(dict.fromkeys([*by, "seed", *filter(None, [task])]))]
+    keys = [group_codes(table, by), table[task].astype(str) if task else [""] * len(table), table[run].astype(str)]
+    labels = labels.set_axis(pd.MultiIndex.from_arrays(keys))
+    last = spread.at_last_step
+    own = labels.loc[~labels.index.duplicated()].loc[pd.MultiIndex.from_frame(last.loc[:, [*CELL, "run"]])]
+    results = {name: last[ours].to_numpy() for name, ours in ((value, "value"), ("step", "step"), (RECORD, RECORD))}
+    # In the order of the table, whose first condition is the baseline.
+    return own.assign(**results).loc[labels.index.drop_duplicates().intersection(own.index)].reset_index(drop=True)
+
+
 def _series_labels(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     labels = table.loc[:, by].set_axis(group_codes(table, by))
     return labels.loc[~labels.index.duplicated()]
@@ -151,49 +186,63 @@ def spread_of(
     along: str | None,
     by: list[str],
     bounds: tuple[float, float] | None = None,
+    *,
+    drop_failed: bool = False,
+    match: bool = True,
 ) -> Spread:
+    numbers, failed = (
+        checks.numeric_column(table, value),
+        failed_rows(table, [value], Roles(task=task, run=run, along=along), by),
+    )
     columns = {
         "series": group_codes(table, by),
         "task": table[task].to_numpy() if task else "",
         "run": table[run].to_numpy(),
         "step": checks.numeric_column(table, along) if along else 0,
-        "value": checks.numeric_column(table, value),
+        "value": np.where(failed, np.nan, numbers),
+        RECORD: failed,
     }
-    values = pd.DataFrame(columns).replace({"value": [-float("inf"), float("inf")]}, float("nan"))
+    values = pd.DataFrame(columns).loc[failed | is_number(numbers)]
     values = values.dropna(subset=["task", "run", "step"]).astype({"task": str, "run": str})
-    values = values.sort_values("value").drop_duplicates(["series", "task", "run", "step"]).sort_index()
+    values = aligned(values.sort_values(RECORD, ascending=False).drop_duplicates([*CELL, "run", "step"]))
+    last = last_steps(values)
+    if match:
+        last = pd.Series(common_last_step(values), last.index)
+    values = with_steps(values, last)
     if (values.loc[:, "step"] % 1 == 0).all():
         values = values.astype({"step": int})
-    place = ["series", "task", "step"]
-    intervals = stats.mean_interval(values, value="value", run="run", by=place, bounds=bounds)
+    place = [*CELL, "step"]
+    limits = bounds or Bounds()
+    intervals = stats.mean_interval(values, value="value", run="run", by=place, bounds=limits, drop_failed=drop_failed)
     names = {series: series_name(row) for series, row in _series_labels(table, by).to_dict("index").items()}
-    return Spread(values, intervals.loc[:, [*place, *OVER_RUNS]], names, str(value), along)
+    return Spread(values, intervals.loc[:, [*place, *OVER_RUNS]], last, names, str(value), along)
 
 
-def _overall(spread: Spread, runs: str | None, bounds: tuple[float, float] | None) -> pd.DataFrame:
+def _overall(spread: Spread, **options: Any) -> pd.DataFrame:
     """The mean over tasks of their last values."""
-    if spread.final.loc[:, "task"].nunique() < 2:
+    if spread.at_last_step.loc[:, "task"].nunique() < 2:
         return pd.DataFrame()
-    found = stats.mean_interval(
-        spread.final, value="value", run="run", task="task", by="series", runs=runs, bounds=bounds
-    )
+    rows = spread.at_last_step.drop(columns="step")
+    found = stats.mean_interval(rows, value="value", run="run", task="task", by="series", **options)
     return found.loc[:, ["series", *OVER_RUNS]]
 
 
-def _shares(spread: Spread, runs: str | None) -> pd.DataFrame:
+def _shares(spread: Spread, *, are_shared: bool) -> pd.DataFrame:
     """series, factor, variance, its interval, and its share: of the last values among tasks, or else along the runs."""
     if spread.final.loc[:, "task"].nunique() > 1:
-        rows, factors = spread.final, ["task", "run"] if runs == "shared" else ["task"]
-        names = {"run": "seed", "residual": "seed by task" if runs == "shared" else "seed"}
-    elif spread.values.loc[:, "step"].nunique() > 1:
-        rows, factors = spread.values, ["step", "run"]
+        rows, factors = spread.final, ["task", "run"] if are_shared else ["task"]
+        names = {"run": "seed", "residual": "seed by task" if are_shared else "seed"}
+    elif spread.values.loc[:, "step"].nunique() > 1 and len(spread.final):
+        rows, factors = spread.values.merge(spread.final.loc[:, [*CELL, "run"]]), ["step", "run"]
+        rows = rows.loc[~rows[RECORD]]
         names = {"step": str(spread.along), "run": "seed", "residual": f"seed by {spread.along}"}
     else:
         return pd.DataFrame()
     shown = list(dict.fromkeys(rows["series"]))[-MOST_PANELS:]  # Each fit takes a tenth of a second or more.
     found = stats.crossed_variance(rows.loc[rows["series"].isin(shown)], value="value", factors=factors, by="series")
     found = found.rename(columns={"estimate": "variance"}).assign(factor=found["factor"].replace(names))
-    return found.loc[:, ["series", "factor", "variance", "low", "high", "share", "n_units", "note"]]
+    found["n_failed"] = found["series"].map(spread.at_last_step.groupby("series")[RECORD].sum())
+    return found.loc[:, ["series", "factor", "variance", "low", "high", "share", "n_units", "note", "n_failed"]]
 
 
 def _page(
@@ -206,12 +255,19 @@ def _page(
 ) -> Page:
     sections = list(spread.sections())
     findings = [Finding("\n".join(spread.sentences()), label="How large, and how sure.", section=sections[-1])]
-    if diverged:
-        findings.append(Finding(diverged_sentence(diverged), label="Diverged."))
+    caveats = [*spread.failure_findings(diverged), *spread.matching_findings()]
+    findings += caveats
     if len(overall):
-        last = spread.final.assign(task="all tasks", step=0, run=spread.final["task"] + spread.final["run"])
-        pooled = Spread(last, overall.assign(task="all tasks", step=0), spread.names, spread.quantity, None)
-        notes = [f"Note: {note}." for note in dict.fromkeys(overall["note"]) if note]
+        last = spread.at_last_step.assign(task="all tasks", step=0)
+        pooled = Spread(
+            last,
+            overall.assign(task="all tasks", step=0),
+            last.groupby(CELL)["step"].max(),
+            spread.names,
+            spread.quantity,
+            None,
+        )
+        notes = [f"Note: {note}." for note in dict.fromkeys("; ".join(overall["note"]).split("; ")) if note]
         findings.append(Finding("\n".join([*pooled.sentences(), *notes]), label="Averaged over tasks."))
     sections.append(_share_section(spread, shares))
     if len(shares) and shares.loc[:, "share"].notna().any():
@@ -231,8 +287,7 @@ def _page(
         methods.append(f"For the mean over tasks, {covers(overall)}.")
     if len(shares):
         methods.append("Variance is split by restricted maximum likelihood, with profile-likelihood intervals.")
-    if diverged:
-        methods.append(diverged_sentence(diverged))
+    methods += [finding.text.replace("\n", " ") for finding in caveats]
     return Page(
         f"How {spread.quantity} varies with the seed",
         subtitle=f"{', '.join(sizes)}.",

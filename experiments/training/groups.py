@@ -71,7 +71,10 @@ def train_group(
 ) -> None:
     steps = group.steps()
     done = max(steps, default=0)
-    if done >= plan.steps or (steps and group.record(done).diverged_at.all()):
+    if done >= plan.steps:
+        return
+    if steps and group.record(done).diverged_at.all():
+        log.add_diverged(group.runs, [step for step in checkpoints if step > done])
         return
     trainer = Trainer(data.objective(group.variant), data.feed, group.runs, plan, hardware, data.evaluations)
     state = trainer.restore(group, done) if steps else trainer.start()
@@ -89,6 +92,7 @@ def train_group(
                 if broke_at > done:
                     _LOG.warning(f"\n{run.name} diverged at step {broke_at}. Any other runs go on.")
             if diverged_at.all():
+                log.add_diverged(group.runs, [later for later in checkpoints if later > step])
                 return
             if step:
                 bar.set_postfix_str(f"loss {scalars['loss'][diverged_at == 0].mean():.3g}", refresh=False)

@@ -13,7 +13,10 @@ from .curves import Curves
 
 
 class TrainingLog:
-    """Rows outlast their checkpoints. Only the first host writes."""
+    """Rows outlast their checkpoints. Only the first host writes.
+
+    A diverged run keeps its rows, with no scalars in them, so that whatever reads the table sees it fail.
+    """
 
     def __init__(
         self, folder: epath.Path, columns: Callable[[Run, int], dict[str, float]], curves: Curves | None
@@ -43,6 +46,11 @@ class TrainingLog:
         if hosts.is_leader():
             self._write(self._rows(runs, step, scalars, diverged_at))
 
+    def add_diverged(self, runs: Sequence[Run], steps: Sequence[int]) -> None:
+        """The rows of the checkpoints that a group will not reach, since all its runs have diverged."""
+        if hosts.is_leader():
+            self._write([row for step in steps for row in self._rows(runs, step, {}, np.ones(len(runs)))])
+
     def _rows(
         self, runs: Sequence[Run], step: int, scalars: Mapping[str, np.ndarray], diverged_at: np.ndarray
     ) -> list[dict]:
@@ -50,10 +58,9 @@ class TrainingLog:
             {"task": run.task, "run": run.name}
             | ({"variant": run.label} if run.label else {})
             | {"seed": run.seed, "step": step}
-            | {name: float(values[place]) for name, values in scalars.items()}
+            | {name: np.nan if diverged_at[place] else float(values[place]) for name, values in scalars.items()}
             | self._columns(run, step)
             for place, run in enumerate(runs)
-            if not diverged_at[place]
         ]
 
     def _write(self, rows: list[dict]) -> None:

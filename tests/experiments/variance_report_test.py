@@ -58,7 +58,7 @@ def test_the_tables_and_the_page(table, tmp_path):
     assert pd.read_csv(tmp_path / "outliers.csv")[["task", "run"]].values.tolist() == [["plain", 7]]
 
     assert "<b>$x" not in page.read_text()
-    for words in ("7 lies apart: plain is 0.25", "for lack of a last value", "runs taken as separate", "next seed ["):
+    for words in ("7 lies apart: plain is 0.25", "for lack of a last value", "shared or separate", "next seed ["):
         assert words in text_of(page)
     assert "surviv" not in text_of(page)
     assert {path.name for path in (tmp_path / "figures").glob("*.pdf")} == {"curves.pdf", "seeds.pdf"}
@@ -130,11 +130,11 @@ def test_two_failed_runs_do_not_hide_each_other():
     assert np.mean([sorted(outlying(values, 0.05)) == [0, 1] for values in studies]) > 0.95
 
 
-def test_labels_that_look_alike_draw_one_warning(tmp_path, capsys):
+def test_labels_that_look_alike_are_refused(tmp_path, capsys):
     (tmp_path / "t.csv").write_text("task,seed,bleu\nde,0,1\nde,1,2\nDE,2,4\n")
     flags = [f"--table={tmp_path / 't.csv'}", "--value=bleu", "--run=seed", "--task=task", f"--out={tmp_path / 'out'}"]
-    assert cli.run(["report", *flags]) == 0
-    assert capsys.readouterr().err.count("count as different") == 1
+    assert cli.run(["report", *flags]) == 2
+    assert "--lookalikes" in capsys.readouterr().err
 
 
 def test_runs_that_share_no_step_are_refused(tmp_path):

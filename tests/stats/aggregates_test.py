@@ -28,7 +28,7 @@ def test_atari_equals_a_stratified_bootstrap_by_scipy(shared):
     iris, simple = (
         rows.pivot(index="game", columns="run", values="hns").to_numpy() for _, rows in table.groupby("algo")
     )
-    roles = {"value": "hns", "run": "run", "task": "game"}
+    roles = {"value": "hns", "run": "run", "task": "game", "runs": "separate"}
     result = stats.interquartile_mean(table, **roles, by="algo", interval="percentile").iloc[0]
 
     def iqm(*games, axis):

@@ -95,7 +95,7 @@ def test_fixed_tasks_get_welchs_interval():
     table = curves([3, 5])
     first, second = z_by_task(table)
     expected = scipy.stats.ttest_ind(first / 2, -second / 2, equal_var=False)
-    result = correlate(table, run="run", along="step", task="task")
+    result = correlate(table, run="run", along="step", task="task", runs="separate")
     assert [result.low, result.high] == pytest.approx(np.tanh(expected.confidence_interval()))
     assert result.n_units == pytest.approx(expected.df + 1)
     assert result.generalises_over == "new seeds, these tasks"
@@ -114,7 +114,7 @@ def test_a_task_with_one_run_borrows_the_pooled_variance():
 def test_sampled_tasks_are_the_units():
     table = curves([3, 1, 2, 2])
     expected = scipy.stats.ttest_1samp([task.mean() for task in z_by_task(table)], 0)
-    result = correlate(table, run="run", along="step", task="task", tasks="sampled")
+    result = correlate(table, run="run", along="step", task="task", tasks="sampled", runs="separate")
     assert [result.low, result.high] == pytest.approx(np.tanh(expected.confidence_interval()))
     assert (result.n_runs, result.n_units, result.generalises_over) == (8, 4, "new tasks")
 
@@ -161,7 +161,7 @@ def test_across_runs_centres_each_task_and_leaves_out_lone_runs():
     table = curves([5, 4, 1], lengths=[1])
     table[["x", "y"]] += 100 * table[["task"]].to_numpy()
     centred = (table[["x", "y"]] - table.groupby("task")[["x", "y"]].transform("mean"))[:9]
-    result = correlate(table, run="run", task="task")
+    result = correlate(table, run="run", task="task", runs="separate")
     assert result.estimate == pytest.approx(scipy.stats.spearmanr(centred.x, centred.y).statistic)
     assert (result.n_runs, result.n_units, result.n_dropped) == (9, 8, 1)
 
@@ -181,7 +181,7 @@ def test_few_points_get_the_jackknife_for_pearson(sizes):
     r, each = within_tasks(table), np.array([within_tasks(table.drop(row)) for row in table.index])
     error = np.sqrt((1 - 1 / np.repeat(sizes, sizes)) @ (each - each.mean()) ** 2) / (1 - r**2)
     expected = np.tanh(scipy.stats.t.interval(0.95, 9 - len(sizes), np.arctanh(r), error))
-    result = correlate(table, run="run", task="task", method="pearson")
+    result = correlate(table, run="run", task="task", method="pearson", runs="separate")
     assert [result.low, result.high] == pytest.approx(expected)
 
 
@@ -210,7 +210,7 @@ def test_quantile_intervals_agree_with_scipy(interval):
     expected = scipy.stats.bootstrap(
         (table.x, table.y), fisher_z, paired=True, method=interval, n_resamples=40_000, rng=1
     ).confidence_interval
-    result = correlate(table, method="pearson", interval=interval, resamples=40_000)
+    result = correlate(table, method="pearson", interval=interval, resamples=40_000, runs="rows")
     assert [result.low, result.high] == pytest.approx(np.tanh(expected), abs=0.015)
 
 
@@ -236,17 +236,17 @@ def test_a_training_curve_is_flagged_as_too_short():
     [{}, {"run": "run", "along": "step"}, {"run": "run", "sentence": "step"}, {"along": "step", "by": "run"}],
 )
 def test_the_order_and_index_of_rows_do_not_matter(roles):
-    table = curves(lengths=[20, 25]).round(1)
+    table, roles = curves(lengths=[20, 25]).round(1), roles or {"runs": "rows"}
     shuffled = table.sample(frac=1, random_state=1).set_axis([7] * len(table))
     pd.testing.assert_frame_equal(*(stats.correlate(t, x="x", y="y", **roles) for t in (table, shuffled)))
 
 
 def test_groups_are_independent_and_their_p_values_adjusted():
     table = pd.concat([curves(seed=seed).assign(layer=layer) for seed, layer in enumerate([1, 2, None])])
-    result = stats.correlate(table, x="x", y="y", by="layer")
+    result = stats.correlate(table, x="x", y="y", by="layer", runs="rows")
     assert len(result) == 3
     assert result.p_adjusted.tolist() == pytest.approx(scipy.stats.false_discovery_control(result.p))
-    assert result.loc[result.layer == 2, "low"].item() == correlate(curves(seed=1)).low
+    assert result.loc[result.layer == 2, "low"].item() == correlate(curves(seed=1), runs="rows").low
 
 
 def test_published_correlations(shared):

@@ -1,7 +1,5 @@
 """Whatever the input, a result is a proper interval or has a stated reason, and a mistake has one message."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,17 +41,18 @@ def assert_explained(result):
     st.sampled_from(["fixed", "sampled"]),
     st.sampled_from(["spearman", "pearson"]),
     st.sampled_from([None, "z"]),
+    st.sampled_from([None, "separate"]),
 )
-def test_no_silent_gap_no_zero_width_and_no_crash(table, interval, tasks, method, partial):
-    options = {"task": "task", "run": "run", "interval": interval, "tasks": tasks, "resamples": 100}
+def test_no_silent_gap_no_zero_width_and_no_crash(table, interval, tasks, method, partial, runs):
+    options = {"task": "task", "run": "run", "interval": interval, "tasks": tasks, "resamples": 100, "runs": runs}
     pair = {"x": "x", "y": "y", "method": method, "partial": partial}
     for roles in ({"along": "step"}, {"sentence": "step"}, {"along": "step", "sentence": "sentence"}):
         assert_explained(stats.correlate(table, **pair, **roles, **options))
         assert_explained(stats.mean_interval(table, value="x", weight=partial, **roles, **options))
     first = table[table.step < 2]
-    assert_explained(stats.correlate(first, **pair, by="step", **options))
-    assert_explained(stats.correlate(table, **pair, interval=interval, resamples=100))
-    assert_explained(stats.variance_components(first, value="x", task="task", run="run", by="step"))
+    assert_explained(stats.correlate(first, **pair, by="step", **options | {"runs": "separate"}))
+    assert_explained(stats.correlate(table, **pair, interval=interval, resamples=100, runs="rows"))
+    assert_explained(stats.variance_components(first, value="x", task="task", run="run", by="step", runs="separate"))
     plan = stats.seeds_needed(first, value="x", task="task", run="run", by="step", width=1)
     assert (plan.seeds.notna() | (plan.note != "")).all()
     test = stats.compare_trajectories(table, value="x", task="task", run="run", along="step").iloc[0]
@@ -124,20 +123,17 @@ def test_mistakes_are_named(table, change, message):
         stats.correlate(table.assign(word="high", note="a"), **{**CURVES, **change})
 
 
-def test_labels_that_look_alike_get_a_warning(table, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("geomjax"), "propagate", True)  # The command line turns it off.
-    stats.correlate(table.assign(run=table.run.map({0: "rus", 1: "RUS", 2: "deu"})), **CURVES)
-    assert "both 'RUS' and 'rus'" in caplog.text
+def test_labels_that_look_alike_are_refused(table):
+    with pytest.raises(stats.TableError, match="both 'RUS' and 'rus'"):
+        stats.correlate(table.assign(run=table.run.map({0: "rus", 1: "RUS", 2: "deu"})), **CURVES)
 
 
 @pytest.mark.parametrize("roles", [{}, {"task": "task"}])
-def test_a_forgotten_run_column_gets_a_warning(table, roles, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("geomjax"), "propagate", True)
+def test_a_forgotten_run_column_is_refused(table, roles):
     table["task"] = table.run // 2
-    stats.correlate(table, x="x", y="y", by="step", **roles)
-    assert not caplog.text
-    stats.correlate(table, x="x", y="y", **roles)
-    assert "share a value of 'run'" in caplog.text
+    assert len(stats.correlate(table, x="x", y="y", by="step", **roles)) == 10
+    with pytest.raises(stats.TableError, match="share a value of 'run'"):
+        stats.correlate(table, x="x", y="y", **roles)
 
 
 def test_an_empty_table_is_refused(table):

@@ -8,7 +8,7 @@ from benchmarks import own_run as simulation
 from benchmarks.own_run import KINDS, Design
 from geomjax import stats
 
-ROLES = {"x": "x", "y": "y", "run": "seed", "along": "step", "task": "task"}
+ROLES = {"x": "x", "y": "y", "run": "seed", "along": "step", "task": "task", "runs": "separate"}
 
 
 def study(design, link=0.7, series=1, kind=KINDS[0]):
@@ -101,7 +101,7 @@ def test_groups_with_different_runs_are_one_family():
 def test_shared_runs_are_permuted_together():
     one = study((1, 5, 20), link=0.5)
     copies = pd.concat([one.assign(task=task) for task in range(6)])
-    alone, shared = stats.own_run_test(one, **ROLES), stats.own_run_test(copies, **ROLES, runs="shared")
+    alone, shared = stats.own_run_test(one, **ROLES), stats.own_run_test(copies, **ROLES | {"runs": None})
     assert (shared.p.item(), shared.n_runs.item()) == (alone.p.item(), 5)
     assert stats.own_run_test(copies, **ROLES).p.item() < alone.p.item() / 10
 

@@ -1,7 +1,5 @@
 """The next seed, shared runs, bounds, equivalence, and columns that should have been named."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,7 +46,7 @@ def test_the_next_seed_of_a_correlation_and_of_a_paired_difference(table):
 def test_only_averages_over_runs_have_a_next_seed(table):
     for result in (
         stats.mean_interval(table[["x"]], value="x"),
-        stats.correlate(table, x="x", y="y", run="run", task="task"),
+        stats.correlate(table, x="x", y="y", run="run", task="task", runs="separate"),
         stats.bootstrap(table, statistic=lambda t: t.x.max(), run="run", resamples=100),
     ):
         assert result.low.notna().all()
@@ -109,10 +107,9 @@ def test_the_result_says_what_was_assumed_only_where_the_table_fits_both(table):
         stats.compare(both, **ROLES, condition="side"),
         stats.correlate(table, x="x", y="y", run="run", task="task"),
         stats.seeds_needed(table, **ROLES, width=1),
-        stats.variance_components(table, **ROLES),
         stats.interquartile_mean(table, **ROLES),
     ):
-        assert "runs taken as separate" in result.note.item()
+        assert "whether they are shared or separate" in result.note.item()
     distinct = table.assign(run=table.run + 10 * table.task)
     assert stats.mean_interval(distinct, **ROLES).note.item() == ""
     with pytest.raises(stats.TableError, match="no value of 'run' occurs in two tasks"):
@@ -167,18 +164,12 @@ def test_one_seed_is_neither_equivalent_nor_not():
     assert stats.compare(rows, value="x", condition="side", run="run", margin=1).equivalent.isna().all()
 
 
-@pytest.fixture
-def warnings(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("geomjax"), "propagate", True)
-    return caplog
-
-
 @pytest.mark.parametrize("name", ["run_id", "trial", "Run Name", "randomSeed", "rep", "fold"])
-def test_a_column_named_like_a_run_is_noticed(name, warnings):
+def test_a_column_named_like_a_run_names_the_runs(name):
     rows = pd.DataFrame({name: np.repeat(list("abc"), 10), "x": np.random.default_rng(0).normal(size=30)})
-    assert f"share a value of {name!r}" in stats.mean_interval(rows, value="x").note.item()
-    assert f"share a value of {name!r}" in warnings.text
-    assert stats.mean_interval(rows, value="x", run=name).note.item().startswith("up to 10 rows")
+    for runs, units in ((None, rows.groupby(name).x.mean()), ("rows", rows.x)):
+        result = stats.mean_interval(rows, value="x", runs=runs).iloc[0]
+        assert (result.low, result.high) == pytest.approx(scipy.stats.ttest_1samp(units, 0).confidence_interval())
 
 
 @pytest.mark.parametrize("labels", [list("abcd"), [1.0, 2.0, 3.0, 4.0]])
@@ -187,11 +178,12 @@ def test_a_column_of_any_name_is_noticed_if_it_groups_similar_values(labels):
     rows = pd.DataFrame({"lauf": np.repeat(labels, 20), "pruned": rng.integers(2, size=80), "x": rng.normal(size=80)})
     assert stats.mean_interval(rows, value="x").note.item() == ""
     rows["x"] += np.repeat([0, 2, 1, -1], 20)
-    assert "share a value of 'lauf'" in stats.mean_interval(rows, value="x").note.item()
+    with pytest.raises(stats.TableError, match=r"--run=lauf.*--runs=rows"):
+        stats.mean_interval(rows, value="x")
     assert stats.mean_interval(rows, value="x", by="lauf").note.eq("").all()
 
 
 def test_runs_that_log_at_different_steps_do_not_pass_for_one():
     rows = pd.DataFrame({"trial": [0, 1, 2] * 10, "step": range(30), "x": np.random.default_rng(0).normal(size=30)})
-    assert "share a value of 'trial'" in stats.mean_interval(rows, value="x", along="step").note.item()
+    assert stats.mean_interval(rows, value="x", along="step").n_runs.item() == 3
     assert "trial" not in stats.mean_interval(rows.assign(trial=0), value="x", along="step").note.item()

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 import pandas as pd
 from etils import epath
 from tqdm import tqdm
@@ -24,9 +25,11 @@ from ....checkpoints.digests import model_digest
 from ....checkpoints.paths import matching
 from ....checkpoints.references import ModelReference
 from ....checkpoints.storage import atomic_write
+from ....stats.failures import RECORD
 from ...harness import hosts
 from ...harness.averaging import Exactness
 from ...harness.checksums import record_checksums
+from ...harness.diverged import labels_of, with_empty_rows
 from ...harness.files import csv_bytes, save_parquet_parts, save_table
 from ...harness.frames import labelled
 from ...harness.kinds import DIRECTIONAL
@@ -135,15 +138,17 @@ def gather(
 ) -> None:
     """Streams geometry.csv, which may be far larger than memory."""
     quality, exactness, signatures, at_limit = [], Exactness(), {}, {}
+    not_finite = []
     broken: dict[str, int] = {}  # Runs that have not been finite since this step.
     with atomic_write(folder / "geometry.csv") as geometry:
         for model in models:
             record = read_record(folder, model.run, model.step)
             if not record["finite"]:
                 broken.setdefault(model.run, model.step)
+                not_finite.append(_labels(model))
                 continue
             if model.run in broken:
-                _LOG.warning(f"{model.run} is not finite at step {broken.pop(model.run)}, which is left out.")
+                _LOG.warning(f"{model.run} is not finite at step {broken.pop(model.run)}, which has empty scores.")
             geometry.write(csv_bytes(_labelled(pd.DataFrame(record["geometry"]), model), header=not quality))
             at_limit[model.run] = record["quality"].pop("at_length_limit", 0)
             quality.append(_labels(model) | record["quality"])
@@ -151,12 +156,13 @@ def gather(
             signatures |= record["signatures"]
         if not quality:
             raise InputError("every run diverged before its first checkpoint. Try a lower --learning_rate.")
-    save_table(pd.DataFrame(quality).astype({"seed": "Int64"}), folder / "quality.csv")
+    diverged = {**diverged, **broken}
+    save_table(_with_failed_runs(pd.DataFrame([*quality, *not_finite]), diverged, models[0]), folder / "quality.csv")
     record_checksums(folder, "geometry.csv", "quality.csv")
     join_scores(folder)
     facts = {
         "signatures": signatures,
-        "diverged": {**diverged, **broken},
+        "diverged": diverged,
         "last_translations_at_length_limit": at_limit,
     }
     has_terms = set(settings.scheme) != {DIRECTIONAL}
@@ -164,6 +170,13 @@ def gather(
     exactness.warn()
     if worst := max(at_limit.values()):
         _LOG.info(f"Up to {worst} of a run's last translations were ended by the limit that --length_factor sets.")
+
+
+def _with_failed_runs(quality: pd.DataFrame, diverged: Mapping[str, int], any_model: ModelReference) -> pd.DataFrame:
+    """A diverged run has rows with no scores, so that whatever reads the table sees it fail."""
+    table = with_empty_rows(quality, labels_of(diverged, quality, any_model.location), diverged).drop(columns=RECORD)
+    order = pd.factorize(table["run"])[0]
+    return table.iloc[np.lexsort([table["step"], order])].astype({"seed": "Int64"})
 
 
 def _labels(model: ModelReference) -> dict[str, Any]:

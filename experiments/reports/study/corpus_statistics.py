@@ -40,7 +40,7 @@ def correlate_corpus(study: Study, links: pd.DataFrame | None = None) -> Corpus:
     runs["note"] = reworded(runs["note"], str(study.score))
     step_control = _per_run(shown.dropna(subset="score").assign(time=lambda rows: rows["step"]), "time")
     other_seed = _other_seed_control(shown, scores, study.tasks, runs)
-    pooled = stats.adjust_p_values(pool(runs, KEYS), by=["decoding", "transform", "scheme"])
+    pooled = stats.adjust_p_values(study.counting_failed(pool(runs, KEYS)), by=["decoding", "transform", "scheme"])
     pooled["note"] = pooled["note"].mask(pooled["estimate"].isna(), _first_notes(pooled, runs))
 
     controls = {"step_control": step_control} | other_seed

@@ -31,7 +31,7 @@ def forced_against_beam(study: Study) -> Answer:
 
     runs = pd.concat([_per_run(table, transform) for transform in ("levels", "successive")], ignore_index=True)
     runs = runs.merge(_gaps(table), on=[*SERIES, "run"])
-    pooled = verdicts.pool(runs, _KEYS).drop(columns=["p", "p_adjusted"])  # Zero is not the question here.
+    pooled = study.counting_failed(verdicts.pool(runs, _KEYS)).drop(columns=["p", "p_adjusted"])  # Zero is no question.
     pooled = pooled.merge(runs.groupby(_KEYS)["gap"].median().reset_index(), on=_KEYS)
     tables = {"decodings": pooled, "decodings_by_run": runs}
     levels, level_runs = (rows.loc[rows["transform"] == "levels"] for rows in (pooled, runs))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ....stats.failures import rate_interval
 from ...harness.frames import stacked, where
 from ...harness.kinds import DIRECTIONAL, LANGUAGE_MODEL
 from ..kit import (
@@ -104,10 +105,17 @@ def _stopped(study: Study) -> str:
     if not runs:
         return ""
     if study.grouping == "variant":
-        consequence = "Their seeds are left out of those variants' comparisons, which so favour them."
+        consequence = "Comparisons are of the seeds that survived under both variants."
     else:
-        consequence = "Checkpoints before a divergence enter the correlations, but no test between runs."
-    return f"{count(len(runs), 'run')} diverged: {join(runs, most=len(runs))}. {consequence}"
+        consequence = (
+            "Checkpoints before a divergence enter the correlations, but tests between runs are of the survivors."
+        )
+    if not study.drop_failed:
+        consequence += " No claim is made about the next seed, unless --drop_failed asks for one among survivors."
+    n_runs = len({*study.tasks, *study.diverged})
+    low, high = rate_interval(len(runs), n_runs)
+    rate = f"That is {len(runs) / n_runs:.0%} [{low:.0%}, {high:.0%}] of {n_runs} runs."
+    return f"{count(len(runs), 'run')} diverged: {join(runs, most=len(runs))}. {rate} {consequence}"
 
 
 def draw_runs(axes: Axes, table: pd.DataFrame, column: str, tasks: dict[str, str], **style: Any) -> None:

@@ -206,4 +206,9 @@ def own_run(study: Study) -> Answer:
         + (on_decodings if "beam" in tables else ""),
         *result.evidence("own_run"),
     ]
-    return Answer(Section(_TITLE, blocks), sentences, _LABEL, result.tables("own_run"))
+    return Answer(
+        Section(_TITLE, blocks),
+        sentences,
+        _LABEL,
+        {name: study.counting_failed(table) for name, table in result.tables("own_run").items()},
+    )

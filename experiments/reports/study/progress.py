@@ -1,15 +1,19 @@
 """What a study shows before it is measured, and beside its main test set."""
 
+import dataclasses
+
 import pandas as pd
 
 from .... import stats
+from ....stats.bounds import Bounds
+from ....stats.failures import RECORD
 from ...harness.conditions import ORDER_SEED, condition_of, without_order
 from ...harness.files import read_own_table
 from ...harness.frames import groups_of
 from ...harness.over_runs import OVER_RUNS
 from ..crossed import initialisation_against_order
 from ..kit import Finding, Section, Table, count, interval_of, join, next_seed_clause
-from ..spread import diverged_sentence
+from ..spread import diverged_sentence, failure_clause
 from ..variance import spread_of
 from .answer import Answer
 from .study import Study, score_name
@@ -42,11 +46,17 @@ def training_log(study: Study) -> Answer:
     """The logged scalars over seeds, for a study that has no measurements."""
     log = study.training.drop(columns="learning_rate", errors="ignore")
     names = [name for name in log if name not in _LABELS]
-    log = log.assign(task=groups_of(log))
-    rows = log.melt(["task", "run", "step"], names, "scalar", "value").dropna(subset="value")
-    if rows.empty:
+    if log.loc[:, names].isna().to_numpy().all():
         return Answer.left_out("Training log", "no run has trained yet")
-    spread = spread_of(rows, "value", "run", "task", "step", ["scalar"])
+    log = study.with_failed(log)
+    rows = log.assign(task=groups_of(log)).melt(["task", "run", "step", RECORD], names, "scalar", "value")
+    rows = rows.loc[rows[RECORD] | rows["value"].notna()]
+    spread = spread_of(rows, "value", "run", "task", "step", ["scalar"], drop_failed=study.drop_failed)
+    bounded = [
+        Bounds.of_score(spread.names[series], log[spread.names[series]].to_numpy(float)).applied(own, "t")
+        for series, own in spread.intervals.groupby("series")
+    ]
+    spread = dataclasses.replace(spread, intervals=pd.concat(bounded))
     table = spread.intervals.assign(scalar=spread.intervals["series"].map(spread.names.get))
     tables = {"training_variance": table.loc[:, ["scalar", "task", "step", *OVER_RUNS]]}
     sentences = spread.sentences()
@@ -61,13 +71,15 @@ def evaluation_sets(study: Study) -> Answer | None:
     if study.score is None or not path.exists() or study.score not in (table := read_own_table(path, str)):
         return None
     table = table.loc[table["run"].isin(list(study.tasks))].astype({study.score: float})
-    final = table.loc[table["step"] == table["step"].max()].assign(task=table["run"].map(study.tasks.get))
-    means = stats.mean_interval(final, value=study.score, run="run", by=["set", "task"])
+    table = study.with_failed(table.assign(task=table["run"].map(study.tasks.get)))
+    final = table.loc[table["step"] == table["step"].max()]
+    means = stats.mean_interval(final, value=study.score, run="run", by=["set", "task"], drop_failed=study.drop_failed)
     means = means.loc[:, ["set", "task", *OVER_RUNS]]
     sentences = [
         f"On {name}, {score_name(study.score)} is "
         + "; ".join(
-            f"{interval_of(row, 2)} for {row['task']}{next_seed_clause(row, 2)}" for row in rows.to_dict("records")
+            f"{interval_of(row, 2)} for {row['task']}{next_seed_clause(row, 2)}{failure_clause(row)}"
+            for row in rows.to_dict("records")
         )
         + "."
         for name, rows in means.groupby("set", sort=False)
@@ -84,7 +96,7 @@ def crossed_orders(study: Study) -> Answer | None:
     table, score = study.quality, study.score
     if score is None or "variant" not in table:
         return None
-    final = table.loc[table["step"] == table["step"].max()]
+    final = study.with_failed(table).loc[lambda rows: rows["step"] == table["step"].max()]
     orders = pd.Series([condition_of(variant).get(ORDER_SEED) for variant in final["variant"]], final.index)
     if orders.nunique() < 2:
         return None

@@ -54,7 +54,7 @@ def seeds_against_tasks(study: Study) -> Answer:
         distances[on] = stats.compare_trajectories(view.trajectories, along=view.along, **roles)
         end = view.end.assign(value=flatten_rounding(view.end, SERIES))
         shares[on] = stats.variance_components(end, **roles)
-    distances, shares = _stack(distances, study.decoding), _stack(shares, study.decoding)
+    distances, shares = (study.counting_failed(_stack(results, study.decoding)) for results in (distances, shares))
 
     sentences = [
         f"Under {scheme}, {_median_share(shares, scheme, views['step'].end_title)}{_closeness(family)}."

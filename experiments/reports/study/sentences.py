@@ -84,7 +84,7 @@ def sentence_quality(study: Study, asked: str | None) -> Answer:
             _TITLE, missing.geometry(study) if study.geometry.empty else missing.sentences(study), _LABEL
         )
     correlator = _Correlator(sentences, study.tasks)
-    results = correlator.everything()
+    results = study.counting_failed(correlator.everything())
     results["note"] = verdicts.reworded(results["note"], sentences.score)
     results.insert(0, "decoding", study.decoding)
     results.insert(0, "quality", sentences.score)
@@ -116,7 +116,7 @@ def sentence_quality(study: Study, asked: str | None) -> Answer:
     tables = {"sentence_correlations": results}
     if links:
         blocks.append(Section("A run's own sentences", [_OWN_RUN, *links.evidence("own_run_sentences")]))
-        tables |= links.tables("own_run_sentences")
+        tables |= {name: study.counting_failed(table) for name, table in links.tables("own_run_sentences").items()}
     if has(results, "estimate"):
         blocks.append(Section("Correlations", _evidence(results, score, len(set(sentences.rows["sentence"])))))
     return Answer(Section(_TITLE, blocks), headlines, _LABEL, tables)

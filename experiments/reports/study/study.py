@@ -15,6 +15,7 @@ from geomjax.errors import InputError
 from .... import stats
 from ....checkpoints.paths import locate
 from ....stats.checks import numeric_column
+from ...harness.diverged import RUN_LABELS, labels_of, with_empty_rows
 from ...harness.files import read_any_table
 from ...harness.frames import groups_of
 from ...harness.geometry import SERIES, flatten_rounding
@@ -40,6 +41,8 @@ class Study:
         scores: The columns of `quality` that hold scores.
         score: The one that indicators are compared with, if there is any.
         grouping: What the column `task` holds: "task", or "variant" in a study that compares variants.
+        failed: The labels of the diverged runs, which have no rows in the tables above from there on.
+        drop_failed: Whether to make claims about the next seed, and test variants, although runs diverged.
     """
 
     folder: epath.Path
@@ -49,6 +52,8 @@ class Study:
     manifest: dict[str, Any]
     scores: list[str]
     score: str | None
+    failed: pd.DataFrame
+    drop_failed: bool
     grouping: str = "task"
 
     @property
@@ -78,7 +83,19 @@ class Study:
 
     @property
     def diverged(self) -> dict[str, int]:
-        return self.manifest.get("diverged") or {}
+        diverged = self.manifest.get("diverged") or {}
+        return {run: step for run, step in diverged.items() if run in set(self.failed["run"])}
+
+    def with_failed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A table of runs and steps, with the empty rows by which `stats` knows the diverged runs."""
+        return with_empty_rows(table, self.failed.filter(list(table)), self.diverged)
+
+    def counting_failed(self, results: pd.DataFrame) -> pd.DataFrame:
+        """Results from `stats` over runs that were cut short or left out where they diverged."""
+        results = results.assign(n_failed=len(self.failed))
+        if len(self.failed) and not self.drop_failed and "next_low" in results:
+            return results.assign(next_low=np.nan, next_high=np.nan)
+        return results
 
 
 def has(table: pd.DataFrame, column: str) -> bool:
@@ -90,7 +107,9 @@ def score_name(score: str) -> str:
     return SCORES.get(score, score)
 
 
-def read_study(folder: str | os.PathLike[str], score: str | None, variant: str | None = None) -> Study:
+def read_study(
+    folder: str | os.PathLike[str], score: str | None, variant: str | None = None, *, drop_failed: bool = False
+) -> Study:
     folder = locate(folder)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give --study the folder that holds geometry.csv.")
@@ -98,11 +117,16 @@ def read_study(folder: str | os.PathLike[str], score: str | None, variant: str |
     geometry = _read(folder, "geometry", ["run", "step", "decoding", *SERIES], ["value"])
     quality = _read(folder, "quality", ["run", "step"], [])
     training = _read(folder, "training", ["run", "step"], ["loss"])
+    diverged = manifest.get("diverged") or {}
+    labelled = [table.filter(RUN_LABELS) for table in (quality, training, geometry) if len(table)]
+    failed = labels_of(diverged, pd.concat(labelled or [quality]), folder)
+    quality, training = (_before_divergence(table, diverged) for table in (quality, training))
     if variant is not None:
         known = list(dict.fromkeys(quality.get("variant", ())))  # pyright: ignore[reportArgumentType]
         if variant not in known:
             raise InputError(f"{folder} has measured no variant {variant!r}. It has: {join(known, most=20) or 'none'}.")
         runs = list(quality.loc[quality["variant"] == variant, "run"])
+        failed = failed.loc[failed["variant"] == variant]
         geometry, quality, training = (table.loc[table["run"].isin(runs)] for table in (geometry, quality, training))
     if geometry.empty and quality.empty and training.empty:
         raise InputError(
@@ -112,20 +136,29 @@ def read_study(folder: str | os.PathLike[str], score: str | None, variant: str |
     scores = _find_scores(quality, folder)
     geometry = _without_empty_terms(geometry.dropna(subset="value"))
     geometry["value"] = flatten_rounding(geometry, ["run", "decoding", *SERIES])
-    study = Study(folder, geometry, quality, training, manifest, scores, _choose(score, scores, quality))
+    study = Study(
+        folder, geometry, quality, training, manifest, scores, _choose(score, scores, quality), failed, drop_failed
+    )
     has_variants = manifest.get("kind") == LANGUAGE_MODEL or manifest.get("flags", {}).get("condition")
     return _by_variant(study) if has_variants and len(quality) else study
+
+
+def _before_divergence(table: pd.DataFrame, diverged: dict[str, int]) -> pd.DataFrame:
+    return table.loc[~(table["step"] >= table["run"].map(diverged.get).astype(float))]
 
 
 def _by_variant(study: Study) -> Study:
     """Where a study has several variants or conditions, they group its runs, within any tasks."""
     quality = study.quality
     require_columns(list(quality), ["variant", "seed"], study.folder / "quality.csv")
-    if len(set(quality["variant"])) < 2:
+    runs = pd.concat([quality.filter(RUN_LABELS), study.failed])
+    if len(set(runs["variant"])) < 2:
         return study
-    variants = dict(zip(quality["run"], groups_of(quality), strict=True))
-    geometry, quality = (table.assign(task=table["run"].map(variants.get)) for table in (study.geometry, study.quality))
-    return dataclasses.replace(study, geometry=geometry, quality=quality, grouping="variant")
+    variants = dict(zip(runs["run"], groups_of(runs), strict=True))
+    geometry, quality, failed = (
+        table.assign(task=table["run"].map(variants.get)) for table in (study.geometry, study.quality, study.failed)
+    )
+    return dataclasses.replace(study, geometry=geometry, quality=quality, failed=failed, grouping="variant")
 
 
 def _without_empty_terms(geometry: pd.DataFrame) -> pd.DataFrame:

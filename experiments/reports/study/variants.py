@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .... import stats
+from ....stats.bounds import Bounds
 from ...harness.conditions import without_order
 from ...harness.frames import stacked
 from ...harness.kinds import VARIANTS
@@ -33,6 +34,7 @@ from ..kit import (
     span,
     survives,
 )
+from ..spread import failure_clause
 from . import missing
 from .answer import Answer
 from .figures import Canvas, steps_axis
@@ -48,10 +50,12 @@ _MOST_COMPARED = 4  # With more variants, each is compared with the first alone.
 def compare_variants(study: Study) -> Answer:
     if study.score is None:
         return Answer.left_out(_TITLE, missing.scores(study), _LABEL)
-    table = study.quality.dropna(subset=study.score).assign(value=lambda rows: rows[study.score])
+    table = study.quality.dropna(subset=study.score)
+    last = table["step"].max()
+    table = study.with_failed(table).assign(value=lambda rows: rows[study.score])
     is_averaged = len(set(table["task"])) > len(set(table["variant"].map(without_order)))
     table = by_seed(table.assign(variant=table["variant"].map(without_order)), "value", ["step"])
-    last = table["step"].max()
+    last = table.loc[(table["step"] <= last), "step"].max()
     final = table.loc[table["step"] == last]
     variants = sorted(dict.fromkeys(final["variant"]), key=_place)
     if len(variants) < 2:
@@ -59,9 +63,12 @@ def compare_variants(study: Study) -> Answer:
         return Answer.left_out(_TITLE, reason, _LABEL)
 
     score, baseline = score_name(study.score), variants[0]
-    differences = _every_pair(final, variants)
-    means = stats.mean_interval(final, value="value", run="seed", by="variant").drop(columns=["p", "p_adjusted"])
-    by_step = _compare(table, baseline, by="step").drop(columns=["p", "p_adjusted"])
+    differences = _every_pair(final, variants, drop_failed=study.drop_failed)
+    bounds = Bounds.of_score(study.score, final["value"].to_numpy(float))
+    means = stats.mean_interval(
+        final, value="value", run="seed", by="variant", bounds=bounds, drop_failed=study.drop_failed
+    ).drop(columns=["p", "p_adjusted"])
+    by_step = _compare(table, baseline, by="step", drop_failed=study.drop_failed).drop(columns=["p", "p_adjusted"])
     tables = {"variant_differences": differences, "variant_differences_by_step": by_step, "variant_means": means}
     for result in tables.values():
         result.insert(0, "quality", study.score)
@@ -111,7 +118,7 @@ def _compare(table: pd.DataFrame, baseline: str, **options: Any) -> pd.DataFrame
     return stats.compare(table, baseline=baseline, paired=True, **roles, **options)
 
 
-def _every_pair(final: pd.DataFrame, variants: list[str]) -> pd.DataFrame:
+def _every_pair(final: pd.DataFrame, variants: list[str], *, drop_failed: bool) -> pd.DataFrame:
     pairs, rows = list(itertools.combinations(variants, 2)), []
     if len(variants) > _MOST_COMPARED:
         pairs = pairs[: len(variants) - 1]
@@ -119,7 +126,8 @@ def _every_pair(final: pd.DataFrame, variants: list[str]) -> pd.DataFrame:
         two = final.loc[final["variant"].isin([baseline, variant])]
         joint = _compare(two, baseline, confidence=1 - LEVEL / len(pairs))
         spread = _seed_differences(final, variant, baseline).std()
-        rows.append(_compare(two, baseline).assign(joint_low=joint["low"], joint_high=joint["high"], sd=spread))
+        usual = _compare(two, baseline, drop_failed=drop_failed)
+        rows.append(usual.assign(joint_low=joint["low"], joint_high=joint["high"], sd=spread))
     return stats.adjust_p_values(pd.concat(rows, ignore_index=True), method="holm").assign(step=final["step"].iloc[0])
 
 
@@ -131,16 +139,20 @@ def _seed_differences(final: pd.DataFrame, variant: str, baseline: str) -> pd.Se
 def _verdict(row: Row, score: str) -> str:
     variant, baseline = row["condition"], row["baseline"]
     if pd.isna(row["estimate"]):
-        return f"No seed has finished under both {variant} and {baseline}."
+        failed = f": {count(row['n_failed'], 'run')} failed" if row["n_failed"] else ""
+        return f"No seed has finished under both {variant} and {baseline}{failed}."
     size = f"{interval_of(row, _DIGITS)} over {count(row['n_runs'], 'seed')}"
+    if pd.isna(row["p_adjusted"]) and row["n_failed"]:
+        untested = f"The variant {variant} is not tested against {baseline}"
+        return f"{untested}. In {score} it differs by {size}{failure_clause(row)}."
     if pd.isna(row["p_adjusted"]):
         return f"There are too few runs to tell whether {variant} differs from {baseline} in {score}: {size}."
     size += f", {p_value(row['p_adjusted'], 'adjusted p')}{next_seed_clause(row, _DIGITS)}"
     if row["p_adjusted"] >= LEVEL:
-        return f"The variant {variant} is not shown to differ from {baseline} in {score}: {size}."
+        return f"The variant {variant} is not shown to differ from {baseline} in {score}: {size}{failure_clause(row)}."
     side = "lower" if row["estimate"] < 0 else "higher"
     lasts = "so that survives a change of seed" if survives(row) else "so one seed may show the opposite"
-    return f"The variant {variant} has {side} {score} than {baseline}: {size}, {lasts}."
+    return f"The variant {variant} has {side} {score} than {baseline}: {size}, {lasts}{failure_clause(row)}."
 
 
 def _noise(final: pd.DataFrame, against_baseline: pd.DataFrame, score: str) -> str:

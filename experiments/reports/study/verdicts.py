@@ -48,7 +48,7 @@ def pool(runs: pd.DataFrame, by: list[str], confidence: float = 1 - LEVEL) -> pd
 
 def pool_z(runs: pd.DataFrame, by: list[str], confidence: float = 1 - LEVEL) -> pd.DataFrame:
     """Like `pool`, for a column `z` that is on Fisher's scale already."""
-    pooled = stats.mean_interval(runs, value="z", run="run", task="task", by=by, confidence=confidence)
+    pooled = stats.mean_interval(runs, value="z", run="run", task="task", by=by, confidence=confidence, match=False)
     return pooled.assign(**{column: np.tanh(pooled[column]) for column in (*ENDS, "next_low", "next_high")})
 
 
@@ -133,6 +133,8 @@ def follows(family: pd.DataFrame, what: str, reestimate: Reestimate) -> str:
         if lasting := sum(map(survives, clear.to_dict("records"))):
             claim += f", and in {lasting} that survives a change of seed"
             claim += " (on average over tasks)" if "tasks" in covers else ""
+        elif clear["n_failed"].any():
+            claim += ", though runs diverged"
         elif "seeds" in covers:
             claim += ", though in each the next seed may disagree"
     elif is_weak(defined):

@@ -1,0 +1,81 @@
+"""Lines up runs' curves for a report: on one grid of steps, and with one last step at which all are compared."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...stats import grids
+from ...stats.failures import RECORD
+
+CELL = ["series", "task"]
+INTERPOLATED = "interpolated"
+_MOST_LEFT_OUT = 0.1  # Of the cells: those that stop soonest do not cut the many others short.
+
+
+def aligned(values: pd.DataFrame) -> pd.DataFrame:
+    """The runs of each cell on one grid, each as far as it goes. A failed run has empty values to the end.
+
+    `values` has series, task, run, step, value, and in RECORD whether the run had failed by then. The result also
+    says which values are INTERPOLATED.
+    """
+    values = values.assign(**{INTERPOLATED: False})
+    lacks_runs = values.groupby([*CELL, "step"])["run"].transform("size") < values.groupby(CELL)["run"].transform(
+        "nunique"
+    )
+    is_ragged = lacks_runs.groupby([values[name] for name in CELL]).transform("any")
+    pieces = [values.loc[~is_ragged]]
+    for _, cell in values.loc[is_ragged].groupby(CELL):
+        logged = cell.loc[~cell[RECORD]].sort_values("step")
+        curves = [steps.to_numpy(float) for _, steps in logged.groupby("run")["step"]]
+        grid = grids.whole_grid(curves) if curves else np.array([])
+        failed_at = cell.loc[cell[RECORD], "step"].to_numpy(float)
+        is_kept = np.isin(logged["step"], grid).all()  # Then gaps are left as they are.
+        grid = np.union1d(grid, failed_at[failed_at > grid.max(initial=-np.inf)])
+        pieces += [logged, _at(cell, grid).loc[lambda rows: rows[RECORD]]] if is_kept else [_at(cell, grid)]
+    return pd.concat(pieces).sort_values([*CELL, "run", "step"], ignore_index=True)
+
+
+def last_steps(values: pd.DataFrame) -> pd.Series:
+    """Of each cell: the last step that half of its surviving runs reach, or if none survives, its last."""
+    return _last_steps_of_survivors(values).combine_first(values.groupby(CELL)["step"].max())
+
+
+def _last_steps_of_survivors(values: pd.DataFrame) -> Any:
+    runs: Any = values.groupby([*CELL, "run"]).agg(step=("step", "max"), failed=(RECORD, "any"))
+    return runs.loc[~runs["failed"]].groupby(CELL)["step"].quantile(0.5, interpolation="higher")
+
+
+def common_last_step(values: pd.DataFrame) -> float:
+    """The last step that the cells reach, or one just before it at which more of them logged."""
+    lasts = _last_steps_of_survivors(values)
+    limit = (lasts if len(lasts) else last_steps(values)).quantile(_MOST_LEFT_OUT, interpolation="lower")
+    before = values.loc[values["step"] <= limit, [*CELL, "step"]].drop_duplicates()
+    gap = grids.spacing([np.sort(steps.to_numpy(float)) for _, steps in before.groupby(CELL)["step"]])
+    n_cells = before.loc[(before["step"] > limit - gap) | (before["step"] == limit)].groupby("step").size()
+    return n_cells.iloc[::-1].idxmax()
+
+
+def with_steps(values: pd.DataFrame, steps: pd.Series) -> pd.DataFrame:
+    """With a row at its cell's step for every run that lacks one, but has rows on both sides or has failed by then."""
+    wanted = values.join(steps.rename("wanted"), on=CELL)["wanted"]
+    has_it = (values["step"] == wanted).groupby([values[name] for name in (*CELL, "run")]).transform("any")
+    added = [_at(rows, np.array([steps[cell]])) for cell, rows in values.loc[~has_it].groupby(CELL)]
+    return pd.concat([values, *added]).sort_values([*CELL, "run", "step"], ignore_index=True)
+
+
+def _at(cell: pd.DataFrame, grid: np.ndarray) -> pd.DataFrame:
+    """One cell's runs at those of these steps that each spans, or that follow its failure."""
+    pieces = []
+    for run, rows in cell.sort_values("step").groupby("run"):
+        logged = rows.loc[~rows[RECORD]]
+        value, is_failed = np.full(len(grid), np.nan), np.zeros(len(grid), bool)
+        if len(logged):
+            value = np.interp(grid, logged["step"], logged["value"], left=np.nan, right=np.nan)
+        if len(logged) < len(rows):
+            is_failed = grid > logged["step"].to_numpy(float).max(initial=-np.inf)
+        known = logged.loc[~logged[INTERPOLATED], "step"]
+        piece = {"run": run, "step": grid, "value": value, RECORD: is_failed}
+        piece[INTERPOLATED] = ~is_failed & ~np.isin(grid, known)
+        pieces.append(pd.DataFrame(piece).loc[is_failed | ~np.isnan(value)])
+    return pd.concat(pieces).assign(**{name: cell[name].iloc[0] for name in CELL})
