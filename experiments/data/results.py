@@ -15,6 +15,7 @@ from ...stats.cells import numbers_in
 from ...stats.labels import lookalikes, unified
 from ...stats.reading import Reader, are_runs
 from ...stats.sources import Source
+from ..harness.diverged import with_diverged
 from ..harness.geometry import without_rounding
 
 _LOG = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ def read_results(flags: Mapping[str, Any]) -> tuple[pd.DataFrame, str | None]:
     selecting = [condition.partition("=")[0] for condition in flags["where"]]
     labels = [name for name in dict.fromkeys(named + selecting) if name not in numbers]
     options = {name: flags.get(name) or None for name in ("decimal", "encoding", "summary_rows", "along", "repeats")}
-    reader = Reader(text=labels, numbers=numbers, run=run, **options)
+    reader = Reader(text=labels, numbers=numbers, run=run, amend=with_diverged, **options)
     choice = flags.get("lookalikes")
 
     files = _files(flags["table"])

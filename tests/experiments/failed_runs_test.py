@@ -12,7 +12,6 @@ import scipy.stats
 import geomjax
 from geomjax import stats
 from geomjax.experiments import cli
-from geomjax.experiments.harness.diverged import with_diverged
 from geomjax.experiments.harness.estimate import make_sums
 from geomjax.experiments.harness.over_runs import OverRuns
 from geomjax.experiments.reports import variance
@@ -108,12 +107,11 @@ def older_study(tmp_path):
     return tmp_path
 
 
-def test_an_older_study_shows_its_diverged_runs(older_study):
-    path = older_study / "training.csv"
-    result = stats.mean_interval(
-        with_diverged(stats.read_table(path), path), value="loss", run="run", by=["variant", "step"]
-    )
-    assert result.n_failed.tolist() == [0, 1, 0, 0]
+@pytest.mark.parametrize("flags", [["--where=step=20"], ["--along=step"]])
+def test_an_older_study_shows_its_diverged_runs(older_study, capsys, flags):
+    table = f"--table={older_study}/training.csv"
+    assert cli.run(["mean", table, "--value=loss", "--run=seed", "--by=variant", *flags]) == 0
+    assert pd.read_csv(io.StringIO(capsys.readouterr().out)).n_failed.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("drop_failed", [False, True])
