@@ -22,11 +22,11 @@ from .marian.files import checkpoints_in, is_marian_file, step_of
 from .marian.loading import load_marian
 from .model_table import LANGUAGE_OPTIONS, read_model_table
 from .paths import PathLike
-from .study import Run, StudyCheckpoints, load_run
+from .study import Group, Run, StudyCheckpoints, load_run
 
 _LOG = logging.getLogger(__name__)
 
-ALL, LAST = "all", "last"
+ALL, LAST, FINAL = "all", "last", "final"
 PRETRAINED = "pretrained"  # The task of models that are only named.
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq"}
 
@@ -92,6 +92,8 @@ class Found(NamedTuple):
     models: list[ModelReference]
     diverged: dict[str, int]  # The runs that lack a step that was asked for, and the step at which each diverged.
     is_set: bool  # Whether a set was asked for, however many it holds.
+    failed: Sequence[ModelReference] = ()  # The checkpoints that were asked for, and that divergence took.
+    is_final: bool = False  # Whether each run was asked for at its own last step, whatever the others' are.
 
     def in_languages(self, source: str | None, target: str | None) -> "Found":
         """The same models, set to translate between these languages where any is given."""
@@ -110,9 +112,11 @@ def find_models(source: Source, *, revision: str | None = None, runs: Runs = Non
             or a table of models.
         revision: A branch, tag or commit on the Hub.
         runs: "all", a run's name, or several, as a list or with commas. A study needs it; otherwise it is all.
-        steps: "last" (the default), "all", a step, or several.
+        steps: "last" (the default) is the last that all the runs have, and "final" is each run's own last. Or "all",
+            a step, or several.
     """
     diverged: dict[str, int] = {}
+    groups: list[Group] = []
     is_named = False
     if not isinstance(source, str | os.PathLike):
         known = _named(source, revision)
@@ -123,10 +127,11 @@ def find_models(source: Source, *, revision: str | None = None, runs: Runs = Non
             known = models_in_table(source)
         else:
             known, diverged = models_in_study(source)
+            groups = StudyCheckpoints(source).groups()
             if runs is None:
                 names = ", ".join(dict.fromkeys([*(one.run for one in known), *diverged])) or "none yet"
                 raise InputError(f"{source} is a study. Say which run, or all: {names}.")
-    elif runs not in (None, ALL) or (steps not in (None, ALL, LAST) and not _is_marian(source)):
+    elif runs not in (None, ALL) or (steps not in (None, ALL, LAST, FINAL) and not _is_marian(source)):
         raise InputError(f"{source} holds no trained runs. For a Hugging Face model, give a revision.")
     else:
         known, is_named = _named([source], revision), True
@@ -134,28 +139,34 @@ def find_models(source: Source, *, revision: str | None = None, runs: Runs = Non
     names = list(dict.fromkeys([*(one.run for one in known), *diverged]))
     chosen_runs, chosen_steps = _runs(runs, names, source), _steps(steps)
     is_one_run = (is_named and runs is None) or (isinstance(runs, str) and runs in names)
-    is_set = not is_one_run or chosen_steps == ALL or (chosen_steps != LAST and len(chosen_steps) > 1)
+    is_set = not is_one_run or chosen_steps == ALL or (isinstance(chosen_steps, list) and len(chosen_steps) > 1)
+    is_final = chosen_steps == FINAL
     if chosen_steps == LAST:
-        chosen_steps = _last_in_common([one for one in known if one.run in chosen_runs], diverged) or LAST
-    models, lacking = [], {}
+        chosen_steps = _last_in_common([one for one in known if one.run in chosen_runs and one.run not in diverged])
+    # A group whose runs have all diverged stops early, so the others say which steps it would have had.
+    study_steps = sorted({step for group in groups for step in group.steps()})
+    study_runs = {run.name: run for group in groups for run in group.runs}
+    models, failed = [], []
     for run in chosen_runs:
         own = {one.step: one for one in known if one.run == run}
-        if chosen_steps == ALL:
-            wanted = [*own, diverged[run]] if run in diverged else list(own)
+        if isinstance(chosen_steps, list):
+            wanted = chosen_steps
         else:
-            wanted = [diverged.get(run) or max(own)] if chosen_steps == LAST else chosen_steps
+            wanted = sorted([*own, *(step for step in study_steps if run in diverged and step >= diverged[run])])
+            wanted = wanted if chosen_steps == ALL else wanted[-1:]
         for step in wanted:
             if step in own:
                 models.append(own[step])
             elif run in diverged and step >= diverged[run]:
-                lacking[run] = diverged[run]
+                failed.append(model_of_run(str(source), study_runs[run], step))
             else:
                 raise InputError(f"{run} has no checkpoint at {step}. Saved: {', '.join(map(str, own))}.")
+    lacking = {model.run: diverged[model.run] for model in failed}
     if not models:
         for run, step in lacking.items():
             raise InputError(f"{run} diverged at step {step}. Choose an earlier step, or another run.")
         raise InputError(f"{source} has no checkpoints yet. Train it first.")
-    return Found(models, lacking, is_set)
+    return Found(models, lacking, is_set, failed, is_final)
 
 
 def is_model_table(source: PathLike) -> bool:
@@ -207,13 +218,25 @@ def _is_marian(source: PathLike) -> bool:
     return is_marian_file(source) or bool(checkpoints_in(source))
 
 
-def _last_in_common(models: list[ModelReference], diverged: dict[str, int]) -> list[int]:
-    """The step that stands for "last" while some of a study's runs are behind the others. Otherwise none."""
-    lasts = {one.run: one.step for one in models if one.in_study and one.run not in diverged}
-    if len(set(lasts.values())) < 2:
-        return []
-    _LOG.warning("Some runs have reached only step %d, so all are taken there.", min(lasts.values()))
-    return [min(lasts.values())]
+def _last_in_common(models: list[ModelReference]) -> list[int] | str:
+    """The step that "last" stands for. Runs at different steps are unlike, and are compared only if that is asked."""
+    steps: dict[str, set[int]] = {}
+    for model in models:
+        steps.setdefault(model.run, set()).add(model.step)
+    lasts = sorted({max(own) for own in steps.values()})
+    if len(lasts) < 2:
+        return lasts or FINAL
+    if not (shared := set.intersection(*steps.values()) - {0}):
+        raise InputError(different_steps(lasts))
+    _LOG.info(f"All runs are taken at step {max(shared)}, the last that they share. --step=final takes each one's own.")
+    return [max(shared)]
+
+
+def different_steps(lasts: Sequence[int]) -> str:
+    return (
+        f"the runs end at different steps, from {min(lasts):,} to {max(lasts):,}, and share no trained one. To compare "
+        'each at its own last step, give --step=final, or in load_runs steps="final".'
+    )
 
 
 def _runs(asked: Runs, names: list[str], source: Source) -> list[str]:
@@ -229,10 +252,10 @@ def _runs(asked: Runs, names: list[str], source: Source) -> list[str]:
 
 
 def _steps(asked: Steps) -> Any:
-    """ALL, LAST, or a list of steps."""
-    if asked is None or (isinstance(asked, str) and asked in (ALL, LAST)):
+    """ALL, LAST, FINAL, or a list of steps."""
+    if asked is None or (isinstance(asked, str) and asked in (ALL, LAST, FINAL)):
         return asked or LAST
     items = asked.split(",") if isinstance(asked, str) else np.atleast_1d(asked).tolist()
     if not items or not all(str(item).strip().isdecimal() for item in items):
-        raise InputError(f"the step {asked} is not a whole number. Give last, all, or steps such as 100,200.")
+        raise InputError(f"the step {asked} is not a whole number. Give last, final, all, or steps such as 100,200.")
     return sorted({int(item) for item in items})

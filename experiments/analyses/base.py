@@ -6,16 +6,19 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 
 from geomjax.errors import InputError
 
 from ...checkpoints.bundle import Checkpoint
+from ..data.corpus import formats_of
 from ..harness.estimate import estimate, make_sums
 from ..harness.folders import changed_flags, refuse_mixing, with_defaults
 from ..harness.inference import Inference
 from ..harness.options import MODEL_FLAGS, AnalysisOptions, flag, flags_with
 from ..harness.store import Layout, Manifest, Store
+from ..harness.user_code import code_of
 from ..reports.kit import Page, Section, Table
 
 __all__ = ["Analysis", "AnalysisOptions", "BaseAnalysis", "Outcome", "flag"]
@@ -47,6 +50,7 @@ class BaseAnalysis(abc.ABC):
     Options: ClassVar[type]
     takes_sets: ClassVar[bool] = True  # Whether its results can be averaged over runs.
     headline: ClassVar[tuple[tuple[str, Any], ...]] = ()  # Keys and values: the rows that lead a page over runs.
+    version: ClassVar[int] = 1  # Raise it when the numbers change, so that an older folder's work is not mixed in.
 
     def __init__(self, options: Any, data: Any, checkpoint: Checkpoint) -> None:
         self.options, self.data, self.checkpoint = options, data, checkpoint
@@ -56,6 +60,12 @@ class BaseAnalysis(abc.ABC):
     def read(cls, options: Any) -> Any:
         """Reads the inputs into `data`: once for all models, and before any is loaded."""
         return None
+
+    @classmethod
+    def user_code(cls, options: Any) -> dict[str, str] | None:
+        """What the manifest says of a user's analysis, scheme or indicators. None where all are built in."""
+        named = [getattr(options, "scheme", None) or "", *np.ravel(getattr(options, "indicator", ())).tolist()]
+        return code_of(cls, *named)
 
     def files(self) -> Iterable[str]:
         """The input files, which the manifest knows by their content."""
@@ -70,7 +80,12 @@ class BaseAnalysis(abc.ABC):
         before, now = with_defaults(earlier["flags"], self.options), asked["flags"]
         files = flags_with(self.options, "file", True)
         ignored = [*files, *self.incidental_flags(earlier)]
-        others = [name for name in files if earlier["inputs"].get(before[name]) != asked["inputs"].get(now[name])]
+
+        def reading(manifest: Manifest, name: str | None) -> Any:
+            """The end of a file's name decides how the same bytes are read."""
+            return (manifest["inputs"].get(name), formats_of([name])) if name else None
+
+        others = [name for name in files if reading(earlier, before[name]) != reading(asked, now[name])]
         refuse_mixing(store.folder, changed_flags(before, now, ignored) + [f"another --{name}" for name in others])
         return asked
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pandas as pd
@@ -16,11 +16,12 @@ from ...checkpoints.digests import digest, model_digest, tokenizer_digest
 from ...checkpoints.huggingface.loading import Pretrained
 from ...checkpoints.model_table import LANGUAGE_OPTIONS
 from ...checkpoints.paths import file_name
-from ...checkpoints.references import Found, ModelReference, find_models
-from ..data.corpus import content_of
+from ...checkpoints.references import LAST, Found, ModelReference, different_steps, find_models
+from ...checkpoints.twins import refuse_twins
+from ..data.corpus import content_of, formats_of
 from ..harness.estimate import NO_UNITS
 from ..harness.files import read_parquet
-from ..harness.folders import refuse_mixing
+from ..harness.folders import changed_flags, refuse_mixing
 from ..harness.inference import computing
 from ..harness.manifest import new_manifest, read_manifest
 from ..harness.options import ModelChoice, flags_with
@@ -60,7 +61,7 @@ def run_analysis(kind: type[BaseAnalysis], options: Any, models: Found | Checkpo
         if "runs" in store.earlier and not options.overwrite:
             refuse_mixing(store.folder, ["they are of a set of runs, not of one model"])
         analysis = kind(options, data, _load(models.models[0], options) if isinstance(models, Found) else models)
-        outcome = _run(analysis, store, _asked(analysis, content_of))
+        outcome = _run(analysis, store, _asked(analysis, content_of, kind.user_code(options)))
         page = outcome.page()
         path = write_page(page, store.results)
         if options.paper or has_paper(store.folder):
@@ -91,13 +92,22 @@ def _load(model: ModelReference, options: Any) -> Checkpoint:
     return model.load(getattr(options, "dtype", "float32"), shard=getattr(options, "shard", False))
 
 
-def _asked(analysis: BaseAnalysis, hash_file: Callable[[str], str]) -> Manifest:
+def _asked(analysis: BaseAnalysis, hash_file: Callable[[str], str], code: dict[str, str] | None) -> Manifest:
     inputs = {path: hash_file(path) for path in analysis.files()}
     record = {"weights": model_digest(analysis.checkpoint), **analysis.record()}
+    if code:
+        record["code"] = code
+    if analysis.version > 1:
+        record["analysis_version"] = analysis.version
     origin = analysis.checkpoint.origin if isinstance(analysis.checkpoint, Pretrained) else {}
     if "languages" in origin:
         record["languages"] = origin["languages"]
-    identity = digest(_deciding(analysis.options), sorted(inputs.values()), record)
+    identity = digest(
+        _deciding(analysis.options),
+        sorted(inputs.values()),
+        formats_of(sorted(inputs, key=lambda path: inputs[path])),
+        record,
+    )
     record |= origin  # A commit is no part of the identity, since it may change only a README.
     return new_manifest(flags=dataclasses.asdict(analysis.options), inputs=inputs, **record, identity=identity)
 
@@ -127,10 +137,14 @@ class _OverRuns:
 
     def __init__(self, kind: type[BaseAnalysis], options: Any, data: Any, found: Found) -> None:
         self._kind, self._options, self._data, self._found = kind, options, data, found
-        self._hash_file = functools.cache(content_of)
+        self._hash_file, self._code = functools.cache(content_of), kind.user_code(options)
+        runs, steps = {model.run for model in found.models}, {model.step for model in found.models}
+        if not found.is_final and 1 < len(runs) == len(steps) == len(found.models) and not found.failed:
+            raise InputError(different_steps(list(steps)))
         self._folders = {model: f"runs/{file_name(model.run)}/step-{model.step}" for model in found.models}
 
     def run(self) -> Tables:
+        refuse_twins(self._found.models)
         options, layout = self._options, self._kind.layout
         layout = dataclasses.replace(layout, results=RESULTS, kept=[f"runs/*/*/{MANIFEST}"], witness=None)
         with open_store(options.out, layout) as store:
@@ -140,24 +154,31 @@ class _OverRuns:
             asked = new_manifest(
                 flags=dataclasses.asdict(options), inputs={}, runs=runs, identity=digest(_deciding(options), runs)
             )
-            store.begin(asked, functools.partial(_with_earlier_runs, store), overwrite=options.overwrite)
+            store.begin(asked, functools.partial(self._with_earlier_runs, store), overwrite=options.overwrite)
             # Those already begun come first, so that a call that disagrees with them is refused before new work.
             models = sorted(
                 self._folders, key=lambda model: not (store.work / self._folders[model] / MANIFEST).exists()
             )
-            facts = {model: self._one(store, model) for model in tqdm(models, unit="model", mininterval=1)}
+            facts = {}
+            for model in tqdm(models, unit="model", mininterval=1):
+                for earlier in self._missed_calls(store, model):
+                    self._one(store, model, earlier, self._kind.read(earlier))
+                facts[model] = self._one(store, model, options, self._data)
 
             steps = [self._at_one_step(store, together, facts) for together in self._by_step()]
             failures = {str(model): own["failure"] for model, own in facts.items() if own["failure"]}
             if not any(steps):
                 raise InputError(next(iter(failures.values()), "no run gave a result."))
+            cautions = list(dict.fromkeys(caution for own in facts.values() for caution in own.get("cautions", ())))
+            for caution in cautions:
+                _LOG.warning(caution)
             tables, page = report_over_runs(
                 layout.command,
                 [step for step in steps if step],
                 dict(self._kind.headline),
                 self._found.diverged,
                 failures,
-                self._cautions(facts),
+                cautions,
             )
             store.save_tables(tables)
             path = write_page(page, store.results)
@@ -167,19 +188,20 @@ class _OverRuns:
             store.finish(
                 inputs=facts[models[0]]["inputs"],
                 diverged=self._found.diverged,
+                extensions=self._calls(store),
                 max_reconstruction_error=max((error for error in errors if error is not None), default=None),
             )
         _LOG.info("Wrote %s.", store.folder / path.name)
         return tables
 
-    def _one(self, parent: Store, model: ModelReference) -> Manifest:
+    def _one(self, parent: Store, model: ModelReference, options: Any, data: Any) -> Manifest:
         """Analyses a model, unless its folder has that result already. Returns the folder's manifest."""
         which = {"run": model.run, "step": model.step} if model.in_study else {"revision": model.revision}
-        options = self._options.choosing(ModelChoice(model=model.location, **which))
+        options = options.choosing(ModelChoice(model=model.location, **which))
         folder = parent.work / self._folders[model]
         try:
-            analysis = self._kind(dataclasses.replace(options, out=str(folder)), self._data, _load(model, options))
-            asked = _asked(analysis, self._hash_file)
+            analysis = self._kind(dataclasses.replace(options, out=str(folder)), data, _load(model, options))
+            asked = _asked(analysis, self._hash_file, self._code)
             with open_store(folder, self._kind.layout, lock=False) as store:
                 if not store.earlier:  # Listed before it is written, so that a stop leaves nothing unowned.
                     parent.keeping(f"{self._folders[model]}/{MANIFEST}")
@@ -193,43 +215,51 @@ class _OverRuns:
             raise InputError(f"{model}: {error}") from error.__cause__
         return read_manifest(folder) or {}
 
+    def _missed_calls(self, store: Store, model: ModelReference) -> Iterator[Any]:
+        """The options of what --extend gathered before this model was added, so that all models have every result."""
+        for call in store.manifest.get("extensions", ()):
+            if self._folders[model] not in call["folders"]:
+                flags = {name: tuple(one) if isinstance(one, list) else one for name, one in call["flags"].items()}
+                yield dataclasses.replace(self._options, **flags, extend=True)
+
+    def _calls(self, store: Store) -> list[dict[str, Any]]:
+        """Of an analysis that can be extended: each distinct call, and the models that have had it."""
+        if not hasattr(self._options, "extend"):
+            return []
+        incidental = flags_with(self._options, "decides", False)
+        files = flags_with(self._options, "file", True)
+        now = {name: one for name, one in store.manifest["flags"].items() if name in files or name not in incidental}
+        earlier = [call["flags"] for call in store.manifest.get("extensions", ()) if changed_flags(call["flags"], now)]
+        return [{"flags": flags, "folders": list(self._folders.values())} for flags in [*earlier, now]]
+
     def _by_step(self) -> list[list[ModelReference]]:
-        """The models to set side by side. With one for each run, that is all of them, whatever their steps."""
-        models = self._found.models
-        if len({model.run for model in models}) == len(models):
+        """The models to set side by side, with those that divergence took."""
+        models = [*self._found.models, *self._found.failed]
+        if self._found.is_final:
             return [models]
         return [[model for model in models if model.step == step] for step in sorted({one.step for one in models})]
-
-    def _cautions(self, facts: dict[ModelReference, Manifest]) -> list[str]:
-        cautions = [caution for own in facts.values() for caution in own.get("cautions", ())]
-        for models in self._by_step():
-            if len(steps := sorted({model.step for model in models})) > 1:
-                cautions.append(f"The runs are at different steps, from {steps[0]:,} to {steps[-1]:,}.")
-            first: dict[Any, ModelReference] = {}
-            for model in models:
-                twin = first.setdefault((model.task, model.variant, facts[model]["weights"]), model)
-                if twin != model:
-                    cautions.append(f"{twin.run} and {model.run} have the same weights, so intervals are too narrow.")
-        for caution in (cautions := list(dict.fromkeys(cautions))):
-            _LOG.warning(caution)
-        return cautions
 
     def _at_one_step(
         self, store: Store, models: Sequence[ModelReference], facts: dict[ModelReference, Manifest]
     ) -> AtStep | None:
-        models = [model for model in models if _SUMS in facts[model]["files"]]
+        models = [model for model in models if model in facts and _SUMS in facts[model]["files"]]
         if not models:
             return None
         runs = pd.DataFrame([model.labels for model in models]).astype({"seed": "Int64"})
         sums = [read_parquet(store.work / self._folders[model] / _SUMS) for model in models]
         return OverRuns(runs, sums, [facts[model]["tokenizer"] for model in models]).tables()
 
+    def _with_earlier_runs(self, store: Store, earlier: Manifest, asked: Manifest) -> Manifest:
+        """Runs and steps may be added. Each model's own folder refuses other weights, flags or code.
 
-def _with_earlier_runs(store: Store, earlier: Manifest, asked: Manifest) -> Manifest:
-    """Runs and steps may be added. Each model's own folder refuses other weights or flags."""
-    held = [folder for folder in earlier["runs"] if (store.folder / folder / MANIFEST).exists()]
-    dropped = [earlier["runs"][folder] for folder in held if folder not in asked["runs"]]
-    if dropped:
-        names = join(f"{one['run']} at step {one['step']}" for one in dropped)
-        raise InputError(f"{store.folder} also holds {names}. Ask for those too, or pass --overwrite to drop them.")
-    return asked
+        As a study grows, the same --step comes to mean other steps. The folders of the earlier ones stay.
+        """
+        held = [folder for folder in earlier["runs"] if (store.folder / folder / MANIFEST).exists()]
+        dropped = [earlier["runs"][folder] for folder in held if folder not in asked["runs"]]
+        if (earlier["flags"].get("step") or LAST) == (asked["flags"]["step"] or LAST):
+            runs = {*(model.run for model in self._found.models), *self._found.diverged}
+            dropped = [one for one in dropped if one["run"] not in runs]
+        if dropped:
+            names = join(f"{one['run']} at step {one['step']}" for one in dropped)
+            raise InputError(f"{store.folder} also holds {names}. Ask for those too, or pass --overwrite to drop them.")
+        return asked | {"extensions": earlier.get("extensions", [])}

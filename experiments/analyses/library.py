@@ -6,7 +6,7 @@ import logging
 import numbers
 import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from geomjax.precision import dtype_of
 from ...checkpoints.bundle import Checkpoint
 from ...checkpoints.paths import PathLike, locate
 from ...checkpoints.references import ALL, Found, ModelReference, Source, Steps, find_models
+from ...checkpoints.twins import refuse_twins
 from ..harness.conditions import condition_of
 from ..harness.files import read_own_table
 from ..harness.frames import labelled
@@ -83,14 +84,20 @@ class Runs:
 
         `model` is what `geomjax.load` returns. One is held at a time, and models of one shape share their compiled
         programs. A number becomes the column `value`, a dict a column for each key, and a DataFrame its rows.
-        The table leads with the columns of `table`.
+        The table leads with the columns of `table`. A run that has diverged gets rows of NaN from there on, which
+        `geomjax.stats` counts as a failure. Two models of a table or a list that have the same weights are refused.
         """
-        pieces = []
+        refuse_twins(self._found.models)
+        results = {}
         for model in tqdm(self._found.models, unit="model", delay=3, mininterval=1):
-            rows = _as_rows(function(Model(model.load(self._dtype))), model)
+            rows = results[model] = _as_rows(function(Model(model.load(self._dtype))), model)
             if taken := [name for name in _labels(model) if name in rows]:
                 raise InputError(f"the table has a column {taken[0]!r} of its own. Give your result another name.")
-            pieces.append(labelled(rows, _labels(model)))
+        if self._found.failed:
+            results |= dict.fromkeys(self._found.failed, _without_values(list(results.values())))
+        order = {run: place for place, run in enumerate(dict.fromkeys(model.run for model in results))}
+        models = sorted(results, key=lambda model: order[model.run])
+        pieces = [labelled(results[model], _labels(model)) for model in models]
         return self._with_diverged(pd.concat(pieces, ignore_index=True).astype({"seed": "Int64"}))
 
     def _with_diverged(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -120,7 +127,8 @@ def load_runs(
     Args:
         source: A study's folder, a table of models (task, run, step, model), or a list of Hub names or folders.
         runs: The names of some of them; by default all.
-        steps: "all", "last", a step, or a list of steps. A run has none from where it diverged.
+        steps: "all"; "last", the last that all the runs have; "final", each run's own last; a step, or a list of
+            steps. A run has none from where it diverged.
         revision: For Hub names: a branch, tag or commit.
         dtype: As in `geomjax.load`.
     """
@@ -128,7 +136,7 @@ def load_runs(
         source, revision=revision, runs=ALL if runs is None else runs, steps=ALL if steps is None else steps
     )
     for run, step in found.diverged.items():
-        _LOG.warning(f"{run} diverged at step {step}, and is left out from there on.")
+        _LOG.warning(f"{run} diverged at step {step}, and counts as failed from there on.")
     return Runs(found._replace(is_set=True), float_type(dtype))
 
 
@@ -194,6 +202,24 @@ def _as_rows(result: Any, model: ModelReference) -> pd.DataFrame:
                 "numbers, or a DataFrame."
             )
     return pd.DataFrame([{name: np.asarray(cell).item() for name, cell in cells.items()}])
+
+
+def _without_values(results: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The rows of a failed run: NaN, but for the keys, such as a layer."""
+    first = results[0]
+
+    def is_key(name: str) -> bool:
+        """Text; or numbers that tell rows apart, are the same for every model, and are not the last column."""
+        if first[name].dtype.kind not in "biuf":
+            return True
+        is_shared = all(name in rows and rows[name].equals(first[name]) for rows in results)
+        return len(first) > 1 and is_shared and name != first.columns[-1] and (len(results) > 1 or is_whole(name))
+
+    def is_whole(name: str) -> bool:
+        return first[name].dtype.kind in "iu"
+
+    keys = [name for name in first.columns if is_key(name)]
+    return (first.loc[:, keys].drop_duplicates() if keys else pd.DataFrame(index=[0])).reindex(columns=first.columns)
 
 
 def _is_number(cell: Any) -> bool:

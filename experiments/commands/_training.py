@@ -93,8 +93,27 @@ def run_study(request: Request) -> None:
 
     stages.run_study(request.out, request.design(), request.measuring, request.hardware, paper=request.paper)
     for arguments in request.analyses if hosts.is_leader() else ():
-        _LOG.info(f"geomjax {shlex.join(arguments)}")
-        cli.dispatch(arguments)
+        line = [*arguments, "--overwrite"] if _is_behind(arguments, request.out) else arguments
+        _LOG.info(f"geomjax {shlex.join(line)}")
+        cli.dispatch(line)
+
+
+def _is_behind(arguments: list[str], study: str) -> bool:
+    """Whether an analysis of one run holds the results of what is no longer its last step. A set keeps both."""
+    from ...checkpoints.digests import model_digest
+    from ...checkpoints.references import find_models
+    from .. import cli
+    from ..harness.folders import changed_flags
+    from ..harness.manifest import read_manifest
+
+    given = cli.parse(arguments)[1].flag_values_dict()
+    earlier = read_manifest(given["out"]) or {}
+    is_last_of_one = "weights" in earlier and given["step"] in (None, "last", "final") and not given.get("extend")
+    chosen = {"model": given["model"], "run": given["run"]}
+    if not is_last_of_one or given["model"] not in (study, [study]) or changed_flags(earlier["flags"], chosen):
+        return False
+    (model,) = find_models(study, runs=given["run"]).models
+    return model_digest(model.load(given.get("dtype") or "float32")) != earlier["weights"]
 
 
 def _analyses(flag_values: flags.FlagValues, has_text: bool) -> list[list[str]]:

@@ -50,6 +50,7 @@ def run(flag_values: flags.FlagValues) -> None:
     from ...checkpoints.paths import is_url, locate
     from .. import cli
     from ..harness.folders import refuse_overwriting
+    from ..reports.kit.publishing import mark_out_of_date
     from ..training.sweeps.grid import expand
     from ..training.sweeps.launching import StudyJob, run_locally, run_on_slurm, slurm_options
     from ..training.sweeps.report import write_sweep_report
@@ -63,6 +64,8 @@ def run(flag_values: flags.FlagValues) -> None:
     points = [_checked(point, hashes) for point in points]
     waiting = [point for point in points if not point.is_finished()]
     _LOG.info(f"{len(points) - len(waiting)} of {len(points)} studies are finished.")
+    if waiting:
+        mark_out_of_date(out)
     if flag_values.executor == "local":
         run_locally(waiting)
     elif waiting:

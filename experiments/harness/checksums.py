@@ -1,15 +1,16 @@
 """Tells whether a folder's files are still those that geomjax wrote."""
 
-import logging
 from collections.abc import Iterable, Mapping
 
 from etils import epath
+
+from geomjax.errors import InputError
 
 from ...checkpoints.paths import PathLike, locate
 from ...checkpoints.storage import DamagedFileError, sha256
 from .manifest import read_manifest, update_manifest
 
-_LOG = logging.getLogger(__name__)
+_VOUCHED = "edited"  # What a user writes in the place of a checksum, to have an edited table read.
 
 
 def checksums_of(folder: PathLike, names: Iterable[str]) -> dict[str, str]:
@@ -34,7 +35,7 @@ def is_own_table(path: PathLike) -> bool:
 
 
 def check_table(path: PathLike) -> None:
-    """Refuses a table of ours that is cut short. Any other change may be the user's own edit, and gets a warning."""
+    """Refuses a table of ours that is cut short, or has changed without the user's word that it is an edit."""
     if not is_own_table(path := locate(path)):
         return
     hint = "Restore it from a copy; or remove it, and repeat the command that wrote it."
@@ -43,5 +44,8 @@ def check_table(path: PathLike) -> None:
         if file.read() != b"\n":
             raise DamagedFileError(path, "its last line has no end, so it may be cut short", hint)
     recorded = (read_manifest(path.parent) or {}).get("checksums", {}).get(path.name)
-    if recorded is not None and recorded != sha256(path):
-        _LOG.warning(f"{path} has changed since geomjax wrote it. If you did not edit it, it is damaged. {hint}")
+    if recorded not in (None, _VOUCHED) and recorded != sha256(path):
+        raise InputError(
+            f"{path} has changed since geomjax wrote it. If you edited it, set its entry under checksums in "
+            f'manifest.json to "{_VOUCHED}". If a study is writing it now, try again. Otherwise it is damaged. {hint}'
+        )

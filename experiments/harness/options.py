@@ -107,7 +107,12 @@ class ModelChoice:
     )
     revision: str | None = flag(None, "The branch, tag or commit of a Hugging Face model.", kind=str, decides=False)
     run: str | None = flag(None, "Of a study or a table: a run's name, several, or all.", kind=str, decides=False)
-    step: int | str | None = flag(None, "Their checkpoints: last (the default), all, or N,M.", kind=str, decides=False)
+    step: int | str | None = flag(
+        None,
+        "Their checkpoints: last (the default; the last that all have), final (each run's own last), all, or N,M.",
+        kind=str,
+        decides=False,
+    )
 
     def __post_init__(self) -> None:
         if isinstance(self.step, str) and self.step.isdecimal():

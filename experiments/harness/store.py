@@ -2,7 +2,8 @@
 
 Work that can be resumed is *kept* in the folder as it is done. *Results* gather in a hidden folder, and take the
 place of the earlier ones only once they are whole. Under --overwrite the kept work gathers there too, so a failure
-loses nothing. Nothing else in geomjax deletes a result, and this deletes only what the manifest lists.
+loses nothing. Nothing else in geomjax deletes a result, and this deletes only what the manifest lists. A result
+that the user has edited is copied aside first.
 """
 
 import contextlib
@@ -23,6 +24,7 @@ from etils import epath
 from ...checkpoints.paths import PathLike, is_url, locate, matching
 from ...checkpoints.storage import DamagedFileError, save_bytes, save_json
 from .checksums import changed_files, checksums_of
+from .edited_files import spare_edits
 from .files import read_any_table, read_parquet, save_parquet, save_table
 from .folders import figure_files, locking, own_manifest, refuse_mixing, refuse_overwriting
 from .manifest import read_manifest, read_manifest_file
@@ -106,6 +108,8 @@ class Store:
             if self.earlier.get("weights") not in (None, asked.get("weights")):
                 refuse_mixing(self.folder, [_other_weights(self.earlier)])
             asked = reconcile(self.earlier, asked)
+            if self._kept:
+                self._check_code(asked)
         self.manifest = asked | {"command": self._layout.command}
         call = json.dumps({"identity": asked["identity"], "is_replacing": self._is_replacing}).encode()
         if not (self._staging / "call.json").exists() or (self._staging / "call.json").read_bytes() != call:
@@ -183,7 +187,7 @@ class Store:
         """The results that are written by now must not change afterwards."""
         if not self.earlier:
             self._record()
-        self._saved |= checksums_of(self.results, (name for name in _files_in(self.results) if name not in self._saved))
+        self._saved |= checksums_of(self.results, (name for name in files_in(self.results) if name not in self._saved))
         content = json.dumps(self._saved).encode() + b"\n" + state
         save_bytes(gzip.compress(content, compresslevel=0), self._staging / "progress")  # For gzip's checksum.
 
@@ -198,8 +202,8 @@ class Store:
     def finish(self, **facts: Any) -> None:
         """Moves the results into place. `facts` are added to the manifest."""
         self._check_witness()
-        files = _files_in(self.results)
-        kept = _files_in(self.work) if self._is_replacing else self._kept
+        files = files_in(self.results)
+        kept = files_in(self.work) if self._is_replacing else self._kept
         if "files" in self.earlier or not self.earlier:
             ours = set(self._with_nested([*self._files, *self._kept]))
             arriving = [*files, *kept] if self._is_replacing else files
@@ -207,8 +211,9 @@ class Store:
             refuse_overwriting(self.folder, map(glob.escape, taken))
         if read_manifest(self.folder) is None:
             self._record()
-        data = [name for name in files if name != PAGE and not name.startswith("figures/")]
-        listing = {"finished": True, "files": files, "kept": kept, "checksums": checksums_of(self.results, data)}
+        checksums = checksums_of(self.results, files)
+        remove_files(self.results, spare_edits(self.folder, self._replaced(), checksums))
+        listing = {"finished": True, "files": files, "kept": kept, "checksums": checksums}
         save_json(self.manifest | facts | listing, self._staging / MANIFEST)
         self._publish()
 
@@ -219,8 +224,28 @@ class Store:
 
     def _record(self) -> None:
         listing = {"finished": False, "files": self._files, "kept": self._kept}
+        listing["checksums"] = self.earlier.get("checksums", {})
         save_json(self.manifest | listing, self.folder / MANIFEST)
         self._is_recorded = True
+
+    def _check_code(self, asked: Manifest) -> None:
+        """Refuses the kept work of other code. Where a user's code cannot be compared, the work is done again."""
+        if self.earlier.get("analysis_version") != asked.get("analysis_version"):
+            refuse_mixing(self.folder, [f"another version of geomjax computed {self._layout.command} otherwise"])
+        before, now = self.earlier.get("code") or {}, asked.get("code") or {}
+        if now and before.get("python") != now["python"]:
+            _LOG.info(f"{self.folder} does not show whether your code has changed, so its work is done again.")
+            self._is_replacing = True
+        elif before != now:
+            refuse_mixing(self.folder, [f"the code of {self._layout.command}, or a value that it reads, has changed"])
+
+    def _replaced(self) -> dict[str, str | None]:
+        """The earlier results that `finish` replaces or removes, with their checksums."""
+        found = {name: self.earlier.get("checksums", {}).get(name) for name in self._files}
+        for name in self._kept if self._is_replacing else ():
+            if name.endswith(f"/{MANIFEST}") and (inner := read_manifest((self.folder / name).parent)):
+                found |= {name.removesuffix(MANIFEST) + file: one for file, one in inner.get("checksums", {}).items()}
+        return found
 
     def _check_witness(self) -> None:
         """Results that record no weights are these weights' if they come out the same."""
@@ -242,7 +267,7 @@ class Store:
             remove_files(self.folder, [PAGE])
         remove_files(self.folder, [name for name in self._with_nested([*files, *kept]) if name not in staying])
         for origin in (self._staging / "kept", self.results):
-            names = _files_in(origin)
+            names = files_in(origin)
             for name in [name for name in names if name != PAGE] + [name for name in names if name == PAGE]:
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (origin / name).replace(self.folder / name)
@@ -252,7 +277,7 @@ class Store:
     def _listed(self, manifest: Manifest) -> tuple[list[str], list[str]]:
         """The results and the kept files of a manifest. Where it has no list, its page names its figures."""
         if "files" in manifest or not manifest:
-            return _inside(manifest.get("files", [])), _inside(manifest.get("kept", []))
+            return inside(manifest.get("files", [])), inside(manifest.get("kept", []))
         tables = [pattern for pattern in (PAGE, *self._layout.results) if not pattern.startswith("figures/")]
         files, kept = (_matching_names(self.folder, patterns) for patterns in (tables, self._layout.kept))
         return [*files, *figures_of(self.folder / PAGE)], kept
@@ -262,7 +287,7 @@ class Store:
         nested = []
         for name in names:
             if name.endswith(f"/{MANIFEST}") and (inner := read_manifest((self.folder / name).parent)):
-                own = _inside([*inner.get("files", []), *inner.get("kept", [])])
+                own = inside([*inner.get("files", []), *inner.get("kept", [])])
                 nested += [name.removesuffix(MANIFEST) + file for file in own]
         return list(dict.fromkeys([*nested, *names]))
 
@@ -296,17 +321,17 @@ def _other_weights(manifest: Manifest) -> str:
     return f"{model if isinstance(model, str) else ' and '.join(model)} had other weights"
 
 
-def _inside(names: Iterable[str]) -> list[str]:
+def inside(names: Iterable[str]) -> list[str]:
     """A manifest may come from anywhere, and must not have a file outside its folder removed."""
     return [name for name in names if not name.startswith("/") and ".." not in name.split("/")]
 
 
-def _files_in(folder: epath.Path) -> list[str]:
+def files_in(folder: epath.Path) -> list[str]:
     """At any depth, without the hidden ones that an interrupted write leaves."""
     found = []
     for path in sorted(folder.iterdir()) if folder.is_dir() else ():
         if not path.name.startswith("."):
-            found += [f"{path.name}/{name}" for name in _files_in(path)] if path.is_dir() else [path.name]
+            found += [f"{path.name}/{name}" for name in files_in(path)] if path.is_dir() else [path.name]
     return found
 
 

@@ -1,7 +1,7 @@
 """Knows a user's Python by what it says, so that saved work is not reused after it changes.
 
-It follows a class or function to all of the user's that it names: helpers, base classes, modules and constants. Comments,
-docstrings and layout do not count. Installed libraries are known by name alone. Loads no JAX.
+It follows a class or function to all of the user's that it names: helpers, base classes, modules and constants.
+Comments, docstrings and layout do not count. Installed libraries are known by name alone. Loads no JAX.
 """
 
 import collections
@@ -15,7 +15,6 @@ import inspect
 import itertools
 import numbers
 import pathlib
-import pkgutil
 import re
 import sys
 import types
@@ -24,6 +23,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from geomjax.lookup import find_by_name
 
 _CONTAINERS = (list, dict, set, collections.deque)
 _MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "clear"}
@@ -37,8 +38,9 @@ def code_of(*objects: Any) -> dict[str, str] | None:
 
     None if there is no such code.
     """
-    found = [pkgutil.resolve_name(one) if isinstance(one, str) and ":" in one else one for one in objects]
-    homes = {getattr(one, "__module__", None) or "" for one in found if not isinstance(one, str)}
+    found = [find_by_name("name", one, {}) if isinstance(one, str) and ":" in one else one for one in objects]
+    found = [one for one in found if not isinstance(one, str)]
+    homes = {getattr(one, "__module__", None) or "" for one in found}
     packages = {home.partition(".")[0] for home in homes} - {"geomjax"}
     if not packages:
         return None
@@ -49,7 +51,7 @@ def code_of(*objects: Any) -> dict[str, str] | None:
 
 
 class _Reader:
-    """Describes objects. Variables that the code itself writes to, as counters and caches, are `state`, and left out."""
+    """Describes objects. It leaves out `state`: variables that the code itself writes to, as counters and caches."""
 
     def __init__(self, packages: set[str], state: set[tuple[str, str]]) -> None:
         self._packages, self._state = packages - set(sys.stdlib_module_names) | {"__main__"}, state

@@ -12,9 +12,11 @@ from ..analyses.translation.external import measure_external
 from ..analyses.translation.options import External, Measuring
 from ..analyses.translation.tables import WRITES
 from ..harness import devices, hosts
+from ..harness.edited_files import spare_edited_tables
 from ..harness.folders import locking, own_manifest
 from ..harness.hardware import Hardware
 from ..harness.memory import reporting_out_of_memory
+from ..reports.kit.publishing import watching_tables
 from .alongside import MeasuringAlongside, add_quality, drop_measured_weights
 from .curves import Curves
 from .design import Design
@@ -30,10 +32,11 @@ def run_study(out: str, design: Design, measuring: Measuring, hardware: Hardware
         with hosts.leader_first():
             own_manifest(folder, design.kind, WRITES)
             check_settings(folder, measuring)
-        with MeasuringAlongside(folder, measuring, curves) as alongside:
-            train(folder, design, hardware, alongside.saved, curves)
-        hosts.wait_for_all()
-        _measure(folder, measuring, curves)
+        with changing_tables(folder):
+            with MeasuringAlongside(folder, measuring, curves) as alongside:
+                train(folder, design, hardware, alongside.saved, curves)
+            hosts.wait_for_all()
+            _measure(folder, measuring, curves)
         if hosts.is_leader():
             from ..reports.study import write_report
 
@@ -43,7 +46,7 @@ def run_study(out: str, design: Design, measuring: Measuring, hardware: Hardware
 
 def run_training(out: str, design: Design, hardware: Hardware) -> None:
     devices.start(hardware, design.runs_together)
-    with working_in(out) as folder:
+    with working_in(out) as folder, changing_tables(folder):
         train(
             folder, design, hardware, lambda group, step: None, Curves(folder) if design.settings.tensorboard else None
         )
@@ -52,7 +55,7 @@ def run_training(out: str, design: Design, hardware: Hardware) -> None:
 
 def run_measuring(study: str, measuring: Measuring, hardware: Hardware, external: External) -> None:
     devices.start(hardware)
-    with working_in(study) as folder:
+    with working_in(study) as folder, changing_tables(folder):
         if external == External():
             _measure(folder, measuring, Curves(folder) if (folder / "tensorboard").exists() else None)
         else:
@@ -64,6 +67,15 @@ def _measure(folder: epath.Path, measuring: Measuring, curves: Curves | None) ->
     measurer = measure(folder, measuring)
     add_quality(curves, measurer)
     drop_measured_weights(folder, measurer)
+
+
+@contextlib.contextmanager
+def changing_tables(study: epath.Path) -> Iterator[None]:
+    """Saves the user's edits to the study's tables, and has its report say if it falls behind them."""
+    if hosts.is_leader():
+        spare_edited_tables(study)
+    with watching_tables(study) if hosts.is_leader() else contextlib.nullcontext():
+        yield
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ...checkpoints.orbax_store import check_writable
+from ...checkpoints.paths import matching
 from ...checkpoints.references import models_in_study
 from ...checkpoints.study import StudyCheckpoints
 from ..analyses.translation.sets import checkpoint_steps
@@ -17,8 +18,9 @@ from ..harness import devices, hosts
 from ..harness.conditions import parse_conditions
 from ..harness.folders import changed_flags, own_manifest, refuse_mixing, with_defaults
 from ..harness.hardware import Hardware
-from ..harness.manifest import update_manifest, write_manifest
+from ..harness.manifest import read_manifest_file, update_manifest, write_manifest
 from ..harness.options import flags_with
+from ..reports.kit.publishing import mark_out_of_date
 from .curves import Curves
 from .design import Design, TrainingData
 from .groups import Saved, form_groups, runs_that_fit, train_group
@@ -55,6 +57,8 @@ def train(folder: epath.Path, design: Design, hardware: Hardware, saved: Saved, 
         # An earlier last step stays a checkpoint, so that runs which are added later have it too.
         checkpoints = sorted({*settings.checkpoint_steps, *(checkpoint_steps(manifest) if manifest else ())})
         if hosts.is_leader():
+            if manifest and _grows(manifest, settings, data):
+                _mark_reports(folder)
             _record(folder, manifest, settings, design, data, checkpoints)
             if not stored.model_file.exists():
                 data.save(folder)
@@ -70,6 +74,17 @@ def train(folder: epath.Path, design: Design, hardware: Hardware, saved: Saved, 
     hosts.wait_for_all()
     if hosts.is_leader() and (diverged := models_in_study(folder)[1]):
         update_manifest(folder, diverged=diverged)
+
+
+def _grows(manifest: dict[str, Any], settings: Plan, data: TrainingData) -> bool:
+    return settings.steps > manifest["flags"]["steps"] or len(data.runs) > manifest.get("n_runs", len(data.runs))
+
+
+def _mark_reports(folder: epath.Path) -> None:
+    """The study's own, and those of the analyses in it over a set of its runs. Now, since a kill leaves no time."""
+    analyses = [path.parent for path in matching(folder, "*/manifest.json") if "runs" in read_manifest_file(path)]
+    for one in [folder, *matching(folder, "evaluations/*"), *analyses]:
+        mark_out_of_date(one)
 
 
 def _free_flags(settings: Plan) -> list[str]:

@@ -127,8 +127,9 @@ def study(trained, tmp_path):
 def test_measure_rebuilds(name, damage, study):
     before = contents(study)
     damage(study / name)
+    damaged = {f"edited/{name}": (study / name).read_bytes()} if name.endswith(".csv") else {}
     assert cli.run(["measure", f"--study={study}"]) == 0
-    assert contents(study) == before
+    assert contents(study) == before | damaged
 
 
 def test_training_does_not_use_altered_tokens(study, trained, tmp_path, monkeypatch, capsys):
@@ -187,15 +188,19 @@ def test_what_cannot_be_rebuilt_is_named_and_left(command, name, damage, study, 
     assert contents(study) == before
 
 
-def test_a_table_that_has_lost_whole_lines_draws_a_warning(study, capsys):
+def test_a_table_that_has_lost_whole_lines_is_read_only_as_an_edit(study, capsys):
     (study.parent / "scores.csv").write_text("run,step,human\nnear-s0,2,1\n")
     command = ["score", f"--study={study}", f"--table={study.parent / 'scores.csv'}"]
     assert cli.run(command) == cli.run(command) == 0
     assert "has changed" not in capsys.readouterr().err
     table = study / "quality.csv"
     table.write_text("".join(table.read_text().splitlines(keepends=True)[:-1]))
-    assert cli.run(command) == 0
+    assert cli.run(command) == 2
     assert "quality.csv has changed since geomjax wrote it" in capsys.readouterr().err
+    manifest = json.loads((study / "manifest.json").read_text())
+    manifest["checksums"]["quality.csv"] = "edited"
+    (study / "manifest.json").write_text(json.dumps(manifest))
+    assert cli.run(command) == 0
 
 
 def content_of(path):

@@ -3,7 +3,6 @@
 import collections
 import logging
 import os
-import re
 from collections.abc import Iterator
 
 import pandas as pd
@@ -17,7 +16,6 @@ from ...harness.conditions import without_order
 from ...harness.folders import refuse_overwriting
 from ...harness.frames import last
 from ...harness.kinds import LANGUAGE_MODEL, PRETRAINING
-from ...harness.store import figures_of, remove_files
 from ..kit import (
     Block,
     Details,
@@ -32,6 +30,7 @@ from ..kit import (
     write_page,
     write_paper,
 )
+from ..kit.publishing import SAVED_IN, publishing
 from ..spread import READING
 from .answer import Answer
 from .corpus import corpus_quality
@@ -46,7 +45,6 @@ from .study import SERIES, Study, read_study
 from .variants import compare_variants
 
 _LOG = logging.getLogger(__name__)
-_SAVED_IN = "The numbers behind this page are saved beside it, in"
 
 
 def write_report(
@@ -76,8 +74,20 @@ def write_report(
         refuse_overwriting(folder, ["manifest.json", "jobs", "geometry.*", "quality.*"])  # A sweep has jobs/.
     folder.mkdir(parents=True, exist_ok=True)  # Fails now, if it must, and not after the work.
     _LOG.info("Reporting on %s.", _size(tables))
-    answers = list(answer_questions(tables, quality))
+    with publishing(folder) as draft:
+        page, results = _page(tables, quality, variant)
+        if paper or has_paper(folder):
+            write_paper(page, tables.manifest, draft)
+        for name, table in results.items():
+            save_table(last(table, NEXT_SEED), draft / f"{name}.csv")
+        path = folder / write_page(page, draft).name
+    _LOG.info("Wrote %s.", path)
+    return path
 
+
+def _page(tables: Study, quality: str | None, variant: str | None) -> tuple[Page, dict[str, pd.DataFrame]]:
+    """With the tables behind it, by name."""
+    answers = list(answer_questions(tables, quality))
     findings = [
         Finding("\n".join(a.sentences), label=a.label, section=a.section if a.has_evidence else None)
         for a in answers
@@ -101,15 +111,7 @@ def write_report(
         sections=[*(answer.section for answer in answers), _about(tables, answers)],
         methods=[f"The results cover {_size(tables)}.", *study_methods(tables, results, variant)],
     )
-    earlier = _files_of(folder / "report.html")
-    if paper or has_paper(folder):
-        write_paper(page, tables.manifest, folder)
-    for name, table in results.items():
-        save_table(last(table, NEXT_SEED), folder / f"{name}.csv")
-    path = write_page(page, folder)
-    remove_files(folder, earlier - _files_of(path))  # What is now left out would pass for a part of this report.
-    _LOG.info("Wrote %s.", path)
-    return path
+    return page, results
 
 
 def answer_questions(study: Study, quality: str | None) -> Iterator[Answer]:
@@ -148,14 +150,6 @@ _READING_PAIRS = (
 )
 
 
-def _files_of(report: epath.Path) -> set[str]:
-    """The tables and figures that a study's report names as its own."""
-    html = report.read_bytes().decode(errors="replace") if report.exists() else ""
-    listing = re.search(f"<p>{_SAVED_IN} (.*)</p>", html)
-    tables = re.findall(r"\w+\.csv", listing[1]) if listing else []
-    return {*tables, *figures_of(report)}
-
-
 def _borrowing(study: Study) -> str:
     seeds = collections.Counter(study.tasks.values())
     lone = [task for task, n in seeds.items() if n == 1]
@@ -182,7 +176,7 @@ def _size(study: Study) -> str:
 def _about(study: Study, answers: list[Answer]) -> Section:
     blocks: list[Block] = []
     if files := [f"{name}.csv" for answer in answers for name in answer.tables]:
-        blocks.append(f"{_SAVED_IN} {join(files, most=len(files))}.")
+        blocks.append(f"{SAVED_IN} {join(files, most=len(files))}.")
     manifest = study.manifest
     if not manifest:
         blocks.append("The study has no manifest.json, so its settings are not known.")

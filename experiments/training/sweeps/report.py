@@ -34,6 +34,7 @@ from ...reports.kit import (
     write_page,
     write_paper,
 )
+from ...reports.kit.publishing import publishing
 from ...reports.spread import BOUNDED_METHOD, mean_method
 from ...reports.study.study import SERIES, score_name
 from .grid import Point
@@ -47,6 +48,11 @@ class _Part(NamedTuple):
 
 def write_sweep_report(folder: epath.Path, points: Sequence[Point], *, paper: bool = False) -> None:
     """The first finished point is the baseline. Unfinished ones are named, and left out."""
+    with publishing(folder, ["sweep_*.csv"]) as draft:
+        _write(draft, points, paper=paper or has_paper(folder))
+
+
+def _write(folder: epath.Path, points: Sequence[Point], *, paper: bool) -> None:
     finished = [point for point in points if point.is_finished()]
     quality = pd.concat(
         [_labelled(read_own_table(point.folder / "quality.csv"), point) for point in finished], ignore_index=True
@@ -86,7 +92,7 @@ def write_sweep_report(folder: epath.Path, points: Sequence[Point], *, paper: bo
     sections.append(Section("The studies", [Table(listing)]))
     subtitle = f"{len(finished)} of {count(len(points), 'study', 'studies')}, over {join(points[0].values)}."
     page = Page("A sweep", subtitle=subtitle, findings=findings, sections=sections, methods=methods)
-    if paper or has_paper(folder):
+    if paper:
         write_paper(page, _shared_manifest(finished), folder)
     write_page(page, folder)
 

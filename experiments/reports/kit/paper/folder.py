@@ -1,6 +1,5 @@
 """Writes paper/. Its preview.tex shows every other file in it, and so is the list of those that are ours."""
 
-import glob
 import logging
 import re
 import unicodedata
@@ -11,8 +10,6 @@ from etils import epath
 
 from .....checkpoints.storage import save_bytes
 from ....harness.files import csv_bytes
-from ....harness.folders import refuse_overwriting
-from ....harness.store import remove_files
 from ..blocks import Figure, Page, Table
 from ..outline import safe_names, walk
 from . import figures, latex
@@ -32,11 +29,11 @@ _PREAMBLE = r"""% Written by geomjax: every table and figure of the report. Comp
 
 def has_paper(folder: epath.Path) -> bool:
     """Whether an earlier report left files for a paper. A new one must then write them too, or they would be stale."""
-    return bool(_own_files(folder))
+    return bool(paper_files(folder))
 
 
 def write_paper(page: Page, manifest: Mapping[str, Any], out: epath.Path) -> None:
-    """Writes OUT/paper/, in the place of what an earlier report wrote there. Other files are never replaced."""
+    """Writes OUT/paper/. OUT is a draft, which the store or `publishing` then puts in place."""
     _LOG.info("Drawing the figures for a paper.")
     paragraph = latex.escaped(methods_paragraph(manifest, page.methods))
     files = {"methods.tex": latex.document_part(f"\\begin{{sloppypar}}\n{paragraph}\n\\end{{sloppypar}}").encode()}
@@ -46,14 +43,13 @@ def write_paper(page: Page, manifest: Mapping[str, Any], out: epath.Path) -> Non
     inputs = [rf"\input{{{name}}}" + ("\n\\clearpage" if n % 8 == 0 else "") for n, name in enumerate(shown, 1)]
     preview = _PREAMBLE + "\n".join([*inputs, r"\end{document}", ""])
 
-    earlier, files = _own_files(out), {_PREVIEW: preview.encode()} | {f"paper/{n}": file for n, file in files.items()}
-    refuse_overwriting(out, [glob.escape(name) for name in files if name not in earlier])
-    remove_files(out, [name for name in earlier if name != _PREVIEW])
-    for name, content in files.items():  # The list comes first, so that a stop leaves no file unlisted.
-        save_bytes(content, out / name)
+    save_bytes(preview.encode(), out / _PREVIEW)
+    for name, content in files.items():
+        save_bytes(content, out / "paper" / name)
 
 
-def _own_files(folder: epath.Path) -> list[str]:
+def paper_files(folder: epath.Path) -> list[str]:
+    """Those that an earlier report wrote."""
     text = (folder / _PREVIEW).read_bytes().decode(errors="replace") if (folder / _PREVIEW).exists() else ""
     if not text.startswith("% Written by geomjax"):
         return []
