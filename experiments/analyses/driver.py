@@ -242,12 +242,13 @@ class _OverRuns:
     def _at_one_step(
         self, store: Store, models: Sequence[ModelReference], facts: dict[ModelReference, Manifest]
     ) -> AtStep | None:
-        models = [model for model in models if model in facts and _SUMS in facts[model]["files"]]
-        if not models:
+        """A model that diverged, or gave no result, stays among the runs as one that failed."""
+        measured = {model for model in models if model in facts and _SUMS in facts[model]["files"]}
+        if not measured:
             return None
         runs = pd.DataFrame([model.labels for model in models]).astype({"seed": "Int64"})
-        sums = [read_parquet(store.work / self._folders[model] / _SUMS) for model in models]
-        return OverRuns(runs, sums, [facts[model]["tokenizer"] for model in models]).tables()
+        sums = [read_parquet(store.work / self._folders[one] / _SUMS) if one in measured else None for one in models]
+        return OverRuns(runs, sums, [facts[one]["tokenizer"] if one in measured else None for one in models]).tables()
 
     def _with_earlier_runs(self, store: Store, earlier: Manifest, asked: Manifest) -> Manifest:
         """Runs and steps may be added. Each model's own folder refuses other weights, flags or code.

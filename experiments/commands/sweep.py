@@ -82,10 +82,12 @@ def run(flag_values: flags.FlagValues) -> None:
 def _checked(point: "Point", hashes: dict[object, list[str]]) -> "Point":
     """Refuses a mistake now, and not hours later in a job."""
     from .. import cli
+    from ..harness.user_code import code_of
 
     command, flag_values = cli.parse(point.arguments)
     request = _training.read(command.SETTINGS, flag_values)
     files = tuple(getattr(request.settings, name, None) for name in ("task", "input", "test", "evaluate", "data_dir"))
     if files not in hashes:
         hashes[files] = list(request.design().hashes.values())
-    return dataclasses.replace(point, inputs=hashes[files])
+    code = code_of(*request.measuring.scheme) or {}
+    return dataclasses.replace(point, inputs=[*hashes[files], *code.values()])

@@ -4,9 +4,11 @@ It follows a class or function to all of the user's that it names: helpers, base
 Comments, docstrings and layout do not count. Installed libraries are known by name alone. Loads no JAX.
 """
 
+import argparse
 import collections
 import dataclasses
 import dis
+import enum
 import functools
 import hashlib
 import importlib
@@ -18,15 +20,18 @@ import pathlib
 import re
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from absl import flags
 
 from geomjax.lookup import find_by_name
 
 _CONTAINERS = (list, dict, set, collections.deque)
+_NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
+_CAPTURED = (types.FunctionType, functools.partial, numbers.Number, str, tuple)  # Not a library's caches.
 _MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "clear"}
 _NAME_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
@@ -56,7 +61,7 @@ class _Reader:
     def __init__(self, packages: set[str], state: set[tuple[str, str]]) -> None:
         self._packages, self._state = packages - set(sys.stdlib_module_names) | {"__main__"}, state
         self._seen: dict[int, tuple[Any, str]] = {}  # Holds each object, so that its id is not used again.
-        self.written: set[tuple[str, str]] = set()  # How ("assigned" or "mutated"), and the variable's name.
+        self.written: set[tuple[str, str]] = set()  # How ("assigned" or "mutated"), and the name or .attribute.
 
     def describe(self, value: Any) -> str:
         if value is None or isinstance(value, str | bytes | numbers.Number | range | pathlib.PurePath | re.Pattern):
@@ -95,12 +100,12 @@ class _Reader:
         elif inspect.isroutine(value) or hasattr(value, "__wrapped__"):  # Built in, static, cached, or under `jax.jit`.
             yield getattr(value, "__name__", ""), describe(getattr(value, "__wrapped__", None))
         else:
-            yield describe(type(value))
+            yield describe(type(value)), describe(getattr(value, "__name__", None))
             if dataclasses.is_dataclass(value):
                 yield from self._variables({one.name: getattr(value, one.name) for one in dataclasses.fields(value)})
-            elif self._is_users(type(value).__module__) or type(value).__name__.endswith("Namespace"):
+            elif self._is_users(type(value).__module__) or isinstance(value, _NAMESPACES):
                 yield from self._variables(getattr(value, "__dict__", {}))
-            elif type(value).__name__ == "FlagHolder":  # Of absl.
+            elif isinstance(value, flags.FlagHolder | enum.Enum):
                 yield describe(value.value)
 
     def _array(self, value: Any) -> Any:
@@ -123,7 +128,7 @@ class _Reader:
         if not self._is_users(function.__globals__.get("__name__", "")):
             # A library's decorator or transformation, such as `jax.vmap`, holds the user's function.
             yield function.__code__.co_name
-            yield from (self.describe(one) for one in closure.values() if isinstance(one, types.FunctionType))
+            yield from (self.describe(one) for one in closure.values() if isinstance(one, _CAPTURED))
             return
         steps = list(_instructions(function.__code__))
         self.written.update(_writes(function.__code__))
@@ -133,23 +138,27 @@ class _Reader:
         names = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
         named = {name: function.__globals__[name] for name in names if name in function.__globals__} | closure
         named |= {step.argval: self._imported(step.argval, function) for step in steps if step.opname == "IMPORT_NAME"}
-        yield from self._variables(named)
+        yield from self._variables(named, [""])
         attributes = {step.argval for step in steps if step.opname in (*_ATTRIBUTE_LOADS, "IMPORT_FROM")}
         yield from self._in_modules(named, attributes, set())
 
     def _in_modules(self, variables: Mapping[str, Any], attributes: set[str], seen: set[str]) -> Iterator[Any]:
-        """Of the user's modules among the variables, the members that have these names."""
+        """Of the user's modules and absl flags among the variables, the members that have these names."""
         for _, module in sorted(variables.items()):
+            if isinstance(module, flags.FlagValues):
+                yield self.describe({name: module[name].value for name in sorted(attributes) if name in module})
             if isinstance(module, types.ModuleType) and module.__name__ not in seen and self._is_users(module.__name__):
                 seen.add(module.__name__)
                 members = {name: one for name, one in vars(module).items() if name in attributes}
-                yield from self._variables(members)
+                yield from self._variables(members, ["", "."])
                 yield from self._in_modules(members, attributes, seen)
 
-    def _variables(self, variables: Mapping[str, Any]) -> Iterator[Any]:
+    def _variables(self, variables: Mapping[str, Any], prefixes: Sequence[str] = (".",)) -> Iterator[Any]:
+        """`prefixes` say how code refers to them: as attributes, or with "" by name alone."""
         for name, value in sorted(variables.items()):
-            is_assigned = ("assigned", name) in self._state and not callable(value)
-            is_mutated = ("mutated", name) in self._state and isinstance(value, _CONTAINERS)
+            writes = {how for how, written in self._state if written in [prefix + name for prefix in prefixes]}
+            is_assigned = "assigned" in writes and not callable(value)
+            is_mutated = "mutated" in writes and isinstance(value, _CONTAINERS)
             if not (is_assigned or is_mutated or name == "__file__"):
                 yield name, self.describe(value)
 
@@ -205,15 +214,19 @@ def _writes(code: types.CodeType) -> Iterator[tuple[str, str]]:
             yield "assigned", step.argval
         elif step.opname in _ATTRIBUTE_LOADS and step.argval in _MUTATORS:
             if before.opname in (*_NAME_LOADS, *_ATTRIBUTE_LOADS):
-                yield "mutated", before.argval
+                yield "mutated", _name(before)
         elif step.opname in ("STORE_SUBSCR", "STORE_ATTR"):
             # In `cache[key] = ...` and `Class.calls += 1`, the loads of the target begin where the store does.
             loads = [one for one in steps[:place] if _start(one) == _start(step) and one.opname.startswith("LOAD_")]
-            names = [one.argval for one in loads if one.opname in (*_NAME_LOADS, *_ATTRIBUTE_LOADS)]
+            names = [_name(one) for one in loads if one.opname in (*_NAME_LOADS, *_ATTRIBUTE_LOADS)]
             if step.opname == "STORE_SUBSCR" and names:
                 yield "mutated", names[-1]
             elif step.opname == "STORE_ATTR" and loads and loads[0].argval != "self":
-                yield "assigned", step.argval
+                yield "assigned", f".{step.argval}"
+
+
+def _name(load: dis.Instruction) -> str:
+    return f".{load.argval}" if load.opname in _ATTRIBUTE_LOADS else load.argval
 
 
 def _start(step: dis.Instruction) -> tuple[int | None, int | None]:

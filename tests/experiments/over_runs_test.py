@@ -17,6 +17,7 @@ import geomjax
 from geomjax import stats
 from geomjax.checkpoints import references
 from geomjax.errors import InputError
+from geomjax.experiments import cli
 from geomjax.experiments.analyses import driver
 from geomjax.experiments.harness.estimate import make_sums
 from geomjax.experiments.harness.over_runs import OverRuns
@@ -156,9 +157,17 @@ def test_a_diverged_run_is_named_and_the_others_go_on(monkeypatch):
 
     monkeypatch.setattr(references, "models_in_study", with_a_divergence)
     assert run("evaluate", "--run=none-s0,none-s1,value-s0") == 0
-    assert set(pd.read_csv("out/by_run.csv")["run"]) == {"none-s0", "value-s0"}
+    by_run, variance = (pd.read_csv(f"out/{name}.csv").query("table == 'scores'") for name in ("by_run", "variance"))
+    assert set(by_run.dropna(subset="value")["run"]) == {"none-s0", "value-s0"}
+    assert dict(zip(variance["variant"], variance["n_failed"], strict=True)) == {"none": 1, "value": 0}
     assert "none-s1 diverged at step 33" in page()
     assert geomjax.load_runs("suppression_v1", runs="none-s1").table["step"].tolist() == [20]
+    runs = geomjax.load_runs("suppression_v1", runs=["none-s0", "none-s1"])
+    table = runs.measure(lambda model: pd.DataFrame({"layer": [1, 2], "x": model.logits("one").ravel()[:2]}))
+    assert table.loc[table["x"].isna(), ["run", "step", "layer"]].values.tolist() == [
+        ["none-s1", 40, n] for n in (1, 2)
+    ]
+    assert runs.measure(lambda model: 1.0)["value"].isna().tolist() == [False, False, False, True]
 
 
 def test_measure_takes_a_number_a_dict_or_a_table():
@@ -271,20 +280,41 @@ def test_a_variant_that_is_behind_is_paired_at_its_own_step(step, monkeypatch):
     assert bool(re.search("value − none, [^:<]* at step 20:", page())) == (step == "all")
 
 
-@pytest.mark.usefixtures("drawing")
-def test_a_table_of_twins_at_different_steps_draws_cautions():
-    pathlib.Path("twins.csv").write_text("task,run,step,model\nt,a,1,planted\nt,b,2,planted\n")
-    assert run("relations", "--model=twins.csv", "--run=all") == 0
-    assert "a and b have the same weights" in page()
-    assert "different steps, from 1 to 2" in page()
-    assert pd.read_csv("out/variance.csv")["note"].str.contains("different steps").all()
+def test_runs_are_compared_at_a_step_that_they_share_or_as_asked(capsys):
+    def steps(rows, *flags):
+        pathlib.Path("t.csv").write_text(
+            "task,run,step,model,shared_weights\n" + "".join(f"{row},yes\n" for row in rows)
+        )
+        return [(one.run, one.step) for one in references.find_models("t.csv", steps=next(iter(flags), None)).models]
+
+    assert steps(["t,a,1,planted", "t,a,3,planted", "t,b,1,forgetful", "t,b,2,forgetful"]) == [("a", 1), ("b", 1)]
+    assert steps(["t,a,1,planted", "t,b,2,forgetful"], "final") == [("a", 1), ("b", 2)]
+    for step in ("last", "all"):
+        assert run("relations", "--model=t.csv", "--run=all", f"--step={step}") == 2
+        assert "give --step=final" in capsys.readouterr().err
+    assert run("relations", "--model=t.csv", "--run=all", "--step=final") == 0
+    assert pd.read_csv("out/variance.csv")["n_runs"].max() == 2
 
 
-@pytest.mark.usefixtures("drawing")
-def test_a_run_that_lacks_an_earlier_edit_is_named():
+def test_twins_are_refused_by_an_analysis_and_by_measure(capsys):
+    for name in "ab":
+        assert cli.run(["export", "--study=study_v1", "--run=numbers-s0", f"--out={name}"]) == 0
+    pathlib.Path("twins.csv").write_text("task,run,step,model\nt,a,1,a\nt,b,1,b\n")
+    assert run("dissect", "--model=twins.csv", "--run=all") == 2
+    assert "has the same weights as" in capsys.readouterr().err
+    with pytest.raises(InputError, match="has the same weights as"):
+        geomjax.load_runs(["a", "b"]).measure(lambda model: 1.0)
+
+
+def test_a_run_that_is_added_later_gets_the_earlier_edits_too():
     assert run("edit", "--run=none-s0,value-s0", "--parallel=0") == 0
     assert run("edit", "--run=none-s0,none-s1,value-s0", "--parallel=0.5", "--extend") == 0
-    assert "missing for none-s1" in page()
+    assert run("edit", "--run=none-s1", "--parallel=0,0.5", "--out=alone") == 0
+    added, alone = (
+        pd.read_csv(f"{folder}/edits.csv").set_index("edit")["estimate"].sort_index()
+        for folder in ("out/runs/none-s1/step-40", "alone")
+    )
+    pd.testing.assert_series_equal(added, alone)
 
 
 def test_runs_are_analysed_in_the_type_that_they_were_loaded_in():

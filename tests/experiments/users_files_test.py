@@ -26,8 +26,7 @@ def here(tmp_path, monkeypatch):
 
 
 def study_report(seeds):
-    pathlib.Path("study").mkdir(exist_ok=True)
-    write_study(pathlib.Path("study"), lambda run, term: run.noise(), tasks=1, seeds=seeds, steps=4, terms=1)
+    write_study(pathlib.Path("study"), {"sublayer": lambda run: run.noise()}, tasks=1, seeds=seeds, steps=4, terms=1)
     return cli.run(["report", "--study=study", "--out=out", "--paper"])
 
 

@@ -20,7 +20,7 @@ class Point:
     values: Mapping[str, str]
     shared: Sequence[str]  # The flags of every study.
     command: str = "study"
-    inputs: Sequence[str] = ()  # The hashes of its corpora.
+    inputs: Sequence[str] = ()  # The hashes of its corpora, and of any scheme of the user's.
 
     @property
     def label(self) -> str:
