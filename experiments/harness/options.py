@@ -14,7 +14,7 @@ from geomjax.errors import InputError
 MOST_REPEATS = 10_000  # Of seeds or trials, and of the numbers in a range.
 _KINDS = {int: "a whole number", float: "a number", bool: "True or False"}
 _MULTILINGUAL = "Only for M2M100, NLLB and mBART, in the model's own code, such as"
-FORMATS = "Plain text, TSV, CSV, JSON Lines or Parquet; FILE:COLUMN chooses a column."
+FORMATS = "Plain text, TSV, CSV, JSON Lines, Parquet, WMT's SGML or XML, or TMX; FILE:COLUMN chooses a column."
 RANGES = "A list, whose items may be ranges such as 5-8, or FIRST:LAST:STEP."
 PAPER = "Also write paper/: LaTeX tables, figures one column wide with their data, and a methods paragraph."
 

@@ -113,12 +113,12 @@ class OwnTask:
         upgraded = [name for name, version in then.items() if data.facts["traced_with"].get(name) != version]
         if not upgraded:
             raise InputError(f"{_CHANGES[changed[0]]}. {_HINT}")
-        since = f"{' and '.join(upgraded)} changed since the runs began"
+        since = f"{' and '.join(upgraded)} changed after the runs began"
         _LOG.info(f"As {since}, seed 0 is trained again to check your functions, once. verify=False skips that.")
         if found := first_difference(stored, data, self.batch, settings, self.hardware, manifest["checkpoint_steps"]):
             raise InputError(
                 f"when it is trained again, {found}. Either the data, the loss or the optimiser has changed, or "
-                f"rounding has, since {since}. {_HINT}"
+                f"rounding has, as {since}. {_HINT}"
             )
 
 
