@@ -1,12 +1,13 @@
 """Models that stand in for names, and pages that are not drawn."""
 
-from geomjax.checkpoints import references
+from geomjax.checkpoints import references, twins
 from geomjax.experiments.analyses import driver
 
 
 def serve(patch, model_of):
     """From now on, a name that is no study or table loads as `model_of(name)`."""
     patch.setattr(references, "load_pretrained", lambda name, **_: model_of(name))
+    patch.setattr(twins, "sample_weight", lambda *_: 0)  # All alike, so each is then compared whole.
 
 
 def skip_drawing(patch):

@@ -13,7 +13,7 @@ from geomjax.checkpoints import references
 from geomjax.experiments import cli
 from tests.experiments.planted_relation import planted
 from tests.release import pin
-from tests.stand_ins import overruled, skip_drawing
+from tests.stand_ins import overruled, serve, skip_drawing
 
 _TEXT = "--input=results_v1/scored.txt --windows=4"
 # The set of runs, one of them, and the other flags.
@@ -42,7 +42,7 @@ def set_up(folder, monkeypatch):
     pathlib.Path("planted.csv").write_text("task,run,seed,step,model\nt,a,0,1,planted\nt,b,1,1,forgetful\n")
     prompts = [{"text": text, "answer": "e", "versus": "t"} for text in ("one two", "two one", "six ten one")]
     pd.DataFrame(prompts).to_json("prompts.jsonl", orient="records", lines=True)
-    monkeypatch.setattr(references, "load_pretrained", lambda name, **_: _planted(name))
+    serve(monkeypatch, _planted)
     skip_drawing(monkeypatch)
 
 

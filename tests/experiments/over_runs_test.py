@@ -17,7 +17,6 @@ import geomjax
 from geomjax import stats
 from geomjax.checkpoints import references
 from geomjax.errors import InputError
-from geomjax.experiments import cli
 from geomjax.experiments.analyses import driver
 from geomjax.experiments.harness.estimate import make_sums
 from geomjax.experiments.harness.over_runs import OverRuns
@@ -134,7 +133,7 @@ def test_runs_may_be_added_but_not_dropped_or_changed(monkeypatch, capsys):
         (["--run=all", "--windows=3"], "--windows was 4, not 3"),
         (["--run=none-s0,absent"], "has no run 'absent'"),
         (["--run=all", "--step=20,30"], "has no checkpoint at 30"),
-        (["--run=all", "--step=first"], "Give last, all, or steps"),
+        (["--run=all", "--step=first"], "Give last, final, all, or steps"),
     ]:
         assert run("evaluate", *flags) == 2
         assert message in capsys.readouterr().err
@@ -297,13 +296,11 @@ def test_runs_are_compared_at_a_step_that_they_share_or_as_asked(capsys):
 
 
 def test_twins_are_refused_by_an_analysis_and_by_measure(capsys):
-    for name in "ab":
-        assert cli.run(["export", "--study=study_v1", "--run=numbers-s0", f"--out={name}"]) == 0
-    pathlib.Path("twins.csv").write_text("task,run,step,model\nt,a,1,a\nt,b,1,b\n")
-    assert run("dissect", "--model=twins.csv", "--run=all") == 2
+    pathlib.Path("twins.csv").write_text("task,run,step,model\nt,a,1,planted\nt,b,1,copy\n")
+    assert run("relations", "--model=twins.csv", "--run=all") == 2
     assert "has the same weights as" in capsys.readouterr().err
     with pytest.raises(InputError, match="has the same weights as"):
-        geomjax.load_runs(["a", "b"]).measure(lambda model: 1.0)
+        geomjax.load_runs(["planted", "copy"]).measure(lambda model: 1.0)
 
 
 def test_a_run_that_is_added_later_gets_the_earlier_edits_too():
@@ -311,7 +308,7 @@ def test_a_run_that_is_added_later_gets_the_earlier_edits_too():
     assert run("edit", "--run=none-s0,none-s1,value-s0", "--parallel=0.5", "--extend") == 0
     assert run("edit", "--run=none-s1", "--parallel=0,0.5", "--out=alone") == 0
     added, alone = (
-        pd.read_csv(f"{folder}/edits.csv").set_index("edit")["estimate"].sort_index()
+        pd.read_csv(f"{folder}/edits.csv").set_index("edit")["loss_change"].sort_index()
         for folder in ("out/runs/none-s1/step-40", "alone")
     )
     pd.testing.assert_series_equal(added, alone)
