@@ -13,7 +13,7 @@ from xml.parsers import expat
 
 from geomjax.errors import InputError
 
-from .text import opening_lines, read_lines
+from .text import ending, opening_lines, read_lines
 
 SOURCE, REFERENCE, HYPOTHESIS = "src", "ref", "hyp"
 
@@ -33,9 +33,16 @@ _SEGMENT_OR_TAG = re.compile(
     re.DOTALL | re.IGNORECASE,
 )
 _ESCAPE = re.compile(r"<!\[CDATA\[(.*?)\]\]>|&(?:amp|lt|gt|quot|apos|#\d+|#x[\da-fA-F]+);", re.DOTALL)
+# A lone tag, or an element that describes the document.
 _LINE_OF_TAGS = re.compile(
-    r"\s*</?(doc|url|keywords|speaker|talkid|title|description|reviewer|translator|chapter|p)\b.*>\s*", re.IGNORECASE
+    r"\s*(</?(?!unk>)[a-z][^<>]*>|<(url|keywords|speaker|talkid|title|description|reviewer|translator)\b.*>)\s*",
+    re.IGNORECASE,
 )
+_LINE_OF_AN_ELEMENT = re.compile(r"\s*<(\w+)\b.*</\1>\s*")
+_OTHER_OPENING = re.compile(
+    r"""\s*(<(\?xml|!doctype|html)\b|<\w+\s+[\w:]+=["']|WEBVTT|\d+\n[\d:,]+ --> )""", re.IGNORECASE
+)
+_ENDINGS = (".xml", ".sgm", ".sgml", ".html", ".htm")
 _FORMATTING = {"bpt", "ept", "it", "ph", "ut"}  # Of TMX and XLIFF: these hold the original file's codes, not text.
 
 
@@ -72,12 +79,16 @@ class Markup:
     @classmethod
     def of(cls, path: str) -> "Markup | None":
         """Goes by how the file opens, since such files have all sorts of names. None for any other file."""
-        opening = "\n".join(opening_lines(path, _OPENING_LINES))
+        lines = opening_lines(path, _OPENING_LINES)
+        opening = "\n".join(lines)
         body = re.sub(rf"\A{_PROLOGUE}", "", opening, flags=re.DOTALL | re.IGNORECASE)
-        for kind, pattern in _OPENINGS.items():
-            if re.match(pattern, body, re.DOTALL | re.IGNORECASE):
-                return cls(path, kind)
-        return cls(path, Kind.OTHER) if re.match(r"\s*<(\?xml|!doctype|html)\b", opening, re.IGNORECASE) else None
+        kind = next((kind for kind, own in _OPENINGS.items() if re.match(own, body, re.DOTALL | re.IGNORECASE)), None)
+        if kind is Kind.TAGGED_LINES:
+            texts = (line for line in lines if not _LINE_OF_TAGS.fullmatch(line))
+            kind = Kind.OTHER if any(map(_LINE_OF_AN_ELEMENT.fullmatch, texts)) else kind
+        elif kind is None and (_OTHER_OPENING.match(opening) or (ending(path) in _ENDINGS and body.startswith("<"))):
+            kind = Kind.OTHER
+        return cls(path, kind) if kind else None
 
     def units(self) -> Iterator[Unit]:
         if self.kind is Kind.OTHER:

@@ -131,9 +131,12 @@ def test_lines_of_tags_are_left_out_of_running_text(save):  # noqa: F811
         ("a.xml", WMT.replace("pepper.</seg>", ""), "line 4: a <seg> is not closed"),
         ("a.xml", "<?xml version='1.0'?>\n<book>\nText.\n</book>", r"markup, but not .* write a\.xml:0"),
         ("a.sgm", sgm("srcset", ("docid=a", "One")), "only one side of each pair"),
+        ("a.xml", "<book>\nText.\n</book>", "markup, but not"),
+        ("a.txt", "<doc>\n<p>Text.</p>\n</doc>", "markup, but not"),
+        ("a.srt", "1\n00:00:01,000 --> 00:00:02,000\nText.", "markup, but not"),
         ("a.sgm", sgm("srcset"), "no sentences"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_a_doubt_or_a_fault_is_named(save, name, content, message):  # noqa: F811
     with pytest.raises(InputError, match=message):
