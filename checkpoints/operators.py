@@ -2,7 +2,9 @@
 
 import json
 import os
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import safetensors
@@ -11,6 +13,7 @@ import safetensors.numpy
 from geomjax.errors import InputError
 from geomjax.relations import Operator
 
+from .bundle import Checkpoint
 from .digests import digest
 from .paths import locate
 from .storage import DamagedFileError, check_format, save_bytes
@@ -18,7 +21,7 @@ from .storage import DamagedFileError, check_format, save_bytes
 FORMAT_VERSION = 1
 _KIND = "geomjax relation operator"
 _TENSORS = ("weight", "bias", "beta")
-_SETTINGS = ("layer", "rank", "relation", "model")
+_SETTINGS = ("layer", "rank", "relation", "model", "weights_checksum")
 
 
 def save_operator(operator: Operator, path: str | os.PathLike[str]) -> None:
@@ -54,8 +57,23 @@ def load_operator(path: str | os.PathLike[str]) -> Operator:
         weight=jnp.asarray(tensors["weight"]),
         bias=jnp.asarray(tensors["bias"]),
         beta=tensors["beta"].item(),
-        **{name: settings[name] for name in _SETTINGS},
+        **{name: settings[name] for name in _SETTINGS if name in settings},
     )
+
+
+def weights_checksum(checkpoint: Checkpoint) -> str:
+    """Tells one model's weights from another's, in whichever type they were loaded. It is stored in operators.
+
+    It is computed where the weights lie, and so is quick enough for every call.
+    """
+    return digest(np.asarray(_sums_of_bits(checkpoint.params["params"])))[:16]
+
+
+@jax.jit
+def _sums_of_bits(params: Any) -> jax.Array:
+    """For each array, in the narrowest type. Sums of integers are the same in any order, and so on any device."""
+    bits = (jax.lax.bitcast_convert_type(x.astype(jnp.bfloat16), jnp.uint16) for x in jax.tree.leaves(params))
+    return jnp.stack([x.sum(dtype=jnp.uint32) for x in bits])
 
 
 def _checksum(tensors: dict[str, np.ndarray], settings: str) -> str:

@@ -26,6 +26,7 @@ from geomjax.ledger import (
     total,
 )
 from geomjax.models import Batch, Intervention, StackConfig, Tokens, Transformer, TransformerConfig
+from geomjax.models.trained_under import with_own_edit
 from geomjax.schemes import find_scheme
 
 __all__ = ["Decomposition", "decompose", "logit_contributions", "term_names", "whole_terms"]
@@ -73,7 +74,7 @@ def decompose(
         intervention: Splits the edited model's embeddings. What it changes in this stack becomes a last term,
             "intervention", which later norms and branches treat like any other.
     """
-    scheme = find_scheme(scheme)
+    scheme, intervention = find_scheme(scheme), with_own_edit(params, intervention)
     layout = _layout(model.config, batch, stack)
     names = names_of(scheme, layout, intervention is not None)
     if chunk is None or chunk >= len(names):
@@ -96,6 +97,7 @@ def decompose_each(
     intervention: Intervention | None = None,
 ) -> list[Decomposition]:
     """`decompose` under each scheme, from one forward pass."""
+    intervention = with_own_edit(params, intervention)
     together: Any = _Together(tuple(map(find_scheme, schemes)))
     layout = _layout(model.config, batch, stack)
     names = [names_of(scheme, layout, intervention is not None) for scheme in together.schemes]
@@ -136,11 +138,13 @@ def logit_contributions(
     versus: Int[Array, "B T"] | None = None,
     intervention: Intervention | None = None,
 ) -> Float[Array, "K B T"]:
-    """What each last-layer term adds to the logit of `ids`, at each position. They sum to that logit.
+    """What each last-layer term adds to the logit of `ids` less the mean logit, at each position. They sum to that.
 
-    A term z adds g·z, where g is the logit's gradient: the token's unembedding, for a linear head. BERT's head
-    is replaced by its tangent, with its norm's scale held fixed. The rest, logit − g·e, goes to "bias".
-    With `versus`, the logit of those ids is subtracted.
+    A softmax ignores what is added to every logit, so no term gets credit for it. With `versus`, the logit of those
+    ids is subtracted in place of the mean.
+
+    A term z adds g·z, where g is the difference's gradient: a difference of unembeddings, for a linear head. BERT's
+    head is replaced by its tangent, with its norm's scale held fixed. The rest, difference − g·e, goes to "bias".
     """
 
     def logit_of(embedding: Stream) -> Any:
@@ -166,9 +170,9 @@ def logit_contributions(
 def logit_difference(
     model: Transformer, params: Any, embedding: Float[Array, "... D"], ids: Array, versus: Array | None
 ) -> Float[Array, "..."]:
-    """The logit of `ids`, less that of `versus` if given. It does not compute the other logits."""
+    """The logit of `ids`, less that of `versus` or else the mean logit. It does not compute the other logits."""
     logit: Any = functools.partial(model.apply, params, embedding, method=Transformer.held_logit)
-    return logit(ids) if versus is None else logit(ids) - logit(versus)
+    return logit(ids, centred=True) if versus is None else logit(ids) - logit(versus)
 
 
 @dataclasses.dataclass(frozen=True)

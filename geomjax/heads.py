@@ -20,7 +20,7 @@ _SITES = {"self_attention": "heads", "cross_attention": "cross_heads"}
 
 
 class Prompts(NamedTuple):
-    """One a row. The score of each is the logit of its answer, less that of `versus`."""
+    """One a row. The score of each is the logit of its answer, less that of `versus` or else the mean logit."""
 
     batch: Batch
     column: Int[Any, " B"]  # Where the logits are read.

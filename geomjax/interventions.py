@@ -1,7 +1,7 @@
 """Ready-made interventions: read a site, and ablate or patch it by layer, head and position.
 
 | site                                          | one token's value                   | layers |
-| stream                                        | [D], after the block                | 0 to L |
+| stream                                        | [D], after the embedding or a block | 0 to L |
 | self_attention, cross_attention, feed_forward | [D], what the branch adds           | 1 to L |
 | heads, cross_heads                            | [C] for each head, before W_O       | 1 to L |
 | weights, cross_weights                        | [S] for each head, after the softmax | 1 to L |
@@ -26,6 +26,7 @@ from geomjax.models.sites import Heads, Intervention, State, Update, Values, Vis
 __all__ = ["Replace", "chain", "read"]
 
 Numbers = int | Iterable[int] | None  # None chooses all.
+PLACES = FIRST, INSIDE, END = range(3)  # Of a token in its sequence. Each has a mean of its own.
 
 
 class _Site(NamedTuple):
@@ -137,9 +138,9 @@ class Replace(AtSite):
             _among("layer", layers, range(first, sizes.layers + 1)),
             _among("head", heads, range(sizes.heads if has_heads else 1)),
         )
-        places = None if positions is None else np.array(_listed("position", positions), np.int32)
+        wanted = None if positions is None else np.array(_listed("position", positions), np.int32)
         if values is None:
-            return cls(site, chosen, places, np.zeros((*chosen.shape, 1, 1), np.float32), stack=stack)
+            return cls(site, chosen, wanted, np.zeros((*chosen.shape, 1, 1), np.float32), stack=stack)
 
         given, values = np.shape(values), np.asarray(values) if has_heads else np.asarray(values)[:, None]
         width = values.shape[-1] if site.endswith("weights") else sizes.head_width if has_heads else sizes.width
@@ -149,11 +150,11 @@ class Replace(AtSite):
                 f"values for {site} have shape ({leading}, {width}) or ({leading}, T, {width}), not {given}."
             )
         if values.ndim == 3:
-            return cls(site, chosen, places, values[:, :, None], stack=stack)
-        if places is None:
+            return cls(site, chosen, wanted, values[:, :, None], stack=stack)
+        if wanted is None:
             return _PatchAll(site, chosen, None, values, stack=stack)
-        _check_positions(places, values.shape[2], "the input to patch from")
-        return cls(site, chosen, places, values[:, :, places], stack=stack)
+        _check_positions(wanted, values.shape[2], "the input to patch from")
+        return cls(site, chosen, wanted, values[:, :, wanted], stack=stack)
 
     def check_stack(self, config: StackConfig) -> None:
         _, first, has_heads = SITES[self.site]
@@ -175,7 +176,7 @@ class Replace(AtSite):
     def visit(self, site: Any) -> Visit:
         _, first, has_heads = SITES[self.site]
         chosen_H, values_HNX = (jnp.asarray(every)[site.layer - first] for every in (self.chosen, self.values))
-        here_BT, which_BT = self._places(site.tokens)
+        here_BT, which_BT = self._choose(site.tokens)
         # `take` gives NaN beyond the input that is patched from.
         new_BHTX = jnp.take(values_HNX, which_BT, axis=1).swapaxes(0, 1)
         if isinstance(site, Weights) and new_BHTX.shape[-1] > 1:
@@ -186,7 +187,7 @@ class Replace(AtSite):
         value = jnp.where(is_replaced, new_BHTX.astype(old_BHTX.dtype), old_BHTX)
         return Visit(value if has_heads else value[:, 0])
 
-    def _places(self, tokens: Tokens) -> tuple[Bool[Array, "B T"], Int[Array, "B T"]]:
+    def _choose(self, tokens: Tokens) -> tuple[Bool[Array, "B T"], Int[Array, "B T"]]:
         """Whether each token is chosen, and which of the N values it gets."""
         if self.positions is None:
             return tokens.mask, jnp.zeros_like(tokens.positions)
@@ -206,8 +207,48 @@ class _PatchAll(Replace):
             )
         super().check_text(length, source_length)
 
-    def _places(self, tokens: Tokens) -> tuple[Bool[Array, "B T"], Int[Array, "B T"]]:
+    def _choose(self, tokens: Tokens) -> tuple[Bool[Array, "B T"], Int[Array, "B T"]]:
         return tokens.mask, jnp.asarray(tokens.positions)
+
+
+class ReplaceByMean(Replace):
+    """Mean ablation, in which the tokens that would swamp a shared mean have means of their own.
+
+    Models park attention on a few tokens, whose values can be hundreds of times as long as the others: the first, an
+    encoder's end token, and sometimes a full stop. N is the three `PLACES`; a mean is NaN where no token was seen.
+    """
+
+    limit: Float[Any, " layers"]  # Inside a sequence, a value that is longer than this is an outlier.
+    outliers: Float[Any, "layers H X"]  # Their mean.
+    has_end: bool = struct.field(pytree_node=False)
+
+    def check_text(self, length: int, source_length: int | None) -> None:
+        super().check_text(length, source_length)
+        places_T = np.asarray(places(Tokens.pad([[0] * length]), self.has_end)[0])
+        if np.isnan(self.values[:, :, places_T if self.positions is None else places_T[self.positions]]).any():
+            raise InputError(
+                "the texts of the mean have only first or end tokens at the chosen positions, but this text has "
+                "another there. Take the mean over longer texts."
+            )
+
+    def visit(self, site: Any) -> Visit:
+        value, (_, first, has_heads) = super().visit(site).value, SITES[self.site]
+        if has_heads:
+            return Visit(value)
+        chosen_1, limit, mean_1X = (
+            jnp.asarray(x)[site.layer - first] for x in (self.chosen, self.limit, self.outliers)
+        )
+        here_BT, places_BT = self._choose(site.tokens)
+        is_outlier_BT = chosen_1 & here_BT & (places_BT == INSIDE) & (jnp.linalg.norm(site.value, axis=-1) > limit)
+        return Visit(jnp.where(is_outlier_BT[..., None], mean_1X.astype(value.dtype), value))
+
+    def _choose(self, tokens: Tokens) -> tuple[Bool[Array, "B T"], Int[Array, "B T"]]:
+        return super()._choose(tokens)[0], places(tokens, self.has_end)
+
+
+def places(tokens: Tokens, has_end: bool) -> Int[Array, "B T"]:
+    """Whether each token is the `FIRST` of its sequence, its `END` token, or `INSIDE` it."""
+    return jnp.where(tokens.positions == 0, FIRST, jnp.where(has_end & (_from_end(tokens) == -1), END, INSIDE))
 
 
 def check_site(site: str, config: TransformerConfig, stack: str | None) -> None:

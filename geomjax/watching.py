@@ -49,7 +49,7 @@ def watch_blocks(
     watching = chain(intervention, _Watch())
     output: Any = model.apply(params, Batch(tokens), intervention=watching, prefix=prefix, method="run")
     inputs, outputs = output.readings["state"]
-    return outputs[0], BlockPass(inputs[1:], outputs[1:], {kind: output.readings[kind] for kind in _BRANCHES})
+    return inputs[0], BlockPass(inputs[1:], outputs[1:], {kind: output.readings[kind] for kind in _BRANCHES})
 
 
 def run_block(

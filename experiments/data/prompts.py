@@ -1,5 +1,6 @@
 """Prompts whose next token is known, from JSON Lines."""
 
+import difflib
 import os
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ class Prompt(NamedTuple):
 
 
 def read_prompts(path: str | os.PathLike[str]) -> list[Prompt]:
-    """Further keys are ignored. White space is kept, since it is part of a token."""
+    """Further keys are ignored, unless they look misspelt. White space is kept, since it is part of a token."""
     prompts = [_prompt(record, number, f"{path}, line {number}") for number, record in read_records(path, _LAYOUT)]
     if not prompts:
         raise InputError(f"{path} holds no prompts. {_LAYOUT}")
@@ -34,6 +35,10 @@ def read_prompts(path: str | os.PathLike[str]) -> list[Prompt]:
 
 def _prompt(record: Record, number: int, where: str) -> Prompt:
     fields = {key: record.get(key) for key in Prompt._fields[1:]}
+    absent = [key for key, value in fields.items() if value is None]
+    for key in [key for key in record if key not in fields]:
+        for meant in difflib.get_close_matches(key.lower(), absent, 1, cutoff=0.85):
+            raise InputError(f"{where}: the key {key!r} is not read. Write it as {meant}, or give it another name.")
     for key, value in fields.items():
         if not isinstance(value, str) and (value is not None or key not in Prompt._field_defaults):
             raise InputError(f"{where}: {key} is {'missing' if value is None else 'not a text'}. {_LAYOUT}")

@@ -21,6 +21,9 @@ def as_trained(checkpoint: Checkpoint, *interventions: Intervention | None) -> C
 
 
 def encode_open(checkpoint: Checkpoint, texts: Sequence[str]) -> list[list[int]]:
-    """Ids of texts that are to be continued, and so have no end token."""
-    _, closing = added_tokens(checkpoint.tokenizer)
-    return [ids[: len(ids) - len(closing)] for ids in checkpoint.tokenizer.encode(texts)]
+    """Ids of texts that are to be continued, and so have no end token, unless they spell it."""
+    tokenizer = checkpoint.tokenizer
+    _, closing = added_tokens(tokenizer)
+    spelt = "".join(tokenizer.pieces(closing))
+    pairs = zip(texts, tokenizer.encode(texts), strict=True)
+    return [ids if text.endswith(spelt) else ids[: len(ids) - len(closing)] for text, ids in pairs]

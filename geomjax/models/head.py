@@ -15,17 +15,20 @@ class Head(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "... D"], token_embedding: Float[Array, "V D"], only: Array | None = None
+        self,
+        x: Float[Array, "... D"],
+        token_embedding: Float[Array, "V D"],
+        only: Array | None = None,
+        centred: bool = False,
     ) -> Float[Array, "..."]:
-        """All V logits of each token; or the logit of one id for each, given as `only`."""
+        """All V logits of each token; or that of one id for each, given as `only`, less their mean if `centred`."""
         config, stack = self.config, self.stack
         x = x * config.input_scale
         if config.transform:
             x = ACTIVATIONS[config.transform](Linear(stack, stack.width, stack.width, True, name="transform")(x))
             normed, norm = Norm(stack, name="norm")(x)
             # The same value, but derivatives hold the norm's scale fixed, as the ledger does.
-            centred = x if norm.mean is None else x - norm.mean
-            still = jax.lax.stop_gradient(centred)
+            still = jax.lax.stop_gradient(x if norm.mean is None else x - norm.mean)
             x = normed if only is None else normed - still * (norm.scale - jax.lax.stop_gradient(norm.scale))
         unembedding = token_embedding.astype(x.dtype)
         if not config.tied:
@@ -34,5 +37,10 @@ class Head(nn.Module):
         if only is None:
             logits = (x.reshape(-1, stack.width) @ unembedding.T).reshape(*x.shape[:-1], -1)
             return widened(logits if bias is None else logits + bias)
-        logits = jnp.sum(x * jnp.take(unembedding, only, axis=0), -1)
-        return widened(logits if bias is None else logits + jnp.take(bias, only))
+
+        def chosen(by_id: Array) -> Array:
+            own = jnp.take(by_id, only, axis=0)
+            return own - widened(by_id).mean(0) if centred else own
+
+        logits = jnp.sum(x * chosen(unembedding), -1)
+        return widened(logits if bias is None else logits + chosen(bias))

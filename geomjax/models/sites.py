@@ -29,12 +29,12 @@ class Visit(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class State:
-    """The residual stream after a block, before any final norm. Layer 0 is the token embedding, without positions."""
+    """The residual stream after a block, before any final norm. Layer 0 is what block 1 reads."""
 
     layer: Int[Array, ""]
     tokens: Tokens
     value: Stream
-    before: Stream  # The block's input; zero at layer 0.
+    before: Stream  # The block's input. At layer 0, the token embedding without positions.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

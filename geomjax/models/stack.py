@@ -89,13 +89,14 @@ class Stack(nn.Module):
             x is not None for x in (context.dropout_key, context.cache, context.prefix)
         ):
             raise InputError("terms are defined only for whole sequences, without dropout.")
-        x = self._embed(tokens)
-        first = State(layer=jnp.int32(0), tokens=tokens, value=x, before=jnp.zeros_like(x))
-        edited, first_reading = (context.intervention or Intervention()).at_state(first)
-        ledger = ledger.opened(self._with_positions(x, tokens), jnp.asarray(tokens.positions)).through_edit(x, edited)
-        x = self._with_positions(edited, tokens)
+        token_embedding = self._embed(tokens)
+        x = self._with_positions(token_embedding, tokens)
+        ledger = ledger.opened(x, jnp.asarray(tokens.positions))
         if self.config.embedding_norm:
             x, ledger = normalise(self.embedding_norm, x, ledger)
+        first = State(layer=jnp.int32(0), tokens=tokens, value=x, before=token_embedding.astype(x.dtype))
+        edited, first_reading = (context.intervention or Intervention()).at_state(first)
+        x, ledger = edited, ledger.through_edit(x, edited)
         x = dropout(x, self.dropout_rate, _key_of(context, 0))
         output = self.through(x, tokens, ledger, context)
         readings = output.readings | {"state": _prepend(first_reading, output.readings["state"])}

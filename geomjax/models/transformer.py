@@ -121,9 +121,11 @@ class Transformer(nn.Module):
         return self._head()(embedding, self._last_stack().token_embedding)
 
     @full_precision()
-    def held_logit(self, embedding: Float[Array, "... D"], ids: Int[Array, "..."]) -> Float[Array, "..."]:
+    def held_logit(
+        self, embedding: Float[Array, "... D"], ids: Int[Array, "..."], centred: bool = False
+    ) -> Float[Array, "..."]:
         """The logit of one id a token. Derivatives hold the scale of the head's norm fixed, as the ledger does."""
-        return self._head()(embedding, self._last_stack().token_embedding, ids)
+        return self._head()(embedding, self._last_stack().token_embedding, ids, centred)
 
     def initial_params(self, key: Array) -> Any:
         """Freshly drawn weights, for `apply`."""

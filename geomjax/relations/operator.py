@@ -26,7 +26,8 @@ class Operator(flax.struct.PyTreeNode):
         layer: Where s is read: 0 is the token embedding, and l the output of block l.
         rank: The rank of edits, where one was chosen. Applying the operator always uses all of W.
         relation: The name of its relation, for the record.
-        model: The name of its model, for the record.
+        model: The name of its model.
+        weights_checksum: Of that model's weights. It is refused on others.
     """
 
     weight: Float[Array, "D D"]
@@ -36,6 +37,7 @@ class Operator(flax.struct.PyTreeNode):
     rank: int | None = flax.struct.field(pytree_node=False, default=None)
     relation: str = flax.struct.field(pytree_node=False, default="")
     model: str = flax.struct.field(pytree_node=False, default="")
+    weights_checksum: str = flax.struct.field(pytree_node=False, default="")
 
     def __call__(self, s: Float[Array, "... D"]) -> Float[Array, "... D"]:
         return self.beta * self.linear(s) + self.bias

@@ -51,8 +51,9 @@ def test_an_attribution_is_drawn_with_tokens_as_typed(model, tmp_path):
 def test_mean_ablation_gives_the_mean_over_the_tokens_of_other_texts(model):
     texts = ["abc", "to be or"]
     edit = model.ablation("feed_forward", layers=1, mean_of=texts)
-    expected = np.concatenate([model.read("feed_forward", text)[0] for text in texts]).mean(0)
-    np.testing.assert_allclose(model.read("feed_forward", "xy", intervention=edit)[0], [expected] * 3, atol=1e-6)
+    values = [model.read("feed_forward", text)[0] for text in texts]
+    first, rest = np.mean([own[0] for own in values], 0), np.concatenate([own[1:] for own in values]).mean(0)
+    np.testing.assert_allclose(model.read("feed_forward", "xy", intervention=edit)[0], [first, rest, rest], atol=1e-6)
 
 
 def test_patching_the_whole_stream_gives_the_other_texts_logits(model):

@@ -67,10 +67,11 @@ def test_neighbours_in_a_batch_change_nothing(options):
 def test_contributions_sum_to_the_next_target_token_s_logit(translated):
     _, logits = unpadded(tiny(*BOTH), "tokens", "a<$", source="кот$")
     assert translated.logits.chosen == ("a", "<", "$", "</s>")
-    expected = logits[range(4), [PIECES.index(token) for token in translated.logits.chosen]]
+    expected = logits[range(4), [PIECES.index(token) for token in translated.logits.chosen]] - logits.mean(1)
     np.testing.assert_allclose(translated.logits.contributions.sum(0), expected, atol=1e-5)
     row = translated.logits.to_frame().query("term == 'source.2' and position == 1").iloc[0]
-    unembedding = tiny(*BOTH).params["params"]["decoder"]["token_embedding"][PIECES.index("<")]
+    table = tiny(*BOTH).params["params"]["decoder"]["token_embedding"]
+    unembedding = table[PIECES.index("<")] - table.mean(0)
     term = translated.vectors[-1, translated.terms.index("source.2"), 1]
     assert (row["token"], row["chosen"]) == ("a", "<")
     assert row["contribution"] == pytest.approx(term @ unembedding, abs=1e-5)
@@ -83,7 +84,7 @@ def test_which_logit_is_split():
     assert model.decompose("cat", logits="predicted").logits.chosen == predicted
     for token, number in [("b", PIECES.index("b")), ("<s>", 1), (7, 7)]:
         split = model.decompose("cat", logit_of=token).logits
-        np.testing.assert_allclose(split.contributions.sum(0), logits[:, number], atol=1e-5)
+        np.testing.assert_allclose(split.contributions.sum(0), logits[:, number] - logits.mean(1), atol=1e-5)
 
 
 def test_frames_match_the_arrays(translated):
@@ -145,7 +146,7 @@ def test_a_study_is_loaded_by_its_run(stored_study):
     assert {str(weight.dtype) for weight in jax.tree.leaves(params)} == {"float64"}
 
 
-def test_a_scheme_that_does_not_sum_is_reported(monkeypatch):
+def test_a_scheme_that_does_not_sum_is_refused(monkeypatch):
     @dataclasses.dataclass(frozen=True)
     class Forgetful(Sublayer):
         def split_branch(self, slots, terms, branch):
@@ -155,8 +156,8 @@ def test_a_scheme_that_does_not_sum_is_reported(monkeypatch):
     monkeypatch.setattr("geomjax.experiments.harness.averaging._LOG.warning", warnings.append)
     Model(tiny("decoder")).decompose("cat", logits=True)
     assert not warnings
-    Model(tiny("decoder")).decompose("cat", scheme=Forgetful())
-    assert "do not sum" in warnings[0]
+    with pytest.raises(InputError, match="do not sum"):
+        Model(tiny("decoder")).decompose("cat", scheme=Forgetful())
 
 
 @pytest.mark.parametrize(

@@ -120,11 +120,12 @@ def test_contributions_sum_to_the_logit(name):
     batch = batch_for(model)
     ids = np.full_like(batch.tokens.ids, 7)
     parts = jax.jit(lambda p: logit_contributions(model, p, batch, ids))(params)
-    np.testing.assert_allclose(parts.sum(0), jax.jit(model.apply)(params, batch).logits[..., 7], atol=1e-5)
+    logits = jax.jit(model.apply)(params, batch).logits
+    np.testing.assert_allclose(parts.sum(0), logits[..., 7] - logits.mean(-1), atol=1e-5)
     if name == "pre-norm translator":
         first_term = terms_of(model, params, batch, "sublayer").values[-1, 0]
-        unembedding = params["params"]["decoder"]["token_embedding"][7]
-        np.testing.assert_allclose(parts[0], 0.5 * first_term @ unembedding, atol=1e-5)
+        unembedding = params["params"]["decoder"]["token_embedding"]
+        np.testing.assert_allclose(parts[0], 0.5 * first_term @ (unembedding[7] - unembedding.mean(0)), atol=1e-5)
 
 
 def test_a_scheme_that_loses_something_shows_in_the_error():

@@ -1,5 +1,6 @@
 """The operator's mathematics, and its Jacobians and edits against plain passes over whole prompts."""
 
+import dataclasses
 import functools
 
 import jax
@@ -13,10 +14,10 @@ from geomjax.experiments.analyses.relations.budget import Budget
 from geomjax.experiments.analyses.relations.prompts import Encoded
 from geomjax.experiments.analyses.relations.runner import Runner
 from geomjax.models import Batch, HeadConfig, Tokens, TransformerConfig
-from geomjax.models.sites import Patch
+from geomjax.models.sites import Patch, Visit
 from geomjax.relations import Operator, baselines, decoding
 from tests.experiments.planted_relation import Words
-from tests.tiny_models import CONFIGS, ReadStates, random_model, stack
+from tests.tiny_models import CONFIGS, random_model, stack
 
 _LIKE_GPT = stack(absolute_positions="learned", max_positions=64, norm_placement="before", final_norm=True, norm="rms")
 MODELS = {
@@ -47,8 +48,10 @@ class Case:
 
         class PatchAndRead(Patch):
             def at_state(self, site):
-                value = Patch.at_state(self, site).value
-                return ReadStates().at_state(type(site)(**vars(site) | {"value": value}))
+                # A relation's layer 0 is the token embedding, without the positions that the stream has.
+                positions = (site.layer == 0) * (site.value - site.before)
+                value = Patch.at_state(self, dataclasses.replace(site, value=site.value - positions)).value
+                return Visit(value + positions, value)
 
         @jax.jit
         def run(tokens, *patch):

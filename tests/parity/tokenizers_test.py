@@ -36,7 +36,7 @@ def ours(name):
 
 def assert_alike(name, reference, texts=TEXTS):
     tokenizer = ours(name)
-    special = [f"one{token} two {token}" for token in (reference.mask_token, reference.eos_token) if token]
+    special = [f"one{token} two {token} three" for token in (reference.mask_token, reference.eos_token) if token]
     expected = reference(texts + special)["input_ids"]
     assert tokenizer.encode(texts + special, source=True) == expected
     for ids in expected[: len(texts)]:

@@ -1,12 +1,13 @@
 """The `Tokenizer` that every kind of vocabulary file is read into."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Sequence
 from typing import Protocol
 
 from geomjax.errors import InputError
 
-from ...bundle import added_tokens
 from ...spans import Span, Spelling, align
 
 
@@ -24,6 +25,8 @@ class Side(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class SidedTokenizer:
+    """A text may spell the tokens that would be put around it, as a chat template does. It does not get them twice."""
+
     source: Side
     target: Side
     source_size: int  # Rows of the embedding table, which may be more or fewer than the tokens.
@@ -33,7 +36,7 @@ class SidedTokenizer:
         if isinstance(texts, str):
             raise InputError("encode takes a list of texts. Put the text in a list.")
         side, size = (self.source, self.source_size) if source else (self.target, self.target_size)
-        rows = side.encode(texts)
+        rows = [ids[self._without_repeats(ids, source)] for ids in side.encode(texts)]
         highest = max((max(row, default=0) for row in rows), default=0)
         if highest >= size:
             raise InputError(
@@ -44,11 +47,10 @@ class SidedTokenizer:
 
     def spans(self, text: str, *, source: bool = False) -> list[Span]:
         """For each id of `encode([text])`, its (start, end) in `text`. Added special tokens have (0, 0)."""
-        (ids,) = self.encode([text], source=source)
-        before, after = map(len, added_tokens(self, source=source))
         side = self.source if source else self.target
+        (ids,), (before, after) = side.encode([text]), map(len, self._added[source])
         inner = align(text, [side.spelling(number) for number in ids[before : len(ids) - after]])
-        return [(0, 0)] * before + inner + [(0, 0)] * after
+        return ([(0, 0)] * before + inner + [(0, 0)] * after)[self._without_repeats(ids, source)]
 
     def pieces(self, ids: Sequence[int], *, source: bool = False) -> list[str]:
         side = self.source if source else self.target
@@ -56,3 +58,22 @@ class SidedTokenizer:
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.target.decode([int(number) for number in ids])
+
+    def _without_repeats(self, ids: list[int], source: bool) -> slice:
+        """Leaves out the added tokens that the text has itself."""
+        before, after = self._added[source]
+        own = ids[len(before) : len(ids) - len(after)]
+        start = len(before) if own[: len(before)] == before else 0
+        end = len(after) if own[start:][-len(after) :] == after else 0
+        return slice(start, len(ids) - end)
+
+    @functools.cached_property
+    def _added(self) -> dict[bool, tuple[list[int], list[int]]]:
+        return {True: _added_by(self.source), False: _added_by(self.target)}
+
+
+def _added_by(side: Side) -> tuple[list[int], list[int]]:
+    """The tokens that it puts before every text, and those that it puts after."""
+    added, ids = side.encode(["", "a"])
+    opening = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], zip(added, ids, strict=False))))
+    return added[:opening], added[opening:]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from geomjax.errors import InputError
-from geomjax.interventions import Replace, read
+from geomjax.interventions import read
 from geomjax.models import Batch, Intervention, Transformer
 
 from ....checkpoints.bundle import Checkpoint
@@ -34,20 +34,6 @@ def read_texts(
         (values,) = inference.run(_read, batch, static=(site, stack), shared=shared)
         keys = {"weights": len(sentence.ids), "cross_weights": len(sentence.source_ids or ())}.get(site)
         yield values[..., : len(sentence.ids), :keys].copy()
-
-
-def mean_at(checkpoint: Checkpoint, text: Any, target: Any, where: Replace) -> np.ndarray:
-    """The mean at a site, by layer and head, over the tokens at its positions."""
-    if where.site.endswith("weights"):
-        raise InputError("attention's weights have no mean over texts. Ablate the heads' outputs, at the site heads.")
-    total, tokens = 0, 0
-    for values in read_texts(checkpoint, text, target, where.site, where.stack, None):
-        where.check_text(values.shape[-2], None)
-        chosen = values if where.positions is None else values[..., np.unique(where.positions % values.shape[-2]), :]
-        total, tokens = total + chosen.sum(-2, np.float64), tokens + chosen.shape[-2]
-    if not tokens:
-        raise InputError("mean_of is empty. Give the texts to take the mean over.")
-    return np.asarray(total / tokens, checkpoint.dtype)
 
 
 def _read(model: Transformer, site: str, stack: str | None, params: Any, intervention: Any, batch: Batch) -> Any:

@@ -22,7 +22,6 @@ from ...harness.frames import long_table
 from ...harness.memory import require_disk
 from ...harness.parts import Parts
 from ...harness.store import Layout, Store
-from ...reports.kit import count
 from ..base import BaseAnalysis, Outcome
 from .budget import Budget
 from .examples import Examples
@@ -31,9 +30,9 @@ from .preparing import Translator, tokenize
 from .reading import choose_decoding, read_windows
 from .report import Summary, make_page
 from .request import Request, Sentence
-from .result import logit_rows, token_rows
+from .result import exactness_of, logit_rows, token_rows
 from .splitting import Split, Splitter
-from .totals import Means, Shares, exactness_of
+from .totals import Means, Shares
 from .vectors import save_vectors
 
 _LOG = logging.getLogger(__name__)
@@ -52,6 +51,7 @@ class Decompose(BaseAnalysis):
         witness=("geometry.csv", "value"),
     )
     headline = (("table", "shares"),)
+    version = 2
 
     @classmethod
     def read(cls, options: Any) -> CorpusFile:
@@ -86,7 +86,6 @@ class Decompose(BaseAnalysis):
         self._means, self._shares, self._exactness = Means(request), Shares(request), Exactness()
         self._examples = Examples(self.inference, self._budget, options.heat_maps)
         self._sentences = self._tokens = 0
-        self._warnings: list[str] = []
         self._survey()
 
     def run(self, store: Store) -> Outcome:
@@ -97,8 +96,8 @@ class Decompose(BaseAnalysis):
         self._split(store)
         options, translator = self.options, self._translator
         inexact = self._exactness.warn(dtype=self.checkpoint.dtype)
-        cut = translator and translator.warn("--length_factor")
-        warnings = [warning for warning in (inexact, cut, *self._warnings) if warning]
+        cut = translator and translator.warn()
+        warnings = [warning for warning in (inexact, cut) if warning]
         tables = {"geometry": self._means.table(), "shares": self._shares.table()}
         data = {"sentences": self._sentences, "tokens": self._tokens}
 
@@ -112,12 +111,11 @@ class Decompose(BaseAnalysis):
         return Outcome(tables, page, lambda: [self._shares.sums(), self._means.sums()], facts)
 
     def _survey(self) -> None:
-        longest, vector_bytes, with_tabs = None, 0, 0
+        longest, vector_bytes = None, 0
         with tqdm(desc="checking", unit=" sentences", delay=3, leave=False) as progress:
             for window in self._windows():
                 self._sentences += len(window)
                 longest = max([longest or window[0], *window], key=lambda one: one.longer_side)
-                with_tabs += sum("\t" in one.text for one in window)
                 if self.options.vectors:  # A translation is taken to be as long as its source.
                     vector_bytes += sum(self._budget.vector_bytes(one) for one in window)
                 progress.update(len(window))
@@ -130,11 +128,6 @@ class Decompose(BaseAnalysis):
         self._vector_bytes = vector_bytes
         if self._translator and not self._decoding_chosen:
             _LOG.info("No line has a target, so the decoder reads the model's own translations.")
-        if with_tabs:
-            self._warnings.append(
-                f"{count(with_tabs, 'line')} had a tab. This model has one stack, so each is one text."
-            )
-            _LOG.warning(self._warnings[-1])
 
     def _split(self, store: Store) -> None:
         """Saves its state after each window, and goes on from the last that was saved."""
@@ -145,7 +138,9 @@ class Decompose(BaseAnalysis):
         bar = tqdm(total=self._sentences, initial=done, desc="decomposing", unit=" sentences", mininterval=1, delay=1)
         with bar:
             for window in itertools.dropwhile(lambda window: window[0].number < done, self._windows()):
-                window = self._translator.translate(window) if self._translator else window
+                if self._translator:
+                    window = self._translator.translate(window)
+                    self._budget.check(max(window, key=lambda one: one.longer_side))
                 self._examples.consider(window)
                 for split in splitter.split(window):
                     self._record(split, parts, store.results)

@@ -1,4 +1,4 @@
-"""One logit, or a difference of two, as a sum of contributions."""
+"""One logit, less the mean logit or another token's, as a sum of contributions."""
 
 import base64
 import dataclasses
@@ -40,24 +40,24 @@ class Attribution:
     """What each term adds to a logit.
 
     Attributes:
-        of: The token whose logit is split, and any token whose logit is subtracted.
-        logit: That logit or difference, from the ordinary forward pass.
+        of: The token whose logit is split, and any token whose logit is subtracted in place of the mean.
+        position: Where it was read, from 0.
+        logit: That difference, from the ordinary forward pass.
         contributions: By the terms' names. They sum to `logit`.
         term_tokens: The token that each term stands for, where it is split by token.
     """
 
     of: tuple[str, ...]
+    position: int
     logit: float
     contributions: pd.Series
     term_tokens: dict[str, str]
 
     @classmethod
     def at(cls, terms: LogitTerms, position: int, of: Sequence[str]) -> "Attribution":
-        if not -len(terms.tokens) <= position < len(terms.tokens):
-            raise InputError(f"there is no position {position}: the text has {len(terms.tokens)} tokens.")
         values = pd.Series(terms.contributions[:, position], pd.Index(terms.terms, name="term"), name="contribution")
-        logit = float(terms.logits[position])
-        return cls(of=tuple(of), logit=logit, contributions=values, term_tokens=dict(terms.term_tokens))
+        logit, term_tokens = float(terms.logits[position]), dict(terms.term_tokens)
+        return cls(of=tuple(of), position=position, logit=logit, contributions=values, term_tokens=term_tokens)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each term: term, kind and contribution, and those of layer, head, expert and token that apply."""
@@ -84,7 +84,8 @@ class Attribution:
         return f'{heading}<img style="max-width:100%" width="640" src="data:image/png;base64,{picture}">'
 
     def _title(self) -> str:
-        return " − ".join(f"logit({notebook.visible(token)})" for token in self.of)
+        own, *other = (f"logit({notebook.visible(token)})" for token in self.of)
+        return f"{own} − {other[0] if other else 'mean logit'}"
 
     def _about(self, term: str) -> dict[str, Any]:
         kind, *numbers = term.split(".")

@@ -38,6 +38,10 @@ class Budget:
     def memory(self) -> Memory:
         return Memory(self.gigabytes, f"{self.option_prefix}memory_gb")
 
+    @property
+    def float64_option(self) -> str:
+        return "--dtype=float64" if self.option_prefix else 'geomjax.load(..., dtype="float64")'
+
     def check(self, sentence: Sentence, length: int | None = None) -> None:
         """Refuses a sentence that does not fit even alone, and a term at a time."""
         length, prefix = length or sentence.longer_side, self.option_prefix

@@ -16,7 +16,7 @@ from geomjax.errors import InputError
 from geomjax.interventions import Numbers, Replace, check_site
 from geomjax.ledger import Scheme
 from geomjax.models import Batch, Intervention, Transformer
-from geomjax.models.layers import widened
+from geomjax.models.layers import widened_weights
 from geomjax.models.transformer import Output
 from geomjax.precision import dtype_of
 
@@ -25,17 +25,18 @@ from ....checkpoints.references import find_models
 from ...harness.averaging import Exactness
 from ...harness.inference import Inference, computing
 from ...harness.language_model import as_trained
-from ...harness.tokens import token_id
+from ...harness.tokens import TokenFinder
 from ..translation.options import Measuring
-from .activations import LOGITS, mean_at, read_texts
+from .activations import LOGITS, read_texts
 from .attribution import Attribution, scheme_for
 from .budget import Budget
+from .locating import Question, locate_logit
+from .means import mean_ablation
 from .preparing import Translator, tokenize
 from .request import FurtherIndicators, LogitChoice, Request, Sentence
-from .result import Result
+from .result import Result, exactness_of
 from .splitting import Splitter
 from .texts import check_intervention, sentences_of
-from .totals import exactness_of
 
 __all__ = ["Model", "load"]
 
@@ -70,7 +71,7 @@ def load(
     if found.is_set and len(found.models) > 1:
         names = ", ".join(dict.fromkeys(one.run for one in found.models))
         raise InputError(f"that is {len(found.models)} models, of {names}. Name one, or use geomjax.load_runs.")
-    return Model(found.models[0].load(float_type(dtype), shard=shard))
+    return Model(found.models[0].load(float_type(dtype), shard=shard), os.fspath(name_or_folder))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -78,6 +79,7 @@ class Model:
     """A model that reads text. `checkpoint` holds the Transformer, weights and tokenizer underneath."""
 
     checkpoint: Checkpoint
+    name: str = ""  # What it was loaded by.
 
     def decompose(
         self,
@@ -103,10 +105,10 @@ class Model:
             stack: "encoder" or "decoder"; by default the last.
             indicators: Functions of terms and embeddings, beside the usual four: a list, or a dict by name.
             vectors: Keep the terms themselves.
-            logits: Split a logit at each position. True takes the text's next token, or the predicted one
-                where there is none; "predicted" takes the predicted one everywhere.
+            logits: Split a logit, less the mean logit, at each position. True takes the text's next token, or the
+                predicted one where there is none; "predicted" takes the predicted one everywhere.
             logit_of: Split this token's logit at every position instead: its text, its label or its id.
-            versus: With `logit_of`, subtract this token's logit.
+            versus: With `logit_of`, subtract this token's logit in place of the mean.
             intervention: Split the edited model's embeddings. What it changes is the term "intervention".
             memory_gb: Working memory, beside the weights; by default set by what is free.
         """
@@ -121,21 +123,7 @@ class Model:
             is_edited=intervention is not None or checkpoint.intervention is not None,
         )
         budget = self._budget(request, memory_gb)
-        sentences = tokenize(checkpoint, request, sentences_of(request, text, target))
-        for sentence in sentences:
-            check_intervention(request, sentence, intervention)
-        if request.has_source and target is None:
-            sentences = self._translated(sentences, budget, None, Measuring.length_factor)
-        for sentence in sentences:
-            budget.check(sentence)
-        budget.check_results(sentences)
-
-        splitter = Splitter(Inference(checkpoint), budget, choice, intervention)
-        splits = sorted(splitter.split(sentences), key=lambda x: x.sentence.number)
-        results, exactness = [split.result for split in splits], Exactness()
-        for result in results:
-            exactness.merge(exactness_of(result))
-        exactness.warn('geomjax.load(..., dtype="float64")', checkpoint.dtype)
+        results = self._split(self._sentences(budget, text, target, intervention), budget, choice, intervention)
         return results[0] if isinstance(text, str) else results
 
     def attribute(
@@ -145,27 +133,35 @@ class Model:
         *,
         versus: str | int | None = None,
         by: str = "head",
-        position: int = -1,
+        position: int | None = None,
         target: str | None = None,
         intervention: Intervention | None = None,
     ) -> Attribution:
-        """Splits one logit, or a difference of two, into contributions that sum to it.
+        """Splits one logit, less the mean logit or another token's, into contributions that sum to it.
 
         Args:
             text: What the model reads; for an encoder-decoder, the source.
-            token: Whose logit to split: its text, its label or its id.
-            versus: Subtract this token's logit.
+            token: Whose logit to split: its text as it would stand there, with any space before it; its label; or
+                its id.
+            versus: Subtract this token's logit in place of the mean.
             by: "term" for the kinds of sublayer, "branch" for each layer's, "head", "expert", or "token".
-            position: Where the logit is read; by default at the last token.
-            target: What an encoder-decoder's decoder reads.
+            position: Where the logit is read; by default after the text, at a masked model's mask token, or where
+                a whole translation has the token.
+            target: What an encoder-decoder's decoder reads; by default its own translation.
             intervention: Split the edited model's logit.
         """
         _check_one(text)
-        result: Any = self.decompose(
-            text, target, scheme=scheme_for(by), logit_of=token, versus=versus, intervention=intervention
-        )
-        named = [token_id(self.checkpoint, one) for one in (token, versus) if one is not None]
-        return Attribution.at(result.logits, position, self.checkpoint.tokenizer.pieces(named))
+        checkpoint = self.checkpoint
+        is_edited = intervention is not None or checkpoint.intervention is not None
+        request = Request.of(checkpoint.model.config, scheme_for(by), logits=True, is_edited=is_edited)
+        budget = self._budget(request, None)
+        (sentence,) = self._sentences(budget, text, target, intervention)
+        question = Question(token, versus, position, is_own_translation=request.has_source and target is None)
+        position, choice = locate_logit(checkpoint, self._finder, sentence, question)
+        (result,) = self._split([sentence], budget, choice, intervention)
+        assert result.logits is not None
+        named = [one for one in (choice.token_id, choice.versus_id) if one is not None]
+        return Attribution.at(result.logits, position, checkpoint.tokenizer.pieces(named))
 
     def logits(
         self, text: str, target: str | None = None, *, intervention: Intervention | None = None
@@ -174,9 +170,12 @@ class Model:
         _check_one(text)
         return next(read_texts(self.checkpoint, text, target, LOGITS, None, intervention))
 
-    def token_id(self, token: str) -> int:
-        """The id of one token, from its text or its label."""
-        return token_id(self.checkpoint, token)
+    def token_id(self, token: str, *, after: str | None = None) -> int:
+        """The id of one token, from its text or its label. `after` is the text that it continues.
+
+        Without `after`, a text is refused if it could be either a word or a piece that continues one.
+        """
+        return self._finder.id_of(token, after)
 
     def read(
         self,
@@ -187,7 +186,7 @@ class Model:
         stack: str | None = None,
         intervention: Intervention | None = None,
     ) -> Float[np.ndarray, "layers *H T X"]:
-        """The values at a site. The first is of layer 0 for the stream, and otherwise of layer 1.
+        """The values at a site. The first is of layer 1, or for the stream of layer 0, which is what block 1 reads.
 
         Args:
             site: "stream"; a branch, "self_attention", "cross_attention" or "feed_forward"; each head's output,
@@ -219,16 +218,14 @@ class Model:
             layers: From 1, or from 0 for the stream; by default all.
             heads: From 0; by default all.
             positions: From 0, or from -1 backwards; by default all.
-            mean_of: Texts. Each layer and head gets its mean over their tokens at those positions.
+            mean_of: Texts. Each layer and head gets its mean over their tokens at those positions. Tokens that
+                would swamp it have means of their own: first tokens, an encoder's end tokens, and outliers.
             target: For an encoder-decoder's decoder, the targets of those texts.
             stack: "encoder" or "decoder"; by default the last.
         """
-        config, choices = self.checkpoint.model.config, {"layers": layers, "heads": heads, "positions": positions}
-        zero = Replace.of(site, config, stack=stack, **choices)
-        if mean_of is None:
-            return zero
-        mean = mean_at(self.checkpoint, mean_of, target, zero)
-        return Replace.of(site, config, mean, stack=stack, **choices)
+        config = self.checkpoint.model.config
+        zero = Replace.of(site, config, layers=layers, heads=heads, positions=positions, stack=stack)
+        return zero if mean_of is None else mean_ablation(self.checkpoint, mean_of, target, zero)
 
     def patch(
         self,
@@ -260,7 +257,7 @@ class Model:
         Args:
             text: The source.
             beam_size: The beam's width; by default the model's own.
-            length_factor: A translation may have this many tokens per source token, plus 8.
+            length_factor: A translation that never ends is cut at this many tokens per source token, plus 8.
         """
         request = Request.of(self.checkpoint.model.config, "sublayer")
         if not request.has_source:
@@ -281,6 +278,34 @@ class Model:
         parts = [f"{name} of {stack.layers} layers, {stack.width} wide" for name, stack in stacks if stack]
         return f"<Model: {'; '.join(parts)}; {dtype_of(self.checkpoint.params)}>"
 
+    @functools.cached_property
+    def _finder(self) -> TokenFinder:
+        return TokenFinder(self.checkpoint)
+
+    def _sentences(self, budget: Budget, text: Any, target: Any, intervention: Intervention | None) -> list[Sentence]:
+        """The texts, tokenized and checked, and translated where a decoder has no target."""
+        request = budget.request
+        sentences = tokenize(self.checkpoint, request, sentences_of(request, text, target))
+        for sentence in sentences:
+            check_intervention(request, sentence, intervention)
+        if request.has_source and target is None:
+            sentences = self._translated(sentences, budget, None, Measuring.length_factor)
+        for sentence in sentences:
+            budget.check(sentence)
+        budget.check_results(sentences)
+        return sentences
+
+    def _split(
+        self, sentences: list[Sentence], budget: Budget, choice: LogitChoice | None, intervention: Intervention | None
+    ) -> list[Result]:
+        splitter = Splitter(Inference(self.checkpoint), budget, choice, intervention)
+        splits = sorted(splitter.split(sentences), key=lambda x: x.sentence.number)
+        results, exactness = [split.result for split in splits], Exactness()
+        for result in results:
+            exactness.merge(exactness_of(result))
+        exactness.warn(budget.float64_option, self.checkpoint.dtype)
+        return results
+
     def _budget(self, request: Request, memory_gb: float | None) -> Budget:
         return Budget(request=request, itemsize=self.checkpoint.dtype.itemsize, gigabytes=memory_gb)
 
@@ -288,8 +313,8 @@ class Model:
         self, sentences: list[Sentence], budget: Budget, beam_size: int | None, length_factor: float
     ) -> list[Sentence]:
         translator = Translator(Inference(self.checkpoint), budget, beam_size, length_factor)
-        translated = translator.translate(sentences) if sentences else []
-        translator.warn("model.translate's length_factor")
+        translated = translator.translate(sentences)
+        translator.warn()
         return translated
 
     def _logit_choice(
@@ -303,8 +328,8 @@ class Model:
             return LogitChoice(predicted=logits == "predicted") if logits else None
         if logits == "predicted":
             raise InputError("give logits='predicted' or logit_of, not both.")
-        versus_id = None if versus is None else token_id(self.checkpoint, versus)
-        return LogitChoice(token_id=token_id(self.checkpoint, token), versus_id=versus_id)
+        versus_id = None if versus is None else self._finder.id_of(versus)
+        return LogitChoice(token_id=self._finder.id_of(token), versus_id=versus_id)
 
 
 ModelLike = Model | Checkpoint | str | os.PathLike[str]
@@ -323,7 +348,7 @@ def checkpoint_of(model: ModelLike, *, keep_narrow: bool = False) -> Checkpoint:
     checkpoint = loaded.checkpoint if isinstance(loaded, Model) else loaded
     if keep_narrow or not checkpoint.model.widens:
         return checkpoint
-    wide = jax.tree.map(widened, checkpoint.params)
+    wide = widened_weights(checkpoint.params)
     return dataclasses.replace(checkpoint, model=checkpoint.model.clone(widens=False), params=wide)
 
 

@@ -26,10 +26,12 @@ class Options(LargeModelOptions):
     )
     beam_size: int | None = flag(None, "The beam's width. Default: the model's own.", kind=int, least=1)
     length_factor: float = flag(
-        Measuring.length_factor, "A translation may have this many tokens per source token, plus 8.", least=0
+        Measuring.length_factor,
+        "A translation that never ends is cut at this many tokens per source token, plus 8.",
+        least=0,
     )
     per_token: bool = flag(False, "Also write every token's indicators, to tokens/.")
-    logits: bool = flag(False, "Also write what each term adds to the next token's logit, to logits/.")
+    logits: bool = flag(False, "Also write what each term adds to the next token's logit less the mean, to logits/.")
     vectors: bool = flag(False, "Also write the terms themselves, to vectors/. They are large.")
     heat_maps: int = flag(3, "How many sentences the report shows token by token.", least=0, below=101, decides=False)
     batch_size: int = flag(256, "The most sentences at a time.", least=1, decides=False)

@@ -1,6 +1,5 @@
 """From text to ids: tokenizes, refuses what cannot be split, and translates where there is no target."""
 
-import dataclasses
 import logging
 import math
 from collections.abc import Sequence
@@ -36,7 +35,7 @@ def tokenize(checkpoint: Checkpoint, request: Request, sentences: Sequence[Sente
 
 
 class Translator:
-    """Beam search, with a count of the translations that it had to cut."""
+    """Beam search, with a count of the translations that never ended."""
 
     def __init__(self, inference: Inference, budget: Budget, beam_size: int | None, length_factor: float) -> None:
         checkpoint, self._inference = inference.checkpoint, inference
@@ -48,34 +47,48 @@ class Translator:
             raise InputError(f"{prefix}beam_size must be from 1 to {vocabulary_size}, not {beam_size}.")
         if not 0 <= length_factor < math.inf:
             raise InputError(f"{prefix}length_factor must be 0 or more, not {length_factor}.")
-        self.search: Search = dataclasses.replace(search, beam_size=beam_size or search.beam_size)
+        self.search: Search = search.with_beam(beam_size)
         self.cut = 0
         self._checkpoint, self._budget, self._factor = checkpoint, budget, length_factor
 
-    def limit(self, sentence: Sentence) -> int:
-        """The most tokens that its translation may have."""
-        return length_limit(self._checkpoint, self.search, self._factor, len(sentence.source_ids or ()))
+    def limit(self, sentence: Sentence, *, longest: bool = False) -> int:
+        """The most tokens that its translation has on the first try; or else the most that the model allows."""
+        factor = None if longest else self._factor
+        return length_limit(self._checkpoint, self.search, factor, len(sentence.source_ids or ()))
 
-    def rows(self, sentence: Sentence) -> int:
+    def rows(self, sentence: Sentence, *, longest: bool = False) -> int:
         """How many sentences like this one fit at a time. Refuses it if none does."""
-        return self._budget.beam_rows(sentence, self.limit(sentence), self.search.beam_size)
+        return self._budget.beam_rows(sentence, self.limit(sentence, longest=longest), self.search.beam_size)
 
     def translate(self, sentences: Sequence[Sentence]) -> list[Sentence]:
-        checkpoint, sources = self._checkpoint, [one.source_ids or () for one in sentences]
-        rows = self.rows(max(sentences, key=lambda one: one.longer_side))
-        found = translate(self._inference, sources, self.search, length_factor=self._factor, max_rows=rows)
-        self.cut += sum(len(ids) >= self.limit(one) for one, ids in zip(sentences, found, strict=True))
-        return [
-            one.replace(ids=tuple(ids), text=checkpoint.tokenizer.decode(ids))
-            for one, ids in zip(sentences, found, strict=True)
-        ]
+        """Those that reach the limit are tried again with the model's own. Only one that does not end then is cut."""
+        found = self._search(sentences, longest=False)
+        cut = [n for n, one in enumerate(found) if len(one.ids) >= self.limit(one)]
+        self.cut += len(cut)
+        again = [n for n in cut if self.limit(found[n]) < self.limit(found[n], longest=True)]
+        for n, one in zip(again, self._search([sentences[n] for n in again], longest=True), strict=True):
+            if len(one.ids) < self.limit(one, longest=True):
+                found[n] = one
+                self.cut -= 1
+        return found
 
-    def warn(self, option: str) -> str | None:
+    def warn(self) -> str | None:
         if not self.cut:
             return None
         message = (
-            f"{self.cut:,} of the translations reached the length limit, and were ended there. Raise "
-            f"{option} to allow more, up to the model's {self.search.max_length} tokens."
+            f"{self.cut:,} of the translations had not ended after the model's limit of {self.search.max_length} "
+            f"tokens. Each is cut at {self._factor:g} tokens per source token, plus 8."
         )
         _LOG.warning(message)
         return message
+
+    def _search(self, sentences: Sequence[Sentence], *, longest: bool) -> list[Sentence]:
+        if not sentences:
+            return []
+        sources, factor = [one.source_ids or () for one in sentences], None if longest else self._factor
+        rows = self.rows(max(sentences, key=lambda one: one.longer_side), longest=longest)
+        found = translate(self._inference, sources, self.search, length_factor=factor, max_rows=rows)
+        return [
+            one.replace(ids=tuple(ids), text=self._checkpoint.tokenizer.decode(ids))
+            for one, ids in zip(sentences, found, strict=True)
+        ]

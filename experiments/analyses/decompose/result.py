@@ -10,13 +10,14 @@ from jaxtyping import Float
 
 from geomjax.errors import InputError
 
+from ...harness.averaging import Exactness
 from ...harness.frames import long_table
 from ...reports import notebook
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class LogitTerms:
-    """What each last-layer term adds to one logit a position.
+    """What each last-layer term adds to one logit a position, less the mean logit or that of `versus`.
 
     Attributes:
         tokens: The T tokens that the stack read.
@@ -24,7 +25,7 @@ class LogitTerms:
         terms: The K terms' names.
         term_tokens: The token that each term stands for, under the `tokens` scheme.
         contributions: They sum over terms to `logits`.
-        logits: From the ordinary forward pass.
+        logits: Those differences, from the ordinary forward pass.
     """
 
     tokens: tuple[str, ...]
@@ -44,7 +45,7 @@ class LogitTerms:
     def _repr_html_(self) -> str:
         columns = [f"{token} → {chosen}" for token, chosen in zip(self.tokens, self.chosen, strict=True)]
         rows = _term_labels(self.terms, self.term_tokens)
-        return notebook.shaded_table("Contribution to the logit", self.contributions, rows, columns)
+        return notebook.shaded_table("Contribution to the difference of logits", self.contributions, rows, columns)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -111,6 +112,10 @@ class Result:
             self.logits._repr_html_() if self.logits else "",
         ]
         return "".join(parts)
+
+
+def exactness_of(result: Result) -> Exactness:
+    return Exactness(*(float(x.max()) for x in (result.error, result.error_over_terms, result.cancellation)))
 
 
 def token_rows(result: Result) -> pa.Table:

@@ -20,7 +20,7 @@ from ...harness.language_model import as_trained
 from ...harness.packing import Placement, fill_batches, row_width, tokens_a_device
 from .budget import Budget, Plan
 from .request import LogitChoice, Request, Sentence
-from .result import LogitTerms, Result
+from .result import LogitTerms, Result, exactness_of
 
 _PREDICTED = -1  # In place of an id: whichever token has the highest logit.
 
@@ -58,7 +58,7 @@ class Splitter:
         self._plans: dict[int, Plan] = {}
 
     def split(self, sentences: Sequence[Sentence]) -> Iterator[Split]:
-        """In no particular order."""
+        """Yields each sentence's split, in no particular order."""
         lengths_2N = np.array([(len(one.source_ids or one.ids), len(one.ids)) for one in sentences]).reshape(-1, 2).T
         alone = not self._request.can_share_rows
         for placement in fill_batches(lengths_2N, self._shape, most=self._budget.batch_size, alone=alone):
@@ -153,6 +153,7 @@ class Splitter:
             embeddings=real(arrays.embeddings) if request.vectors else None,
             logits=logits,
         )
+        exactness_of(result).require_digits(sentence.where, self._budget.float64_option, self._checkpoint.dtype)
         return Split(sentence, result, jax.tree.map(real, arrays.of_absent_term))
 
 
@@ -187,7 +188,9 @@ def _compute(
             model, params, batch, chosen, request.scheme, chunk=chunk, versus=versus, intervention=intervention
         )
         whole = jnp.take_along_axis(logits_BTV, chosen[..., None], -1)
-        if versus is not None:
+        if versus is None:
+            whole -= logits_BTV.mean(-1, keepdims=True)
+        else:
             whole -= jnp.take_along_axis(logits_BTV, versus[..., None], -1)
         logits = contributions.swapaxes(0, 1), chosen, whole[..., 0]
     values = jax.tree.map(lambda x_LKBT: jnp.moveaxis(x_LKBT, 2, 0), split.values)

@@ -16,8 +16,8 @@ from .request import Request, Sentence
 def sentences_of(request: Request, text: Any, target: Any) -> list[Sentence]:
     if target is not None and not request.has_source:
         raise InputError("only the decoder of an encoder-decoder reads a target. Leave it out.")
-    texts = _texts("text", text)
-    targets = [""] * len(texts) if target is None else _texts("target", target)
+    texts = texts_of("text", text)
+    targets = [""] * len(texts) if target is None else texts_of("target", target)
     if len(targets) != len(texts):
         raise InputError(f"there are {len(texts)} texts, but {len(targets)} targets. Give one for each.")
     return [
@@ -61,7 +61,7 @@ def batch_of(checkpoint: Checkpoint, request: Request, sentence: Sentence) -> Ba
     return Batch(Tokens.pad([], (1, 1)), row(sentence.ids)) if request.is_source else Batch(row(sentence.ids))
 
 
-def _texts(name: str, given: Any) -> list[str]:
+def texts_of(name: str, given: Any) -> list[str]:
     texts: Any = [given] if isinstance(given, str | bytes) or not np.iterable(given) else list(given)
     for number, text in enumerate(texts):
         if not isinstance(text, str) or not text:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...harness.averaging import Exactness, mean
+from ...harness.averaging import mean
 from ...harness.estimate import ABOUT, estimate, make_sums
 from ...harness.frames import ENDS, long_table
 from .request import Request
@@ -14,10 +14,6 @@ from .splitting import Split
 
 MOST_BUNDLES = 1000
 _BUNDLES_OF_MEANS = 50  # Fewer, since a scheme may have thousands of terms. They serve intervals over several runs.
-
-
-def exactness_of(result: Result) -> Exactness:
-    return Exactness(*(float(x.max()) for x in (result.error, result.error_over_terms, result.cancellation)))
 
 
 class Means:

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from geomjax.errors import InputError
 from geomjax.heads import Prompts, attention_kinds, direct_effects, head_outputs, scan_heads, scores
+from geomjax.interventions import PLACES, places
 from geomjax.models import Batch, Transformer
 
 from ....checkpoints.bundle import Checkpoint
@@ -20,6 +21,7 @@ from ...harness.folders import figure_files
 from ...harness.frames import long_table
 from ...harness.inference import rows_at_once
 from ...harness.store import Layout, Store
+from ...harness.tokens import TokenFinder, has_end_token
 from ..base import BaseAnalysis, Outcome
 from .options import METHODS, Options
 from .posing import Posed, batch_of, pose, prompts_of
@@ -32,6 +34,7 @@ class Heads(BaseAnalysis):
     Options = Options
     layout = Layout("heads", ["heads.csv", "score.csv", *figure_files("heads-*")], ["effects/*.parquet"])
     headline = (("table", "heads"),)
+    version = 2
 
     @classmethod
     def read(cls, options: Any) -> list[Prompt]:
@@ -45,9 +48,10 @@ class Heads(BaseAnalysis):
         asked = options.methods or ("direct", "patch" if has_others else "mean")
         self._methods = [method for method in METHODS if method in asked]
         self._posed: list[Posed] = []
+        finder, self._has_end = TokenFinder(checkpoint), has_end_token(checkpoint)
         for prompt in data:
             try:
-                self._posed.append(pose(checkpoint, prompt, "patch" in asked))
+                self._posed.append(pose(checkpoint, finder, prompt, "patch" in asked))
             except InputError as error:
                 raise InputError(f"{options.input}, line {prompt.line}: {error}") from None
         texts = [text for one in self._posed for text in (one.text, one.other) if text]
@@ -71,7 +75,8 @@ class Heads(BaseAnalysis):
         }
         tables = {name: estimate(own, by_label=True).drop(columns=["table", "metric"]) for name, own in sums.items()}
         tables["score"] = tables["score"].drop(columns="p")
-        page = functools.partial(make_page, self.options, self.data[0].versus is not None, **tables)
+        ids = [one for one in (self._posed[0].answer, self._posed[0].versus) if one is not None]
+        page = functools.partial(make_page, self.options, self.checkpoint.tokenizer.pieces(ids), **tables)
         return Outcome(tables, page, sums.values)
 
     def _effects(self, method: str, first: int) -> pd.DataFrame:
@@ -94,17 +99,25 @@ class Heads(BaseAnalysis):
         shape = (rows, len(attention_kinds(config)), stack.layers, stack.heads, width, stack.head_width)
         if method == "patch":
             outputs = self._run(head_outputs, batch_of([one.other or one.text for one in posed], rows, self._widths))
+        elif method == "mean":
+            outputs = np.moveaxis(self._means[:, :, :, places(prompts.batch.tokens, self._has_end)], 3, 0)
         else:
-            outputs = self._mean[..., None, :] if method == "mean" else 0
+            outputs = 0
         # One shape for all three, so that they share one program.
         outputs = np.broadcast_to(np.asarray(outputs, self.checkpoint.dtype), shape)
         return self._run(scan_heads, prompts, outputs)[: len(posed)]
 
     @functools.cached_property
-    def _mean(self) -> np.ndarray:
-        """By kind of attention, layer, head and channel."""
-        totals = (self._run(_summed_outputs, prompts.batch).sum(0, float) for _, prompts in self._batches(self._posed))
-        return np.asarray(sum(totals)) / sum(len(one.text.ids) for one in self._posed)
+    def _means(self) -> np.ndarray:
+        """By kind of attention, layer, head, place and channel. First tokens would swamp the others' mean."""
+        total_ALHNC, count_N = 0, np.zeros(len(PLACES))
+        for _, prompts in self._batches(self._posed):
+            tokens = prompts.batch.tokens
+            places_BT = np.asarray(places(tokens, self._has_end))
+            counted_BNT = (places_BT[:, None] == np.c_[PLACES]) & tokens.mask[:, None]
+            total_ALHNC += self._run(_summed_outputs, prompts.batch, counted_BNT).sum(0, float)
+            count_N += counted_BNT.sum((0, 2))
+        return np.asarray(total_ALHNC) / np.maximum(count_N, 1)[:, None]
 
     def _batches(self, posed: list[Posed]) -> Iterator[tuple[list[Posed], Prompts]]:
         for first in range(0, len(posed), self._rows):
@@ -112,6 +125,7 @@ class Heads(BaseAnalysis):
             yield some, prompts_of(some, self._rows, self._widths)
 
 
-def _summed_outputs(model: Transformer, params: Any, intervention: Any, batch: Batch) -> Any:
+def _summed_outputs(model: Transformer, params: Any, intervention: Any, batch: Batch, counted_BNT: Any) -> Any:
     real = batch.tokens.mask[:, None, None, None, :, None]
-    return jnp.where(real, head_outputs(model, params, intervention, batch), 0).sum(-2)
+    outputs_BALHTC = jnp.where(real, head_outputs(model, params, intervention, batch), 0)
+    return jnp.einsum("bnt,balhtc->balhnc", counted_BNT.astype(outputs_BALHTC.dtype), outputs_BALHTC)

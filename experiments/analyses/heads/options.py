@@ -13,8 +13,8 @@ class Options(LargeModelOptions):
     methods: tuple[str, ...] = flag(
         (),
         "direct is each head's own contribution. zero, mean and patch replace its output: by 0, by its mean over the "
-        "prompts' tokens, or by its output on the other text. Default: direct, and patch if there are other texts, "
-        "else mean.",
+        "prompts' tokens (first tokens apart), or by its output on the other text. Default: direct, and patch if "
+        "there are other texts, else mean.",
         choices=METHODS,
     )
     batch_size: int | None = flag(

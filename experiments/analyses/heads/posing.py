@@ -13,7 +13,7 @@ from ....checkpoints.bundle import Checkpoint
 from ...data.prompts import Prompt
 from ...harness.batching import Ids, check_fits, decoder_input
 from ...harness.language_model import encode_open
-from ...harness.tokens import token_id
+from ...harness.tokens import TokenFinder, mask_position
 
 
 class Text(NamedTuple):
@@ -29,7 +29,7 @@ class Posed(NamedTuple):
     versus: int | None
 
 
-def pose(checkpoint: Checkpoint, prompt: Prompt, patching: bool) -> Posed:
+def pose(checkpoint: Checkpoint, finder: TokenFinder, prompt: Prompt, patching: bool) -> Posed:
     text, other = _text(checkpoint, prompt.text, prompt.source), None
     if patching:
         if prompt.other is None and prompt.other_source is None:
@@ -41,13 +41,15 @@ def pose(checkpoint: Checkpoint, prompt: Prompt, patching: bool) -> Posed:
                 f"the text has {len(text.ids)} tokens, and the other {len(other.ids)}. Heads are patched position by "
                 "position, so choose texts of one length."
             )
-    column = len(text.ids) - 1
     if checkpoint.model.config.decoder is None:
-        if text.ids.count(checkpoint.mask_id) != 1:
-            raise InputError("a masked language model needs its mask token once in the text.")
-        column = text.ids.index(checkpoint.mask_id)
-    versus = None if prompt.versus is None else token_id(checkpoint, prompt.versus)
-    return Posed(text, other, column, token_id(checkpoint, prompt.answer), versus)
+        column, id_of = mask_position(checkpoint, text.ids), finder.id_at_mask
+    else:
+        column, id_of = len(text.ids) - 1, finder.id_of
+    answer = id_of(prompt.answer, prompt.text)
+    versus = None if prompt.versus is None else id_of(prompt.versus, prompt.text)
+    if answer == versus:
+        raise InputError(f"{prompt.answer!r} and {prompt.versus!r} are the same token. Give another as versus.")
+    return Posed(text, other, column, answer, versus)
 
 
 def _text(checkpoint: Checkpoint, text: str, source: str | None) -> Text:

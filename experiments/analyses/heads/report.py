@@ -13,18 +13,22 @@ _METHODS = {
     "zero": ("Zero ablation", "The change in the score when a head's output is 0 at every position."),
     "mean": (
         "Mean ablation",
-        "The change in the score when a head always gives its mean over all the prompts' tokens.",
+        "The change in the score when a head always gives its mean over the prompts' tokens. First tokens have a mean "
+        "of their own, and so have an encoder's end tokens.",
     ),
     "patch": ("Patching", "The change in the score when a head gives its output on the other text, at every position."),
 }
 
 
-def make_page(options: Any, is_difference: bool, *, heads: pd.DataFrame, score: pd.DataFrame) -> Page:
+def make_page(options: Any, first_tokens: list[str], *, heads: pd.DataFrame, score: pd.DataFrame) -> Page:
+    """`first_tokens` are the labels of the first prompt's answer, and of any rival."""
     (whole,) = score.to_dict("records")
-    what = "the logit of the answer" + (", less that of its rival" if is_difference else "")
-    findings = [
-        Finding(f"The score is {what}. Over {count(int(whole['n_units']), 'prompt')} it is {interval_of(whole)}.")
-    ]
+    baseline = "that of its rival" if len(first_tokens) > 1 else "the mean logit"
+    text = (
+        f"The score is the logit of the answer, less {baseline}. Over {count(int(whole['n_units']), 'prompt')} it is "
+        f"{interval_of(whole)}. In the first, the answer is the token {' against '.join(map(repr, first_tokens))}."
+    )
+    findings = [Finding(text)]
     sections = []
     for method, rows in heads.groupby("method", sort=False):
         title, meaning = _METHODS[str(method)]

@@ -1,6 +1,5 @@
 """`geomjax lens`: the pictures of some prompts as a page, and their numbers as a table."""
 
-import logging
 from typing import Any
 
 import pandas as pd
@@ -8,6 +7,7 @@ import pandas as pd
 from geomjax.errors import InputError
 from geomjax.relations import Operator
 
+from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.operators import load_operator
 from ...data.corpus import CorpusFile
 from ...harness.folders import changed_flags, figure_files, refuse_mixing
@@ -15,17 +15,16 @@ from ...harness.options import MODEL_FLAGS
 from ...harness.store import Layout, Manifest, Store
 from ...reports.kit import Page, Section
 from ..base import BaseAnalysis, Outcome
-from ..relations.library import attribute_lens
+from ..relations.library import attribute_lens, check_operator
 from .figures import figures
 from .options import LensOptions
-
-_LOG = logging.getLogger(__name__)
 
 
 class Lenses(BaseAnalysis):
     Options = LensOptions
     layout = Layout("lens", results=["lens.csv", *figure_files("lens-[0-9]*")])
     takes_sets = False
+    version = 2
 
     @classmethod
     def read(cls, options: Any) -> tuple[list[str], Operator | None]:
@@ -34,9 +33,12 @@ class Lenses(BaseAnalysis):
         if not prompts:
             raise InputError(f"{options.input or 'prompt'} holds no text. Write a prompt a line.")
         operator = load_operator(options.operator) if options.operator else None
-        if operator is not None and operator.model not in ("", options.model):
-            _LOG.warning("The operator was estimated on %s. It means nothing on another model.", operator.model)
         return prompts, operator if operator is None or options.beta is None else operator.replace(beta=options.beta)
+
+    def __init__(self, options: Any, data: tuple[list[str], Operator | None], checkpoint: Checkpoint) -> None:
+        super().__init__(options, data, checkpoint)
+        if (operator := data[1]) is not None:
+            check_operator(checkpoint, options.model, operator, options.transfer, "--transfer")
 
     def reconcile(self, store: Store, earlier: Manifest, asked: Manifest) -> Manifest:
         """Other prompts replace the page, so long as the model is the same."""
@@ -47,14 +49,16 @@ class Lenses(BaseAnalysis):
 
     def run(self, store: Store) -> Outcome:
         options, (prompts, operator) = self.options, self.data
-        lenses = [attribute_lens(self.checkpoint, operator, prompt, top=options.top) for prompt in prompts]
+        # The operator was checked once, above.
+        lenses = [attribute_lens(self.checkpoint, operator, one, top=options.top, transfer=True) for one in prompts]
         table = pd.concat([lens.to_frame() for lens in lenses], keys=range(len(lenses)), names=["prompt"])
         sections = [Section(f"Prompt {n}", [lens.prompt, *figures(lens, f"lens-{n}")]) for n, lens in enumerate(lenses)]
         subtitle = f"{options.short_name}: each state, decoded by the final norm and the unembedding."
         if operator is not None:
+            origin = f"on {operator.model or 'another model'} " if options.transfer else ""
             subtitle += (
                 f" The attribute lens first applies the operator of {operator.relation or options.operator}, which was "
-                f"estimated at layer {operator.layer}, with beta {operator.beta:g}."
+                f"estimated {origin}at layer {operator.layer}, with beta {operator.beta:g}."
             )
         page = Page(
             "The logit lens" if operator is None else "The attribute lens", subtitle=subtitle, sections=sections

@@ -10,6 +10,7 @@ class LensOptions(AnalysisOptions):
     operator: str = flag(
         "", "A file from the operators folder of geomjax relations. Without it, the logit lens alone.", file=True
     )
+    transfer: bool = flag(False, "Allow an operator that was estimated on other weights.")
     prompt: tuple[str, ...] = flag((), "A text to look at. Repeatable.", repeated=True)
     input: str = flag("", "A file of further prompts, one a line.", file=True)
     beta: float | None = flag(None, "In place of the operator's own.", kind=float, least=0)

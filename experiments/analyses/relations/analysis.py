@@ -14,7 +14,7 @@ from geomjax.errors import InputError
 from geomjax.relations import Operator
 
 from ....checkpoints.bundle import Checkpoint
-from ....checkpoints.operators import load_operator, save_operator
+from ....checkpoints.operators import load_operator, save_operator, weights_checksum
 from ....checkpoints.paths import locate
 from ...data.facts import Relation, find_files, read_relation
 from ...harness.files import read_any_table
@@ -238,6 +238,7 @@ class Relations(BaseAnalysis):
         if not _is_whole_operator(kept):
             save_operator(fresh.get(layer) or self._trial(variant, number).estimate([layer])[0][0], kept)
         names = {"relation": variant.relation.name, "model": self.options.model}
+        names["weights_checksum"] = weights_checksum(self.checkpoint)
         file = f"operators/{stem(variant.relation)}.safetensors"
         save_operator(load_operator(kept).replace(beta=beta, rank=rank, **names), self._store.results / file)
         row = {"trial": number, "layer": layer, "beta": beta, "rank": rank, "file": file}

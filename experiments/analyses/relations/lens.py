@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from geomjax.errors import InputError
 from geomjax.relations import Operator
 
+from ....checkpoints.bundle import Checkpoint, added_tokens
+from ...harness.batching import check_fits
 from ...harness.frames import long_table, stacked
+from ...harness.language_model import encode_open
 from ...reports import notebook
-from .prompts import Prompt
 from .runner import Runner
 
 
@@ -29,7 +32,7 @@ class Lens:
 
     Attributes:
         prompt: The text.
-        tokens: Its tokens, without the start token.
+        tokens: Its tokens, without any start token that the tokenizer adds.
     """
 
     prompt: str
@@ -69,18 +72,32 @@ class Lens:
         return np.array([[token_label(self._texts[token]) for token in row] for row in reading.tokens[..., 0]], object)
 
 
-def look(runner: Runner, operator: Operator | None, prompt: str, top: int) -> Lens:
-    tokenizer = runner.tokenizer
-    ids, start = tokenizer.encode(Prompt(prompt, len(prompt))).ids, len(tokenizer.start)
-    states_LTD = runner.every_state(ids)[:, start:]
-    views = {"attribute": runner.apply(operator, states_LTD)} if operator is not None else {}
+def look(checkpoint: Checkpoint, runner: Runner, operator: Operator | None, prompt: str, top: int) -> Lens:
+    """The logit lens reads the prompt as `Model.logits` does. An operator reads it as its relation's were read."""
+    (ids,), (opening, _) = encode_open(checkpoint, [prompt]), added_tokens(checkpoint.tokenizer)
+    if len(ids) == len(opening):
+        raise InputError(f"the prompt {prompt!r} has no tokens. Give another.")
+    check_fits(ids, runner.stack, f"the prompt that ends {prompt[-50:]!r}")
+    shown, views = ids[len(opening) :], {}
+    if operator is not None:
+        start = runner.tokenizer.start if operator.relation else ()
+        started = ids if tuple(ids[: len(start)]) == start else [*start, *ids]
+        check_fits(started, runner.stack, f"the prompt that ends {prompt[-50:]!r}")
+        views["attribute"] = runner.apply(operator, _states(runner, started, with_positions=operator.layer > 0))
+    views["logit"] = _states(runner, ids, with_positions=True)
     readings = {
-        name: Reading(*runner.top_with_probabilities(states, top))
-        for name, states in (views | {"logit": states_LTD}).items()
+        name: Reading(*runner.top_with_probabilities(states_LTD[:, -len(shown) :], top))
+        for name, states_LTD in views.items()
     }
     seen = {*ids, *(token for reading in readings.values() for token in reading.tokens.ravel().tolist())}
-    texts = {token: tokenizer.label(token) for token in seen}
-    return Lens(prompt=prompt, tokens=[texts[token] for token in ids[start:]], _readings=readings, _texts=texts)
+    texts = {token: runner.tokenizer.label(token) for token in seen}
+    return Lens(prompt=prompt, tokens=[texts[token] for token in shown], _readings=readings, _texts=texts)
+
+
+def _states(runner: Runner, ids: Sequence[int], *, with_positions: bool) -> Float[np.ndarray, "L+1 T D"]:
+    """The stream. An operator of layer 0 is estimated on token embeddings, which lack the positions."""
+    states_LTD, first_input_TD = runner.every_state(ids)
+    return np.concatenate([first_input_TD[None], states_LTD[1:]]) if with_positions else states_LTD
 
 
 def token_label(text: str) -> str:

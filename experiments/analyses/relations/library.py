@@ -1,6 +1,7 @@
 """The Python interface. `model` is what `geomjax.load` returns, a `Checkpoint`, or a name or folder to load."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
 
 import jax.numpy as jnp
@@ -12,10 +13,12 @@ from geomjax.models import Tokens
 from geomjax.models.sites import Patch
 from geomjax.relations import Operator
 
+from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.operators import weights_checksum
 from ...data.facts import Relation, checked_templates
 from ...harness.batching import check_fits, padded_length
 from ...harness.inference import computing
-from ..decompose.model import ModelLike, checkpoint_of
+from ..decompose.model import Model, ModelLike, checkpoint_of
 from . import trials
 from .lens import Lens, look
 from .options import BETA, EXAMPLES
@@ -49,13 +52,15 @@ def estimate_operator(
             f"cannot take {examples} examples from the {len(relation.facts)} facts of {relation.name}. "
             "Add facts, or change examples."
         )
-    with _running(model, None, memory_gb) as runner:
+    checkpoint = checkpoint_of(model)
+    with _running(checkpoint, memory_gb) as runner:
         runner.check_layer(layer)
         shown = [relation.facts[fact] for fact in trials.split(relation, examples, seed, 0)[0]]
         template, encode = relation.templates[0], runner.tokenizer.encode
         prompts = [encode(few_shot(template, shown, fact.subject), fact.object) for fact in shown]
         (operator,), _ = runner.estimate(prompts, [layer])
-        return operator.replace(beta=beta, relation=relation.name)
+    origin = {"model": _name_of(model), "weights_checksum": weights_checksum(checkpoint)}
+    return operator.replace(beta=beta, relation=relation.name, **origin)
 
 
 def predict_objects(
@@ -65,14 +70,16 @@ def predict_objects(
     subjects: Sequence[str],
     *,
     demonstrations: Sequence[tuple[str, str]] = (),
+    transfer: bool = False,
 ) -> list[str]:
     """For each subject, the token that the operator predicts from its state: argmax D(LRE(s)).
 
-    `demonstrations` are pairs of a subject and an object, to be stated before the query.
+    `demonstrations` are pairs of a subject and an object, to be stated before the query. An operator that was
+    estimated on other weights is refused, unless `transfer` is set.
     """
     if isinstance(subjects, str) or not len(subjects):
         raise InputError("predict_objects takes a list of one or more subjects.")
-    with _running(model, operator) as runner:
+    with _running(_checkpoint_for(model, operator, transfer)) as runner:
         (s_ND,), _ = runner.read(_prompts(runner, template, subjects, demonstrations), [operator.layer])
         return [runner.tokenizer.label(token) for token in runner.top(runner.apply(operator, s_ND))[:, 0].tolist()]
 
@@ -88,6 +95,7 @@ def generate_edited(
     demonstrations: Sequence[tuple[str, str]] = (),
     prompt: str | None = None,
     tokens: int = 20,
+    transfer: bool = False,
 ) -> str:
     """Continues a text about `subject` greedily, with its state edited so that it has the object of `target`.
 
@@ -103,23 +111,29 @@ def generate_edited(
         demonstrations: Pairs of a subject and an object, to be stated before the template.
         prompt: The text to continue, with {} for the subject; by default the template, after its demonstrations.
         tokens: How many tokens to generate.
+        transfer: Allow an operator that was estimated on other weights.
     """
     if tokens < 1:
         raise InputError(f"tokens must be at least 1, not {tokens}.")
-    checkpoint = checkpoint_of(model)
-    with _running(checkpoint, operator) as runner:
+    checkpoint = _checkpoint_for(model, operator, transfer)
+    with _running(checkpoint) as runner:
         asking = _prompts(runner, template, [subject, target], demonstrations)
         opening = asking[0] if prompt is None else _prompts(runner, prompt, [subject], ())[0]
         check_fits([*opening.ids, *range(tokens - 1)], runner.stack, "the prompt with its continuation")
         (s_3D,), o_3D = runner.read([*_before_objects(runner, asking), opening], [operator.layer])
         edited = operator.edit(jnp.asarray(s_3D[2:]), jnp.asarray(o_3D[1] - o_3D[0]), rank)
+        if operator.layer == 0:  # There s is the token embedding, to which the stream adds the position's.
+            own = runner.every_state(opening.ids)
+            edited += (own.first_input - own.states[0])[opening.subject]
         patch = Patch(jnp.int32(operator.layer), jnp.array([opening.subject]), edited)
         padded = Tokens.pad([opening.ids], (1, padded_length(len(opening.ids))))
         generated = np.asarray(continue_greedily(checkpoint.model, checkpoint.params, padded, tokens, patch))
         return runner.tokenizer.continuation(opening.ids, generated[0].tolist())
 
 
-def attribute_lens(model: ModelLike, operator: Operator | None, prompt: str, *, top: int = 3) -> Lens:
+def attribute_lens(
+    model: ModelLike, operator: Operator | None, prompt: str, *, top: int = 3, transfer: bool = False
+) -> Lens:
     """D(LRE(h)) for the state h of every layer and token, beside the logit lens D(h).
 
     Args:
@@ -127,13 +141,31 @@ def attribute_lens(model: ModelLike, operator: Operator | None, prompt: str, *, 
         operator: Of the relation; None for the logit lens alone.
         prompt: Any text.
         top: How many tokens to keep for each state.
+        transfer: Allow an operator that was estimated on other weights.
     """
     if not isinstance(prompt, str) or not prompt.strip():
         raise InputError(f"the prompt is {prompt!r}. Give a text that is not empty.")
     if top < 1:
         raise InputError(f"top must be at least 1, not {top}.")
-    with _running(model, operator) as runner:
-        return look(runner, operator, prompt, top)
+    checkpoint = _checkpoint_for(model, operator, transfer)
+    with _running(checkpoint) as runner:
+        return look(checkpoint, runner, operator, prompt, top)
+
+
+def check_operator(checkpoint: Checkpoint, name: str, operator: Operator, transfer: bool, flag: str) -> None:
+    """Refuses an operator that is not of this model. One that does not record its weights is known by their name."""
+    stack = checkpoint.model.config.stack()
+    own = f"Use the model that it was estimated on{f', {operator.model}' if operator.model else ''}"
+    if len(operator.bias) != stack.width:
+        raise InputError(f"the operator is {len(operator.bias)} wide, but the model {stack.width}. {own}.")
+    if not 0 <= operator.layer <= stack.layers:
+        raise InputError(f"the operator is of layer {operator.layer}, but the model has {stack.layers}. {own}.")
+    if transfer:
+        return
+    if operator.weights_checksum not in ("", weights_checksum(checkpoint)):
+        raise InputError(f"the operator was estimated on other weights. {own}, or pass {flag} to apply it here.")
+    if not operator.weights_checksum and operator.model not in ("", name):
+        raise InputError(f"the operator names another model. {own}, or pass {flag} to apply it here.")
 
 
 def _prompts(runner: Runner, template: str, subjects: Sequence[str], shown: Sequence[tuple[str, str]]) -> list[Encoded]:
@@ -152,17 +184,21 @@ def _before_objects(runner: Runner, prompts: Sequence[Encoded]) -> list[Encoded]
     return [tokenizer.extended(one, token) if tokenizer.is_space(one, token) else one for one, token in pairs]
 
 
-@contextlib.contextmanager
-def _running(model: ModelLike, operator: Operator | None, memory_gb: float | None = None) -> Iterator[Runner]:
+def _name_of(model: ModelLike) -> str:
+    """Empty for a `Checkpoint`, which has none."""
+    if isinstance(model, Model):
+        return model.name
+    return "" if isinstance(model, Checkpoint) else os.fspath(model)
+
+
+def _checkpoint_for(model: ModelLike, operator: Operator | None, transfer: bool) -> Checkpoint:
     checkpoint = checkpoint_of(model)
+    if operator is not None:
+        check_operator(checkpoint, _name_of(model), operator, transfer, "transfer=True")
+    return checkpoint
+
+
+@contextlib.contextmanager
+def _running(checkpoint: Checkpoint, memory_gb: float | None = None) -> Iterator[Runner]:
     with computing(checkpoint):
-        runner = Runner(checkpoint, memory_gb=memory_gb)
-        if operator is not None:
-            if len(operator.bias) != runner.stack.width:
-                named = f", {operator.model}" if operator.model else ""
-                raise InputError(
-                    f"the operator is {len(operator.bias)} wide, but the model {runner.stack.width}. "
-                    f"Use the model that it was estimated on{named}."
-                )
-            runner.check_layer(operator.layer)
-        yield runner
+        yield Runner(checkpoint, memory_gb=memory_gb)

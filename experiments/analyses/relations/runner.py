@@ -72,9 +72,10 @@ class Runner:
                 s[:, member], o[member] = own.states[list(layers), group.subjects[index]], own.states[-1, -1]
         return States(s, o)
 
-    def every_state(self, ids: Sequence[int]) -> Float[np.ndarray, "L+1 T D"]:
-        tokens = Tokens.pad([ids], (1, padded_length(len(ids))))
-        return np.asarray(streams.read(*self._model, None, tokens).states)[:, 0, : len(ids)]
+    def every_state(self, ids: Sequence[int]) -> Any:
+        """The `Streams` of one text, without an axis of rows."""
+        found = streams.read(*self._model, None, Tokens.pad([ids], (1, padded_length(len(ids)))))
+        return jax.tree.map(lambda x: np.asarray(x)[..., 0, : len(ids), :], found)
 
     def estimate(self, prompts: Sequence[Encoded], layers: Sequence[int]) -> tuple[list[Operator], States]:
         """For each layer the mean of the prompts' tangents, and their states."""
