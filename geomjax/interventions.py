@@ -232,12 +232,11 @@ class ReplaceByMean(Replace):
             )
 
     def visit(self, site: Any) -> Visit:
-        value, (_, first, has_heads) = super().visit(site).value, SITES[self.site]
-        if has_heads:
+        value = super().visit(site).value
+        if SITES[self.site].has_heads:
             return Visit(value)
-        chosen_1, limit, mean_1X = (
-            jnp.asarray(x)[site.layer - first] for x in (self.chosen, self.limit, self.outliers)
-        )
+        layer = site.layer - SITES[self.site].first_layer
+        chosen_1, limit, mean_1X = (jnp.asarray(every)[layer] for every in (self.chosen, self.limit, self.outliers))
         here_BT, places_BT = self._choose(site.tokens)
         is_outlier_BT = chosen_1 & here_BT & (places_BT == INSIDE) & (jnp.linalg.norm(site.value, axis=-1) > limit)
         return Visit(jnp.where(is_outlier_BT[..., None], mean_1X.astype(value.dtype), value))

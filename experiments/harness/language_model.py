@@ -24,6 +24,9 @@ def encode_open(checkpoint: Checkpoint, texts: Sequence[str]) -> list[list[int]]
     """Ids of texts that are to be continued, and so have no end token, unless they spell it."""
     tokenizer = checkpoint.tokenizer
     _, closing = added_tokens(tokenizer)
-    spelt = "".join(tokenizer.pieces(closing))
-    pairs = zip(texts, tokenizer.encode(texts), strict=True)
-    return [ids if text.endswith(spelt) else ids[: len(ids) - len(closing)] for text, ids in pairs]
+    rows = tokenizer.encode(texts)
+    if not closing:
+        return rows
+    # A text that spells the end token has it still when more follows.
+    longer = tokenizer.encode([f"{text} a" for text in texts])
+    return [ids if more[: len(ids)] == ids else ids[: -len(closing)] for ids, more in zip(rows, longer, strict=True)]

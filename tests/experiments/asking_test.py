@@ -23,6 +23,7 @@ from geomjax.experiments.analyses.decompose.model import Model
 from geomjax.experiments.analyses.relations import library
 from geomjax.experiments.data.prompts import read_prompts
 from geomjax.experiments.harness.averaging import Exactness
+from geomjax.experiments.harness.language_model import encode_open
 from geomjax.models import Batch, Intervention, Visit
 from geomjax.models.sites import chain
 from tests.experiments.tiny_checkpoints import END, PIECES, quick_compiling, tiny  # noqa: F401
@@ -161,6 +162,7 @@ def test_tokens_that_a_text_spells_are_not_added_again(masked):
     plain, *spelt = tokenizer.encode(["sie ist", "<s>sie ist", "<s> sie ist</s>", "sie ist </s>"])
     assert spelt == [plain] * 3
     assert tokenizer.spans("<s>sie ist") == [(0, 3), (3, 6), (7, 10), (0, 0)]
+    assert encode_open(masked.checkpoint, ["sie ist", "sie ist</s>"]) == [plain[:-1], plain]
     assert tokenizer.encode(["<s><s>sie"])[0].count(ID["<s>"]) == 2
 
 
