@@ -16,7 +16,7 @@ from jaxtyping import Int
 from geomjax.errors import InputError
 
 from ....checkpoints.paths import locate
-from ....checkpoints.running_text import RunningText
+from ....checkpoints.running_text import MASK, RunningText
 from ....checkpoints.storage import save_bytes
 from ....checkpoints.study import StudyCheckpoints
 from ....checkpoints.vocabulary import END_ID, Vocabulary
@@ -28,7 +28,6 @@ from ..sampling import vocabulary_sample
 from . import invented_facts
 from .settings import FACTS, Modelling
 
-MASK = "[MASK]"
 _CACHE_VERSION = 6  # Raise it with any change to what is read, dropped or stored.
 _LINES_AT_A_TIME = 20_000
 _LONGEST_SAMPLE = 1000  # Characters. SentencePiece passes over sentences of more than 4,192 bytes.
