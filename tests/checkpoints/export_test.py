@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import jax
@@ -5,7 +6,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import geomjax
 from geomjax.checkpoints import export_marian, load_pretrained
+from geomjax.checkpoints.digests import model_digest
 from geomjax.errors import InputError
 from geomjax.experiments import cli
 from tests.random_run import SOURCES, TARGETS, random_run
@@ -60,6 +63,26 @@ def test_generation_settings_in_an_old_config(exported):
     search = load_pretrained(exported).search
     assert (search.beam_size, search.max_length, search.banned_ids) == (6, 40, (2,))
     assert (search.rules.no_repeat_ngram_size, search.rules.sequence_bias) == (3, (((4, 5), -np.inf),))
+
+
+def with_generation(folder, **settings):
+    file = folder / "generation_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+    return folder
+
+
+def test_a_model_that_samples_loads_but_translates_only_with_a_chosen_beam(run, exported):
+    model = geomjax.load(with_generation(exported, do_sample=True))
+    with pytest.raises(InputError, match=r"do_sample.*--beam_size"):
+        model.translate(SOURCES[0])
+    assert model.translate(SOURCES[0], beam_size=3) == geomjax.Model(run).translate(SOURCES[0])
+
+
+def test_results_from_before_a_rule_was_applied_count_as_another_models(exported):
+    ruled = load_pretrained(with_generation(exported, min_length=4))
+    assert model_digest(ruled) != model_digest(dataclasses.replace(ruled, search=None))
+    plain = load_pretrained(with_generation(exported, min_length=0))
+    assert model_digest(plain) == model_digest(dataclasses.replace(plain, search=None))
 
 
 def test_the_command_names_a_missing_flag(capsys):

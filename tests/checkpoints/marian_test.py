@@ -1,5 +1,6 @@
 """Marian's own files, against the scores that Marian gave them. marian_scored/make.py wrote the tiny models."""
 
+import dataclasses
 import json
 import pathlib
 import shutil
@@ -12,7 +13,9 @@ import sentencepiece
 import yaml
 
 import geomjax
+from geomjax.beam_search import beam_search
 from geomjax.checkpoints.bundle import token_spans
+from geomjax.checkpoints.digests import tokenizer_digest
 from geomjax.checkpoints.references import find_models
 from geomjax.errors import InputError
 from geomjax.experiments import cli
@@ -190,3 +193,59 @@ def test_a_faulty_file_is_named(copy, fault, message):
     fault(model := copy("post-norm"))
     with pytest.raises(InputError, match=message):
         geomjax.load(model)
+
+
+@pytest.mark.parametrize("kind", ["yml", "json", "txt"])
+def test_a_vocabulary_may_hold_raw_control_characters(copy, kind):
+    pieces = ["</s>", "<unk>", "\x01", "a\x7f", "\x85", "b\x9cc", "d\u2028e", "f\rg", "\ufeffh"]
+    written = {
+        "yml": "".join(f"{piece}: {number}\n" for number, piece in enumerate(pieces)),
+        "json": "{" + ", ".join(f'"{piece}": {number}' for number, piece in enumerate(pieces)) + "}",
+        "txt": "".join(f"{piece}\n" for piece in pieces),
+    }
+    model = with_source_vocabulary(copy("pre-norm"), f"listed.{kind}", written[kind])
+    tokenizer = geomjax.load(model).checkpoint.tokenizer
+    assert tokenizer.encode([" ".join(pieces[2:])], source=True) == [[*range(2, len(pieces)), 0]]
+
+
+def with_source_vocabulary(model, name, content):
+    model.with_name(name).write_bytes(content.encode())
+    model.with_name("model.npz.decoder.yml").write_text(f"vocabs: [{name}, target.yml]")
+    return model
+
+
+@pytest.mark.parametrize(
+    ("pieces", "split", "raw"),
+    [
+        ("▁a ▁cat cat s", "▁a ▁cat s", "a cats"),
+        ("a cat@@ s cat", "a cat@@ s", "a cats"),
+        ("a cat . the", "the cat .", "the cat."),
+        ("a cat . the", "the cat .", "The cat ."),
+    ],
+)
+def test_a_list_of_pieces_refuses_text_that_was_not_split_into_them(copy, pieces, split, raw):
+    listed = ["</s>", "<unk>", *pieces.split()]
+    checkpoint = geomjax.load(with_source_vocabulary(copy("pre-norm"), "listed.txt", "\n".join(listed))).checkpoint
+    assert checkpoint.tokenizer.encode([f"{split} zebra"], source=True) == [[*map(listed.index, split.split()), 1, 0]]
+    with pytest.raises(InputError, match=r"is not split into them.*source\.spm"):
+        checkpoint.tokenizer.encode([raw], source=True)
+    assert len(tokenizer_digest(checkpoint)) == 64
+
+
+def test_the_word_penalty_decides_among_finished_translations(copy):
+    """Marian scores a translation as (log-probability - penalty * length) / length ** normalize."""
+    model, source = copy("post-norm"), SCORES["post-norm"][0][0]
+    settings = model.with_name("model.npz.decoder.yml")
+    usual, lengths = yaml.safe_load(settings.read_text()) | {"beam-size": 4, "normalize": 0.5}, []
+    for penalty in (3, -3):
+        settings.write_text(yaml.dump(usual | {"word-penalty": penalty}))
+        run = geomjax.load(model).checkpoint
+        sources = Tokens.pad(run.tokenizer.encode([source], source=True))
+        best = beam_search(run.model, run.params, sources, dataclasses.replace(run.search, max_length=6))
+        ids = best.ids[0, : best.lengths[0]].tolist()
+        batch = Batch(Tokens.pad([[run.search.start_id, *ids[:-1]]]), sources)
+        chosen = jax.nn.log_softmax(jax.jit(run.model.apply)(run.params, batch).logits)[0, np.arange(len(ids)), ids]
+        total = chosen[:5].sum()  # An end token at the limit is forced, and costs nothing.
+        assert best.scores[0] == pytest.approx((total - penalty * len(ids)) / len(ids) ** 0.5, abs=1e-4)
+        lengths.append(len(ids))
+    assert lengths[0] <= lengths[1]

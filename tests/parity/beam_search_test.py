@@ -7,6 +7,8 @@ import torch
 
 from geomjax.beam_search import beam_search
 from geomjax.checkpoints import load_pretrained
+from geomjax.experiments.harness.inference import Inference
+from geomjax.experiments.harness.translate import translate
 from geomjax.models import Tokens
 from tests.parity.comparing import generated
 from tests.parity.tiny_models import VOCABULARY, build, save
@@ -27,13 +29,33 @@ LONGEST = 12
         ("marian", {"num_beams": 7, "length_penalty": 2.0}),
         ("bart", {"num_beams": 3, "length_penalty": 0.6, "forced_bos_token_id": 5}),
         ("t5-gated", {"num_beams": 4, "length_penalty": 0.8, "forced_eos_token_id": 1}),
+        # As bart-large-cnn has them.
+        (
+            "bart",
+            {"num_beams": 4, "length_penalty": 2.0, "forced_bos_token_id": 5}
+            | {"early_stopping": True, "min_length": 4, "no_repeat_ngram_size": 2},
+        ),
+        ("marian", {"num_beams": 1, "repetition_penalty": 1.5, "min_new_tokens": 2}),
+        (
+            "marian",
+            {"num_beams": 3, "early_stopping": "never", "repetition_penalty": 1.3, "encoder_repetition_penalty": 1.4}
+            | {"encoder_no_repeat_ngram_size": 2, "exponential_decay_length_penalty": [3, 1.2]},
+        ),
+        (
+            "marian",
+            {"num_beams": 3, "renormalize_logits": True, "begin_suppress_tokens": list(range(3, 20))}
+            | {"bad_words_ids": [[7], *([n, n] for n in range(3, 30))], "sequence_bias": [[[9], 3.0], [[9, 8], 6.0]]},
+        ),
     ],
 )
 def test_same_hypotheses_and_scores(name, settings, tmp_path):
     reference = build(name)
     reference.generation_config.update(max_length=LONGEST + 1, **settings)
     generator = np.random.default_rng(0)
-    source = Tokens.pad([generator.integers(3, VOCABULARY, n) for n in generator.integers(1, 10, 32)])
+    lengths = generator.integers(1, 10, 32)
+    if "encoder_repetition_penalty" in settings:  # transformers would count padding as a source's tokens.
+        lengths[:] = 9
+    source = Tokens.pad([generator.integers(3, VOCABULARY, n) for n in lengths])
     make_endings_vary(reference, source)
     checkpoint = load_pretrained(save(reference, tmp_path))
 
@@ -45,6 +67,11 @@ def test_same_hypotheses_and_scores(name, settings, tmp_path):
     assert [ids[:n] for ids, n in zip(best.ids.tolist(), best.lengths, strict=True)] == hypotheses
     if settings["num_beams"] > 1:
         np.testing.assert_allclose(best.scores, scores, atol=1e-4)
+    if "encoder_repetition_penalty" in settings:  # The commands queue their sources in another way.
+        assert (
+            translate(Inference(checkpoint), [ids[mask] for ids, mask in zip(source.ids, source.mask, strict=True)])
+            == hypotheses
+        )
 
 
 def make_endings_vary(model, source):

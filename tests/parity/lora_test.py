@@ -2,12 +2,15 @@
 
 import json
 
+import jax
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
+import geomjax
 from geomjax.checkpoints import load_pretrained
+from geomjax.experiments.analyses.decompose.model import checkpoint_of
 from tests.parity.comparing import batch_of, logits_of
 from tests.parity.tiny_models import build, save
 
@@ -64,3 +67,32 @@ def test_a_merged_adapter_gives_the_logits_of_an_unmerged_one(name, targets, set
     assert (expected - before).abs().max() > 0.1
     found = logits_of(load_pretrained(folder), batch_of([IDS], [IDS] if name == "bart" else None))
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "targets"),
+    [
+        ("gpt2-scaled-by-layer", ("c_attn", "c_proj", "wte")),
+        ("gpt-neox-serial", ("query_key_value", "1.mlp.dense_h_to_4h")),
+        ("gemma3", ("q_proj", "v_proj", "down_proj")),
+    ],
+)
+def test_bfloat16_keeps_a_small_adapter_and_the_gains_of_a_model_released_in_it(name, targets, tmp_path):
+    reference = build(name)
+    for weight in reference.parameters():
+        weight.copy_(weight.to(torch.bfloat16))
+    save(reference, tmp_path / "base")
+    before = reference(torch.tensor([IDS])).logits
+    (folder := tmp_path / "adapter").mkdir()
+    tensors = attach(reference, targets, lambda _, rank: 0.1 / rank)
+    safetensors.torch.save_file(tensors, folder / "adapter_model.safetensors")
+    settings = {"peft_type": "LORA", "base_model_name_or_path": "../base", "lora_alpha": 0.1}
+    (folder / "adapter_config.json").write_text(json.dumps(settings))
+
+    expected, narrow = reference(torch.tensor([IDS])).logits, geomjax.load(folder, dtype="bfloat16")
+    assert (expected - before).abs().max() > 2e-3
+    for checkpoint in (narrow.checkpoint, checkpoint_of(narrow)):
+        np.testing.assert_allclose(logits_of(checkpoint, batch_of([IDS], None)), expected, rtol=0, atol=2e-5)
+    blocks = narrow.checkpoint.params["params"]["decoder"]["blocks"]
+    assert blocks["self_attention"]["value"]["kernel"].dtype == "bfloat16"
+    assert not any("lora" in str(path) for path, _ in jax.tree.leaves_with_path(checkpoint_of(narrow).params))
