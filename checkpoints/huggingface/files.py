@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import pathlib
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -36,13 +37,13 @@ class ModelFiles:
 
     def text(self, file: str) -> str:
         try:
-            return self.path(file).read_text("utf-8-sig")
+            return self.path(file).read_bytes().decode("utf-8-sig")
         except UnicodeDecodeError as error:
             raise InputError(f"{file} is not UTF-8 text: {error}. Save it as UTF-8.") from error
 
     def lines(self, file: str) -> list[str]:
         """Not `splitlines`, since a token may be a separator such as U+2028."""
-        return self.text(file).removesuffix("\n").split("\n")
+        return re.sub("\r\n?", "\n", self.text(file)).removesuffix("\n").split("\n")
 
     def json(self, file: str, *, optional: bool = False) -> dict[str, Any]:
         if optional and file not in self:

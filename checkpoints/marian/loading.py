@@ -23,6 +23,7 @@ from .tokenizer import END, UNKNOWN, MarianTokenizer, read_side
 
 _SETTINGS = "special:model.yml"
 _LINE_ENDS = ("<0x0A>", "<0x0D>")  # Like the unknown token, Marian never generates them.
+_OTHER_METHODS = ("output-sampling", "shortlist", "output-approx-knn", "force-decode", "allow-unk", "allow-special")
 
 
 def load_marian(file: PathLike, dtype: DTypeLike = np.float32) -> Checkpoint:
@@ -74,6 +75,9 @@ def _read_arrays(file: pathlib.Path) -> dict[str, np.ndarray]:
 
 
 def _search(decoding: Settings, ids: dict[str, int], start_id: int) -> Search:
+    others = [name for name in _OTHER_METHODS if decoding.values.get(name)]
+    if len(decoding.items("models")) > 1:
+        others.append("an ensemble of models")
     return Search(
         start_id=start_id,
         end_id=ids[END],
@@ -82,4 +86,5 @@ def _search(decoding: Settings, ids: dict[str, int], start_id: int) -> Search:
         length_penalty=decoding.number("normalize", 0),
         word_penalty=decoding.number("word-penalty", 0),
         banned_ids=(*(ids[piece] for piece in (UNKNOWN, *_LINE_ENDS) if piece in ids), start_id),
+        other_method=" and ".join(others) or None,
     )

@@ -232,6 +232,14 @@ def test_a_list_of_pieces_refuses_text_that_was_not_split_into_them(copy, pieces
     assert len(tokenizer_digest(checkpoint)) == 64
 
 
+@pytest.mark.parametrize("line", ["output-sampling: [full]", "shortlist: [lex.bin]", "models: [model.npz, other.npz]"])
+def test_another_way_of_decoding_is_refused_when_it_is_to_translate(copy, line):
+    model = copy("post-norm")
+    model.with_name("model.npz.decoder.yml").write_text(f"vocabs: [both.spm, both.spm]\n{line}")
+    with pytest.raises(InputError, match=f"{line.partition(':')[0]}.*--beam_size"):
+        geomjax.load(model).translate("one two")
+
+
 def test_the_word_penalty_decides_among_finished_translations(copy):
     """Marian scores a translation as (log-probability - penalty * length) / length ** normalize."""
     model, source = copy("post-norm"), SCORES["post-norm"][0][0]
@@ -245,7 +253,7 @@ def test_the_word_penalty_decides_among_finished_translations(copy):
         ids = best.ids[0, : best.lengths[0]].tolist()
         batch = Batch(Tokens.pad([[run.search.start_id, *ids[:-1]]]), sources)
         chosen = jax.nn.log_softmax(jax.jit(run.model.apply)(run.params, batch).logits)[0, np.arange(len(ids)), ids]
-        total = chosen[:5].sum()  # An end token at the limit is forced, and costs nothing.
-        assert best.scores[0] == pytest.approx((total - penalty * len(ids)) / len(ids) ** 0.5, abs=1e-4)
+        total = float(chosen[:5].sum())  # An end token at the limit is forced, and costs nothing.
+        assert float(best.scores[0]) == pytest.approx((total - penalty * len(ids)) / len(ids) ** 0.5, abs=1e-4)
         lengths.append(len(ids))
     assert lengths[0] <= lengths[1]
