@@ -147,5 +147,6 @@ def _row(cells: dict[str, Any], path: str, number: int) -> ModelRow:
     shared = cells.get(SHARED_WEIGHTS) or "no"
     if shared.lower() not in _ANSWERS:
         raise InputError(f"{path}, row {number}: {SHARED_WEIGHTS} is {shared!r}. Write yes or no.")
-    where = (model, *map(cells.get, _CHOOSING))
-    return ModelRow(cells["task"], cells["run"], cells.get("seed"), step, *where, _ANSWERS[shared.lower()])
+    choices = {name: cells.get(name) for name in _CHOOSING}
+    labels = cells["task"], cells["run"], cells.get("seed"), step
+    return ModelRow(*labels, model, **choices, shared_weights=_ANSWERS[shared.lower()])
