@@ -71,11 +71,12 @@ def with_generation(folder, **settings):
     return folder
 
 
-def test_a_model_that_samples_loads_but_translates_only_with_a_chosen_beam(run, exported):
+def test_a_model_that_samples_loads_but_translates_only_with_a_chosen_beam(exported):
+    expected = geomjax.load(exported).translate(SOURCES[0])
     model = geomjax.load(with_generation(exported, do_sample=True))
     with pytest.raises(InputError, match=r"do_sample.*--beam_size"):
         model.translate(SOURCES[0])
-    assert model.translate(SOURCES[0], beam_size=3) == geomjax.Model(run).translate(SOURCES[0])
+    assert model.translate(SOURCES[0], beam_size=3) == expected
 
 
 def test_results_from_before_a_rule_was_applied_count_as_another_models(exported):
