@@ -16,7 +16,7 @@ _OF_RUNS = ("training.csv", "quality.csv", "geometry.csv", "evaluations.csv", "b
 def with_diverged(table: pd.DataFrame, path: PathLike) -> pd.DataFrame:
     """A table as it was read from `path`. If it is one of ours over runs, it then says which rows are diverged."""
     path = locate(path)
-    if path.name not in _OF_RUNS or not is_own_table(path) or not {"run", "step"} <= set(table):
+    if path.name not in _OF_RUNS or not {"task", "run", "seed", "step"} <= set(table) or not is_own_table(path):
         return table
     diverged = (read_manifest(path.parent) or {}).get("diverged") or {}
     return with_empty_rows(table, labels_of(diverged, table, path.parent), diverged)

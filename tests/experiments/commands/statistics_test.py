@@ -41,7 +41,7 @@ def assert_prints(outcome, expected):
 @pytest.mark.parametrize(
     ("command", "function", "options"),
     [
-        ("correlate", stats.correlate, {"x": "cosine", "y": "bleu"}),
+        ("correlate", stats.correlate, {"x": "cosine", "y": "bleu", "runs": "rows"}),
         ("correlate", stats.correlate, {"x": "cosine", "y": "bleu", **CURVES, "transform": "pairs"}),
         ("correlate", stats.correlate, {"x": "cosine", "y": "bleu", **CURVES, "tasks": "sampled"}),
         ("mean", stats.mean_interval, {"value": "bleu", "weight": "cosine", "interval": "bca", "seed": 3}),
@@ -124,5 +124,5 @@ def test_rounding_is_never_a_finding_without_a_word(geomjax, table):
     assert np.isnan(printed.estimate["input"])
     assert "constant" in printed.note["input"]
 
-    notes = stats.correlate(geometry, **roles).set_index("term").note
-    assert notes.str.contains("only rounding").to_dict() == {"attention": False, "input": True}
+    estimates = stats.correlate(geometry, **roles).set_index("term").estimate
+    assert estimates.isna().to_dict() == {"attention": False, "input": True}
