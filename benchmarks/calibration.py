@@ -111,11 +111,11 @@ def _plain_difference(rows: pd.DataFrame) -> Any:
 
 
 def _correlate(**options: Any) -> Callable[..., pd.DataFrame]:
-    return functools.partial(stats.correlate, x="x", y="y", **options)
+    return functools.partial(stats.correlate, x="x", y="y", runs="separate", **options)
 
 
 def _mean(**options: Any) -> Callable[..., pd.DataFrame]:
-    return functools.partial(stats.mean_interval, value="x", **options)
+    return functools.partial(stats.mean_interval, value="x", runs="separate", **options)
 
 
 def _exactly(value: float) -> Callable[[Rng], float]:
@@ -251,7 +251,7 @@ def _others() -> list[Case]:
 
     def variance(sizes: Sequence[int], part: str, truth: float) -> Case:
         def analyse(table: pd.DataFrame, by: str) -> pd.DataFrame:
-            result = stats.variance_components(table, value="x", task="task", run="run", by=by)
+            result = stats.variance_components(table, value="x", task="task", run="run", by=by, runs="separate")
             prefix = "" if part == "share" else f"{part}_"
             return result.assign(low=result[f"{prefix}low"], high=result[f"{prefix}high"])
 

@@ -33,7 +33,7 @@ def next_mean(sizes: Sequence[int], **options: str) -> Check:
     def check(rng: Rng, studies: int) -> float:
         is_sampled = options.get("tasks") == "sampled"
         table = Scores(sizes, seed_sd=1, task_sd=float(is_sampled)).table(rng, studies)
-        results = stats.mean_interval(table, value="x", run="run", task="task", by="study", **options)
+        results = stats.mean_interval(table, value="x", run="run", task="task", by="study", runs="separate", **options)
         sd = np.sqrt(2) if is_sampled else 1 / np.sqrt(len(sizes))
         return holds(results, rng.normal(0, sd, studies), "next_")
 

@@ -35,13 +35,13 @@ def unnamed_runs(table: pd.DataFrame, keys: Sequence[str], taken: Sequence[str])
 
 
 def unnamed_steps(table: pd.DataFrame, keys: Sequence[str], taken: Sequence[str]) -> str | None:
-    """The column of steps that tells apart all the rows that `keys` do not."""
+    """The column of steps that varies within the runs that `keys` tell apart."""
     run = group_codes(table, keys)
     if run.max() + 1 == len(table):
         return None
     names = [name for name in table.columns.drop_duplicates(keep=False) if name not in taken]
     for name in sorted(names, key=lambda name: "epoch" in str(name).lower()):
-        if holds_steps(table, name) and group_codes(table, [*keys, name]).max() + 1 == len(table):
+        if holds_steps(table, name) and group_codes(table, [*keys, name]).max() > run.max():
             return name
     return None
 

@@ -72,7 +72,8 @@ def compare(
     if margin is None:
         return results
     tests = pd.DataFrame([_equivalence(contrast, has_sentences, options, margin) for contrast in found])
-    return beside(results, tests.astype({"equivalent": "boolean"}))
+    n_failed = results.pop("n_failed")
+    return beside(results, tests.astype({"equivalent": "boolean"})).assign(n_failed=n_failed)
 
 
 def _difference(contrast: Contrast, has_sentences: bool, options: Options) -> Result:

@@ -136,13 +136,22 @@ def define_interval(flag_values: flags.FlagValues) -> None:
     define_sampling(flag_values, 2_000)
 
 
-def print_result(function: str, flag_values: flags.FlagValues, *, skip: Sequence[str] = ()) -> None:
-    """Calls a function of geomjax.stats on the table, with each other flag as the argument of its name."""
+def print_result(
+    function: str, flag_values: flags.FlagValues, *, skip: Sequence[str] = (), at_last_step: bool = False
+) -> None:
+    """Calls a function of geomjax.stats on the table, with each other flag as the argument of its name.
+
+    With `at_last_step`, a table of curves is first cut to the last step that its runs share, which the result names.
+    """
     from ... import stats
     from ...stats.writing import csv_text
+    from ..reports import last_step
 
     table, given = read(flag_values, skip=skip)
-    result = getattr(stats, function)(table, **given)
+    table, step = last_step.at_last_step(table, given) if at_last_step else (table, {})
+    if step:
+        given.pop("along", None)
+    result = getattr(stats, function)(table, **given).assign(**step)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Whatever the locale, so that read_table can read it back.
     sys.stdout.write(csv_text(result))

@@ -23,4 +23,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _tables.print_result("compare", flag_values)
+    _tables.print_result("compare", flag_values, at_last_step=True)

@@ -2,7 +2,8 @@
 
     geomjax improvement --table=atari.csv --value=score --condition=algorithm --baseline=SPR --run=seed --task=game
 
-Takes one row per run and task. Prints CSV, a row per --by group and condition. p tests against one half.
+Takes one row per run and task, or their last shared step.
+Prints CSV, a row per --by group and condition. p tests against one half.
 """
 
 from absl import flags
@@ -19,4 +20,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _tables.print_result("probability_of_improvement", flag_values)
+    _tables.print_result("probability_of_improvement", flag_values, at_last_step=True)

@@ -2,7 +2,8 @@
 
     geomjax iqm --table=atari.csv --value=score --run=seed --task=game --by=algorithm
 
-Takes one row per run and task. Prints CSV, a row per --by group.
+Takes one row per run and task, or their last shared step.
+Prints CSV, a row per --by group.
 """
 
 from absl import flags
@@ -20,4 +21,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _tables.print_result("interquartile_mean", flag_values)
+    _tables.print_result("interquartile_mean", flag_values, at_last_step=True)

@@ -3,7 +3,8 @@
     geomjax seeds --table=pilot.csv --value=bleu --run=seed --width=1
     geomjax seeds --table=pilot.csv --value=bleu --run=seed --condition=model --difference=0.5
 
-Takes one row per run. Prints CSV, a row per --by group. Seeds are counted for each task and condition.
+Takes one row per run, or their last shared step.
+Prints CSV, a row per --by group. Seeds are counted for each task and condition.
 """
 
 from absl import flags
@@ -27,4 +28,4 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _tables.print_result("seeds_needed", flag_values)
+    _tables.print_result("seeds_needed", flag_values, at_last_step=True)

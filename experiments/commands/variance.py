@@ -26,7 +26,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 def run(flag_values: flags.FlagValues) -> None:
     if not flag_values.factors:
-        _tables.print_result("variance_components", flag_values, skip=["factors"])
+        _tables.print_result("variance_components", flag_values, skip=["factors"], at_last_step=True)
     elif flag_values.task or flag_values.run:
         raise InputError("--factors takes the place of --task and --run. List their columns among the factors.")
     else:

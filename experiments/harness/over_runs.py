@@ -13,7 +13,7 @@ from ... import stats
 from ...stats.failures import RECORD
 from ...stats.results import join_notes
 from .estimate import ABOUT, GROUP, NO_UNITS, TRAITS, added_within, keys_of, presented, unlogged
-from .frames import ENDS, group_numbers, groups_of
+from .frames import ENDS, group_numbers, groups_of, last
 
 OVER_RUNS = [*ENDS, "next_low", "next_high", "seed_sd", "n_runs", *ABOUT, "n_failed"]
 _MODEL = "model number"
@@ -112,7 +112,7 @@ class OverRuns:
         columns = ["condition", "baseline", *self.keys, *OVER_RUNS, "p"]
         if not tables:
             return pd.DataFrame(columns=[*columns, "p_adjusted"])
-        return stats.adjust_p_values(pd.concat(tables).loc[:, columns], method="holm")
+        return last(stats.adjust_p_values(pd.concat(tables).loc[:, columns], method="holm"), ["n_failed"])
 
     def _observations(self, members: pd.Index) -> Iterator[tuple[pd.DataFrame, str | None, str]]:
         """Tables of group, model and value, each with the name of its column of units, if any, and a note."""

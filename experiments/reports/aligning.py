@@ -5,15 +5,53 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...stats import grids
-from ...stats.failures import RECORD
+from ...stats import checks, grids
+from ...stats.codes import group_codes
+from ...stats.errors import TableError
+from ...stats.failures import RECORD, is_number
+from ...stats.groups import Roles, failed_rows
 
 CELL = ["series", "task"]
 INTERPOLATED = "interpolated"
 _MOST_LEFT_OUT = 0.1  # Of the cells: those that stop soonest do not cut the many others short.
 
 
-def aligned(values: pd.DataFrame) -> pd.DataFrame:
+def lined_up(
+    table: pd.DataFrame, value: str, run: str | None, task: str | None, along: str | None, by: list[str], *, match: bool
+) -> tuple[pd.DataFrame, pd.Series]:
+    """A user's table as `_aligned` gives it, and each cell's last step. With `match`, all have the same."""
+    numbers = checks.numeric_column(table, value)
+    failed = failed_rows(table, [value], Roles(task=task, run=run, along=along), by)
+    values = run_keys(table, run, task, by).to_frame(index=False)
+    values["step"] = checks.numeric_column(table, along) if along else 0
+    values["value"], values[RECORD] = np.where(failed, np.nan, numbers), failed
+    is_labelled = table.loc[:, list(filter(None, [task, run]))].notna().to_numpy().all(axis=1) & values["step"].notna()
+    values = values.loc[is_labelled & (failed | is_number(numbers))]
+    if values.empty:
+        raise TableError(f"no row has both a {value!r} and its labels.")
+    values = _aligned(values.sort_values(RECORD, ascending=False).drop_duplicates([*CELL, "run", "step"]))
+    last = last_steps(values)
+    if match:
+        last = pd.Series(common_last_step(values), last.index)
+    values = _with_steps(values, last)
+    # A run that ends too soon is named and left out. Where most have no value there, nothing is left to compare.
+    n_there = (values["step"] == values.join(last.rename("last"), on=CELL)["last"]).sum()
+    if 2 * n_there < len(values.loc[:, [*CELL, "run"]].drop_duplicates()):
+        raise TableError(
+            f"no {along} is shared by half of the runs, so they cannot be set side by side. To take each task and "
+            f"series at its own last {along}, give --nomatch (in Python, match=False). To compare each run's last "
+            f"value, keep one row a run, and leave out the column {along!r}."
+        )
+    return values.astype({"step": int}) if (values.loc[:, "step"] % 1 == 0).all() else values, last
+
+
+def run_keys(table: pd.DataFrame, run: str | None, task: str | None, by: list[str]) -> pd.MultiIndex:
+    """The series, task and run of each row of a user's table."""
+    labels = [checks.column(table, name).astype(str) if name else [""] * len(table) for name in (task, run)]
+    return pd.MultiIndex.from_arrays([group_codes(table, by), *labels], names=[*CELL, "run"])
+
+
+def _aligned(values: pd.DataFrame) -> pd.DataFrame:
     """The runs of each cell on one grid, each as far as it goes. A failed run has empty values to the end.
 
     `values` has series, task, run, step, value, and in RECORD whether the run had failed by then. The result also
@@ -56,7 +94,7 @@ def common_last_step(values: pd.DataFrame) -> float:
     return n_cells.iloc[::-1].idxmax()
 
 
-def with_steps(values: pd.DataFrame, steps: pd.Series) -> pd.DataFrame:
+def _with_steps(values: pd.DataFrame, steps: pd.Series) -> pd.DataFrame:
     """With a row at its cell's step for every run that lacks one, but has rows on both sides or has failed by then."""
     wanted = values.join(steps.rename("wanted"), on=CELL)["wanted"]
     has_it = (values["step"] == wanted).groupby([values[name] for name in (*CELL, "run")]).transform("any")

@@ -9,6 +9,7 @@ from ... import stats
 from ...stats.codes import group_codes
 from ...stats.failures import RECORD
 from ..harness.conditions import ORDER_SEED, condition_of, without_order
+from ..harness.frames import last
 from ..harness.over_runs import OVER_RUNS
 from .crossed import CROSSED_METHOD, initialisation_against_order
 from .kit import Finding, Page, Section, Table, count, covers, interval_of, next_seed_clause, p_value, survives
@@ -70,9 +71,8 @@ def paired_differences(final: pd.DataFrame, value: str, keys: list[str], *, drop
     baseline = "none" if "none" in variants else variants[0]
     roles: dict[str, Any] = {"value": value, "condition": "variant", "run": "seed", "by": keys}
     found = stats.compare(by_seed(final, value, keys), **roles, baseline=baseline, paired=True, drop_failed=drop_failed)
-    return stats.adjust_p_values(found, method="holm").loc[
-        :, [*keys, "condition", "baseline", *OVER_RUNS, "p", "p_adjusted"]
-    ]
+    columns = [*keys, "condition", "baseline", *OVER_RUNS, "p", "p_adjusted"]
+    return last(stats.adjust_p_values(found, method="holm").loc[:, columns], ["n_failed"])
 
 
 def _sentence(row: Any, value: str, varying: list[str], along: str | None) -> str:

@@ -41,6 +41,7 @@ from .kit import (
 
 LEVEL = 0.05
 MOST_PANELS, MOST_ROWS, MOST_SENTENCES = 12, 48, 6
+_MOST_COLORS = 8  # With more tasks, bands and a legend would hide the curves.
 _DIFFERENCES = (0.01, 0.02, 0.05)  # Of the mean, where the user names none.
 READING = (
     "Brackets hold 95% intervals. That of the mean narrows as seeds are added. The next-seed interval does not: it "
@@ -155,7 +156,9 @@ class Spread:
             .drop_duplicates()
             .merge(self.at_last_step.loc[:, CELL].drop_duplicates(), "left", indicator=True)
         )
-        absent = [self.name_of(row) for row in cells.loc[cells["_merge"] == "left_only"].to_dict("records")]
+        absent = [
+            self.name_of(row).replace(", ", "/") for row in cells.loc[cells["_merge"] == "left_only"].to_dict("records")
+        ]
         if self.last.nunique() == 1 and (absent or self.values["step"].max() > self.last.iloc[0]):
             step = f"{self.along} {self.last.iloc[0]:,.10g}"
             lines.append(
@@ -176,6 +179,8 @@ class Spread:
             caption = (
                 "Thin lines are single runs. Bands hold 95% intervals of the mean, and dashes those of the next seed."
             )
+            if self.values.loc[:, "task"].nunique() > _MOST_COLORS:
+                caption = "Each line is the mean of one task's runs. variance.csv has their intervals."
             if len(shown) > MOST_PANELS:
                 caption += f" These are the last {MOST_PANELS} of {len(shown)} series."
             panels = shown[-MOST_PANELS:]
@@ -320,17 +325,24 @@ class Spread:
         colors = color_map(self.values["task"])
         for axes, series in zip(panel_grid(canvas, len(panels), math.ceil(len(panels) / rows)), panels, strict=True):
             own = self.only([series])
-            for (task, _), curve in own.values.sort_values("step").groupby(["task", "run"]):  # pyright: ignore
-                axes.plot(curve["step"], curve["value"], color=colors[task], linewidth=0.6, alpha=0.6)
-            for task, curve in own.intervals.sort_values("step").groupby("task"):
-                color = colors[str(task)]
-                band(axes, curve["step"], curve["low"], curve["high"], color)
-                axes.plot(curve["step"], curve[["next_low", "next_high"]], color=color, linewidth=0.9, linestyle="--")
+            if len(colors) > _MOST_COLORS:
+                for task, curve in own.intervals.sort_values("step").groupby("task"):
+                    axes.plot(curve["step"], curve["estimate"], color=colors[str(task)], linewidth=0.6)
+            else:
+                own._draw_runs(axes, colors)
             axes.set(xlabel=self.along, ylabel=shortened(self.quantity, 30))
             axes.set_title(shortened(self.names[series], 48), size=8.5)
             axes.xaxis.set_major_locator(ticker.MaxNLocator(4))
-        if len(colors) > 1:
+        if 1 < len(colors) <= _MOST_COLORS:
             legend(canvas, colors)
+
+    def _draw_runs(self, axes: Any, colors: Mapping[str, str]) -> None:
+        for (task, _), curve in self.values.sort_values("step").groupby(["task", "run"]):  # pyright: ignore
+            axes.plot(curve["step"], curve["value"], color=colors[task], linewidth=0.6, alpha=0.6)
+        for task, curve in self.intervals.sort_values("step").groupby("task"):
+            color = colors[str(task)]
+            band(axes, curve["step"], curve["low"], curve["high"], color)
+            axes.plot(curve["step"], curve[["next_low", "next_high"]], color=color, linewidth=0.9, linestyle="--")
 
     def _draw_rows(self, canvas: Any, rows: list[Any]) -> None:
         axes, colors = canvas.subplots(), color_map(self.values["task"])

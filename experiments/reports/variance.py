@@ -5,7 +5,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from etils import epath
 
@@ -14,14 +13,14 @@ from ...checkpoints.paths import PathLike
 from ...stats import checks
 from ...stats.bounds import Bounds
 from ...stats.codes import group_codes
-from ...stats.failures import RECORD, is_number
-from ...stats.groups import Roles, failed_rows, split
+from ...stats.failures import RECORD
+from ...stats.groups import Roles, split
 from ...stats.results import beside
 from ..harness.folders import figure_files
 from ..harness.manifest import new_manifest
 from ..harness.over_runs import OVER_RUNS
 from ..harness.store import Layout, open_store
-from .aligning import CELL, aligned, common_last_step, last_steps, with_steps
+from .aligning import CELL, lined_up, run_keys
 from .conditions import with_conditions
 from .kit import Finding, Note, Page, Section, Table, count, covers, has_paper, join, percent, write_page, write_paper
 from .spread import BOUNDED_METHOD, MOST_PANELS, READING, Spread, series_name
@@ -96,14 +95,6 @@ def variance_report(
     if is_training_mean:
         spread = dataclasses.replace(spread, quantity=f"mean training {value}")
 
-    # A run that ends too soon is named and left out. Where most have no value there, nothing is left to compare.
-    if 2 * len(spread.at_last_step) < len(spread.values.loc[:, [*CELL, "run"]].drop_duplicates()):
-        raise stats.TableError(
-            f"no {along} is shared by half of the runs, so they cannot be set side by side. To take each task and "
-            f"series at its own last {along}, give --nomatch (in Python, match=False). To compare each run's last "
-            f"value, keep one row a run, and leave out the column {along!r}."
-        )
-
     def labelled(result: pd.DataFrame, *, step: bool = False) -> pd.DataFrame:
         """With the user's own names for the columns that name things."""
         own = labels.loc[result["series"]].reset_index(drop=True)
@@ -164,8 +155,7 @@ def _final_rows(
 ) -> pd.DataFrame:
     """Each run's result at the last step, with the user's own labels and its seed."""
     labels = table.loc[:, list(dict.fromkeys([*by, "seed", *filter(None, [task])]))]
-    keys = [group_codes(table, by), table[task].astype(str) if task else [""] * len(table), table[run].astype(str)]
-    labels = labels.set_axis(pd.MultiIndex.from_arrays(keys))
+    labels = labels.set_axis(run_keys(table, run, task, by))
     last = spread.at_last_step
     own = labels.loc[~labels.index.duplicated()].loc[pd.MultiIndex.from_frame(last.loc[:, [*CELL, "run"]])]
     results = {name: last[ours].to_numpy() for name, ours in ((value, "value"), ("step", "step"), (RECORD, RECORD))}
@@ -190,27 +180,7 @@ def spread_of(
     drop_failed: bool = False,
     match: bool = True,
 ) -> Spread:
-    numbers, failed = (
-        checks.numeric_column(table, value),
-        failed_rows(table, [value], Roles(task=task, run=run, along=along), by),
-    )
-    columns = {
-        "series": group_codes(table, by),
-        "task": table[task].to_numpy() if task else "",
-        "run": table[run].to_numpy(),
-        "step": checks.numeric_column(table, along) if along else 0,
-        "value": np.where(failed, np.nan, numbers),
-        RECORD: failed,
-    }
-    values = pd.DataFrame(columns).loc[failed | is_number(numbers)]
-    values = values.dropna(subset=["task", "run", "step"]).astype({"task": str, "run": str})
-    values = aligned(values.sort_values(RECORD, ascending=False).drop_duplicates([*CELL, "run", "step"]))
-    last = last_steps(values)
-    if match:
-        last = pd.Series(common_last_step(values), last.index)
-    values = with_steps(values, last)
-    if (values.loc[:, "step"] % 1 == 0).all():
-        values = values.astype({"step": int})
+    values, last = lined_up(table, value, run, task, along, by, match=match)
     place = [*CELL, "step"]
     limits = bounds or Bounds()
     intervals = stats.mean_interval(values, value="value", run="run", by=place, bounds=limits, drop_failed=drop_failed)

@@ -71,6 +71,61 @@ def test_tasks_are_compared_at_one_step(tmp_path):
     assert "compared at step 300" in page
 
 
+@pytest.mark.parametrize(
+    ("folder", "flags", "expected"),
+    [
+        ("curve-lists", "--table=scores.json --value=ys --run=seed --along=xs", [3000, 73, 65.55, 80.45]),
+        ("trainer-text-log", "--table=*/valid.log --value=bleu", [3000, 21, 18.52, 23.48]),
+        ("harness-results", "--table=*/*.json --value=results.piqa.acc,none", [2000, 0.63, 0.605, 0.655]),
+    ],
+)
+def test_a_command_takes_curves_at_their_last_step(folder, flags, expected, monkeypatch, capsys):
+    monkeypatch.chdir(INPUTS / folder)
+    assert cli.run(["mean", *flags.split()]) == 0
+    (result,) = pd.read_csv(io.StringIO(capsys.readouterr().out)).itertuples()
+    assert [result[-1], result.estimate, result.low, result.high] == pytest.approx(expected, rel=5e-4)
+
+
+def test_commands_compare_runs_that_are_behind_at_one_step(capsys):
+    path = INPUTS / "runs-behind/scores.csv"
+    table = pd.read_csv(path)
+    last, curve = (table.query(f"step {when} 300").groupby("model").bleu.mean() for when in ("==", "<="))
+    for flags, expected in (
+        ("mean --along=step --by=model", last.tolist()),
+        ("mean --along=step --by=model --over_steps", curve.tolist()),
+        ("compare --condition=model", [last["ours"] - last["baseline"]]),
+    ):
+        assert cli.run([*flags.split(), f"--table={path}", "--value=bleu", "--run=seed"]) == 0
+        assert pd.read_csv(io.StringIO(capsys.readouterr().out)).estimate.tolist() == pytest.approx(expected)
+
+
+def test_td_mpc2s_methods_are_compared_on_the_tasks_that_both_have(shared, capsys):
+    table = f"--table={shared}/data/seeds/tdmpc2/results.tar.gz/{{method}}/{{task}}.csv"
+    flags = "--value=reward --run=seed --task=task --by=method --where=method=dreamerv3,sac --where=step=4000000"
+    assert cli.run(["mean", table, *flags.split()]) == 0
+    assert pd.read_csv(io.StringIO(capsys.readouterr().out)).estimate.round().tolist() == [257, 221]
+
+
+@pytest.mark.slow
+def test_the_report_on_polypythias_finds_its_two_outlying_seeds(shared, tmp_path):
+    path = shared / "data/seeds/polypythias/training_maps.tsv"
+    report(tmp_path, f"--table={path}", "--value=score", "--run=seed", "--along=step")
+    expected = scipy.stats.ttest_1samp(pd.read_csv(path, sep="\t").query("step == 143000").score, 0)
+    last = pd.read_csv(tmp_path / "variance.csv").iloc[-1]
+    assert (last.low, last.high) == pytest.approx(expected.confidence_interval())
+    assert set(pd.read_csv(tmp_path / "outliers.csv").run) == {3, 4}
+
+
+@pytest.mark.slow
+def test_the_report_on_dreamerv2_averages_its_twenty_tasks(shared, tmp_path):
+    path = shared / "data/seeds/dreamerv2/dmc-vision-dreamerv2.json.gz"
+    report(tmp_path, f"--table={path}", "--value=ys", "--run=seed", "--along=xs", "--task=task")
+    runs = pd.read_json(path).loc[lambda rows: rows.task.str.startswith("dmc_")]
+    expected = scipy.stats.ttest_1samp(runs.ys.str[-1].groupby(runs.seed).mean(), 0)
+    overall = pd.read_csv(tmp_path / "overall.csv").iloc[0]
+    assert (overall.low, overall.high) == pytest.approx(expected.confidence_interval())
+
+
 def test_curves_logged_at_different_steps_end_together():
     table = stats.read_table(sorted((INPUTS / "unaligned-steps").glob("*.csv")))
     last = variance.spread_of(table, "Value", "run", None, "Step", []).final_intervals.iloc[0]

@@ -165,8 +165,10 @@ def test_a_diverged_seed_is_named_and_the_others_go_on(study, flags, tmp_path, m
     monkeypatch.setattr(trainer, "train_step", spoil_first_run)
     assert cli.run(["study", f"--out={tmp_path}", *flags]) == 0
     assert json.loads((tmp_path / "manifest.json").read_text())["diverged"] == {"near-s0": 25}
-    expected = table(study, "quality").query("run != 'near-s0' or step < 25").reset_index(drop=True)
+    expected = table(study, "quality")
+    expected.loc[(expected.run == "near-s0") & (expected.step >= 25), ["bleu", "chrf", "loss"]] = np.nan
     pd.testing.assert_frame_equal(table(tmp_path, "quality"), expected)
+    assert table(tmp_path, "training").query("run == 'near-s0'").loss.isna().tolist() == [False, False, True, True]
     assert "diverged" in (tmp_path / "report.html").read_text()
     with pytest.raises(InputError, match="diverged at step 25"):
         load_run(tmp_path, "near-s0")

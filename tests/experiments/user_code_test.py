@@ -102,7 +102,7 @@ def test_an_analysis_resumes_until_its_code_changes(written, run, tmp_path, monk
 
     module = written()
     assert estimate(module) == estimate(module) == 1113
-    assert module.CALLS == [1, 2] * len(run.split(","))
+    assert [1, 2] * len(run.split(",")) == module.CALLS
     changed = written("factor=2", "factor=4")
     with pytest.raises(InputError, match="the code of mine, or a value that it reads, has changed"):
         estimate(changed)
