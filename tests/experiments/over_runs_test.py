@@ -51,7 +51,10 @@ def test_each_runs_numbers_are_those_of_that_run_alone(command):
     assert run(command, "--run=all") == run(command, "--out=alone") == 0
     by_run, variance = pd.read_csv("out/by_run.csv"), pd.read_csv("out/variance.csv")
     assert (list(by_run)[:4], list(by_run)[-2:]) == (["task", "run", "seed", "step"], ["metric", "value"])
-    assert list(variance)[-9:] == "estimate low high next_low next_high seed_sd n_runs generalises_over note".split()  # noqa: SIM905
+    assert (
+        " ".join(list(variance)[-10:])
+        == "estimate low high next_low next_high seed_sd n_runs generalises_over note n_failed"
+    )
     assert variance["n_runs"].max() == 2
     assert variance["generalises_over"].str.startswith("new seeds and ").any()
 

@@ -9,7 +9,9 @@ from etils import epath
 
 from .... import stats
 from ....checkpoints.study import StudyCheckpoints
+from ....stats.failures import RECORD
 from ...harness.conditions import ORDER_SEED
+from ...harness.diverged import with_diverged
 from ...harness.files import read_any_table, read_own_table, read_parquet, save_table
 from ...harness.frames import groups_of, labelled, stacked, where
 from ...harness.manifest import read_manifest
@@ -35,7 +37,7 @@ from ...reports.kit import (
     write_paper,
 )
 from ...reports.kit.publishing import publishing
-from ...reports.spread import BOUNDED_METHOD, mean_method
+from ...reports.spread import BOUNDED_METHOD, failure_clause, mean_method
 from ...reports.study.study import SERIES, score_name
 from .grid import Point
 
@@ -54,9 +56,7 @@ def write_sweep_report(folder: epath.Path, points: Sequence[Point], *, paper: bo
 
 def _write(folder: epath.Path, points: Sequence[Point], *, paper: bool) -> None:
     finished = [point for point in points if point.is_finished()]
-    quality = pd.concat(
-        [_labelled(read_own_table(point.folder / "quality.csv"), point) for point in finished], ignore_index=True
-    )
+    quality = pd.concat([_labelled(_quality_of(point), point) for point in finished], ignore_index=True)
     save_table(quality, folder / "sweep_quality.csv")
     last_step = {point.label: (read_manifest(point.folder) or {})["flags"]["steps"] for point in finished}
     final = quality.loc[quality["step"] == quality["study"].map(last_step.get)]
@@ -115,6 +115,11 @@ def _shared_manifest(finished: Sequence[Point]) -> dict[str, Any]:
     return shared(manifests) | {"flags": flags, "diverged": diverged}
 
 
+def _quality_of(point: Point) -> pd.DataFrame:
+    path = point.folder / "quality.csv"
+    return with_diverged(read_own_table(path), path).drop(columns=RECORD, errors="ignore")
+
+
 def _crossed(folder: epath.Path, final: pd.DataFrame, score: str) -> _Part | None:
     column = f"flag_{ORDER_SEED}"
     if final.empty or column not in final:
@@ -139,7 +144,9 @@ def _quality(folder: epath.Path, final: pd.DataFrame, score: str) -> _Part | Non
     means = means.set_index("study").loc[labels].reset_index()
     save_table(means, folder / "sweep_means.csv")
     best, end = (
-        means.sort_values("estimate").iloc[-1 if score == "bleu" else 0],
+        means.sort_values("estimate", na_position="first" if score == "bleu" else "last").iloc[
+            -1 if score == "bleu" else 0
+        ],
         "highest" if score == "bleu" else "lowest",
     )
     found = [f"Final {name}, averaged over tasks, is {end} with {best['study']}: {_size(best, digits)}."]
@@ -161,6 +168,12 @@ def _quality(folder: epath.Path, final: pd.DataFrame, score: str) -> _Part | Non
 
 
 def _verdict(changes: pd.DataFrame, baseline: str, name: str, digits: int) -> str:
+    if (has_failures := changes["n_failed"] > 0).any():
+        untested = (
+            f"Runs failed, so there is no test of {join(changes.loc[has_failures, 'condition'])} against {baseline}."
+        )
+        others = changes.loc[~has_failures]
+        return f"{untested} Of the others: {_verdict(others, baseline, name, digits)}" if len(others) else untested
     if changes["p_adjusted"].isna().to_numpy().all():
         return f"There are too few runs to tell whether any study differs from {baseline}."
     clear = changes.loc[changes["p_adjusted"] < 0.05].to_dict("records")
@@ -177,7 +190,8 @@ def _verdict(changes: pd.DataFrame, baseline: str, name: str, digits: int) -> st
 
 
 def _size(row: Any, digits: int) -> str:
-    return f"{interval_of(row, digits)} over {row['generalises_over']}{next_seed_clause(row, digits)}"
+    clauses = next_seed_clause(row, digits) + failure_clause(row)
+    return f"{interval_of(row, digits)} over {row['generalises_over']}{clauses}"
 
 
 def _correlations(folder: epath.Path, finished: Sequence[Point], score: str) -> _Part | None:
