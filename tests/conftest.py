@@ -12,6 +12,9 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
 _OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false"  # Later versions abort on this flag.
 _HAS_THEM = importlib.metadata.version("jaxlib").startswith("0.10.")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLD_EMITTERS * _HAS_THEM)
+# One cache for every worker, every process that a test starts, and every run of the tests. It keeps small programs too.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(pathlib.Path(__file__).parents[1] / ".pytest_cache/compiled"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -28,7 +31,7 @@ def shared():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Tests share compiled programs with the processes that they start, and leave the user's cache alone."""
+    """Tests leave the user's cache alone."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GEOMJAX_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
