@@ -16,6 +16,7 @@ from types import TracebackType
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import tensorstore
 from etils import epath
@@ -47,7 +48,7 @@ def read(folder: epath.Path, step: int, item: str, like: Any, runs: int | slice)
     def restored(name: str, leaf: Any) -> Any:
         if name not in arrays:
             return np.zeros((*leading, *leaf.shape), leaf.dtype)
-        return jax.random.wrap_key_data(arrays[name]) if _is_key(leaf) else arrays[name]
+        return jax.random.wrap_key_data(jnp.asarray(arrays[name])) if _is_key(leaf) else arrays[name]
 
     return jax.tree.unflatten(jax.tree.structure(like), [restored(*one) for one in _flat(like).items()])
 
@@ -191,7 +192,7 @@ def _stored(tree: Any) -> dict[str, Any]:
 
 def _is_key(leaf: Any) -> bool:
     """A noisy optimiser's state has one. It is stored as its numbers."""
-    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _parts(names: Iterable[str]) -> dict[str, list[str]]:

@@ -102,10 +102,11 @@ def _asked(analysis: BaseAnalysis, hash_file: Callable[[str], str], code: dict[s
     origin = analysis.checkpoint.origin if isinstance(analysis.checkpoint, Pretrained) else {}
     if "languages" in origin:
         record["languages"] = origin["languages"]
+    by_content = sorted(inputs, key=lambda path: inputs[path])
     identity = digest(
         _deciding(analysis.options),
         sorted(inputs.values()),
-        formats_of(sorted(inputs, key=lambda path: inputs[path])),
+        formats_of(by_content),
         record,
     )
     record |= origin  # A commit is no part of the identity, since it may change only a README.
@@ -169,16 +170,12 @@ class _OverRuns:
             failures = {str(model): own["failure"] for model, own in facts.items() if own["failure"]}
             if not any(steps):
                 raise InputError(next(iter(failures.values()), "no run gave a result."))
-            cautions = list(dict.fromkeys(caution for own in facts.values() for caution in own.get("cautions", ())))
-            for caution in cautions:
-                _LOG.warning(caution)
             tables, page = report_over_runs(
                 layout.command,
                 [step for step in steps if step],
                 dict(self._kind.headline),
                 self._found.diverged,
                 failures,
-                cautions,
             )
             store.save_tables(tables)
             path = write_page(page, store.results)

@@ -22,6 +22,7 @@ from ...checkpoints.paths import PathLike, locate
 from ...checkpoints.references import ALL, Found, ModelReference, Source, Steps, find_models
 from ...checkpoints.twins import refuse_twins
 from ..harness.conditions import condition_of
+from ..harness.diverged import with_diverged
 from ..harness.files import read_own_table
 from ..harness.frames import labelled
 from ..harness.manifest import read_manifest
@@ -68,7 +69,8 @@ class Runs:
         first = self._found.models[0]
         if not first.in_study:
             raise InputError("only runs that geomjax trained have a log.")
-        table = read_own_table(locate(first.location) / "training.csv")
+        table = read_own_table(path := locate(first.location) / "training.csv")
+        table = with_diverged(table, path) if self.diverged else table
         table = table.loc[table["run"].isin([*(model.run for model in self._found.models), *self.diverged])]
         evaluated = tuple(f"{name}_" for name in (read_manifest(locate(first.location)) or {}).get("evaluate") or ())
         means = [name for name in table.select_dtypes(float) if not name.startswith((*evaluated, "learning_rate"))]

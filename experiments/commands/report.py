@@ -17,6 +17,7 @@ from . import _tables
 
 REQUIRED = [("study", "table")]
 _OF_A_STUDY = ("study", "quality", "variant")
+_OF_BOTH = ("out", "paper", "drop_failed")
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -34,6 +35,8 @@ def define_flags(flag_values: flags.FlagValues) -> None:
     _tables.define_table(flag_values, "value", "run", "task", "along")
     _tables.define_runs(flag_values)
     _tables.define_bounds(flag_values)
+    _tables.define_drop_failed(flag_values)
+    _tables.define_match(flag_values)
     flags.DEFINE_float(
         "difference", None, "The smallest difference that matters, for the seeds needed.", flag_values=flag_values
     )
@@ -42,13 +45,14 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 def run(flag_values: flags.FlagValues) -> None:
     source, other = ("table", "study") if flag_values.table else ("study", "table")
     for name in flag_values:
-        if flag_values[name].present and name not in ("out", "paper") and (name in _OF_A_STUDY) != (source == "study"):
+        if flag_values[name].present and name not in _OF_BOTH and (name in _OF_A_STUDY) != (source == "study"):
             raise InputError(f"--{name} is for a report on a {other}, not on a {source}. Leave it out.")
     if source == "study":
         from ..reports.study import write_report
 
         chosen = {"quality": flag_values.quality or None, "variant": flag_values.variant or None}
-        write_report(flag_values.study, flag_values.out or None, paper=flag_values.paper, **chosen)
+        switches = {"paper": flag_values.paper, "drop_failed": flag_values.drop_failed}
+        write_report(flag_values.study, flag_values.out or None, **chosen, **switches)
         return
     for name in ("value", "out"):
         if not flag_values[name].value:

@@ -179,8 +179,8 @@ class _Reader:
         package = module.partition(".")[0]
         if package in self._packages:
             return True
-        file = file or getattr(sys.modules.get(module), "__file__", None) or ""
-        is_installed = bool({"site-packages", "dist-packages"} & set(pathlib.PurePath(file).parts))
+        path = pathlib.PurePath(file or getattr(sys.modules.get(module), "__file__", None) or "")
+        is_installed = bool({"site-packages", "dist-packages"} & set(path.parts))
         return not (is_installed or package == "geomjax" or package in sys.stdlib_module_names)
 
 

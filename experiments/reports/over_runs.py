@@ -47,7 +47,6 @@ def report_over_runs(
     headline: Mapping[str, Any],
     diverged: Mapping[str, int],
     failures: Mapping[str, str],
-    cautions: Sequence[str] = (),
 ) -> tuple[dict[str, pd.DataFrame], Page]:
     """`headline` picks the rows that lead the page. `failures` says why some models have no main result."""
     by_run, variance, paired, nulls = map(_joined, zip(*steps, strict=True))
@@ -66,7 +65,7 @@ def report_over_runs(
     outliers, plans = main.outliers(), main.seeds_needed(None)
 
     sections = list(main.sections())
-    findings = [Finding(text, label="Caution.") for text in [*cautions, *_gaps(main)]]
+    findings = [Finding(text, label="Caution.") for text in _gaps(main)]
     findings.append(Finding("\n".join(main.sentences()), label=f"{quantity or command}.", section=sections[-1]))
     if len(paired):
         sections.append(_paired_section(paired.merge(labels), main))
@@ -97,7 +96,7 @@ def report_over_runs(
     tables = {"by_run": by_run, "variance": variance, "outliers": labelled(outliers), "seeds_needed": labelled(plans)}
     models = len(by_run.loc[:, ["run", "step"]].drop_duplicates())
     sizes = f"{count(len(order), 'run')}, {count(models, 'model')} in all."
-    methods = [*cautions, *main.methods(), BOUNDED_METHOD, *left_out]
+    methods = [*main.methods(), BOUNDED_METHOD, *left_out]
     if len(paired):
         methods.append(f"Conditions are paired by seed, with Holm's adjustment of p at each step; {covers(paired)}.")
     page = Page(f"{command} over seeds", subtitle=sizes, findings=findings, sections=sections, methods=methods)

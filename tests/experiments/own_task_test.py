@@ -126,11 +126,12 @@ def test_conditions_ride_the_run_axis_and_one_that_diverges_is_named_and_counted
 
     log = runs.log
     page = geomjax.variance_report(log, value="loss", out=tmp_path / "report").read_text()
-    assert "3 runs diverged: task+learning_rate=1e30" in page
+    assert "3 of 3 runs failed (task+learning_rate=1e30" in page
     assert "Not final scores" in page
-    assert set(pd.read_csv(tmp_path / "report/variance.csv").n_runs) == {3}  # Conditions are not further seeds.
+    variance = pd.read_csv(tmp_path / "report/variance.csv")
+    assert set(zip(variance.n_runs, variance.n_failed, strict=True)) == {(3, 0), (0, 3)}  # No condition is a seed.
     fast, slow = (log.query("step == 40 and learning_rate == @rate").loss for rate in (1e-2, 3e-3))
-    (paired,) = pd.read_csv(tmp_path / "report/paired.csv").itertuples()
+    (paired,) = pd.read_csv(tmp_path / "report/paired.csv").dropna(subset="p").itertuples()
     assert (paired.estimate, paired.p) == pytest.approx(
         (slow.mean() - fast.mean(), scipy.stats.ttest_rel(slow, fast)[1])
     )

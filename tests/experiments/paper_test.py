@@ -17,6 +17,7 @@ from geomjax.experiments.reports.kit import Details, Figure, Page, Section, Tabl
 from geomjax.experiments.reports.kit.paper import figures, latex
 from geomjax.experiments.reports.kit.paper.methods import methods_paragraph
 from geomjax.experiments.reports.kit.paper.tables import table_floats
+from geomjax.experiments.reports.kit.publishing import publishing
 from tests.experiments import every_analysis
 from tests.tiny_study import ROOT
 
@@ -33,7 +34,8 @@ def undrawn(monkeypatch):
 
 
 def write(folder, *blocks):
-    kit.write_paper(Page("T", sections=[Section("S", blocks)], methods=[MARKUP]), {}, epath.Path(folder))
+    with publishing(epath.Path(folder)) as draft:
+        kit.write_paper(Page("T", sections=[Section("S", blocks)], methods=[MARKUP]), {}, draft)
     return folder / "paper"
 
 

@@ -12,6 +12,7 @@ import pytest
 from geomjax.experiments import cli
 from geomjax.experiments.analyses import driver
 from geomjax.experiments.analyses.decompose import reading, splitting
+from geomjax.experiments.analyses.library import analysis_named
 from geomjax.experiments.harness.store import Layout, open_store
 from tests.experiments import every_analysis
 from tests.experiments.every_analysis import ANALYSES, arguments, change_weights, contents, run, tables
@@ -56,6 +57,15 @@ def test_other_weights_need_overwrite_and_a_failed_overwrite_loses_nothing(comma
     assert set(after) == set(before)
     assert [after[name] for name in mine] == [b"mine"] * len(mine)
     assert not pathlib.Path("out/.unfinished").exists()
+
+
+def test_the_work_of_another_version_of_an_analysis_is_not_resumed(monkeypatch, capsys):
+    assert run("evaluate") == 0
+    kind = analysis_named("evaluate")
+    monkeypatch.setattr(kind, "version", kind.version + 1)
+    assert run("evaluate") == 2
+    assert "another version of geomjax computed evaluate otherwise" in capsys.readouterr().err
+    assert run("evaluate", "--overwrite") == run("evaluate") == 0
 
 
 def stopping_at(patch, moment):

@@ -87,9 +87,9 @@ def test_a_study_with_analyses_is_extended_and_its_pages_say_when_they_are_behin
     assert behind() == set()
     assert cli.run([*study, "--steps=3"]) == 0
     assert behind() == {"evaluate/report.html"}
-    assert cli.run([*study, *analyses, "--steps=4"]) == 0
+    assert cli.run([*study, *analyses, "--steps=4", "--seeds=3"]) == 0
     assert behind() == set()
-    assert set(pd.read_csv("out/evaluate/by_run.csv")["step"]) == {4}
+    assert pd.read_csv("out/evaluate/by_run.csv").groupby("step")["seed"].nunique().to_dict() == {4: 3}
     weights = [
         json.loads(contents()[f"{folder}/manifest.json"])["weights"]
         for folder in ("evaluate/runs/text-s1/step-2", "evaluate/runs/text-s1/step-4", "evaluate-2")

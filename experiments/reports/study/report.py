@@ -54,6 +54,7 @@ def write_report(
     quality: str | None = None,
     variant: str | None = None,
     paper: bool = False,
+    drop_failed: bool = False,
 ) -> epath.Path:
     """Writes report.html, correlations.csv, further tables and figures/, and returns the path of the page.
 
@@ -65,10 +66,11 @@ def write_report(
             chrf, comet and loss that changes during every run, and chrf for single sentences.
         variant: Of a study with several variants or conditions, the one to report on as if it were alone.
         paper: Also write paper/: LaTeX tables, figures one column wide, and a methods paragraph.
+        drop_failed: Test variants and speak of the next seed although runs diverged: of the survivors.
     """
     if variant is not None and out is None:
         raise InputError("a report on one variant needs a folder of its own. Give --out.")
-    tables = read_study(study, quality, variant)
+    tables = read_study(study, quality, variant, drop_failed=drop_failed)
     folder = tables.folder if out is None else locate(out)
     if folder.resolve() != tables.folder.resolve():
         refuse_overwriting(folder, ["manifest.json", "jobs", "geometry.*", "quality.*"])  # A sweep has jobs/.
@@ -79,7 +81,7 @@ def write_report(
         if paper or has_paper(folder):
             write_paper(page, tables.manifest, draft)
         for name, table in results.items():
-            save_table(last(table, NEXT_SEED), draft / f"{name}.csv")
+            save_table(last(last(table, NEXT_SEED), ["n_failed"]), draft / f"{name}.csv")
         path = folder / write_page(page, draft).name
     _LOG.info("Wrote %s.", path)
     return path

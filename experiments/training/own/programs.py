@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
@@ -91,7 +92,7 @@ def _described(value: Any) -> str:
         program, constants = (value.jaxpr, value.consts) if isinstance(value, ClosedJaxpr) else (value, value.constvars)
         inputs, effects = [f"{place} {one.aval.str_short()}" for place, one in enumerate(program.invars)], []
         return digest(_outputs(program, constants, inputs, effects), effects)
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         return digest(jax.random.key_data(value))
     if hasattr(value, "__array__") and not isinstance(value, type):
         return digest(np.asarray(value))
@@ -101,8 +102,8 @@ def _described(value: Any) -> str:
         return digest(list(map(_described, value)))
     if isinstance(value, set | frozenset):
         return digest(sorted(map(_described, value)))
-    if hasattr(value, "callback_func"):  # Python that the program calls, through `jax.pure_callback`.
-        return digest(code_of(value.callback_func))
+    if callback := getattr(value, "callback_func", None):  # Python that the program calls, by `jax.pure_callback`.
+        return digest(code_of(callback))
     if hasattr(value, "call_wrapped") or (callable(value) and not isinstance(value, type)):
         return "a rule for differentiation"  # What it gives is in the program of the gradient.
     return re.sub(r" at 0x[0-9a-f]+|id=\d+", "", repr(value))
