@@ -37,7 +37,7 @@ def run(flag_values: flags.FlagValues) -> None:
 
     checkpoint = load_run(flag_values.study, flag_values.run, flag_values.step)
     test = locate(flag_values.study) / "test.parquet"
-    sources = read_parquet(test)["source"] if test.exists() and not flag_values.spelt_tags else []
+    sources = read_parquet(test).get("source", []) if test.exists() and not flag_values.spelt_tags else []
     for tag in sorted({tag for source in sources for tag in LANGUAGE_TAG.findall(source)}):
         if checkpoint.tokenizer.pieces(checkpoint.tokenizer.encode([tag], source=True)[0], source=True)[0] != tag:
             raise InputError(
