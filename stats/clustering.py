@@ -5,6 +5,7 @@ Checkpoints that pass for independent rows give an interval far too narrow, and 
 
 import re
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,10 +41,30 @@ def unnamed_steps(table: pd.DataFrame, keys: Sequence[str], taken: Sequence[str]
     if run.max() + 1 == len(table):
         return None
     names = [name for name in table.columns.drop_duplicates(keep=False) if name not in taken]
-    for name in sorted(names, key=lambda name: "epoch" in str(name).lower()):
-        if holds_steps(table, name) and group_codes(table, [*keys, name]).max() > run.max():
+    for name in _step_columns(table, names):
+        if group_codes(table, [*keys, name]).max() > run.max():
             return name
     return None
+
+
+def steps_of_one_run(table: pd.DataFrame, cell: Ints, taken: Sequence[Hashable]) -> str | None:
+    """A column of steps that rises down the rows of each cell, as in one run's log, where no column names several."""
+    names = [name for name in table.columns.drop_duplicates(keep=False) if name not in taken]
+    n_cells = len(np.unique(cell))
+    if len(table) == n_cells:
+        return None
+    for name in filter(is_named_like_a_run, names):
+        if (labels := _labels(table.loc[:, name])) is not None and combined(cell, labels).max() + 1 > n_cells:
+            return None
+    for name in _step_columns(table, names):
+        if not (table.loc[:, name].groupby(cell).diff() <= 0).any():
+            return name
+    return None
+
+
+def _step_columns(table: pd.DataFrame, names: Sequence[Any]) -> list[Any]:
+    """Epochs come last, since several rows may share one."""
+    return sorted((name for name in names if holds_steps(table, name)), key=lambda name: "epoch" in str(name).lower())
 
 
 def holds_steps(table: pd.DataFrame, name: Hashable) -> bool:
@@ -60,6 +81,12 @@ def refuse_unnamed_runs(
     if len(rows) < 2:
         return
     place = combined(cell, renumber(along))  # Rows are taken as independent within one of these.
+    in_order = np.argsort(rows)
+    if step := steps_of_one_run(table.iloc[rows[in_order]].loc[:, list(columns)], place[in_order], ()):
+        raise TableError(
+            f"the rows seem to be checkpoints of one run, which are not independent. If so, give --along={step}. If "
+            "every row is independent, give --runs=rows. In Python, these are arguments."
+        )
     suspects = {}
     for name in columns:
         labels = _labels(table.loc[:, name].iloc[rows])

@@ -118,7 +118,8 @@ def after_failure(
 def _logs_something_else(table: pd.DataFrame, has_value: np.ndarray) -> np.ndarray:
     """A mask of the rows with a number in a column that is empty wherever the value is not."""
     filled = table.select_dtypes("number").notna().to_numpy()
-    return filled[:, ~filled[has_value].any(axis=0)].any(axis=1) & has_value.any()
+    is_exclusive = ~filled[has_value].any(axis=0) & has_value.any()
+    return filled[:, is_exclusive].sum(axis=1) > 0
 
 
 def _is_past_last_number(values: Floats, run: Ints, step: Floats) -> np.ndarray:

@@ -152,7 +152,7 @@ def _completed(roles: Roles, table: pd.DataFrame, columns: list[str], by: str | 
     # A run that is alone in its group would get an interval over its checkpoints, which nobody asked for.
     if run is not None and along != roles.along:
         group = group_codes(table, checks.column_list(by))
-        along = along if (table.groupby(group)[run].nunique() > 1).all() else None
+        along = along if min(table.groupby(group)[run].nunique()) > 1 else None
     return dataclasses.replace(roles, run=run, along=along)
 
 

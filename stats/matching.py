@@ -30,7 +30,7 @@ def on_shared_tasks(groups: list[Group], table: pd.DataFrame, roles: Roles) -> l
     are_several = len(np.unique(family[has.any(axis=1)])) > 1
     matched = []
     for group, own, number in zip(groups, has, family, strict=True):
-        shared = has[family == number].all(axis=0)
+        shared = np.logical_and.reduce(has[family == number])
         if own.any() and not shared.any():
             raise TableError(
                 f"the groups have different values of {roles.task!r}, and none is in all of them, so their means "
@@ -54,7 +54,7 @@ def on_shared_steps(groups: list[Group], table: pd.DataFrame, roles: Roles, *, i
     for group in groups:
         for rows in group.run_slices():
             steps = np.unique(group.along[rows])
-            curves.setdefault(task[group.rows[rows.start]], {})[steps.tobytes()] = steps
+            curves.setdefault(int(task[group.rows[rows.start]]), {})[steps.tobytes()] = steps
     if all(len(distinct) == 1 for distinct in curves.values()):
         return groups
     grid_of = {number: grids.common_grid(list(distinct.values())) for number, distinct in curves.items()}

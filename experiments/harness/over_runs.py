@@ -41,7 +41,8 @@ class OverRuns:
     ) -> None:
         self._runs, self._tokenizers = runs.reset_index(drop=True), pd.Series(tokenizers)
         self.conditions = [name for name in ("task", "variant") if name in runs]
-        rows = pd.concat({model: own for model, own in enumerate(sums) if own is not None}, names=[_MODEL])
+        known: Any = {model: own for model, own in enumerate(sums) if own is not None}
+        rows = pd.concat(known, names=[_MODEL])
         self.keys = keys_of(rows)
         for name in {*self.keys} & {*runs.columns, *OVER_RUNS, RECORD, "value", "condition", "baseline", "series"}:
             raise InputError(f"tables over runs have a column {name!r} of their own. Give that key another name.")
@@ -87,7 +88,7 @@ class OverRuns:
         for _, members in self._runs.groupby(self.conditions, sort=False):
             condition = {name: members[name].iloc[0] for name in self.conditions}
             for rows, unit, note in self._observations(members.index):
-                rows = rows.assign(run=pd.Categorical(rows[_MODEL].map(members["run"]), members["run"].unique()))
+                rows = rows.assign(run=pd.Categorical(rows[_MODEL].map(members["run"].get), members["run"].unique()))
                 found = stats.mean_interval(rows, value="value", run="run", sentence=unit, by=GROUP)
                 tables.append(self._described(found, note).assign(**condition))
         return pd.concat(tables).loc[:, [*self.conditions, *self.keys, *OVER_RUNS]]

@@ -35,12 +35,13 @@ def lined_up(
         last = pd.Series(common_last_step(values), last.index)
     values = _with_steps(values, last)
     # A run that ends too soon is named and left out. Where most have no value there, nothing is left to compare.
-    n_there = (values["step"] == values.join(last.rename("last"), on=CELL)["last"]).sum()
+    n_there: Any = (values["step"] == values.join(last.rename("last"), on=CELL)["last"]).sum()
     if 2 * n_there < len(values.loc[:, [*CELL, "run"]].drop_duplicates()):
         raise TableError(
-            f"no {along} is shared by half of the runs, so they cannot be set side by side. To take each task and "
-            f"series at its own last {along}, give --nomatch (in Python, match=False). To compare each run's last "
-            f"value, keep one row a run, and leave out the column {along!r}."
+            f"no {along} is shared by half of the runs, so they cannot be set side by side. Keep the rows that you "
+            f"mean with --where; or to take each task and series at its own last {along}, give mean, iqm or report "
+            f"--nomatch (in Python, match=False). To compare each run's last value, keep one row a run, and leave out "
+            f"the column {along!r}."
         )
     return values.astype({"step": int}) if (values.loc[:, "step"] % 1 == 0).all() else values, last
 
@@ -58,9 +59,8 @@ def _aligned(values: pd.DataFrame) -> pd.DataFrame:
     says which values are INTERPOLATED.
     """
     values = values.assign(**{INTERPOLATED: False})
-    lacks_runs = values.groupby([*CELL, "step"])["run"].transform("size") < values.groupby(CELL)["run"].transform(
-        "nunique"
-    )
+    n_runs: Any = values.groupby(CELL)["run"].transform("nunique")
+    lacks_runs = values.groupby([*CELL, "step"])["run"].transform("size") < n_runs
     is_ragged = lacks_runs.groupby([values[name] for name in CELL]).transform("any")
     pieces = [values.loc[~is_ragged]]
     for _, cell in values.loc[is_ragged].groupby(CELL):
@@ -75,13 +75,13 @@ def _aligned(values: pd.DataFrame) -> pd.DataFrame:
 
 
 def last_steps(values: pd.DataFrame) -> pd.Series:
-    """Of each cell: the last step that half of its surviving runs reach, or if none survives, its last."""
+    """Of each cell: the last step that most of its surviving runs reach, or if none survives, its last."""
     return _last_steps_of_survivors(values).combine_first(values.groupby(CELL)["step"].max())
 
 
 def _last_steps_of_survivors(values: pd.DataFrame) -> Any:
     runs: Any = values.groupby([*CELL, "run"]).agg(step=("step", "max"), failed=(RECORD, "any"))
-    return runs.loc[~runs["failed"]].groupby(CELL)["step"].quantile(0.5, interpolation="higher")
+    return runs.loc[~runs["failed"]].groupby(CELL)["step"].quantile(0.5, interpolation="lower")
 
 
 def common_last_step(values: pd.DataFrame) -> float:

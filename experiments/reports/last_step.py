@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ...stats import checks, clustering
+from ...stats.codes import group_codes
 from ...stats.failures import RECORD, listed
 from .aligning import CELL, INTERPOLATED, lined_up, run_keys
 
@@ -27,7 +28,11 @@ def at_last_step(table: pd.DataFrame, arguments: Mapping[str, Any]) -> tuple[pd.
     if table.empty or value is None or arguments.get("runs") == "rows":
         return table, {}
     run = run or clustering.unnamed_runs(table, keys, [value, *keys])
-    along = arguments.get("along") or (run and clustering.unnamed_steps(table, [*keys, run], [value, *keys, run]))
+    along = arguments.get("along")
+    if not along and run:
+        along = clustering.unnamed_steps(table, [*keys, run], [value, *keys, run])
+    elif not along:
+        along = clustering.steps_of_one_run(table, group_codes(table, keys), [value, *keys])
     if not along or along in by:
         return table, {}
 

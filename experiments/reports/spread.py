@@ -162,7 +162,7 @@ class Spread:
         if self.last.nunique() == 1 and (absent or self.values["step"].max() > self.last.iloc[0]):
             step = f"{self.along} {self.last.iloc[0]:,.10g}"
             lines.append(
-                f"Results are compared at {step}, the last that {'nearly ' if absent else ''}all reach with half of "
+                f"Results are compared at {step}, the last that {'nearly ' if absent else ''}all reach with most of "
                 "their runs. Later values are in the curves and in variance.csv."
             )
             lines += [f"Left out, having no value at {step}: {join(absent)}."] if absent else []
@@ -228,7 +228,9 @@ class Spread:
         """Names the runs that lie apart, and those that stop early."""
         runs = self.values.loc[:, [*CELL, "run"]].drop_duplicates().merge(self.final_intervals.loc[:, CELL])
         lacking = runs.merge(self.at_last_step, "left").loc[lambda rows: rows["step"].isna()]
-        has_tasks = self.values.loc[:, "task"].nunique() > 1 and self.values.groupby("run")["task"].nunique().max() > 1
+        has_tasks: Any = (
+            self.values.loc[:, "task"].nunique() > 1 and self.values.groupby("run")["task"].nunique().max() > 1
+        )
         unfinished = list(dict.fromkeys(lacking["run"] + " of " + lacking["task"] if has_tasks else lacking["run"]))
         most: Any = self.final.groupby(CELL).size().max() if len(self.final) else 0
         if len(outliers):

@@ -211,7 +211,8 @@ def _shares(spread: Spread, *, are_shared: bool) -> pd.DataFrame:
     shown = list(dict.fromkeys(rows["series"]))[-MOST_PANELS:]  # Each fit takes a tenth of a second or more.
     found = stats.crossed_variance(rows.loc[rows["series"].isin(shown)], value="value", factors=factors, by="series")
     found = found.rename(columns={"estimate": "variance"}).assign(factor=found["factor"].replace(names))
-    found["n_failed"] = found["series"].map(spread.at_last_step.groupby("series")[RECORD].sum())
+    n_failed: Any = spread.at_last_step.groupby("series")[RECORD].sum()
+    found["n_failed"] = found["series"].map(n_failed)
     return found.loc[:, ["series", "factor", "variance", "low", "high", "share", "n_units", "note", "n_failed"]]
 
 
@@ -229,14 +230,8 @@ def _page(
     findings += caveats
     if len(overall):
         last = spread.at_last_step.assign(task="all tasks", step=0)
-        pooled = Spread(
-            last,
-            overall.assign(task="all tasks", step=0),
-            last.groupby(CELL)["step"].max(),
-            spread.names,
-            spread.quantity,
-            None,
-        )
+        steps: Any = last.groupby(CELL)["step"].max()
+        pooled = Spread(last, overall.assign(task="all tasks", step=0), steps, spread.names, spread.quantity, None)
         notes = [f"Note: {note}." for note in dict.fromkeys("; ".join(overall["note"]).split("; ")) if note]
         findings.append(Finding("\n".join([*pooled.sentences(), *notes]), label="Averaged over tasks."))
     sections.append(_share_section(spread, shares))

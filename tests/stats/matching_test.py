@@ -81,6 +81,13 @@ def test_that_reading_holds_for_separate_and_for_shared_runs(sizes, seed_sd):
     assert benchmark.holds(results, 5 * np.hypot(seed_sd, 1) / 2) < 0.35  # It is not merely wide.
 
 
+def test_one_runs_checkpoints_are_not_independent_rows():
+    log = pd.DataFrame({"step": range(0, 100, 10), "loss": np.linspace(3, 1, 10)})
+    with pytest.raises(stats.TableError, match="--along=step"):
+        stats.mean_interval(log, value="loss")
+    assert stats.mean_interval(log.assign(seed=range(10)), value="loss").estimate.item() == pytest.approx(2)
+
+
 def test_a_variance_near_zero_is_found():
     table = pd.read_parquet(INPUTS / "crossed-crash/scores.parquet")
     wide = table.pivot(index="step", columns="seed", values="v").to_numpy()

@@ -9,7 +9,7 @@ from ....stats.bounds import Bounds
 from ....stats.failures import RECORD
 from ...harness.conditions import ORDER_SEED, condition_of, without_order
 from ...harness.files import read_own_table
-from ...harness.frames import groups_of
+from ...harness.frames import groups_of, where
 from ...harness.over_runs import OVER_RUNS
 from ..crossed import initialisation_against_order
 from ..kit import Finding, Section, Table, count, interval_of, join, next_seed_clause
@@ -53,8 +53,8 @@ def training_log(study: Study) -> Answer:
     rows = rows.loc[rows[RECORD] | rows["value"].notna()]
     spread = spread_of(rows, "value", "run", "task", "step", ["scalar"], drop_failed=study.drop_failed)
     bounded = [
-        Bounds.of_score(spread.names[series], log[spread.names[series]].to_numpy(float)).applied(own, "t")
-        for series, own in spread.intervals.groupby("series")
+        Bounds.of_score(name, log[name].to_numpy(float)).applied(where(spread.intervals, series=series), "t")
+        for series, name in spread.names.items()
     ]
     spread = dataclasses.replace(spread, intervals=pd.concat(bounded))
     table = spread.intervals.assign(scalar=spread.intervals["series"].map(spread.names.get))

@@ -168,7 +168,7 @@ def _quality(folder: epath.Path, final: pd.DataFrame, score: str) -> _Part | Non
 
 
 def _verdict(changes: pd.DataFrame, baseline: str, name: str, digits: int) -> str:
-    if (has_failures := changes["n_failed"] > 0).any():
+    if (has_failures := changes["n_failed"].to_numpy() > 0).any():
         untested = (
             f"Runs failed, so there is no test of {join(changes.loc[has_failures, 'condition'])} against {baseline}."
         )

@@ -44,7 +44,11 @@ def assert_prints(outcome, expected):
         ("correlate", stats.correlate, {"x": "cosine", "y": "bleu", "runs": "rows"}),
         ("correlate", stats.correlate, {"x": "cosine", "y": "bleu", **CURVES, "transform": "pairs"}),
         ("correlate", stats.correlate, {"x": "cosine", "y": "bleu", **CURVES, "tasks": "sampled"}),
-        ("mean", stats.mean_interval, {"value": "bleu", "weight": "cosine", "interval": "bca", "seed": 3}),
+        (
+            "mean",
+            stats.mean_interval,
+            {"value": "bleu", "weight": "cosine", "interval": "bca", "seed": 3, "runs": "rows"},
+        ),
         ("compare", stats.compare, {**SEEDS, "condition": "task", "baseline": "rus", "paired": False}),
         ("variance", stats.variance_components, {**SEEDS, "task": "task", "confidence": 0.9}),
         ("seeds", stats.seeds_needed, {**SEEDS, "condition": "task", "difference": 0.1}),

@@ -89,7 +89,7 @@ def test_a_join_matches_one_number_in_two_spellings_but_keeps_versions_apart(geo
 
 
 def test_the_trainers_log(geomjax):
-    found = geomjax("mean --table=@trainer_state.json --value=eval_bleu --along=step")
+    found = geomjax("mean --table=@trainer_state.json --value=eval_bleu --along=step --over_steps")
     assert (found.estimate.item(), found.n_dropped.item()) == (12.5, "0")
 
 
@@ -124,7 +124,7 @@ def test_several_files_are_each_a_run(geomjax, tables):
         pathlib.Path("logs", name).mkdir(parents=True)
         lines = [json.dumps({"step": step, "eval": {"loss": loss}}) for step, loss in enumerate(losses)]
         pathlib.Path("logs", name, "log.jsonl").write_text("\n".join(lines))
-    found = geomjax(f"mean --table={tables} --value=eval.loss")
+    found = geomjax(f"mean --table={tables} --value=eval.loss --over_steps --nomatch")
     assert (found.estimate.item(), found.n_runs.item()) == (4, "2")  # Over rows it would be 3.
     assert geomjax(f"mean --table={tables} --value=eval.loss --by=run").run.tolist() == ["b", "lr=1,a"]
     assert "only once" in geomjax(f"mean --table={tables} --table=logs/b/log.jsonl --value=eval.loss")
