@@ -60,6 +60,8 @@ class Lenses(BaseAnalysis):
                 f" The attribute lens first applies the operator of {operator.relation or options.operator}, which was "
                 f"estimated {origin}at layer {operator.layer}, with beta {operator.beta:g}."
             )
+            if operator.relation:
+                subtitle += " It reads each prompt after a start token, as its relation's prompts were read."
         page = Page(
             "The logit lens" if operator is None else "The attribute lens", subtitle=subtitle, sections=sections
         )
