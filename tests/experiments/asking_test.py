@@ -20,6 +20,7 @@ from geomjax.errors import InputError
 from geomjax.experiments import cli, relating
 from geomjax.experiments.analyses.decompose import preparing
 from geomjax.experiments.analyses.decompose.model import Model
+from geomjax.experiments.analyses.heads.analysis import Heads
 from geomjax.experiments.analyses.relations import library
 from geomjax.experiments.data.prompts import read_prompts
 from geomjax.experiments.harness.averaging import Exactness
@@ -325,3 +326,13 @@ def test_a_misspelt_key_of_a_prompt_is_refused(run):
         read_prompts("p.jsonl")
     write_prompts({"text": "a", "answer": "b", "id": 3, "source_id": 1, "answers": ["b"]})
     assert read_prompts("p.jsonl")[0].versus is None
+
+
+def test_an_older_scan_of_heads_is_not_resumed(decoder, run, monkeypatch, capsys):
+    serve(monkeypatch, lambda _: decoder.checkpoint)
+    flags = ["heads", "--model=tiny", write_prompts({"text": "sie", "answer": "in"}), "--methods=direct"]
+    with monkeypatch.context() as older:
+        older.setattr(Heads, "version", 1)
+        assert run(*flags) == 0
+    assert run(*flags) == 2
+    assert "--overwrite" in capsys.readouterr().err
