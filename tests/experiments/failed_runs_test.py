@@ -5,6 +5,7 @@ import io
 import json
 
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 import scipy.stats
@@ -18,6 +19,7 @@ from geomjax.experiments.reports import variance
 from geomjax.experiments.reports.kit import style
 from geomjax.experiments.reports.study.study import read_study
 from geomjax.experiments.reports.study.variants import compare_variants
+from tests.experiments import own_task_test
 from tests.tiny_study import ROOT
 
 INPUTS = ROOT / "tests/fixtures/inputs"
@@ -176,3 +178,14 @@ def test_a_studys_variant_does_not_win_by_its_survivors(older_study, drop_failed
     assert (difference.n_failed, difference.estimate) == (1, pytest.approx(-1, abs=0.03))
     assert pd.notna(difference.p) == ("survives a change of seed" in answer.sentences[0]) == drop_failed
     assert "1 run failed" in answer.sentences[0]
+
+
+@pytest.mark.slow
+def test_a_group_that_diverges_whole_is_in_the_log_to_the_end(tmp_path):
+    options = {"optimiser": optax.sgd, "conditions": {"learning_rate": [1e-2, 1e30]}, "runs_at_once": 3}
+    for _ in range(2):  # Resuming neither loses those rows nor doubles them.
+        own_task_test.train(tmp_path, **options)
+        log = pd.read_csv(tmp_path / "training.csv")
+        result = stats.mean_interval(log.query("step == 40"), value="loss", run="run", by="variant")
+        assert (result.n_runs.tolist(), result.n_failed.tolist()) == ([3, 0], [0, 3])
+        assert not log.duplicated(["run", "step"]).any()
