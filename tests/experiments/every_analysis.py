@@ -40,8 +40,6 @@ def set_up(folder, monkeypatch):
     pin.link_fixtures(folder)
     pin.write_inputs()
     pathlib.Path("planted.csv").write_text("task,run,seed,step,model\nt,a,0,1,planted\nt,b,1,1,forgetful\n")
-    prompts = [{"text": text, "answer": "e", "versus": "t"} for text in ("one two", "two one", "six ten one")]
-    pd.DataFrame(prompts).to_json("prompts.jsonl", orient="records", lines=True)
     serve(monkeypatch, _planted)
     skip_drawing(monkeypatch)
 

@@ -1,9 +1,9 @@
 """Pins a release: its public names and flags, and a small folder from each command, finished and stopped half way.
 
-    PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/release/pin.py tests/fixtures/release_v1
+    PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/release/pin.py tests/fixtures/release_v2
 
-That wrote release_v1.json and release_v1.tar.xz at commit 4303f34. Never write those again: they stand for the
-programs and folders that users have kept.
+That wrote release_v2.json and release_v2.tar.xz at commit 0e4ba47, and release_v1 is from commit 4303f34. Never write
+those again: they stand for the programs and folders that users have kept.
 """
 
 import contextlib
@@ -24,9 +24,14 @@ from absl import flags
 FIXTURES = pathlib.Path(__file__).resolve().parents[1] / "fixtures"
 _TEXT = "--input=results_v1/scored.txt --windows=4"
 _TINY = "--flagfile=study_v1.flags --seeds=1 --steps=4 --checkpoint_every=2 --max_test_pairs=4"
-# Each command's flags, and the file before whose writing it is stopped.
+_MODELLING = (
+    "--input=counting.txt --holdout_one_in=8 --max_test_lines=8 --vocabulary=40 --context=16 --width=16 --layers=1 "
+    "--heads=2 --feed_forward=16 --batch_size=4 --warmup_steps=2 --decay=constant"
+)
+# By the name of each folder, which begins with its command: the flags, and the file before whose writing it is stopped.
 COMMANDS = {
     "export": ("--study=study_v1 --run=numbers-s0", None),
+    "export-early": ("--study=study_v1 --run=numbers-s0 --step=20", None),
     "decompose": ("--model=study_v1 --run=numbers-s0 --input=pairs.tsv --per_token --heat_maps=1", "shares.csv"),
     "dissect": ("--model=study_v1 --run=numbers-s0 --input=sources.txt", "rank.csv"),
     "probe": (
@@ -45,11 +50,22 @@ COMMANDS = {
     "study": (f"{_TINY} --scheme=sublayer", "numbers-s0-0000004.json"),
     "suppress": ("--flagfile=suppression_v1.flags --variants=none,value --seeds=1 --steps=4", "training.csv"),
     "sweep": (f"{_TINY} --scheme=sublayer --nosentences --grid=dropout=0,0.2", "sweep_quality.csv"),
+    "heads": ("--model=suppression_v1 --run=value-s0 --input=prompts.jsonl --methods=direct,zero", "heads.csv"),
+    "pretrain": (f"{_MODELLING} --objective=masked --seeds=2 --steps=4 --checkpoint_every=2", "text-s1-0000004.json"),
+    "evaluate-runs": (f"--model=suppression_v1 --run=none-s0,none-s1,value-s0,value-s1 {_TEXT}", "by_run.csv"),
+    "decompose-runs": ("--model=study_v1 --run=all --input=pairs.tsv --heat_maps=0", "by_run.csv"),
 }
 
 
-def arguments(command, folder):
-    return [command, *shlex.split(COMMANDS[command][0]), f"--{'study' if command == 'measure' else 'out'}={folder}"]
+def arguments(name, folder):
+    command = name.partition("-")[0]
+    return [command, *shlex.split(COMMANDS[name][0]), f"--{'study' if command == 'measure' else 'out'}={folder}"]
+
+
+def train_own_task(out, **options):
+    from tests import own_task
+
+    return own_task.train(out, **{"seeds": 2, "steps": 4, "checkpoint_every": 2} | options)
 
 
 def link_fixtures(folder):
@@ -94,18 +110,20 @@ def write_inputs():
     pathlib.Path("sources.txt").write_text("\n".join(sources))
     labelled = ("".join(f"{word}\t{len(word) % 2}\n" for word in source.split()) for source in sources)
     pathlib.Path("words.conll").write_text("\n".join(labelled))
-    pathlib.Path("models.csv").write_text("task,run,step,model\nt,a,1,finished/export\nt,a,2,finished/export\n")
+    pathlib.Path("models.csv").write_text("task,run,step,model\nt,a,1,finished/export-early\nt,a,2,finished/export\n")
+    prompts = [{"text": text, "answer": "e", "versus": "t"} for text in ("one two", "two one", "six ten one")]
+    pathlib.Path("prompts.jsonl").write_text("\n".join(map(json.dumps, prompts)))
 
 
 def _write_folders():
+    from geomjax.checkpoints import references
     from geomjax.experiments import cli
-    from geomjax.experiments.decomposing import model
-    from geomjax.experiments.reporting import style
+    from geomjax.experiments.reports.kit import style
     from tests.experiments.planted_relation import planted
 
-    style.render = lambda _: {"png": (FIXTURES.parents[1] / "docs/figures/cost-per-run.png").read_bytes()}
-    load, replace, watched = model.load, os.replace, {}
-    model.load = lambda name, **more: model.Model(planted()) if name == "planted" else load(name, **more)
+    style.render = lambda _: {"png": (FIXTURES.parents[1] / "docs/figures/heads-direct.png").read_bytes()}
+    load, replace, watched = references.load_pretrained, os.replace, {}
+    references.load_pretrained = lambda name, **more: planted() if name == "planted" else load(name, **more)
 
     def copy_before(source, target):
         """A copy made now is what a kill would have left."""
@@ -119,6 +137,7 @@ def _write_folders():
         watched.update(command=command, file=file)
         assert cli.run(arguments(command, f"finished/{command}")) == 0
         assert watched["file"] is None, command
+    train_own_task("finished/own")
 
 
 def _anonymous(member):
