@@ -29,11 +29,13 @@ def lined_up(
     values = values.loc[is_labelled & (failed | is_number(numbers))]
     if values.empty:
         raise TableError(f"no row has both a {value!r} and its labels.")
-    values = _aligned(values.sort_values(RECORD, ascending=False).drop_duplicates([*CELL, "run", "step"]))
+    logged = values.sort_values(RECORD, ascending=False).drop_duplicates([*CELL, "run", "step"])
+    logged = logged.assign(**{INTERPOLATED: False})
+    values = _aligned(logged)
     last = last_steps(values)
     if match:
         last = pd.Series(common_last_step(values), last.index)
-    values = _with_steps(values, last)
+    values = _with_steps(values, logged, last)
     # A run that ends too soon is named and left out. Where most have no value there, nothing is left to compare.
     n_there: Any = (values["step"] == values.join(last.rename("last"), on=CELL)["last"]).sum()
     if 2 * n_there < len(values.loc[:, [*CELL, "run"]].drop_duplicates()):
@@ -55,10 +57,9 @@ def run_keys(table: pd.DataFrame, run: str | None, task: str | None, by: list[st
 def _aligned(values: pd.DataFrame) -> pd.DataFrame:
     """The runs of each cell on one grid, each as far as it goes. A failed run has empty values to the end.
 
-    `values` has series, task, run, step, value, and in RECORD whether the run had failed by then. The result also
-    says which values are INTERPOLATED.
+    `values` has series, task, run, step, value, and in RECORD whether the run had failed by then. INTERPOLATED marks
+    the values that were not logged.
     """
-    values = values.assign(**{INTERPOLATED: False})
     n_runs: Any = values.groupby(CELL)["run"].transform("nunique")
     lacks_runs = values.groupby([*CELL, "step"])["run"].transform("size") < n_runs
     is_ragged = lacks_runs.groupby([values[name] for name in CELL]).transform("any")
@@ -94,11 +95,12 @@ def common_last_step(values: pd.DataFrame) -> float:
     return n_cells.iloc[::-1].idxmax()
 
 
-def _with_steps(values: pd.DataFrame, steps: pd.Series) -> pd.DataFrame:
-    """With a row at its cell's step for every run that lacks one, but has rows on both sides or has failed by then."""
+def _with_steps(values: pd.DataFrame, logged: pd.DataFrame, steps: pd.Series) -> pd.DataFrame:
+    """With a row at its cell's step for every run that lacks one, but `logged` on both sides or has failed by then."""
     wanted = values.join(steps.rename("wanted"), on=CELL)["wanted"]
-    has_it = (values["step"] == wanted).groupby([values[name] for name in (*CELL, "run")]).transform("any")
-    added = [_at(rows, np.array([steps[cell]])) for cell, rows in values.loc[~has_it].groupby(CELL)]
+    there = values.loc[values["step"] == wanted].set_index([*CELL, "run"]).index
+    lacking = logged.loc[~logged.set_index([*CELL, "run"]).index.isin(there)]
+    added = [_at(rows, np.array([steps[cell]])) for cell, rows in lacking.groupby(CELL)]
     return pd.concat([values, *added]).sort_values([*CELL, "run", "step"], ignore_index=True)
 
 
@@ -112,8 +114,7 @@ def _at(cell: pd.DataFrame, grid: np.ndarray) -> pd.DataFrame:
             value = np.interp(grid, logged["step"], logged["value"], left=np.nan, right=np.nan)
         if len(logged) < len(rows):
             is_failed = grid > logged["step"].to_numpy(float).max(initial=-np.inf)
-        known = logged.loc[~logged[INTERPOLATED], "step"]
         piece = {"run": run, "step": grid, "value": value, RECORD: is_failed}
-        piece[INTERPOLATED] = ~is_failed & ~np.isin(grid, known)
+        piece[INTERPOLATED] = ~is_failed & ~np.isin(grid, logged["step"])
         pieces.append(pd.DataFrame(piece).loc[is_failed | ~np.isnan(value)])
     return pd.concat(pieces).assign(**{name: cell[name].iloc[0] for name in CELL})

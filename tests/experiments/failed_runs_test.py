@@ -3,6 +3,7 @@
 import html
 import io
 import json
+import tarfile
 
 import numpy as np
 import optax
@@ -106,6 +107,21 @@ def test_td_mpc2s_methods_are_compared_on_the_tasks_that_both_have(shared, capsy
     flags = "--value=reward --run=seed --task=task --by=method --where=method=dreamerv3,sac --where=step=4000000"
     assert cli.run(["mean", table, *flags.split()]) == 0
     assert pd.read_csv(io.StringIO(capsys.readouterr().out)).estimate.round().tolist() == [257, 221]
+
+
+@pytest.mark.slow
+def test_the_report_on_td_mpc2_takes_every_task_at_one_step(shared, tmp_path):
+    path = shared / "data/seeds/tdmpc2/results.tar.gz"
+    flags = "--value=reward --run=seed --task=task --along=step --where=method=dreamerv3"
+    assert "compared at step 3,800,000" in report(tmp_path, f"--table={path}/{{method}}/{{task}}.csv", *flags.split())
+    with tarfile.open(path) as archive:
+        tables = [pd.read_csv(archive.extractfile(name)) for name in archive.getnames() if "dreamerv3/" in name]
+    means = [
+        np.nanmean([np.interp(3.8e6, run.step, run.reward, right=np.nan) for _, run in table.groupby("seed")])
+        for table in tables
+        if "reward" in table
+    ]
+    assert pd.read_csv(tmp_path / "overall.csv").estimate.item() == pytest.approx(np.mean(means))
 
 
 @pytest.mark.slow
