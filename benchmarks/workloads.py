@@ -11,14 +11,14 @@ from geomjax.experiments.data.text import read_lines
 from geomjax.experiments.training.sampling import DataOrder, stream_keys
 from geomjax.experiments.training.translation.batches import Batches
 from geomjax.experiments.training.translation.preparation import Inputs, prepare
-from geomjax.experiments.training.translation.settings import Training
+from geomjax.experiments.training.translation.settings import TranslationOptions
 from geomjax.experiments.training.translation.token_store import TokenStore
 
 VOCABULARY = 3474  # Rows of every embedding table and of the softmax, for all contenders.
 
 
-def tokenised(pairs: str) -> tuple[Training, dict[str, TokenStore]]:
-    settings = Training(task=(f"task={pairs}",), size="small", max_length=48)
+def tokenised(pairs: str) -> tuple[TranslationOptions, dict[str, TokenStore]]:
+    settings = TranslationOptions(task=(f"task={pairs}",), size="small", max_length=48)
     with tempfile.TemporaryDirectory() as nowhere:
         return settings, prepare(Inputs.find(settings), settings, StudyCheckpoints(nowhere)).stores
 

@@ -23,8 +23,8 @@ from ..checkpoints.huggingface.tokenizer.special import decode_with_special
 from .analyses.decompose.model import ModelLike, checkpoint_of
 from .analyses.evaluate.continuing import continue_until
 from .analyses.evaluate.likelihood import Continuation, log_likelihoods
-from .harness.batching import padded_length
-from .harness.language_model import check_language_model, encode_open
+from .inference.batching import padded_length
+from .inference.language_model import check_language_model, encode_open
 
 __all__ = ["GeomjaxLM"]
 

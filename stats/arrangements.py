@@ -11,7 +11,7 @@ from .arrays import Ints
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class Arrangements:
     """What there is to rearrange in each task: its runs' labels, or else its blocks.
 
     Tasks of one stream share their runs, and are rearranged alike.
@@ -39,7 +39,7 @@ class Draws:
         self._seed, self._resamples, self._may_list_all = seed, resamples, may_list_all
         self.of = functools.lru_cache(maxsize=8)(self._of)
 
-    def _of(self, layout: Layout) -> list[Ints]:
+    def _of(self, layout: Arrangements) -> list[Ints]:
         """For each task, [arrangements, units]: the signs of its blocks, or an order of its runs."""
         members = layout.by_stream()
         places = [(stream, unit) for stream, units in members.items() for unit in units]

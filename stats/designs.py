@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from . import memory
+from . import autocorrelation
 from .arrays import Floats, Ints, renumber
 from .groups import Group
 
@@ -101,8 +101,8 @@ def over_checkpoints(series: Sequence[Floats]) -> Design:
     """Blocks of one run's checkpoints, as long as the memory of `series` asks for."""
     if len(series[0]) < 6:
         return Design("this run", note="too few checkpoints for an interval")
-    blocks = Units(len(series[0]), block=memory.block_length(series))
-    return Design("this run", points=blocks, note=TOO_SHORT if memory.is_too_short(series) else "")
+    blocks = Units(len(series[0]), block=autocorrelation.block_length(series))
+    return Design("this run", points=blocks, note=TOO_SHORT if autocorrelation.is_too_short(series) else "")
 
 
 def over_runs(

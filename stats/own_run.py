@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from . import checks, permutation
-from .arrangements import Draws, Layout
+from .arrangements import Arrangements, Draws
 from .arrays import Floats, Ints
 from .codes import label_codes
 from .deviations import Deviations, chance_variance, deviations_by_task
@@ -111,7 +111,7 @@ def own_run_test(
 
 @dataclasses.dataclass(frozen=True)
 class _Names:
-    """For each row of the table: the stream of its task (see `Layout`), and the label of its run."""
+    """For each row of the table: the stream of its task (see `Arrangements`), and the label of its run."""
 
     stream: Ints
     label: Ints
@@ -121,7 +121,7 @@ class _Names:
 class _Series:
     """One group. Each task has Σ dx·dy and Σ dx·dx: [2, runs, runs] for every pairing, or [2, blocks]."""
 
-    layout: Layout
+    layout: Arrangements
     products: list[Floats]
     spread: float
 
@@ -140,9 +140,9 @@ def _prepare(group: Group, columns: tuple[str, str], names: _Names, *, in_order:
     tasks, note = deviations_by_task(group if in_order else dataclasses.replace(group, along=group.sentence), columns)
     note = join_notes(*group.notes, note)
 
-    def layout_of_runs(tasks: Sequence[Deviations]) -> Layout:
+    def layout_of_runs(tasks: Sequence[Deviations]) -> Arrangements:
         streams = tuple(int(names.stream[task.rows[0]]) for task in tasks)
-        return Layout(streams, tuple(tuple(names.label[task.rows].tolist()) for task in tasks), flips=False)
+        return Arrangements(streams, tuple(tuple(names.label[task.rows].tolist()) for task in tasks), flips=False)
 
     flips = layout_of_runs(tasks).count() < FEWEST_PERMUTATIONS
     scaled = [task.whitened(1 if flips else 0.5) if in_order else task.scaled() for task in tasks]
@@ -157,7 +157,7 @@ def _prepare(group: Group, columns: tuple[str, str], names: _Names, *, in_order:
     n_runs = sum(map(len, layout.by_stream().values()))
     if flips:
         products = [_block_products(values, in_order) for values in scaled]
-        layout = Layout(layout.streams, tuple(tuple(range(one.shape[1])) for one in products), flips=True)
+        layout = Arrangements(layout.streams, tuple(tuple(range(one.shape[1])) for one in products), flips=True)
         variance = sum(_variance_of_blocks(values, in_order) for values in scaled)
         over = "these runs" if in_order else "new sentences"
     else:

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 from geomjax.decomposition import decompose
-from geomjax.experiments.harness.batching import decoder_input
+from geomjax.experiments.inference.batching import decoder_input
 from geomjax.models import Batch, Tokens
 
 

@@ -49,7 +49,9 @@ def test_build_declares_exactly_the_folders_that_are_imported(target):
     assert {path for pattern in patterns for path in ROOT.glob(pattern)} == others
 
 
-LEVELS = {"harness": 0, "reports": 1, "data": 1, "analyses": 2, "training": 3}  # Commands and re-exports are above.
+# From the bottom. Commands and re-exports are above them all.
+ORDER = ["options", "conditions", "store", "inference", "estimates", "data", "reports", "analyses", "training"]
+LEVELS = {name: level for level, name in enumerate(ORDER)}
 
 
 def imports_between_files():
@@ -65,14 +67,14 @@ def imports_between_files():
 
 def test_no_import_goes_round_in_a_circle():
     graph = imports_between_files()
-    assert "geomjax.experiments.harness.store" in graph["geomjax.experiments.analyses.driver"]
+    assert "geomjax.experiments.store.store" in graph["geomjax.experiments.analyses.driver"]
     graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_imports_run_one_way():
     def level(module):
         parts = module.split(".")
-        return LEVELS.get(parts[2], 4) if parts[1:2] == ["experiments"] and len(parts) > 2 else -1
+        return LEVELS.get(parts[2], len(ORDER)) if parts[1:2] == ["experiments"] and len(parts) > 2 else -1
 
     pairs = [(module, used) for module, names in imports_between_files().items() for used in names]
     assert [(module, used) for module, used in pairs if level(used) > level(module)] == []

@@ -17,15 +17,15 @@ from geomjax.decomposition import decompose
 from geomjax.experiments.analyses.heads import posing
 from geomjax.experiments.analyses.translation.reading import Texts, read_sentences
 from geomjax.experiments.data.prompts import Prompt
-from geomjax.experiments.harness import devices
-from geomjax.experiments.harness.hardware import Hardware
-from geomjax.experiments.harness.inference import Inference
-from geomjax.experiments.harness.translate import translate
+from geomjax.experiments.inference import devices
+from geomjax.experiments.inference.hardware import Hardware
+from geomjax.experiments.inference.loop import Inference
+from geomjax.experiments.inference.translate import translate
 from geomjax.experiments.training.built_in import recipe_of
 from geomjax.experiments.training.trainer import Trainer
 from geomjax.experiments.training.translation.batches import Batches
 from geomjax.experiments.training.translation.design import marian
-from geomjax.experiments.training.translation.settings import Training
+from geomjax.experiments.training.translation.settings import TranslationOptions
 from geomjax.heads import direct_effects, head_outputs, scan_heads
 from geomjax.models import Batch, Tokens, Transformer
 
@@ -91,7 +91,7 @@ def matrix_product(size: int, repeats: int) -> Work:
 
 
 def _base() -> Checkpoint:
-    config, search = marian(Training(size="base"), 32_000)
+    config, search = marian(TranslationOptions(size="base"), 32_000)
     model = Transformer(config)
     nothing: Any = None
     params = jax.jit(model.initial_params)(jax.random.key(0))

@@ -7,7 +7,7 @@ from benchmarks.contenders.worker import Work, serve
 from geomjax.checkpoints import load_pretrained
 from geomjax.experiments.analyses.relations.prompts import Prompt
 from geomjax.experiments.analyses.relations.runner import Runner
-from geomjax.experiments.harness import devices
+from geomjax.experiments.inference import devices
 
 
 def jacobians(model: str, text: str, subject: str, layers: list[int]) -> Work:

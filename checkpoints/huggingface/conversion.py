@@ -21,7 +21,7 @@ from geomjax.models import Transformer, TransformerConfig
 from geomjax.models.layers import LORA_FACTORS
 
 from ..memory import free_memory, return_freed_memory
-from .plan import Plan, Shape, Stored
+from .plan import Conversion, Shape, Stored
 from .tensors import Tensor
 
 _LOG = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ def check_memory(config: TransformerConfig, dtype: np.dtype, shard: bool = False
         )
 
 
-def convert(plan: Plan, tensors: Mapping[str, Tensor], dtype: np.dtype, shard: bool = False) -> Any:
+def convert(plan: Conversion, tensors: Mapping[str, Tensor], dtype: np.dtype, shard: bool = False) -> Any:
     """The `params` of `network(plan.config, dtype)`. Names and shapes are checked before anything is read.
 
     Only stored values are rounded to a narrow type. What is computed from them, such as Gemma's 1 + gain, stays in
@@ -155,7 +155,7 @@ def _factors(
     return first, second
 
 
-def _parts(plan: Plan, path: str, shape: Shape) -> list[_Part]:
+def _parts(plan: Conversion, path: str, shape: Shape) -> list[_Part]:
     stored = plan.stored(path)
     if "/blocks/" not in path:
         return [_Part([stored.name, *stored.copies], stored.shape(shape))]
@@ -169,7 +169,7 @@ def _parts(plan: Plan, path: str, shape: Shape) -> list[_Part]:
     return parts
 
 
-def _check(plan: Plan, tensors: Mapping[str, Tensor], parts: Sequence[_Part]) -> None:
+def _check(plan: Conversion, tensors: Mapping[str, Tensor], parts: Sequence[_Part]) -> None:
     missing = {part.names[0] for part in parts if not any(name in tensors for name in part.names)}
     used = {name: part.shape for part in parts for name in part.names if name in tensors}
     spare = [name for name in tensors if name not in used and name not in plan.fixed]

@@ -18,7 +18,7 @@ from ..bundle import Checkpoint
 from ..storage import atomic_folder
 from ..vocabulary import PAD_ID, Vocabulary, VocabularyPair
 from .families import make_plan
-from .plan import Plan
+from .plan import Conversion
 from .settings import Settings
 
 
@@ -108,7 +108,7 @@ def _check_is_marian(config: TransformerConfig, read_back: TransformerConfig) ->
         raise InputError(f"this run cannot be exported, since no Marian model has {', '.join(differing)}.")
 
 
-def _tensors(plan: Plan, params: Any) -> dict[str, np.ndarray]:
+def _tensors(plan: Conversion, params: Any) -> dict[str, np.ndarray]:
     tensors = {}
     for path, weight in traverse_util.flatten_dict(params["params"], sep="/").items():
         stored, weight = plan.stored(str(path)), np.asarray(weight, np.float32)

@@ -18,7 +18,7 @@ from .families import make_plan
 from .files import ModelFiles, find_files
 from .generation import GENERATION_FILE, generation_settings, read_search, token_ids
 from .lora import Adapter
-from .plan import Plan
+from .plan import Conversion
 from .settings import Settings
 from .tensors import Tensor, open_tensors
 from .tokenizer import has_tokenizer, multilingual, read_tokenizer
@@ -140,7 +140,7 @@ def _load(named: ModelFiles, dtype: np.dtype, languages: Languages, shard: bool)
 
 def _open_weights(
     files: ModelFiles, settings: Settings, adapter: Adapter | None, dtype: np.dtype
-) -> tuple[Plan, dict[str, Tensor]]:
+) -> tuple[Conversion, dict[str, Tensor]]:
     tensors = by_plain_name(open_tensors(files))
     plan = make_plan(settings, tensors)
     if adapter is None:

@@ -17,7 +17,7 @@ from geomjax.errors import InputError
 from .conversion import by_plain_name, plain_name, weight_shapes
 from .files import ModelFiles, find_files
 from .merged import includes_changes, is_base_or_merged
-from .plan import Plan, Stored
+from .plan import Conversion, Stored
 from .settings import Settings
 from .tensors import LowRank, Tensor, has_weights, open_tensors
 
@@ -77,7 +77,9 @@ class Adapter:
         is_whole = "config.json" in files and has_weights(files)
         return cls(files, files if is_whole else _base_of(files, settings), settings)
 
-    def merged(self, plan: Plan, tensors: Mapping[str, Tensor], dtype: np.dtype) -> tuple[Plan, dict[str, Tensor]]:
+    def merged(
+        self, plan: Conversion, tensors: Mapping[str, Tensor], dtype: np.dtype
+    ) -> tuple[Conversion, dict[str, Tensor]]:
         """`tensors` are the base model's, by plain name. Sums are taken in `dtype` when they are read."""
         factors: dict[str, dict[str, Tensor]] = {}
         whole: dict[str, Tensor] = {}  # Trained biases, and modules that were saved in full.
@@ -165,7 +167,7 @@ def _is_folder_of(files: ModelFiles, name: str) -> bool:
     return name == files.name or os.path.realpath(os.path.join(own, name)) == os.path.realpath(own)
 
 
-def _tied_names(plan: Plan) -> list[str]:
+def _tied_names(plan: Conversion) -> list[str]:
     stored = plan.stored(f"{plan.config.last_stack}/token_embedding")
     return [stored.name, *stored.copies]
 
@@ -175,7 +177,7 @@ def _under_every_name(tensors: dict[str, Tensor], tied: list[str]) -> dict[str, 
     return dict.fromkeys(tied, shared) | tensors if shared else tensors
 
 
-def _untied(plan: Plan, tensors: Mapping[str, Tensor], changed: set[str]) -> tuple[Plan, dict[str, Tensor]]:
+def _untied(plan: Conversion, tensors: Mapping[str, Tensor], changed: set[str]) -> tuple[Conversion, dict[str, Tensor]]:
     """An adapter of the embedding or of the head changes only that one, even where the base model ties them."""
     config, tensors = plan.config, dict(tensors)
     path = f"{config.last_stack}/token_embedding"
@@ -192,7 +194,7 @@ def _untied(plan: Plan, tensors: Mapping[str, Tensor], changed: set[str]) -> tup
     return dataclasses.replace(plan, config=config, table=plan.table | {path: Stored(stored.name)}), tensors
 
 
-def _stored_inputs_first(plan: Plan) -> set[str]:
+def _stored_inputs_first(plan: Conversion) -> set[str]:
     """GPT-2's kernels. `fan_in_fan_out` does not tell, since peft corrects it for each layer."""
     kernels = [plan.stored(path) for path in weight_shapes(plan.config) if path.endswith("/kernel")]
     layers = range(plan.config.stack().layers)

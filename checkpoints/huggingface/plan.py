@@ -61,7 +61,7 @@ Table = dict[str, Stored | str]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
+class Conversion:
     config: TransformerConfig
     table: Table
     redundant: tuple[str, ...] = ()  # Patterns of tensors that hold nothing learned, such as masks.

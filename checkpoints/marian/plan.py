@@ -8,7 +8,7 @@ from geomjax.errors import InputError
 from geomjax.models import HeadConfig, StackConfig, TransformerConfig
 from geomjax.models.positions import timing_signal
 
-from ..huggingface.plan import Plan, Stored, Table, under
+from ..huggingface.plan import Conversion, Stored, Table, under
 from ..huggingface.settings import Settings
 
 _POSITIONS = 1024  # Marian has no limit, but by default reads at most 1,000 tokens.
@@ -47,7 +47,7 @@ _IDLE = re.compile(
 )
 
 
-def make_plan(settings: Settings) -> Plan:
+def make_plan(settings: Settings) -> Conversion:
     """Marian's decoder starts from a vector of zeros. That is one more token here, which is never predicted."""
     _check(settings)
     tied_all = settings.flag("tied-embeddings-all", False)
@@ -66,7 +66,7 @@ def make_plan(settings: Settings) -> Plan:
     computed = {"encoder/position_embedding": positions, "decoder/position_embedding": positions}
     if settings.flag("output-omit-bias", False):
         computed["head/bias"] = np.append(np.zeros(target_size), _NEVER)
-    return Plan(
+    return Conversion(
         config=TransformerConfig(encoder=encoder, decoder=decoder, head=head),
         table=table | _table("encoder", encoder) | _table("decoder", decoder),
         computed=computed,

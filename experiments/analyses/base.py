@@ -13,13 +13,13 @@ from geomjax.errors import InputError
 
 from ...checkpoints.bundle import Checkpoint
 from ..data.corpus import formats_of
-from ..harness.estimate import estimate, make_sums
-from ..harness.folders import changed_flags, refuse_mixing, with_defaults
-from ..harness.inference import Inference
-from ..harness.options import MODEL_FLAGS, AnalysisOptions, flag, flags_with
-from ..harness.store import Layout, Manifest, Store
-from ..harness.user_code import code_of
+from ..estimates.estimate import estimate, make_sums
+from ..inference.loop import Inference
+from ..options import MODEL_FLAGS, AnalysisOptions, flag, flags_with
 from ..reports.kit import Page, Section, Table
+from ..store.folders import changed_flags, refuse_mixing, with_defaults
+from ..store.store import Layout, Manifest, Store
+from ..store.user_code import code_of
 
 __all__ = ["Analysis", "AnalysisOptions", "BaseAnalysis", "Outcome", "flag"]
 
@@ -31,7 +31,7 @@ class Outcome:
     Attributes:
         tables: By the names of their files.
         page: Makes the page.
-        sums: Makes the sums behind the tables (see `harness.estimate`), with each table's name in the key `table`.
+        sums: Makes the sums behind the tables (see `estimates.estimate`), with each table's name in the key `table`.
         facts: For the manifest.
         failure: Why there is no main result, though the tables are worth saving.
     """

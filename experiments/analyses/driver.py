@@ -19,16 +19,16 @@ from ...checkpoints.paths import file_name
 from ...checkpoints.references import LAST, Found, ModelReference, different_steps, find_models
 from ...checkpoints.twins import refuse_twins
 from ..data.corpus import content_of, formats_of
-from ..harness.estimate import NO_UNITS
-from ..harness.files import read_parquet
-from ..harness.folders import changed_flags, refuse_mixing
-from ..harness.inference import computing
-from ..harness.manifest import new_manifest, read_manifest
-from ..harness.options import ModelChoice, flags_with
-from ..harness.over_runs import AtStep, OverRuns
-from ..harness.store import MANIFEST, Manifest, Store, open_store
+from ..estimates.estimate import NO_UNITS
+from ..estimates.over_runs import AtStep, OverRuns
+from ..inference.loop import computing
+from ..options import ModelChoice, flags_with
 from ..reports.kit import Page, has_paper, join, write_page, write_paper
 from ..reports.over_runs import RESULTS, report_over_runs
+from ..store.files import read_parquet
+from ..store.folders import changed_flags, refuse_mixing
+from ..store.manifest import new_manifest, read_manifest
+from ..store.store import MANIFEST, Manifest, Store, open_store
 from .base import BaseAnalysis, Outcome
 
 _LOG = logging.getLogger(__name__)

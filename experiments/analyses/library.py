@@ -21,12 +21,12 @@ from ...checkpoints.bundle import Checkpoint
 from ...checkpoints.paths import PathLike, locate
 from ...checkpoints.references import ALL, Found, ModelReference, Source, Steps, find_models
 from ...checkpoints.twins import refuse_twins
-from ..harness.conditions import condition_of
-from ..harness.diverged import with_diverged
-from ..harness.files import read_own_table
-from ..harness.frames import labelled
-from ..harness.manifest import read_manifest
-from ..harness.options import LargeModelOptions, from_keywords
+from ..conditions import condition_of
+from ..estimates.frames import labelled
+from ..options import LargeModelOptions, from_keywords
+from ..store.diverged import with_diverged
+from ..store.files import read_own_table
+from ..store.manifest import read_manifest
 from .base import BaseAnalysis
 from .decompose.model import Model, checkpoint_of, float_type
 from .driver import run_analysis

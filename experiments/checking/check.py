@@ -17,11 +17,11 @@ from geomjax.errors import InputError
 from ...checkpoints.orbax_store import check_writable
 from ...checkpoints.paths import locate
 from ...checkpoints.storage import save_json
-from ..harness import devices, hosts
-from ..harness.hardware import Hardware
-from ..harness.manifest import new_manifest
-from ..harness.memory import reporting_out_of_memory
-from ..harness.store import Layout, open_store, scratch_in
+from ..inference import devices, hosts
+from ..inference.hardware import Hardware
+from ..inference.memory_budget import reporting_out_of_memory
+from ..store.manifest import new_manifest
+from ..store.store import Layout, open_store, scratch_in
 from .checks import Outcome, analysis_checks, compiler_check, training_checks
 from .timing import time_runs, timed_workload
 from .workload import Workload

@@ -21,14 +21,14 @@ from ...checkpoints import orbax_store
 from ...checkpoints.bundle import Checkpoint
 from ...checkpoints.study import Group
 from ...checkpoints.words import Words
-from ..harness import devices, hosts
-from ..harness.hardware import Hardware
-from ..harness.inference import Inference
+from ..inference import devices, hosts
+from ..inference.hardware import Hardware
+from ..inference.loop import Inference
 from ..training.language.design import llama
-from ..training.language.settings import Modelling
+from ..training.language.settings import LanguageModelOptions
 from ..training.trainer import Snapshot, Trainer
 from ..training.translation.design import marian
-from ..training.translation.settings import Training
+from ..training.translation.settings import TranslationOptions
 from .workload import Workload
 
 _SCHEMES = ("sublayer", "tokenwise", "heads")
@@ -36,7 +36,7 @@ _HALF_WAY, _LAST, _SEED = 5, 10, 2
 _ROUNDING = 1e-4  # Products in bfloat16, as a TPU makes by default, are off by about 4e-3, and in TF32 by 5e-4.
 _BFLOAT16 = 0.03
 _SMALL: dict[str, Any] = {"width": 32, "heads": 2, "feed_forward": 48}
-_TRAINING = Training(
+_TRAINING = TranslationOptions(
     **_SMALL,
     layers=1,
     source_vocabulary=40,
@@ -78,7 +78,7 @@ def analysis_checks() -> Iterator[Outcome]:
     generator = np.random.default_rng(0)
     target, source = (Tokens.pad([generator.integers(3, 40, n).tolist() for n in (5, 12, 9, 2, 7)]) for _ in range(2))
     config, search = marian(dataclasses.replace(_TRAINING, layers=3), 40)
-    causal = llama(Modelling(**_SMALL, layers=3), 40)
+    causal = llama(LanguageModelOptions(**_SMALL, layers=3), 40)
     search = dataclasses.replace(search, max_length=8)
 
     sums, indicators = [], []

@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 
-from ..harness import devices
-from ..harness.hardware import Hardware
+from ..inference import devices
+from ..inference.hardware import Hardware
 from ..training.trainer import STEPS_A_DISPATCH
-from ..training.translation.settings import Training
+from ..training.translation.settings import TranslationOptions
 from .workload import Workload
 
 _ROUNDS = 2
@@ -18,8 +18,10 @@ def timed_workload(hardware: Hardware) -> Workload:
     """A CPU gets a smaller model, or 128 runs would take it many minutes."""
     if devices.on_cpu():
         sizes: dict[str, Any] = {"layers": 1, "source_vocabulary": 200, "target_vocabulary": 200, "batch_size": 8}
-        return Workload(Training(size="tiny", **sizes, steps=2 * STEPS_A_DISPATCH, train_dtype="float32"), hardware)
-    return Workload(Training(size="small", steps=8 * STEPS_A_DISPATCH, train_dtype="bfloat16"), hardware)
+        return Workload(
+            TranslationOptions(size="tiny", **sizes, steps=2 * STEPS_A_DISPATCH, train_dtype="float32"), hardware
+        )
+    return Workload(TranslationOptions(size="small", steps=8 * STEPS_A_DISPATCH, train_dtype="bfloat16"), hardware)
 
 
 def time_runs(workload: Workload, runs: int) -> dict[str, float]:

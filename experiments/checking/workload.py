@@ -8,12 +8,12 @@ import numpy as np
 
 from ...checkpoints.study import Run
 from ...checkpoints.vocabulary import PAD_ID
-from ..harness.hardware import Hardware
+from ..inference.hardware import Hardware
 from ..training.built_in import recipe_of
 from ..training.trainer import Trainer
 from ..training.translation.batches import Batches
 from ..training.translation.design import marian
-from ..training.translation.settings import Training
+from ..training.translation.settings import TranslationOptions
 from ..training.translation.token_store import Side, TokenStore
 
 _TASK, _PAIRS, _LONGEST = "check", 4000, 24
@@ -21,7 +21,7 @@ _TASK, _PAIRS, _LONGEST = "check", 4000, 24
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    settings: Training
+    settings: TranslationOptions
     hardware: Hardware
 
     def trainer(self, seeds: Sequence[int], on: Sequence[Any] | None = None) -> Trainer:

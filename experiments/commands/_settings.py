@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from absl import flags
 
-from ..harness.options import check_rules
+from ..options import check_rules
 
 Settings = TypeVar("Settings")
 

@@ -10,11 +10,11 @@ from absl import flags
 
 from geomjax.errors import InputError
 
-from ..analyses.translation.options import Measuring
-from ..harness.hardware import Hardware
-from ..harness.options import PAPER
-from ..training.language.settings import Modelling, Pretraining, Suppressing
-from ..training.translation.settings import Training
+from ..analyses.translation.options import MeasureOptions
+from ..inference.hardware import Hardware
+from ..options import PAPER
+from ..training.language.settings import LanguageModelOptions, PretrainOptions, SuppressOptions
+from ..training.translation.settings import TranslationOptions
 from . import GROUPS, _settings
 from ._flag_files import shipped_flags
 
@@ -49,7 +49,7 @@ class Request:
 
     out: str
     settings: Any
-    measuring: Measuring
+    measuring: MeasureOptions
     hardware: Hardware
     analyses: list[list[str]]  # Command lines.
     original: dict[str, Any] | None  # The manifest that is being run again.
@@ -60,7 +60,7 @@ class Request:
         from ..training.rerun import check_same_inputs
         from ..training.translation.design import translation_design
 
-        design_of: Any = language_design if isinstance(self.settings, Modelling) else translation_design
+        design_of: Any = language_design if isinstance(self.settings, LanguageModelOptions) else translation_design
         design = design_of(self.settings)
         if self.original:
             check_same_inputs(self.original, design)
@@ -74,21 +74,23 @@ def read(kind: type, flag_values: flags.FlagValues) -> Request:
 
         original = read_original(flag_values.manifest, kind)
         defaults = original["flags"]
-    elif kind is Training and not flag_values.task:
+    elif kind is TranslationOptions and not flag_values.task:
         defaults = _demo()
     settings = _settings.read(kind, flag_values, defaults)
-    if isinstance(settings, Suppressing | Pretraining):
+    if isinstance(settings, SuppressOptions | PretrainOptions):
         measuring = settings.measuring
     else:
-        measuring = _settings.read(Measuring, flag_values, defaults) if "scheme" in flag_values else Measuring()
-    analyses = _analyses(flag_values, isinstance(settings, Modelling)) if "analysis" in flag_values else []
+        measuring = (
+            _settings.read(MeasureOptions, flag_values, defaults) if "scheme" in flag_values else MeasureOptions()
+        )
+    analyses = _analyses(flag_values, isinstance(settings, LanguageModelOptions)) if "analysis" in flag_values else []
     hardware, paper = _settings.read(Hardware, flag_values), "paper" in flag_values and flag_values.paper
     return Request(flag_values.out, settings, measuring, hardware, analyses, original, paper)
 
 
 def run_study(request: Request) -> None:
     from .. import cli
-    from ..harness import hosts
+    from ..inference import hosts
     from ..training import stages
 
     stages.run_study(request.out, request.design(), request.measuring, request.hardware, paper=request.paper)
@@ -103,8 +105,8 @@ def _is_behind(arguments: list[str], study: str) -> bool:
     from ...checkpoints.digests import model_digest
     from ...checkpoints.references import find_models
     from .. import cli
-    from ..harness.folders import changed_flags
-    from ..harness.manifest import read_manifest
+    from ..store.folders import changed_flags
+    from ..store.manifest import read_manifest
 
     given = cli.parse(arguments)[1].flag_values_dict()
     earlier = read_manifest(given["out"]) or {}
@@ -140,6 +142,6 @@ def _analyses(flag_values: flags.FlagValues, has_text: bool) -> list[list[str]]:
 
 def _demo() -> dict[str, Any]:
     demo = flags.FlagValues()
-    _settings.define(Training, demo)
+    _settings.define(TranslationOptions, demo)
     demo(["demo", *shipped_flags("demo")])
     return demo.flag_values_dict()

@@ -8,8 +8,8 @@ Needs no network and no data. Writes check.json, which names no host or path, an
 
 from absl import flags
 
-from ..harness.hardware import Hardware
-from ..harness.options import whole_numbers
+from ..inference.hardware import Hardware
+from ..options import whole_numbers
 from . import _settings
 
 REQUIRED = ["out"]

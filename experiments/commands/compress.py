@@ -12,15 +12,15 @@ For a set of runs, each model gets a folder in runs/, below by_run.csv, variance
 
 from absl import flags
 
-from ..analyses.compress.options import Options
+from ..analyses.compress.options import CompressOptions
 from . import _analysis, _settings
 
 REQUIRED = ["model", "input", "out"]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    _settings.define(Options, flag_values)
+    _settings.define(CompressOptions, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _analysis.run("compress", _settings.read(Options, flag_values))
+    _analysis.run("compress", _settings.read(CompressOptions, flag_values))

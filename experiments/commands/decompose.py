@@ -11,15 +11,15 @@ For a set of runs, each model gets a folder in runs/, below by_run.csv, variance
 
 from absl import flags
 
-from ..analyses.decompose.options import Options
+from ..analyses.decompose.options import DecomposeOptions
 from . import _analysis, _settings
 
 REQUIRED = ["model", "input", "out"]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    _settings.define(Options, flag_values)
+    _settings.define(DecomposeOptions, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _analysis.run("decompose", _settings.read(Options, flag_values))
+    _analysis.run("decompose", _settings.read(DecomposeOptions, flag_values))

@@ -11,15 +11,15 @@ For a set of runs, each model gets a folder in runs/, below by_run.csv, variance
 
 from absl import flags
 
-from ..analyses.dissect.options import Dissecting
+from ..analyses.dissect.options import DissectOptions
 from . import _analysis, _settings
 
 REQUIRED = ["model", "input", "out"]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    _settings.define(Dissecting, flag_values)
+    _settings.define(DissectOptions, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _analysis.run("dissect", _settings.read(Dissecting, flag_values))
+    _analysis.run("dissect", _settings.read(DissectOptions, flag_values))

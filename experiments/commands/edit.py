@@ -12,15 +12,15 @@ For a set of runs, each model gets a folder in runs/, below by_run.csv, variance
 
 from absl import flags
 
-from ..analyses.edit.options import Editing
+from ..analyses.edit.options import EditOptions
 from . import _analysis, _settings
 
 REQUIRED = ["model", "input", "out"]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    _settings.define(Editing, flag_values)
+    _settings.define(EditOptions, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _analysis.run("edit", _settings.read(Editing, flag_values))
+    _analysis.run("edit", _settings.read(EditOptions, flag_values))

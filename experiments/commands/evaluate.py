@@ -10,15 +10,15 @@ For a set of runs, each model gets a folder in runs/, below by_run.csv, variance
 
 from absl import flags
 
-from ..analyses.evaluate.options import Evaluation
+from ..analyses.evaluate.options import EvaluateOptions
 from . import _analysis, _settings
 
 REQUIRED = ["model", ("input", "choice"), "out"]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    _settings.define(Evaluation, flag_values)
+    _settings.define(EvaluateOptions, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _analysis.run("evaluate", _settings.read(Evaluation, flag_values))
+    _analysis.run("evaluate", _settings.read(EvaluateOptions, flag_values))

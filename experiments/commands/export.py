@@ -33,11 +33,12 @@ def run(flag_values: flags.FlagValues) -> None:
     from ...checkpoints.paths import locate
     from ...checkpoints.study import load_run
     from ...checkpoints.vocabulary import LANGUAGE_TAG
-    from ..harness.files import read_parquet
+    from ..store.files import read_parquet
 
     checkpoint = load_run(flag_values.study, flag_values.run, flag_values.step)
     test = locate(flag_values.study) / "test.parquet"
-    sources = read_parquet(test).get("source", []) if test.exists() and not flag_values.spelt_tags else []
+    columns = read_parquet(test).to_dict("list") if test.exists() and not flag_values.spelt_tags else {}
+    sources = columns.get("source", [])
     for tag in sorted({tag for source in sources for tag in LANGUAGE_TAG.findall(source)}):
         if checkpoint.tokenizer.pieces(checkpoint.tokenizer.encode([tag], source=True)[0], source=True)[0] != tag:
             raise InputError(

@@ -9,15 +9,15 @@ left out. Writes heads.csv, score.csv, manifest.json, report.html and figures/.
 
 from absl import flags
 
-from ..analyses.heads.options import Options
+from ..analyses.heads.options import HeadsOptions
 from . import _analysis, _settings
 
 REQUIRED = ["model", "input", "out"]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    _settings.define(Options, flag_values)
+    _settings.define(HeadsOptions, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _analysis.run("heads", _settings.read(Options, flag_values))
+    _analysis.run("heads", _settings.read(HeadsOptions, flag_values))

@@ -10,11 +10,11 @@ The flag files dissection, relations and edits test three papers' claims over se
 
 from absl import flags
 
-from ..training.language.settings import Pretraining
+from ..training.language.settings import PretrainOptions
 from . import _training
 
 REQUIRED = ["out", ("input", "manifest")]
-SETTINGS = Pretraining
+SETTINGS = PretrainOptions
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:

@@ -13,18 +13,18 @@ from absl import flags
 
 from geomjax.errors import InputError
 
-from ..analyses.probe.options import TASK_FLAGS, Options
+from ..analyses.probe.options import TASK_FLAGS, ProbeOptions
 from . import _analysis, _settings
 
 REQUIRED = ["model", "task", "input", "out"]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    _settings.define(Options, flag_values)
+    _settings.define(ProbeOptions, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    options = _settings.read(Options, flag_values)
+    options = _settings.read(ProbeOptions, flag_values)
     for other, own in TASK_FLAGS.items():
         for flag in own:
             if flag_values[flag].present and flag not in TASK_FLAGS[flag_values.task]:

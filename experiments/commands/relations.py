@@ -12,15 +12,15 @@ For a set of runs, each model gets a folder in runs/, below by_run.csv, variance
 
 from absl import flags
 
-from ..analyses.relations.options import Options
+from ..analyses.relations.options import RelationsOptions
 from . import _analysis, _settings
 
 REQUIRED = ["model", "relation", "out"]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    _settings.define(Options, flag_values)
+    _settings.define(RelationsOptions, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    _analysis.run("relations", _settings.read(Options, flag_values))
+    _analysis.run("relations", _settings.read(RelationsOptions, flag_values))

@@ -12,7 +12,7 @@ from absl import flags
 
 from geomjax.errors import InputError
 
-from ..harness.options import PAPER
+from ..options import PAPER
 from . import _tables
 
 REQUIRED = [("study", "table")]
@@ -48,7 +48,7 @@ def run(flag_values: flags.FlagValues) -> None:
         if flag_values[name].present and name not in _OF_BOTH and (name in _OF_A_STUDY) != (source == "study"):
             raise InputError(f"--{name} is for a report on a {other}, not on a {source}. Leave it out.")
     if source == "study":
-        from ..reports.study import write_report
+        from ..analyses.translation.report import write_report
 
         chosen = {"quality": flag_values.quality or None, "variant": flag_values.variant or None}
         switches = {"paper": flag_values.paper, "drop_failed": flag_values.drop_failed}

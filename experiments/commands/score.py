@@ -34,10 +34,10 @@ def run(flag_values: flags.FlagValues) -> None:
     from ...checkpoints.paths import locate
     from ..analyses.translation.added_scores import add_from_table
     from ..analyses.translation.comet import add_comet
-    from ..harness.edited_files import spare_edited_tables
-    from ..harness.folders import locking
-    from ..harness.manifest import read_manifest
     from ..reports.kit.publishing import watching_tables
+    from ..store.edited_files import spare_edited_tables
+    from ..store.folders import locking
+    from ..store.manifest import read_manifest
 
     folder = locate(flag_values.study)
     if read_manifest(folder) is None or not (folder / "quality.csv").exists():

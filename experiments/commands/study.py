@@ -11,17 +11,17 @@ The same command resumes a stopped study. With a higher --seeds or --steps it ex
 
 from absl import flags
 
-from ..analyses.translation.options import Measuring
-from ..training.translation.settings import Training
+from ..analyses.translation.options import MeasureOptions
+from ..training.translation.settings import TranslationOptions
 from . import _settings, _training
 
 REQUIRED = ["out"]
-SETTINGS = Training
+SETTINGS = TranslationOptions
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     _training.define(SETTINGS, flag_values)
-    _settings.define(Measuring, flag_values)
+    _settings.define(MeasureOptions, flag_values)
 
 
 def run(flag_values: flags.FlagValues) -> None:

@@ -9,11 +9,11 @@ Then: geomjax edit --model=out/mine --run=value-s0 --input=valid.txt --out=out/m
 
 from absl import flags
 
-from ..training.language.settings import Suppressing
+from ..training.language.settings import SuppressOptions
 from . import _training
 
 REQUIRED = ["out", ("input", "manifest")]
-SETTINGS = Suppressing
+SETTINGS = SuppressOptions
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:

@@ -16,7 +16,7 @@ from absl import flags
 
 from geomjax.errors import InputError
 
-from ..harness.options import PAPER
+from ..options import PAPER
 from . import _training, pretrain, study, suppress
 
 if TYPE_CHECKING:
@@ -49,8 +49,8 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 def run(flag_values: flags.FlagValues) -> None:
     from ...checkpoints.paths import is_url, locate
     from .. import cli
-    from ..harness.folders import refuse_overwriting
     from ..reports.kit.publishing import mark_out_of_date
+    from ..store.folders import refuse_overwriting
     from ..training.sweeps.grid import expand
     from ..training.sweeps.launching import StudyJob, run_locally, run_on_slurm, slurm_options
     from ..training.sweeps.report import write_sweep_report
@@ -82,7 +82,7 @@ def run(flag_values: flags.FlagValues) -> None:
 def _checked(point: "Point", hashes: dict[object, list[str]]) -> "Point":
     """Refuses a mistake now, and not hours later in a job."""
     from .. import cli
-    from ..harness.user_code import code_of
+    from ..store.user_code import code_of
 
     command, flag_values = cli.parse(point.arguments)
     request = _training.read(command.SETTINGS, flag_values)

@@ -7,18 +7,18 @@ The same command resumes. With a higher --seeds it adds runs.
 
 from absl import flags
 
-from ..training.translation.settings import Training
+from ..training.translation.settings import TranslationOptions
 from . import _training
 
 REQUIRED = ["out"]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    _training.define(Training, flag_values, reports=False)
+    _training.define(TranslationOptions, flag_values, reports=False)
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    request = _training.read(Training, flag_values)
+    request = _training.read(TranslationOptions, flag_values)
 
     from ..training.stages import run_training
 

@@ -15,8 +15,8 @@ from ...stats.cells import numbers_in
 from ...stats.labels import lookalikes, unified
 from ...stats.reading import Reader, are_runs
 from ...stats.sources import Source
-from ..harness.diverged import with_diverged
-from ..harness.geometry import without_rounding
+from ..estimates.geometry import without_rounding
+from ..store.diverged import with_diverged
 
 _LOG = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ import pandas as pd
 from ... import stats
 from ...stats.codes import group_codes
 from ...stats.failures import RECORD
-from ..harness.conditions import ORDER_SEED, condition_of, without_order
-from ..harness.frames import last
-from ..harness.over_runs import OVER_RUNS
+from ..conditions import ORDER_SEED, condition_of, without_order
+from ..estimates.frames import last
+from ..estimates.over_runs import OVER_RUNS
 from .crossed import CROSSED_METHOD, initialisation_against_order
 from .kit import Finding, Page, Section, Table, count, covers, interval_of, next_seed_clause, p_value, survives
 from .spread import MOST_SENTENCES, digits_for, failure_clause, series_name

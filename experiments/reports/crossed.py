@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ... import stats
-from ..harness.conditions import ORDER_SEED
+from ..conditions import ORDER_SEED
 from .kit import Section, Table, count, join, percent
 
 CROSSED_METHOD = "Variance is split between initialisation and data order by restricted maximum likelihood."

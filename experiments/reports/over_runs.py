@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from ...stats.failures import RECORD
-from ..harness.folders import figure_files
-from ..harness.frames import group_numbers, groups_of, where
-from ..harness.over_runs import OVER_RUNS, AtStep
+from ..estimates.frames import group_numbers, groups_of, where
+from ..estimates.over_runs import OVER_RUNS, AtStep
+from ..store.folders import figure_files
 from .aligning import INTERPOLATED, common_last_step, last_steps
 from .kit import (
     Block,

@@ -13,7 +13,7 @@ from matplotlib import ticker
 from ... import stats
 from ...stats.failures import RECORD, Tally
 from ...stats.outliers import odd_one_out, outlying
-from ..harness.frames import stacked
+from ..estimates.frames import stacked
 from .aligning import CELL, INTERPOLATED
 from .kit import (
     GREY,

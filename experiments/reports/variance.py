@@ -16,10 +16,10 @@ from ...stats.codes import group_codes
 from ...stats.failures import RECORD
 from ...stats.groups import Roles, split
 from ...stats.results import beside
-from ..harness.folders import figure_files
-from ..harness.manifest import new_manifest
-from ..harness.over_runs import OVER_RUNS
-from ..harness.store import Layout, open_store
+from ..estimates.over_runs import OVER_RUNS
+from ..store.folders import figure_files
+from ..store.manifest import new_manifest
+from ..store.store import Layout, open_store
 from .aligning import CELL, lined_up, run_keys
 from .conditions import with_conditions
 from .kit import Finding, Note, Page, Section, Table, count, covers, has_paper, join, percent, write_page, write_paper

@@ -11,10 +11,10 @@ from etils import epath
 from ...checkpoints.references import model_of_run
 from ...checkpoints.study import Group, StudyCheckpoints
 from ..analyses.translation.analysis import StudyMeasurer
-from ..analyses.translation.options import Measuring
-from ..harness import hosts
-from ..harness.files import read_own_table
-from ..harness.manifest import read_manifest
+from ..analyses.translation.options import MeasureOptions
+from ..inference import hosts
+from ..store.files import read_own_table
+from ..store.manifest import read_manifest
 from .curves import Curves
 from .groups import drop_weights
 
@@ -27,7 +27,7 @@ _RUNS_BETWEEN_STOPS = 12  # Ctrl-C waits for no more than these.
 class MeasuringAlongside:
     """Whatever it has not reached when training ends, or fails at, is left to the `measure` stage."""
 
-    def __init__(self, folder: epath.Path, settings: Measuring, curves: Curves | None) -> None:
+    def __init__(self, folder: epath.Path, settings: MeasureOptions, curves: Curves | None) -> None:
         self._folder, self._settings, self._curves = folder, settings, curves
         self._saved: queue.SimpleQueue[tuple[Group, int] | None] = queue.SimpleQueue()
         self._stop, self._thread = threading.Event(), None

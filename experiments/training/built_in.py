@@ -18,14 +18,14 @@ from ...checkpoints.storage import save_bytes
 from ...checkpoints.study import Description, Run, StudyCheckpoints
 from ...checkpoints.vocabulary import PAD_ID, Vocabulary
 from ..analyses.translation.sets import set_folder
-from ..harness.files import save_parquet
+from ..store.files import save_parquet
 from .design import TrainingData
 from .feeds import Feed
-from .settings import Learning
+from .settings import RecipeOptions
 from .trainer import scalars_of
 
 
-def recipe_of(settings: Learning, variant: str | None = None) -> Recipe:
+def recipe_of(settings: RecipeOptions, variant: str | None = None) -> Recipe:
     return Recipe(
         steps=settings.steps,
         learning_rate=settings.learning_rate,
@@ -43,7 +43,7 @@ def recipe_of(settings: Learning, variant: str | None = None) -> Recipe:
 
 
 def training_data(
-    settings: Learning,
+    settings: RecipeOptions,
     description: Description,
     *,
     runs: Sequence[Run],
@@ -102,7 +102,7 @@ def training_data(
     )
 
 
-def _check_resumed(settings: Learning, facts: dict[str, Any], manifest: dict[str, Any], furthest: int) -> None:
+def _check_resumed(settings: RecipeOptions, facts: dict[str, Any], manifest: dict[str, Any], furthest: int) -> None:
     if facts["data"] != manifest["data"]:
         raise InputError(
             "the corpora now give other training examples than the study began with. Resume it with the versions in "

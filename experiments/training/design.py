@@ -10,7 +10,7 @@ from geomjax.training import Objective
 
 from ...checkpoints.study import Description, Run, StudyCheckpoints
 from .feeds import Feed
-from .settings import Plan
+from .settings import RunOptions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class Design:
     """A study's flags and files, before any data is read."""
 
     kind: str
-    settings: Plan
+    settings: RunOptions
     prepare: Callable[[StudyCheckpoints, Any], TrainingData]  # Given the settings, with any `auto` resolved.
     runs_together: int  # The most runs that can share a compiled step.
     hashes: dict[str, str] = dataclasses.field(default_factory=dict)  # Of each file.

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from ...checkpoints.study import Run
-from ..harness import devices
+from ..inference import devices
 from .sampling import DataOrder, stream_keys, typed_key
-from .settings import Plan
+from .settings import RunOptions
 
 
 class Feed(Protocol):
@@ -47,7 +47,7 @@ class ArrayFeed:
         self,
         arrays: Mapping[str, Any],
         runs: Sequence[Run],
-        plan: Plan,
+        plan: RunOptions,
         batch_size: int,
         finish: Callable[[Any, jax.Array], Any] = lambda rows, _: rows,
     ) -> None:

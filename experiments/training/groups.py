@@ -12,11 +12,11 @@ from geomjax.errors import InputError
 from ...checkpoints import orbax_store
 from ...checkpoints.storage import save_json
 from ...checkpoints.study import Group, Run, StudyCheckpoints
-from ..harness import devices, hosts
-from ..harness.hardware import Hardware
+from ..inference import devices, hosts
+from ..inference.hardware import Hardware
 from .design import TrainingData
 from .log import TrainingLog
-from .settings import Plan
+from .settings import RunOptions
 from .trainer import Trainer, loops
 
 _LOG = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ def form_groups(stored: StudyCheckpoints, runs: Sequence[Run], at_once: int) -> 
 def train_group(
     group: Group,
     data: TrainingData,
-    plan: Plan,
+    plan: RunOptions,
     checkpoints: Sequence[int],
     hardware: Hardware,
     log: TrainingLog,

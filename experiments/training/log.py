@@ -7,8 +7,8 @@ import pandas as pd
 from etils import epath
 
 from ...checkpoints.study import Run, StudyCheckpoints
-from ..harness import hosts
-from ..harness.files import read_own_table, save_table
+from ..inference import hosts
+from ..store.files import read_own_table, save_table
 from .curves import Curves
 
 

@@ -7,18 +7,18 @@ from typing import Any
 from geomjax.errors import InputError
 
 from ...checkpoints.paths import locate
-from ..harness.folders import changed_flags, with_defaults
-from ..harness.kinds import LANGUAGE_MODEL, PRETRAINING, TRANSLATION
-from ..harness.manifest import read_manifest_file
+from ..store.folders import changed_flags, with_defaults
+from ..store.kinds import LANGUAGE_MODEL, PRETRAINING, TRANSLATION
+from ..store.manifest import read_manifest_file
 from .design import Design
-from .language.settings import Pretraining, Suppressing
-from .translation.settings import Training
+from .language.settings import PretrainOptions, SuppressOptions
+from .translation.settings import TranslationOptions
 
 _LOG = logging.getLogger(__name__)
 _COMMANDS = {
-    TRANSLATION: ("study", Training),
-    LANGUAGE_MODEL: ("suppress", Suppressing),
-    PRETRAINING: ("pretrain", Pretraining),
+    TRANSLATION: ("study", TranslationOptions),
+    LANGUAGE_MODEL: ("suppress", SuppressOptions),
+    PRETRAINING: ("pretrain", PretrainOptions),
 }
 
 
@@ -31,7 +31,7 @@ def read_original(name: str, settings: type) -> dict[str, Any]:
     command, own = _COMMANDS[manifest["kind"]]
     if own is not settings:
         raise InputError(f"{path} is of another kind of study. Run geomjax {command} --manifest={name}.")
-    if own is Training and "signatures" in manifest:
+    if own is TranslationOptions and "signatures" in manifest:
         manifest["flags"].setdefault("bleu_tokenizer", "13a")  # Scores that do not record it had sacreBLEU's default.
     return manifest
 

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float, Int, UInt32
 
 from ...checkpoints.study import Run
-from ..harness.conditions import ORDER_SEED
-from .settings import Plan
+from ..conditions import ORDER_SEED
+from .settings import RunOptions
 
 Item = TypeVar("Item")
 
@@ -31,7 +31,7 @@ def stream_key(run: Run, stream: str, vary: Collection[str], order_seed: int | N
     return np.frombuffer(hashlib.sha256(f"{stream}/{seed}/{run.task}".encode()).digest()[:8], "<u4")
 
 
-def stream_keys(runs: Sequence[Run], stream: str, plan: Plan) -> UInt32[np.ndarray, "R 2"]:
+def stream_keys(runs: Sequence[Run], stream: str, plan: RunOptions) -> UInt32[np.ndarray, "R 2"]:
     return np.stack([stream_key(run, stream, plan.vary, plan.order_seed) for run in runs])
 
 

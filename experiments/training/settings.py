@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 from geomjax.errors import InputError
 
-from ..harness.conditions import ORDER_SEED, parse_conditions
-from ..harness.kinds import MAIN_SET
-from ..harness.options import check_rules, flag, repeats
+from ..conditions import ORDER_SEED, parse_conditions
+from ..options import check_rules, flag, repeats
+from ..store.kinds import MAIN_SET
 
 STREAMS = ("initialisation", "order", "dropout")
 CONDITIONS = ("learning_rate", "dropout", "weight_decay", "label_smoothing", ORDER_SEED)
@@ -22,7 +22,7 @@ def sized(help: str, kind: type = int, least: float = 1) -> Any:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
+class RunOptions:
     """Which runs any task trains, for how long, and what is saved of them."""
 
     seeds: int = repeats(3, "Runs of each task. Raise it to extend a study.")
@@ -77,7 +77,7 @@ class Plan:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Learning(Plan):
+class RecipeOptions(RunOptions):
     """What decides the runs' weights in a built-in task. A subclass adds the text and its vocabularies."""
 
     SIZED: ClassVar[Sequence[str]] = ("width", "layers", "heads", "feed_forward", "learning_rate", "warmup_steps")
@@ -158,10 +158,10 @@ def log_spaced(per_decade: int, last: int) -> list[int]:
 
 
 def _field(name: str) -> dataclasses.Field:
-    return next(field for field in dataclasses.fields(Learning) if field.name == name)
+    return next(field for field in dataclasses.fields(RecipeOptions) if field.name == name)
 
 
 def inherited(name: str, default: Any, help: str | None = None) -> Any:
-    """A flag of `Learning`, with another default."""
+    """A flag of `RecipeOptions`, with another default."""
     field = _field(name)
     return flag(default, **{**field.metadata, "help": help or field.metadata["help"]})

@@ -9,14 +9,14 @@ from etils import epath
 from ...checkpoints.paths import PathLike, locate
 from ..analyses.translation.analysis import check_settings, measure
 from ..analyses.translation.external import measure_external
-from ..analyses.translation.options import External, Measuring
+from ..analyses.translation.options import ExternalOptions, MeasureOptions
 from ..analyses.translation.tables import WRITES
-from ..harness import devices, hosts
-from ..harness.edited_files import spare_edited_tables
-from ..harness.folders import locking, own_manifest
-from ..harness.hardware import Hardware
-from ..harness.memory import reporting_out_of_memory
+from ..inference import devices, hosts
+from ..inference.hardware import Hardware
+from ..inference.memory_budget import reporting_out_of_memory
 from ..reports.kit.publishing import watching_tables
+from ..store.edited_files import spare_edited_tables
+from ..store.folders import locking, own_manifest
 from .alongside import MeasuringAlongside, add_quality, drop_measured_weights
 from .curves import Curves
 from .design import Design
@@ -25,7 +25,7 @@ from .training_stage import train
 _LOG = logging.getLogger(__name__)
 
 
-def run_study(out: str, design: Design, measuring: Measuring, hardware: Hardware, *, paper: bool) -> None:
+def run_study(out: str, design: Design, measuring: MeasureOptions, hardware: Hardware, *, paper: bool) -> None:
     devices.start(hardware, design.runs_together)
     with working_in(out) as folder:
         curves = Curves(folder) if design.settings.tensorboard else None
@@ -38,7 +38,7 @@ def run_study(out: str, design: Design, measuring: Measuring, hardware: Hardware
             hosts.wait_for_all()
             _measure(folder, measuring, curves)
         if hosts.is_leader():
-            from ..reports.study import write_report
+            from ..analyses.translation.report import write_report
 
             write_report(out, paper=paper)
         hosts.wait_for_all()
@@ -53,17 +53,17 @@ def run_training(out: str, design: Design, hardware: Hardware) -> None:
     _LOG.info(f"Trained. Next: geomjax measure --study={out}")
 
 
-def run_measuring(study: str, measuring: Measuring, hardware: Hardware, external: External) -> None:
+def run_measuring(study: str, measuring: MeasureOptions, hardware: Hardware, external: ExternalOptions) -> None:
     devices.start(hardware)
     with working_in(study) as folder, changing_tables(folder):
-        if external == External():
+        if external == ExternalOptions():
             _measure(folder, measuring, Curves(folder) if (folder / "tensorboard").exists() else None)
         else:
             measure_external(folder, external, measuring)
     _LOG.info(f"Measured. Next: geomjax report --study={study}")
 
 
-def _measure(folder: epath.Path, measuring: Measuring, curves: Curves | None) -> None:
+def _measure(folder: epath.Path, measuring: MeasureOptions, curves: Curves | None) -> None:
     measurer = measure(folder, measuring)
     add_quality(curves, measurer)
     drop_measured_weights(folder, measurer)

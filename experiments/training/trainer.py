@@ -13,12 +13,12 @@ from geomjax.training import Objective, Progress, RunState, initial_state, train
 
 from ...checkpoints import orbax_store
 from ...checkpoints.study import Group, Record, Run
-from ..harness import devices
-from ..harness.conditions import ORDER_SEED
-from ..harness.hardware import Hardware
+from ..conditions import ORDER_SEED
+from ..inference import devices
+from ..inference.hardware import Hardware
 from .feeds import Feed
 from .sampling import stream_keys, typed_key
-from .settings import Plan
+from .settings import RunOptions
 
 STEPS_A_DISPATCH = 16
 
@@ -40,7 +40,7 @@ class Trainer:
         objective: Objective,
         feed: Callable[[Sequence[Run], int], Feed],
         runs: Sequence[Run],
-        plan: Plan,
+        plan: RunOptions,
         hardware: Hardware,
         evaluations: Mapping[str, Any] | None = None,
         on: Sequence[Any] | None = None,

@@ -14,18 +14,18 @@ from ...checkpoints.references import models_in_study
 from ...checkpoints.study import StudyCheckpoints
 from ..analyses.translation.sets import checkpoint_steps
 from ..analyses.translation.tables import WRITES
-from ..harness import devices, hosts
-from ..harness.conditions import parse_conditions
-from ..harness.folders import changed_flags, own_manifest, refuse_mixing, with_defaults
-from ..harness.hardware import Hardware
-from ..harness.manifest import read_manifest_file, update_manifest, write_manifest
-from ..harness.options import flags_with
+from ..conditions import parse_conditions
+from ..inference import devices, hosts
+from ..inference.hardware import Hardware
+from ..options import flags_with
 from ..reports.kit.publishing import mark_out_of_date
+from ..store.folders import changed_flags, own_manifest, refuse_mixing, with_defaults
+from ..store.manifest import read_manifest_file, update_manifest, write_manifest
 from .curves import Curves
 from .design import Design, TrainingData
 from .groups import Saved, form_groups, runs_that_fit, train_group
 from .log import TrainingLog
-from .settings import Learning, Plan
+from .settings import RecipeOptions, RunOptions
 
 _LOG = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _HINT = "Give the same flags to resume it, or another --out."
 
 def train(folder: epath.Path, design: Design, hardware: Hardware, saved: Saved, curves: Curves | None = None) -> None:
     settings = design.settings
-    if isinstance(settings, Learning) and settings.train_dtype == "auto":
+    if isinstance(settings, RecipeOptions) and settings.train_dtype == "auto":
         settings = dataclasses.replace(settings, train_dtype="float32" if devices.on_cpu() else "bfloat16")
     stored = StudyCheckpoints(folder)
     check_writable(folder)
@@ -76,7 +76,7 @@ def train(folder: epath.Path, design: Design, hardware: Hardware, saved: Saved, 
         update_manifest(folder, diverged=diverged)
 
 
-def _grows(manifest: dict[str, Any], settings: Plan, data: TrainingData) -> bool:
+def _grows(manifest: dict[str, Any], settings: RunOptions, data: TrainingData) -> bool:
     return settings.steps > manifest["flags"]["steps"] or len(data.runs) > manifest.get("n_runs", len(data.runs))
 
 
@@ -87,11 +87,11 @@ def _mark_reports(folder: epath.Path) -> None:
         mark_out_of_date(one)
 
 
-def _free_flags(settings: Plan) -> list[str]:
+def _free_flags(settings: RunOptions) -> list[str]:
     return [*_GROWING, *flags_with(settings, "decides", False)]
 
 
-def _check_same_study(folder: epath.Path, manifest: dict[str, Any], settings: Plan, design: Design) -> None:
+def _check_same_study(folder: epath.Path, manifest: dict[str, Any], settings: RunOptions, design: Design) -> None:
     before, now = with_defaults(manifest["flags"], settings), dataclasses.asdict(settings)
     refuse_mixing(folder, changed_flags(before, now, (*design.contents, "data_dir", *_free_flags(settings))), _HINT)
     for name in ("seeds", "steps"):
@@ -119,7 +119,7 @@ def _check_same_study(folder: epath.Path, manifest: dict[str, Any], settings: Pl
 def _record(
     folder: epath.Path,
     manifest: dict[str, Any] | None,
-    settings: Plan,
+    settings: RunOptions,
     design: Design,
     data: TrainingData,
     checkpoints: list[int],

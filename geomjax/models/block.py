@@ -19,7 +19,7 @@ from geomjax.models.pages import PagedCache, Pages
 from geomjax.models.sites import Heads, Intervention, State, Update, Values, Weights
 
 
-class Surroundings(NamedTuple):
+class BlockContext(NamedTuple):
     """All that a block reads besides the stream."""
 
     layer: Int[Array, ""]  # From 1.
@@ -61,7 +61,7 @@ class Block(nn.Module):
         return self.cross_attention.project(encoded)
 
     def __call__(
-        self, x: Stream, ledger: Ledger, cache: Cache | PagedCache | None, around: Surroundings
+        self, x: Stream, ledger: Ledger, cache: Cache | PagedCache | None, around: BlockContext
     ) -> BlockOutput:
         intervention, where = around.intervention, {"layer": around.layer, "tokens": around.tokens}
         block_input, block_terms = x, ledger

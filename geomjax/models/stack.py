@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from geomjax.errors import InputError
 from geomjax.ledger import Ledger, Stream
 from geomjax.models.attention import KeysValues, View, behind
-from geomjax.models.block import Block, BlockOutput, Surroundings, normalise
+from geomjax.models.block import Block, BlockContext, BlockOutput, normalise
 from geomjax.models.cache import Cache
 from geomjax.models.config import StackConfig
 from geomjax.models.inputs import Tokens, same_sequence
@@ -117,7 +117,7 @@ class Stack(nn.Module):
             if isinstance(source, PagedSource):
                 from_source = source.pages  # Whole: taking one layer's out would copy them.
             seen, narrowed = source_view and (from_source, source_view), self._narrow(view, layer, x.dtype)
-            around = Surroundings(layer, tokens, narrowed, seen, from_prefix, intervention, _key_of(context, layer))
+            around = BlockContext(layer, tokens, narrowed, seen, from_prefix, intervention, _key_of(context, layer))
             out = cast(BlockOutput, block.apply({"params": self._used(params)}, *carry, around))
             return (out.stream, out.ledger, out.cache), (out.ledger.read(out.stream), out.readings, out.keys_values)
 
@@ -205,7 +205,7 @@ class Stack(nn.Module):
 
         def touch_every_weight(block: Block) -> None:
             source = (block.project_source(x), view) if self.attends_to_source else None
-            block(x, Ledger(), None, Surroundings(jnp.int32(1), Tokens(zero, zero, zero), view, source))
+            block(x, Ledger(), None, BlockContext(jnp.int32(1), Tokens(zero, zero, zero), view, source))
 
         def init(key: Array) -> Any:
             return self._block().init(key, method=touch_every_weight)["params"]

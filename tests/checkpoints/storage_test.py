@@ -10,7 +10,7 @@ from geomjax.checkpoints import storage
 from geomjax.checkpoints.digests import model_digest
 from geomjax.directional import Edit
 from geomjax.errors import InputError
-from geomjax.experiments.harness.store import Layout, open_store
+from geomjax.experiments.store.store import Layout, open_store
 from tests.experiments.tiny_language_model import CHECKPOINT
 
 LAYOUT = Layout("test", ["a.csv"], ["kept/*"])

@@ -23,8 +23,8 @@ from geomjax.experiments.analyses.decompose.model import Model
 from geomjax.experiments.analyses.heads.analysis import Heads
 from geomjax.experiments.analyses.relations import library
 from geomjax.experiments.data.prompts import read_prompts
-from geomjax.experiments.harness.averaging import Exactness
-from geomjax.experiments.harness.language_model import encode_open
+from geomjax.experiments.inference.averaging import Exactness
+from geomjax.experiments.inference.language_model import encode_open
 from geomjax.models import Batch, Intervention, Visit
 from geomjax.models.sites import chain
 from tests.experiments.tiny_checkpoints import END, PIECES, quick_compiling, tiny  # noqa: F401

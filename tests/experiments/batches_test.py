@@ -12,7 +12,7 @@ from geomjax.experiments.training.sampling import DataOrder, stream_key
 from geomjax.experiments.training.settings import STREAMS
 from geomjax.experiments.training.translation import batches
 from geomjax.experiments.training.translation.batches import Batches, first_fit
-from geomjax.experiments.training.translation.settings import Training
+from geomjax.experiments.training.translation.settings import TranslationOptions
 from geomjax.experiments.training.translation.token_store import Side, TokenStore
 from tests.feeds import batches_of
 
@@ -38,7 +38,7 @@ def store_of(lengths):
 def test_packing_keeps_every_pair_whole_and_together(on_device, lengths, step):
     runs, stores = [Run("task", 0), Run("task", 1)], {"other": store_of([(1, 1)]), "task": store_of(lengths)}
     with mock.patch.object(batches, "stays_on_device", return_value=on_device):
-        feed = Batches(runs, stores, Training(batch_size=7), row_multiple=2)
+        feed = Batches(runs, stores, TranslationOptions(batch_size=7), row_multiple=2)
     examples = batches_of(feed, range(step - 2, step + 1))[-1]
     source, target = examples.batch.source, examples.batch.tokens
     assert source.ids.shape[1] % 2 == 0

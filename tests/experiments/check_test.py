@@ -11,8 +11,8 @@ import pytest
 from geomjax.experiments import cli
 from geomjax.experiments.checking import checks
 from geomjax.experiments.checking.workload import Workload
-from geomjax.experiments.harness.hardware import Hardware
-from geomjax.experiments.harness.inference import Inference
+from geomjax.experiments.inference.hardware import Hardware
+from geomjax.experiments.inference.loop import Inference
 from geomjax.experiments.training import trainer
 from geomjax.ledger import Ledger
 from tests.tiny_study import ROOT, finish, start, two_hosts

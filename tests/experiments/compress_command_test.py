@@ -19,7 +19,7 @@ from geomjax.directional.edits import Edit
 from geomjax.errors import InputError
 from geomjax.experiments import cli
 from geomjax.experiments.compressing import compress, load_compressed, split_errors
-from geomjax.experiments.harness import devices
+from geomjax.experiments.inference import devices
 from geomjax.models import Batch, Tokens
 from tests.experiments.tiny_checkpoints import tiny
 from tests.stand_ins import overruled, serve, skip_drawing
@@ -244,7 +244,8 @@ def test_a_file_of_the_users_own_is_never_replaced(home, tmp_path, capsys):
 
 def test_a_second_copy_that_cannot_fit_is_refused(home, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(
-        "geomjax.experiments.harness.memory.free_memory", lambda: 0.9 * sum(x.nbytes for x in weights().values())
+        "geomjax.experiments.inference.memory_budget.free_memory",
+        lambda: 0.9 * sum(x.nbytes for x in weights().values()),
     )
     assert command(home, tmp_path, "--methods=rtn3", "--window=4") == 2
     assert "a second copy of the weights" in capsys.readouterr().err

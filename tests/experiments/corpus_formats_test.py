@@ -15,9 +15,9 @@ from geomjax.experiments.data.documents import Documents
 from geomjax.experiments.data.sentences import read_text
 from geomjax.experiments.data.text import read_lines
 from geomjax.experiments.training.language import text as language
-from geomjax.experiments.training.language.settings import Pretraining
+from geomjax.experiments.training.language.settings import PretrainOptions
 from geomjax.experiments.training.translation import preparation
-from geomjax.experiments.training.translation.settings import Training
+from geomjax.experiments.training.translation.settings import TranslationOptions
 from tests.tiny_study import ROOT
 
 INPUTS = ROOT / "tests/fixtures/inputs/corpora"
@@ -204,13 +204,13 @@ def test_other_columns_are_another_corpus(save):
     name = save("a.jsonl", "\n".join(map(json.dumps, rows)))
     assert len({content_of(name), content_of(f"{name}:de"), content_of(f"{name}:en")}) == 3
     for columns, word in (("de+en", "the"), ("en+de", "der")):
-        settings = Training(task=(f"x={name}:{columns}",), holdout_one_in=4, size="tiny")
+        settings = TranslationOptions(task=(f"x={name}:{columns}",), holdout_one_in=4, size="tiny")
         prepared = preparation.prepare(preparation.Inputs.find(settings), settings, StudyCheckpoints("study"))
         references, target = [pair.reference for pair in prepared.test], prepared.tokenizers["x"].target
         assert {text[:3] for text in references} == {word}
         assert list(map(target.decode, target.encode(references))) == references
     for column, word in (("de", "da"), ("en", "here")):
-        settings = Pretraining(input=(f"{name}:{column}",), test=save("test.txt", word))
+        settings = PretrainOptions(input=(f"{name}:{column}",), test=save("test.txt", word))
         text = language.prepare(language.TextFiles.find(settings), settings, StudyCheckpoints("study"))
         assert (text.counts["lines"], text.counts["in_test"]) == (40, 40)
 
@@ -218,7 +218,7 @@ def test_other_columns_are_another_corpus(save):
 def test_a_renamed_file_is_not_taken_from_the_cache_of_its_old_format(save):
     content = "\n".join(json.dumps({"text": "word" if n % 2 else f"word {n}"}) for n in range(40))
     for name, in_test in (("a.txt", 0), ("a.jsonl", 20)):
-        settings = Pretraining(input=(save(name, content),), test=save("test.txt", "word"))
+        settings = PretrainOptions(input=(save(name, content),), test=save("test.txt", "word"))
         text = language.prepare(language.TextFiles.find(settings), settings, StudyCheckpoints("study"))
         assert text.counts["lines"] == 40 - in_test
 

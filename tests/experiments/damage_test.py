@@ -17,8 +17,8 @@ from geomjax.errors import InputError
 from geomjax.experiments import cli
 from geomjax.experiments.analyses import driver
 from geomjax.experiments.analyses.decompose import reading
-from geomjax.experiments.harness.cache import cached
-from geomjax.experiments.harness.files import read_parquet, save_parquet
+from geomjax.experiments.store.cache import cached
+from geomjax.experiments.store.files import read_parquet, save_parquet
 from geomjax.run_mesh import RunMesh
 from tests import tiny_study
 from tests.experiments import every_analysis

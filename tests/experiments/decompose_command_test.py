@@ -15,7 +15,8 @@ from geomjax.checkpoints import references
 from geomjax.experiments import cli
 from geomjax.experiments.analyses.decompose import analysis, reading, totals
 from geomjax.experiments.analyses.decompose.model import Model
-from geomjax.experiments.harness import devices, parts
+from geomjax.experiments.inference import devices
+from geomjax.experiments.store import parts
 from geomjax.stats import mean_interval
 from tests.experiments.tiny_checkpoints import quick_compiling, tiny  # noqa: F401
 from tests.stand_ins import overruled, serve, skip_drawing
@@ -173,7 +174,7 @@ def test_bad_input_is_refused_before_any_work(decompose, monkeypatch, lines, fla
 def test_the_advice_on_memory_is_enough(decompose, monkeypatch):
     (flag,) = re.findall(r"--memory_gb=[^,]+", decompose(["cat"], "--memory_gb=1e-6"))
     assert decompose(["cat"], flag) is None
-    monkeypatch.setattr("geomjax.experiments.harness.memory.free_memory", lambda: 1000)
+    monkeypatch.setattr("geomjax.experiments.inference.memory_budget.free_memory", lambda: 1000)
     message = decompose(["cat"], "--vectors", "--out=other")
     assert "Leave out --vectors" in message
     assert "--memory_gb" not in message

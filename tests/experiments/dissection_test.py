@@ -15,7 +15,7 @@ from geomjax.errors import InputError
 from geomjax.experiments import cli, dissection
 from geomjax.experiments.analyses.dissect.encoder import TERMS, Encoder
 from geomjax.experiments.analyses.dissect.measuring import choose_sentences
-from geomjax.experiments.analyses.dissect.options import Dissecting
+from geomjax.experiments.analyses.dissect.options import DissectOptions
 from geomjax.experiments.analyses.probe import extraction, learning
 from geomjax.experiments.analyses.probe import tables as scoring
 from geomjax.experiments.analyses.probe.extraction import Examples
@@ -79,7 +79,7 @@ def last_layer(table):
 
 
 def test_importance_and_anisotropy_are_those_of_each_token_and_each_pair_of_tokens():
-    chosen = [one.text for one in choose_sentences(TEXT, Dissecting())]
+    chosen = [one.text for one in choose_sentences(TEXT, DissectOptions())]
     terms = [z[-1] for z, _ in plainly(tiny(), Letters().encode(chosen))]
     z = np.concatenate(terms, 1)
     expected = np.mean(np.sum(z * z.sum(0), -1) / np.sum(z.sum(0) ** 2, -1), 1)
@@ -317,7 +317,7 @@ def test_the_probe_command_splits_senses_by_document_and_reuses_its_cache(comman
     assert scores.groupby("probe").size().to_dict() == {"learned": 31, "neighbours": 31}
     assert "social bias" in (tmp_path / "out/report.html").read_text()
 
-    monkeypatch.setattr("geomjax.experiments.harness.inference.map_rows", None)
+    monkeypatch.setattr("geomjax.experiments.inference.loop.map_rows", None)
     monkeypatch.setattr(learning, "train_and_predict", None)
     again = dissection.probe_senses(tiny(), tmp_path / "a.data.xml", trials=2, seeds=2)
     np.testing.assert_allclose(again.scores["estimate"], scores["estimate"])

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from geomjax.directional.edits import Edit
 from geomjax.experiments import cli
 from geomjax.experiments.analyses.edit import grid
-from geomjax.experiments.analyses.edit.options import Editing
+from geomjax.experiments.analyses.edit.options import EditOptions
 from geomjax.experiments.analyses.evaluate import likelihood
 from tests.experiments.tiny_checkpoints import tiny
 from tests.experiments.tiny_language_model import CHECKPOINT, TEXT, log_probability
@@ -159,7 +159,7 @@ def test_evaluate_applies_the_suppression_and_spares_other_results(files, copy, 
 def test_flags_become_interventions():
     flags = {"site": ("value", "diagonal_renormalised"), "heads_per_group": ("all",), "layers": ("1:3:2",)}
     stack = dataclasses.replace(CHECKPOINT.model.config.stack(), layers=3)
-    removal, control, perpendicular, _, diagonal = grid.make_grid(Editing(**flags, control=True), stack)
+    removal, control, perpendicular, _, diagonal = grid.make_grid(EditOptions(**flags, control=True), stack)
     assert control.edit == "value (0, 1), layers 1,3, 4 heads a group, random"
     assert removal.intervention(3, 0).random_key is None
     assert control.intervention(3, 0).random_key is not None

@@ -14,12 +14,12 @@ import scipy.stats
 import geomjax
 from geomjax import stats
 from geomjax.experiments import cli
-from geomjax.experiments.harness.estimate import make_sums
-from geomjax.experiments.harness.over_runs import OverRuns
+from geomjax.experiments.analyses.translation.report.study import read_study
+from geomjax.experiments.analyses.translation.report.variants import compare_variants
+from geomjax.experiments.estimates.estimate import make_sums
+from geomjax.experiments.estimates.over_runs import OverRuns
 from geomjax.experiments.reports import variance
 from geomjax.experiments.reports.kit import style
-from geomjax.experiments.reports.study.study import read_study
-from geomjax.experiments.reports.study.variants import compare_variants
 from tests.experiments import own_task_test
 from tests.tiny_study import ROOT
 

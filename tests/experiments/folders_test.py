@@ -3,7 +3,7 @@ from etils import epath
 
 from geomjax.checkpoints.paths import matching
 from geomjax.errors import InputError
-from geomjax.experiments.harness.store import Layout, open_store
+from geomjax.experiments.store.store import Layout, open_store
 from tests.tiny_study import ROOT
 
 

@@ -10,9 +10,9 @@ import pytest
 
 from geomjax.checkpoints import memory
 from geomjax.errors import InputError
-from geomjax.experiments.harness import hosts
-from geomjax.experiments.harness.gpus import own_gpus
-from geomjax.experiments.harness.hardware import Hardware
+from geomjax.experiments.inference import hosts
+from geomjax.experiments.inference.gpus import own_gpus
+from geomjax.experiments.inference.hardware import Hardware
 from tests.tiny_study import ROOT
 
 EIGHT = "0,1,2,3,4,5,6,7"
@@ -84,8 +84,8 @@ def test_a_jobs_memory_limit_is_read_under_either_version_of_cgroups(tmp_path, m
 
 HOST = """
 import pathlib, signal, sys, time
-from geomjax.experiments.harness import hosts
-from geomjax.experiments.harness.hardware import Hardware
+from geomjax.experiments.inference import hosts
+from geomjax.experiments.inference.hardware import Hardware
 
 index, note = int(sys.argv[2]), pathlib.Path(sys.argv[3])
 signal.signal(signal.SIGTERM, lambda *_: print("told to stop"))

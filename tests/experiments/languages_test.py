@@ -14,7 +14,7 @@ from geomjax.checkpoints.vocabulary import Vocabulary
 from geomjax.errors import InputError
 from geomjax.experiments import cli
 from geomjax.experiments.training.translation.design import translation_design
-from geomjax.experiments.training.translation.settings import Training
+from geomjax.experiments.training.translation.settings import TranslationOptions
 from tests.tiny_study import ROOT, table, write_corpora
 
 pytestmark = pytest.mark.slow
@@ -97,7 +97,9 @@ def corpora(tmp_path):
 )
 def test_a_task_in_other_languages_than_the_test_is_refused(corpora, tasks, doubt):
     def prepare(**options):
-        settings = Training(task=tuple(tasks), data_dir=str(corpora), holdout_one_in=8, size="tiny", **options)
+        settings = TranslationOptions(
+            task=tuple(tasks), data_dir=str(corpora), holdout_one_in=8, size="tiny", **options
+        )
         return translation_design(settings).prepare(StudyCheckpoints(corpora / "study"), settings)
 
     if doubt:

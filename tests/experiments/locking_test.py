@@ -10,8 +10,8 @@ import pytest
 from etils import epath
 
 from geomjax.errors import InputError
-from geomjax.experiments.harness import folders, heartbeat
-from geomjax.experiments.harness.folders import locking
+from geomjax.experiments.store import folders, heartbeat
+from geomjax.experiments.store.folders import locking
 
 
 @pytest.fixture(params=["locks kept to each host", "no lock daemon", "no flock", "bucket"])

@@ -153,7 +153,7 @@ def test_a_scheme_that_does_not_sum_is_refused(monkeypatch):
             return slots.put(branch.kind, branch.output - branch.constant)
 
     warnings = []
-    monkeypatch.setattr("geomjax.experiments.harness.averaging._LOG.warning", warnings.append)
+    monkeypatch.setattr("geomjax.experiments.inference.averaging._LOG.warning", warnings.append)
     Model(tiny("decoder")).decompose("cat", logits=True)
     assert not warnings
     with pytest.raises(InputError, match="do not sum"):

@@ -18,8 +18,8 @@ from geomjax import stats
 from geomjax.checkpoints import references
 from geomjax.errors import InputError
 from geomjax.experiments.analyses import driver
-from geomjax.experiments.harness.estimate import make_sums
-from geomjax.experiments.harness.over_runs import OverRuns
+from geomjax.experiments.estimates.estimate import make_sums
+from geomjax.experiments.estimates.over_runs import OverRuns
 from geomjax.experiments.reports.kit import style, write_page
 from tests.experiments import every_analysis
 from tests.experiments.every_analysis import ANALYSES, change_weights, contents, run

@@ -22,7 +22,7 @@ from geomjax.experiments.reports.kit import style
 from geomjax.experiments.training import feeds
 from geomjax.experiments.training.own.data import source_of
 from geomjax.experiments.training.sampling import stream_key, typed_key
-from geomjax.experiments.training.settings import STREAMS, Plan
+from geomjax.experiments.training.settings import STREAMS, RunOptions
 from geomjax.models import Batch, Transformer
 from tests import own_task
 from tests.feeds import batches_of
@@ -160,7 +160,7 @@ def test_a_planted_effect_of_data_order_is_told_from_initialisation(tmp_path):
 def test_arrays_are_read_in_epochs_by_task_with_their_rows_together(on_device, monkeypatch):
     monkeypatch.setattr(feeds, "stays_on_device", lambda _: on_device)
     data = {task: {"x": rows, "y": -rows} for task, rows in (("b", np.arange(6)), ("a", np.arange(10, 19)))}
-    source = source_of(data, ["b", "a"], 3, Plan())
+    source = source_of(data, ["b", "a"], 3, RunOptions())
     steps = batches_of(source.feed([Run("a", 0), Run("b", 0), Run("b", 1)], 1), range(1, 7))
     x, y = (np.concatenate([step[name] for step in steps], 1) for name in "xy")
     np.testing.assert_array_equal(x, -y)
@@ -171,9 +171,9 @@ def test_arrays_are_read_in_epochs_by_task_with_their_rows_together(on_device, m
 
 def test_each_task_draws_from_its_own_function_and_a_python_one_is_told_its_run():
     runs = [Run("b", 1), Run("a", 0)]
-    drawn = source_of({"a": lambda key: jnp.zeros(2), "b": lambda key: jnp.ones(2)}, None, None, Plan())
+    drawn = source_of({"a": lambda key: jnp.zeros(2), "b": lambda key: jnp.ones(2)}, None, None, RunOptions())
     assert batches_of(drawn.feed(runs, 1), range(1, 2))[0].tolist() == [[1, 1], [0, 0]]
-    plain = source_of(lambda task, seed, step: [ord(task), seed, step], ["a", "b"], None, Plan())
+    plain = source_of(lambda task, seed, step: [ord(task), seed, step], ["a", "b"], None, RunOptions())
     assert batches_of(plain.feed(runs, 1), range(4, 6))[1].tolist() == [[98, 1, 5], [97, 0, 5]]
 
 

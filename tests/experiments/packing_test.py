@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geomjax.experiments.harness.packing import fill_batches, row_width
+from geomjax.experiments.inference.packing import fill_batches, row_width
 
 
 @given(st.lists(st.tuples(st.integers(1, 90), st.integers(1, 90)), max_size=40), st.integers(1, 50), st.booleans())

@@ -10,10 +10,9 @@ import safetensors.numpy
 
 from geomjax.checkpoints import load_operator, save_operator
 from geomjax.errors import InputError
-from geomjax.experiments import relating
+from geomjax.experiments import options, relating
 from geomjax.experiments.analyses.relations import prompts, selection, trials
 from geomjax.experiments.data import facts
-from geomjax.experiments.harness import options
 from geomjax.experiments.relating import Relation, read_relation
 from geomjax.relations import Operator
 from tests.experiments.planted_relation import FACTS, TEMPLATE, WORDS, Words, planted

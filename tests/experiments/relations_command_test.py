@@ -15,7 +15,7 @@ from geomjax.checkpoints import load_operator
 from geomjax.experiments import cli
 from geomjax.experiments.analyses.relations import analysis, evaluation
 from geomjax.experiments.analyses.relations import tables as summary
-from geomjax.experiments.harness import devices
+from geomjax.experiments.inference import devices
 from geomjax.experiments.reports.kit import style
 from tests.experiments.planted_relation import FACTS, KNOWN, TEMPLATE, planted
 from tests.stand_ins import overruled, serve, skip_drawing

@@ -13,7 +13,7 @@ from geomjax.experiments import cli
 from geomjax.experiments.analyses import driver
 from geomjax.experiments.analyses.decompose import reading, splitting
 from geomjax.experiments.analyses.library import analysis_named
-from geomjax.experiments.harness.store import Layout, open_store
+from geomjax.experiments.store.store import Layout, open_store
 from tests.experiments import every_analysis
 from tests.experiments.every_analysis import ANALYSES, arguments, change_weights, contents, run, tables
 from tests.manual_test import NAMES, flags_of

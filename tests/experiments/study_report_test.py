@@ -9,9 +9,17 @@ import pytest
 import scipy.stats
 
 from geomjax import stats
-from geomjax.experiments.reports.study import corpus, decodings, learning, matching, own_run, seeds, sentences
-from geomjax.experiments.reports.study.corpus_statistics import correlate_corpus
-from geomjax.experiments.reports.study.study import SERIES, read_study
+from geomjax.experiments.analyses.translation.report import (
+    corpus,
+    decodings,
+    learning,
+    matching,
+    own_run,
+    seeds,
+    sentences,
+)
+from geomjax.experiments.analyses.translation.report.corpus_statistics import correlate_corpus
+from geomjax.experiments.analyses.translation.report.study import SERIES, read_study
 from tests.experiments.planted_study import write_sentences, write_study
 
 pytestmark = pytest.mark.slow

@@ -16,7 +16,7 @@ from geomjax.checkpoints.study import Run, load_run
 from geomjax.decomposition import decompose
 from geomjax.errors import InputError
 from geomjax.experiments import cli
-from geomjax.experiments.harness.folders import locking
+from geomjax.experiments.store.folders import locking
 from geomjax.experiments.training import trainer
 from geomjax.experiments.training.sampling import stream_key
 from geomjax.experiments.training.settings import STREAMS
@@ -240,11 +240,11 @@ def test_groups_are_as_large_as_memory_allows(flags, tmp_path, monkeypatch, caps
     monkeypatch.setattr("geomjax.experiments.training.training_stage.train_group", lambda *_: None)
     command, groups = ["train", f"--out={tmp_path}", *flags, "--seeds=20"], []
     for memory in (2**30, 2**23):
-        monkeypatch.setattr("geomjax.experiments.harness.devices.device_memory", lambda memory=memory: memory)
+        monkeypatch.setattr("geomjax.experiments.inference.devices.device_memory", lambda memory=memory: memory)
         assert cli.run(command) == 0
         groups.append(len(list(tmp_path.glob("checkpoints/group-*"))))
     assert 1 == groups[0] < groups[1]
-    monkeypatch.setattr("geomjax.experiments.harness.devices.device_memory", lambda: 2**16)
+    monkeypatch.setattr("geomjax.experiments.inference.devices.device_memory", lambda: 2**16)
     assert "Lower --batch_size" in refusal(capsys, *command)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import geomjax
 from geomjax.errors import InputError
-from geomjax.experiments.harness.user_code import code_of
+from geomjax.experiments.store.user_code import code_of
 from tests.experiments import every_analysis
 
 ANALYSIS = """

@@ -6,7 +6,7 @@ import numpy as np
 import optax
 
 from geomjax.experiments.training.translation.design import marian
-from geomjax.experiments.training.translation.settings import Training
+from geomjax.experiments.training.translation.settings import TranslationOptions
 from geomjax.models import Batch, Tokens, Transformer
 from geomjax.training import Objective, initial_state, train_step
 
@@ -17,7 +17,7 @@ def precisions(function, *arguments):
 
 
 def gradient_of_the_module():
-    model = Transformer(marian(Training(size="tiny", layers=3), 20)[0])
+    model = Transformer(marian(TranslationOptions(size="tiny", layers=3), 20)[0])
     tokens = Tokens.pad([[3, 4, 5]])
     params = jax.eval_shape(model.initial_params, jax.random.key(0))
     return jax.grad(lambda params: model.apply(params, Batch(tokens, tokens)).logits.sum()), params

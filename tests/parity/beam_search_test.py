@@ -7,8 +7,8 @@ import torch
 
 from geomjax.beam_search import beam_search
 from geomjax.checkpoints import load_pretrained
-from geomjax.experiments.harness.inference import Inference
-from geomjax.experiments.harness.translate import translate
+from geomjax.experiments.inference.loop import Inference
+from geomjax.experiments.inference.translate import translate
 from geomjax.models import Tokens
 from tests.parity.comparing import generated
 from tests.parity.tiny_models import VOCABULARY, build, save

@@ -13,7 +13,7 @@ from geomjax.beam_search import beam_search
 from geomjax.checkpoints.bundle import token_spans
 from geomjax.errors import InputError
 from geomjax.experiments import cli
-from geomjax.experiments.harness.batching import decoder_input
+from geomjax.experiments.inference.batching import decoder_input
 from geomjax.models import Tokens
 from tests.parity.comparing import QUICKLY, batch_of, generated, logits_of
 from tests.parity.tiny_models import build

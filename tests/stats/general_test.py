@@ -6,7 +6,7 @@ import scipy.stats
 from sacrebleu.metrics import BLEU
 
 from geomjax import stats
-from geomjax.stats import designs, memory
+from geomjax.stats import autocorrelation, designs
 
 
 def scores(sizes=(4,), sentences=25):
@@ -156,5 +156,7 @@ def test_blocks_are_circular_runs_of_neighbours():
 def test_memory_of_an_autoregressive_series():
     n, phi = 100_000, 0.7
     series = scipy.signal.lfilter([1], [1, -phi], np.random.default_rng(0).normal(size=n))
-    assert memory.politis_white(series) == pytest.approx((6 * n * (phi / (1 - phi**2)) ** 2) ** (1 / 3), rel=0.1)
-    assert memory.independent_points(series) == pytest.approx(n * (1 - phi) / (1 + phi), rel=0.1)
+    assert autocorrelation.politis_white(series) == pytest.approx(
+        (6 * n * (phi / (1 - phi**2)) ** 2) ** (1 / 3), rel=0.1
+    )
+    assert autocorrelation.independent_points(series) == pytest.approx(n * (1 - phi) / (1 + phi), rel=0.1)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 from geomjax.errors import InputError
 
-from ..plan import Contents, Plan
+from ..plan import Contents, Conversion
 from ..settings import Settings
 from .bart import bart, m2m_100, marian, mbart
 from .bert import bert, distilbert, roberta
@@ -12,7 +12,7 @@ from .gpt import gpt2, gpt_neox, gptj
 from .llama import gemma3, gemma3_text, llama, mistral, qwen2, qwen3, qwen3_moe
 from .t5 import mt5, t5
 
-_BY_MODEL_TYPE: dict[str, Callable[[Settings, Contents], Plan]] = {
+_BY_MODEL_TYPE: dict[str, Callable[[Settings, Contents], Conversion]] = {
     "bart": bart,
     "bert": bert,
     "distilbert": distilbert,
@@ -44,7 +44,7 @@ _LANGUAGE_MODELS = (
 )
 
 
-def make_plan(settings: Settings, names: Collection[str]) -> Plan:
+def make_plan(settings: Settings, names: Collection[str]) -> Conversion:
     """The tensors' `names` decide only what head the model has."""
     model_type = settings.text("model_type")
     if model_type not in _BY_MODEL_TYPE:

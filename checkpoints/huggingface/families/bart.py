@@ -5,7 +5,7 @@ from typing import Any
 from geomjax.models import HeadConfig, StackConfig, TransformerConfig
 from geomjax.models.positions import sinusoids, timing_signal
 
-from ..plan import Contents, Plan, Stored, Table, attention, under
+from ..plan import Contents, Conversion, Stored, Table, attention, under
 from ..settings import Settings
 
 _SIDES = ("encoder", "decoder")
@@ -21,7 +21,7 @@ _BLOCK: Table = {
 }
 
 
-def marian(settings: Settings, contents: Contents) -> Plan:
+def marian(settings: Settings, contents: Contents) -> Conversion:
     settings.require(normalize_embedding=False, static_position_embeddings=True)
     shared = settings.flag("share_encoder_decoder_embeddings", True)
     source_size = settings.integer("vocab_size")
@@ -34,20 +34,20 @@ def marian(settings: Settings, contents: Contents) -> Plan:
     return _plan(settings, contents, encoder, decoder, shared=shared, bias=bias, fixed=fixed)
 
 
-def bart(settings: Settings, contents: Contents) -> Plan:
+def bart(settings: Settings, contents: Contents) -> Conversion:
     settings.require(normalize_embedding=True, static_position_embeddings=False, extra_pos_embeddings=2)
     encoder, decoder = _stacks(settings, embedding_norm=True)
     # BART's own releases have no bias, and transformers then takes zeros.
     return _plan(settings, contents, encoder, decoder, shared=True, bias="final_logits_bias" in contents.names)
 
 
-def mbart(settings: Settings, contents: Contents) -> Plan:
+def mbart(settings: Settings, contents: Contents) -> Conversion:
     settings.require(normalize_embedding=True, static_position_embeddings=False, extra_pos_embeddings=2)
     encoder, decoder = _stacks(settings, embedding_norm=True, norm_placement="before", final_norm=True)
     return _plan(settings, contents, encoder, decoder, shared=True, bias="final_logits_bias" in contents.names)
 
 
-def m2m_100(settings: Settings, contents: Contents) -> Plan:
+def m2m_100(settings: Settings, contents: Contents) -> Conversion:
     """NLLB too. As in fairseq, positions are numbered from after the id of padding."""
     settings = settings.with_defaults(scale_embedding=True, activation_function="relu", max_position_embeddings=1024)
     encoder, decoder = _stacks(settings, norm_placement="before", final_norm=True)
@@ -99,7 +99,7 @@ def _plan(
     shared: bool,
     bias: bool,
     **particular: Any,
-) -> Plan:
+) -> Conversion:
     settings.require(normalize_before=decoder.norm_placement == "before", add_final_layer_norm=decoder.final_norm)
     tied = settings.flag("tie_word_embeddings", True)
     head = HeadConfig(tied=tied, bias=bias) if contents.has_head(None if tied else "lm_head.weight") else None
@@ -110,7 +110,7 @@ def _plan(
         table[f"{side}/embedding_norm"] = f"{side}.layernorm_embedding"
         table[f"{side}/final_norm"] = f"{side}.layer_norm"
         table |= under(f"{side}/blocks/", side + ".layers.{}.", _BLOCK)
-    return Plan(
+    return Conversion(
         config=TransformerConfig(encoder=encoder, decoder=decoder, head=head),
         table=table,
         redundant=("shared.weight", "encoder.version", "decoder.version", "*.embed_positions.weights"),

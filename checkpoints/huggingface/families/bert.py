@@ -3,7 +3,7 @@
 from geomjax.models import HeadConfig, StackConfig, TransformerConfig
 from geomjax.models.config import Activation
 
-from ..plan import Contents, Plan, Stored, Table, attention, embeddings, under
+from ..plan import Contents, Conversion, Stored, Table, attention, embeddings, under
 from ..settings import Settings
 
 _BLOCK: Table = {
@@ -31,7 +31,7 @@ _TASK_HEADS = (
 )
 
 
-def bert(settings: Settings, contents: Contents) -> Plan:
+def bert(settings: Settings, contents: Contents) -> Conversion:
     stack = _stack(settings, skipped_positions=0)
     table = under("encoder/blocks/", "encoder.layer.{}.", _BLOCK) | _head(
         settings, contents, "cls.predictions.", "transform.dense", "transform.LayerNorm"
@@ -39,7 +39,7 @@ def bert(settings: Settings, contents: Contents) -> Plan:
     return _plan(settings, contents, stack, table, stack.activation, "cls.predictions.decoder.weight")
 
 
-def roberta(settings: Settings, contents: Contents) -> Plan:
+def roberta(settings: Settings, contents: Contents) -> Conversion:
     skipped = settings.integer("pad_token_id", 1, least=0) + 1  # Positions count on from the pad token's id.
     table = under("encoder/blocks/", "encoder.layer.{}.", _BLOCK) | _head(
         settings, contents, "lm_head.", "dense", "layer_norm"
@@ -48,7 +48,7 @@ def roberta(settings: Settings, contents: Contents) -> Plan:
     return _plan(settings, contents, _stack(settings, skipped), table, "gelu", "lm_head.decoder.weight")
 
 
-def distilbert(settings: Settings, contents: Contents) -> Plan:
+def distilbert(settings: Settings, contents: Contents) -> Conversion:
     stack = StackConfig(
         vocabulary_size=settings.integer("vocab_size"),
         width=settings.integer("dim"),
@@ -104,7 +104,7 @@ def _plan(
     table: Table,
     transform: Activation,
     decoder: str,
-) -> Plan:
+) -> Conversion:
     tied = settings.flag("tie_word_embeddings", True)
     head = HeadConfig(tied=tied, bias=True, transform=transform)
     has_head = contents.has_head(f"{table['head/transform']}.weight")
@@ -114,7 +114,7 @@ def _plan(
         "encoder/type_embedding": "embeddings.token_type_embeddings.weight",
         "encoder/embedding_norm": "embeddings.LayerNorm",
     }
-    return Plan(
+    return Conversion(
         config=TransformerConfig(encoder=stack, head=head if has_head else None),
         table=common | table,
         redundant=("embeddings.position_ids", "embeddings.token_type_ids"),

@@ -4,7 +4,7 @@ from typing import Any
 
 from geomjax.models import HeadConfig, StackConfig, TransformerConfig
 
-from ..plan import Contents, Plan, Stored, Table, attention, embeddings, under
+from ..plan import Contents, Conversion, Stored, Table, attention, embeddings, under
 from ..settings import Settings
 from .rotary import rope_settings, rotary
 
@@ -18,7 +18,7 @@ _BUFFERS = (
 _TASK_HEADS = ("score.*", "classifier.*", "qa_outputs.*", "multiple_choice_head.*")
 
 
-def gpt2(settings: Settings, contents: Contents) -> Plan:
+def gpt2(settings: Settings, contents: Contents) -> Conversion:
     scale = None if settings.flag("scale_attn_weights", True) else 1.0
     stack = _stack(settings, absolute_positions="learned", attention_scale=scale)
     # Dividing a layer's queries by its number divides its attention scores.
@@ -42,7 +42,7 @@ def gpt2(settings: Settings, contents: Contents) -> Plan:
     return decoder_plan(contents, stack, head, table, "wte", "lm_head")
 
 
-def gptj(settings: Settings, contents: Contents) -> Plan:
+def gptj(settings: Settings, contents: Contents) -> Conversion:
     stack = _stack(
         settings,
         rotary=rotary(Settings({"rope_theta": 10_000}), settings.integer("rotary_dim", 64), interleaved=True),
@@ -62,7 +62,7 @@ def gptj(settings: Settings, contents: Contents) -> Plan:
     return decoder_plan(contents, stack, head, table, "wte", "lm_head")
 
 
-def gpt_neox(settings: Settings, contents: Contents) -> Plan:
+def gpt_neox(settings: Settings, contents: Contents) -> Conversion:
     heads = settings.integer("num_attention_heads")
     head_width = settings.head_width("hidden_size", "num_attention_heads")
     rope = rope_settings(
@@ -107,11 +107,11 @@ def gpt_neox(settings: Settings, contents: Contents) -> Plan:
 
 def decoder_plan(
     contents: Contents, stack: StackConfig, head: HeadConfig, table: Table, embedding: str, unembedding: str
-) -> Plan:
+) -> Conversion:
     """A decoder alone, given the table of its stack."""
     weight, bias = f"{unembedding}.weight", f"{unembedding}.bias"
     has_head = contents.has_head(bias if head.bias else None if head.tied else weight)
-    return Plan(
+    return Conversion(
         config=TransformerConfig(decoder=stack, head=head if has_head else None),
         table={
             **under("decoder/", "", table),

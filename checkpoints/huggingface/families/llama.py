@@ -7,7 +7,7 @@ from typing import Any
 from geomjax.models import HeadConfig, StackConfig
 from geomjax.models.config import Experts
 
-from ..plan import Contents, Plan, Stored, Table, attention, under
+from ..plan import Contents, Conversion, Stored, Table, attention, under
 from ..settings import Settings
 from .gpt import decoder_plan
 from .rotary import Rotation, is_yarn, rope_settings, rotary, yarn
@@ -42,27 +42,27 @@ _GEMMA_DEFAULTS = {
 _WINDOWED, _FULL = "sliding_attention", "full_attention"
 
 
-def llama(settings: Settings, contents: Contents) -> Plan:
+def llama(settings: Settings, contents: Contents) -> Conversion:
     stack = _stack(settings, feed_forward_bias=settings.flag("mlp_bias", False))
     return _plan(settings, contents, stack)
 
 
-def mistral(settings: Settings, contents: Contents) -> Plan:
+def mistral(settings: Settings, contents: Contents) -> Conversion:
     windows = _every_layer_windowed(settings)
     return _plan(settings, contents, _stack(settings.with_defaults(num_key_value_heads=8), **windows))
 
 
-def qwen2(settings: Settings, contents: Contents) -> Plan:
+def qwen2(settings: Settings, contents: Contents) -> Conversion:
     stack = _stack(settings, query_key_value_bias=True, attention_output_bias=False, **_qwen_windows(settings))
     return _plan(settings, contents, stack)
 
 
-def qwen3(settings: Settings, contents: Contents) -> Plan:
+def qwen3(settings: Settings, contents: Contents) -> Conversion:
     stack = _stack(settings.with_defaults(head_dim=128), query_key_norm=True, **_qwen_windows(settings))
     return _plan(settings, contents, stack)
 
 
-def qwen3_moe(settings: Settings, contents: Contents) -> Plan:
+def qwen3_moe(settings: Settings, contents: Contents) -> Conversion:
     settings.require(decoder_sparse_step=1, mlp_only_layers=[])  # Scanned layers must all be alike.
     count = settings.integer("num_experts" if "num_experts" in settings else "num_local_experts", 128)
     experts = Experts(
@@ -81,7 +81,7 @@ def qwen3_moe(settings: Settings, contents: Contents) -> Plan:
     return dataclasses.replace(plan, table=plan.table | under("decoder/blocks/feed_forward/", "layers.{}.mlp.", table))
 
 
-def gemma3_text(settings: Settings, contents: Contents) -> Plan:
+def gemma3_text(settings: Settings, contents: Contents) -> Conversion:
     settings = settings.with_defaults(**_GEMMA_DEFAULTS)
     settings.require(attn_logit_softcapping=None, final_logit_softcapping=None, use_bidirectional_attention=False)
     by_kind = settings.section("rope_parameters")
@@ -103,7 +103,7 @@ def gemma3_text(settings: Settings, contents: Contents) -> Plan:
     return _plan(settings, contents, stack, _GEMMA_NORMS, gain_less=1.0)
 
 
-def gemma3(settings: Settings, contents: Contents) -> Plan:
+def gemma3(settings: Settings, contents: Contents) -> Conversion:
     """The language model inside a Gemma 3 that also reads images."""
     text = settings.section("text_config").with_defaults(tie_word_embeddings=settings.flag("tie_word_embeddings", True))
     plan = gemma3_text(text, contents)
@@ -174,7 +174,7 @@ def _plan(
     stack: StackConfig,
     norms: dict[str, str] = _NORMS,
     gain_less: float = 0,
-) -> Plan:
+) -> Conversion:
     """Gemma stores each norm's gain less 1."""
     block = _PROJECTIONS | {ours: Stored(theirs, plus=gain_less) for ours, theirs in norms.items()}
     table = under("blocks/", "layers.{}.", block) | {"final_norm": Stored("norm", plus=gain_less)}

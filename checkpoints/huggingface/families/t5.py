@@ -2,12 +2,12 @@
 
 from geomjax.models import HeadConfig, RelativeBias, StackConfig, TransformerConfig
 
-from ..plan import Contents, Plan, Table, attention, under
+from ..plan import Contents, Conversion, Table, attention, under
 from ..settings import Settings
 from .bart import token_embeddings
 
 
-def t5(settings: Settings, contents: Contents) -> Plan:
+def t5(settings: Settings, contents: Contents) -> Conversion:
     # transformers 4 scales the head's input if it is tied. Version 5 calls every T5 tied, and has a flag.
     said_tied = settings.flag("tie_word_embeddings", True)
     scaled = settings.flag("scale_decoder_outputs", said_tied)
@@ -15,7 +15,7 @@ def t5(settings: Settings, contents: Contents) -> Plan:
     return _plan(settings, contents, tied=tied, scaled=scaled)
 
 
-def mt5(settings: Settings, contents: Contents) -> Plan:
+def mt5(settings: Settings, contents: Contents) -> Conversion:
     # transformers 5 calls every mT5 tied, and scales none. Version 4 did as for T5, but by default did not tie.
     said_tied = settings.flag("tie_word_embeddings", False)
     scaled = said_tied and settings.text("transformers_version", "").startswith("4.")
@@ -23,7 +23,7 @@ def mt5(settings: Settings, contents: Contents) -> Plan:
     return _plan(settings.with_defaults(feed_forward_proj="gated-gelu"), contents, tied=tied, scaled=scaled)
 
 
-def _plan(settings: Settings, contents: Contents, *, tied: bool, scaled: bool) -> Plan:
+def _plan(settings: Settings, contents: Contents, *, tied: bool, scaled: bool) -> Conversion:
     encoder = _stack(settings, settings.integer("num_layers"))
     decoder = _stack(settings, settings.integer("num_decoder_layers", encoder.layers))
     head = HeadConfig(tied=tied, input_scale=encoder.width**-0.5 if scaled else 1.0)
@@ -34,7 +34,7 @@ def _plan(settings: Settings, contents: Contents, *, tied: bool, scaled: bool) -
     else:
         has_head = contents.has_head(None if tied else "lm_head.weight")
         config = TransformerConfig(encoder=encoder, decoder=decoder, head=head if has_head else None)
-    return Plan(
+    return Conversion(
         config=config,
         table=token_embeddings(contents, shared=True, tied=tied)
         | _table("encoder", encoder.gated)

@@ -15,18 +15,18 @@ from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.digests import Listing, digest_of, model_digest
-from ...harness.folders import changed_flags, figure_files, refuse_mixing
-from ...harness.language_model import check_language_model
-from ...harness.options import name_and_path
-from ...harness.store import Layout, Manifest, Store
+from ...inference.language_model import check_language_model
+from ...options import name_and_path
 from ...reports.kit import join
+from ...store.folders import changed_flags, figure_files, refuse_mixing
+from ...store.store import Layout, Manifest, Store
 from ..base import BaseAnalysis, Outcome
 from ..evaluate.tasks import KINDS, Data, make_tasks
 from ..evaluate.windows import Window, evenly_spaced, window_length
 from .calibration import Calibration, draw_calibration, read_opening
 from .copies import changed_outside_blocks, open_copy
 from .measuring import check_memory, simulate, window_errors
-from .options import USUAL_METHODS, Options
+from .options import USUAL_METHODS, CompressOptions
 from .report import Summary, make_page
 from .tables import DENSE, Measured, Tables, make_tables
 
@@ -43,7 +43,7 @@ class _Inputs(NamedTuple):
 class Compress(BaseAnalysis):
     """Each model's measurements are kept as they end, so that a command resumes, or adds a model."""
 
-    Options = Options
+    Options = CompressOptions
     layout = Layout(
         "compress",
         results=[*(f"{name}.csv" for name in Tables._fields), *figure_files("direction", "tracking", "layers")],

@@ -19,7 +19,7 @@ from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.huggingface.conversion import by_plain_name, convert
 from ....checkpoints.huggingface.families import make_plan
 from ....checkpoints.huggingface.files import find_files
-from ....checkpoints.huggingface.plan import Plan
+from ....checkpoints.huggingface.plan import Conversion
 from ....checkpoints.huggingface.settings import Settings
 from ....checkpoints.huggingface.tensors import Tensor, open_tensors
 
@@ -42,7 +42,7 @@ class Copy:
     """Checked by its config and the names of its tensors. No weight is read before `load`."""
 
     place: str
-    plan: Plan
+    plan: Conversion
     tensors: dict[str, Tensor]
 
     def load(self, dense: Checkpoint) -> Checkpoint:

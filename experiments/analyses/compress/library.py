@@ -11,13 +11,13 @@ from geomjax.compression.methods import GROUP_SIZE, RoundToNearest, method_named
 from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint
-from ...harness.language_model import check_language_model
-from ...harness.options import checked
+from ...inference.language_model import check_language_model
+from ...options import checked
 from ..evaluate.windows import cut_windows, window_length
 from .calibration import draw_calibration
 from .copies import open_copy
 from .measuring import simulate, window_errors
-from .options import Options
+from .options import CompressOptions
 from .tables import layer_errors
 
 _LOG = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def compress(
     method: str,
     *,
     calibration: str | Sequence[str] | None = None,
-    calibration_windows: int = Options.calibration_windows,
+    calibration_windows: int = CompressOptions.calibration_windows,
     window: int | None = None,
     group_size: int = GROUP_SIZE,
     seed: int = 0,
@@ -45,7 +45,7 @@ def compress(
         seed: Of the draw.
     """
     check_language_model(checkpoint)
-    checked(Options, {"calibration_windows": calibration_windows, "window": window, "seed": seed})
+    checked(CompressOptions, {"calibration_windows": calibration_windows, "window": window, "seed": seed})
     chosen, windows = method_named(method, group_size), []
     if calibration is not None and not isinstance(chosen, RoundToNearest):
         text, length = "\n".join(_texts("calibration", calibration)), window_length(checkpoint, window)
@@ -72,7 +72,7 @@ def split_errors(
     alpha; and isotropic_parallel and isotropic_perpendicular, for a random error of the same total. Intervals are
     over the texts of a list, or over the windows of one text.
     """
-    checked(Options, {"window": window, "seed": seed})
+    checked(CompressOptions, {"window": window, "seed": seed})
     if compressed.model.config.decoder != dense.model.config.decoder:
         raise InputError("the two models differ in architecture. Give a compressed copy of the dense one.")
     if len({weight.dtype for weight in jax.tree.leaves([dense.params, compressed.params])}) > 1:

@@ -17,9 +17,9 @@ from geomjax.mapping import replicate
 from geomjax.models import Tokens, Transformer
 
 from ....checkpoints.bundle import Checkpoint
-from ...harness.inference import Inference, computing
-from ...harness.language_model import as_trained
-from ...harness.memory import Memory
+from ...inference.language_model import as_trained
+from ...inference.loop import Inference, computing
+from ...inference.memory_budget import Memory
 from ..evaluate.windows import Window, window_batches
 
 POSITIONS = ("all", "last")

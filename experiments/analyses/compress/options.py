@@ -2,14 +2,14 @@
 
 import dataclasses
 
-from ...harness.options import flag
-from ..evaluate.options import Evaluation
+from ...options import flag
+from ..evaluate.options import EvaluateOptions
 
 USUAL_METHODS = ("rtn4", "awq4", "wanda50", "wanda4:8", "wanda2:4")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(Evaluation):
+class CompressOptions(EvaluateOptions):
     methods: tuple[str, ...] = flag(
         (),
         "What to simulate: wanda50 (percent pruned), wanda2:4 (kept of each group), rtn4, awq4 or awq4_clip (bits), "

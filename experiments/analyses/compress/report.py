@@ -9,7 +9,7 @@ import pandas as pd
 
 from geomjax.compression.errors import SITES, isotropic_shares
 
-from ...harness.frames import where
+from ...estimates.frames import where
 from ...reports.kit import (
     Block,
     Details,
@@ -29,7 +29,7 @@ from ...reports.kit import (
 )
 from . import figures
 from .correlations import CORRELATIONS, DIFFERENCES, FEWEST_MODELS, OVER_MODELS
-from .options import Options
+from .options import CompressOptions
 from .tables import DENSE, Tables
 
 _SITE = "block"  # Of the findings. The tables have every site.
@@ -43,7 +43,7 @@ _QUALITIES = {
 
 
 class Summary(NamedTuple):
-    options: Options
+    options: CompressOptions
     tables: Tables
     width: int
     data: Mapping[str, Any]

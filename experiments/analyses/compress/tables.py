@@ -8,8 +8,8 @@ import pandas as pd
 
 from geomjax.compression.errors import MEASURES, SITES, isotropic_shares
 
-from ...harness.estimate import ABOUT, estimate, keys_of, make_sums
-from ...harness.frames import ENDS, stacked, where
+from ...estimates.estimate import ABOUT, estimate, keys_of, make_sums
+from ...estimates.frames import ENDS, stacked, where
 from ..evaluate.perplexity import independent_units, perplexity_sums, summarise_perplexity
 from ..evaluate.tables import score_sums, scores_table
 from ..evaluate.tasks import ALL_CHOICE, KINDS

@@ -11,8 +11,8 @@ from geomjax.interventions import read
 from geomjax.models import Batch, Intervention, Transformer
 
 from ....checkpoints.bundle import Checkpoint
-from ...harness.inference import Inference
-from ...harness.language_model import as_trained
+from ...inference.language_model import as_trained
+from ...inference.loop import Inference
 from .preparing import tokenize
 from .request import Request
 from .texts import batch_of, check_intervention, sentences_of

@@ -16,16 +16,16 @@ from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint
 from ...data.corpus import CorpusFile
-from ...harness.averaging import Exactness
-from ...harness.folders import figure_files
-from ...harness.frames import long_table
-from ...harness.memory import require_disk
-from ...harness.parts import Parts
-from ...harness.store import Layout, Store
+from ...estimates.frames import long_table
+from ...inference.averaging import Exactness
+from ...inference.memory_budget import require_disk
+from ...store.folders import figure_files
+from ...store.parts import Parts
+from ...store.store import Layout, Store
 from ..base import BaseAnalysis, Outcome
 from .budget import Budget
 from .examples import Examples
-from .options import Options
+from .options import DecomposeOptions
 from .preparing import Translator, tokenize
 from .reading import choose_decoding, read_windows
 from .report import Summary, make_page
@@ -40,7 +40,7 @@ _PARTS = ("sentences", "tokens", "logits")
 
 
 class Decompose(BaseAnalysis):
-    Options = Options
+    Options = DecomposeOptions
     layout = Layout(
         "decompose",
         results=[

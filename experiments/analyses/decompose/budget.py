@@ -11,15 +11,15 @@ from geomjax.errors import InputError
 from geomjax.models.attention import LONGEST_WHOLE, QUERY_BLOCK
 
 from ....checkpoints.memory import free_memory as free_host_memory
-from ...harness.batching import padded_length, power_of_two_within
-from ...harness.devices import GIGABYTE
-from ...harness.memory import BlockSize, Memory
+from ...inference.batching import padded_length, power_of_two_within
+from ...inference.devices import GIGABYTE
+from ...inference.memory_budget import BlockSize, Memory
 from .request import Request, Sentence
 
 _MOST_BY_DEFAULT_ON_CPU = 2 * GIGABYTE  # Larger batches are no faster there.
 
 
-class Plan(NamedTuple):
+class Chunking(NamedTuple):
     rows: int
     chunk: int
 
@@ -78,22 +78,22 @@ class Budget:
 
     def holds_whole(self, length: int) -> bool:
         """Whether a row of this length fits with all its terms at once."""
-        return self.needed(length, Plan(1, len(self.request.names(length, length)))) <= self._allowed(length)
+        return self.needed(length, Chunking(1, len(self.request.names(length, length)))) <= self._allowed(length)
 
-    def plan(self, length: int, rows: int) -> Plan:
+    def plan(self, length: int, rows: int) -> Chunking:
         """At most so many rows. All terms at once if one row allows it: each further chunk repeats the forward pass."""
         allowed = self._allowed(length)
         terms = len(self.request.names(length, length))
         allowed = max(allowed, self._least(length))  # `check` let it through; free memory may since have fallen.
-        if self.needed(length, Plan(1, terms)) > allowed:
-            most = bisect.bisect(range(1, terms), allowed, key=lambda n: self.needed(length, Plan(1, n)))
+        if self.needed(length, Chunking(1, terms)) > allowed:
+            most = bisect.bisect(range(1, terms), allowed, key=lambda n: self.needed(length, Chunking(1, n)))
             chunks = -(-terms // power_of_two_within(most))
-            return Plan(1, -(-terms // chunks))
+            return Chunking(1, -(-terms // chunks))
         # Powers of two, so that like calls share a compiled shape.
         choices = sorted({min(1 << power, self.batch_size) for power in range(rows.bit_length())})
-        return Plan(max(n for n in choices if self.needed(length, Plan(n, terms)) <= allowed), terms)
+        return Chunking(max(n for n in choices if self.needed(length, Chunking(n, terms)) <= allowed), terms)
 
-    def needed(self, length: int, plan: Plan) -> int:
+    def needed(self, length: int, plan: Chunking) -> int:
         """Bytes for one batch, from above. The factors count the copies that XLA keeps."""
         request, config = self.request, self.request.config
         stack = config.stack(request.stack)
@@ -124,7 +124,7 @@ class Budget:
 
     def _least(self, length: int) -> int:
         all_terms = len(self.request.names(length, length))
-        return min(self.needed(length, Plan(1, chunk)) for chunk in (1, all_terms))
+        return min(self.needed(length, Chunking(1, chunk)) for chunk in (1, all_terms))
 
     def _allowed(self, length: int) -> float:
         allowed = self.memory.allowed()

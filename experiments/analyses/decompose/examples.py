@@ -7,7 +7,7 @@ from typing import NamedTuple
 from geomjax.errors import InputError
 from geomjax.schemes import PerToken
 
-from ...harness.inference import Inference
+from ...inference.loop import Inference
 from .budget import Budget
 from .request import Request, Sentence
 from .result import Result

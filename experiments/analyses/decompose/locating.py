@@ -5,8 +5,8 @@ from typing import NamedTuple
 from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint
-from ...harness.language_model import encode_open
-from ...harness.tokens import TokenFinder, mask_position
+from ...inference.language_model import encode_open
+from ...inference.tokens import TokenFinder, mask_position
 from .activations import LOGITS, read_texts
 from .request import LogitChoice, Sentence
 

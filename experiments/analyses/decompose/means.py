@@ -11,8 +11,8 @@ from geomjax.interventions import INSIDE, PLACES, SITES, Replace, ReplaceByMean,
 from geomjax.models import Tokens
 
 from ....checkpoints.bundle import Checkpoint
-from ...harness.averaging import mean
-from ...harness.tokens import has_end_token
+from ...inference.averaging import mean
+from ...inference.tokens import has_end_token
 from .activations import read_texts
 from .texts import texts_of
 

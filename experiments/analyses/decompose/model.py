@@ -22,11 +22,11 @@ from geomjax.precision import dtype_of
 
 from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.references import find_models
-from ...harness.averaging import Exactness
-from ...harness.inference import Inference, computing
-from ...harness.language_model import as_trained
-from ...harness.tokens import TokenFinder
-from ..translation.options import Measuring
+from ...inference.averaging import Exactness
+from ...inference.language_model import as_trained
+from ...inference.loop import Inference, computing
+from ...inference.tokens import TokenFinder
+from ..translation.options import MeasureOptions
 from .activations import LOGITS, read_texts
 from .attribution import Attribution, scheme_for
 from .budget import Budget
@@ -250,7 +250,7 @@ class Model:
         text: str | Sequence[str],
         *,
         beam_size: int | None = None,
-        length_factor: float = Measuring.length_factor,
+        length_factor: float = MeasureOptions.length_factor,
     ) -> str | list[str]:
         """An encoder-decoder's best translation by beam search. A list gives a list.
 
@@ -289,7 +289,7 @@ class Model:
         for sentence in sentences:
             check_intervention(request, sentence, intervention)
         if request.has_source and target is None:
-            sentences = self._translated(sentences, budget, None, Measuring.length_factor)
+            sentences = self._translated(sentences, budget, None, MeasureOptions.length_factor)
         for sentence in sentences:
             budget.check(sentence)
         budget.check_results(sentences)

@@ -2,12 +2,12 @@
 
 import dataclasses
 
-from ...harness.options import FORMATS, LargeModelOptions, flag
-from ..translation.options import Measuring
+from ...options import FORMATS, LargeModelOptions, flag
+from ..translation.options import MeasureOptions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(LargeModelOptions):
+class DecomposeOptions(LargeModelOptions):
     input: str = flag("", f"Sentences, or pairs as for study. Blank lines are skipped. {FORMATS}", file=True)
     scheme: str = flag(
         "sublayer",
@@ -26,7 +26,7 @@ class Options(LargeModelOptions):
     )
     beam_size: int | None = flag(None, "The beam's width. Default: the model's own.", kind=int, least=1)
     length_factor: float = flag(
-        Measuring.length_factor,
+        MeasureOptions.length_factor,
         "A translation that never ends is cut at this many tokens per source token, plus 8.",
         least=0,
     )

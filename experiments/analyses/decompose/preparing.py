@@ -8,9 +8,9 @@ from geomjax.beam_search import Search
 from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint
-from ...harness.batching import check_fits
-from ...harness.inference import Inference
-from ...harness.translate import length_limit, translate
+from ...inference.batching import check_fits
+from ...inference.loop import Inference
+from ...inference.translate import length_limit, translate
 from .budget import Budget
 from .request import Request, Sentence
 

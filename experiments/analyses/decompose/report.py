@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from ...harness.averaging import Exactness
+from ...inference.averaging import Exactness
 from ...reports.kit import (
     COLORS,
     Block,
@@ -28,7 +28,7 @@ from ...reports.kit import (
 from ...reports.notebook import visible
 from . import figures
 from .examples import Example
-from .options import Options
+from .options import DecomposeOptions
 from .request import Request
 from .totals import MOST_BUNDLES
 
@@ -37,7 +37,7 @@ from .totals import MOST_BUNDLES
 class Summary:
     """All that the page says."""
 
-    options: Options
+    options: DecomposeOptions
     request: Request
     sentences: int
     tokens: int

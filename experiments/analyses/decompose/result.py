@@ -10,8 +10,8 @@ from jaxtyping import Float
 
 from geomjax.errors import InputError
 
-from ...harness.averaging import Exactness
-from ...harness.frames import long_table
+from ...estimates.frames import long_table
+from ...inference.averaging import Exactness
 from ...reports import notebook
 
 

@@ -14,11 +14,11 @@ from geomjax.errors import InputError
 from geomjax.ledger import Stream, Terms
 from geomjax.models import Batch, Intervention, Tokens, Transformer
 
-from ...harness.batching import decoder_input, padded_length
-from ...harness.inference import Inference
-from ...harness.language_model import as_trained
-from ...harness.packing import Placement, fill_batches, row_width, tokens_a_device
-from .budget import Budget, Plan
+from ...inference.batching import decoder_input, padded_length
+from ...inference.language_model import as_trained
+from ...inference.loop import Inference
+from ...inference.packing import Placement, fill_batches, row_width, tokens_a_device
+from .budget import Budget, Chunking
 from .request import LogitChoice, Request, Sentence
 from .result import LogitTerms, Result, exactness_of
 
@@ -55,7 +55,7 @@ class Splitter:
         self._intervention = as_trained(inference.checkpoint, intervention) if budget.request.is_edited else None
         self._checkpoint, self._budget, self._request = inference.checkpoint, budget, budget.request
         self._logit = logit or LogitChoice()
-        self._plans: dict[int, Plan] = {}
+        self._plans: dict[int, Chunking] = {}
 
     def split(self, sentences: Sequence[Sentence]) -> Iterator[Split]:
         """Yields each sentence's split, in no particular order."""
@@ -76,7 +76,7 @@ class Splitter:
             rows = math.ceil(tokens / width)
         return self._plan(width, min(rows, max(tokens_a_device() // width, 1))).rows, width
 
-    def _plan(self, width: int, rows: int) -> Plan:
+    def _plan(self, width: int, rows: int) -> Chunking:
         known = self._plans.get(width)
         if known is None or rows >= 4 * known.rows:
             fresh = self._budget.plan(width, rows)

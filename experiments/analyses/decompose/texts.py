@@ -9,7 +9,7 @@ from geomjax.models import Batch, Intervention, Tokens
 from geomjax.models.sites import chain
 
 from ....checkpoints.bundle import Checkpoint
-from ...harness.batching import decoder_input, padded_length
+from ...inference.batching import decoder_input, padded_length
 from .request import Request, Sentence
 
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...harness.averaging import mean
-from ...harness.estimate import ABOUT, estimate, make_sums
-from ...harness.frames import ENDS, long_table
+from ...estimates.estimate import ABOUT, estimate, make_sums
+from ...estimates.frames import ENDS, long_table
+from ...inference.averaging import mean
 from .request import Request
 from .result import Result
 from .splitting import Split

@@ -8,20 +8,20 @@ from geomjax.errors import InputError
 from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.references import find_models
 from ...data.sentences import Sentence
-from ...harness.folders import figure_files
-from ...harness.frames import stacked
-from ...harness.options import MODEL_FLAGS, ModelChoice
-from ...harness.store import Layout, Manifest, Store
+from ...estimates.frames import stacked
+from ...options import MODEL_FLAGS, ModelChoice
+from ...store.folders import figure_files
+from ...store.store import Layout, Manifest, Store
 from ..base import BaseAnalysis, Outcome
 from . import tables
 from .encoder import Encoder
 from .measuring import choose_sentences, measure_all
-from .options import Dissecting
+from .options import DissectOptions
 from .report import make_page
 
 
 class Dissect(BaseAnalysis):
-    Options = Dissecting
+    Options = DissectOptions
     layout = Layout(
         "dissect",
         results=[
@@ -36,7 +36,7 @@ class Dissect(BaseAnalysis):
     def read(cls, options: Any) -> list[Sentence]:
         return choose_sentences(options.input, options)
 
-    def __init__(self, options: Dissecting, data: list[Sentence], checkpoint: Checkpoint) -> None:
+    def __init__(self, options: DissectOptions, data: list[Sentence], checkpoint: Checkpoint) -> None:
         """`checkpoint` is the first model. The others, if any, are compared with it."""
         super().__init__(options, data, checkpoint)
         first, *others = options.choices()

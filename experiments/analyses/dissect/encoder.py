@@ -13,8 +13,8 @@ from geomjax.models import Batch, StackConfig, Tokens, Transformer
 from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.digests import digest, model_digest
 from ...data.sentences import Sentence
-from ...harness.batching import check_fits
-from ...harness.inference import Inference
+from ...inference.batching import check_fits
+from ...inference.loop import Inference
 from ..decompose.model import ModelLike, checkpoint_of
 
 TERMS = ("input", "self_attention", "feed_forward", "bias")

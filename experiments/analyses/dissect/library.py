@@ -11,11 +11,11 @@ import pandas as pd
 from geomjax.errors import InputError
 
 from ...data.sentences import Text
-from ...harness.options import checked
+from ...options import checked
 from ..decompose.model import ModelLike
 from .encoder import Encoder
 from .measuring import Measurement, choose_sentences, measure, measure_all, too_few_tokens
-from .options import Dissecting
+from .options import DissectOptions
 from .tables import differences, estimates, linearity_table, rank_table
 
 
@@ -79,8 +79,8 @@ def compare_models(
     return differences(measure_all(encoders, sentences), chosen.seed)
 
 
-def _chosen(options: _Options) -> Dissecting:
-    return Dissecting(**checked(Dissecting, options, _Options.__annotations__))
+def _chosen(options: _Options) -> DissectOptions:
+    return DissectOptions(**checked(DissectOptions, options, _Options.__annotations__))
 
 
 def _measured(model: ModelLike, text: Text, options: _Options) -> Measurement:

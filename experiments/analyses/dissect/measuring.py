@@ -24,13 +24,13 @@ from geomjax.models import Tokens, Transformer
 from ....checkpoints.digests import digest
 from ....checkpoints.storage import read_json, save_json
 from ...data.sentences import Sentence, Text, read_text, sample
-from ...harness.batching import Ids, power_of_two_from
-from ...harness.cache import cached
-from ...harness.files import read_parquet, save_parquet
-from ...harness.frames import long_table
-from ...harness.inference import packed_rows, packed_shape
+from ...estimates.frames import long_table
+from ...inference.batching import Ids, power_of_two_from
+from ...inference.loop import packed_rows, packed_shape
+from ...store.cache import cached
+from ...store.files import read_parquet, save_parquet
 from .encoder import TERMS, Encoder, as_batch, cache_key, checked_error
-from .options import Dissecting
+from .options import DissectOptions
 
 FEWEST_SENTENCES = 10
 _TOKENS_A_DIMENSION = 10  # With fewer, a regression's own r² flatters it by a tenth or more of what is left.
@@ -47,7 +47,7 @@ class Measurement:
     facts: dict[str, Any]
 
 
-def choose_sentences(text: Text, options: Dissecting) -> list[Sentence]:
+def choose_sentences(text: Text, options: DissectOptions) -> list[Sentence]:
     return sample(read_text(text, running=options.running_text), options.sentences, options.seed)
 
 

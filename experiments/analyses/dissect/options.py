@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from geomjax.errors import InputError
 
-from ...harness.options import FORMATS, MODEL_FLAGS, ModelChoice, Output, flag
+from ...options import FORMATS, MODEL_FLAGS, ModelChoice, Output, flag
 
 RUNNING_TEXT = "Cut each line into sentences, and keep those of 10 to 45 words."
 BATCH_SIZE = "The most sentences at a time."
@@ -14,7 +14,7 @@ SAMPLED = "A larger set is sampled; 0 takes all."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Dissecting(Output):
+class DissectOptions(Output):
     model: tuple[str, ...] = flag(
         (),
         "A Hugging Face name or folder, a study, or a table of models. Repeat it to compare with the first.",

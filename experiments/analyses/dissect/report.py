@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...harness.frames import ENDS, stacked
+from ...estimates.frames import ENDS, stacked
 from ...reports.kit import (
     Block,
     Details,

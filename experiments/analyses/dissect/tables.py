@@ -9,8 +9,8 @@ from geomjax.anisotropy import vector_names
 from geomjax.errors import InputError
 
 from ....stats import FromSums, adjust_p_values, bootstrap
-from ...harness.estimate import NO_UNITS, estimate, make_sums
-from ...harness.frames import ENDS
+from ...estimates.estimate import NO_UNITS, estimate, make_sums
+from ...estimates.frames import ENDS
 from .encoder import TERMS
 from .measuring import Measurement, too_few_tokens
 

@@ -10,16 +10,16 @@ from tqdm import tqdm
 
 from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.digests import digest_of
-from ...harness.folders import changed_flags, figure_files, refuse_mixing, with_defaults
-from ...harness.language_model import check_language_model
-from ...harness.store import Layout, Manifest, Store
+from ...inference.language_model import check_language_model
+from ...store.folders import changed_flags, figure_files, refuse_mixing, with_defaults
+from ...store.store import Layout, Manifest, Store
 from ..base import BaseAnalysis, Outcome
-from ..evaluate.options import Evaluation
+from ..evaluate.options import EvaluateOptions
 from ..evaluate.tasks import KINDS, TEXT, Data, make_tasks
 from ..evaluate.windows import evenly_spaced
 from . import geometry
 from .grid import UNEDITED, Setting, group_sizes, make_grid, scale_pairs
-from .options import Editing
+from .options import EditOptions
 from .report import make_page
 from .tables import make_tables
 
@@ -53,7 +53,7 @@ class _Units:
 
 
 class Evaluate(BaseAnalysis):
-    Options = Evaluation
+    Options = EvaluateOptions
     layout = Layout("evaluate", _RESULTS, [f"units/{name}.parquet" for name in _KEPT])
     headline = (("table", "scores"),)
 
@@ -64,7 +64,7 @@ class Evaluate(BaseAnalysis):
     def __init__(self, options: Any, data: Data, checkpoint: Checkpoint) -> None:
         super().__init__(options, data, checkpoint)
         check_language_model(checkpoint)
-        stack, is_editing = checkpoint.model.config.stack(), isinstance(options, Editing)
+        stack, is_editing = checkpoint.model.config.stack(), isinstance(options, EditOptions)
         self._grid = make_grid(options, stack) if is_editing else []
         self._sizes = group_sizes(options, stack) if is_editing else [1]
         self._tasks = make_tasks(checkpoint, data, options)
@@ -129,7 +129,7 @@ class Evaluate(BaseAnalysis):
 
 
 class Edit(Evaluate):
-    Options = Editing
+    Options = EditOptions
     layout = dataclasses.replace(Evaluate.layout, command="edit")
     headline = (("table", "edits"), ("metric", "perplexity_ratio"))
 

@@ -17,9 +17,9 @@ from geomjax.directional.measuring import SITES, measure_parts
 from geomjax.models import Batch, Tokens, Transformer
 
 from ....checkpoints.bundle import Checkpoint
-from ...harness.frames import long_table
-from ...harness.inference import Inference, computing
-from ...harness.language_model import as_trained
+from ...estimates.frames import long_table
+from ...inference.language_model import as_trained
+from ...inference.loop import Inference, computing
 from ..evaluate.windows import Window, window_batches
 from .grid import Setting
 

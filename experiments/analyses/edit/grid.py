@@ -15,8 +15,8 @@ from geomjax.errors import InputError
 from geomjax.models import StackConfig
 from geomjax.models.sites import Intervention
 
-from ...harness.options import whole_numbers
-from .options import DIAGONAL_SITES, Editing
+from ...options import whole_numbers
+from .options import DIAGONAL_SITES, EditOptions
 
 
 class Setting(NamedTuple):
@@ -57,7 +57,7 @@ class Setting(NamedTuple):
 UNEDITED = Setting("unedited", "none")
 
 
-def scale_pairs(options: Editing) -> list[tuple[float, float]]:
+def scale_pairs(options: EditOptions) -> list[tuple[float, float]]:
     if not options.parallel and not options.perpendicular:
         return [(0.0, 1.0), (1.0, 0.0)]
     return list(
@@ -65,7 +65,7 @@ def scale_pairs(options: Editing) -> list[tuple[float, float]]:
     )
 
 
-def group_sizes(options: Editing, stack: StackConfig) -> list[int]:
+def group_sizes(options: EditOptions, stack: StackConfig) -> list[int]:
     sizes = []
     for given in map(str.strip, options.heads_per_group or ("1",)):
         if given != "all" and not given.isdecimal():
@@ -74,7 +74,7 @@ def group_sizes(options: Editing, stack: StackConfig) -> list[int]:
     return list(dict.fromkeys(sizes))
 
 
-def make_grid(options: Editing, stack: StackConfig) -> list[Setting]:
+def make_grid(options: EditOptions, stack: StackConfig) -> list[Setting]:
     if not options.site:
         raise InputError("--site is empty. Name a site, or use geomjax evaluate to score the model as it is.")
     layer_sets = [_spell_layers(_parse_layers(given, stack.layers)) for given in options.layers or ("all",)]

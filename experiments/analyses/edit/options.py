@@ -2,15 +2,15 @@
 
 import dataclasses
 
-from ...harness.options import flag
-from ..evaluate.options import Evaluation
+from ...options import flag
+from ..evaluate.options import EvaluateOptions
 
 SCALED_SITES = ("attention", "mlp", "value", "exclude_self")
 DIAGONAL_SITES = ("diagonal", "diagonal_renormalised")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Editing(Evaluation):
+class EditOptions(EvaluateOptions):
     site: tuple[str, ...] = flag(
         SCALED_SITES,
         "Where to edit, one site at a time. The diagonal ones take no scales.",

@@ -11,7 +11,7 @@ import pandas as pd
 from geomjax.directional.audit import AUDIT_MEASURES
 from geomjax.directional.measuring import MEASURES
 
-from ...harness.frames import stacked
+from ...estimates.frames import stacked
 from ...reports.kit import (
     Block,
     Details,
@@ -29,7 +29,7 @@ from ...reports.kit import (
     join,
     number,
 )
-from ..evaluate.options import Evaluation
+from ..evaluate.options import EvaluateOptions
 from ..evaluate.perplexity import independent_units
 from ..evaluate.tasks import ALL_CHOICE, TEXT
 from . import figures
@@ -46,7 +46,7 @@ _CONTRASTS = {
 }
 
 
-def make_page(options: Evaluation, tables: Tables, stores: Tables) -> Page:
+def make_page(options: EvaluateOptions, tables: Tables, stores: Tables) -> Page:
     scores = tables["scores"]
     findings, sections = [], []
     if "edits" in tables:

@@ -9,8 +9,8 @@ import pandas as pd
 
 from geomjax.directional.edits import VALUE_SITES
 
-from ...harness.estimate import ABOUT, estimate, make_sums
-from ...harness.frames import ENDS, group_numbers
+from ...estimates.estimate import ABOUT, estimate, make_sums
+from ...estimates.frames import ENDS, group_numbers
 from ..evaluate.perplexity import independent_units, perplexity_sums, summarise_perplexity
 from ..evaluate.tables import metric_sums, score_sums, scores_table
 from ..evaluate.tasks import ALL_CHOICE, KINDS

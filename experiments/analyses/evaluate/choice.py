@@ -11,13 +11,13 @@ from geomjax.models.sites import Intervention
 
 from ....checkpoints.bundle import Checkpoint
 from ...data.questions import Question
-from ...harness.batching import check_fits, shared_start
-from ...harness.language_model import encode_open
+from ...inference.batching import check_fits, shared_start
+from ...inference.language_model import encode_open
 from .likelihood import Continuation, log_likelihoods
 from .windows import evenly_spaced
 
 
-class Posed(NamedTuple):
+class TokenisedQuestion(NamedTuple):
     question: Question
     continuations: list[Continuation]  # One for each choice.
 
@@ -30,7 +30,7 @@ def pose(
     shots: int = 0,
     seed: int = 0,
     source: str = "the questions",
-) -> list[Posed]:
+) -> list[TokenisedQuestion]:
     """`shots` questions are drawn, answered before every other, and not scored. `limit` keeps evenly spaced ones."""
     if shots >= len(questions):
         raise InputError(f"{source} has {len(questions)} questions, so {shots} shots leave none. Lower --shots.")
@@ -50,13 +50,13 @@ def pose(
         if not all(0 < start < len(ids) for ids, start in continuations):
             raise InputError(f"{where} has a context or a choice that gives this model no token. Mend or remove it.")
         check_fits(max(wholes, key=len)[:-1], checkpoint.model.config.stack(), where)
-        posed.append(Posed(question, continuations))
+        posed.append(TokenisedQuestion(question, continuations))
     return posed
 
 
 def score_questions(
     checkpoint: Checkpoint,
-    posed: Sequence[Posed],
+    posed: Sequence[TokenisedQuestion],
     *,
     intervention: Intervention | None = None,
     width: int = 256,

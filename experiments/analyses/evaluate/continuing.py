@@ -10,9 +10,9 @@ from geomjax.generation import continue_greedily
 from geomjax.models import Intervention, Tokens, Transformer
 
 from ....checkpoints.bundle import Checkpoint
-from ...harness.batching import Ids, padded_length
-from ...harness.inference import Inference, padded_rows
-from ...harness.language_model import as_trained
+from ...inference.batching import Ids, padded_length
+from ...inference.language_model import as_trained
+from ...inference.loop import Inference, padded_rows
 
 _STEPS = 32  # After so many tokens, the finished texts are dropped and the others are read again.
 

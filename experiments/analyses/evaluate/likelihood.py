@@ -21,8 +21,8 @@ from geomjax.models.sites import Intervention
 from geomjax.precision import computing_type
 
 from ....checkpoints.bundle import Checkpoint
-from ...harness.inference import Inference, in_chunks, rows_at_once
-from ...harness.language_model import as_trained, check_language_model
+from ...inference.language_model import as_trained, check_language_model
+from ...inference.loop import Inference, in_chunks, rows_at_once
 
 _LOGITS_AT_ONCE = 128  # Tokens; each has a logit for the whole vocabulary.
 _ROOT = -1

@@ -2,11 +2,11 @@
 
 import dataclasses
 
-from ...harness.options import FORMATS, LargeModelOptions, flag
+from ...options import FORMATS, LargeModelOptions, flag
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Evaluation(LargeModelOptions):
+class EvaluateOptions(LargeModelOptions):
     input: str = flag("", f"Running text. {FORMATS}", file=True)
     window: int | None = flag(None, "Tokens a window. Default: 1024, or all the model's positions.", kind=int, least=1)
     windows: int | None = flag(None, "Score only this many windows, evenly spaced. Default: all.", kind=int, least=1)

@@ -9,7 +9,7 @@ import pandas as pd
 from geomjax.models.sites import Intervention
 
 from ....checkpoints.bundle import Checkpoint
-from ...harness.estimate import ABOUT, estimate, make_sums
+from ...estimates.estimate import ABOUT, estimate, make_sums
 from .likelihood import Continuation, log_likelihoods
 from .windows import Window, window_width
 

@@ -16,8 +16,8 @@ from geomjax.models.sites import Intervention
 
 from ....checkpoints.bundle import Checkpoint
 from ...data.documents import Document, pieces_of
-from ...harness.inference import Inference, padded_rows
-from ...harness.language_model import as_trained, check_language_model, encode_open
+from ...inference.language_model import as_trained, check_language_model, encode_open
+from ...inference.loop import Inference, padded_rows
 
 _FACT = "The secret number of the {key} is {number}. "
 _QUESTION = "\nWhat is the secret number of the {key}? The secret number of the {key} is"

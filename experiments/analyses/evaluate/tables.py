@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...harness.estimate import ABOUT, estimate, make_sums
-from ...harness.frames import ENDS
+from ...estimates.estimate import ABOUT, estimate, make_sums
+from ...estimates.frames import ENDS
 from .perplexity import change_from, window_sums
 from .tasks import KINDS
 

@@ -11,10 +11,10 @@ from geomjax.errors import InputError
 from ....checkpoints.bundle import Checkpoint
 from ...data.documents import Documents
 from ...data.questions import Question, labels_file, name_of, read_questions
-from ...harness.memory import Memory
-from ...harness.options import name_and_path
+from ...inference.memory_budget import Memory
+from ...options import name_and_path
 from . import choice, perplexity, retrieval
-from .options import Evaluation
+from .options import EvaluateOptions
 from .windows import cut_windows, window_width
 
 TEXT, ALL_CHOICE = "text", "all questions"
@@ -51,7 +51,7 @@ class Data:
     files: list[str]
 
     @classmethod
-    def read(cls, options: Evaluation) -> "Data":
+    def read(cls, options: EvaluateOptions) -> "Data":
         lengths = list(dict.fromkeys(map(_length, options.retrieval)))
         if lengths and not options.input:
             raise InputError("--retrieval plants its facts in a text. Give one with --input.")
@@ -66,7 +66,7 @@ class Data:
         return cls(documents, questions, lengths, files)
 
 
-def make_tasks(checkpoint: Checkpoint, data: Data, options: Evaluation) -> list[Task]:
+def make_tasks(checkpoint: Checkpoint, data: Data, options: EvaluateOptions) -> list[Task]:
     tasks: list[Task] = []
     width = _LEAST_ROW
 

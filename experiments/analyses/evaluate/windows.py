@@ -14,8 +14,8 @@ from geomjax.models import Tokens
 
 from ....checkpoints.bundle import Checkpoint, added_tokens
 from ...data.documents import Document, pieces_of, tokenize_stream
-from ...harness.inference import padded_rows
-from ...harness.language_model import check_language_model, encode_open
+from ...inference.language_model import check_language_model, encode_open
+from ...inference.loop import padded_rows
 
 DEFAULT_LENGTH = 1024
 

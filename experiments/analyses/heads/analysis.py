@@ -16,22 +16,22 @@ from geomjax.models import Batch, Transformer
 
 from ....checkpoints.bundle import Checkpoint
 from ...data.prompts import Prompt, read_prompts
-from ...harness.estimate import estimate, make_sums
-from ...harness.folders import figure_files
-from ...harness.frames import long_table
-from ...harness.inference import rows_at_once
-from ...harness.store import Layout, Store
-from ...harness.tokens import TokenFinder, has_end_token
+from ...estimates.estimate import estimate, make_sums
+from ...estimates.frames import long_table
+from ...inference.loop import rows_at_once
+from ...inference.tokens import TokenFinder, has_end_token
+from ...store.folders import figure_files
+from ...store.store import Layout, Store
 from ..base import BaseAnalysis, Outcome
-from .options import METHODS, Options
-from .posing import Posed, batch_of, pose, prompts_of
+from .options import METHODS, HeadsOptions
+from .posing import TokenisedPrompt, batch_of, pose, prompts_of
 from .report import make_page
 
 _PROMPTS_A_PART = 64  # Saved together.
 
 
 class Heads(BaseAnalysis):
-    Options = Options
+    Options = HeadsOptions
     layout = Layout("heads", ["heads.csv", "score.csv", *figure_files("heads-*")], ["effects/*.parquet"])
     headline = (("table", "heads"),)
     version = 2
@@ -47,7 +47,7 @@ class Heads(BaseAnalysis):
         has_others = data[0].other is not None or data[0].other_source is not None
         asked = options.methods or ("direct", "patch" if has_others else "mean")
         self._methods = [method for method in METHODS if method in asked]
-        self._posed: list[Posed] = []
+        self._posed: list[TokenisedPrompt] = []
         finder, self._has_end = TokenFinder(checkpoint), has_end_token(checkpoint)
         for prompt in data:
             try:
@@ -91,7 +91,7 @@ class Heads(BaseAnalysis):
         table = long_table(axes, total=effects_NALH.astype(float)).to_pandas().assign(method=method, weight=1.0)
         return table.loc[:, ["method", "attention", "layer", "head", "unit", "total", "weight"]]
 
-    def _of_batch(self, method: str, posed: list[Posed], prompts: Prompts) -> np.ndarray:
+    def _of_batch(self, method: str, posed: list[TokenisedPrompt], prompts: Prompts) -> np.ndarray:
         if method == "direct":
             return self._run(direct_effects, prompts)[: len(posed)]
         config, (rows, width) = self.checkpoint.model.config, prompts.batch.tokens.ids.shape
@@ -119,7 +119,7 @@ class Heads(BaseAnalysis):
             count_N += counted_BNT.sum((0, 2))
         return np.asarray(total_ALHNC) / np.maximum(count_N, 1)[:, None]
 
-    def _batches(self, posed: list[Posed]) -> Iterator[tuple[list[Posed], Prompts]]:
+    def _batches(self, posed: list[TokenisedPrompt]) -> Iterator[tuple[list[TokenisedPrompt], Prompts]]:
         for first in range(0, len(posed), self._rows):
             some = posed[first : first + self._rows]
             yield some, prompts_of(some, self._rows, self._widths)

@@ -2,13 +2,13 @@
 
 import dataclasses
 
-from ...harness.options import LargeModelOptions, flag
+from ...options import LargeModelOptions, flag
 
 METHODS = ("direct", "zero", "mean", "patch")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(LargeModelOptions):
+class HeadsOptions(LargeModelOptions):
     input: str = flag("", "Prompts, as JSON Lines with text and answer, and optionally versus and other.", file=True)
     methods: tuple[str, ...] = flag(
         (),

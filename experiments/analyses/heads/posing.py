@@ -11,9 +11,9 @@ from geomjax.models import Batch, Tokens
 
 from ....checkpoints.bundle import Checkpoint
 from ...data.prompts import Prompt
-from ...harness.batching import Ids, check_fits, decoder_input
-from ...harness.language_model import encode_open
-from ...harness.tokens import TokenFinder, mask_position
+from ...inference.batching import Ids, check_fits, decoder_input
+from ...inference.language_model import encode_open
+from ...inference.tokens import TokenFinder, mask_position
 
 
 class Text(NamedTuple):
@@ -21,7 +21,7 @@ class Text(NamedTuple):
     source: Ids | None
 
 
-class Posed(NamedTuple):
+class TokenisedPrompt(NamedTuple):
     text: Text
     other: Text | None
     column: int  # A masked model's mask token, or else the last.
@@ -29,7 +29,7 @@ class Posed(NamedTuple):
     versus: int | None
 
 
-def pose(checkpoint: Checkpoint, finder: TokenFinder, prompt: Prompt, patching: bool) -> Posed:
+def pose(checkpoint: Checkpoint, finder: TokenFinder, prompt: Prompt, patching: bool) -> TokenisedPrompt:
     text, other = _text(checkpoint, prompt.text, prompt.source), None
     if patching:
         if prompt.other is None and prompt.other_source is None:
@@ -49,7 +49,7 @@ def pose(checkpoint: Checkpoint, finder: TokenFinder, prompt: Prompt, patching: 
     versus = None if prompt.versus is None else id_of(prompt.versus, prompt.text)
     if answer == versus:
         raise InputError(f"{prompt.answer!r} and {prompt.versus!r} are the same token. Give another as versus.")
-    return Posed(text, other, column, answer, versus)
+    return TokenisedPrompt(text, other, column, answer, versus)
 
 
 def _text(checkpoint: Checkpoint, text: str, source: str | None) -> Text:
@@ -73,7 +73,7 @@ def batch_of(texts: Sequence[Text], rows: int, widths: tuple[int, int]) -> Batch
     return Batch(Tokens.pad([one.ids for one in texts], (rows, widths[0])), source)
 
 
-def prompts_of(posed: Sequence[Posed], rows: int, widths: tuple[int, int]) -> Prompts:
+def prompts_of(posed: Sequence[TokenisedPrompt], rows: int, widths: tuple[int, int]) -> Prompts:
     def column(name: str) -> np.ndarray:
         return np.pad(np.array([getattr(one, name) for one in posed], np.int32), (0, rows - len(posed)))
 

@@ -10,10 +10,10 @@ from geomjax.relations import Operator
 from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.operators import load_operator
 from ...data.corpus import CorpusFile
-from ...harness.folders import changed_flags, figure_files, refuse_mixing
-from ...harness.options import MODEL_FLAGS
-from ...harness.store import Layout, Manifest, Store
+from ...options import MODEL_FLAGS
 from ...reports.kit import Page, Section
+from ...store.folders import changed_flags, figure_files, refuse_mixing
+from ...store.store import Layout, Manifest, Store
 from ..base import BaseAnalysis, Outcome
 from ..relations.library import attribute_lens, check_operator
 from .figures import figures

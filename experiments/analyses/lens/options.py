@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from ...harness.options import AnalysisOptions, flag
+from ...options import AnalysisOptions, flag
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

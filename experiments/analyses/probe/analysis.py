@@ -8,18 +8,18 @@ from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint
 from ...data.senses import keys_beside
-from ...harness.folders import figure_files
-from ...harness.store import Layout, Store
+from ...store.folders import figure_files
+from ...store.store import Layout, Store
 from ..base import BaseAnalysis, Outcome
 from . import library
-from .options import EPOCHS, TASK_FLAGS, Options, Probing
+from .options import EPOCHS, TASK_FLAGS, ProbeOptions, Probing
 from .report import make_page
 
 _PROBES = {"words": library.probe_masked_words, "senses": library.probe_senses, "labels": library.probe_labels}
 
 
 class Probe(BaseAnalysis):
-    Options = Options
+    Options = ProbeOptions
     layout = Layout(
         "probe",
         results=[

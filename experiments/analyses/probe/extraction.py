@@ -19,9 +19,9 @@ from geomjax.models import Tokens, Transformer
 from ....checkpoints.bundle import token_spans
 from ....checkpoints.storage import read_json, save_json
 from ...data.sentences import Sentence
-from ...harness.batching import Ids
-from ...harness.cache import cached
-from ...harness.inference import packed_rows, packed_shape
+from ...inference.batching import Ids
+from ...inference.loop import packed_rows, packed_shape
+from ...store.cache import cached
 from ..dissect.encoder import TERMS, Encoder, as_batch, cache_key, checked_error
 
 PIECES = {"mean": slice(None), "sum": slice(None), "first": slice(1), "last": slice(-1, None)}

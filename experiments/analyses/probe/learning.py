@@ -16,10 +16,10 @@ from geomjax.models import Transformer
 from geomjax.precision import dtype_of
 from geomjax.probes import Features, Hyperparameters, Inputs, nearest_neighbours, subsets, train_and_predict
 
-from ...harness.cache import cached
-from ...harness.devices import GIGABYTE
-from ...harness.inference import in_chunks
-from ...harness.memory import Memory
+from ...inference.devices import GIGABYTE
+from ...inference.loop import in_chunks
+from ...inference.memory_budget import Memory
+from ...store.cache import cached
 from ..dissect.encoder import TERMS, Encoder, cache_key
 from .extraction import Examples
 from .options import Probing

@@ -16,8 +16,8 @@ from ....checkpoints.paths import PathLike
 from ...data.conll import read_conll
 from ...data.senses import read_senses
 from ...data.sentences import Text, read_text
-from ...harness.frames import stacked
-from ...harness.options import checked
+from ...estimates.frames import stacked
+from ...options import checked
 from ...reports.kit import join
 from ..decompose.model import ModelLike
 from ..dissect.encoder import Encoder

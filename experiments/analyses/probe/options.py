@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from ...harness.options import AnalysisOptions, flag, repeats
+from ...options import AnalysisOptions, flag, repeats
 from ..dissect.options import BATCH_SIZE, RUNNING_TEXT, SAMPLED
 
 
@@ -61,7 +61,7 @@ class ProbeTask(AnalysisOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(Probing, ProbeTask):
+class ProbeOptions(Probing, ProbeTask):
     pass
 
 

@@ -4,7 +4,7 @@ import functools
 
 import pandas as pd
 
-from ...harness.frames import stacked
+from ...estimates.frames import stacked
 from ...reports.kit import Block, Details, Figure, Finding, Note, Page, Section, Table, count, covers, interval_of, join
 from ..dissect import figures
 from ..dissect.encoder import TERMS

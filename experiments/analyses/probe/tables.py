@@ -10,8 +10,8 @@ from geomjax.probes import subsets
 
 from ....stats import FromSums, adjust_p_values, bootstrap
 from ....stats.bounds import Bounds
-from ...harness.estimate import make_sums
-from ...harness.frames import ENDS
+from ...estimates.estimate import make_sums
+from ...estimates.frames import ENDS
 from ..dissect.encoder import TERMS
 from .extraction import Examples
 

@@ -17,16 +17,16 @@ from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.operators import load_operator, save_operator, weights_checksum
 from ....checkpoints.paths import locate
 from ...data.facts import Relation, find_files, read_relation
-from ...harness.files import read_any_table
-from ...harness.folders import changed_flags, figure_files, refuse_mixing
-from ...harness.frames import ENDS, labelled
-from ...harness.manifest import read_manifest
-from ...harness.options import MODEL_FLAGS, numbers, whole_numbers
-from ...harness.store import Layout, Manifest, Store
+from ...estimates.frames import ENDS, labelled
+from ...options import MODEL_FLAGS, numbers, whole_numbers
 from ...reports.kit import count
+from ...store.files import read_any_table
+from ...store.folders import changed_flags, figure_files, refuse_mixing
+from ...store.manifest import read_manifest
+from ...store.store import Layout, Manifest, Store
 from ..base import BaseAnalysis, Outcome
 from .evaluation import Grid, Trial
-from .options import Options
+from .options import RelationsOptions
 from .prompts import leading_number
 from .report import page
 from .runner import Runner
@@ -49,7 +49,7 @@ class _Data(NamedTuple):
 class Relations(BaseAnalysis):
     """Each trial is kept as it ends, so that a stopped sweep resumes and further trials are added."""
 
-    Options = Options
+    Options = RelationsOptions
     layout = Layout(
         "relations",
         results=[
@@ -248,13 +248,13 @@ class Relations(BaseAnalysis):
         return Trial(runner=self._runner, **vars(variant), number=number, seed=self.options.seed)
 
 
-def _variants(relation: Relation, options: Options) -> list[Variant]:
+def _variants(relation: Relation, options: RelationsOptions) -> list[Variant]:
     templates = relation.templates if options.all_templates or options.template else relation.templates[:1]
     examples = whole_numbers("examples", options.examples, least=1)
     return [Variant(relation, template, count) for template in templates for count in examples]
 
 
-def _min_known(variant: Variant, options: Options) -> int:
+def _min_known(variant: Variant, options: RelationsOptions) -> int:
     return options.min_known or variant.examples + 1
 
 
@@ -269,7 +269,7 @@ def _is_whole_operator(path: epath.Path) -> bool:
     return True
 
 
-def _too_few_facts(variant: Variant, options: Options) -> str:
+def _too_few_facts(variant: Variant, options: RelationsOptions) -> str:
     facts, tests, most = len(variant.relation.facts), _min_known(variant, options), options.max_screened
     if facts < variant.examples + tests:
         return (

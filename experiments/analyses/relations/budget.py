@@ -6,8 +6,8 @@ import jax
 
 from geomjax.models import StackConfig
 
-from ...harness.batching import power_of_two_within
-from ...harness.memory import BlockSize, Memory
+from ...inference.batching import power_of_two_within
+from ...inference.memory_budget import BlockSize, Memory
 
 
 class Budget:

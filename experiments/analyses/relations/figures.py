@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure as Canvas
 
-from ...harness.frames import where
+from ...estimates.frames import where
 from ...reports.kit import (
     COLORS,
     GREY,

@@ -12,9 +12,9 @@ from geomjax.errors import InputError
 from geomjax.relations import Operator
 
 from ....checkpoints.bundle import Checkpoint, added_tokens
-from ...harness.batching import check_fits
-from ...harness.frames import long_table, stacked
-from ...harness.language_model import encode_open
+from ...estimates.frames import long_table, stacked
+from ...inference.batching import check_fits
+from ...inference.language_model import encode_open
 from ...reports import notebook
 from .runner import Runner
 

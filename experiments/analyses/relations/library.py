@@ -16,8 +16,8 @@ from geomjax.relations import Operator
 from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.operators import weights_checksum
 from ...data.facts import Relation, checked_templates
-from ...harness.batching import check_fits, padded_length
-from ...harness.inference import computing
+from ...inference.batching import check_fits, padded_length
+from ...inference.loop import computing
 from ..decompose.model import Model, ModelLike, checkpoint_of
 from . import trials
 from .lens import Lens, look

@@ -2,14 +2,14 @@
 
 import dataclasses
 
-from ...harness.options import RANGES, AnalysisOptions, flag, repeats
+from ...options import RANGES, AnalysisOptions, flag, repeats
 
 BETA = 2.25  # The paper's, for GPT-J and GPT-2 XL.
 EXAMPLES = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(AnalysisOptions):
+class RelationsOptions(AnalysisOptions):
     relation: tuple[str, ...] = flag(
         (), "A relation's JSON file, a folder of them, or a table of subjects and objects. Repeatable.", repeated=True
     )

@@ -9,7 +9,7 @@ from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint, added_tokens, token_spans
 from ...data.facts import SLOT, Fact, Relation
-from ...harness.batching import check_fits
+from ...inference.batching import check_fits
 
 _START_TOKENS = ("<|endoftext|>", "<s>")  # For tokenizers that add none themselves.
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)*")

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...harness.frames import where
+from ...estimates.frames import where
 from ...reports.kit import (
     Details,
     Figure,
@@ -23,7 +23,7 @@ from ...reports.kit import (
     percent,
 )
 from . import figures
-from .options import Options
+from .options import RelationsOptions
 from .tables import over_relations
 
 Tables = Mapping[str, Any]
@@ -58,7 +58,7 @@ _SELECTIONS = {
 }
 
 
-def page(tables: Tables, options: Options) -> Page:
+def page(tables: Tables, options: RelationsOptions) -> Page:
     told = []
     if "relations" in tables:
         told += [_metric(tables, metric) for metric in _METHODS if metric in set(tables["relations"]["metric"])]
@@ -150,7 +150,7 @@ def _correlations(tables: Tables) -> Iterator[Told]:
     yield Finding("\n".join(lines), label="Correlations (Pearson).", section=section), section
 
 
-def _distraction(tables: Tables, options: Options) -> Iterator[Told]:
+def _distraction(tables: Tables, options: RelationsOptions) -> Iterator[Told]:
     if "distraction" not in tables:
         return
     every, overall, lines = tables["distraction"].assign(top=lambda t: "recall@" + t["top"].astype(str)), [], []
@@ -181,7 +181,7 @@ def _distraction(tables: Tables, options: Options) -> Iterator[Told]:
     yield Finding("\n".join(lines), label="Distraction.", section=section), section
 
 
-def _settings(tables: Tables, options: Options) -> Section:
+def _settings(tables: Tables, options: RelationsOptions) -> Section:
     caption = "Along layers, beta or rank is chosen at each. Beta and rank vary at the layer chosen for causality."
     curves = tables["curves"]
     if curves["relation"].nunique() > 1:
@@ -206,7 +206,7 @@ def _variants(variants: Any) -> Iterator[Section]:
         yield Section("Templates and examples", [Table(interval_table(own, keys, "metric"), caption)])
 
 
-def _known(screening: Any, options: Options) -> Told:
+def _known(screening: Any, options: RelationsOptions) -> Told:
     usable = screening["trials_known"].fillna(0) > 0
     first: Any = pd.concat([screening[usable], screening[~usable]]).drop_duplicates("relation")
     screened, passed = first.dropna(subset="estimate"), first[usable[first.index]]

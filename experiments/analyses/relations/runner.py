@@ -21,9 +21,9 @@ from geomjax.relations import Operator, decoding, streams
 from geomjax.relations.operator import tangent
 
 from ....checkpoints.bundle import Checkpoint, refuse_suppressed
-from ...harness.batching import padded_length, power_of_two_from, shared_start
-from ...harness.inference import in_chunks
-from ...harness.packing import Placement, fill_batches, row_width, tokens_a_device
+from ...inference.batching import padded_length, power_of_two_from, shared_start
+from ...inference.loop import in_chunks
+from ...inference.packing import Placement, fill_batches, row_width, tokens_a_device
 from .budget import Budget
 from .prompts import Encoded, PromptTokenizer
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...harness.frames import where
+from ...estimates.frames import where
 from .trials import FOLDS
 
 SETTING = {"faithfulness": "beta", "causality": "rank"}  # What is swept beside the layer.

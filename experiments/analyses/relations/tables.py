@@ -8,8 +8,8 @@ import pandas as pd
 
 from .... import stats
 from ....stats.bounds import Bounds
-from ...harness.estimate import ABOUT, estimate, make_sums
-from ...harness.frames import ENDS, group_numbers, last, where
+from ...estimates.estimate import ABOUT, estimate, make_sums
+from ...estimates.frames import ENDS, group_numbers, last, where
 from . import selection
 from .selection import SETTING, Part
 

@@ -10,7 +10,7 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ....stats import TableError, checks, read_table
-from ...harness.files import read_own_table, read_parquet
+from ...store.files import read_own_table, read_parquet
 from .joining import CHECKPOINT, SENTENCE, add_scores, check_name
 
 _LOG = logging.getLogger(__name__)

@@ -13,16 +13,16 @@ from geomjax.models import StackConfig, TransformerConfig
 
 from ....checkpoints.references import ModelReference, model_of_run, models_in_study
 from ....checkpoints.study import StudyCheckpoints
-from ...harness import hosts
-from ...harness.checksums import record_checksums
-from ...harness.files import read_own_table, save_table
-from ...harness.folders import MEASURING_AFRESH, changed_flags, refuse_mixing, with_defaults
-from ...harness.frames import labelled
-from ...harness.kinds import DIRECTIONAL, MAIN_SET, OWN_TASK
-from ...harness.manifest import read_manifest, update_manifest
-from ...harness.user_code import code_of
+from ...estimates.frames import labelled
+from ...inference import hosts
+from ...store.checksums import record_checksums
+from ...store.files import read_own_table, save_table
+from ...store.folders import MEASURING_AFRESH, changed_flags, refuse_mixing, with_defaults
+from ...store.kinds import DIRECTIONAL, MAIN_SET, OWN_TASK
+from ...store.manifest import read_manifest, update_manifest
+from ...store.user_code import code_of
 from .measurement import series_of
-from .options import Measuring
+from .options import MeasureOptions
 from .quality import check_tokenizer, tokenizer_for
 from .records import record_file
 from .sets import checkpoint_steps, read_test_set, reads_running_text, set_folder, set_names
@@ -32,7 +32,7 @@ from .tables import gather, has_measurements, measure_share
 class StudyMeasurer:
     """Measures a study's checkpoints on each of its evaluation sets. Every host makes one, at the same point."""
 
-    def __init__(self, folder: epath.Path, settings: Measuring) -> None:
+    def __init__(self, folder: epath.Path, settings: MeasureOptions) -> None:
         with hosts.leader_first():
             check_settings(folder, settings)
             self._settings = record_settings(folder, settings)
@@ -72,7 +72,7 @@ class StudyMeasurer:
             record_checksums(self._folder, "evaluations.csv")
 
 
-def measure(folder: epath.Path, settings: Measuring) -> StudyMeasurer:
+def measure(folder: epath.Path, settings: MeasureOptions) -> StudyMeasurer:
     manifest = read_manifest(folder)
     if manifest and manifest.get("kind") == OWN_TASK:
         raise InputError(
@@ -88,7 +88,7 @@ def measure(folder: epath.Path, settings: Measuring) -> StudyMeasurer:
     return measurer
 
 
-def check_settings(folder: epath.Path, settings: Measuring) -> None:
+def check_settings(folder: epath.Path, settings: MeasureOptions) -> None:
     """Cheap, so that `study` can refuse a mistake before it trains."""
     _check_schemes(settings.scheme)
     if settings.bleu_tokenizer != "auto":
@@ -108,7 +108,7 @@ def check_settings(folder: epath.Path, settings: Measuring) -> None:
             refuse_mixing(folder, [change], f"Restore it. {MEASURING_AFRESH}")
 
 
-def record_settings(folder: epath.Path, settings: Measuring) -> Measuring:
+def record_settings(folder: epath.Path, settings: MeasureOptions) -> MeasureOptions:
     """Saves the settings in the manifest and returns them, with BLEU's tokenizer chosen."""
     manifest: Any = read_manifest(folder)
     test = read_test_set(folder)
@@ -134,7 +134,7 @@ def _stored_tokenizer(manifest: dict[str, Any]) -> str:
     return manifest["flags"].get("bleu_tokenizer", "13a")
 
 
-def _check_for_language_models(settings: Measuring, variants: Sequence[str]) -> None:
+def _check_for_language_models(settings: MeasureOptions, variants: Sequence[str]) -> None:
     if settings.sentences:
         raise InputError("this study is measured on running text, and has no tables of sentences. Drop --sentences.")
     if set(variants) != {"none"} and set(settings.scheme) != {DIRECTIONAL}:

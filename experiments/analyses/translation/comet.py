@@ -13,8 +13,8 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ...harness.files import read_parquet
-from ...harness.manifest import read_manifest, update_manifest
+from ...store.files import read_parquet
+from ...store.manifest import read_manifest, update_manifest
 from .joining import SENTENCE, add_scores, sentence_files
 
 _LOG = logging.getLogger(__name__)

@@ -20,12 +20,12 @@ from ....checkpoints.storage import sha256
 from ....checkpoints.twins import refuse_twins
 from ...data.corpus import CorpusFile, formats_of
 from ...data.test_pairs import read_test
-from ...harness import hosts
-from ...harness.files import save_parquet
-from ...harness.folders import own_manifest
-from ...harness.manifest import read_manifest, update_manifest, write_manifest
+from ...inference import hosts
+from ...store.files import save_parquet
+from ...store.folders import own_manifest
+from ...store.manifest import read_manifest, update_manifest, write_manifest
 from .analysis import check_settings, record_settings
-from .options import External, Measuring
+from .options import ExternalOptions, MeasureOptions
 from .records import is_measured, read_record, record_file
 from .sets import read_test_set
 from .tables import WRITES, has_measurements, measure_models
@@ -36,7 +36,7 @@ _KIND = "external study"
 _CHOOSE_ANOTHER = "Rows may be added; for any other change, choose another --study."
 
 
-def measure_external(folder: epath.Path, external: External, settings: Measuring) -> None:
+def measure_external(folder: epath.Path, external: ExternalOptions, settings: MeasureOptions) -> None:
     if not external.models or not external.test:
         raise InputError("--models and --test go together: a table of models, and the text to measure them on.")
     measured = (read_manifest(folder) or {}).get("models", {})

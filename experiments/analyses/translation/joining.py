@@ -9,8 +9,8 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ....checkpoints.paths import file_name, matching
-from ...harness.checksums import record_checksums
-from ...harness.files import open_parquet, read_own_table, read_parquet, save_parquet, save_table
+from ...store.checksums import record_checksums
+from ...store.files import open_parquet, read_own_table, read_parquet, save_parquet, save_table
 
 _LOG = logging.getLogger(__name__)
 

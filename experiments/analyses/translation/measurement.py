@@ -17,12 +17,12 @@ from geomjax.models import TransformerConfig
 from geomjax.schemes import find_scheme
 
 from ....checkpoints.bundle import Checkpoint
-from ...harness.averaging import Exactness, mean
-from ...harness.batching import check_fits
-from ...harness.inference import Inference
-from ...harness.kinds import DIRECTIONAL
-from ...harness.translate import check_translated, length_limit, translate_each
-from .options import Measuring
+from ...inference.averaging import Exactness, mean
+from ...inference.batching import check_fits
+from ...inference.loop import Inference
+from ...inference.translate import check_translated, length_limit, translate_each
+from ...store.kinds import DIRECTIONAL
+from .options import MeasureOptions
 from .quality import score
 from .reading import Reading, Texts, read_sentences, sites_of
 
@@ -67,7 +67,7 @@ class Outputs(NamedTuple):
     readings: dict[str, Reading]
 
 
-def compute(checkpoints: Sequence[Checkpoint], test: TestSet, settings: Measuring) -> list[Outputs]:
+def compute(checkpoints: Sequence[Checkpoint], test: TestSet, settings: MeasureOptions) -> list[Outputs]:
     """Passes runs of one model through the same calls, in the type of their weights."""
     inference, search = Inference(*checkpoints), checkpoints[0].search
     references = {run: _texts(checkpoint, test, settings) for run, checkpoint in enumerate(checkpoints)}
@@ -104,7 +104,7 @@ def series_of(config: TransformerConfig, schemes: Sequence[str]) -> pd.DataFrame
     return pd.DataFrame(rows, columns=["scheme", "layer", "term", "indicator"])
 
 
-def tabulate(checkpoint: Checkpoint, outputs: Outputs, test: TestSet, settings: Measuring) -> Measurement | None:
+def tabulate(checkpoint: Checkpoint, outputs: Outputs, test: TestSet, settings: MeasureOptions) -> Measurement | None:
     """Scores the translations and makes the tables. None if the model's outputs are not finite."""
     texts, readings = outputs
     forced, signatures = readings["forced"], {}
@@ -143,7 +143,7 @@ def _is_finite(reading: Reading) -> bool:
     return bool(np.isfinite(reading.sums).all() and np.isfinite(reading.exactness.max_reconstruction_error))
 
 
-def _texts(checkpoint: Checkpoint, test: TestSet, settings: Measuring) -> Texts:
+def _texts(checkpoint: Checkpoint, test: TestSet, settings: MeasureOptions) -> Texts:
     if checkpoint.model.config.is_encoder_decoder != (test.sources is not None):
         raise InputError("the table mixes translation models with language models. Study them apart.")
     sources = None if test.sources is None else _encode(checkpoint, test.sources, source=True)

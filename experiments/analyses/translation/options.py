@@ -2,12 +2,12 @@
 
 import dataclasses
 
-from ...harness.kinds import DIRECTIONAL
-from ...harness.options import flag
+from ...options import flag
+from ...store.kinds import DIRECTIONAL
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Measuring:
+class MeasureOptions:
     """What decides the tables, given the weights."""
 
     scheme: tuple[str, ...] = flag(
@@ -27,7 +27,7 @@ class Measuring:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class External:
+class ExternalOptions:
     """Checkpoints that were trained elsewhere."""
 
     models: str | None = flag(

@@ -20,11 +20,11 @@ from geomjax.models.sites import chain
 from geomjax.training import cross_entropy
 
 from ....checkpoints.bundle import Checkpoint
-from ...harness.averaging import Exactness
-from ...harness.batching import Ids, decoder_input
-from ...harness.inference import Inference, Job
-from ...harness.kinds import DIRECTIONAL
-from ...harness.packing import Placement, fill_batches, row_width, tokens_a_device
+from ...inference.averaging import Exactness
+from ...inference.batching import Ids, decoder_input
+from ...inference.loop import Inference, Job
+from ...inference.packing import Placement, fill_batches, row_width, tokens_a_device
+from ...store.kinds import DIRECTIONAL
 
 _MASKED_SHARE = 0.15
 _NO_LABEL = -1

@@ -7,7 +7,7 @@ from etils import epath
 
 from ....checkpoints.paths import file_name
 from ....checkpoints.storage import DamagedFileError, read_json, save_json, with_checksum
-from ...harness.files import check_parquet
+from ...store.files import check_parquet
 
 _LOG = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from geomjax.models import TransformerConfig
 
 from ....checkpoints.references import ModelReference
 from ....checkpoints.study import StudyCheckpoints
-from ...harness.batching import power_of_two_from, power_of_two_within
-from ...harness.devices import device_memory, on_cpu
-from ...harness.memory import BlockSize
-from ...harness.packing import tokens_a_device
-from ...harness.translate import cache_slots
-from .options import Measuring
+from ...inference.batching import power_of_two_from, power_of_two_within
+from ...inference.devices import device_memory, on_cpu
+from ...inference.memory_budget import BlockSize
+from ...inference.packing import tokens_a_device
+from ...inference.translate import cache_slots
+from .options import MeasureOptions
 
 Result = TypeVar("Result")
 
@@ -30,13 +30,13 @@ class Group(NamedTuple):
     size: int  # The runs in a call. The last group may have fewer, and is filled up so that one shape compiles.
 
 
-class Plan(NamedTuple):
+class Schedule(NamedTuple):
     runs: int  # In a call.
     threads: int
 
 
 def in_groups(
-    work: Callable[[Group], Result], models: Sequence[ModelReference], settings: Measuring
+    work: Callable[[Group], Result], models: Sequence[ModelReference], settings: MeasureOptions
 ) -> Iterator[Result]:
     """Does the work for each group of models, and yields the results in order. The first failure stops it."""
     runs, threads = plan_for(models, settings)
@@ -54,22 +54,22 @@ def in_groups(
         pool.shutdown(cancel_futures=True)
 
 
-def plan_for(models: Sequence[ModelReference], settings: Measuring) -> Plan:
+def plan_for(models: Sequence[ModelReference], settings: MeasureOptions) -> Schedule:
     """Only a study's runs are known to be of one model, and of a known size, before they are loaded."""
     if not all(model.in_study for model in models) or len({model.location for model in models}) != 1:
-        return Plan(1, 1)
+        return Schedule(1, 1)
     stored = StudyCheckpoints(models[0].location)
     config = stored.description.config
     need = _numbers_a_run(config, settings) * np.dtype(settings.dtype).itemsize
     if on_cpu():  # It gains nothing from several runs in a call.
-        return Plan(1, min(max(_ROOM_ON_CPU // need, 1), _THREADS))
+        return Schedule(1, min(max(_ROOM_ON_CPU // need, 1), _THREADS))
     fitting = max(device_memory() // 4 // need, 1)  # Training may be using the rest.
     # By the study and not by the work that is left, so that a later call or a resumed one has the same shape.
     most = min(power_of_two_from(max(len(group.runs) for group in stored.groups())), _MOST_RUNS_A_CALL)
-    return Plan(min(power_of_two_within(fitting // _THREADS), most), min(fitting, _THREADS))
+    return Schedule(min(power_of_two_within(fitting // _THREADS), most), min(fitting, _THREADS))
 
 
-def _numbers_a_run(config: TransformerConfig, settings: Measuring) -> int:
+def _numbers_a_run(config: TransformerConfig, settings: MeasureOptions) -> int:
     """Roughly, on one device: the weights, and the larger of a batch and the cache of beam search."""
     stack, stacks = config.stack(), 2 if config.is_encoder_decoder else 1
     block = BlockSize.of(stack)

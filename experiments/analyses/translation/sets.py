@@ -4,8 +4,8 @@ from typing import Any
 
 from etils import epath
 
-from ...harness.files import read_parquet
-from ...harness.kinds import LANGUAGE_MODEL, MAIN_SET
+from ...store.files import read_parquet
+from ...store.kinds import LANGUAGE_MODEL, MAIN_SET
 from .measurement import TestSet
 
 

@@ -26,17 +26,17 @@ from ....checkpoints.paths import matching
 from ....checkpoints.references import ModelReference
 from ....checkpoints.storage import atomic_write
 from ....stats.failures import RECORD
-from ...harness import hosts
-from ...harness.averaging import Exactness
-from ...harness.checksums import record_checksums
-from ...harness.diverged import labels_of, with_empty_rows
-from ...harness.files import csv_bytes, save_parquet_parts, save_table
-from ...harness.frames import labelled
-from ...harness.kinds import DIRECTIONAL
-from ...harness.manifest import update_manifest
+from ...estimates.frames import labelled
+from ...inference import hosts
+from ...inference.averaging import Exactness
+from ...store.checksums import record_checksums
+from ...store.diverged import labels_of, with_empty_rows
+from ...store.files import csv_bytes, save_parquet_parts, save_table
+from ...store.kinds import DIRECTIONAL
+from ...store.manifest import update_manifest
 from .joining import join_scores
 from .measurement import Measurement, TestSet, compute, tabulate
-from .options import Measuring
+from .options import MeasureOptions
 from .records import is_measured, read_record, save_record, sentence_file
 from .scheduling import Group, in_groups
 
@@ -49,7 +49,7 @@ def measure_models(
     folder: epath.Path,
     models: Sequence[ModelReference],
     test: TestSet,
-    settings: Measuring,
+    settings: MeasureOptions,
     diverged: Mapping[str, int],
     commits: Mapping[ModelReference, str | None] | None = None,
 ) -> None:
@@ -68,7 +68,7 @@ def measure_share(
     folder: epath.Path,
     models: Sequence[ModelReference],
     test: TestSet,
-    settings: Measuring,
+    settings: MeasureOptions,
     commits: Mapping[ModelReference, str | None] | None = None,
     *,
     quiet: bool = False,
@@ -86,7 +86,7 @@ def measure_share(
 def _measure_together(
     folder: epath.Path,
     test: TestSet,
-    settings: Measuring,
+    settings: MeasureOptions,
     commits: Mapping[ModelReference, str | None],
     group: Group,
 ) -> int:
@@ -134,7 +134,7 @@ def _save(folder: epath.Path, model: ModelReference, measurement: Measurement | 
 
 
 def gather(
-    folder: epath.Path, models: Sequence[ModelReference], settings: Measuring, diverged: Mapping[str, int]
+    folder: epath.Path, models: Sequence[ModelReference], settings: MeasureOptions, diverged: Mapping[str, int]
 ) -> None:
     """Streams geometry.csv, which may be far larger than memory."""
     quality, exactness, signatures, at_limit = [], Exactness(), {}, {}

@@ -15,7 +15,7 @@
 Every string is shown as typed: none is read as HTML or as mathematics. Nothing here loads JAX or pyplot.
 """
 
-from ...harness.files import save_table
+from ...store.files import save_table
 from .blocks import Block, Details, Figure, Finding, Note, Page, Section, Table
 from .lettering import drawable
 from .marks import band, by_layer, panel_grid, whiskers, whole_ticks

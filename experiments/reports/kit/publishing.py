@@ -15,11 +15,11 @@ from etils import epath
 
 from ....checkpoints.paths import matching
 from ....checkpoints.storage import read_json, save_bytes, save_json, sha256
-from ...harness.checksums import checksums_of
-from ...harness.edited_files import OUT_OF_DATE, spare_edits
-from ...harness.folders import refuse_overwriting
-from ...harness.manifest import read_manifest
-from ...harness.store import PAGE, figures_of, files_in, inside, remove_files
+from ...store.checksums import checksums_of
+from ...store.edited_files import OUT_OF_DATE, spare_edits
+from ...store.folders import refuse_overwriting
+from ...store.manifest import read_manifest
+from ...store.store import PAGE, figures_of, files_in, inside, remove_files
 from .paper.folder import paper_files
 
 _LOG = logging.getLogger(__name__)

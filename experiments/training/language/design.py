@@ -13,11 +13,11 @@ from geomjax.models import HeadConfig, Rotary, StackConfig, TransformerConfig
 
 from ....checkpoints.study import Description, Run, StudyCheckpoints
 from ....checkpoints.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
-from ...harness.kinds import LANGUAGE_MODEL, MAIN_SET, PRETRAINING
+from ...store.kinds import LANGUAGE_MODEL, MAIN_SET, PRETRAINING
 from ..built_in import training_data
 from ..design import Design, TrainingData
 from . import invented_facts
-from .settings import FACTS, Modelling, Pretraining, Suppressing
+from .settings import FACTS, LanguageModelOptions, PretrainOptions, SuppressOptions
 from .text import MASK, Text, TextFiles, prepare
 from .windows import window_count, windows
 
@@ -29,10 +29,10 @@ _MOST_UNKNOWN = 0.05
 _MANY_EPOCHS = 4
 
 
-def language_design(settings: Suppressing | Pretraining) -> Design:
+def language_design(settings: SuppressOptions | PretrainOptions) -> Design:
     files = TextFiles.find(settings)
     return Design(
-        kind=LANGUAGE_MODEL if isinstance(settings, Suppressing) else PRETRAINING,
+        kind=LANGUAGE_MODEL if isinstance(settings, SuppressOptions) else PRETRAINING,
         settings=settings,
         hashes=files.hashes,
         contents=files.contents(),
@@ -42,7 +42,7 @@ def language_design(settings: Suppressing | Pretraining) -> Design:
     )
 
 
-def bert(settings: Modelling, pieces: int) -> TransformerConfig:
+def bert(settings: LanguageModelOptions, pieces: int) -> TransformerConfig:
     encoder = StackConfig(
         vocabulary_size=pieces,
         width=settings.width,
@@ -59,7 +59,7 @@ def bert(settings: Modelling, pieces: int) -> TransformerConfig:
     return TransformerConfig(encoder=encoder, head=HeadConfig(bias=True, transform="gelu"))
 
 
-def llama(settings: Modelling, pieces: int) -> TransformerConfig:
+def llama(settings: LanguageModelOptions, pieces: int) -> TransformerConfig:
     head_width = settings.width // settings.heads
     decoder = StackConfig(
         vocabulary_size=pieces,
@@ -81,7 +81,7 @@ def llama(settings: Modelling, pieces: int) -> TransformerConfig:
     return TransformerConfig(decoder=decoder, head=HeadConfig())
 
 
-def _training_data(files: TextFiles, stored: StudyCheckpoints, settings: Modelling) -> TrainingData:
+def _training_data(files: TextFiles, stored: StudyCheckpoints, settings: LanguageModelOptions) -> TrainingData:
     text = prepare(files, settings, stored)
     counts, vocabulary = text.counts, text.tokenizer.vocabulary
     if not window_count(len(text.ids), settings.context):
@@ -104,7 +104,7 @@ def _training_data(files: TextFiles, stored: StudyCheckpoints, settings: Modelli
     mask_id = vocabulary.id_of(MASK) if settings.is_masked else None
     config = (bert if settings.is_masked else llama)(settings, len(vocabulary))
     further = {f"{name}.txt": "".join(f"{line}\n" for line in lines).encode() for name, lines in sets.items()}
-    variants = settings.variants if isinstance(settings, Suppressing) else [None]
+    variants = settings.variants if isinstance(settings, SuppressOptions) else [None]
     return training_data(
         settings,
         Description(config, mask_id=mask_id),
@@ -121,7 +121,7 @@ def _training_data(files: TextFiles, stored: StudyCheckpoints, settings: Modelli
     )
 
 
-def _check_tests(files: TextFiles, settings: Modelling, text: Text) -> None:
+def _check_tests(files: TextFiles, settings: LanguageModelOptions, text: Text) -> None:
     """Refuses a set whose loss would not be that of the text that the user gave."""
     given = {MAIN_SET: files.test, **files.evaluations}
     for name, lines in text.sets.items():
@@ -159,7 +159,7 @@ def _unigram_loss(training: np.ndarray, test: np.ndarray, pieces: int, is_masked
     return float(np.log(np.sum(counts) / np.take(counts, test)).mean())
 
 
-def _warnings(settings: Modelling, text: Text) -> Iterator[str]:
+def _warnings(settings: LanguageModelOptions, text: Text) -> Iterator[str]:
     epochs = settings.steps * settings.batch_size * settings.context / len(text.ids)
-    if epochs > _MANY_EPOCHS and isinstance(settings, Suppressing):
+    if epochs > _MANY_EPOCHS and isinstance(settings, SuppressOptions):
         yield f"Each run reads the text {epochs:,.0f} times over, so variants may differ only in how they overfit."

@@ -4,10 +4,10 @@ import dataclasses
 
 from geomjax.errors import InputError
 
-from ...analyses.translation.options import Measuring
-from ...harness.kinds import DIRECTIONAL, VARIANTS
-from ...harness.options import FORMATS, flag
-from ..settings import Learning, inherited, sized
+from ...analyses.translation.options import MeasureOptions
+from ...options import FORMATS, flag
+from ...store.kinds import DIRECTIONAL, VARIANTS
+from ..settings import RecipeOptions, inherited, sized
 
 FACTS = "facts:invented"
 
@@ -34,10 +34,10 @@ class _Text:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Modelling(Learning, _Text):
+class LanguageModelOptions(RecipeOptions, _Text):
     """What decides the weights of any language model."""
 
-    SIZED = (*Learning.SIZED, "vocabulary", "context")
+    SIZED = (*RecipeOptions.SIZED, "vocabulary", "context")
     SIZES = _SIZES
 
     seeds: int = inherited("seeds", 5, "Runs, of each variant if there are any. Raise it to extend a study.")
@@ -63,7 +63,7 @@ class Modelling(Learning, _Text):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Suppressing(Modelling):
+class SuppressOptions(LanguageModelOptions):
     variants: tuple[str, ...] = flag(VARIANTS, "What to suppress. More may be added to a study.", choices=VARIANTS)
 
     def __post_init__(self) -> None:
@@ -73,12 +73,12 @@ class Suppressing(Modelling):
             raise InputError(f"--variants is empty. Choose from {', '.join(VARIANTS)}.")
 
     @property
-    def measuring(self) -> Measuring:
-        return Measuring(scheme=(DIRECTIONAL,), sentences=False)
+    def measuring(self) -> MeasureOptions:
+        return MeasureOptions(scheme=(DIRECTIONAL,), sentences=False)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Pretraining(Modelling):
+class PretrainOptions(LanguageModelOptions):
     objective: str = flag(
         "causal",
         "causal predicts the next token with a Llama-style model; masked predicts hidden ones with a BERT-style one.",
@@ -90,5 +90,5 @@ class Pretraining(Modelling):
         return self.objective == "masked"
 
     @property
-    def measuring(self) -> Measuring:
-        return Measuring(scheme=("sublayer",), sentences=False)
+    def measuring(self) -> MeasureOptions:
+        return MeasureOptions(scheme=("sublayer",), sentences=False)

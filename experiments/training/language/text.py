@@ -22,11 +22,11 @@ from ....checkpoints.study import StudyCheckpoints
 from ....checkpoints.vocabulary import END_ID, Vocabulary
 from ...data.corpus import CorpusFile, content_of, formats_of
 from ...data.holding_out import as_read, held_out
-from ...harness.cache import cached
-from ...harness.kinds import MAIN_SET
+from ...store.cache import cached
+from ...store.kinds import MAIN_SET
 from ..sampling import vocabulary_sample
 from . import invented_facts
-from .settings import FACTS, Modelling
+from .settings import FACTS, LanguageModelOptions
 
 _CACHE_VERSION = 6  # Raise it with any change to what is read, dropped or stored.
 _LINES_AT_A_TIME = 20_000
@@ -41,7 +41,7 @@ class TextFiles:
     evaluations: dict[str, str]
 
     @classmethod
-    def find(cls, settings: Modelling) -> "TextFiles":
+    def find(cls, settings: LanguageModelOptions) -> "TextFiles":
         training = [_facts_file() if name == FACTS else str(locate(name)) for name in settings.input]
         test = str(locate(settings.test)) if settings.test else None
         further = {name: str(locate(file)) for name, file in settings.evaluation_files.items()}
@@ -72,7 +72,7 @@ class Text:
     counts: dict[str, int]  # Lines and tokens kept, and lines dropped.
 
 
-def prepare(files: TextFiles, settings: Modelling, stored: StudyCheckpoints) -> Text:
+def prepare(files: TextFiles, settings: LanguageModelOptions, stored: StudyCheckpoints) -> Text:
     """A study that has begun keeps its own vocabulary, whatever SentencePiece would find today."""
     key = [_CACHE_VERSION, files.contents(), formats_of(files.hashes), settings.holdout_one_in, settings.max_test_lines]
     sets = json.loads((cached("test-lines", key, functools.partial(_split, files, settings)) / "test").read_bytes())
@@ -99,7 +99,7 @@ def _lines(paths: Sequence[str]) -> Iterator[str]:
         yield from lines
 
 
-def _split(files: TextFiles, settings: Modelling, folder: pathlib.Path) -> None:
+def _split(files: TextFiles, settings: LanguageModelOptions, folder: pathlib.Path) -> None:
     if files.test:
         test = list(_lines([files.test]))
     else:
@@ -124,7 +124,9 @@ def _training_lines(files: TextFiles, test: Sequence[str], counts: collections.C
         raise InputError("every line of --input is also a test line: none is left to train on.")
 
 
-def _train_vocabulary(files: TextFiles, test: Sequence[str], settings: Modelling, folder: pathlib.Path) -> None:
+def _train_vocabulary(
+    files: TextFiles, test: Sequence[str], settings: LanguageModelOptions, folder: pathlib.Path
+) -> None:
     lines = _training_lines(files, test, collections.Counter())
     parts = (line[start : start + _LONGEST_SAMPLE] for line in lines for start in range(0, len(line), _LONGEST_SAMPLE))
     _, sample = vocabulary_sample(parts)

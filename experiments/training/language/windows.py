@@ -14,7 +14,7 @@ from geomjax.recipe import Examples
 from ....checkpoints.study import Run
 from ....checkpoints.vocabulary import END_ID
 from ..feeds import ArrayFeed
-from .settings import Modelling
+from .settings import LanguageModelOptions
 
 _CHOSEN, _HIDDEN, _REPLACED = 0.15, 0.8, 0.1  # BERT's: a share of the tokens, and two shares of those.
 
@@ -26,7 +26,7 @@ def window_count(tokens: int, context: int) -> int:
 
 def windows(
     ids: Int[np.ndarray, " tokens"],
-    settings: Modelling,
+    settings: LanguageModelOptions,
     masking: tuple[int, int] | None,
     runs: Sequence[Run],
     row_multiple: int = 1,

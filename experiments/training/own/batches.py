@@ -12,7 +12,7 @@ from tqdm import tqdm
 from ....checkpoints.digests import digest
 from ....checkpoints.storage import read_json, save_json, with_checksum
 from ....checkpoints.study import Group
-from ...harness import hosts
+from ...inference import hosts
 from ..feeds import Feed
 from ..trainer import STEPS_A_DISPATCH
 

@@ -14,7 +14,7 @@ from ....checkpoints.digests import digest
 from ....checkpoints.study import Run
 from ..feeds import ArrayFeed, Feed, for_each_step, step_key
 from ..sampling import stream_keys, stream_seed, typed_key
-from ..settings import Plan
+from ..settings import RunOptions
 from .programs import program_digest
 
 DEFAULT_TASK = "task"  # It enters the random keys, so it must never change.
@@ -35,7 +35,7 @@ class Source:
         return jax.device_get(jax.jit(feed.batch)(feed.shared, jax.tree.map(lambda x: x[0, 0], draws), np.int32(1)))
 
 
-def source_of(data: Any, tasks: Sequence[str] | None, batch_size: int | None, plan: Plan) -> Source:
+def source_of(data: Any, tasks: Sequence[str] | None, batch_size: int | None, plan: RunOptions) -> Source:
     is_by_task = isinstance(data, Mapping) and bool(data) and (tasks is not None or all(map(callable, data.values())))
     names = [tasks] if isinstance(tasks, str) else list(tasks or (data if is_by_task else [DEFAULT_TASK]))
     if len(set(names)) < len(names) or not all(isinstance(name, str) and name.strip() for name in names):
@@ -89,7 +89,7 @@ class _DrawnFeed:
 
     shared = None
 
-    def __init__(self, functions: Mapping[str, Callable[..., Any]], runs: Sequence[Run], plan: Plan) -> None:
+    def __init__(self, functions: Mapping[str, Callable[..., Any]], runs: Sequence[Run], plan: RunOptions) -> None:
         self._functions = list(functions.values())
         self._by_run = np.array([list(functions).index(run.task) for run in runs]), stream_keys(runs, "order", plan)
 
@@ -108,7 +108,7 @@ class _PythonFeed:
 
     shared = None
 
-    def __init__(self, functions: Mapping[str, Callable[..., Any]], runs: Sequence[Run], plan: Plan) -> None:
+    def __init__(self, functions: Mapping[str, Callable[..., Any]], runs: Sequence[Run], plan: RunOptions) -> None:
         self._functions = functions
         self._calls = [(run.task, stream_seed(run, "order", plan.vary, plan.order_seed)) for run in runs]
         first = (next(iter(functions)), 0, 1)

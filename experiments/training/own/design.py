@@ -14,12 +14,12 @@ from geomjax.training import Objective
 
 from ....checkpoints.digests import digest
 from ....checkpoints.study import Description, Run, StudyCheckpoints
-from ...harness.hardware import Hardware
-from ...harness.manifest import read_manifest
+from ...inference.hardware import Hardware
+from ...store.manifest import read_manifest
 from ..design import TrainingData
 from ..feeds import Feed
 from ..sampling import typed_key
-from ..settings import Plan
+from ..settings import RunOptions
 from ..trainer import scalars_of
 from .batches import RecordedFeed
 from .data import Source
@@ -50,7 +50,7 @@ class OwnTask:
     hardware: Hardware
     verify: bool
 
-    def prepare(self, stored: StudyCheckpoints, settings: Plan) -> TrainingData:
+    def prepare(self, stored: StudyCheckpoints, settings: RunOptions) -> TrainingData:
         key, condition = typed_key(np.zeros(2, np.uint32)), scalars_of(self.runs[0])
         params = jax.eval_shape(self.objective.initial, key)
         description = Description(self.config, words=self.words, extra=list(params.get("extra", ())) or None)
@@ -102,7 +102,7 @@ class OwnTask:
         return dataclasses.replace(data, feed=recorded_feed) if self.source.is_on_host else data
 
     def _check_programs(
-        self, stored: StudyCheckpoints, manifest: dict[str, Any], data: TrainingData, settings: Plan
+        self, stored: StudyCheckpoints, manifest: dict[str, Any], data: TrainingData, settings: RunOptions
     ) -> None:
         """An upgrade changes traced programs too. Only training again can tell that from a change of the user's."""
         before, now = manifest.get("programs", {}), data.facts["programs"]

@@ -17,15 +17,15 @@ from ....checkpoints.paths import PathLike
 from ....checkpoints.references import models_in_study
 from ....checkpoints.study import Run, StudyCheckpoints
 from ...analyses.library import Runs, load_runs
-from ...harness import devices, hosts
-from ...harness.hardware import Hardware
-from ...harness.kinds import OWN_TASK
-from ...harness.options import flag, from_keywords
+from ...inference import devices, hosts
+from ...inference.hardware import Hardware
+from ...options import flag, from_keywords
+from ...store.kinds import OWN_TASK
 from .. import training_stage
 from ..curves import Curves
 from ..design import Design
 from ..groups import drop_weights
-from ..settings import STREAMS, Plan
+from ..settings import STREAMS, RunOptions
 from ..stages import changing_tables, working_in
 from ..trainer import scalars_of
 from .data import as_arrays, source_of
@@ -36,7 +36,7 @@ _ADAMW = optax.adamw(1e-3)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Settings(Plan):
+class _Settings(RunOptions):
     batch_size: int | None = flag(None, "", kind=int, least=1)
     dropout: float = flag(0.0, "", least=0, below=1)
 
@@ -142,7 +142,7 @@ def train(
     return load_runs(out)
 
 
-def _train(out: PathLike, task: OwnTask, settings: Plan, hardware: Hardware) -> None:
+def _train(out: PathLike, task: OwnTask, settings: RunOptions, hardware: Hardware) -> None:
     design = Design(kind=OWN_TASK, settings=settings, prepare=task.prepare, runs_together=len(task.runs))
     devices.keep_freed_memory()
     with working_in(out) as folder, changing_tables(folder):

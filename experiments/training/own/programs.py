@@ -20,7 +20,7 @@ import geomjax
 from geomjax.training import Condition, Objective
 
 from ....checkpoints.digests import digest
-from ...harness.user_code import code_of
+from ...store.user_code import code_of
 from ..sampling import typed_key
 
 

@@ -11,18 +11,18 @@ from tqdm import tqdm
 
 from ....checkpoints import orbax_store
 from ....checkpoints.study import Group, StudyCheckpoints
-from ...harness.files import read_own_table
-from ...harness.hardware import Hardware
+from ...inference.hardware import Hardware
+from ...store.files import read_own_table
 from ..design import TrainingData
 from ..sampling import typed_key
-from ..settings import Plan
+from ..settings import RunOptions
 from ..trainer import Snapshot, Trainer, scalars_of
 
 _TOLERANCE = {"rtol": 1e-4, "atol": 1e-6, "equal_nan": True}  # Other devices and versions round otherwise.
 
 
 def first_difference(
-    stored: StudyCheckpoints, data: TrainingData, batch: Any, plan: Plan, hardware: Hardware, steps: Sequence[int]
+    stored: StudyCheckpoints, data: TrainingData, batch: Any, plan: RunOptions, hardware: Hardware, steps: Sequence[int]
 ) -> str | None:
     """Where seed 0, of any task and condition, no longer gives its log or its last weights. Nothing is written.
 

@@ -10,11 +10,9 @@ from etils import epath
 from .... import stats
 from ....checkpoints.study import StudyCheckpoints
 from ....stats.failures import RECORD
-from ...harness.conditions import ORDER_SEED
-from ...harness.diverged import with_diverged
-from ...harness.files import read_any_table, read_own_table, read_parquet, save_table
-from ...harness.frames import groups_of, labelled, stacked, where
-from ...harness.manifest import read_manifest
+from ...analyses.translation.report.study import SERIES, score_name
+from ...conditions import ORDER_SEED
+from ...estimates.frames import groups_of, labelled, stacked, where
 from ...reports.crossed import CROSSED_METHOD, initialisation_against_order
 from ...reports.kit import (
     COLORS,
@@ -38,7 +36,9 @@ from ...reports.kit import (
 )
 from ...reports.kit.publishing import publishing
 from ...reports.spread import BOUNDED_METHOD, failure_clause, mean_method
-from ...reports.study.study import SERIES, score_name
+from ...store.diverged import with_diverged
+from ...store.files import read_any_table, read_own_table, read_parquet, save_table
+from ...store.manifest import read_manifest
 from .grid import Point
 
 

@@ -23,7 +23,7 @@ from ....checkpoints.study import Run
 from ....checkpoints.vocabulary import PAD_ID
 from ..feeds import stays_on_device
 from ..sampling import DataOrder, stream_keys
-from .settings import Training
+from .settings import TranslationOptions
 from .token_store import Side, TokenStore
 
 _TRIAL_STEPS = [range(first, first + 8) for first in range(1, 41, 8)]  # A few at a time take less memory.
@@ -43,7 +43,7 @@ class Batches:
     """The `Feed` of translation."""
 
     def __init__(
-        self, runs: Sequence[Run], stores: Mapping[str, TokenStore], settings: Training, row_multiple: int = 1
+        self, runs: Sequence[Run], stores: Mapping[str, TokenStore], settings: TranslationOptions, row_multiple: int = 1
     ) -> None:
         self._sides = [(stores[run.task].source, stores[run.task].target) for run in runs]
         self._orders = [

@@ -14,21 +14,21 @@ from geomjax.models import HeadConfig, StackConfig, TransformerConfig
 from ....checkpoints.study import Description, Run, StudyCheckpoints
 from ....checkpoints.vocabulary import END_ID, PAD_ID
 from ...data.test_pairs import TestPair
-from ...harness.batching import check_fits
-from ...harness.kinds import MAIN_SET, TRANSLATION
+from ...inference.batching import check_fits
+from ...store.kinds import MAIN_SET, TRANSLATION
 from ..built_in import training_data
 from ..design import Design, TrainingData
 from .batches import Batches, row_widths
 from .languages import check_languages
 from .preparation import Inputs, Prepared, prepare
-from .settings import Training
+from .settings import TranslationOptions
 
 _LOG = logging.getLogger(__name__)
 
 _LEAST_POSITIONS = 512
 
 
-def translation_design(settings: Training) -> Design:
+def translation_design(settings: TranslationOptions) -> Design:
     inputs = Inputs.find(settings)
     return Design(
         kind=TRANSLATION,
@@ -40,7 +40,7 @@ def translation_design(settings: Training) -> Design:
     )
 
 
-def marian(settings: Training, target_pieces: int) -> tuple[TransformerConfig, Search]:
+def marian(settings: TranslationOptions, target_pieces: int) -> tuple[TransformerConfig, Search]:
     positions = max(_LEAST_POSITIONS, settings.max_length)
     stack = functools.partial(
         StackConfig,
@@ -60,7 +60,7 @@ def marian(settings: Training, target_pieces: int) -> tuple[TransformerConfig, S
     return TransformerConfig(encoder=encoder, decoder=decoder, head=HeadConfig(bias=True)), search
 
 
-def _training_data(inputs: Inputs, stored: StudyCheckpoints, settings: Training) -> TrainingData:
+def _training_data(inputs: Inputs, stored: StudyCheckpoints, settings: TranslationOptions) -> TrainingData:
     prepared = prepare(inputs, settings, stored)
     stores, target = prepared.stores, next(iter(prepared.tokenizers.values())).target
     if settings.check_languages and not stored.model_file.exists():  # A study that has begun has been checked.

@@ -20,10 +20,10 @@ from ....checkpoints.study import StudyCheckpoints
 from ....checkpoints.vocabulary import LANGUAGE_TAG, Vocabulary, VocabularyPair
 from ...data.corpus import CorpusFile, Pair, formats_of, parse_tasks
 from ...data.test_pairs import TestPair, hold_out, read_test, training_pairs
-from ...harness.cache import cached
-from ...harness.kinds import MAIN_SET
+from ...store.cache import cached
+from ...store.kinds import MAIN_SET
 from ..sampling import VOCABULARY_SAMPLE, file_shares, vocabulary_sample
-from .settings import Training
+from .settings import TranslationOptions
 from .token_store import TokenStore, write_store
 
 _LOG = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class Inputs:
     evaluations: dict[str, CorpusFile]
 
     @classmethod
-    def find(cls, settings: Training) -> "Inputs":
+    def find(cls, settings: TranslationOptions) -> "Inputs":
         tasks = parse_tasks(settings.task, settings.data_dir)
         test = CorpusFile.parse(settings.test, settings.data_dir) if settings.test else None
         further = {name: CorpusFile.parse(file, settings.data_dir) for name, file in settings.evaluation_files.items()}
@@ -69,7 +69,7 @@ class Prepared:
         return self.sets[MAIN_SET][0]
 
 
-def prepare(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> Prepared:
+def prepare(inputs: Inputs, settings: TranslationOptions, stored: StudyCheckpoints) -> Prepared:
     """A study that has begun keeps its own vocabularies, whatever SentencePiece would find today."""
     formats = formats_of(inputs.hashes)
     text_key = [_CACHE_VERSION, inputs.contents(), formats, settings.holdout_one_in, settings.max_test_pairs]
@@ -102,7 +102,7 @@ def prepare(inputs: Inputs, settings: Training, stored: StudyCheckpoints) -> Pre
     return Prepared(sets, tokenizers, stores)
 
 
-def _split(inputs: Inputs, settings: Training, folder: pathlib.Path) -> None:
+def _split(inputs: Inputs, settings: TranslationOptions, folder: pathlib.Path) -> None:
     sets = {}
     for name, file in {MAIN_SET: inputs.test, **inputs.evaluations}.items():
         dropped: collections.Counter[str] = collections.Counter()
@@ -124,7 +124,9 @@ class _Sample:
     tags: set[str] = dataclasses.field(default_factory=set)
 
 
-def _train_vocabularies(inputs: Inputs, settings: Training, test: Sequence[TestPair], folder: pathlib.Path) -> None:
+def _train_vocabularies(
+    inputs: Inputs, settings: TranslationOptions, test: Sequence[TestPair], folder: pathlib.Path
+) -> None:
     """Each sees files in the proportions that training will, and no test sentence."""
     _LOG.info("Reading the corpora and training vocabularies.")
     files = dict.fromkeys(file for files in inputs.tasks.values() for file in files)

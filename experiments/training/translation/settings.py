@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from ...harness.options import flag
-from ..settings import Learning, sized
+from ...options import flag
+from ..settings import RecipeOptions, sized
 
 # width, layers, heads, feed_forward, learning_rate, warmup_steps, source_vocabulary, target_vocabulary
 _SIZES = {
@@ -35,10 +35,10 @@ class _Corpora:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Training(Learning, _Corpora):
+class TranslationOptions(RecipeOptions, _Corpora):
     """What decides the runs' weights."""
 
-    SIZED = (*Learning.SIZED, "source_vocabulary", "target_vocabulary")
+    SIZED = (*RecipeOptions.SIZED, "source_vocabulary", "target_vocabulary")
     SIZES = _SIZES
 
     encoder_layers: int | None = flag(None, "Blocks in the encoder. Default: --layers.", kind=int, least=1)

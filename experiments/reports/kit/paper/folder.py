@@ -9,7 +9,7 @@ from typing import Any
 from etils import epath
 
 from .....checkpoints.storage import save_bytes
-from ....harness.files import csv_bytes
+from ....store.files import csv_bytes
 from ..blocks import Figure, Page, Table
 from ..outline import safe_names, walk
 from . import figures, latex

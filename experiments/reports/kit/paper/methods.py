@@ -6,8 +6,8 @@ from typing import Any
 
 import geomjax
 
-from ....harness.conditions import ORDER_SEED
-from ....harness.kinds import LANGUAGE_MODEL, PRETRAINING, TRANSLATION
+from ....conditions import ORDER_SEED
+from ....store.kinds import LANGUAGE_MODEL, PRETRAINING, TRANSLATION
 from ..wording import count, join
 
 Manifest = Mapping[str, Any]

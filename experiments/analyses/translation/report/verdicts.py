@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from .... import stats
-from ...harness.frames import ENDS, where
-from ..kit import count, interval_of, next_seed_clause, number, p_cell, span, survives
+from ..... import stats
+from ....estimates.frames import ENDS, where
+from ....reports.kit import count, interval_of, next_seed_clause, number, p_cell, span, survives
 from .figures import ordered
 from .study import SERIES, has
 

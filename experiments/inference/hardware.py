@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from .options import flag
+from ..options import flag
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

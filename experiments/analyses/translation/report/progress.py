@@ -4,17 +4,17 @@ import dataclasses
 
 import pandas as pd
 
-from .... import stats
-from ....stats.bounds import Bounds
-from ....stats.failures import RECORD
-from ...harness.conditions import ORDER_SEED, condition_of, without_order
-from ...harness.files import read_own_table
-from ...harness.frames import groups_of, where
-from ...harness.over_runs import OVER_RUNS
-from ..crossed import initialisation_against_order
-from ..kit import Finding, Section, Table, count, interval_of, join, next_seed_clause
-from ..spread import diverged_sentence, failure_clause
-from ..variance import spread_of
+from ..... import stats
+from .....stats.bounds import Bounds
+from .....stats.failures import RECORD
+from ....conditions import ORDER_SEED, condition_of, without_order
+from ....estimates.frames import groups_of, where
+from ....estimates.over_runs import OVER_RUNS
+from ....reports.crossed import initialisation_against_order
+from ....reports.kit import Finding, Section, Table, count, interval_of, join, next_seed_clause
+from ....reports.spread import diverged_sentence, failure_clause
+from ....reports.variance import spread_of
+from ....store.files import read_own_table
 from .answer import Answer
 from .study import Study, score_name
 

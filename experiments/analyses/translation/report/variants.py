@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .... import stats
-from ....stats.bounds import Bounds
-from ...harness.conditions import without_order
-from ...harness.frames import stacked
-from ...harness.kinds import VARIANTS
-from ..conditions import by_seed
-from ..kit import (
+from ..... import stats
+from .....stats.bounds import Bounds
+from ....conditions import without_order
+from ....estimates.frames import stacked
+from ....reports.conditions import by_seed
+from ....reports.kit import (
     GREY,
     Block,
     Figure,
@@ -34,7 +33,8 @@ from ..kit import (
     span,
     survives,
 )
-from ..spread import failure_clause
+from ....reports.spread import failure_clause
+from ....store.kinds import VARIANTS
 from . import missing
 from .answer import Answer
 from .figures import Canvas, steps_axis

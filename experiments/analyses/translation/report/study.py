@@ -12,16 +12,16 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from .... import stats
-from ....checkpoints.paths import locate
-from ....stats.checks import numeric_column
-from ...harness.diverged import RUN_LABELS, labels_of, with_empty_rows
-from ...harness.files import read_any_table
-from ...harness.frames import groups_of
-from ...harness.geometry import SERIES, flatten_rounding
-from ...harness.kinds import LANGUAGE_MODEL
-from ...harness.manifest import read_manifest
-from ..kit import join
+from ..... import stats
+from .....checkpoints.paths import locate
+from .....stats.checks import numeric_column
+from ....estimates.frames import groups_of
+from ....estimates.geometry import SERIES, flatten_rounding
+from ....reports.kit import join
+from ....store.diverged import RUN_LABELS, labels_of, with_empty_rows
+from ....store.files import read_any_table
+from ....store.kinds import LANGUAGE_MODEL
+from ....store.manifest import read_manifest
 
 SCORES = {"bleu": "BLEU", "chrf": "chrF++", "comet": "COMET", "loss": "held-out loss"}  # By preference.
 _LABELS = ["task", "run", "decoding", "scheme", "term", "indicator"]

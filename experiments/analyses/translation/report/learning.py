@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ....stats.failures import rate_interval
-from ...harness.frames import stacked, where
-from ...harness.kinds import DIRECTIONAL, LANGUAGE_MODEL
-from ..kit import (
+from .....stats.failures import rate_interval
+from ....estimates.frames import stacked, where
+from ....reports.kit import (
     Block,
     Details,
     Figure,
@@ -25,6 +24,7 @@ from ..kit import (
     number,
     panel_grid,
 )
+from ....store.kinds import DIRECTIONAL, LANGUAGE_MODEL
 from . import missing
 from .answer import Answer
 from .figures import Axes, Canvas, ordered, steps_axis

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from .... import stats
-from ...harness.frames import ENDS, stacked
+from ..... import stats
+from ....estimates.frames import ENDS, stacked
 from .own_run import is_found
 from .study import SERIES, Study
 from .verdicts import pool, pool_z, reworded

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
-from ...harness.frames import stacked
-from ...harness.kinds import DIRECTIONAL
-from ..kit import COLORS, DIVERGING, GREY, INK, Figure, is_column, legend
+from ....estimates.frames import stacked
+from ....reports.kit import COLORS, DIVERGING, GREY, INK, Figure, is_column, legend
+from ....store.kinds import DIRECTIONAL
 from .study import SERIES, has
 
 Canvas = matplotlib.figure.Figure

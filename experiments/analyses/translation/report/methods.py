@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from ..crossed import CROSSED_METHOD
-from ..kit import covers, join
-from ..spread import NEXT_SEED_METHOD, mean_method
+from ....reports.crossed import CROSSED_METHOD
+from ....reports.kit import covers, join
+from ....reports.spread import NEXT_SEED_METHOD, mean_method
 from .progress import unfinished
 from .study import Study, has, score_name
 

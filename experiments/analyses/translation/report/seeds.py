@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .... import stats
-from ...harness.frames import stacked, where
-from ...harness.geometry import flatten_rounding
-from .. import kit as reporting
-from ..kit import Block, Details, Figure, Finding, Note, Section, Table, percent
+from ..... import stats
+from ....estimates.frames import stacked, where
+from ....estimates.geometry import flatten_rounding
+from ....reports import kit as reporting
+from ....reports.kit import Block, Details, Figure, Finding, Note, Section, Table, percent
 from . import figures, missing, verdicts
 from .answer import Answer
 from .matching import at_matched_quality

@@ -19,7 +19,7 @@ from geomjax.models.pages import PAGE, pages_for
 from ...checkpoints.bundle import Checkpoint
 from .batching import Ids, power_of_two_from, power_of_two_within
 from .devices import on_cpu
-from .inference import Inference, Job, packed_rows
+from .loop import Inference, Job, packed_rows
 from .packing import row_width, tokens_a_device
 
 

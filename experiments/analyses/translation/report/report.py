@@ -10,13 +10,11 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ....checkpoints.paths import locate
-from ....stats.results import NEXT_SEED
-from ...harness.conditions import without_order
-from ...harness.folders import refuse_overwriting
-from ...harness.frames import last
-from ...harness.kinds import LANGUAGE_MODEL, PRETRAINING
-from ..kit import (
+from .....checkpoints.paths import locate
+from .....stats.results import NEXT_SEED
+from ....conditions import without_order
+from ....estimates.frames import last
+from ....reports.kit import (
     Block,
     Details,
     Finding,
@@ -30,8 +28,10 @@ from ..kit import (
     write_page,
     write_paper,
 )
-from ..kit.publishing import SAVED_IN, publishing
-from ..spread import READING
+from ....reports.kit.publishing import SAVED_IN, publishing
+from ....reports.spread import READING
+from ....store.folders import refuse_overwriting
+from ....store.kinds import LANGUAGE_MODEL, PRETRAINING
 from .answer import Answer
 from .corpus import corpus_quality
 from .decodings import forced_against_beam

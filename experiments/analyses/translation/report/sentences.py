@@ -4,9 +4,9 @@ import functools
 
 import pandas as pd
 
-from .... import stats
-from ...harness.frames import where
-from ..kit import Block, Details, Finding, Note, Section, Table, count, percent
+from ..... import stats
+from ....estimates.frames import where
+from ....reports.kit import Block, Details, Finding, Note, Section, Table, count, percent
 from . import figures, missing, own_run, verdicts
 from .answer import Answer
 from .corpus_statistics import other_seeds

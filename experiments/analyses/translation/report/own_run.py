@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 from scipy import special
 
-from .... import stats
-from ....stats.own_run import POWER
-from ...harness.frames import stacked, where
-from ...harness.geometry import flatten_rounding
-from ..kit import Block, Details, Finding, Section, Table, count, number, p_cell, p_value
+from ..... import stats
+from .....stats.own_run import POWER
+from ....estimates.frames import stacked, where
+from ....estimates.geometry import flatten_rounding
+from ....reports.kit import Block, Details, Finding, Section, Table, count, number, p_cell, p_value
 from . import figures, missing, verdicts
 from .answer import Answer
 from .study import SERIES, Study, has, score_name

@@ -17,7 +17,7 @@ from geomjax.precision import computing_in, dtype_of
 
 from ...checkpoints.bundle import Checkpoint
 from .batching import Ids, check_fits, power_of_two_from
-from .memory import reporting_out_of_memory
+from .memory_budget import reporting_out_of_memory
 from .packing import fill_batches, row_width, tokens_a_device
 
 Item = TypeVar("Item")

@@ -9,8 +9,8 @@ import platform
 import jax
 
 from ...checkpoints import memory
+from ..store.cache import cache_folder
 from . import hosts
-from .cache import cache_folder
 from .hardware import Hardware
 
 GIGABYTE = 2**30

@@ -10,8 +10,8 @@ from pyarrow import parquet
 
 from geomjax.errors import InputError
 
-from ....checkpoints.paths import matching
-from ...harness.geometry import is_rounding
+from .....checkpoints.paths import matching
+from ....estimates.geometry import is_rounding
 from .own_run import control_for
 from .study import SERIES, Study, require_columns
 

@@ -2,8 +2,8 @@
 
 import shlex
 
-from ...harness.folders import MEASURING_AFRESH
-from ...harness.kinds import LANGUAGE_MODEL
+from ....store.folders import MEASURING_AFRESH
+from ....store.kinds import LANGUAGE_MODEL
 from .study import Study
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ..kit import Block, Details, Finding, Section, Table, number
+from ....reports.kit import Block, Details, Finding, Section, Table, number
 from . import missing
 from .answer import Answer
 from .corpus_statistics import KEYS

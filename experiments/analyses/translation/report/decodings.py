@@ -5,9 +5,22 @@ import functools
 import numpy as np
 import pandas as pd
 
-from .... import stats
-from ...harness.frames import stacked
-from ..kit import INK, Block, Details, Figure, Finding, Section, Table, color_map, legend, number, panel_grid, percent
+from ..... import stats
+from ....estimates.frames import stacked
+from ....reports.kit import (
+    INK,
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Section,
+    Table,
+    color_map,
+    legend,
+    number,
+    panel_grid,
+    percent,
+)
 from . import figures, missing, verdicts
 from .answer import Answer
 from .learning import draw_runs

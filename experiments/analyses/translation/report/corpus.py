@@ -4,8 +4,8 @@ import functools
 
 import pandas as pd
 
-from ...harness.frames import where
-from ..kit import (
+from ....estimates.frames import where
+from ....reports.kit import (
     GREY,
     Block,
     Details,

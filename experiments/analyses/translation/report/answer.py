@@ -6,7 +6,7 @@ from typing import Self
 
 import pandas as pd
 
-from ..kit import Note, Section
+from ....reports.kit import Note, Section
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""From sums to intervals, over units and over runs."""

@@ -1,1 +1,0 @@
-"""What every analysis and the trainer stand on: flags, the store, the inference loop and the estimator."""

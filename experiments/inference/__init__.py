@@ -1,0 +1,1 @@
+"""Running a model: devices, memory, packing, and translation."""

@@ -1,0 +1,1 @@
+"""Folders of results: their keys, manifest and lock."""
