@@ -1,4 +1,5 @@
 import importlib.metadata
+import io
 import os
 import pathlib
 import shutil
@@ -18,6 +19,29 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Drawing takes longer than all the rest, so figures are blank unless a test is marked `drawing`.
+
+    This is a hook, and no fixture, so that it also holds while the fixtures of a module are made.
+    """
+    from geomjax.experiments.reports.kit import style
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("drawing"):
+            patch.setattr(style, "render", blank_figure)
+        return (yield)
+
+
+def blank_figure(figure):
+    from PIL import Image
+
+    files = {extension: io.BytesIO() for extension in (["png", "pdf"] if figure.for_papers else ["png"])}
+    for extension, file in files.items():
+        Image.new("RGB", (2, 2)).save(file, extension, creationDate=None, modDate=None)
+    return {extension: file.getvalue() for extension, file in files.items()}
 
 
 @pytest.fixture(scope="session")

@@ -79,7 +79,8 @@ def test_measure_makes_a_study_of_a_run(shared, golden, tmp_path, capsys):
     found = pd.read_csv(tmp_path / "out/quality.csv").set_index("step").loss
     assert found.to_dict() == pytest.approx((-sums.log_probability / sums.tokens).to_dict(), abs=1e-4)
     assert json.loads((tmp_path / "out/manifest.json").read_text())["max_reconstruction_error"] < 1e-5
-    shutil.copyfile(run / "model.iter1200.npz", run / "model.iter600.npz")
+    for old, new in (("600", "0"), ("1200", "600"), ("0", "1200")):  # The two change places.
+        (run / f"model.iter{old}.npz").rename(run / f"model.iter{new}.npz")
     assert cli.run(["measure", *flags]) == 2
     assert "gives other weights" in capsys.readouterr().err
 

@@ -21,6 +21,6 @@ def test_brackets_in_a_folders_path_are_no_pattern(tmp_path):
 
 
 def test_no_folder_of_results_is_searched_with_glob():
-    """epath's reads the folder's own path as a pattern. Two search models' folders, and one a user's pattern."""
+    """epath's reads the folder's own path as a pattern. These search models' folders."""
     users = {path.name for path in (ROOT / "experiments").rglob("*.py") if ".glob(" in path.read_text("utf-8")}
-    assert users == {"copies.py", "external.py", "results.py"}
+    assert users == {"copies.py", "external.py"}

@@ -13,6 +13,8 @@ from geomjax.experiments.reports.kit import Details, Figure, Finding, Note, Page
 
 MARKUP = '<b>"a" & b</b> costs $5^$ or $\\6'
 
+pytestmark = pytest.mark.drawing
+
 
 class Parsed(html.parser.HTMLParser):
     def __init__(self, path):
