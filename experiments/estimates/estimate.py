@@ -13,6 +13,7 @@
 
 import math
 import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,38 @@ def estimate(sums: pd.DataFrame, *, seed: int = 0, by_label: bool = False, repea
     found.loc[broken, "note"] = "a score is not finite"
     found = presented(pd.concat([labels, found], axis=1), repeats)
     return found.loc[:, [*keys, *ENDS, "p", "n_units", *ABOUT]]
+
+
+def estimate_statistic(
+    of_sums: Callable[[np.ndarray], np.ndarray],
+    counts: np.ndarray,
+    axes: Sequence[str],
+    *,
+    seed: int = 0,
+    bounds: tuple[float, float] | None = None,
+) -> dict[str, Any]:
+    """A row of `stats.bootstrap`, for a statistic that needs several sums, such as macro-F1 or a correlation.
+
+    Args:
+        of_sums: From the counts added over units, [resamples, ...], to [resamples].
+        counts: [*axes, ...].
+        axes: What is resampled. ["sentence"] draws units by their place, and so alike for every statistic;
+            ["run", "sentence"] draws repeats too; ["row"] draws units in the order of their values.
+        seed: Of the resampling.
+        bounds: The statistic's range.
+    """
+    resampled, shape = counts.shape[: len(axes)], counts.shape[len(axes) :]
+    table = pd.DataFrame(counts.reshape(math.prod(resampled), -1)).rename(columns=str)
+    labels = {axis: index.ravel() for axis, index in zip(axes, np.indices(resampled), strict=True) if axis != "row"}
+    roles: dict[str, Any] = {axis: axis for axis in labels}
+
+    def statistic(*columns: np.ndarray) -> np.ndarray:
+        return of_sums(np.stack(columns, -1).reshape(-1, *shape)).reshape(columns[0].shape)
+
+    found = stats.bootstrap(
+        table.assign(**labels), statistic=stats.FromSums(statistic, list(table)), seed=seed, **roles
+    )
+    return Bounds.of(bounds).cut(found).iloc[0].to_dict()
 
 
 def added_within(rows: pd.DataFrame, place: list[str]) -> pd.DataFrame:

@@ -12,10 +12,12 @@ from geomjax.errors import InputError
 from ... import stats
 from ...stats.failures import RECORD
 from ...stats.results import join_notes
+from .differences import against_baseline, paired_differences, with_adjusted_p
 from .estimate import ABOUT, GROUP, NO_UNITS, TRAITS, added_within, keys_of, presented, unlogged
-from .frames import ENDS, group_numbers, groups_of, last
+from .frames import ENDS, group_numbers, groups_of
 
 OVER_RUNS = [*ENDS, "next_low", "next_high", "seed_sd", "n_runs", *ABOUT, "n_failed"]
+PAIRED = [*OVER_RUNS[:-1], "p", "p_adjusted", "n_failed"]  # The columns of paired.csv, after its labels.
 _MODEL = "model number"
 _MIXED_STEPS = "the runs are at different steps"
 _UNPAIRED = "the runs' tokenizers differ, so their units cannot be paired"
@@ -41,7 +43,7 @@ class OverRuns:
     ) -> None:
         self._runs, self._tokenizers = runs.reset_index(drop=True), pd.Series(tokenizers)
         self.conditions = [name for name in ("task", "variant") if name in runs]
-        known: Any = {model: own for model, own in enumerate(sums) if own is not None}
+        known: Any = {model: rows for model, rows in enumerate(sums) if rows is not None}
         rows = pd.concat(known, names=[_MODEL])
         self.keys = keys_of(rows)
         for name in {*self.keys} & {*runs.columns, *OVER_RUNS, RECORD, "value", "condition", "baseline", "series"}:
@@ -58,8 +60,8 @@ class OverRuns:
         self._values[RECORD] = (totals["weight"] > 0) & ~np.isfinite(totals["total"])
         failed = [
             pd.DataFrame({GROUP: self._labels.index, _MODEL: model, RECORD: True})
-            for model, own in enumerate(sums)
-            if own is None
+            for model, rows in enumerate(sums)
+            if rows is None
         ]
         self._values = pd.concat([self._values, *failed], ignore_index=True)
 
@@ -94,26 +96,22 @@ class OverRuns:
         return pd.concat(tables).loc[:, [*self.conditions, *self.keys, *OVER_RUNS]]
 
     def _paired(self) -> pd.DataFrame:
-        """Each condition less the first, where they share seeds, paired by seed and by unit. Logs stay logs."""
-        name, runs = "condition", self._runs.assign(condition=groups_of(self._runs))
+        """Each condition less its baseline, where they share seeds, paired by seed and by unit. Logs stay logs."""
+        runs = self._runs.assign(condition=groups_of(self._runs))
+        families = [rows for _, rows in runs.groupby("task", sort=False)] if "variant" in runs else [runs]
         tables = []
-        for baseline, condition in _comparisons(runs):
-            two = runs.loc[runs[name].isin([baseline, condition])].dropna(subset="seed")
-            if two.duplicated([name, "seed"]).any():
+        for pair in (pair for family in families for pair in against_baseline(family["condition"])):
+            two = runs.loc[runs["condition"].isin(pair)].dropna(subset="seed")
+            if two.duplicated(["condition", "seed"]).any():
                 continue  # Runs that repeat a seed have no one partner.
-            pairs = two.loc[two.duplicated("seed", keep=False)]
-            for rows, unit, note in self._observations(pairs.index) if len(pairs) else ():
-                rows = rows.assign(side=rows[_MODEL].map(pairs[name]), seed=rows[_MODEL].map(pairs["seed"]))
-                if rows.loc[:, "side"].nunique() < 2:
-                    continue
-                roles: dict[str, Any] = {"condition": "side", "baseline": baseline, "run": "seed", "sentence": unit}
-                found = stats.compare(rows, value="value", **roles, by=GROUP, paired=True)
-                described = self._described(found, note, is_difference=True)
-                tables.append(described.assign(condition=condition, baseline=baseline))
-        columns = ["condition", "baseline", *self.keys, *OVER_RUNS, "p"]
-        if not tables:
-            return pd.DataFrame(columns=[*columns, "p_adjusted"])
-        return last(stats.adjust_p_values(pd.concat(tables).loc[:, columns], method="holm"), ["n_failed"])
+            partners = two.loc[two.duplicated("seed", keep=False), ["condition", "seed"]]
+            for rows, unit, note in self._observations(partners.index) if len(partners) else ():
+                rows = rows.join(partners.rename(columns={"condition": "variant"}), on=_MODEL)
+                if rows.loc[:, "variant"].nunique() == 2:
+                    found = paired_differences(rows, [pair], by=[GROUP], sentence=unit)
+                    tables.append(self._described(found, note, is_difference=True))
+        columns = ["condition", "baseline", *self.keys, *PAIRED]
+        return with_adjusted_p(pd.concat(tables)).loc[:, columns] if tables else pd.DataFrame(columns=columns)
 
     def _observations(self, members: pd.Index) -> Iterator[tuple[pd.DataFrame, str | None, str]]:
         """Tables of group, model and value, each with the name of its column of units, if any, and a note."""
@@ -141,17 +139,9 @@ class OverRuns:
         found = found.join(self._labels, on=GROUP)
         of_logs = "a difference of logarithms" if is_difference else "seed_sd is that of the logarithm"
         found["note"] = [
-            join_notes(own, note, of_logs if is_log else "")
-            for own, is_log in zip(found["note"], found["is_log"], strict=True)
+            join_notes(earlier, note, of_logs if is_log else "")
+            for earlier, is_log in zip(found["note"], found["is_log"], strict=True)
         ]
         if is_difference:
             found = found.assign(is_log=False, least=-math.inf, most=math.inf)
         return presented(found, over_seeds=True)
-
-
-def _comparisons(runs: pd.DataFrame) -> Iterator[tuple[str, str]]:
-    """Each baseline, with each condition that is set against it."""
-    for _, own in runs.groupby("task", sort=False) if "variant" in runs else [(None, runs)]:
-        conditions = list(dict.fromkeys(own["condition"]))
-        baseline = "none" if "none" in conditions else conditions[0]
-        yield from ((baseline, one) for one in conditions if one != baseline)
