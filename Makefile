@@ -36,7 +36,7 @@ examples: .venv-parity/installed
 	rm -rf build
 	away=$$(mktemp -d) && trap 'rm -rf "$$away"' EXIT && \
 	.venv-parity/bin/python $(INSTALL) --no-deps --target="$$away" . && \
-	cp -R README.md pyproject.toml docs examples tests "$$away" && cd "$$away" && \
+	cp -R README.md CHANGELOG.md pyproject.toml docs examples tests "$$away" && cd "$$away" && \
 	"$(CURDIR)/.venv-parity/bin/python" -m pytest -n 2 --dist=worksteal tests/examples
 
 # The two pages of reference that come from the flags and the docstrings.
