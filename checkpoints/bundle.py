@@ -2,16 +2,20 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from geomjax.beam_search import Search
+from geomjax.directional.suppression import carrying
 from geomjax.errors import InputError
 from geomjax.models import Transformer
+from geomjax.models.layers import widened_weights
 from geomjax.models.sites import Intervention
-from geomjax.models.trained_under import own_edit
+from geomjax.models.trained_under import carried_edit
 from geomjax.precision import computing_type
+
+from .huggingface.settings import Settings
 
 
 class Tokenizer(Protocol):
@@ -58,9 +62,9 @@ def token_spans(tokenizer: Tokenizer, text: str, *, source: bool = False) -> lis
     return spans(text, source=True) if source else spans(text)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Checkpoint:
-    """One model's weights, with its tokenizer. `model.apply(params, batch)` runs it."""
+    """The fields of a `geomjax.Model`, without its methods on text. `model.apply(params, batch)` runs it."""
 
     model: Transformer
     params: Any = dataclasses.field(repr=False)
@@ -69,15 +73,28 @@ class Checkpoint:
     mask_id: int | None = None  # The token that hides a word from a masked language model.
     # The suppression that a run was trained with. `params` carry it, so the model applies it unasked.
     intervention: Intervention | None = dataclasses.field(default=None, repr=False)
+    name: str = ""  # What `geomjax.load` was given.
+    # The rest is known only of Hugging Face models.
+    origin: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Commits and languages, for a manifest.
+    start_id: int | None = None  # What stands before a text that has no context.
+    end_ids: tuple[int, ...] = ()  # What ends a text that the model writes. The tokenizer's own comes first.
+    generation: Settings | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if self.intervention is None and isinstance(self.params, Mapping):
-            object.__setattr__(self, "intervention", own_edit(self.params))
+        # So a copy that is given other weights, by `dataclasses.replace`, still has its edit.
+        object.__setattr__(self, "params", carrying(self.params, self.intervention))
+        object.__setattr__(self, "intervention", carried_edit(self.params))
 
     @property
     def dtype(self) -> np.dtype:
         """The type that it computes in."""
         return computing_type(self.model, self.params)
+
+    def widened(self) -> Self:
+        """The same model with its weights in the type that it computes in, for code that reads them itself."""
+        if not self.model.widens:
+            return self
+        return dataclasses.replace(self, model=self.model.clone(widens=False), params=widened_weights(self.params))
 
 
 def refuse_suppressed(checkpoint: Checkpoint, action: str) -> None:

@@ -1,37 +1,7 @@
-"""How much of the host's memory this process may use: a container or a Slurm job may allow less than there is."""
+"""Moved."""
 
-import ctypes
-import pathlib
-import platform
+import sys
 
-import psutil
+from . import host_memory
 
-_GROUPS = pathlib.Path("/sys/fs/cgroup")
-_MEMBERSHIP = pathlib.Path("/proc/self/cgroup")
-
-
-def total_memory() -> int:
-    return min([psutil.virtual_memory().total, *_limits()])
-
-
-def free_memory() -> int:
-    return min(psutil.virtual_memory().available, total_memory() - psutil.Process().memory_info().rss)
-
-
-def _limits() -> list[int]:
-    """Of this process's control group and those above it, under cgroup version 2 or, as on many clusters, 1."""
-    files = []
-    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
-        _, controllers, path = line.split(":", 2)
-        group = pathlib.PurePath(path.lstrip("/"))
-        if not controllers:
-            files += [_GROUPS / part / "memory.max" for part in (group, *group.parents)]
-        elif controllers == "memory":
-            files += [_GROUPS / "memory" / part / "memory.limit_in_bytes" for part in (group, *group.parents)]
-    return [int(limit) for file in files if file.exists() and (limit := file.read_text().strip()).isdecimal()]
-
-
-def return_freed_memory() -> None:
-    """glibc would keep the buffers that weights passed through, which lie between the weights."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+sys.modules[__name__] = host_memory

@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 
 from geomjax.errors import InputError
 from geomjax.mapping import shard_all
+from geomjax.models.trained_under import TRAINED_UNDER
 from geomjax.precision import computing_in
 
 from .bundle import Checkpoint
@@ -79,7 +80,8 @@ class ModelReference:
             raise InputError(f"{self.run} has no tokens for languages. Leave out source_language and target_language.")
         if self.in_study:
             checkpoint = load_run(self.location, self.run, self.step)
-            params = jax.tree.map(lambda x: jnp.asarray(x, dtype), checkpoint.params)
+            weights = {name: part for name, part in checkpoint.params.items() if name != TRAINED_UNDER}
+            params = checkpoint.params | jax.tree.map(lambda x: jnp.asarray(x, dtype), weights)
         elif self.revision:
             raise InputError(f"{self.location} is a file, and has no revision. Leave the revision out.")
         else:

@@ -17,14 +17,13 @@ from geomjax.models import Intervention
 
 from ..checkpoints.bundle import added_tokens
 from ..checkpoints.huggingface.generation import RULE_SETTINGS, other_methods, read_rules, token_ids
-from ..checkpoints.huggingface.loading import Pretrained
 from ..checkpoints.huggingface.settings import Settings
 from ..checkpoints.huggingface.tokenizer.special import decode_with_special
-from .analyses.decompose.model import ModelLike, checkpoint_of
 from .analyses.evaluate.continuing import continue_until
 from .analyses.evaluate.likelihood import Continuation, log_likelihoods
 from .inference.batching import padded_length
 from .inference.language_model import check_language_model, encode_open
+from .inference.model import Model, ModelLike
 
 __all__ = ["GeomjaxLM"]
 
@@ -54,7 +53,7 @@ class GeomjaxLM(TemplateLM):
     It has no chat template, and refuses to sample or to search with a beam.
 
     Args:
-        model: A decoder-only model: a name, a folder, what `geomjax.load` returns, or a compressed checkpoint.
+        model: A decoder-only model: a name, a folder, or what `geomjax.load` or `compress` returns.
         intervention: Applied to every text. It may not depend on where a text ends.
         max_length: The most tokens read at once; by default the model's positions. Earlier ones are dropped.
         batch_size: Rows at a time.
@@ -69,9 +68,9 @@ class GeomjaxLM(TemplateLM):
         batch_size: int | None = None,
     ) -> None:
         super().__init__()
-        self._checkpoint = checkpoint_of(model, keep_narrow=True)
-        check_language_model(self._checkpoint)
-        positions = self._checkpoint.model.config.stack().max_positions
+        self._model = Model.of(model)
+        check_language_model(self._model)
+        positions = self._model.transformer.config.stack().max_positions
         self.max_length = max_length or positions or _USUAL_LENGTH
         if not 1 < self.max_length <= (positions or self.max_length):
             raise InputError(f"max_length is from 2 to the model's positions, not {max_length}.")
@@ -83,18 +82,18 @@ class GeomjaxLM(TemplateLM):
     @property
     def eot_token_id(self) -> int:
         """The tokenizer's end token. The lines that our own runs learn from end with a line break."""
-        end_ids = getattr(self._checkpoint, "end_ids", ())
+        end_ids = self._model.end_ids
         return end_ids[0] if end_ids else self.tok_encode("\n")[-1]
 
     @property
     def prefix_token_id(self) -> int:
         """What stands before a text with no context."""
-        start_id = getattr(self._checkpoint, "start_id", None)
+        start_id = self._model.start_id
         return self.eot_token_id if start_id is None else start_id
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None, **_: Any) -> list[int]:
-        (ids,), (opening, _closing) = encode_open(self._checkpoint, [string]), added_tokens(self._checkpoint.tokenizer)
-        is_typed = string.startswith("".join(self._checkpoint.tokenizer.pieces(opening)))
+        (ids,), (opening, _closing) = encode_open(self._model, [string]), added_tokens(self._model.tokenizer)
+        is_typed = string.startswith("".join(self._model.tokenizer.pieces(opening)))
         return ids[len(opening) :] if add_special_tokens is False and not is_typed else ids
 
     def _loglikelihood_tokens(self, requests: Sequence[Any], **_: Any) -> list[tuple[float, bool]]:
@@ -107,7 +106,7 @@ class GeomjaxLM(TemplateLM):
         found: dict[int, tuple[float, bool]] = {}
         for width, numbers in by_width.items():
             sums, is_greedy = log_likelihoods(
-                self._checkpoint,
+                self._model,
                 [continuations[number] for number in numbers],
                 intervention=self._intervention,
                 width=width,
@@ -135,11 +134,11 @@ class GeomjaxLM(TemplateLM):
         return [texts[number] for number in range(len(requests))]
 
     def _write(self, writings: list[_Writing], rules: Rules) -> list[str]:
-        tokenizer = self._checkpoint.tokenizer
+        tokenizer = self._model.tokenizer
         # A stop string may be a special token. In our own runs the only one stands for a line break.
-        is_pretrained = isinstance(self._checkpoint, Pretrained)
+        is_pretrained = self._model.generation is not None
         spell = functools.partial(decode_with_special, tokenizer) if is_pretrained else tokenizer.decode
-        end_ids = {*rules.end_ids, *getattr(self._checkpoint, "end_ids", ())[:1]}
+        end_ids = {*rules.end_ids, *self._model.end_ids[:1]}
 
         def is_finished(number: int, ids: list[int]) -> bool:
             _, most_tokens, stops, _ = writings[number]
@@ -150,7 +149,7 @@ class GeomjaxLM(TemplateLM):
             return any(stop in recent for stop in stops)
 
         written = continue_until(
-            self._checkpoint,
+            self._model,
             [writing.prompt for writing in writings],
             is_finished,
             intervention=self._intervention,
@@ -173,7 +172,7 @@ class GeomjaxLM(TemplateLM):
             raise InputError(f"{asked['max_gen_toks']} new tokens leave no room for a prompt. Lower max_gen_toks.")
         prompt = self.tok_encode(context)[-room:] or [self.prefix_token_id]
         self._check(prompt)
-        stack = self._checkpoint.model.config.stack()
+        stack = self._model.transformer.config.stack()
         # In the harness's own back end too, the model's max_new_tokens overrules the task's limit.
         limit = asked["max_length"] - len(prompt) if "max_length" in asked else asked["max_gen_toks"]
         limit = settings.integer("max_new_tokens", max(limit, 0), least=0)
@@ -188,7 +187,7 @@ class GeomjaxLM(TemplateLM):
         """The model's generation settings, overruled by the task's. Refuses all but greedy decoding."""
         if unknown := sorted({name for name, value in asked.items() if value is not None} - _KNOWN_SETTINGS):
             raise InputError(f"geomjax does not apply {', '.join(unknown)}. Take that out of the task's gen_kwargs.")
-        own = getattr(self._checkpoint, "generation", None) or Settings({})
+        own = self._model.generation or Settings({})
         settings = Settings(own.values | asked, f"gen_kwargs or {own.file}")
         if asked["do_sample"]:
             raise InputError("this task samples, and geomjax only continues greedily. Give gen_kwargs do_sample=False.")

@@ -13,7 +13,8 @@ if not _os.path.isdir(_os.path.join(_here, "stats")):
 
 
 _HOMES = {
-    "load": "analyses.decompose.model",
+    "load": "inference.model",
+    "Model": "inference.model",
     "train": "training.own.library",
     "load_runs": "analyses.library",
     "analyse": "analyses.library",
@@ -22,7 +23,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> _typing.Any:
-    """These functions are imported when first used, so that `import geomjax.stats` loads no JAX."""
+    """These names are imported when first used, so that `import geomjax.stats` loads no JAX."""
     if name not in _HOMES:
         raise AttributeError(f"module 'geomjax' has no attribute {name!r}")
     return getattr(_importlib.import_module(f"geomjax.experiments.{_HOMES[name]}"), name)

@@ -26,7 +26,7 @@ from geomjax.ledger import (
     total,
 )
 from geomjax.models import Batch, Intervention, StackConfig, Tokens, Transformer, TransformerConfig
-from geomjax.models.trained_under import with_own_edit
+from geomjax.models.trained_under import with_carried_edit
 from geomjax.schemes import find_scheme
 
 __all__ = ["Decomposition", "decompose", "logit_contributions", "term_names", "whole_terms"]
@@ -74,7 +74,7 @@ def decompose(
         intervention: Splits the edited model's embeddings. What it changes in this stack becomes a last term,
             "intervention", which later norms and branches treat like any other.
     """
-    scheme, intervention = find_scheme(scheme), with_own_edit(params, intervention)
+    scheme, intervention = find_scheme(scheme), with_carried_edit(params, intervention)
     layout = _layout(model.config, batch, stack)
     names = names_of(scheme, layout, intervention is not None)
     if chunk is None or chunk >= len(names):
@@ -97,7 +97,7 @@ def decompose_each(
     intervention: Intervention | None = None,
 ) -> list[Decomposition]:
     """`decompose` under each scheme, from one forward pass."""
-    intervention = with_own_edit(params, intervention)
+    intervention = with_carried_edit(params, intervention)
     together: Any = _Together(tuple(map(find_scheme, schemes)))
     layout = _layout(model.config, batch, stack)
     names = [names_of(scheme, layout, intervention is not None) for scheme in together.schemes]

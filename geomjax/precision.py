@@ -11,8 +11,9 @@ from jax.typing import DTypeLike
 
 
 def dtype_of(params: Any) -> np.dtype:
-    """The type that weights are kept in. A few of them may be wider."""
-    return min((np.dtype(weight.dtype) for weight in jax.tree.leaves(params)), key=lambda dtype: dtype.itemsize)
+    """The type that weights are stored in. A few of them may be wider, and an edit that they carry has its own."""
+    weights = jax.tree.leaves(params.get("params", params))
+    return min((np.dtype(weight.dtype) for weight in weights), key=lambda dtype: dtype.itemsize)
 
 
 def computing_type(model: Any, params: Any) -> np.dtype:

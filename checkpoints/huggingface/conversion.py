@@ -20,7 +20,7 @@ from geomjax.errors import InputError
 from geomjax.models import Transformer, TransformerConfig
 from geomjax.models.layers import LORA_FACTORS
 
-from ..memory import free_memory, return_freed_memory
+from ..host_memory import free_memory, return_freed_memory
 from .plan import Conversion, Shape, Stored
 from .tensors import Tensor
 

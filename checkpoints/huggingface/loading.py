@@ -1,10 +1,8 @@
 """From a name or a folder to a `Checkpoint`."""
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from jax.typing import DTypeLike
@@ -12,7 +10,7 @@ from jax.typing import DTypeLike
 from geomjax.errors import InputError
 
 from ..bundle import Checkpoint
-from ..memory import return_freed_memory
+from ..host_memory import return_freed_memory
 from .conversion import by_plain_name, check_memory, convert, network, weights_type
 from .families import make_plan
 from .files import ModelFiles, find_files
@@ -26,25 +24,7 @@ from .tokenizer.multilingual import Languages
 from .tokenizer.options import Options
 from .tokenizer.special import mask_id, special_id
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Pretrained(Checkpoint):
-    commit: str | None = None  # On the Hub, of all its files. None for a folder.
-    base_commit: str | None = None  # Of the model that an adapter was merged into.
-    languages: Languages | None = None  # Of a multilingual model.
-    start_id: int | None = None  # What stands before a text that has no context.
-    end_ids: tuple[int, ...] = ()  # What ends a text that the model writes. The tokenizer's own comes first.
-    generation: Settings | None = dataclasses.field(default=None, repr=False, compare=False)
-
-    @property
-    def origin(self) -> dict[str, Any]:
-        """What a manifest records, where it applies."""
-        facts = {
-            "commit": self.commit,
-            "base_commit": self.base_commit,
-            "languages": self.languages and list(self.languages),
-        }
-        return {name: value for name, value in facts.items() if value}
+Pretrained = Checkpoint
 
 
 def load_pretrained(
@@ -123,15 +103,18 @@ def _load(named: ModelFiles, dtype: np.dtype, languages: Languages, shard: bool)
     end_ids = dict.fromkeys([end_id, *token_ids(generation, "eos_token_id")])
 
     plan, tensors = _open_weights(files, settings, adapter, dtype)
-    return Pretrained(
+    origin = {
+        "commit": named.commit,
+        "base_commit": files is not named and files.commit,  # Of the model that an adapter was merged into.
+        "languages": bilingual and list(bilingual.languages),
+    }
+    return Checkpoint(
         model=network(plan.config, dtype),
         params=convert(plan, tensors, dtype, shard),
         tokenizer=tokenizer,
         search=search,
         mask_id=None if plan.config.decoder else mask_id(tokenizer, options),
-        commit=named.commit,
-        base_commit=files.commit if files is not named else None,
-        languages=bilingual and bilingual.languages,
+        origin={name: value for name, value in origin.items() if value},
         start_id=next((one for one in start_ids if one is not None), None),
         end_ids=tuple(one for one in end_ids if one is not None),
         generation=generation,

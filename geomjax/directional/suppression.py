@@ -9,13 +9,15 @@
 Gradients flow through the reference too.
 """
 
+import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
 from flax import struct
 
 from geomjax.directional.edits import Edit, Gate
-from geomjax.models import StackConfig
+from geomjax.errors import InputError
+from geomjax.models import Intervention, StackConfig
 from geomjax.models.trained_under import TRAINED_UNDER
 
 _SITE_OF_VARIANT = {"residual": "attention", "value": "value", "gated": "attention"}
@@ -23,6 +25,9 @@ _SITE_OF_VARIANT = {"residual": "attention", "value": "value", "gated": "attenti
 
 class Suppression(Edit):
     """The edit that a run was trained under. By its class, a model tells it from an edit that is made on top."""
+
+    def intervention(self) -> Edit:
+        return self
 
 
 class Variant(struct.PyTreeNode):
@@ -35,6 +40,16 @@ class Variant(struct.PyTreeNode):
     def intervention(self) -> Edit:
         edit = Suppression.of(_SITE_OF_VARIANT[self.name], self.layers, parallel=0, perpendicular=1, heads_per_group=1)
         return edit if self.gate is None else edit.replace(parallel=Gate(**self.gate))
+
+
+def carrying(params: Any, edit: Intervention | None) -> Any:
+    """The weights, as if trained under this edit. Those that carry a suppression already do not take another's."""
+    if edit is None or (isinstance(edit, Suppression) and TRAINED_UNDER in params):
+        return params
+    if not isinstance(edit, Edit):
+        raise InputError(f"weights cannot carry a {type(edit).__name__}. Give it to each call, as intervention.")
+    fields = {field.name: getattr(edit, field.name) for field in dataclasses.fields(edit) if field.name != "_class"}
+    return {**params, TRAINED_UNDER: {"edit": Suppression(**fields)}}
 
 
 def with_gate(params: Any, variant: str, stack: StackConfig) -> Any:

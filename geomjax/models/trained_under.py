@@ -11,14 +11,14 @@ from geomjax.models.sites import Intervention, chain
 TRAINED_UNDER = "trained_under"
 
 
-def own_edit(params: Mapping[str, Any]) -> Intervention | None:
+def carried_edit(params: Mapping[str, Any]) -> Intervention | None:
     """The edit that these weights were trained under, if any."""
     return params[TRAINED_UNDER]["edit"].intervention() if TRAINED_UNDER in params else None
 
 
-def with_own_edit(params: Mapping[str, Any], intervention: Intervention | None) -> Intervention | None:
+def with_carried_edit(params: Mapping[str, Any], intervention: Intervention | None) -> Intervention | None:
     """The edit that these weights were trained under, and then `intervention`, unless that holds it already."""
-    own = own_edit(params)
-    if own is None or any(isinstance(step, type(own)) for step in chain(intervention).steps):
+    carried = carried_edit(params)
+    if carried is None or any(isinstance(step, type(carried)) for step in chain(intervention).steps):
         return intervention
-    return chain(own, intervention)
+    return chain(carried, intervention)

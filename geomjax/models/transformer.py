@@ -18,7 +18,7 @@ from geomjax.models.inputs import Batch, Tokens
 from geomjax.models.pages import PagedCache
 from geomjax.models.sites import Intervention
 from geomjax.models.stack import Context, PagedSource, Source, Stack, StackOutput
-from geomjax.models.trained_under import with_own_edit
+from geomjax.models.trained_under import with_carried_edit
 from geomjax.precision import full_precision
 
 _IDLE = Ledger()
@@ -159,7 +159,7 @@ class Transformer(nn.Module):
         return self.logits(output.embedding), output.cache
 
     def _within(self, stack: str, intervention: Intervention | None) -> Intervention | None:
-        intervention = with_own_edit(self.variables, intervention)
+        intervention = with_carried_edit(self.variables, intervention)
         return None if intervention is None else intervention.within(stack, self.config)
 
     def _last_stack(self) -> Stack:

@@ -102,7 +102,7 @@ def test_only_the_files_needed_are_fetched_and_at_one_commit_though_the_branch_m
     hub.moves = {"main": NEW}
     checkpoint = load_pretrained("someone/tiny")
     assert hub.fetched == dict.fromkeys(["config.json", "vocab.json", "merges.txt", "model.safetensors"], OLD)
-    assert (checkpoint.commit, seed_of(checkpoint), hub.listings) == (OLD, 0, 1)
+    assert (checkpoint.origin["commit"], seed_of(checkpoint), hub.listings) == (OLD, 0, 1)
     assert seed_of(load_pretrained("someone/tiny")) == 1
 
 
@@ -128,7 +128,7 @@ def test_without_the_hub_only_earlier_downloads_load(hub, monkeypatch, fault, me
     with pytest.raises(InputError, match=f"cannot load someone/tiny: .*{message}"):
         load_pretrained("someone/tiny")
     earlier = load_pretrained("someone/tiny", revision="step8")
-    assert (earlier.commit, seed_of(earlier)) == (NEW, 1)
+    assert (earlier.origin["commit"], seed_of(earlier)) == (NEW, 1)
     assert (hub_commit("someone/tiny", "step8"), hub_commit("someone/tiny", None)) == (NEW, None)
 
 

@@ -11,6 +11,7 @@ import pytest
 from scipy.special import softmax
 
 import geomjax
+from geomjax import Model
 from geomjax.checkpoints import load_operator, save_operator
 from geomjax.checkpoints.huggingface.tokenizer.pipeline import PipelineSide
 from geomjax.checkpoints.huggingface.tokenizer.sides import SidedTokenizer
@@ -18,15 +19,14 @@ from geomjax.checkpoints.running_text import RunningText
 from geomjax.checkpoints.vocabulary import Vocabulary
 from geomjax.errors import InputError
 from geomjax.experiments import cli, relating
-from geomjax.experiments.analyses.decompose import preparing
-from geomjax.experiments.analyses.decompose.model import Model
 from geomjax.experiments.analyses.heads.analysis import Heads
 from geomjax.experiments.analyses.relations import library
 from geomjax.experiments.data.prompts import read_prompts
 from geomjax.experiments.inference.averaging import Exactness
 from geomjax.experiments.inference.language_model import encode_open
+from geomjax.experiments.inference.terms import preparing
 from geomjax.models import Batch, Intervention, Visit
-from geomjax.models.sites import chain
+from geomjax.models.trained_under import TRAINED_UNDER
 from tests.experiments.tiny_checkpoints import END, PIECES, quick_compiling, tiny  # noqa: F401
 from tests.stand_ins import serve, skip_drawing
 
@@ -54,7 +54,7 @@ def pieces_model(*stacks, before=(), after=()):
     side = PipelineSide(description)
     tokenizer = SidedTokenizer(side, side, len(PIECES), len(PIECES))
     mask_id = ID["<mask>"] if stacks == ("encoder",) else None
-    return Model(dataclasses.replace(tiny(*stacks), tokenizer=tokenizer, mask_id=mask_id))
+    return Model.of(dataclasses.replace(tiny(*stacks), tokenizer=tokenizer, mask_id=mask_id))
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +139,7 @@ def test_heads_centre_a_suffix_s_logit_and_keep_first_tokens_out_of_the_mean(dec
 def test_what_all_logits_share_earns_no_term_any_credit(decoder):
     params = jax.tree.map(np.copy, decoder.checkpoint.params)
     params["params"]["head"]["bias"] += 5
-    shifted = Model(dataclasses.replace(decoder.checkpoint, params=params))
+    shifted = Model.of(dataclasses.replace(decoder.checkpoint, params=params))
     before, after = (model.attribute("sie ist", " in").contributions for model in (decoder, shifted))
     pd.testing.assert_series_equal(before, after, atol=1e-5)
 
@@ -188,7 +188,7 @@ def test_a_masked_run_of_our_own_reads_its_mask_token():
 
 
 def test_an_added_end_token_is_not_where_a_text_goes_on():
-    model = Model(tiny("decoder"))
+    model = Model.of(tiny("decoder"))
     logits = model.logits("cat")[2]
     assert model.attribute("cat", "a").logit == pytest.approx(logits[PIECES.index("a")] - logits.mean(), abs=1e-5)
 
@@ -220,18 +220,21 @@ def test_without_a_target_a_token_is_attributed_where_the_translation_has_it(mon
     for end_bias, position in [(50, 1), (-50, 2)]:  # A given target is whole, or is to be continued.
         params = jax.tree.map(np.copy, model.checkpoint.params)
         params["params"]["head"]["bias"][END] = end_bias
-        biased = Model(dataclasses.replace(model.checkpoint, params=params))
+        biased = Model.of(dataclasses.replace(model.checkpoint, params=params))
         assert biased.attribute("ist", " Buch", target="sie Buch").position == position
 
 
 @pytest.mark.parametrize(("length", "kept"), [(10, 10), (30, 7)])
 def test_only_a_translation_that_never_ends_is_cut(monkeypatch, length, kept):
     translating(monkeypatch, [PIECES.index("a")] * length)
-    assert Model(tiny("encoder", "decoder")).translate("кот", length_factor=0) == "a" * kept
+    assert Model.of(tiny("encoder", "decoder")).translate("кот", length_factor=0) == "a" * kept
 
 
 class Swell(Intervention):
     """Makes the feed-forward output at a full stop a thousand times as long."""
+
+    def intervention(self):
+        return self
 
     def at_update(self, site):
         is_stop = (site.tokens.ids == ID["."]) & (site.branch.kind == "feed_forward")
@@ -239,7 +242,7 @@ class Swell(Intervention):
 
 
 def test_tokens_that_would_swamp_a_mean_have_their_own(masked):
-    model = Model(dataclasses.replace(masked.checkpoint, intervention=chain(Swell())))
+    model = dataclasses.replace(masked, params=masked.params | {TRAINED_UNDER: {"edit": Swell()}})
     texts = ["sie ist Lehrer.", "Buch. in Haus"]
     one, two = (model.read("feed_forward", text)[0] for text in texts)
     first, end, stop = (one[0] + two[0]) / 2, (one[5] + two[5]) / 2, (one[4] + two[2]) / 2
@@ -260,7 +263,7 @@ def test_layer_0_of_the_stream_is_the_embedding_that_is_decomposed(decoder, embe
     config = dataclasses.replace(config, decoder=dataclasses.replace(config.decoder, embedding_norm=embedding_norm))
     transformer = decoder.checkpoint.model.clone(config=config)
     params = transformer.initial_params(jax.random.key(0)) if embedding_norm else decoder.checkpoint.params
-    model = Model(dataclasses.replace(decoder.checkpoint, model=transformer, params=params))
+    model = Model.of(dataclasses.replace(decoder.checkpoint, model=transformer, params=params))
     expected = model.decompose("sie ist", vectors=True).embeddings[0]
     np.testing.assert_allclose(model.read("stream", "sie ist")[0], expected, atol=1e-6)
     patch = model.patch("stream", "sie ist", layers=0)

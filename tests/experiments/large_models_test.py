@@ -12,7 +12,6 @@ import geomjax
 from geomjax.checkpoints import export_marian
 from geomjax.checkpoints.huggingface import conversion
 from geomjax.errors import InputError
-from geomjax.experiments.analyses.decompose.model import Model, checkpoint_of
 from tests.random_run import SOURCES, TARGETS, random_run
 from tests.tiny_study import ROOT, finish, start, table
 
@@ -32,7 +31,7 @@ def test_bfloat16_rounds_the_weights_and_nothing_else(folder, scheme):
     assert {str(x.dtype) for x in jax.tree.leaves(narrow.checkpoint.params)} == {"bfloat16"}
     found, rounded, exact = (
         model.decompose(*PAIR, scheme=scheme, vectors=True)
-        for model in (narrow, Model(checkpoint_of(narrow)), geomjax.load(folder))
+        for model in (narrow, narrow.widened(), geomjax.load(folder))
     )
     assert found.vectors.dtype == np.float32
     assert found.error.max() < 1e-5

@@ -13,11 +13,11 @@ import pandas as pd
 import pytest
 
 import geomjax
+from geomjax import Model
 from geomjax.checkpoints import export_marian
 from geomjax.errors import InputError
-from geomjax.experiments.analyses.decompose import budget, splitting
-from geomjax.experiments.analyses.decompose.model import Model
-from geomjax.experiments.analyses.decompose.request import Request
+from geomjax.experiments.inference.terms import budget, splitting
+from geomjax.experiments.inference.terms.request import Request
 from geomjax.models import Batch, Tokens
 from geomjax.schemes import Sublayer
 from tests.experiments.tiny_checkpoints import PIECES, quick_compiling, tiny, unpadded  # noqa: F401
@@ -28,7 +28,7 @@ BOTH = ("encoder", "decoder")
 
 @pytest.fixture(scope="module")
 def translated():
-    return Model(tiny(*BOTH)).decompose("кот$", "a<$", scheme="tokens", vectors=True, logits=True)
+    return Model.of(tiny(*BOTH)).decompose("кот$", "a<$", scheme="tokens", vectors=True, logits=True)
 
 
 def test_load_waits_to_import_jax():
@@ -55,7 +55,7 @@ def against_first_token(z, e):
 
 @pytest.mark.parametrize("options", [{"logits": True}, {"indicators": [against_first_token]}])
 def test_neighbours_in_a_batch_change_nothing(options):
-    model, sources, targets = Model(tiny(*BOTH)), ["кот$", "т", "кок"], ["a", "a<$a", "<$"]
+    model, sources, targets = Model.of(tiny(*BOTH)), ["кот$", "т", "кок"], ["a", "a<$a", "<$"]
     together = model.decompose(sources, targets, **options)
     for result, source, target in zip(together, sources, targets, strict=True):
         alone = model.decompose(source, target, **options)
@@ -78,7 +78,7 @@ def test_contributions_sum_to_the_next_target_token_s_logit(translated):
 
 
 def test_which_logit_is_split():
-    model, (_, logits) = Model(tiny("decoder")), unpadded(tiny("decoder"), "sublayer", "cat")
+    model, (_, logits) = Model.of(tiny("decoder")), unpadded(tiny("decoder"), "sublayer", "cat")
     predicted = tuple(PIECES[number] for number in logits.argmax(-1))
     assert model.decompose("cat", logits=True).logits.chosen == ("a", "t", "</s>", predicted[-1])
     assert model.decompose("cat", logits="predicted").logits.chosen == predicted
@@ -107,7 +107,7 @@ def test_notebook_display_keeps_text_as_text(translated):
 
 
 def test_a_list_keeps_its_order_and_chunks_change_nothing():
-    model, texts = Model(tiny("decoder")), ["a longer one", "cat"]
+    model, texts = Model.of(tiny("decoder")), ["a longer one", "cat"]
     whole = model.decompose(texts, scheme="tokens", vectors=True)
     limit = budget.Budget(request=Request.of(tiny("decoder").model.config, "tokens"), itemsize=4, gigabytes=7e-5)
     assert limit.plan(16, 2).chunk < 17
@@ -118,7 +118,7 @@ def test_a_list_keeps_its_order_and_chunks_change_nothing():
 
 
 def test_without_a_target_the_decoder_reads_its_own_translation():
-    model = Model(tiny(*BOTH))
+    model = Model.of(tiny(*BOTH))
     result = model.decompose("кот", scheme="tokens", vectors=True, logits=True)
     assert result.text == model.translate("кот")
     assert (result.source, result.tokens[0]) == ("кот", "<s>")
@@ -154,10 +154,10 @@ def test_a_scheme_that_does_not_sum_is_refused(monkeypatch):
 
     warnings = []
     monkeypatch.setattr("geomjax.experiments.inference.averaging._LOG.warning", warnings.append)
-    Model(tiny("decoder")).decompose("cat", logits=True)
+    Model.of(tiny("decoder")).decompose("cat", logits=True)
     assert not warnings
     with pytest.raises(InputError, match="do not sum"):
-        Model(tiny("decoder")).decompose("cat", scheme=Forgetful())
+        Model.of(tiny("decoder")).decompose("cat", scheme=Forgetful())
 
 
 @pytest.mark.parametrize(
@@ -179,14 +179,14 @@ def test_a_scheme_that_does_not_sum_is_refused(monkeypatch):
 )
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        Model(tiny("decoder")).decompose(**{"text": "cat"} | arguments)
+        Model.of(tiny("decoder")).decompose(**{"text": "cat"} | arguments)
 
 
 def test_weights_that_give_nan_are_refused():
     checkpoint = tiny("decoder")
     broken = dataclasses.replace(checkpoint, params=jax.tree.map(lambda x: x * np.nan, checkpoint.params))
     with pytest.raises(InputError, match="not finite"):
-        Model(broken).decompose("cat", logits=True)
+        Model.of(broken).decompose("cat", logits=True)
 
 
 def test_the_memory_estimate_covers_what_the_compiler_allots():
@@ -196,5 +196,5 @@ def test_the_memory_estimate_covers_what_the_compiler_allots():
         checkpoint.model, request, 32, checkpoint.params, None, Batch(tokens, tokens), None, None
     )
     allotted = lowered.compile().memory_analysis()
-    estimate = budget.Budget(request=request, itemsize=4).needed(48, budget.Plan(1, 32))
+    estimate = budget.Budget(request=request, itemsize=4).needed(48, budget.Chunking(1, 32))
     assert 1 <= estimate / (allotted.temp_size_in_bytes + allotted.output_size_in_bytes) < 6

@@ -10,7 +10,6 @@ import torch
 
 import geomjax
 from geomjax.checkpoints import load_pretrained
-from geomjax.experiments.analyses.decompose.model import checkpoint_of
 from tests.parity.comparing import batch_of, logits_of
 from tests.parity.tiny_models import build, save
 
@@ -91,8 +90,8 @@ def test_bfloat16_keeps_a_small_adapter_and_the_gains_of_a_model_released_in_it(
 
     expected, narrow = reference(torch.tensor([IDS])).logits, geomjax.load(folder, dtype="bfloat16")
     assert (expected - before).abs().max() > 2e-3
-    for checkpoint in (narrow.checkpoint, checkpoint_of(narrow)):
+    for checkpoint in (narrow.checkpoint, narrow.widened()):
         np.testing.assert_allclose(logits_of(checkpoint, batch_of([IDS], None)), expected, rtol=0, atol=2e-5)
     blocks = narrow.checkpoint.params["params"]["decoder"]["blocks"]
     assert blocks["self_attention"]["value"]["kernel"].dtype == "bfloat16"
-    assert not any("lora" in str(path) for path, _ in jax.tree.leaves_with_path(checkpoint_of(narrow).params))
+    assert not any("lora" in str(path) for path, _ in jax.tree.leaves_with_path(narrow.widened().params))

@@ -95,7 +95,7 @@ class Attribution:
         return {"kind": kind, **dict(zip(names, map(int, numbers), strict=False))}
 
     def _pictures(self) -> dict[str, bytes]:
-        from ...reports.kit.style import render  # Matplotlib loads only when a picture is wanted.
-        from .figures import contributions_figure
+        from ...reports.heat_maps import contributions_figure  # Matplotlib loads only when a picture is wanted.
+        from ...reports.kit.style import render
 
         return render(contributions_figure(self.to_frame(), self._title()))

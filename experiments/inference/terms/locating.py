@@ -5,9 +5,9 @@ from typing import NamedTuple
 from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint
-from ...inference.language_model import encode_open
-from ...inference.tokens import TokenFinder, mask_position
-from .activations import LOGITS, read_texts
+from ..activations import LOGITS, read_texts
+from ..language_model import encode_open
+from ..tokens import TokenFinder, mask_position
 from .request import LogitChoice, Sentence
 
 

@@ -10,11 +10,11 @@ from geomjax.errors import InputError
 from geomjax.interventions import INSIDE, PLACES, SITES, Replace, ReplaceByMean, places
 from geomjax.models import Tokens
 
-from ....checkpoints.bundle import Checkpoint
-from ...inference.averaging import mean
-from ...inference.tokens import has_end_token
+from ...checkpoints.bundle import Checkpoint
 from .activations import read_texts
-from .texts import texts_of
+from .averaging import mean
+from .terms.texts import texts_of
+from .tokens import has_end_token
 
 _OUTLIER = 10  # Times the median length of a layer's values.
 
