@@ -60,7 +60,7 @@ def weights_digest(checkpoint: Checkpoint) -> str:
 
 
 def decoding_rules(checkpoint: Checkpoint) -> list[tuple[str, Any]]:
-    """The rules of its search that are in force. They change translations, and earlier versions did not apply them."""
+    """The rules of its search that are in force, which change its translations."""
     settings = _settings(checkpoint.search) or []
     return [(name, value) for name, value in settings if name in ("rules", "early_stopping", "word_penalty")]
 

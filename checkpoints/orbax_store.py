@@ -60,7 +60,7 @@ def _read(folder: epath.Path, step: int, item: str, names: list[str], runs: int 
     parts = _parts(names)
     try:
         index = tensorstore.KvStore.open(store, context=context).result()
-        checked = [part for part in parts if f"{part}/zarr.json" in index]  # Format 1 began without checksums.
+        checked = [part for part in parts if f"{part}/zarr.json" in index]  # They are optional.
         opening = {
             name: tensorstore.open({"driver": "zarr3", "kvstore": store, "path": name}, read=True, context=context)
             for name in [*names, *checked]

@@ -73,9 +73,8 @@ def link_fixtures(folder):
         (folder / path.name).symlink_to(path)
 
 
-def public_interface(api_page):
-    """Each command's flags with their defaults, and each public name's parameters and attributes."""
-    import geomjax
+def flags_of_commands():
+    """Each command's flags, with their defaults."""
     from geomjax.experiments import cli
 
     commands = {}
@@ -83,11 +82,25 @@ def public_interface(api_page):
         flag_values = flags.FlagValues()
         cli._load_command(name).define_flags(flag_values)
         commands[name] = {flag: flag_values[flag].default for flag in flag_values}
+    return commands
 
-    def parameters(function):
-        with contextlib.suppress(TypeError, ValueError):
-            return [[one.name, one.kind.name] for one in inspect.signature(function).parameters.values()]
-        return []
+
+def parameters_of(function):
+    with contextlib.suppress(TypeError, ValueError):
+        return [[one.name, one.kind.name] for one in inspect.signature(function).parameters.values()]
+    return []
+
+
+def returned_classes():
+    import geomjax
+
+    model = geomjax.load(FIXTURES / "study_v1", run="numbers-s0")
+    return {"Model": type(model), "Result": type(model.decompose("ena", "one"))}
+
+
+def public_interface(api_page):
+    """Each command's flags, and each public name's parameters and attributes."""
+    import geomjax
 
     modules = re.findall(r"^## `([\w.]+)`", api_page.read_text("utf-8"), re.MULTILINE)
     found = {
@@ -95,12 +108,11 @@ def public_interface(api_page):
         for module in modules
         for name in importlib.import_module(module).__all__
     }
-    model = geomjax.load(FIXTURES / "study_v1", run="numbers-s0")
-    found |= {"geomjax:load": geomjax.load, "Model": type(model), "Result": type(model.decompose("ena", "one"))}
+    found |= {"geomjax:load": geomjax.load, **returned_classes()}
     for name, kind in list(found.items()):
         if inspect.isclass(kind):
             found |= {f"{name}.{member}": value for member, value in vars(kind).items() if member[0] != "_"}
-    return {"flags": commands, "names": {name: parameters(value) for name, value in found.items()}}
+    return {"flags": flags_of_commands(), "names": {name: parameters_of(value) for name, value in found.items()}}
 
 
 def write_inputs():

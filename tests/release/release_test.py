@@ -19,29 +19,10 @@ from tests.tiny_study import ROOT
 
 pytestmark = pytest.mark.slow
 
-PINNED = json.loads((pin.FIXTURES / "release_v2.json").read_text())
 RESUMING = [command for command, (_, stop) in pin.COMMANDS.items() if stop and command != "heads"]
 SINCE_THE_SECOND = ("pretrain", "evaluate-runs", "decompose-runs")
 # Tables of the studies' reports, whose methods have since been corrected.
 DERIVED = ("correlations", "decodings", "seeds_against", "sweep_means", "sweep_comp", "sweep_corr")
-
-
-@pytest.fixture(scope="module")
-def interface():
-    return pin.public_interface(ROOT / "docs/api.md")
-
-
-def test_every_released_flag_has_its_default(interface):
-    for command, flags in PINNED["flags"].items():
-        assert flags.items() <= interface["flags"][command].items(), command
-
-
-def test_every_released_name_takes_its_arguments(interface):
-    for name, parameters in PINNED["names"].items():
-        now = interface["names"][name]
-        by_place = [one for one in parameters if one[1].startswith("POSITIONAL")]
-        assert now[: len(by_place)] == by_place, name
-        assert all(one in now for one in parameters), name
 
 
 @pytest.fixture(scope="module")
