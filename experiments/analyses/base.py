@@ -1,27 +1,31 @@
-"""What an analysis is: a check of one model, work that can be resumed, and tables. It knows nothing of other models."""
+"""What an analysis is: units of work on one model, and then tables, sums and a page. It knows of no other model."""
 
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from etils import epath
 
 from geomjax.errors import InputError
 
 from ...checkpoints.bundle import Checkpoint
-from ..data.corpus import formats_of
+from ...checkpoints.digests import tokenizer_digest
+from ..data.corpus import content_of, formats_of
 from ..estimates.estimate import estimate, make_sums
 from ..inference.loop import Inference
 from ..options import MODEL_FLAGS, AnalysisOptions, flag, flags_with
 from ..reports.kit import Page, Section, Table
 from ..store.folders import changed_flags, refuse_mixing, with_defaults
-from ..store.store import Layout, Manifest, Store
+from ..store.results import Store
+from ..store.store import Layout, Manifest
+from ..store.units import Measured, Saved, Unit
 from ..store.user_code import code_of
 
-__all__ = ["Analysis", "AnalysisOptions", "BaseAnalysis", "Outcome", "flag"]
+__all__ = ["Analysis", "AnalysisOptions", "Measured", "Outcome", "Saved", "Unit", "flag"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Outcome:
         sums: Makes the sums behind the tables (see `estimates.estimate`), with each table's name in the key `table`.
         facts: For the manifest.
         failure: Why there is no main result, though the tables are worth saving.
+        files: Results other than tables: by the name of each, a function that writes it at a path.
     """
 
     tables: Mapping[str, pd.DataFrame]
@@ -41,6 +46,134 @@ class Outcome:
     sums: Callable[[], Iterable[pd.DataFrame]]
     facts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     failure: str = ""
+    files: Mapping[str, Callable[[epath.Path], None]] = dataclasses.field(default_factory=dict)
+
+
+class Analysis:
+    """An analysis of one model. It gets runs, resuming, intervals and a page.
+
+    A subclass sets `name`, `Options` (a frozen dataclass that extends `AnalysisOptions`) and `units`, and writes `work`
+    and `measure`. It may use `self.options`, `self.checkpoint` and `self.inference`, and check the model in `__init__`.
+    Unless its results are ratios of sums, it also writes `summarise`.
+    """
+
+    name: ClassVar[str]
+    Options: ClassVar[type]
+    units: ClassVar[str] = "sentences"  # What its intervals resample.
+    takes_sets: ClassVar[bool] = True  # Whether its results can be averaged over runs.
+    headline: ClassVar[tuple[tuple[str, Any], ...]] = ()  # Keys and values: the rows that lead a page over runs.
+    version: ClassVar[int] = 1  # Raise it when the numbers change, so that an older folder's work is not mixed in.
+
+    def __init__(self, options: Any, data: Any, checkpoint: Checkpoint) -> None:
+        self.options, self.data, self.checkpoint = options, data, checkpoint
+        self.inference = Inference(checkpoint)
+
+    @classmethod
+    def read(cls, options: Any) -> Any:
+        """Reads the inputs into `data`: once for all models, and before any is loaded."""
+        return None
+
+    def files(self) -> Iterable[str]:
+        """The input files, which the manifest knows by their content."""
+        return filter(None, (getattr(self.options, name) for name in flags_with(self.options, "file", True)))
+
+    def shared_settings(self) -> dict[str, Any]:
+        """What all the work in a folder shares, as JSON values. A call that changes one of them needs --overwrite.
+
+        By default these are all the options that decide results. A file is known by its content, and by the end of its
+        name, which decides how the same bytes are read.
+        """
+        files = {name: getattr(self.options, name) for name in flags_with(self.options, "file", True)}
+        contents = {
+            f"--{name}": [self.input_hashes[path], formats_of([path])] if path else None for name, path in files.items()
+        }
+        return deciding_flags(self.options) | contents
+
+    def work(self) -> Iterable[Any]:
+        """The units of work, each of which is saved once it is measured.
+
+        One that is no `Unit` is known by its place, so those must be the same at every call.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define work().")
+
+    def measure(self, piece: Any) -> Measured:
+        """A table with columns of keys, then unit (a whole number), total and weight. Each result is their ratio.
+
+        For a `summarise` of your own, it may be any table, or a dict of tables, arrays and JSON values.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define measure().")
+
+    def measure_all(self, units: Iterable[Unit]) -> Iterator[tuple[Unit, Measured]]:
+        """Measures the units that the folder lacks. Override it to measure several in one call."""
+        return ((unit, self.measure(unit.piece)) for unit in units)
+
+    def summarise(self, saved: Mapping[str, Saved]) -> Outcome:
+        """Makes the tables, the sums and the page from what each unit measured."""
+        if not saved:
+            raise InputError(f"{self.name} has nothing to measure. Check that its input is not empty.")
+        sums = make_sums(pd.concat([one["sums"] for one in saved.values()], ignore_index=True), self.units)
+        table = estimate(sums, by_label=True).drop(columns=["metric", "p"])
+        return Outcome(
+            {self.name: table},
+            lambda: Page(self.name, subtitle=self.options.short_name, sections=self.sections(table)),
+            lambda: [sums],
+        )
+
+    def sections(self, table: pd.DataFrame) -> list[Section]:
+        """The report's sections, given the table of estimates."""
+        return [Section("Results", [Table(table, f"With 95% intervals. All are in {self.name}.csv.", digits=3)])]
+
+    def find(self, unit: Unit) -> Saved | None:
+        """What a unit measured, if the folder has it."""
+        saved = self._store.find(self._keyed(unit))
+        if saved is not None:
+            self._used[unit.name] = None
+        return saved
+
+    def fetch(self, unit: Unit, measure: Callable[[Any], Measured] | None = None) -> Saved:
+        """Finds a unit, or else measures it now: for work that depends on the results of other work."""
+        saved = self.find(unit)
+        return self._save(unit, (measure or self.measure)(unit.piece)) if saved is None else saved
+
+    def complete(self, store: Store) -> Outcome:
+        """Measures the missing units and summarises all, with those of any earlier calls that this one extends."""
+        self._store, self._used = store, dict.fromkeys(store.manifest.get("units", ()))
+        saved: dict[str, Saved | None] = dict.fromkeys(self._used)
+
+        def missing() -> Iterator[Unit]:
+            for number, piece in enumerate(self.work()):
+                unit = piece if isinstance(piece, Unit) else Unit(f"part-{number:06}", piece)
+                saved[unit.name] = self.find(unit)
+                if saved[unit.name] is None:
+                    yield unit
+
+        for unit, measured in self.measure_all(missing()):
+            saved[unit.name] = self._save(unit, measured)
+        outcome = self.summarise({name: store.read(name) if one is None else one for name, one in saved.items()})
+        store.manifest["units"] = list(dict.fromkeys([*saved, *self._used]))
+        return outcome
+
+    def _save(self, unit: Unit, measured: Measured) -> Saved:
+        self._used[unit.name] = None
+        return self._store.save(self._keyed(unit), measured)
+
+    def _keyed(self, unit: Unit) -> Unit:
+        return unit._replace(key=self._usual_key) if unit.key is None else unit
+
+    @functools.cached_property
+    def _usual_key(self) -> list[Any]:
+        return [self.shared_settings(), tokenizer_digest(self.checkpoint)]
+
+    @functools.cached_property
+    def input_hashes(self) -> dict[str, str]:
+        """The SHA-256 of each input file."""
+        return {path: content_of(path) for path in self.files()}
+
+
+def deciding_flags(options: Any) -> dict[str, Any]:
+    """The flags that decide results, less the files, which are known by their content."""
+    others = [*flags_with(options, "decides", False), *flags_with(options, "file", True)]
+    return {name: value for name, value in dataclasses.asdict(options).items() if name not in others}
 
 
 class BaseAnalysis(abc.ABC):
@@ -51,6 +184,9 @@ class BaseAnalysis(abc.ABC):
     takes_sets: ClassVar[bool] = True  # Whether its results can be averaged over runs.
     headline: ClassVar[tuple[tuple[str, Any], ...]] = ()  # Keys and values: the rows that lead a page over runs.
     version: ClassVar[int] = 1  # Raise it when the numbers change, so that an older folder's work is not mixed in.
+
+    def __init_subclass__(cls) -> None:
+        cls.name = cls.layout.command
 
     def __init__(self, options: Any, data: Any, checkpoint: Checkpoint) -> None:
         self.options, self.data, self.checkpoint = options, data, checkpoint
@@ -75,7 +211,7 @@ class BaseAnalysis(abc.ABC):
         """What else the manifest must say before any work is kept."""
         return {}
 
-    def reconcile(self, store: Store, earlier: Manifest, asked: Manifest) -> Manifest:
+    def reconcile(self, store: Any, earlier: Manifest, asked: Manifest) -> Manifest:
         """Refuses to mix this call with an earlier one, or returns the manifest of both. By default they must agree."""
         before, now = with_defaults(earlier["flags"], self.options), asked["flags"]
         files = flags_with(self.options, "file", True)
@@ -95,41 +231,5 @@ class BaseAnalysis(abc.ABC):
         return names if earlier.get("weights") else [name for name in names if name not in MODEL_FLAGS]
 
     @abc.abstractmethod
-    def run(self, store: Store) -> Outcome:
+    def run(self, store: Any) -> Outcome:
         """Does whatever work the store has not kept."""
-
-
-class Analysis(BaseAnalysis):
-    """An analysis whose results are ratios of sums. It gets runs, resuming, intervals and a page.
-
-    A subclass sets `name`, `Options` (a frozen dataclass that extends `AnalysisOptions`) and `units`, and writes `work`
-    and `measure`. It may use `self.options`, `self.checkpoint` and `self.inference`, and check the model in `__init__`.
-    """
-
-    name: ClassVar[str]
-    units: ClassVar[str] = "sentences"  # What its intervals resample.
-
-    def __init_subclass__(cls) -> None:
-        if hasattr(cls, "name"):
-            cls.layout = Layout(cls.name, results=[f"{cls.name}.csv"], kept=["sums/*.parquet"])
-
-    @abc.abstractmethod
-    def work(self) -> Iterable[Any]:
-        """The pieces of work, the same at every call. Each is saved once it is measured."""
-
-    @abc.abstractmethod
-    def measure(self, piece: Any) -> pd.DataFrame:
-        """A table with columns of keys, then unit (a whole number), total and weight. Each result is their ratio."""
-
-    def run(self, store: Store) -> Outcome:
-        pieces = [
-            store.cached(f"sums/part-{number:06}.parquet", functools.partial(self.measure, piece))
-            for number, piece in enumerate(self.work())
-        ]
-        if not pieces:
-            raise InputError(f"{self.name} has nothing to measure. Check that its input is not empty.")
-        sums = make_sums(pd.concat(pieces, ignore_index=True), self.units)
-        table = estimate(sums, by_label=True).drop(columns=["metric", "p"])
-        section = Section("Results", [Table(table, f"With 95% intervals. All are in {self.name}.csv.", digits=3)])
-        page = functools.partial(Page, self.name, subtitle=self.options.short_name, sections=[section])
-        return Outcome({self.name: table}, page, lambda: [sums])

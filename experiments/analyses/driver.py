@@ -1,11 +1,11 @@
 """Runs any analysis on one model, or on every model of a set, through the store."""
 
 import dataclasses
-import functools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
@@ -13,23 +13,25 @@ from geomjax.errors import InputError
 
 from ...checkpoints.bundle import Checkpoint
 from ...checkpoints.digests import digest, model_digest, tokenizer_digest
-from ...checkpoints.huggingface.loading import Pretrained
 from ...checkpoints.model_table import LANGUAGE_OPTIONS
 from ...checkpoints.paths import file_name
 from ...checkpoints.references import LAST, Found, ModelReference, different_steps, find_models
 from ...checkpoints.twins import refuse_twins
-from ..data.corpus import content_of, formats_of
+from ..data.corpus import formats_of
 from ..estimates.estimate import NO_UNITS
 from ..estimates.over_runs import AtStep, OverRuns
 from ..inference.loop import computing
 from ..options import ModelChoice, flags_with
-from ..reports.kit import Page, has_paper, join, write_page, write_paper
-from ..reports.over_runs import RESULTS, report_over_runs
+from ..reports.kit import Page, join, write_page, write_paper
+from ..reports.over_runs import report_over_runs
 from ..store.files import read_parquet
-from ..store.folders import changed_flags, refuse_mixing
+from ..store.folders import changed_flags
 from ..store.manifest import new_manifest, read_manifest
-from ..store.store import MANIFEST, Manifest, Store, open_store
-from .base import BaseAnalysis, Outcome
+from ..store.mixing import joined
+from ..store.results import MANIFEST, PAGE, Manifest, Store, open_store
+from ..store.user_code import code_of
+from . import old_driver
+from .base import Analysis, Outcome, deciding_flags
 
 _LOG = logging.getLogger(__name__)
 _SUMS = "sums.parquet"
@@ -37,14 +39,17 @@ _SUMS = "sums.parquet"
 Tables = dict[str, pd.DataFrame]
 
 
-def run_analysis(kind: type[BaseAnalysis], options: Any, models: Found | Checkpoint | None = None) -> Tables:
+def run_analysis(kind: type[Analysis], options: Any, models: Found | Checkpoint | None = None) -> Tables:
     """Writes the folder `options.out`, and returns its tables. By default the models are those that the flags name."""
+    if not issubclass(kind, Analysis):
+        old_driver.write_page = write_page
+        return old_driver.run_analysis(kind, options, models)
     if options.overwrite and getattr(options, "extend", False):
         raise InputError("--extend keeps the results in --out, and --overwrite discards them. Give only one.")
     data = kind.read(options)
     if models is None:
         first, *others = options.choices()
-        models = find(first)
+        models = find_models(first.model, revision=first.revision, runs=first.run, steps=first.step)
         if models.is_set and others:
             raise InputError("a set of runs cannot be compared with a second --model. Give one or the other.")
     languages = [getattr(options, name, None) for name in LANGUAGE_OPTIONS]
@@ -54,27 +59,21 @@ def run_analysis(kind: type[BaseAnalysis], options: Any, models: Found | Checkpo
         raise InputError("the model is loaded already. Give its languages to geomjax.load.")
     if isinstance(models, Found) and models.is_set:
         if not kind.takes_sets:
-            raise InputError(f"{kind.layout.command} draws one model. Name one run and one step.")
+            raise InputError(f"{kind.name} draws one model. Name one run and one step.")
         return _OverRuns(kind, options, data, models).run()
 
-    with open_store(options.out, kind.layout) as store:
-        if "runs" in store.earlier and not options.overwrite:
-            refuse_mixing(store.folder, ["they are of a set of runs, not of one model"])
+    with open_store(options.out, kind.name) as store:
         analysis = kind(options, data, _load(models.models[0], options) if isinstance(models, Found) else models)
-        outcome = _run(analysis, store, _asked(analysis, content_of, kind.user_code(options)))
+        outcome = _run(analysis, store, _asked(analysis, _user_code(kind, options)))
         page = outcome.page()
-        path = write_page(page, store.results)
-        if options.paper or has_paper(store.folder):
-            write_paper(_with_methods(page, outcome), store.manifest, store.results)
+        write_page(page, store.results)
+        if options.paper or store.has_paper:
+            write_paper(_with_methods(page, outcome), store.manifest | dict(outcome.facts), store.results)
         store.finish(**outcome.facts)
     if outcome.failure:
         raise InputError(outcome.failure)
-    _LOG.info("Wrote %s.", store.folder / path.name)
+    _LOG.info("Wrote %s.", store.folder / PAGE)
     return dict(outcome.tables)
-
-
-def find(choice: ModelChoice) -> Found:
-    return find_models(choice.model, revision=choice.revision, runs=choice.run, steps=choice.step)
 
 
 def _with_methods(page: Page, outcome: Outcome) -> Page:
@@ -92,43 +91,48 @@ def _load(model: ModelReference, options: Any) -> Checkpoint:
     return model.load(getattr(options, "dtype", "float32"), shard=getattr(options, "shard", False))
 
 
-def _asked(analysis: BaseAnalysis, hash_file: Callable[[str], str], code: dict[str, str] | None) -> Manifest:
-    inputs = {path: hash_file(path) for path in analysis.files()}
-    record = {"weights": model_digest(analysis.checkpoint), **analysis.record()}
-    if code:
-        record["code"] = code
-    if analysis.version > 1:
-        record["analysis_version"] = analysis.version
-    origin = analysis.checkpoint.origin if isinstance(analysis.checkpoint, Pretrained) else {}
-    if "languages" in origin:
-        record["languages"] = origin["languages"]
+def _user_code(kind: type[Analysis], options: Any) -> dict[str, str] | None:
+    """What the manifest says of a user's analysis, scheme or indicators. None where all are built in."""
+    named = [getattr(options, "scheme", None) or "", *np.ravel(getattr(options, "indicator", ())).tolist()]
+    return code_of(kind, *named)
+
+
+def _asked(analysis: Analysis, code: dict[str, str] | None) -> Manifest:
+    """The manifest of a call on one model. Its `identity` is a digest of all that decides the results."""
+    flags, inputs = dataclasses.asdict(analysis.options), analysis.input_hashes
+    origin = getattr(analysis.checkpoint, "origin", {})
+    known = {
+        "weights": model_digest(analysis.checkpoint),
+        "tokenizer": tokenizer_digest(analysis.checkpoint),
+        "languages": origin.get("languages"),
+        "code": code,
+        "analysis_version": analysis.version if analysis.version > 1 else None,
+    }
+    record = {name: value for name, value in known.items() if value} | {"settings": analysis.shared_settings()}
     by_content = sorted(inputs, key=lambda path: inputs[path])
-    identity = digest(
-        _deciding(analysis.options),
-        sorted(inputs.values()),
-        formats_of(by_content),
-        record,
-    )
-    record |= origin  # A commit is no part of the identity, since it may change only a README.
-    return new_manifest(flags=dataclasses.asdict(analysis.options), inputs=inputs, **record, identity=identity)
+    identity = digest(deciding_flags(analysis.options), sorted(inputs.values()), formats_of(by_content), record)
+    if "extend" in flags:
+        files = flags_with(analysis.options, "file", True)
+        record["calls"] = [deciding_flags(analysis.options) | {name: flags[name] for name in files}]
+    # A commit is no part of the identity, since it may change only a README.
+    return new_manifest(flags=flags, inputs=inputs, **record | origin, identity=identity)
 
 
-def _deciding(options: Any) -> dict[str, Any]:
-    """The flags that decide results, less the files, which are known by their content."""
-    others = [*flags_with(options, "decides", False), *flags_with(options, "file", True)]
-    return {name: value for name, value in dataclasses.asdict(options).items() if name not in others}
+def _begin(store: Store, asked: Manifest, kind: type[Analysis], options: Any) -> None:
+    if store.earlier and not options.overwrite:
+        deciding = deciding_flags(options)
+        defaults = {field.name: field.default for field in dataclasses.fields(options) if field.name in deciding}
+        is_users = not kind.__module__.startswith("geomjax.")
+        asked = joined(store.folder, store.earlier, asked, defaults, compare_code=is_users)
+    store.begin(asked, overwrite=options.overwrite)
 
 
-def _run(analysis: BaseAnalysis, store: Store, asked: Manifest) -> Outcome:
-    def reconcile(earlier: Manifest, asked: Manifest) -> Manifest:
-        before, now = (" to ".join(one.get("languages", ["none"])) for one in (earlier, asked))
-        if before != now:
-            refuse_mixing(store.folder, [f"the languages were {before}, not {now}"])
-        return analysis.reconcile(store, earlier, asked)
-
-    store.begin(asked, reconcile, overwrite=analysis.options.overwrite)
+def _run(analysis: Analysis, store: Store, asked: Manifest) -> Outcome:
+    _begin(store, asked, type(analysis), analysis.options)
     with computing(analysis.checkpoint):
-        outcome = analysis.run(store)
+        outcome = analysis.complete(store)
+        for name, write in outcome.files.items():
+            write(store.results / name)
     store.save_tables(outcome.tables)
     return outcome
 
@@ -136,9 +140,9 @@ def _run(analysis: BaseAnalysis, store: Store, asked: Manifest) -> Outcome:
 class _OverRuns:
     """Each model gets a folder of its own, without a page. Only one is in memory at a time."""
 
-    def __init__(self, kind: type[BaseAnalysis], options: Any, data: Any, found: Found) -> None:
+    def __init__(self, kind: type[Analysis], options: Any, data: Any, found: Found) -> None:
         self._kind, self._options, self._data, self._found = kind, options, data, found
-        self._hash_file, self._code = functools.cache(content_of), kind.user_code(options)
+        self._code = _user_code(kind, options)
         runs, steps = {model.run for model in found.models}, {model.step for model in found.models}
         if not found.is_final and 1 < len(runs) == len(steps) == len(found.models) and not found.failed:
             raise InputError(different_steps(list(steps)))
@@ -146,88 +150,83 @@ class _OverRuns:
 
     def run(self) -> Tables:
         refuse_twins(self._found.models)
-        options, layout = self._options, self._kind.layout
-        layout = dataclasses.replace(layout, results=RESULTS, kept=[f"runs/*/*/{MANIFEST}"], witness=None)
-        with open_store(options.out, layout) as store:
-            if store.earlier and "runs" not in store.earlier and not options.overwrite:
-                refuse_mixing(store.folder, ["they are of one model, not of a set of runs"])
-            runs = {folder: model.labels for model, folder in self._folders.items()}
-            asked = new_manifest(
-                flags=dataclasses.asdict(options), inputs={}, runs=runs, identity=digest(_deciding(options), runs)
-            )
-            store.begin(asked, functools.partial(self._with_earlier_runs, store), overwrite=options.overwrite)
-            # Those already begun come first, so that a call that disagrees with them is refused before new work.
-            models = sorted(
-                self._folders, key=lambda model: not (store.work / self._folders[model] / MANIFEST).exists()
-            )
-            facts = {}
-            for model in tqdm(models, unit="model", mininterval=1):
-                for earlier in self._missed_calls(store, model):
-                    self._one(store, model, earlier, self._kind.read(earlier))
-                facts[model] = self._one(store, model, options, self._data)
+        options, runs = self._options, {folder: model.labels for model, folder in self._folders.items()}
+        with open_store(options.out, self._kind.name) as store:
+            identity = digest(deciding_flags(options), runs)
+            asked = new_manifest(flags=dataclasses.asdict(options), inputs={}, runs=runs, identity=identity)
+            if "runs" in store.earlier and not options.overwrite:
+                self._refuse_dropping(store, asked)
+            _begin(store, asked, self._kind, options)
+            facts = self._analyse_all(store)
 
             steps = [self._at_one_step(store, together, facts) for together in self._by_step()]
-            failures = {str(model): own["failure"] for model, own in facts.items() if own["failure"]}
+            failures = {str(model): one["failure"] for model, one in facts.items() if one["failure"]}
             if not any(steps):
                 raise InputError(next(iter(failures.values()), "no run gave a result."))
             tables, page = report_over_runs(
-                layout.command,
+                self._kind.name,
                 [step for step in steps if step],
                 dict(self._kind.headline),
                 self._found.diverged,
                 failures,
             )
             store.save_tables(tables)
-            path = write_page(page, store.results)
-            if options.paper or has_paper(store.folder):
-                write_paper(page, store.manifest | {"inputs": facts[models[0]]["inputs"]}, store.results)
-            errors = [own["max_reconstruction_error"] for own in facts.values()]
+            write_page(page, store.results)
+            store.manifest["inputs"] = next(iter(facts.values()))["inputs"]
+            if options.paper or store.has_paper:
+                write_paper(page, store.manifest, store.results)
+            errors = [one["max_reconstruction_error"] for one in facts.values()]
             store.finish(
-                inputs=facts[models[0]]["inputs"],
                 diverged=self._found.diverged,
-                extensions=self._calls(store),
                 max_reconstruction_error=max((error for error in errors if error is not None), default=None),
             )
-        _LOG.info("Wrote %s.", store.folder / path.name)
+        _LOG.info("Wrote %s.", store.folder / PAGE)
         return tables
+
+    def _analyse_all(self, store: Store) -> dict[ModelReference, Manifest]:
+        """Returns the manifest of each model's folder."""
+        held = [] if self._options.overwrite else store.earlier.get("folders", [])
+        earlier = {folder: manifest for folder in held if (manifest := read_manifest(store.folder / folder))}
+        calls = {name: one.get("calls", []) for name, one in earlier.items() if one["finished"]}
+        # Those already begun come first, so that a call that disagrees with them is refused before new work.
+        models, facts = sorted(self._folders, key=lambda model: self._folders[model] not in earlier), {}
+        for model in tqdm(models, unit="model", mininterval=1):
+            for options in self._missed_calls(calls, model):
+                self._one(store, model, options, self._kind.read(options))
+            facts[model] = self._one(store, model, self._options, self._data)
+        return facts
 
     def _one(self, parent: Store, model: ModelReference, options: Any, data: Any) -> Manifest:
         """Analyses a model, unless its folder has that result already. Returns the folder's manifest."""
         which = {"run": model.run, "step": model.step} if model.in_study else {"revision": model.revision}
         options = options.choosing(ModelChoice(model=model.location, **which))
-        folder = parent.work / self._folders[model]
+        folder = parent.nested(self._folders[model])
         try:
             analysis = self._kind(dataclasses.replace(options, out=str(folder)), data, _load(model, options))
-            asked = _asked(analysis, self._hash_file, self._code)
-            with open_store(folder, self._kind.layout, lock=False) as store:
-                if not store.earlier:  # Listed before it is written, so that a stop leaves nothing unowned.
-                    parent.keeping(f"{self._folders[model]}/{MANIFEST}")
-                elif store.is_finished(asked["identity"]) and "tokenizer" in store.earlier:
+            asked = _asked(analysis, self._code)
+            with open_store(folder, self._kind.name, lock=False) as store:
+                parent.list_nested(self._folders[model])
+                if store.is_finished(asked["identity"]):
                     return store.earlier
                 outcome = _run(analysis, store, asked)
                 if sums := [table for table in outcome.sums() if len(table)]:
                     store.save_tables({_SUMS: pd.concat(sums, ignore_index=True)})
-                store.finish(**outcome.facts, tokenizer=tokenizer_digest(analysis.checkpoint), failure=outcome.failure)
+                store.finish(**outcome.facts, failure=outcome.failure)
         except InputError as error:
             raise InputError(f"{model}: {error}") from error.__cause__
         return read_manifest(folder) or {}
 
-    def _missed_calls(self, store: Store, model: ModelReference) -> Iterator[Any]:
-        """The options of what --extend gathered before this model was added, so that all models have every result."""
-        for call in store.manifest.get("extensions", ()):
-            if self._folders[model] not in call["folders"]:
-                flags = {name: tuple(one) if isinstance(one, list) else one for name, one in call["flags"].items()}
+    def _missed_calls(self, calls: dict[str, list[dict[str, Any]]], model: ModelReference) -> Iterator[Any]:
+        """The options of the calls that only other models have had, so that under --extend all have every result."""
+        had = list(calls.get(self._folders[model], ()))
+        for call in (call for folder in self._folders.values() for call in calls.get(folder, ())):
+            if all(changed_flags(one, call, flags_with(self._options, "file", True)) for one in had):
+                had.append(call)
+                flags = {name: tuple(one) if isinstance(one, list) else one for name, one in call.items()}
+                # A file may have moved since, and this call's is held to the same content.
+                moved = [name for name in flags_with(self._options, "file", True) if getattr(self._options, name)]
+                flags |= {name: getattr(self._options, name) for name in moved if flags.get(name)}
                 yield dataclasses.replace(self._options, **flags, extend=True)
-
-    def _calls(self, store: Store) -> list[dict[str, Any]]:
-        """Of an analysis that can be extended: each distinct call, and the models that have had it."""
-        if not hasattr(self._options, "extend"):
-            return []
-        incidental = flags_with(self._options, "decides", False)
-        files = flags_with(self._options, "file", True)
-        now = {name: one for name, one in store.manifest["flags"].items() if name in files or name not in incidental}
-        earlier = [call["flags"] for call in store.manifest.get("extensions", ()) if changed_flags(call["flags"], now)]
-        return [{"flags": flags, "folders": list(self._folders.values())} for flags in [*earlier, now]]
 
     def _by_step(self) -> list[list[ModelReference]]:
         """The models to set side by side, with those that divergence took."""
@@ -244,14 +243,15 @@ class _OverRuns:
         if not measured:
             return None
         runs = pd.DataFrame([model.labels for model in models]).astype({"seed": "Int64"})
-        sums = [read_parquet(store.work / self._folders[one] / _SUMS) if one in measured else None for one in models]
+        sums = [read_parquet(store.nested(self._folders[one]) / _SUMS) if one in measured else None for one in models]
         return OverRuns(runs, sums, [facts[one]["tokenizer"] if one in measured else None for one in models]).tables()
 
-    def _with_earlier_runs(self, store: Store, earlier: Manifest, asked: Manifest) -> Manifest:
-        """Runs and steps may be added. Each model's own folder refuses other weights, flags or code.
+    def _refuse_dropping(self, store: Store, asked: Manifest) -> None:
+        """Runs and steps may be added, but none left out.
 
         As a study grows, the same --step comes to mean other steps. The folders of the earlier ones stay.
         """
+        earlier = store.earlier
         held = [folder for folder in earlier["runs"] if (store.folder / folder / MANIFEST).exists()]
         dropped = [earlier["runs"][folder] for folder in held if folder not in asked["runs"]]
         if (earlier["flags"].get("step") or LAST) == (asked["flags"]["step"] or LAST):
@@ -260,4 +260,3 @@ class _OverRuns:
         if dropped:
             names = join(f"{one['run']} at step {one['step']}" for one in dropped)
             raise InputError(f"{store.folder} also holds {names}. Ask for those too, or pass --overwrite to drop them.")
-        return asked | {"extensions": earlier.get("extensions", [])}

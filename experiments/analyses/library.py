@@ -27,7 +27,7 @@ from ..options import LargeModelOptions, from_keywords
 from ..store.diverged import with_diverged
 from ..store.files import read_own_table
 from ..store.manifest import read_manifest
-from .base import BaseAnalysis
+from .base import Analysis
 from .decompose.model import Model, checkpoint_of, float_type
 from .driver import run_analysis
 
@@ -143,7 +143,7 @@ def load_runs(
 
 
 def analyse(
-    analysis: str | type[BaseAnalysis], model: Any, *, out: PathLike | None = None, **options: Any
+    analysis: str | type[Analysis], model: Any, *, out: PathLike | None = None, **options: Any
 ) -> dict[str, pd.DataFrame]:
     """Runs an analysis as its command does, and returns its tables by the names of their files.
 
@@ -170,7 +170,7 @@ def analyse(
             if options.setdefault("dtype", dtype.name) != dtype.name:
                 raise InputError(f"the model was loaded in {dtype}. Choose the dtype when you load it.")
         elif isinstance(model, Runs) and dtype != np.float32:
-            raise InputError(f"{kind.layout.command} reads a set of runs in float32. Load them without a dtype.")
+            raise InputError(f"{kind.name} reads a set of runs in float32. Load them without a dtype.")
         model = "the runs given" if isinstance(model, Runs) else "the model given"
     elif not isinstance(model, str | os.PathLike):
         chosen = {"runs": options.get("run"), "steps": options.get("step"), "revision": options.get("revision")}
@@ -178,10 +178,10 @@ def analyse(
     with tempfile.TemporaryDirectory() as scratch:
         flags = from_keywords(kind.Options, {"model": model, "out": out or scratch, **options})
         tables = run_analysis(kind, flags, models)
-    return {name.removesuffix(".parquet"): table for name, table in tables.items()}
+    return {name.removesuffix(".parquet"): table for name, table in tables.items() if "/" not in name}
 
 
-def analysis_named(name: str) -> type[BaseAnalysis]:
+def analysis_named(name: str) -> type[Analysis]:
     if name not in _ANALYSES:
         raise InputError(f"there is no analysis {name!r}. Choose from {', '.join(_ANALYSES)}.")
     package, kind = _ANALYSES[name]

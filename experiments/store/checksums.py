@@ -23,9 +23,13 @@ def changed_files(folder: PathLike, checksums: Mapping[str, str]) -> list[str]:
     return [name for name, path in paths.items() if not path.exists() or sha256(path) != checksums[name]]
 
 
+def record_files(folder: epath.Path, checksums: Mapping[str, str]) -> None:
+    """Lists files in the manifest of a study, which writes them in place."""
+    update_manifest(folder, checksums=(read_manifest(folder) or {}).get("checksums", {}) | checksums)
+
+
 def record_checksums(folder: epath.Path, *names: str) -> None:
-    before = (read_manifest(folder) or {}).get("checksums", {})
-    update_manifest(folder, checksums=before | checksums_of(folder, names))
+    record_files(folder, checksums_of(folder, names))
 
 
 def is_own_table(path: PathLike) -> bool:

@@ -28,8 +28,8 @@ _PACKAGES = (
 )
 _TYPES = {
     **dict.fromkeys(["flags", "inputs", "versions", "contents", "data", "evaluations", "signatures", "models"], dict),
-    **dict.fromkeys(["runs", "checksums"], dict),
-    **dict.fromkeys(["files", "kept", "checkpoint_steps"], list),
+    **dict.fromkeys(["runs", "checksums", "settings"], dict),
+    **dict.fromkeys(["files", "units", "folders", "calls", "checkpoint_steps"], list),
     **dict.fromkeys(["command", "kind"], str),
 }
 

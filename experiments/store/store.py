@@ -25,7 +25,7 @@ from ...checkpoints.paths import PathLike, is_url, locate, matching
 from ...checkpoints.storage import DamagedFileError, save_bytes, save_json
 from .checksums import changed_files, checksums_of
 from .edited_files import spare_edits
-from .files import read_any_table, read_parquet, save_parquet, save_table
+from .files import files_in, inside, read_any_table, read_parquet, save_parquet, save_table
 from .folders import figure_files, locking, own_manifest, refuse_mixing, refuse_overwriting
 from .manifest import read_manifest, read_manifest_file
 
@@ -319,20 +319,6 @@ def _warn_of_damage(path: epath.Path) -> None:
 def _other_weights(manifest: Manifest) -> str:
     model = manifest["flags"]["model"]
     return f"{model if isinstance(model, str) else ' and '.join(model)} had other weights"
-
-
-def inside(names: Iterable[str]) -> list[str]:
-    """A manifest may come from anywhere, and must not have a file outside its folder removed."""
-    return [name for name in names if not name.startswith("/") and ".." not in name.split("/")]
-
-
-def files_in(folder: epath.Path) -> list[str]:
-    """At any depth, without the hidden ones that an interrupted write leaves."""
-    found = []
-    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-        if not path.name.startswith("."):
-            found += [f"{path.name}/{name}" for name in files_in(path)] if path.is_dir() else [path.name]
-    return found
 
 
 def _matching_names(folder: epath.Path, patterns: Iterable[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """`geomjax heads`: every head's effect on every prompt, a batch at a time."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -20,9 +20,7 @@ from ...estimates.estimate import estimate, make_sums
 from ...estimates.frames import long_table
 from ...inference.loop import rows_at_once
 from ...inference.tokens import TokenFinder, has_end_token
-from ...store.folders import figure_files
-from ...store.store import Layout, Store
-from ..base import BaseAnalysis, Outcome
+from ..base import Analysis, Outcome, Saved, Unit
 from .options import METHODS, HeadsOptions
 from .posing import TokenisedPrompt, batch_of, pose, prompts_of
 from .report import make_page
@@ -30,9 +28,9 @@ from .report import make_page
 _PROMPTS_A_PART = 64  # Saved together.
 
 
-class Heads(BaseAnalysis):
+class Heads(Analysis):
+    name = "heads"
     Options = HeadsOptions
-    layout = Layout("heads", ["heads.csv", "score.csv", *figure_files("heads-*")], ["effects/*.parquet"])
     headline = (("table", "heads"),)
     version = 2
 
@@ -59,27 +57,14 @@ class Heads(BaseAnalysis):
         self._rows = min(rows_at_once(max(self._widths), options.batch_size), len(data), _PROMPTS_A_PART)
         self._run = functools.partial(self.inference.run, shared=(checkpoint.intervention,))
 
-    def run(self, store: Store) -> Outcome:
+    def work(self) -> Iterator[Unit]:
         firsts = range(0, len(self._posed), _PROMPTS_A_PART)
-        work = [(method, first) for method in self._methods for first in firsts]
-        effects = [
-            store.cached(f"effects/{method}-{first:06}.parquet", functools.partial(self._effects, method, first))
-            for method, first in tqdm(work, desc="Scanning heads", delay=3, mininterval=1)
-        ]
-        found = np.concatenate(
-            [self._run(scores, prompts)[: len(some)] for some, prompts in self._batches(self._posed)]
-        )
-        sums = {
-            "heads": make_sums(pd.concat(effects, ignore_index=True), "prompts", is_change=True, table="heads"),
-            "score": make_sums({"unit": range(len(found)), "total": found, "weight": 1}, "prompts", table="score"),
-        }
-        tables = {name: estimate(own, by_label=True).drop(columns=["table", "metric"]) for name, own in sums.items()}
-        tables["score"] = tables["score"].drop(columns="p")
-        ids = [one for one in (self._posed[0].answer, self._posed[0].versus) if one is not None]
-        page = functools.partial(make_page, self.options, self.checkpoint.tokenizer.pieces(ids), **tables)
-        return Outcome(tables, page, sums.values)
+        pieces = [(method, first) for method in self._methods for first in firsts]
+        for method, first in tqdm(pieces, desc="Scanning heads", delay=3, mininterval=1):
+            yield Unit(f"{method}-{first:06}", (method, first))
 
-    def _effects(self, method: str, first: int) -> pd.DataFrame:
+    def measure(self, piece: tuple[str, int]) -> pd.DataFrame:
+        method, first = piece
         posed, config = self._posed[first : first + _PROMPTS_A_PART], self.checkpoint.model.config
         effects_NALH = np.concatenate([self._of_batch(method, *batch) for batch in self._batches(posed)])
         axes = [
@@ -90,6 +75,21 @@ class Heads(BaseAnalysis):
         ]
         table = long_table(axes, total=effects_NALH.astype(float)).to_pandas().assign(method=method, weight=1.0)
         return table.loc[:, ["method", "attention", "layer", "head", "unit", "total", "weight"]]
+
+    def summarise(self, saved: Mapping[str, Saved]) -> Outcome:
+        effects = [one["sums"] for one in saved.values()]
+        found = np.concatenate(
+            [self._run(scores, prompts)[: len(some)] for some, prompts in self._batches(self._posed)]
+        )
+        sums = {
+            "heads": make_sums(pd.concat(effects, ignore_index=True), "prompts", is_change=True, table="heads"),
+            "score": make_sums({"unit": range(len(found)), "total": found, "weight": 1}, "prompts", table="score"),
+        }
+        tables = {name: estimate(one, by_label=True).drop(columns=["table", "metric"]) for name, one in sums.items()}
+        tables["score"] = tables["score"].drop(columns="p")
+        ids = [one for one in (self._posed[0].answer, self._posed[0].versus) if one is not None]
+        page = functools.partial(make_page, self.options, self.checkpoint.tokenizer.pieces(ids), **tables)
+        return Outcome(tables, page, sums.values)
 
     def _of_batch(self, method: str, posed: list[TokenisedPrompt], prompts: Prompts) -> np.ndarray:
         if method == "direct":
