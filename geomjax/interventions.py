@@ -92,10 +92,7 @@ def read(
 ) -> Float[Array, "layers B *H T X"]:
     """The values at a site, as any intervention left them. The first is of layer 0 for the stream, else of layer 1."""
     reading = chain(intervention, AtSite(site, stack=stack))
-    if stack == "encoder" and batch.source:
-        output: Any = model.apply(params, batch.source, intervention=reading, method=Transformer.encode)
-    else:
-        output = model.apply(params, batch, intervention=reading, method=Transformer.run)
+    output: Any = model.without_head().apply(params, batch, stack=stack, intervention=reading)
     return output.readings[SITES[site].reading]
 
 

@@ -112,23 +112,20 @@ class Scheme(abc.ABC):
 
 
 class Ledger(struct.PyTreeNode):
-    """Terms with their scheme, as the model passes them around. `Ledger()` is idle, and costs nothing."""
+    """The terms of each of some schemes, as the model passes them around. `Ledger()` has none, and costs nothing."""
 
-    scheme: Scheme | None = struct.field(pytree_node=False, default=None)
-    reduce: Reduction | None = struct.field(pytree_node=False, default=None)
-    slots: Any = None
-    terms: Any = None
+    schemes: tuple[Scheme, ...] = struct.field(pytree_node=False, default=())
+    reduce: Any = struct.field(pytree_node=False, default=None)  # A `Reduction`.
+    slots: tuple[Slots, ...] = ()
+    terms: tuple[Terms, ...] = ()
 
     def opened(self, embedding: Stream, positions: Int[Array, "B T"]) -> "Ledger":
-        if self.scheme is None:
-            return self
-        return self.replace(terms=self.scheme.start(self.slots, embedding, positions))
+        pairs = zip(self.schemes, self.slots, strict=True)
+        return self.replace(terms=tuple(scheme.start(slots, embedding, positions) for scheme, slots in pairs))
 
     def through_branch(self, branch: Branch) -> "Ledger":
-        if self.scheme is None:
-            return self
         if branch.change is None:
-            return self.replace(terms=self.scheme.split_branch(self.slots, self.terms, branch))
+            return self._updated(lambda scheme, slots, terms: scheme.split_branch(slots, terms, branch))
         unedited = dataclasses.replace(branch, output=branch.output - branch.change, change=None)
         return self.through_branch(unedited).with_change(branch.change)
 
@@ -136,23 +133,19 @@ class Ledger(struct.PyTreeNode):
         return self if after is before else self.with_change(after - before)
 
     def with_change(self, change: Stream) -> "Ledger":
-        def add(slots: Slots, terms: Terms) -> Terms:
-            return terms + slots.put(INTERVENTION, change)
-
-        if self.scheme is None:
-            return self
-        return self.replace(terms=jax.tree.map(add, self.slots, self.terms, is_leaf=lambda x: isinstance(x, Slots)))
+        return self._updated(lambda _, slots, terms: terms + slots.put(INTERVENTION, change))
 
     def through_norm(self, norm: Rescaling) -> "Ledger":
-        if self.scheme is None:
-            return self
-        return self.replace(terms=self.scheme.split_norm(self.slots, self.terms, norm))
+        return self._updated(lambda scheme, slots, terms: scheme.split_norm(slots, terms, norm))
 
     def __add__(self, other: "Ledger") -> "Ledger":
         return self.replace(terms=jax.tree.map(jnp.add, self.terms, other.terms))
 
-    def read(self, stream: Stream) -> Any:
-        return None if self.reduce is None else self.reduce(self.terms, stream)
+    def read(self, stream: Stream) -> tuple[Any, ...]:
+        return tuple(self.reduce(terms, stream) for terms in self.terms)
+
+    def _updated(self, rule: Callable[[Scheme, Slots, Terms], Terms]) -> "Ledger":
+        return self.replace(terms=tuple(map(rule, self.schemes, self.slots, self.terms)))
 
 
 def total(z: Terms) -> Stream:

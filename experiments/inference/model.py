@@ -288,10 +288,12 @@ class Model(Checkpoint):
         translated = self._translated(sentences, self._budget(request, None), beam_size, length_factor)
         return translated[0].text if isinstance(text, str) else [one.text for one in translated]
 
-    def apply(self, batch: Batch, *, intervention: Intervention | None = None) -> Output:
-        """The compiled forward pass on token ids, without dropout. The result has `logits` and `embedding`."""
+    def apply(
+        self, batch: Batch, *, scheme: str | Scheme | None = None, intervention: Intervention | None = None
+    ) -> Output:
+        """The compiled pass on token ids: `logits`, `embedding`, `readings`, and with a scheme `decomposition`."""
         with computing(self):
-            return _apply(self.model, self.params, batch, intervention)
+            return _apply(self.model, self.params, batch, scheme=scheme, intervention=intervention)
 
     def __repr__(self) -> str:
         config = self.model.config
@@ -354,11 +356,7 @@ class Model(Checkpoint):
 
 
 ModelLike = Checkpoint | str | os.PathLike[str]
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _apply(model: Transformer, params: Any, batch: Batch, intervention: Any) -> Any:
-    return model.apply(params, batch, intervention=intervention)
+_apply: Any = jax.jit(Transformer.apply, static_argnums=0, static_argnames="scheme")
 
 
 def _check_one(text: Any) -> None:

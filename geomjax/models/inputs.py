@@ -54,6 +54,10 @@ class Batch(NamedTuple):
 
         return cls(whole(ids), None if source is None else whole(source))
 
+    def read_by(self, stack: str | None) -> Tokens:
+        """The tokens of the named stack, or by default of the last."""
+        return self.source if stack == "encoder" and self.source else self.tokens
+
 
 def same_sequence(queries: Tokens, keys: Tokens) -> Bool[Array, "B T S"]:
     return (queries.sequences[:, :, None] == keys.sequences[:, None, :]) & keys.mask[:, None, :]

@@ -53,7 +53,7 @@ class StackOutput(NamedTuple):
     """Under `jit`, the fields that go unused cost nothing."""
 
     embedding: Stream  # The last layer, after any final norm.
-    layers: Any  # What the ledger read at layers 0 to L, stacked.
+    layers: Any  # For each of the ledger's schemes, what it read at layers 0 to L, stacked.
     cache: Cache | PagedCache | None
     state: Stream  # The last layer, before any final norm.
     readings: dict[str, Any]  # What the intervention read, by site.
@@ -85,10 +85,10 @@ class Stack(nn.Module):
         self.blocks = self.get_variable("params", "blocks") if known else self.param("blocks", self._init_blocks)
 
     def __call__(self, tokens: Tokens, ledger: Ledger, context: Context) -> StackOutput:
-        if ledger.scheme is not None and any(
-            x is not None for x in (context.dropout_key, context.cache, context.prefix)
-        ):
-            raise InputError("terms are defined only for whole sequences, without dropout.")
+        if ledger.schemes and any(x is not None for x in (context.dropout_key, context.cache, context.prefix)):
+            raise InputError(
+                "terms are defined only for whole sequences, without dropout. Take them in a call without dropout_key."
+            )
         token_embedding = self._embed(tokens)
         x = self._with_positions(token_embedding, tokens)
         ledger = ledger.opened(x, jnp.asarray(tokens.positions))

@@ -1,6 +1,8 @@
 """The whole model: one or two stacks, and a head."""
 
 import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -9,7 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from geomjax.errors import InputError
-from geomjax.ledger import Ledger, Stream
+from geomjax.indicators import indicators
+from geomjax.ledger import Ledger, Reduction, Scheme, Stream
 from geomjax.models.attention import KeysValues
 from geomjax.models.cache import Cache
 from geomjax.models.config import TransformerConfig
@@ -18,6 +21,7 @@ from geomjax.models.inputs import Batch, Tokens
 from geomjax.models.pages import PagedCache
 from geomjax.models.sites import Intervention
 from geomjax.models.stack import Context, PagedSource, Source, Stack, StackOutput
+from geomjax.models.terms import layout_of_batch, split
 from geomjax.models.trained_under import with_carried_edit
 from geomjax.precision import full_precision
 
@@ -25,15 +29,31 @@ _IDLE = Ledger()
 
 
 class Output(NamedTuple):
-    embedding: Stream  # The last layer of the last stack.
-    logits: Float[Array, "B T V"] | None  # None without a head. Under `jit`, free unless used.
-    layers: Any  # What the ledger read at layers 0 to L, stacked; None without a ledger.
+    """What one pass gives. Under `jit`, whatever goes unused costs nothing."""
+
+    embedding: Stream  # The stack's last layer.
+    logits: Float[Array, "B T V"] | None  # None without a head, and for the encoder of an encoder-decoder.
+    readings: dict[str, Any]  # What the intervention read in that stack, by site.
+    decomposition: Any  # A `Decomposition`, or a list with one for each of several schemes. None without a scheme.
 
 
 class Transformer(nn.Module):
     """`model.apply(params, batch)` is pure, and computes in the type of `params`, with all its bits on any device.
 
-    `geomjax.decomposition.decompose` calls it with a ledger, to have terms returned beside the outputs.
+    It gives `logits`, `embedding`, the `readings` of an `intervention`, and with a `scheme` the `decomposition`, all
+    from one pass, under `jit`, `vmap` and `grad`. `scheme`, `reduce`, `stack` and `chunk` are static, and are as in
+    `geomjax.decomposition.decompose`. A tuple of schemes gives a list of decompositions. With `stack="encoder"`, an
+    encoder-decoder runs only its encoder.
+
+    >>> from geomjax.models import HeadConfig, StackConfig
+    >>> stack = StackConfig(vocabulary_size=5, width=8, layers=1, heads=2, head_width=4, feed_forward_width=8)
+    >>> model = Transformer(TransformerConfig(decoder=stack, head=HeadConfig()))
+    >>> params, batch = jax.jit(model.initial_params)(jax.random.key(0)), Batch.from_ids(jnp.array([[3, 1, 4]]))
+    >>> out = jax.jit(model.apply, static_argnames="scheme")(params, batch, scheme="sublayer")
+    >>> out.logits.shape, out.decomposition.names
+    ((1, 3, 5), ('input', 'self_attention', 'feed_forward', 'bias'))
+    >>> bool(jnp.allclose(out.decomposition.values["importance"].sum(1), 1))
+    True
     """
 
     config: TransformerConfig
@@ -57,12 +77,33 @@ class Transformer(nn.Module):
         self,
         batch: Batch,
         *,
-        ledger: Ledger = _IDLE,
+        scheme: str | Scheme | Sequence[str | Scheme] | None = None,
+        reduce: Reduction = indicators,
+        stack: str | None = None,
+        chunk: int | None = None,
         dropout_key: Array | None = None,
         intervention: Intervention | None = None,
     ) -> Output:
-        output = self.run(batch, ledger=ledger, dropout_key=dropout_key, intervention=intervention)
-        return Output(output.embedding, self.config.head and self.logits(output.embedding), output.layers)
+        self.config.stack(stack)  # Refuses a stack that the model lacks.
+        is_source = stack == "encoder" and self.config.is_encoder_decoder
+
+        def run(model: Transformer, ledger: Ledger) -> StackOutput:
+            if is_source:
+                return model.encode(batch.read_by(stack), ledger, dropout_key, intervention)
+            return model.run(batch, ledger=ledger, dropout_key=dropout_key, intervention=intervention)
+
+        if scheme is None:
+            output, decomposition = run(self, _IDLE), None
+        else:
+            is_edited = with_carried_edit(self.variables, intervention) is not None
+            # Chunks are scanned, and Flax lets no bound module enter a scan, so each binds the weights afresh.
+            afresh = functools.partial(nn.apply(run, self.clone()), self.variables)
+            each = functools.partial(run, self) if chunk is None else afresh
+            layout, mask = layout_of_batch(self.config, batch, stack), batch.read_by(stack).mask
+            output, decomposition = split(each, scheme, layout, is_edited, reduce, chunk, mask)
+        logits = self.logits(output.embedding) if self.config.head and not is_source else None
+        readings = {site: reading for site, reading in output.readings.items() if reading is not None}
+        return Output(output.embedding, logits, readings, decomposition)
 
     @full_precision()
     def run(
@@ -126,6 +167,11 @@ class Transformer(nn.Module):
     ) -> Float[Array, "..."]:
         """The logit of one id a token. Derivatives hold the scale of the head's norm fixed, as the ledger does."""
         return self._head()(embedding, self._last_stack().token_embedding, ids, centred)
+
+    @nn.nowrap
+    def without_head(self) -> "Transformer":
+        # Outside `jit`, logits that go unused would not be free.
+        return self.clone(config=dataclasses.replace(self.config, head=None))
 
     def initial_params(self, key: Array) -> Any:
         """Freshly drawn weights, for `apply`."""

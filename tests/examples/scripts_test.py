@@ -42,6 +42,11 @@ def test_conditions_are_compared(tmp_path):
     assert paired.estimate["learning_rate=0.01+dropout=0"] < 0
 
 
+def test_a_penalty_shrinks_its_term(tmp_path):
+    run("penalised_term", f"--out={tmp_path}", "--seeds=4", "--steps=60")
+    assert pd.read_csv(tmp_path / "share/paired.csv").high.item() < 0
+
+
 def test_others_checkpoints_get_a_report(files, tmp_path):
     (tmp_path / "text.txt").write_text("The cat saw a dog .\nA fox .\n")
     models = [f"--model={files / name}" for name in ("gpt2", "pruned-gpt2")]

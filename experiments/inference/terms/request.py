@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from geomjax.decomposition import layout_of, names_of
 from geomjax.errors import InputError
 from geomjax.indicators import INDICATORS, Indicator
 from geomjax.ledger import Scheme
 from geomjax.lookup import find_by_name
 from geomjax.models import TransformerConfig
+from geomjax.models.terms import layout_of, names_of
 from geomjax.schemes import Components, PerToken, Sublayer, Tokenwise, find_scheme
 
 FurtherIndicators = str | Indicator | Iterable[str | Indicator] | Mapping[str, Indicator]
