@@ -27,7 +27,7 @@ from geomjax.experiments.inference.hardware import Hardware
 from geomjax.experiments.store.kinds import VARIANTS
 from geomjax.experiments.training.built_in import recipe_of
 from geomjax.experiments.training.language.design import TASK, llama
-from geomjax.experiments.training.language.settings import SuppressOptions
+from geomjax.experiments.training.language.settings import LanguageModelOptions
 from geomjax.experiments.training.language.windows import windows
 from geomjax.experiments.training.trainer import Trainer
 from geomjax.models import Batch, Transformer
@@ -43,7 +43,7 @@ RUNS = [Run(TASK, 0)]
 ByVariant = dict[str, Callable[[], Any]]
 
 
-def forward(settings: SuppressOptions, ids: np.ndarray) -> ByVariant:
+def forward(settings: LanguageModelOptions, ids: np.ndarray) -> ByVariant:
     model = Transformer(llama(settings, settings.vocabulary))
     params, stack = jax.jit(model.initial_params)(jax.random.key(0)), model.config.stack()
     batch = jax.device_put(Batch.from_ids(ids[:-1].reshape(settings.batch_size, -1)))
@@ -56,7 +56,7 @@ def forward(settings: SuppressOptions, ids: np.ndarray) -> ByVariant:
     return {one: functools.partial(logits, one, with_gate(params, one, stack), batch) for one in VARIANTS}
 
 
-def training(settings: SuppressOptions, ids: np.ndarray) -> ByVariant:
+def training(settings: LanguageModelOptions, ids: np.ndarray) -> ByVariant:
     config, feed = llama(settings, settings.vocabulary), functools.partial(windows, ids, settings, None)
     objectives = {one: recipe_of(settings, one).objective(config) for one in VARIANTS}
     trainers = {one: Trainer(objectives[one], feed, RUNS, settings, Hardware()) for one in VARIANTS}
@@ -98,7 +98,7 @@ def main(_: list[str]) -> None:
     devices.start(runs=1)
     shape = {name: FLAGS[name].value for name in ("layers", "vocabulary", "context", "batch_size")}
     dtype = "float32" if devices.on_cpu() else "bfloat16"
-    settings = SuppressOptions(input=("random tokens",), size="base", train_dtype=dtype, **shape)
+    settings = LanguageModelOptions(input=("random tokens",), size="base", train_dtype=dtype, **shape)
     ids = np.random.default_rng(0).integers(3, settings.vocabulary, settings.batch_size * settings.context + 1)
     print("| Work | Variant | Rounds | ms, median | Time added [95%] |\n|---|---|---|---|---|")
     for work in (forward, training):

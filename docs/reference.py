@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import geomjax
-from geomjax.experiments import cli, commands
+from geomjax.experiments import cli
 from geomjax.experiments.analyses.decompose.model import Model
 
 FOLDER = pathlib.Path(__file__).parent
@@ -21,9 +21,8 @@ def flags_page() -> str:
         "# Flags",
         "`make docs` writes this page from each command's `--help`. [Commands](commands.md) says what they share.",
     ]
-    for names in commands.GROUPS.values():
-        for name in names:
-            parts += [f"## {name}", f"```text\n{cli._command_help(*cli._with_flags(name))}\n```"]
+    for name, command in cli.COMMANDS.items():
+        parts += [f"## {name}", f"```text\n{command.usage(name)}\n```"]
     return "\n\n".join(parts) + "\n"
 
 

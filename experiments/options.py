@@ -35,11 +35,15 @@ def repeats(default: int, help: str) -> Any:
 
 
 def check_rules(name: str, value: Any, rules: Mapping[str, Any]) -> None:
-    if "choices" in rules and value not in rules["choices"]:
-        raise InputError(f"{name} cannot be {value!r}. Choose from {', '.join(rules['choices'])}.")
-    if "least" in rules and not rules["least"] <= value < rules.get("below", math.inf):
-        below = f" and below {rules['below']}" if "below" in rules else ""
-        raise InputError(f"{name}={value} is out of range. Make it at least {rules['least']}{below}.")
+    """Holds an option's value, or each of a list of them, to the rules of its flag. None means that it is not given."""
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if item is None:
+            continue
+        if "choices" in rules and item not in rules["choices"]:
+            raise InputError(f"{name} cannot be {item!r}. Choose from {', '.join(rules['choices'])}.")
+        if "least" in rules and not rules["least"] <= item < rules.get("below", math.inf):
+            below = f" and below {rules['below']}" if "below" in rules else ""
+            raise InputError(f"{name}={item} is out of range. Make it at least {rules['least']}{below}.")
 
 
 def checked(kind: type, given: Mapping[str, Any], allowed: Collection[str] = ()) -> dict[str, Any]:
@@ -53,33 +57,35 @@ def checked(kind: type, given: Mapping[str, Any], allowed: Collection[str] = ())
     return {name: value for name, value in given.items() if value is not None}
 
 
-def from_keywords(kind: type, given: Mapping[str, Any]) -> Any:
-    """Options from a library call, whose values may be numbers, paths and lists where a flag takes text."""
-    fields = {field.name: field for field in dataclasses.fields(kind)}
+def from_keywords(kind: type, given: Mapping[str, Any], allowed: Collection[str] = ()) -> Any:
+    """Options from a library call, held to the rules of their flags. `allowed` names those that it takes, if not all.
+
+    Values may be numbers, paths and lists where a flag takes text. None leaves the default.
+    """
+    fields = {field.name: field for field in dataclasses.fields(kind) if field.name in allowed or not allowed}
     values = {}
     for name, value in given.items():
         if name not in fields:
             raise InputError(f"there is no option {name!r}. Choose from {', '.join(fields)}.")
-        if value is None:
-            continue
-        rules, default = fields[name].metadata, fields[name].default
-        items: list[Any] = list(value) if isinstance(value, list | tuple | range) else [value]
-        expected: Any = rules.get("kind", type(default))
-        if expected is tuple and name in ("run", "step"):
-            value = (",".join(map(str, items)),)
-        elif expected is tuple:
-            texts = list(map(str, items))
-            value = tuple(texts if rules.get("repeated") else ",".join(texts).split(","))
-        elif expected is str:
-            value = ",".join(map(str, items))
-        elif not isinstance(value, Integral if expected in (int, bool) else Real):
-            raise InputError(f"{name} must be {_KINDS[expected]}, not {value!r}.")
-        else:
-            value = expected(items[0])
-        for item in value if isinstance(value, tuple) else [value]:
-            check_rules(name, item, rules)
-        values[name] = value
+        if value is not None:
+            values[name] = _as_flag(value, fields[name])
+            check_rules(name, values[name], fields[name].metadata)
     return kind(**values)
+
+
+def _as_flag(value: Any, field: dataclasses.Field) -> Any:
+    """A Python value in the type of its flag."""
+    expected: Any = field.metadata.get("kind", type(field.default))
+    texts = [str(item) for item in (value if isinstance(value, list | tuple | range) else [value])]
+    if expected is str:
+        return ",".join(texts)
+    if expected is tuple and field.name in ("run", "step"):
+        return (",".join(texts),)
+    if expected is tuple:
+        return tuple(texts if field.metadata.get("repeated") else ",".join(texts).split(","))
+    if not isinstance(value, Integral if expected in (int, bool) else Real):
+        raise InputError(f"{field.name} must be {_KINDS[expected]}, not {value!r}.")
+    return expected(value)
 
 
 def flags_with(options: Any, rule: str, value: bool) -> list[str]:

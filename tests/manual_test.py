@@ -7,7 +7,8 @@ import pytest
 from absl import flags
 
 from docs import reference
-from geomjax.experiments import cli, commands
+from geomjax.experiments import cli
+from geomjax.experiments.commands.flag_files import with_flag_files
 from tests import manual
 from tests.tiny_study import ROOT
 
@@ -21,7 +22,7 @@ def flags_of(name):
 
 
 def assert_parses(arguments):
-    name, *rest = cli.with_flag_files(argument for argument in arguments if argument[0] not in ".$")
+    name, *rest = with_flag_files(argument for argument in arguments if argument[0] not in ".$")
     assert flags_of(name)([name, *rest]) == [name], arguments
 
 
@@ -30,12 +31,12 @@ def test_the_overview_fits_a_screen_and_groups_every_command(capsys):
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) <= 30
     assert max(map(len, lines)) <= 100
-    assert sorted(name for group in commands.GROUPS.values() for name in group) == sorted(NAMES)
+    assert set(NAMES) <= set(re.findall(r"\w+", "\n".join(lines)))
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_each_help_has_an_example_that_parses(name):
-    examples = manual.command_lines(cli._load_command(name).__doc__)
+    examples = manual.command_lines(cli.COMMANDS[name].help)
     assert name in [arguments[0] for arguments in examples]
     for arguments in examples:
         assert_parses(arguments)
@@ -43,7 +44,7 @@ def test_each_help_has_an_example_that_parses(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_required_flags_are_marked_in_the_help_and_asked_for(name, capsys):
-    required = [first for first, *_ in cli._required(cli._load_command(name))]
+    required = [first for first, *_ in cli.COMMANDS[name].alternatives()]
     assert cli.run([name, "--help"]) == 0
     assert sorted(re.findall(r"--(\w+) \(required", capsys.readouterr().out)) == sorted(required)
     for missing in required:

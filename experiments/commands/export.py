@@ -10,25 +10,22 @@ import logging
 
 from absl import flags
 
+from geomjax.errors import InputError
+
+from ..options import flag
+from .command import Command
+
 _LOG = logging.getLogger(__name__)
-
-
-REQUIRED = ["study", "run", "out"]
-
-
-def define_flags(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_string("study", None, "The folder that geomjax study or train wrote.", flag_values)
-    flags.DEFINE_string("run", None, "The run to export, as the study's tables name it.", flag_values)
-    flags.DEFINE_integer("step", None, "The checkpoint to export. Default: the last.", flag_values=flag_values)
-    flags.DEFINE_string("out", None, "The folder to write. It must be new or empty.", flag_values)
-    flags.DEFINE_bool(
-        "spelt_tags", False, "Export a run that read >>tags<< as plain text, which transformers cannot.", flag_values
-    )
+_FLAGS = {
+    "study": flag(None, "The folder that geomjax study or train wrote.", kind=str),
+    "run": flag(None, "The run to export, as the study's tables name it.", kind=str),
+    "step": flag(None, "The checkpoint to export. Default: the last.", kind=int),
+    "out": flag(None, "The folder to write. It must be new or empty.", kind=str),
+    "spelt_tags": flag(False, "Export a run that read >>tags<< as plain text, which transformers cannot."),
+}
 
 
 def run(flag_values: flags.FlagValues) -> None:
-    from geomjax.errors import InputError
-
     from ...checkpoints import export_marian
     from ...checkpoints.paths import locate
     from ...checkpoints.study import load_run
@@ -48,3 +45,6 @@ def run(flag_values: flags.FlagValues) -> None:
             )
     export_marian(checkpoint, flag_values.out)
     _LOG.info("Wrote %s.", flag_values.out)
+
+
+COMMAND = Command(run, _FLAGS, ["study", "run", "out"], str(__doc__))

@@ -10,25 +10,27 @@ from absl import flags
 
 from ..analyses.translation.options import ExternalOptions, MeasureOptions
 from ..inference.hardware import Hardware
-from . import _settings
+from ..options import flag
+from .command import Command, flags_of, read_options
 
-REQUIRED = ["study"]
-
-
-def define_flags(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_string("study", None, "The study's folder: train's --out, or with --models a new one.", flag_values)
-    for kind in (ExternalOptions, MeasureOptions, Hardware):
-        _settings.define(kind, flag_values)
+_FLAGS = {
+    "study": flag(None, "The study's folder: train's --out, or with --models a new one.", kind=str),
+    **flags_of(ExternalOptions, MeasureOptions, Hardware),
+}
 
 
 def run(flag_values: flags.FlagValues) -> None:
     from ..store.manifest import read_manifest
 
     study = flag_values.study
-    before = (read_manifest(study) or {}).get("flags")
-    measuring = _settings.read(MeasureOptions, flag_values, before)
-    hardware, external = _settings.read(Hardware, flag_values), _settings.read(ExternalOptions, flag_values)
+    # auto means the tokenizer of the study's own scores.
+    before = (read_manifest(study) or {}).get("flags", {}) | {"bleu_tokenizer": "auto"}
+    measuring = read_options(MeasureOptions, flag_values, before)
+    hardware, external = read_options(Hardware, flag_values), read_options(ExternalOptions, flag_values)
 
     from ..training.stages import run_measuring
 
     run_measuring(study, measuring, hardware, external)
+
+
+COMMAND = Command(run, _FLAGS, ["study"], str(__doc__), resumes=True)

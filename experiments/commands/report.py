@@ -12,34 +12,26 @@ from absl import flags
 
 from geomjax.errors import InputError
 
-from ..options import PAPER
-from . import _tables
+from ..options import PAPER, flag
+from . import statistics
+from .command import Command
 
-REQUIRED = [("study", "table")]
 _OF_A_STUDY = ("study", "quality", "variant")
 _OF_BOTH = ("out", "paper", "drop_failed")
-
-
-def define_flags(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_string("study", None, "The folder that holds geometry.csv and quality.csv.", flag_values)
-    flags.DEFINE_string("out", None, "The folder to write to. Default: the study's own.", flag_values)
-    flags.DEFINE_string(
-        "quality",
+_FLAGS = {
+    "study": flag(None, "The folder that holds geometry.csv and quality.csv.", kind=str),
+    "out": flag(None, "The folder to write to. Default: the study's own.", kind=str),
+    "quality": flag(
         None,
         "The score that indicators are compared with: any column of quality.csv. Default: the first of bleu, "
         "chrf, comet and loss that changes during every run; for sentences, chrf.",
-        flag_values,
-    )
-    flags.DEFINE_string("variant", None, "Of a study with conditions: one to report on alone, in --out.", flag_values)
-    flags.DEFINE_boolean("paper", False, PAPER, flag_values)
-    _tables.define_table(flag_values, "value", "run", "task", "along")
-    _tables.define_runs(flag_values)
-    _tables.define_bounds(flag_values)
-    _tables.define_drop_failed(flag_values)
-    _tables.define_match(flag_values)
-    flags.DEFINE_float(
-        "difference", None, "The smallest difference that matters, for the seeds needed.", flag_values=flag_values
-    )
+        kind=str,
+    ),
+    "variant": flag(None, "Of a study with conditions: one to report on alone, in --out.", kind=str),
+    "paper": flag(False, PAPER),
+    **statistics.table_flags("value run task along runs bounds drop_failed match"),
+    "difference": flag(None, "The smallest difference that matters, for the seeds needed.", kind=float),
+}
 
 
 def run(flag_values: flags.FlagValues) -> None:
@@ -60,5 +52,8 @@ def run(flag_values: flags.FlagValues) -> None:
 
     from ..reports.variance import variance_report
 
-    table, arguments = _tables.read(flag_values, skip=_OF_A_STUDY)
+    table, arguments = statistics.read(flag_values, skip=_OF_A_STUDY)
     variance_report(table, **{name: value for name, value in arguments.items() if value is not None})
+
+
+COMMAND = Command(run, _FLAGS, ["study|table"], str(__doc__))

@@ -10,21 +10,19 @@ from absl import flags
 
 from geomjax.errors import InputError
 
-from . import _tables
+from ..options import flag
+from .command import Command
+from .statistics import SPELLING
 
-REQUIRED = ["study", ("table", "comet")]
-
-
-def define_flags(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_string("study", None, "The folder of a measured study.", flag_values)
-    flags.DEFINE_string(
-        "table", None, "Scores, labelled by run and step, and if per sentence by sentence.", flag_values
-    )
-    flags.DEFINE_list("value", [], "The table's columns to add. Default: all that hold numbers.", flag_values)
-    _tables.define_spelling(flag_values)
-    flags.DEFINE_string("comet", None, "A COMET model: its name on the Hub, or its .ckpt file.", flag_values)
-    flags.DEFINE_string("comet_python", None, "A Python that has unbabel-comet. Default: this one.", flag_values)
-    flags.DEFINE_integer("batch_size", 32, "Sentences that COMET scores at a time.", 1, flag_values=flag_values)
+_FLAGS = {
+    "study": flag(None, "The folder of a measured study.", kind=str),
+    "table": flag(None, "Scores, labelled by run and step, and if per sentence by sentence.", kind=str),
+    "value": flag((), "The table's columns to add. Default: all that hold numbers."),
+    **SPELLING,
+    "comet": flag(None, "A COMET model: its name on the Hub, or its .ckpt file.", kind=str),
+    "comet_python": flag(None, "A Python that has unbabel-comet. Default: this one.", kind=str),
+    "batch_size": flag(32, "Sentences that COMET scores at a time.", least=1),
+}
 
 
 def run(flag_values: flags.FlagValues) -> None:
@@ -48,3 +46,6 @@ def run(flag_values: flags.FlagValues) -> None:
             add_from_table(folder, flag_values.table, flag_values.value, flag_values.decimal, flag_values.encoding)
         else:
             add_comet(folder, flag_values.comet, flag_values.comet_python, flag_values.batch_size)
+
+
+COMMAND = Command(run, _FLAGS, ["study", "table|comet"], str(__doc__))

@@ -11,27 +11,21 @@ from ..store.folders import changed_flags, with_defaults
 from ..store.kinds import LANGUAGE_MODEL, PRETRAINING, TRANSLATION
 from ..store.manifest import read_manifest_file
 from .design import Design
-from .language.settings import PretrainOptions, SuppressOptions
-from .translation.settings import TranslationOptions
 
 _LOG = logging.getLogger(__name__)
-_COMMANDS = {
-    TRANSLATION: ("study", TranslationOptions),
-    LANGUAGE_MODEL: ("suppress", SuppressOptions),
-    PRETRAINING: ("pretrain", PretrainOptions),
-}
+_COMMANDS = {TRANSLATION: "study", LANGUAGE_MODEL: "suppress", PRETRAINING: "pretrain"}
 
 
-def read_original(name: str, settings: type) -> dict[str, Any]:
-    """A manifest, or the one in a folder, which must be of a study with these settings."""
+def read_original(name: str, kind: str) -> dict[str, Any]:
+    """A manifest, or the one in a folder, which must be of this kind of study."""
     path = locate(name) / "manifest.json" if locate(name).is_dir() else locate(name)
     manifest = read_manifest_file(path)
     if manifest.get("kind") not in _COMMANDS:
         raise InputError(f"{path} is not of a built-in task. Only study, suppress and pretrain can be run from one.")
-    command, own = _COMMANDS[manifest["kind"]]
-    if own is not settings:
+    if manifest["kind"] != kind:
+        command = _COMMANDS[manifest["kind"]]
         raise InputError(f"{path} is of another kind of study. Run geomjax {command} --manifest={name}.")
-    if own is TranslationOptions and "signatures" in manifest:
+    if kind == TRANSLATION and "signatures" in manifest:
         manifest["flags"].setdefault("bleu_tokenizer", "13a")  # Scores that do not record it had sacreBLEU's default.
     return manifest
 

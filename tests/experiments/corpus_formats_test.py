@@ -15,7 +15,7 @@ from geomjax.experiments.data.documents import Documents
 from geomjax.experiments.data.sentences import read_text
 from geomjax.experiments.data.text import read_lines
 from geomjax.experiments.training.language import text as language
-from geomjax.experiments.training.language.settings import PretrainOptions
+from geomjax.experiments.training.language.settings import LanguageModelOptions
 from geomjax.experiments.training.translation import preparation
 from geomjax.experiments.training.translation.settings import TranslationOptions
 from tests.tiny_study import ROOT
@@ -210,7 +210,7 @@ def test_other_columns_are_another_corpus(save):
         assert {text[:3] for text in references} == {word}
         assert list(map(target.decode, target.encode(references))) == references
     for column, word in (("de", "da"), ("en", "here")):
-        settings = PretrainOptions(input=(f"{name}:{column}",), test=save("test.txt", word))
+        settings = LanguageModelOptions(input=(f"{name}:{column}",), test=save("test.txt", word))
         text = language.prepare(language.TextFiles.find(settings), settings, StudyCheckpoints("study"))
         assert (text.counts["lines"], text.counts["in_test"]) == (40, 40)
 
@@ -218,7 +218,7 @@ def test_other_columns_are_another_corpus(save):
 def test_a_renamed_file_is_not_taken_from_the_cache_of_its_old_format(save):
     content = "\n".join(json.dumps({"text": "word" if n % 2 else f"word {n}"}) for n in range(40))
     for name, in_test in (("a.txt", 0), ("a.jsonl", 20)):
-        settings = PretrainOptions(input=(save(name, content),), test=save("test.txt", "word"))
+        settings = LanguageModelOptions(input=(save(name, content),), test=save("test.txt", "word"))
         text = language.prepare(language.TextFiles.find(settings), settings, StudyCheckpoints("study"))
         assert text.counts["lines"] == 40 - in_test
 

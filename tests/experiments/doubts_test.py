@@ -15,7 +15,7 @@ from geomjax.experiments.analyses.translation.records import read_record, record
 from geomjax.experiments.compressing import compress
 from geomjax.experiments.relating import read_relation
 from geomjax.experiments.training.language.design import language_design
-from geomjax.experiments.training.language.settings import PretrainOptions
+from geomjax.experiments.training.language.settings import LanguageModelOptions
 from tests.experiments.tiny_language_model import CHECKPOINT
 from tests.stand_ins import serve
 from tests.tiny_study import ROOT
@@ -69,7 +69,7 @@ def test_a_file_s_name_is_not_taken_for_calibration_text():
 def test_a_test_text_that_cannot_be_scored_whole_is_refused(tmp_path, test, flags, message, remedy):
     def prepare(**options):
         files = {"input": (str(ROOT / "tests/fixtures/counting.txt"),), "test": str(tmp_path / "test.txt")}
-        settings = PretrainOptions(**files, vocabulary=40, **options)
+        settings = LanguageModelOptions(**files, vocabulary=40, **options)
         return language_design(settings).prepare(StudyCheckpoints(tmp_path), settings)
 
     (tmp_path / "test.txt").write_text(test, "utf-8")

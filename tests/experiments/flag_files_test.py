@@ -1,7 +1,7 @@
 import pytest
 
 from geomjax.errors import InputError
-from geomjax.experiments.commands._flag_files import shipped_flags, with_flag_files
+from geomjax.experiments.commands.flag_files import shipped_flags, with_flag_files
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

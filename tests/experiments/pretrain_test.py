@@ -11,7 +11,7 @@ from geomjax.checkpoints.vocabulary import END_ID, Vocabulary
 from geomjax.experiments import cli
 from geomjax.experiments.reports.kit import style
 from geomjax.experiments.training.language import invented_facts
-from geomjax.experiments.training.language.settings import PretrainOptions
+from geomjax.experiments.training.language.settings import LanguageModelOptions
 from geomjax.experiments.training.language.windows import windows
 from geomjax.experiments.training.sweeps import launching
 from tests.feeds import batches_of
@@ -46,7 +46,7 @@ def test_a_masked_model_learns_from_context_and_is_dissected_over_seeds(tmp_path
 
 def test_masking_has_bert_s_shares_and_each_line_stands_alone():
     ids = np.tile([END_ID, *range(10, 16)], 3000).astype(np.int32)
-    settings = PretrainOptions(objective="masked", context=50, batch_size=400)
+    settings = LanguageModelOptions(objective="masked", context=50, batch_size=400)
     first, second = batches_of(windows(ids, settings, (3, 1000), [Run("text", 0)], row_multiple=3), range(1, 3))
     tokens, labels, scored = first.batch.tokens, first.labels, first.scored
     words = tokens.mask & (labels != END_ID)

@@ -173,7 +173,7 @@ def test_a_manifest_cannot_have_a_file_outside_its_folder_removed():
 
 @pytest.mark.parametrize("command", NAMES)
 def test_no_input_that_is_given_twice_is_lost(command, capsys):
-    flags, required = flags_of(command), cli._required(cli._load_command(command))
+    flags, required = flags_of(command), cli.COMMANDS[command].alternatives()
     for name in {"table", "join", "study", "model", "models", "input", "test", "calibration", "relation"} & set(flags):
         if isinstance(flags[name].default, list):
             flags([command, f"--{name}=a", f"--{name}=b"])

@@ -17,7 +17,7 @@ from geomjax.experiments import cli
 from geomjax.experiments.analyses.evaluate.likelihood import Continuation, log_likelihoods
 from geomjax.experiments.study_report import write_report
 from geomjax.experiments.training import trainer
-from geomjax.experiments.training.language.settings import SuppressOptions
+from geomjax.experiments.training.language.settings import LanguageModelOptions
 from geomjax.experiments.training.language.windows import windows as windows_of
 from geomjax.models import Batch
 from tests.feeds import batches_of
@@ -200,7 +200,7 @@ def test_no_held_out_line_is_trained_on(trained):
 
 @pytest.mark.parametrize(("context", "batch_size", "row_multiple"), [(2, 1, 1), (9, 5, 2), (4, 2, 3)])
 def test_an_epoch_of_windows_predicts_each_token_once(context, batch_size, row_multiple):
-    settings = SuppressOptions(input=("text",), context=context, batch_size=batch_size)
+    settings = LanguageModelOptions(input=("text",), context=context, batch_size=batch_size)
     windows = windows_of(np.arange(4 * batch_size * context + 2), settings, None, [Run("text", 0)], row_multiple)
     epoch = jax.tree.map(lambda *steps: np.concatenate(steps), *batches_of(windows, range(1, 5)))
     real = epoch.batch.tokens.mask

@@ -47,16 +47,15 @@ def test_a_bad_grid_is_refused_before_any_study_starts(tmp_path, capsys, grid, m
 
 
 @pytest.mark.parametrize("name", ["gpu", "slurm", "tpu"])
-def test_the_shipped_scripts_make_valid_sweeps(commands, monkeypatch, name):
+def test_the_shipped_scripts_make_valid_sweeps(commands, name):
     commands("geomjax", '#!/bin/bash\nprintf "%q " "$@"')
     commands("gcloud", '#!/bin/bash\nlast=${@: -1}; eval "${last#--command=}"')
     script = [ROOT / f"experiments/scripts/sweep_{name}.sh", "my out", "my data", "--seeds=4"]
     given = os.environ | {"PARTITION": "gpu", "TPU": "pod", "ZONE": "here"}
     arguments = shlex.split(subprocess.run(script, env=given, capture_output=True, text=True, check=True).stdout)
-    parsed = []
-    monkeypatch.setattr("geomjax.experiments.commands.sweep.run", parsed.append)
-    assert cli.run(arguments) == 0
-    assert (parsed[0].out, parsed[0].data_dir, parsed[0].seeds, len(parsed[0].task)) == ("my out", "my data", 4, 4)
+    command, parsed = cli.parse(arguments)
+    assert command is cli.COMMANDS["sweep"]
+    assert (parsed.out, parsed.data_dir, parsed.seeds, len(parsed.task)) == ("my out", "my data", 4, 4)
 
 
 @pytest.mark.cluster

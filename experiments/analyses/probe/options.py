@@ -2,6 +2,8 @@
 
 import dataclasses
 
+from geomjax.errors import InputError
+
 from ...options import AnalysisOptions, flag, repeats
 from ..dissect.options import BATCH_SIZE, RUNNING_TEXT, SAMPLED
 
@@ -62,7 +64,12 @@ class ProbeTask(AnalysisOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ProbeOptions(Probing, ProbeTask):
-    pass
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for task, names in TASK_FLAGS.items():
+            for name in names:
+                if name not in TASK_FLAGS[self.task or task] and getattr(self, name) != getattr(ProbeTask, name):
+                    raise InputError(f"--{name} is for --task={task}, not {self.task}. Leave it out.")
 
 
 EPOCHS = {"words": 4, "senses": 10, "labels": 6}

@@ -95,7 +95,7 @@ def check_settings(folder: epath.Path, settings: MeasureOptions) -> None:
         check_tokenizer(settings.bleu_tokenizer)
     manifest = read_manifest(folder)
     if manifest and reads_running_text(manifest):
-        _check_for_language_models(settings, manifest["flags"].get("variants", ["none"]))
+        _check_for_language_models(settings, manifest["flags"].get("variants") or ["none"])
     if manifest and has_measurements(folder):
         hint = f"Give the same flags. {MEASURING_AFRESH}"
         before = with_defaults(manifest["flags"], settings) | {"bleu_tokenizer": _stored_tokenizer(manifest)}

@@ -17,7 +17,7 @@ from ...store.kinds import LANGUAGE_MODEL, MAIN_SET, PRETRAINING
 from ..built_in import training_data
 from ..design import Design, TrainingData
 from . import invented_facts
-from .settings import FACTS, LanguageModelOptions, PretrainOptions, SuppressOptions
+from .settings import FACTS, LanguageModelOptions
 from .text import MASK, Text, TextFiles, prepare
 from .windows import window_count, windows
 
@@ -29,10 +29,10 @@ _MOST_UNKNOWN = 0.05
 _MANY_EPOCHS = 4
 
 
-def language_design(settings: SuppressOptions | PretrainOptions) -> Design:
+def language_design(settings: LanguageModelOptions) -> Design:
     files = TextFiles.find(settings)
     return Design(
-        kind=LANGUAGE_MODEL if isinstance(settings, SuppressOptions) else PRETRAINING,
+        kind=LANGUAGE_MODEL if settings.variants else PRETRAINING,
         settings=settings,
         hashes=files.hashes,
         contents=files.contents(),
@@ -104,11 +104,10 @@ def _training_data(files: TextFiles, stored: StudyCheckpoints, settings: Languag
     mask_id = vocabulary.id_of(MASK) if settings.is_masked else None
     config = (bert if settings.is_masked else llama)(settings, len(vocabulary))
     further = {f"{name}.txt": "".join(f"{line}\n" for line in lines).encode() for name, lines in sets.items()}
-    variants = settings.variants if isinstance(settings, SuppressOptions) else [None]
     return training_data(
         settings,
         Description(config, mask_id=mask_id),
-        runs=[Run(*run) for run in settings.runs([TASK], variants)],
+        runs=[Run(*run) for run in settings.runs([TASK], settings.variants or [None])],
         feed=functools.partial(windows, text.ids, settings, None if mask_id is None else (mask_id, len(vocabulary))),
         vocabularies={None: vocabulary},
         tests={name: pd.DataFrame({"reference": lines}) for name, lines in sets.items()},
@@ -142,12 +141,14 @@ def _check_tests(files: TextFiles, settings: LanguageModelOptions, text: Text) -
 
 def _lines_that_fit(name: str, lines: list[str], vocabulary: Vocabulary, context: int) -> list[str]:
     """A masked model reads a line at a time. One that was held out and is too long is dropped, and never cut."""
-    kept = [line for line, ids in zip(lines, vocabulary.encode(lines), strict=True) if len(ids) <= context]
-    if not kept:
+    fitting = [line for line, ids in zip(lines, vocabulary.encode(lines), strict=True) if len(ids) <= context]
+    if not fitting:
         raise InputError(f"every {name} line is longer than --context={context}. Raise it, or give a sentence a line.")
-    if len(kept) < len(lines):
-        _LOG.warning(f"{len(lines) - len(kept):,} of {len(lines):,} {name} lines exceed --context, and are left out.")
-    return kept
+    if len(fitting) < len(lines):
+        _LOG.warning(
+            f"{len(lines) - len(fitting):,} of {len(lines):,} {name} lines exceed --context, and are left out."
+        )
+    return fitting
 
 
 def _unigram_loss(training: np.ndarray, test: np.ndarray, pieces: int, is_masked: bool) -> float:
@@ -161,5 +162,5 @@ def _unigram_loss(training: np.ndarray, test: np.ndarray, pieces: int, is_masked
 
 def _warnings(settings: LanguageModelOptions, text: Text) -> Iterator[str]:
     epochs = settings.steps * settings.batch_size * settings.context / len(text.ids)
-    if epochs > _MANY_EPOCHS and isinstance(settings, SuppressOptions):
+    if epochs > _MANY_EPOCHS and settings.variants:
         yield f"Each run reads the text {epochs:,.0f} times over, so variants may differ only in how they overfit."

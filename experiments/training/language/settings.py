@@ -35,7 +35,7 @@ class _Text:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LanguageModelOptions(RecipeOptions, _Text):
-    """What decides the weights of any language model."""
+    """What decides the weights of any language model. `suppress` has variants, and `pretrain` has none."""
 
     SIZED = (*RecipeOptions.SIZED, "vocabulary", "context")
     SIZES = _SIZES
@@ -51,39 +51,18 @@ class LanguageModelOptions(RecipeOptions, _Text):
     label_smoothing: float = inherited("label_smoothing", 0.0)
     vocabulary: int = sized("Pieces in the vocabulary.", least=8)
     context: int = sized("Tokens in a window, and the most that the model will ever read.", least=2)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.is_masked and self.width // self.heads % 2:
-            raise InputError(f"--width={self.width} over --heads={self.heads} must be even, for rotary positions.")
-
-    @property
-    def is_masked(self) -> bool:
-        return False
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SuppressOptions(LanguageModelOptions):
-    variants: tuple[str, ...] = flag(VARIANTS, "What to suppress. More may be added to a study.", choices=VARIANTS)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "variants", tuple(variant for variant in VARIANTS if variant in self.variants))
-        if not self.variants:
-            raise InputError(f"--variants is empty. Choose from {', '.join(VARIANTS)}.")
-
-    @property
-    def measuring(self) -> MeasureOptions:
-        return MeasureOptions(scheme=(DIRECTIONAL,), sentences=False)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PretrainOptions(LanguageModelOptions):
     objective: str = flag(
         "causal",
         "causal predicts the next token with a Llama-style model; masked predicts hidden ones with a BERT-style one.",
         choices=("causal", "masked"),
     )
+    variants: tuple[str, ...] = flag((), "What to suppress. More may be added to a study.", choices=VARIANTS)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "variants", tuple(variant for variant in VARIANTS if variant in self.variants))
+        if not self.is_masked and self.width // self.heads % 2:
+            raise InputError(f"--width={self.width} over --heads={self.heads} must be even, for rotary positions.")
 
     @property
     def is_masked(self) -> bool:
@@ -91,4 +70,4 @@ class PretrainOptions(LanguageModelOptions):
 
     @property
     def measuring(self) -> MeasureOptions:
-        return MeasureOptions(scheme=("sublayer",), sentences=False)
+        return MeasureOptions(scheme=(DIRECTIONAL if self.variants else "sublayer",), sentences=False)
