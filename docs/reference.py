@@ -10,7 +10,6 @@ from typing import Any
 
 import geomjax
 from geomjax.experiments import cli
-from geomjax.experiments.analyses.decompose.model import Model
 
 FOLDER = pathlib.Path(__file__).parent
 _INTERNAL = ("replace", "within", "choosing", "resume", "read_prefix", "decode_state", "held_logit")  # Methods.
@@ -32,7 +31,6 @@ def python_page() -> str:
         "`make docs` writes this page from the source. [The list of public names](api.md) says what each is for.",
         "## geomjax",
         *(entry for name in geomjax._HOMES for entry in _entries(name, getattr(geomjax, name))),
-        *_entries("Model", Model),
     ]
     for path in re.findall(r"^## `([\w.]+)`", (FOLDER / "api.md").read_text("utf-8"), re.MULTILINE):
         module = importlib.import_module(path)
