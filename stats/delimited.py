@@ -2,7 +2,6 @@
 
 import collections
 import concurrent.futures
-import csv
 import dataclasses
 import io
 import itertools
@@ -18,6 +17,7 @@ import pyarrow.csv
 
 from .arrays import Ints
 from .errors import TableError
+from .text_rows import SAMPLE_ROWS, Row, filled, find_delimiter, split_rows
 
 _LOG = logging.getLogger(__name__)
 
@@ -25,7 +25,6 @@ pc: Any = pyarrow.compute  # Its functions are made on import, where no type che
 Texts: TypeAlias = Any  # An Arrow array of strings.
 
 _DELIMITERS = "\t;,|"  # The first wins a tie: a comma is the likeliest to stand inside a cell.
-_SAMPLE_ROWS = 200
 _SAMPLE_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 22
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
@@ -33,7 +32,6 @@ _COMMENT = re.compile(rb"(?<![^\r\n])#(?!N/A|DIV/0!|NUM!|VALUE!)[^\r\n]*")  # Th
 _LEADING_COMMENTS = re.compile(rb"(?:\s*#[^\r\n]*)+")
 _UNIT = re.compile(r"[-–—%]*|\[\D*\]|\(\D*\)")
 
-_Row: TypeAlias = tuple[int, tuple[str, ...]]  # the number of its line, and its cells
 _Result = TypeVar("_Result")
 
 
@@ -50,13 +48,13 @@ class Cells:
     def without(self, rows: Sequence[int] | Ints) -> "Cells":
         if len(rows) == 0:
             return self
-        keep = np.ones(len(self.lines), bool)
-        keep[rows] = False
-        return Cells(self.header, [column.filter(keep) for column in self.columns], self.lines[keep], self.delimiter)
+        stays = np.ones(len(self.lines), bool)
+        stays[rows] = False
+        return Cells(self.header, [column.filter(stays) for column in self.columns], self.lines[stays], self.delimiter)
 
 
 def split_cells(data: bytes) -> Cells:
-    """`data` is valid UTF-8. A large table is never decoded whole, which would take as long as splitting it."""
+    """Finds the delimiter and the header of a table, which is valid UTF-8, and splits the rows under it."""
     data = _without_comments(data) if b"#" in data else data
     delimiter = _delimiter(data)
     sample = _sample(data, delimiter)
@@ -95,14 +93,14 @@ def in_threads(function: Callable[[Any], _Result], items: Sequence[Any]) -> list
         return list(pool.map(function, items))
 
 
-def as_one_cell(data: bytes | memoryview) -> Any:
+def _as_one_cell(data: memoryview) -> Any:
     """An Arrow array that holds the bytes, without a copy."""
     ends = pa.py_buffer(np.array([0, len(data)], np.int64))
     return pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(data)])
 
 
 def _delimiter(data: bytes) -> str:
-    return max(_DELIMITERS, key=lambda candidate: _agreeing_rows(_sample(data, candidate)))
+    return find_delimiter(_DELIMITERS, lambda candidate: _sample(data, candidate)) or "\t"
 
 
 def _without_comments(data: bytes) -> bytes:
@@ -117,7 +115,7 @@ def _without_comments(data: bytes) -> bytes:
     def has_numbers(cells: Sequence[str]) -> bool:
         return any(_NUMBER.fullmatch(cell.strip()) for cell in cells)
 
-    has_own_header = not has_numbers(rows[0]) and any(map(has_numbers, rows))
+    has_header = not has_numbers(rows[0]) and any(map(has_numbers, rows))
     begins_with_numbers = len(rows) > 1 and all(has_numbers(cells[:1]) for cells in rows[1:])
     leading = _LEADING_COMMENTS.match(data)
     top = leading.end() if leading else 0
@@ -126,7 +124,7 @@ def _without_comments(data: bytes) -> bytes:
         line = comment[0]
         fits = not line.startswith(b"#{") and [len(cells) for _, cells in _sample(line, delimiter)] == [width]
         if comment.end() <= top:
-            return line if fits and comment.end() == top and not has_own_header else b""
+            return line if fits and comment.end() == top and not has_header else b""
         ends_a_quoted_cell = line.count(b'"') % 2 == 1
         return line if ends_a_quoted_cell or (fits and not begins_with_numbers) else b""
 
@@ -160,14 +158,14 @@ def _keeps_quoting_rules(data: bytes, start: int, delimiter: str) -> bool:
     cuts = [start]
     while cuts[-1] < len(data):
         cuts.append(data.find(b"\n", cuts[-1] + _BLOCK_BYTES) + 1 or len(data))
-    blocks = [as_one_cell(memoryview(data)[first:end]) for first, end in itertools.pairwise(cuts)]
+    blocks = [_as_one_cell(memoryview(data)[first:end]) for first, end in itertools.pairwise(cuts)]
     return all(in_threads(lambda block: pc.match_substring_regex(block, pattern)[0].as_py(), blocks))
 
 
 def _any_body(data: bytes, delimiter: str, header_line: int, width: int) -> tuple[list[Texts], Ints]:
     body = [(line, cells) for line, cells in _all_rows(data, delimiter) if line > header_line]
     for line, cells in body:
-        if len(cells) != width and (len(cells) < width or _is_filled(cells[width:])):
+        if len(cells) != width and (len(cells) < width or filled(cells[width:])):
             raise TableError(
                 f"line {line} has {len(cells)} cells, but the header on line {header_line} names {width}. "
                 f"Complete or remove the line, and put quotes around any cell that holds {delimiter!r}."
@@ -194,40 +192,26 @@ def _rows_where(cells: Cells, wanted: Callable[[int], str]) -> Ints:
     return rows
 
 
-def _head(data: bytes, delimiter: str) -> list[_Row]:
+def _head(data: bytes, delimiter: str) -> list[Row]:
     """The first rows, as the whole file would give them."""
     if len(data) > _SAMPLE_BYTES and (delimiter != "\t" or b'"' not in data):
-        rows = list(itertools.islice(_rows(data[:_SAMPLE_BYTES], delimiter, strict=False), _SAMPLE_ROWS + 1))
-        if len(rows) > _SAMPLE_ROWS:
-            return rows[:_SAMPLE_ROWS]
-    return _all_rows(data, delimiter)[:_SAMPLE_ROWS]
+        rows = list(itertools.islice(_rows(data[:_SAMPLE_BYTES], delimiter, strict=False), SAMPLE_ROWS + 1))
+        if len(rows) > SAMPLE_ROWS:
+            return rows[:SAMPLE_ROWS]
+    return _all_rows(data, delimiter)[:SAMPLE_ROWS]
 
 
-def _rows(data: bytes, delimiter: str, *, strict: bool, quotes: bool = True) -> Iterator[_Row]:
-    reader = csv.reader(
-        io.TextIOWrapper(io.BytesIO(data), "utf-8", "ignore", newline=""),  # A sample may end inside a character.
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=strict,
-    )
-    line = 1
-    try:
-        for cells in reader:
-            if _is_filled(cells):
-                yield line, tuple(cells)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise TableError(f"line {line} has a quote that is not closed properly ({error}).") from None
+def _rows(data: bytes, delimiter: str, *, strict: bool, quotes: bool = True) -> Iterator[Row]:
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", "ignore", newline="")  # A sample may end inside a character.
+    return (row for row in split_rows(lines, delimiter, quotes=quotes, strict=strict) if filled(row[1]))
 
 
-def _sample(data: bytes, delimiter: str) -> list[_Row]:
+def _sample(data: bytes, delimiter: str) -> list[Row]:
     rows = _rows(data[:_SAMPLE_BYTES], delimiter, strict=False, quotes=delimiter != "\t")
-    return list(itertools.islice(rows, _SAMPLE_ROWS))
+    return list(itertools.islice(rows, SAMPLE_ROWS))
 
 
-def _all_rows(data: bytes, delimiter: str) -> list[_Row]:
+def _all_rows(data: bytes, delimiter: str) -> list[Row]:
     if delimiter != "\t":
         return list(_rows(data, delimiter, strict=True))
     # TSV is written with quoting or without. Without, a sentence's opening quote would swallow whole rows.
@@ -240,33 +224,24 @@ def _all_rows(data: bytes, delimiter: str) -> list[_Row]:
     return list(_rows(data, delimiter, strict=True, quotes=False))
 
 
-def _agreeing_rows(sample: list[_Row]) -> int:
-    widths = collections.Counter(len(cells) for _, cells in sample if len(cells) > 1)
-    return max(widths.values(), default=0)
-
-
-def _is_one_column(sample: list[_Row]) -> bool:
+def _is_one_column(sample: list[Row]) -> bool:
     """A name over numbers, whose commas can only be part of them."""
     (_, first), *rest = sample
     split = (",".join(cells) for _, cells in rest if len(cells) > 1)
     return len(first) == 1 and all(map(_NUMBER.fullmatch, split))
 
 
-def _header_position(sample: list[_Row]) -> int:
+def _header_position(sample: list[Row]) -> int:
     """The first row of words that names every column with data; failing that, the first with two cells."""
-    filled = [{position for position, cell in enumerate(cells) if cell.strip()} for _, cells in sample]
-    used = set().union(*filled[len(filled) // 2 :])
+    places = [{position for position, cell in enumerate(cells) if cell.strip()} for _, cells in sample]
+    used = set().union(*places[len(places) // 2 :])
     if len(used) < 2:
         return 0
     for position, (_, cells) in enumerate(sample):
         # pandas leaves the column of its index, the first, without a name.
-        if len(filled[position]) > 1 and filled[position] >= used - {min(used)}:
+        if len(places[position]) > 1 and places[position] >= used - {min(used)}:
             has_numbers = any(_NUMBER.fullmatch(cell.strip()) for cell in cells)
             if not has_numbers:
                 return position
             break
-    return next((position for position, cells in enumerate(filled) if len(cells) > 1), 0)
-
-
-def _is_filled(cells: Sequence[str]) -> bool:
-    return any(map(str.strip, cells))
+    return next((position for position, cells in enumerate(places) if len(cells) > 1), 0)

@@ -15,10 +15,11 @@ import pyarrow.parquet as pq
 from . import checks, gaps, repeats, run_files, sources, summary_rows, text_logs, trackers
 from .cells import typed_table
 from .curves import unrolled
-from .delimited import Cells, as_one_cell, pc, split_cells
+from .delimited import Cells, pc, split_cells
 from .errors import TableError
 from .json_tables import json_records, table_of
 from .sources import Source
+from .text_rows import encoding_of
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON = re.compile(rb'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$|\s*(\[\s*){3}')
@@ -189,25 +190,14 @@ def _read_parquet(data: bytes, name: str) -> pd.DataFrame:
 
 
 def _as_utf8(data: bytes, encoding: str | None) -> bytes:
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     hint = "Save it as UTF-8, or name its encoding, as in --encoding=cp1252 (in Python, encoding=)."
     try:
-        if encoding or not _is_utf8(data):
-            data = data.decode(encoding or ("utf-16" if is_utf16 else "utf-8")).encode()
+        data = data.decode(encoding or encoding_of(data)).encode()
     except LookupError:
         raise TableError(f"there is no encoding {encoding!r}. Give one such as cp1252, latin-1 or gbk.") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise TableError(f"line {line} is not {encoding or 'UTF-8'} text. {hint}") from None
     if b"\0" in data:
         raise TableError(f"this is not {encoding or 'UTF-8'} text. {hint}")
     return data.removeprefix(codecs.BOM_UTF8)
-
-
-def _is_utf8(data: bytes) -> bool:
-    """Ten times as fast as decoding, which makes a copy."""
-    try:
-        as_one_cell(data).cast(pa.large_string())
-    except pa.ArrowInvalid:
-        return False
-    return True

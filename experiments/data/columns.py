@@ -12,10 +12,11 @@ from typing import Any
 
 from geomjax.errors import InputError
 
+from ...stats.text_rows import Row, filled
 from . import headings
 from .markup import Markup, Unit
 from .records import Record, has_records, read_records
-from .rows import ROWS_FOR_HEADER, TABLES, Row, find_delimiter, is_prose, is_quoted, read_rows
+from .rows import ROWS_FOR_HEADER, TABLES, delimiter_of, is_prose, is_quoted, read_rows
 from .text import ending, opening_lines, read_lines
 
 _LOG = logging.getLogger(__name__)
@@ -26,6 +27,14 @@ _TOTAL = re.compile(r"\s*(grand )?totals?\W*", re.IGNORECASE)
 _LIKE_A_HEADING = re.compile(r"[^\W\d][\w-]{0,19}( [\w-]{1,19})?")
 _WHOLE_LINES = ("0",)  # As a choice of columns.
 _LINES_SAMPLED = 1000
+
+
+class UnknownDirectionError(InputError):
+    """Two columns are named only by language. `languages` holds their names, in the file's order."""
+
+    def __init__(self, message: str, languages: tuple[str, str]) -> None:
+        super().__init__(message)
+        self.languages = languages
 
 
 class Wanted(enum.Enum):
@@ -90,7 +99,7 @@ class Columns:
 
     @functools.cached_property
     def _delimiter(self) -> str:
-        return find_delimiter(self.path, self._is_header)
+        return delimiter_of(self.path, self._is_header)
 
     @property
     def _hint(self) -> str:
@@ -125,7 +134,7 @@ class Columns:
 
     def _of_prose(self) -> Iterator[Row]:
         _say_once(f"{self.path} does not part into columns, so each whole line is read.")
-        header = next(cells for _, cells in self._whole_lines() if _filled(cells))
+        header = next(cells for _, cells in self._whole_lines() if filled(cells))
         return (row for row in self._whole_lines() if row[1] != header or not self._is_header(header))
 
     def _of_records(self, records: Iterator[tuple[int, Record]]) -> Iterator[Row]:
@@ -151,23 +160,23 @@ class Columns:
     def _of_table(self) -> Iterator[Row]:
         rows = read_rows(self.path, self._delimiter, unquote=self.is_quoted)
         opening = list(itertools.islice(rows, ROWS_FOR_HEADER))
-        filled = [row for row in opening if _filled(row[1])]
-        if not filled:
+        with_text = [row for row in opening if filled(row[1])]
+        if not with_text:
             return iter(())
-        header = self._find_header(filled)
+        header = self._find_header(with_text)
         if header is None and not self.chosen:
-            self._refuse_doubtful_heading(filled)
+            self._refuse_doubtful_heading(with_text)
             if self.wanted is Wanted.TEXT and self._delimiter == "\t":
                 return self._of_plain_text()
         if self.is_quoted:
             _say_once(f"{self.path}: the quotes around its cells are a spreadsheet's, and are removed.")
         rows = itertools.chain(opening, rows)
-        return self._without_header(filled[0], rows) if header is None else self._under_header(header, rows)
+        return self._without_header(with_text[0], rows) if header is None else self._under_header(header, rows)
 
     def _refuse_doubtful_heading(self, opening: Sequence[Row]) -> None:
         """In a table of one column, a first row of a word or two may be the column's name."""
         number, (first, *_) = opening[0]
-        is_lone_column = ending(self.path) in TABLES and all(_filled(cells) == 1 for _, cells in opening)
+        is_lone_column = ending(self.path) in TABLES and all(filled(cells) == 1 for _, cells in opening)
         if is_lone_column and 1 in self.wanted.value and _LIKE_A_HEADING.fullmatch(first.strip()):
             raise InputError(
                 f"{self.path}, line {number}: cannot tell whether {first!r} is a header or a text. If it is a header, "
@@ -189,14 +198,14 @@ class Columns:
         """Only a title, which fills fewer cells, may stand above it."""
         header, widest = None, 0
         for number, cells in opening:
-            if _filled(cells) > widest and self._is_header(cells):
+            if filled(cells) > widest and self._is_header(cells):
                 header = number, cells
             elif header is None and self._is_surely_header(cells):
                 raise InputError(
                     f"{self.path}, line {number} looks like a header, but what is above it looks like data. Remove "
                     "the lines above it, or move it to the top."
                 )
-            widest = max(widest, _filled(cells))
+            widest = max(widest, filled(cells))
         return header
 
     def _under_header(self, header: Row, rows: Iterator[Row]) -> Iterator[Row]:
@@ -216,10 +225,10 @@ class Columns:
         reversed_header = [headings.plain(names[column]) for column in reversed(columns)]
         number, cells = first
         for number, cells in body:
-            own = [cells[column] for column in columns]
-            if len(own) == 2 and list(map(headings.plain, own)) == reversed_header:
+            texts = [cells[column] for column in columns]
+            if len(texts) == 2 and list(map(headings.plain, texts)) == reversed_header:
                 raise InputError(f"{self.path}, line {number} is a header in another order. Split the file there.")
-            yield number, own
+            yield number, texts
         if _TOTAL.fullmatch(cells[columns[0]]) and any(cell.strip()[:1].isdecimal() for cell in cells):
             raise InputError(
                 f"{self.path}, line {number} looks like a row of totals. Remove it; or if it is a text, move it up."
@@ -258,7 +267,7 @@ class Columns:
 
     def _as_wide_as(self, width: int, number: int, cells: list[str]) -> Row:
         if len(cells) != width:
-            cells = _trimmed(cells, width) if _filled(cells) else [""] * width
+            cells = _trimmed(cells, width) if filled(cells) else [""] * width
         if len(cells) != width:
             kind = "tab-separated columns" if self._delimiter == "\t" else f"columns parted by {self._delimiter!r}"
             raise InputError(
@@ -283,18 +292,19 @@ class Columns:
         if self.chosen:
             return self._as_chosen(names, is_header=True)
         sources, targets, texts = (
-            headings.columns_named(names, own) for own in (headings.SOURCE, headings.TARGET, headings.TEXT)
+            headings.columns_named(names, usual) for usual in (headings.SOURCE, headings.TARGET, headings.TEXT)
         )
         if 2 in self.wanted.value:
             # Tatoeba's language labels, which come first, may be headed "source" and "target" too.
             are_labelled = len(sources) == len(targets) == 2 and len(names) == 4
-            if are_labelled or all(headings.last_is_meant(names, own) for own in (sources, targets)):
+            if are_labelled or all(headings.last_is_meant(names, side) for side in (sources, targets)):
                 return [sources[-1], targets[-1]]
             if len(languages) == 2 and not sources + targets:
                 source, target = (names[column] for column in languages)
-                raise InputError(
+                raise UnknownDirectionError(
                     f"{self.path} does not say which language is the source. Write {self.path}:{source}+{target} to "
-                    f"translate from {source} into {target}, or {self.path}:{target}+{source} for the reverse."
+                    f"translate from {source} into {target}, or {self.path}:{target}+{source} for the reverse.",
+                    (source, target),
                 )
         if self.wanted is Wanted.EITHER:
             texts = [] if targets or "translation" in names else texts + sources
@@ -330,10 +340,6 @@ class Columns:
     @property
     def _sought(self) -> str:
         return "is the text" if self.wanted is Wanted.TEXT else "are the source and the target"
-
-
-def _filled(cells: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
 
 
 def _trimmed(cells: list[str], least: int) -> list[str]:

@@ -149,7 +149,7 @@ def _content_hash(path: str) -> str:
 
 
 def _mark(path: str) -> str:
-    """Results that were made from a file's tags as well as its sentences have its bare hash."""
+    """Marks markup, which is read without its tags: the same bytes as plain text are another input."""
     markup = Markup.of(path)
     return ":markup" if markup and markup.kind is not Kind.OTHER else ""
 

@@ -1,16 +1,15 @@
 """Streams the cells of a corpus that is saved as TSV or CSV."""
 
 import collections
-import csv
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 
 from geomjax.errors import InputError
 
+from ...stats.errors import TableError
+from ...stats.text_rows import SAMPLE_ROWS, Row, find_delimiter, split_rows
 from .text import ending, read_lines
-
-Row = tuple[int, list[str]]  # The number of its first line, and its cells.
 
 TABLES = (".csv", ".tsv")
 ROWS_FOR_HEADER = 20
@@ -19,8 +18,7 @@ _DELIMITERS = "\t;|,"  # The first wins a tie: a comma is the likeliest to stand
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _QUOTES = "\"'”’"
 _ROWS_SAMPLED = 10_000
-_LINES_SAMPLED, _CHARACTERS_SAMPLED = 200, 10_000
-_LONGEST_CELL = 2**28
+_CHARACTERS_SAMPLED = 10_000
 
 
 def read_rows(path: str, delimiter: str, *, unquote: bool) -> Iterator[Row]:
@@ -32,32 +30,24 @@ def read_rows(path: str, delimiter: str, *, unquote: bool) -> Iterator[Row]:
     return _tab_separated(path)
 
 
-def find_delimiter(path: str, is_header: Callable[[Sequence[str]], bool]) -> str:
+def delimiter_of(path: str, is_header: Callable[[Sequence[str]], bool]) -> str:
     """For .csv, the one that reveals a header, or else parts most lines alike. Other files have tabs."""
     if ending(path) not in TABLES:
         return "\t"
-    lines = [line[:_CHARACTERS_SAMPLED] for _, line in itertools.islice(read_lines(path), _LINES_SAMPLED)]
-    lines = [line.replace("\r", " ") for line in lines if line.strip()]
-    rows = {
-        mark: [next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for line in lines]
-        for mark in _DELIMITERS
-    }
+    lines = _sample(path, SAMPLE_ROWS)
+    rows = {mark: _line_by_line(lines, mark) for mark in _DELIMITERS}
     if ending(path) == ".tsv":
         # A spreadsheet may have saved it again with its own delimiter, under the old name.
-        headed = (mark for mark, own in rows.items() if own and own[0][1:] and is_header(own[0]))
+        headed = (mark for mark in rows if lines and rows[mark][0][1:] and is_header(rows[mark][0]))
         return "\t" if any("\t" in line for line in lines) else next(headed, "\t")
     for place in range(min(len(lines), ROWS_FOR_HEADER)):
-        headers = {mark: len(own[place]) for mark, own in rows.items() if is_header(own[place])}
+        headers = {mark: len(rows[mark][place]) for mark in rows if is_header(rows[mark][place])}
         widest = max(headers, key=headers.__getitem__, default=None)
         if widest and headers[widest] > 1:
             return widest
         if widest and not place:
             return ","  # The name of a lone column is a header under any delimiter.
-    agreeing = {
-        mark: max(collections.Counter(len(cells) for cells in own if cells[1:]).values(), default=0)
-        for mark, own in rows.items()
-    }
-    return max(agreeing, key=agreeing.__getitem__) if any(agreeing.values()) else ","
+    return find_delimiter(_DELIMITERS, lambda mark: enumerate(rows[mark])) or ","
 
 
 def is_quoted(path: str) -> bool:
@@ -83,9 +73,8 @@ def is_prose(path: str, delimiter: str, is_header: Callable[[Sequence[str]], boo
     """
     if delimiter == "\t":
         return False
-    filled = (line for _, line in read_lines(path) if line.strip())
-    lines = [line[:_CHARACTERS_SAMPLED].replace("\r", " ") for line in itertools.islice(filled, _ROWS_SAMPLED)]
-    rows = [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines]
+    lines = _sample(path, _ROWS_SAMPLED)
+    rows = _line_by_line(lines, delimiter)
     if not rows or any(map(is_header, rows[1:ROWS_FOR_HEADER])):
         return False
     # Under the name of a lone column, a comma can only be text, unless the file has quoting.
@@ -114,15 +103,18 @@ def _unquoted(cell: str) -> str:
 
 
 def _comma_separated(path: str, delimiter: str) -> Iterator[Row]:
-    csv.field_size_limit(_LONGEST_CELL)  # A cell may hold a whole document.
-    lines = (f"{line}\n" for _, line in read_lines(path))
-    reader, number = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1
     try:
-        for cells in reader:
-            if cells:
-                yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {number} is not valid CSV ({error}). Put quotes around the cell, and double those inside it."
-        ) from error
+        yield from split_rows((f"{line}\n" for _, line in read_lines(path)), delimiter)
+    except TableError as error:
+        raise InputError(f"{path}, {error}") from None
+
+
+def _sample(path: str, most: int) -> list[str]:
+    """The starts of the first lines that are not blank."""
+    lines = itertools.islice((line for _, line in read_lines(path) if line.strip()), most)
+    return [line[:_CHARACTERS_SAMPLED].replace("\r", " ") for line in lines]
+
+
+def _line_by_line(lines: Sequence[str], delimiter: str) -> list[list[str]]:
+    """Each line's cells. A sentence may open a quote and never close it, so no cell spans lines here."""
+    return [cells for line in lines for _, cells in split_rows([line], delimiter, strict=False)]

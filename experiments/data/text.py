@@ -1,6 +1,5 @@
 """Lines of text from files as people save them: plain or gzipped, UTF-8 or UTF-16, with any line ends."""
 
-import codecs
 import contextlib
 import gzip
 import io
@@ -15,8 +14,10 @@ from etils import epath
 from geomjax.errors import InputError
 
 from ...checkpoints.paths import locate
+from ...stats.text_rows import encoding_of
 
 _GZIP_MARK = b"\x1f\x8b"
+_NOT_TEXT = "this is not UTF-8 text. Save the file as UTF-8."
 _LONGEST_SAMPLE = 10_000
 _LONGEST_LINE = 2**28  # Above any corpus that is kept as one line, such as text8.
 
@@ -30,14 +31,17 @@ def read_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
                 if len(raw) > _LONGEST_LINE:
                     raise InputError(f"{path}, line {number}: it has over {_LONGEST_LINE:,} characters. Split it.")
                 line = raw.removesuffix("\n").rstrip("\r")
-                if "\0" in line or not _is_valid(line):
-                    raise InputError(f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8.")
+                if "\0" in line:
+                    raise InputError(f"{path}, line {number}: {_NOT_TEXT}")
                 # Real corpora have a stray carriage return here and there, but never more of them than lines.
                 returns, filled = returns + line.count("\r"), filled + bool(line)
                 if returns > filled:
                     break
                 yield number, line
-    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
+    except UnicodeDecodeError as error:
+        number += 1 + error.object.count(b"\n", 0, error.start)  # The object is the block that follows the lines read.
+        raise InputError(f"{path}, line {number}: {_NOT_TEXT}") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path}, line {number + 1}: the file is damaged or cut short ({error}).") from error
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}. Check the path.") from error
@@ -62,23 +66,11 @@ def ending(path: str | os.PathLike[str]) -> str:
 @contextlib.contextmanager
 def _open_text(path: epath.Path) -> Iterator[io.TextIOWrapper]:
     with path.open("rb") as raw:
-        file: Any = gzip.GzipFile(fileobj=raw) if _starts_with(raw, _GZIP_MARK) else raw
-        if _starts_with(file, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            yield io.TextIOWrapper(file, "utf-16", newline="\n")
-        else:
-            # Bad bytes are let through as surrogates, so that the message can name their line.
-            yield io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline="\n")
+        file: Any = gzip.GzipFile(fileobj=raw) if _first_bytes(raw) == _GZIP_MARK else raw
+        yield io.TextIOWrapper(file, encoding_of(_first_bytes(file)), newline="\n")
 
 
-def _starts_with(file: Any, *marks: bytes) -> bool:
+def _first_bytes(file: Any) -> bytes:
     start = file.read(2)
     file.seek(0)
-    return start in marks
-
-
-def _is_valid(line: str) -> bool:
-    try:
-        line.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
+    return start

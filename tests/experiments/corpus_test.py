@@ -98,6 +98,14 @@ def test_bad_files_are_refused_by_name_and_line(tmp_path, content, message):
         read_test(CorpusFile.parse(saved(tmp_path, content)), collections.Counter())
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("good_lines", [0, 1, 1365, 1366, 5000])
+def test_a_bad_byte_is_named_by_its_line_in_any_block(tmp_path, encoding, good_lines):
+    content = ("é\té\n" * good_lines).encode(encoding) + b"a\t\xe9b\nc\td\n"
+    with pytest.raises(InputError, match=f"line {good_lines + 1}: this is not UTF-8"):
+        read(saved(tmp_path, content))
+
+
 @pytest.mark.parametrize(
     ("tasks", "message"),
     [

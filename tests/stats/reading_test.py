@@ -99,7 +99,7 @@ def test_an_ambiguous_number_is_refused_until_the_mark_is_given(read, cell, comm
         ('// Scores\n{"a": 1}', "t.jsonl", "line 1 is not JSON"),
         ('{"log_history": []}', "t.json", "holds no table"),
         (PLAIN + "d,40", "t.csv", "line 5 has 2 cells"),
-        ('a,b\n1,2\n"x,3\n4,5\n', "t.csv", "line 3 has a quote"),
+        ('a,b\n1,2\n"x,3\n4,5\n', "t.csv", "line 3 is not valid CSV"),
         ("a,b\né,1\n".encode("cp1252"), "t.csv", "line 2 is not UTF-8"),
         (b"PK\x03\x04...", "t.xlsx", "Save the table as CSV"),
         (gzip.compress(PLAIN.encode(), mtime=0)[:-9], "t.csv.gz", "t.csv.gz"),
@@ -207,7 +207,7 @@ def test_a_fault_is_found_in_any_block_of_a_large_table(read, monkeypatch):
     monkeypatch.setattr(delimited, "_SAMPLE_BYTES", 2003)  # It ends inside a character.
     rows = "run,x\n" + '"é",1\n' * 400
     assert read(rows + " b ,2\n").run.tolist() == ["é"] * 400 + ["b"]
-    with pytest.raises(stats.TableError, match="line 402 has a quote"):
+    with pytest.raises(stats.TableError, match="line 402 is not valid CSV"):
         read(rows + 'b,"2\n')
     with pytest.raises(stats.TableError, match="line 402 is not UTF-8"):
         read(rows.encode() + b"\xe9,2\n")

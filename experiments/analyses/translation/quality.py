@@ -2,9 +2,10 @@
 
 import collections
 import functools
+import string
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sacrebleu.metrics.bleu import BLEU
@@ -59,43 +60,69 @@ def score(hypotheses: Sequence[str], references: Sequence[str], tokenizer: str =
 
 
 class _Scorer:
-    """sacreBLEU splits the text, and turns counts into scores. The counting, which is most of its time, is ours."""
+    """Scores as sacreBLEU does, digit for digit, but counts n-grams for the whole corpus at once."""
 
     def __init__(self, references: Sequence[str], tokenizer: str) -> None:
         one = [references[:1]]  # A signature says how many references a sentence has.
-        self._bleu: Any = BLEU(force=True, tokenize=tokenizer, references=one)
-        self._chrf: Any = CHRF(word_order=2, references=one)
-        # Without effective order, any sentence of under four words would score 0.
-        self._sentence_bleu = BLEU(effective_order=True, tokenize=tokenizer)
-        orders = (self._bleu.max_ngram_order, self._chrf.char_order, self._chrf.word_order)
+        bleu, chrf = BLEU(force=True, tokenize=tokenizer, references=one), CHRF(word_order=2, references=one)
+        self._tokenizer = bleu.tokenizer
+        self._signatures = {"bleu": str(bleu.get_signature()), "chrf": str(chrf.get_signature())}
+        orders = (bleu.max_ngram_order, chrf.char_order, chrf.word_order)
         self._references = list(map(NGrams, self.tokenize(references), orders))
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokenized]:
         """Into BLEU's words, chrF's characters, and chrF's words."""
         return [
-            [self._bleu._preprocess_segment(text).split() for text in texts],
+            [self._tokenizer(text.rstrip()).split() for text in texts],
             ["".join(text.split()) for text in texts],
-            [self._chrf._remove_punctuation(text) for text in texts],
+            [_chrf_words(text) for text in texts],
         ]
 
     def score(self, hypotheses: list[Tokenized]) -> Scores:
         bleu, *chrf = map(NGrams.match, self._references, hypotheses)
-        # Each sentence's counts, in sacreBLEU's order. chrF leaves out an order that the reference is too short for.
-        of_bleu = np.hstack([bleu.in_hypothesis[:, :1], bleu.in_reference[:, :1], bleu.shared, bleu.in_hypothesis])
         in_hypothesis, in_reference, shared = map(np.hstack, zip(*chrf, strict=True))
-        of_chrf = np.dstack([np.where(in_reference, in_hypothesis, 0), in_reference, shared]).reshape(len(shared), -1)
+        # Both are [sentences, 3, orders]. chrF leaves out an order that the reference is too short for.
+        of_bleu = np.stack(bleu, 1)
+        of_chrf = np.stack([np.where(in_reference, in_hypothesis, 0), in_reference, shared], 1)
         return Scores(
-            {"bleu": _score_of(self._bleu, of_bleu.sum(0)), "chrf": _score_of(self._chrf, of_chrf.sum(0))},
+            {"bleu": _bleu(*of_bleu.sum(0).tolist(), is_sentence=False), "chrf": _chrf(*of_chrf.sum(0).tolist())},
             {
-                "bleu": [_score_of(self._sentence_bleu, counts) for counts in of_bleu],
-                "chrf": [_score_of(self._chrf, counts) for counts in of_chrf],
+                "bleu": [_bleu(*counts, is_sentence=True) for counts in of_bleu.tolist()],
+                "chrf": [_chrf(*counts) for counts in of_chrf.tolist()],
             },
-            {"bleu": str(self._bleu.get_signature()), "chrf": str(self._chrf.get_signature())},
+            dict(self._signatures),
         )
 
 
 _scorer = functools.lru_cache(maxsize=16)(_Scorer)
 
 
-def _score_of(metric: Any, counts: np.ndarray) -> float:
-    return metric._compute_score_from_stats(counts.tolist()).score
+def _chrf_words(text: str) -> list[str]:
+    """Splits one punctuation mark off the end of each word, or else off its start."""
+    found = []
+    for word in text.split():
+        if len(word) > 1 and word[-1] in string.punctuation:
+            found += [word[:-1], word[-1]]
+        elif len(word) > 1 and word[0] in string.punctuation:
+            found += [word[0], word[1:]]
+        else:
+            found.append(word)
+    return found
+
+
+def _bleu(in_hypothesis: list[int], in_reference: list[int], shared: list[int], *, is_sentence: bool) -> float:
+    """From the counts of each order. Without effective order, any sentence of under four words would score 0."""
+    lengths = in_hypothesis[0], in_reference[0]
+    return BLEU.compute_bleu(shared, in_hypothesis, *lengths, smooth_method="exp", effective_order=is_sentence).score
+
+
+def _chrf(in_hypothesis: list[int], in_reference: list[int], shared: list[int]) -> float:
+    """The F-score of precision and recall, each averaged over the orders that both texts are long enough for."""
+    precision = recall = orders = 0
+    for said, wanted, matched in zip(in_hypothesis, in_reference, shared, strict=True):
+        if said and wanted:
+            precision, recall, orders = precision + matched / said, recall + matched / wanted, orders + 1
+    if not precision:
+        return 0.0
+    precision, recall, weight = precision / orders, recall / orders, CHRF.BETA**2
+    return 100 * ((1 + weight) * precision * recall / (weight * precision + recall))
