@@ -98,7 +98,7 @@ class Checkpoint:
 
 
 def refuse_suppressed(checkpoint: Checkpoint, action: str) -> None:
-    """For whatever cannot yet allow for `checkpoint.intervention`."""
+    """Refuses a run that was trained with suppression, for an action that cannot allow for it."""
     if checkpoint.intervention is not None:
         raise InputError(
             f"this run was trained with suppression, which {action} cannot apply. Use a run of the variant none, "

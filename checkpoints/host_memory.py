@@ -19,7 +19,7 @@ def free_memory() -> int:
 
 
 def _limits() -> list[int]:
-    """Of this process's control group and those above it, under cgroup version 2 or, as on many clusters, 1."""
+    """The memory limits of this process's control group and those above it, under cgroup version 1 or 2."""
     files = []
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
         _, controllers, path = line.split(":", 2)

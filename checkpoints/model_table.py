@@ -45,7 +45,7 @@ def read_model_table(path: str, named_before: set[tuple[str, str]]) -> list[Mode
     columns = _columns(path)
     columns |= {name: _whole_numbers(columns[name], name, path) for name in ("step", "seed") if name in columns}
     cells = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    rows = [_row(own, path, number) for number, own in enumerate(cells, 1)]
+    rows = [_row(of_row, path, number) for number, of_row in enumerate(cells, 1)]
     if not rows:
         raise InputError(f"{path} lists no models.")
     for name in ("task", "run"):
@@ -60,7 +60,7 @@ def read_model_table(path: str, named_before: set[tuple[str, str]]) -> list[Mode
 
 
 def _refuse_lookalikes(labels: list[str], name: str, path: str) -> None:
-    """A slip of the keyboard would make a run or a task of its own."""
+    """Refuses labels that differ only by a slip of the keyboard, which would make one run or task into two."""
     seen: dict[str, str] = {}
     for label in labels:
         other = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
@@ -81,7 +81,7 @@ def _columns(path: str) -> dict[str, list[Any]]:
 
 
 def _checked_names(typed: list[str], path: str) -> list[str]:
-    """In our spelling, however they are capitalised or spaced."""
+    """The columns' names in our spelling, however they are capitalised or spaced."""
     names = [re.sub(r"[\s-]+", "_", name.casefold()) for name in typed]
     if missing := [name for name in _REQUIRED if name not in names]:
         raise InputError(f"{path} lacks the column {', '.join(missing)}. It has {', '.join(typed)}.")
@@ -100,7 +100,7 @@ def _checked_names(typed: list[str], path: str) -> list[str]:
 
 
 def _text(cell: Any) -> str | None:
-    """Parquet has numbers where CSV has text."""
+    """A cell as text, or None if it is empty. Parquet has numbers where CSV has text."""
     if pd.isna(cell):
         return None
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip() or None

@@ -11,12 +11,12 @@ PathLike = str | os.PathLike[str]
 
 
 def locate(path: PathLike) -> epath.Path:
-    """A shell leaves the ~ of --out=~/results as it is."""
+    """A local path or a bucket's. It expands the ~ of --out=~/results, which a shell leaves as it is."""
     return epath.Path(path).expanduser()
 
 
 def matching(folder: epath.Path, *patterns: str) -> list[epath.Path]:
-    """By pattern, then by name. `folder.glob` would read brackets in the folder's own path as a pattern too."""
+    """The matching paths, by pattern and then by name. `glob` would also read brackets in `folder` as a pattern."""
     found = []
     for pattern in patterns:
         paths = [folder]
@@ -28,15 +28,15 @@ def matching(folder: epath.Path, *patterns: str) -> list[epath.Path]:
 
 
 def is_url(path: object) -> bool:
-    """Such as gs://bucket/folder."""
+    """Whether it is an address, such as gs://bucket/folder."""
     return "://" in str(path)
 
 
 def file_name(text: str) -> str:
-    """Letters of any script stay as they are. `urllib.parse.unquote` gives the text back."""
+    """A text as one part of a path. Letters of any script stay, and `urllib.parse.unquote` gives the text back."""
     return "".join(char if char.isalnum() else urllib.parse.quote(char, safe="") for char in text)
 
 
 def slug(text: str) -> str:
-    """Shorter than `file_name` and safe in addresses too, but several texts may share one, and it may be empty."""
+    """A short name that is safe in paths and addresses. Several texts may share one, and it may be empty."""
     return re.sub(r"\W+", "-", text.lower())[:60].strip("-")

@@ -62,11 +62,11 @@ class ModelReference:
 
     @property
     def languages(self) -> dict[str, str]:
-        """Those that are given."""
+        """The language options that are given, by name."""
         return {name: getattr(self, name) for name in LANGUAGE_OPTIONS if getattr(self, name)}
 
     def load(self, dtype: DTypeLike = "float32", *, shard: bool = False) -> Checkpoint:
-        """Weights in bfloat16 are only kept so: the model computes in float32."""
+        """Reads the weights and the tokenizer. With weights in bfloat16, the model still computes in float32."""
         with computing_in(dtype):
             checkpoint = self._read(dtype, shard)
         if np.dtype(dtype) != jnp.bfloat16:
@@ -150,19 +150,19 @@ def find_models(source: Source, *, revision: str | None = None, runs: Runs = Non
     study_runs = {run.name: run for group in groups for run in group.runs}
     models, failed = [], []
     for run in chosen_runs:
-        own = {one.step: one for one in known if one.run == run}
+        saved = {one.step: one for one in known if one.run == run}
         if isinstance(chosen_steps, list):
             wanted = chosen_steps
         else:
-            wanted = sorted([*own, *(step for step in study_steps if run in diverged and step >= diverged[run])])
+            wanted = sorted([*saved, *(step for step in study_steps if run in diverged and step >= diverged[run])])
             wanted = wanted if chosen_steps == ALL else wanted[-1:]
         for step in wanted:
-            if step in own:
-                models.append(own[step])
+            if step in saved:
+                models.append(saved[step])
             elif run in diverged and step >= diverged[run]:
                 failed.append(model_of_run(str(source), study_runs[run], step))
             else:
-                raise InputError(f"{run} has no checkpoint at {step}. Saved: {', '.join(map(str, own))}.")
+                raise InputError(f"{run} has no checkpoint at {step}. Saved: {', '.join(map(str, saved))}.")
     lacking = {model.run: diverged[model.run] for model in failed}
     if not models:
         for run, step in lacking.items():
@@ -225,7 +225,7 @@ def _last_in_common(models: list[ModelReference]) -> list[int] | str:
     steps: dict[str, set[int]] = {}
     for model in models:
         steps.setdefault(model.run, set()).add(model.step)
-    lasts = sorted({max(own) for own in steps.values()})
+    lasts = sorted({max(saved) for saved in steps.values()})
     if len(lasts) < 2:
         return lasts or FINAL
     if not (shared := set.intersection(*steps.values()) - {0}):

@@ -26,8 +26,8 @@ class RunningText:
             inner = [token for token in ids if token != END_ID]
             pieces = zip(inner, self.pieces(inner), strict=True)
             spellings = [None if token == UNKNOWN_ID else spell_sentence_piece(piece) for token, piece in pieces]
-            own = [*align(line, spellings), (len(line), len(line) + 1)]
-            spans += [(start + first, start + last) for first, last in own[: len(ids)]]
+            in_line = [*align(line, spellings), (len(line), len(line) + 1)]
+            spans += [(start + first, start + last) for first, last in in_line[: len(ids)]]
         return spans
 
     def pieces(self, ids: Sequence[int], *, source: bool = False) -> list[str]:
@@ -53,6 +53,6 @@ class RunningText:
         first, *rest = (part.rstrip() for part in line.split(MASK))
         opening, word, *following = self.vocabulary.encode([first, _WORD, *(_WORD + part for part in rest)])
         ids = opening[:-1]
-        for own in following:
-            ids += [self.vocabulary.id_of(MASK), *own[len(word) - 1 : -1]]
+        for part_ids in following:
+            ids += [self.vocabulary.id_of(MASK), *part_ids[len(word) - 1 : -1]]
         return [*ids, END_ID]

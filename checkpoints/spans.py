@@ -35,9 +35,9 @@ def align(text: str, spellings: Sequence[Spelling]) -> list[Span]:
         for token in spelt[index][1]:
             places[token] += [place for _, place in written[start:end]]
     spans, end = [], 0
-    for own in places:
-        own = [place for place in own if not text[place].isspace()] or own
-        start, end = (own[0], own[-1] + 1) if own else (end, end)
+    for covered in places:
+        covered = [place for place in covered if not text[place].isspace()] or covered
+        start, end = (covered[0], covered[-1] + 1) if covered else (end, end)
         spans.append((start, end))
     return spans
 

@@ -22,8 +22,8 @@ def refuse_twins(models: Iterable[ModelReference]) -> None:
     for model in models:
         if not model.in_study and not model.shared_weights:
             by_task[model.task, model.source_language, model.target_language].append(model)
-    for own in by_task.values():
-        for alike in _alike(own, _sample_digest):
+    for of_task in by_task.values():
+        for alike in _alike(of_task, _sample_digest):
             for first, *others in _alike(alike, lambda model: weights_digest(model.load())):
                 raise InputError(
                     f"{_described(first)} has the same weights as {' and '.join(map(_described, others))}, so they "

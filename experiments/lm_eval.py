@@ -187,8 +187,8 @@ class GeomjaxLM(TemplateLM):
         """The model's generation settings, overruled by the task's. Refuses all but greedy decoding."""
         if unknown := sorted({name for name, value in asked.items() if value is not None} - _KNOWN_SETTINGS):
             raise InputError(f"geomjax does not apply {', '.join(unknown)}. Take that out of the task's gen_kwargs.")
-        own = self._model.generation or Settings({})
-        settings = Settings(own.values | asked, f"gen_kwargs or {own.file}")
+        of_model = self._model.generation or Settings({})
+        settings = Settings(of_model.values | asked, f"gen_kwargs or {of_model.file}")
         if asked["do_sample"]:
             raise InputError("this task samples, and geomjax only continues greedily. Give gen_kwargs do_sample=False.")
         if settings.integer("num_beams", 1) > 1:

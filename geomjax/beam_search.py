@@ -41,7 +41,7 @@ class Search:
     other_method: str | None = None  # The model's settings that ask for something else than this search.
 
     def with_beam(self, beam_size: int | None) -> "Search":
-        """With a beam that the user chose, if any. That also chooses beam search over any other method."""
+        """This search with the user's beam, if any. That also chooses beam search over any other method."""
         return self if beam_size is None else dataclasses.replace(self, beam_size=beam_size, other_method=None)
 
 
@@ -126,19 +126,19 @@ def search_queue(model: Transformer, params: Any, queue: Queue, search: Search, 
     end = jnp.max(jnp.where(queue.mask.any(-1), jnp.arange(count) + 1, 0))  # Only padding follows.
 
     def advance(state: _State) -> _State:
-        own = jnp.minimum(state.sentence, count - 1)
-        mask_BS = queue.mask[own] & (state.sentence < end)[:, None]
-        pages = Pages(keys, values, queue.first_page[own], pages_seen(mask_BS))
+        number_B = jnp.minimum(state.sentence, count - 1)
+        mask_BS = queue.mask[number_B] & (state.sentence < end)[:, None]
+        pages = Pages(keys, values, queue.first_page[number_B], pages_seen(mask_BS))
         source = PagedSource(Tokens.from_mask(mask_BS, mask_BS), pages)
         logits_BWV, cache = _decode(model, params, source, state)
 
-        limit_B = jnp.minimum(queue.limits[own], longest)
+        limit_B = jnp.minimum(queue.limits[number_B], longest)
         beams = state.beams._replace(ancestors=cache.ancestors)
         if search.rules:
-            logits_BWV = _under_rules(logits_BWV, beams, queue.ids[own], mask_BS, search, search.rules)
+            logits_BWV = _under_rules(logits_BWV, beams, queue.ids[number_B], mask_BS, search, search.rules)
         beams, finished, promising_B = _select(beams, _candidates(beams, logits_BWV, limit_B, search), limit_B, search)
         real_B = mask_BS.any(-1)
-        improved = jnp.where(real_B & (finished.scores > state.best.scores[own]), own, count)
+        improved = jnp.where(real_B & (finished.scores > state.best.scores[number_B]), number_B, count)
         best = jax.tree.map(lambda old, new: old.at[improved].set(new, mode="drop"), state.best, finished)
 
         done_B = ~(real_B & promising_B & (beams.step < limit_B))
@@ -157,7 +157,7 @@ def search_queue(model: Transformer, params: Any, queue: Queue, search: Search, 
 
 @custom_vmap
 def _any(flags: Array) -> Array:
-    """Under `vmap`, in any run: a loop that stopped for each apart would copy the cache at every step."""
+    """Whether any flag is set, and under `vmap` in any run: a loop that stopped for each would copy the cache."""
     return flags.any()
 
 
@@ -179,7 +179,7 @@ def _decode(
 def _under_rules(
     logits_BWV: Array, beams: _Beams, source_BS: Array, mask_BS: Array, search: Search, rules: Rules
 ) -> Float[Array, "B W V"]:
-    """As in transformers, the rules act on log-probabilities, or on the logits themselves under a beam of 1."""
+    """Applies the rules as transformers does: to log-probabilities, or under a beam of 1 to the logits."""
 
     def of_beam(scores_V: Array, ids_T: Array, step: Array, source_S: Array, mask_S: Array) -> Array:
         return rules.apply(scores_V, Text(jnp.insert(ids_T, 0, search.start_id), step + 1, step, source_S, mask_S))
@@ -231,14 +231,14 @@ def _select(
     finished = Hypotheses(extended(finishing_BW.argmax(-1)[:, None])[:, 0], length_B, finishing_BW.max(-1))
     finished_scores, _ = jax.lax.top_k(jnp.concatenate([beams.finished_scores, finishing_BW], -1), width)
 
-    log_probabilities, kept = jax.lax.top_k(jnp.where(ends, -jnp.inf, totals), width)
+    log_probabilities, survivors = jax.lax.top_k(jnp.where(ends, -jnp.inf, totals), width)
     beams = _Beams(
         length_B,
-        extended(kept),
-        _take(token, kept),
+        extended(survivors),
+        _take(token, survivors),
         log_probabilities,
         finished_scores,
-        _take(beams.ancestors, _take(parent, kept)),
+        _take(beams.ancestors, _take(parent, survivors)),
     )
     if search.early_stopping is True or width == 1:
         return beams, finished, (log_probabilities[:, 0] > -jnp.inf) & (finished_scores[:, -1] == -jnp.inf)

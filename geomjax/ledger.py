@@ -149,5 +149,5 @@ class Ledger(struct.PyTreeNode):
 
 
 def total(z: Terms) -> Stream:
-    """On a CPU, adding a few terms one by one is many times faster than a reduction over the first axis."""
+    """The sum of the terms. On a CPU, adding a few one by one is many times faster than a reduction."""
     return functools.reduce(jnp.add, list(z)) if len(z) <= 8 else z.sum(0)

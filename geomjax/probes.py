@@ -96,8 +96,8 @@ def train_and_predict(
 
         def step(carry: Any, batch: Any) -> tuple[Any, None]:
             (params, state), (rows, key) = carry, batch
-            kept = jax.random.uniform(key, (batch_size, width), jnp.float32) >= chosen.dropout
-            x = jnp.where(kept, read(jnp.asarray(train.terms)[rows]) / (1 - chosen.dropout), 0)
+            is_read = jax.random.uniform(key, (batch_size, width), jnp.float32) >= chosen.dropout
+            x = jnp.where(is_read, read(jnp.asarray(train.terms)[rows]) / (1 - chosen.dropout), 0)
 
             def loss(params: Any) -> Array:
                 scores = logits(params, x, jnp.asarray(train.groups)[rows])
@@ -118,7 +118,9 @@ def train_and_predict(
         )
 
     def one_seed(seed: tuple[Array, Array]) -> Array:
-        return jax.lax.map(lambda own: one_probe(*seed, *own), (features, hyperparameters), batch_size=at_once[1])
+        return jax.lax.map(
+            lambda of_probe: one_probe(*seed, *of_probe), (features, hyperparameters), batch_size=at_once[1]
+        )
 
     with jax.default_matmul_precision("highest"):
         return jax.lax.map(one_seed, (keys, classes), batch_size=at_once[0])

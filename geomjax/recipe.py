@@ -37,7 +37,7 @@ class Recipe:
     suppression: str = "none"  # A variant of `geomjax.directional.suppression`.
 
     def under(self, condition: Condition) -> "Recipe":
-        """With a run's own scalars, which may be traced."""
+        """This recipe with one run's scalars, which may be traced."""
         return dataclasses.replace(self, **condition)
 
     def objective(self, config: TransformerConfig) -> Objective:

@@ -62,14 +62,14 @@ class RunMesh:
         return jax.tree.map(split, batch)
 
     def map(self, function: Callable[[Any, Any, Any], tuple[Any, Any]], *, loop: bool, donate: bool = False) -> Any:
-        """Compiles `function(state, own, shared) -> (state, summary)` over a run axis, which leads all but `shared`.
+        """Compiles `function(state, by_run, shared) -> (state, summary)` over a run axis, which leads all but `shared`.
 
         Each device takes its runs one after another if `loop`, else together. `donate` reuses the state's memory.
         The summary should be small, as it is gathered on every device.
         """
 
-        def in_turn(state: Any, own: Any, shared: Any) -> Any:
-            return jax.lax.map(lambda of_run: function(of_run[0], of_run[1], shared), (state, own))
+        def in_turn(state: Any, by_run: Any, shared: Any) -> Any:
+            return jax.lax.map(lambda of_run: function(of_run[0], of_run[1], shared), (state, by_run))
 
         if loop and self.row_multiple == 1:
             specs = (_BY_RUN, _BY_RUN, _WHOLE)

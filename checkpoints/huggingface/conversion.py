@@ -116,14 +116,14 @@ def convert(plan: Conversion, tensors: Mapping[str, Tensor], dtype: np.dtype, sh
             return made[stored]
         return_freed_memory()
         copies = [[tensors[name] for name in part.names if name in tensors] for part in parts[path]]
-        if dtype != wide and _takes_factors(path, stored) and any(own.low_rank for (own,) in copies):
+        if dtype != wide and _takes_factors(path, stored) and any(one.low_rank for (one,) in copies):
             for name, factor in zip(LORA_FACTORS, _factors(stored, shapes[path], copies, wide), strict=True):
                 factors[path.removesuffix("kernel") + name] = placed(factor, path)
-            copies = [[own.low_rank.base if own.low_rank else own] for (own,) in copies]
-        is_narrow = stored.is_copy and not any(tensor.is_adapted for own in copies for tensor in own)
+            copies = [[one.low_rank.base if one.low_rank else one] for (one,) in copies]
+        is_narrow = stored.is_copy and not any(tensor.is_adapted for of_part in copies for tensor in of_part)
         weight = np.empty(shapes[path], dtype if is_narrow else wide)
-        for part, own in zip(parts[path], copies, strict=True):
-            weight[part.place] = stored.convert(_read(own).astype(wide, copy=False), part.layer)
+        for part, of_part in zip(parts[path], copies, strict=True):
+            weight[part.place] = stored.convert(_read(of_part).astype(wide, copy=False), part.layer)
         made[stored] = placed(weight, path)
         return made[stored]
 
@@ -138,15 +138,15 @@ def network(config: TransformerConfig, dtype: np.dtype) -> Transformer:
 
 
 def _takes_factors(path: str, stored: Stored) -> bool:
-    """Not for experts, whose factors would together be larger than their kernel."""
+    """Whether an adapter's factors can stay beside this weight. Those of experts would be larger than it."""
     return "/blocks/" in path and path.endswith("/kernel") and stored.experts == 1
 
 
 def _factors(
     stored: Stored, shape: Shape, layers: Sequence[Sequence[Tensor]], dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Of each layer's change to our kernel, padded with zeros to the highest rank."""
-    found = {layer: own.low_rank.factors() for layer, (own,) in enumerate(layers) if own.low_rank}
+    """The low-rank factors of each layer's change to our kernel, padded with zeros to the highest rank."""
+    found = {layer: one.low_rank.factors() for layer, (one,) in enumerate(layers) if one.low_rank}
     (depth, inputs, outputs), rank = shape, max(len(a) for a, _ in found.values())
     first, second = np.zeros((depth, inputs, rank), dtype), np.zeros((depth, rank, outputs), dtype)
     for layer, (a, b) in found.items():

@@ -42,7 +42,7 @@ class ModelFiles:
             raise InputError(f"{file} is not UTF-8 text: {error}. Save it as UTF-8.") from error
 
     def lines(self, file: str) -> list[str]:
-        """Not `splitlines`, since a token may be a separator such as U+2028."""
+        """A file's lines. `splitlines` would not do, since a token may be a separator such as U+2028."""
         return re.sub("\r\n?", "\n", self.text(file)).removesuffix("\n").split("\n")
 
     def json(self, file: str, *, optional: bool = False) -> dict[str, Any]:

@@ -36,7 +36,7 @@ RULE_SETTINGS |= {"bad_words_ids", "suppress_tokens"}
 
 
 def generation_settings(files: ModelFiles, config: Settings) -> Settings:
-    """As in transformers, config.json holds them only in a folder without generation_config.json.
+    """The settings of generation_config.json; or as in transformers, without that file, of config.json.
 
     Tokens that this file lacks come from config.json too.
     """
@@ -48,7 +48,7 @@ def generation_settings(files: ModelFiles, config: Settings) -> Settings:
 
 
 def token_ids(settings: Settings, name: str) -> tuple[int, ...]:
-    """Of a setting that holds one id, a list of them, or none."""
+    """The ids of a setting that holds one id, a list of them, or none."""
     value = settings.values.get(name)
     return tuple(one for one in (value if isinstance(value, list) else [value]) if type(one) is int)
 

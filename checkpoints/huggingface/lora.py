@@ -163,8 +163,8 @@ def _base_of(files: ModelFiles, settings: Settings) -> ModelFiles:
 
 def _is_folder_of(files: ModelFiles, name: str) -> bool:
     """Whether the adapter names the place where it lies as its base."""
-    own = os.path.expanduser(files.name)
-    return name == files.name or os.path.realpath(os.path.join(own, name)) == os.path.realpath(own)
+    folder = os.path.expanduser(files.name)
+    return name == files.name or os.path.realpath(os.path.join(folder, name)) == os.path.realpath(folder)
 
 
 def _tied_names(plan: Conversion) -> list[str]:

@@ -63,8 +63,8 @@ def _open_safetensors(path: pathlib.Path) -> list[Tensor]:
 
     def read_alone(name: str) -> np.ndarray:
         """A file that stays mapped would count in full towards the process's memory."""
-        with safetensors.safe_open(path, "numpy") as own:
-            return own.get_tensor(name)
+        with safetensors.safe_open(path, "numpy") as opened:
+            return opened.get_tensor(name)
 
     def describe(name: str) -> Tensor:
         header = file.get_slice(name)

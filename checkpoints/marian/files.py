@@ -69,7 +69,7 @@ def find_companions(model: pathlib.Path) -> Companions:
 
 
 def files_read(location: PathLike) -> list[pathlib.Path]:
-    """Those that decide a model's outputs."""
+    """The files that decide a model's outputs."""
     model = pathlib.Path(os.path.expanduser(location))
     if not model.is_file():
         raise InputError(f"cannot load {location}: there is no such file. Check the path.")

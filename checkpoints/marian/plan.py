@@ -137,7 +137,7 @@ def _stack(settings: Settings, side: str, vocabulary_size: int) -> StackConfig:
 
 
 def _operations(settings: Settings, when: str) -> str:
-    """In order, without dropout: a adds the residual, n is LayerNorm and r is RMSNorm."""
+    """The operations around a branch, without dropout: a adds the residual, n is LayerNorm and r is RMSNorm."""
     return settings.text(f"transformer-{when}", "").replace("d", "")
 
 

@@ -60,7 +60,7 @@ class _Words(_Numbered):
         return sum(piece.startswith("▁") for piece in self.ids) > len(self.ids) / 100
 
     def _can_spell(self, word: str) -> bool:
-        """In lower case, with its punctuation split off, or in the pieces of subword-nmt."""
+        """Whether the vocabulary has the word in lower case, apart from its punctuation, or in subword-nmt's pieces."""
         for spelling in (word, word.lower()):
             if all(part in self.ids for part in re.findall(r"\w+|\W", spelling)):
                 return True

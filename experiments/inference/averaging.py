@@ -15,7 +15,7 @@ _LARGEST_ERROR = 0.01  # Of the embedding's length, and so of a share.
 
 
 def mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """NaN where nothing was counted."""
+    """Sums over counts, and NaN where nothing was counted."""
     return np.divide(sums, counts, out=np.full(np.shape(sums), np.nan), where=counts > 0)
 
 
@@ -41,7 +41,7 @@ class Exactness:
             )
 
     def require_digits(self, where: str, float64: str, dtype: DTypeLike) -> None:
-        """Also refuses terms so long that their rounding spoils the shares. `float64` is how to ask for that type."""
+        """Refuses terms that do not sum, or whose rounding spoils the shares. `float64` is how to ask for that type."""
         self.require_sum(dtype)
         if self.max_reconstruction_error >= _LARGEST_ERROR:
             remedy = "Choose the scheme sublayer" if np.dtype(dtype) == np.float64 else f"Use {float64}"

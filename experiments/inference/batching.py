@@ -1,8 +1,6 @@
 """Sentences into padded batches of few shapes, since each shape is compiled."""
 
-from collections.abc import Iterator, Sequence
-
-import numpy as np
+from collections.abc import Sequence
 
 from geomjax.errors import InputError
 from geomjax.models import StackConfig
@@ -24,19 +22,6 @@ def padded_length(length: int) -> int:
     """The next of 16, 32, 64, 96, 128, 192, 256, ..."""
     power = max(16, power_of_two_from(length))
     return power * 3 // 4 if power > 64 and length <= power * 3 // 4 else power
-
-
-def by_length(lengths: Sequence[int], *, tokens: int, max_rows: int) -> Iterator[tuple[np.ndarray, int, int]]:
-    """Groups sentences of like length. Yields their indices, and the rows and length to pad them to.
-
-    The rows depend on the padded length alone, so there is one shape for each padded length.
-    """
-    order = np.argsort(lengths, kind="stable")
-    padded = np.array([padded_length(lengths[index]) for index in order])
-    for length in map(int, np.unique(padded)):
-        members, rows = order[padded == length], min(max(tokens // length, 1), max_rows)
-        for start in range(0, len(members), rows):
-            yield members[start : start + rows], rows, length
 
 
 def shared_start(rows: Sequence[Ids]) -> int:

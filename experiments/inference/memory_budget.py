@@ -33,7 +33,7 @@ class Memory:
             raise InputError(f"{self.option} must be above 0, not {self.gigabytes}.")
 
     def allowed(self) -> float:
-        """In bytes."""
+        """How many bytes may be used."""
         return 0.8 * free_memory() if self.gigabytes is None else min(self.gigabytes * GIGABYTE, free_memory())
 
     def require(self, need: float, what: str, hints: Sequence[str]) -> None:

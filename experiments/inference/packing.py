@@ -36,12 +36,12 @@ class Placement(NamedTuple):
 
 
 def row_width(longest: int) -> int:
-    """Wide enough to hold several short sentences, and one of few widths."""
+    """A row's width: one of few, and enough for several short sentences."""
     return max(_NARROWEST_ROW, power_of_two_from(longest)) if longest <= 512 else padded_length(longest)
 
 
 def tokens_a_device() -> int:
-    """On a CPU, larger batches only fall out of the processor's cache."""
+    """How many tokens a device reads at a time. On a CPU, larger batches only fall out of the processor's cache."""
     return 512 if jax.default_backend() == "cpu" else 8192
 
 

@@ -74,7 +74,7 @@ class TokenFinder:
         return [piece for piece in pieces if decode([*ids, piece]) == decode(ids) + token][:1]
 
     def _added_ids(self, token: str, before: str) -> list[int] | None:
-        """None where the text merges with the tokens before it."""
+        """The ids that the text adds to those of `before`, or None where it merges with them."""
         try:
             opening, whole = encode_open(self._checkpoint, [before, before + token])
         except InputError:  # A vocabulary of whole words lacks the merged word.

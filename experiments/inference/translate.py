@@ -24,7 +24,7 @@ from .packing import row_width, tokens_a_device
 
 
 class _Shape(NamedTuple):
-    """Of one device's share of a call. It depends on the text only coarsely, so that runs share a program."""
+    """The sizes of one device's share of a call. They depend on the text only coarsely, so runs share a program."""
 
     search: Search
     rows: int  # Sentences decoded at a time.
@@ -68,9 +68,9 @@ def translate_each(
 ) -> list[list[list[int]]]:
     """For each run, the translations of its own sources. One is empty where the scores were not finite."""
     limit = functools.partial(length_limit, inference.checkpoint, search, length_factor)
-    limits = [[limit(len(ids)) for ids in own] for own in sources]
-    plans = [_calls(inference.checkpoint, search, *own, max_rows) for own in zip(sources, limits, strict=True)]
-    translations: list[list[list[int]]] = [[[] for _ in own] for own in sources]
+    limits = [[limit(len(ids)) for ids in of_run] for of_run in sources]
+    plans = [_calls(inference.checkpoint, search, *of_run, max_rows) for of_run in zip(sources, limits, strict=True)]
+    translations: list[list[list[int]]] = [[[] for _ in of_run] for of_run in sources]
     for turn in itertools.zip_longest(*plans):
         calls = {run: call for run, call in enumerate(turn) if call}
         encoded = _encode(inference, calls, sources)
@@ -88,7 +88,7 @@ def check_translated(translations: Sequence[Ids]) -> None:
 
 
 def length_limit(checkpoint: Checkpoint, search: Search, factor: float | None, source_length: int) -> int:
-    """The factor stops an untrained model from babbling for long. The 8 leaves room for the shortest sources."""
+    """The most tokens of a translation. The factor stops a model that babbles; the 8 is for the shortest sources."""
     longest = min(search.max_length, checkpoint.model.config.stack().max_positions or search.max_length)
     shortest = max(search.rules.min_length, search.rules.min_new_tokens) if search.rules else 0
     return longest if factor is None else min(longest, shortest + int(factor * source_length) + 8)
@@ -100,7 +100,7 @@ def cache_slots(stack: StackConfig, beam_size: int) -> int:
 
 
 def _usual_size(stack: StackConfig, longest: float = math.inf) -> int:
-    """In tokens. A small model's cache takes little memory, and a second shape takes long to compile."""
+    """The tokens that the first shape allows. A small model's cache is cheap, and a second shape slow to compile."""
     return next((size for size in (128, 160, 192) if longest <= size), 256) if _is_small(stack) else 64
 
 
@@ -131,14 +131,14 @@ def _calls(
 
 
 def _rows_a_device(stack: StackConfig) -> int:
-    """More rows multiply faster. But more lie idle at the end, and all read as many pages as the longest needs."""
+    """How many sentences a device decodes at a time. More multiply faster, but more lie idle at the end."""
     if not on_cpu():
         return 128
     return 16 if _is_small(stack) else 32
 
 
 def _pages_a_row(stack: StackConfig) -> int:
-    """In a queue."""
+    """How many pages of sources a queue holds for each row that is decoded."""
     return 16 if _is_small(stack) else 8
 
 
@@ -183,14 +183,14 @@ def _job(call: _Call, sources: Sequence[Ids], encoded: dict[int, np.ndarray], li
     shape, like = call.shape, next(iter(encoded.values()))
     places = (len(call.queues), shape.pages)
     slots = np.zeros((len(call.queues), shape.pages * PAGE, like.shape[-1]), like.dtype)
-    first_page, lengths, own_limits = np.zeros((3, *places), np.int32)
+    first_page, lengths, ends_at = np.zeros((3, *places), np.int32)
     ids = np.zeros((*places, shape.source_length), np.int32)
     for device, queue in enumerate(call.queues):
         page = 0
         for place, sentence in enumerate(queue):
             length = len(encoded[sentence])
             slots[device, page * PAGE : page * PAGE + length] = encoded[sentence]
-            first_page[device, place], lengths[device, place], own_limits[device, place] = (
+            first_page[device, place], lengths[device, place], ends_at[device, place] = (
                 page,
                 length,
                 limits[sentence],
@@ -198,7 +198,7 @@ def _job(call: _Call, sources: Sequence[Ids], encoded: dict[int, np.ndarray], li
             ids[device, place, :length] = sources[sentence]
             page += pages_for(length)
     mask = np.arange(shape.source_length) < lengths[..., None]
-    queues = Queue(slots.reshape(*places, PAGE, -1), first_page, mask, own_limits, ids)
+    queues = Queue(slots.reshape(*places, PAGE, -1), first_page, mask, ends_at, ids)
     return Job(queues, static=(shape.search, shape.rows), label=call.queues)
 
 

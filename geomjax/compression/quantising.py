@@ -58,11 +58,11 @@ def clipped_rounding(kernel: Kernel, gram: Gram, *, bits: int, group: int) -> Ke
     gram_NJJ = jnp.einsum("njnk->njk", padded.reshape(groups, size, groups, size))
     largest_N1O = jnp.abs(weights_NJO).max(1, keepdims=True)
 
-    def rounded(kept: Array) -> Float[Array, "N J O"]:
-        return _rounded(jnp.clip(weights_NJO, -kept * largest_N1O, kept * largest_N1O), bits)
+    def rounded(share: Array) -> Float[Array, "N J O"]:
+        return _rounded(jnp.clip(weights_NJO, -share * largest_N1O, share * largest_N1O), bits)
 
-    def output_error(kept: Array) -> Float[Array, "N 1 O"]:
-        change_NJO = rounded(kept) - weights_NJO
+    def output_error(share: Array) -> Float[Array, "N 1 O"]:
+        change_NJO = rounded(share) - weights_NJO
         return jnp.sum(change_NJO * (gram_NJJ @ change_NJO), 1, keepdims=True)
 
     clippings = jnp.asarray(CLIPPINGS, kernel.dtype)

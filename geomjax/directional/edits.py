@@ -114,8 +114,8 @@ def _random_directions(key: Array, site: Update | Values, like: Float[Array, "B 
     key = jax.random.fold_in(key, site.layer)
 
     def draw(position: Any, token: Any) -> Float[Array, "G N"]:
-        own = jax.random.fold_in(jax.random.fold_in(key, position), token)
-        return jax.random.normal(own, (like.shape[1], like.shape[3]), like.dtype)
+        token_key = jax.random.fold_in(jax.random.fold_in(key, position), token)
+        return jax.random.normal(token_key, (like.shape[1], like.shape[3]), like.dtype)
 
     noise = jax.vmap(jax.vmap(draw, out_axes=1))(site.tokens.positions, site.tokens.ids)
     return noise / length(noise)[..., None]

@@ -56,10 +56,10 @@ class Measure(Intervention):
         return Visit(site.value, _real({"block": measures(widened(site.value) - site.before, site.before)}, site))
 
     def at_values(self, site: Values) -> Visit:
-        own = join_heads(site.own_value, self.heads_per_group)
+        reference = join_heads(site.own_value, self.heads_per_group)
         # Mixed afresh: o_t − d_t would be rounding noise in a head that attends almost wholly to its own token.
         mixtures = {"value": site.value, "exclude_self": remixed(site, without_diagonal(site))}
-        by_group = {name: measures(join_heads(y, self.heads_per_group), own) for name, y in mixtures.items()}
+        by_group = {name: measures(join_heads(y, self.heads_per_group), reference) for name, y in mixtures.items()}
         return Visit(site.value, _real(jax.tree.map(lambda x_BGT: jnp.nanmean(x_BGT, 1), by_group), site))
 
 

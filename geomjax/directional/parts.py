@@ -14,7 +14,7 @@ Scale = Array | float  # The share of a part that is kept.
 
 
 class Parts(NamedTuple):
-    """In float32 at least."""
+    """A vector's parts along and across a reference, in float32 at least."""
 
     parallel: Float[Array, "... D"]
     perpendicular: Float[Array, "... D"]
@@ -43,7 +43,7 @@ def change_of(
 
 
 def group_size(heads: int, heads_per_group: int | None) -> int:
-    """None makes one group of all the heads."""
+    """How many heads a group has. None makes one group of all the heads."""
     size = heads if heads_per_group is None else heads_per_group
     if size < 1 or heads % size:
         sizes = ", ".join(str(n) for n in range(1, heads + 1) if heads % n == 0)

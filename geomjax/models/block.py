@@ -66,25 +66,25 @@ class Block(nn.Module):
         intervention, where = around.intervention, {"layer": around.layer, "tokens": around.tokens}
         block_input, block_terms = x, ledger
         readings: dict[str, Any] = {}
-        own: Any = None
+        projected: Any = None
 
         def visit(name: str, site: Any) -> Array:
             value, readings[name] = getattr(intervention, f"at_{name}")(site)
             return value
 
         def visit_values(**site: Any) -> Array:
-            own_value = jnp.repeat(own.values, self.config.heads // self.config.groups, axis=1)
+            own_value = jnp.repeat(projected.values, self.config.heads // self.config.groups, axis=1)
             diagonal = (around.view.visible & (behind(around.view) == 0))[:, None]
             return visit("values", Values(**where, **site, stream=block_input, own_value=own_value, diagonal=diagonal))
 
-        own_sites = Sites(lambda **site: visit("weights", Weights(**where, **site)), visit_values)
+        self_sites = Sites(lambda **site: visit("weights", Weights(**where, **site)), visit_values)
         cross_sites = Sites(
             lambda **site: visit("cross_weights", Weights(**where, **site)),
             lambda **site: visit("cross_values", Heads(**where, **site, stream=block_input)),
         )
 
         def run_branch(kind: str, x: Stream) -> Branch:
-            nonlocal cache, own
+            nonlocal cache, projected
             if kind == "feed_forward":
                 return self.feed_forward(x, around.layer)
             if kind == "cross_attention":
@@ -93,13 +93,13 @@ class Block(nn.Module):
                 if isinstance(source, Pages):
                     return self.cross_attention.over_pages(x, source, view, around.layer)
                 return self.cross_attention(x, [source], view, around.layer, cross_sites)
-            keys_values = own = self.self_attention.project(x, around.view)
+            keys_values = projected = self.self_attention.project(x, around.view)
             if cache is not None:
-                cache, keys_values = cache.write(around.layer, own)
+                cache, keys_values = cache.write(around.layer, projected)
             if isinstance(keys_values, Pages):
                 return self.self_attention.over_pages(x, keys_values, around.view, around.layer)
             parts = [keys_values] if around.prefix is None else [around.prefix, keys_values]
-            return self.self_attention(x, parts, around.view, around.layer, own_sites)
+            return self.self_attention(x, parts, around.view, around.layer, self_sites)
 
         for number, kind in enumerate(self.kinds):
             branch_input = (block_input, block_terms) if self.config.parallel_branches else (x, ledger)
@@ -112,7 +112,7 @@ class Block(nn.Module):
                 x, ledger = normalise(self.norm[kind], x, ledger)
         edited = visit("state", State(**where, value=x, before=block_input))
         x, ledger = edited, ledger.through_edit(x, edited)
-        return BlockOutput(x, ledger, cache, own, readings)
+        return BlockOutput(x, ledger, cache, projected, readings)
 
     def _branch(
         self, kind: str, run_branch: Callable[[Stream], Branch], x: Stream, ledger: Ledger

@@ -39,8 +39,8 @@ class Head(nn.Module):
             return widened(logits if bias is None else logits + bias)
 
         def chosen(by_id: Array) -> Array:
-            own = jnp.take(by_id, only, axis=0)
-            return own - widened(by_id).mean(0) if centred else own
+            row = jnp.take(by_id, only, axis=0)
+            return row - widened(by_id).mean(0) if centred else row
 
         logits = jnp.sum(x * chosen(unembedding), -1)
         return widened(logits if bias is None else logits + chosen(bias))

@@ -134,7 +134,7 @@ class Intervention(struct.PyTreeNode):
 
 
 def check_depth(by_layer: Any, config: StackConfig) -> None:
-    """For an intervention whose arrays have an entry for each block."""
+    """Refuses an intervention unless its arrays have an entry for each block."""
     for array in jax.tree.leaves(by_layer):
         if (depth := len(array)) != config.layers:
             raise InputError(

@@ -50,7 +50,7 @@ class Context(NamedTuple):
 
 
 class StackOutput(NamedTuple):
-    """Under `jit`, the fields that go unused cost nothing."""
+    """What a stack gives. Under `jit`, the fields that go unused cost nothing."""
 
     embedding: Stream  # The last layer, after any final norm.
     layers: Any  # For each of the ledger's schemes, what it read at layers 0 to L, stacked.
@@ -166,7 +166,7 @@ class Stack(nn.Module):
         return x if self.widens else x.astype(dtype_of(self.blocks))
 
     def _used(self, weights: Any) -> Any:
-        """In the type that the model computes in. Inside the scan, that widens one layer at a time."""
+        """The weights in the type that the model computes in. Inside the scan, that widens one layer at a time."""
         return jax.tree.map(widened, weights) if self.widens else weights
 
     def _view(self, tokens: Tokens, cache: Cache | PagedCache | None, prefix: Source | None) -> View:

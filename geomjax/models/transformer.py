@@ -124,8 +124,8 @@ class Transformer(nn.Module):
             raise InputError("a batch has a source if, and only if, the model is an encoder-decoder.")
         source_key, key = (None, None) if dropout_key is None else jax.random.split(dropout_key)
         source = batch.source and self.read_source(batch.source, source_key, intervention)
-        own = self._within(self.config.last_stack, intervention)
-        return self._last_stack()(batch.tokens, ledger, Context(source, prefix, cache, own, key))
+        within = self._within(self.config.last_stack, intervention)
+        return self._last_stack()(batch.tokens, ledger, Context(source, prefix, cache, within, key))
 
     @full_precision()
     def resume(
@@ -187,8 +187,8 @@ class Transformer(nn.Module):
         dropout_key: Array | None = None,
         intervention: Intervention | None = None,
     ) -> StackOutput:
-        own = self._within("encoder", intervention)
-        return self.encoder(tokens, ledger, Context(intervention=own, dropout_key=dropout_key))
+        within = self._within("encoder", intervention)
+        return self.encoder(tokens, ledger, Context(intervention=within, dropout_key=dropout_key))
 
     def read_source(
         self, tokens: Tokens, dropout_key: Array | None = None, intervention: Intervention | None = None

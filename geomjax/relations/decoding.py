@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from geomjax.models import StackConfig, Transformer
 from geomjax.precision import dtype_of
-from geomjax.relations.streams import compiled_exactly
+from geomjax.relations.streams import compiled
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))
@@ -22,12 +22,12 @@ def top_tokens(
     return tokens_Nk, jnp.exp(highest_Nk - jax.nn.logsumexp(logits_NV, -1, keepdims=True))
 
 
-@compiled_exactly
+@compiled
 def decode(model: Transformer, params: Any, states: Float[Array, "... D"]) -> Any:
     return model.apply(params, states, method="decode_state")
 
 
-@compiled_exactly
+@compiled
 def top_over_betas(
     model: Transformer, params: Any, u: Float[Array, "N D"], b: Float[Array, " D"], betas: Float[Array, " A"]
 ) -> Int[Array, "N A"]:
@@ -47,7 +47,7 @@ def top_over_betas(
     return jax.lax.map(likeliest, betas).T
 
 
-@compiled_exactly
+@compiled
 def unembedding_rows(model: Transformer, params: Any, tokens: Int[Array, " N"]) -> Float[Array, "N D"]:
     """The direction in which each token's logit grows after the final norm, whether the head is tied or not."""
 

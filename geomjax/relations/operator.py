@@ -73,8 +73,8 @@ def low_rank_solutions(
     u_DK, singular_K, vt_KD = jnp.linalg.svd(weight)
     # Below this, a singular value is rounding error: a norm's centring alone makes one of them zero.
     real_K = singular_K > singular_K[0] * len(singular_K) * jnp.finfo(weight.dtype).eps
-    kept_RK = real_K & (jnp.arange(len(singular_K)) < ranks[:, None])
-    inverted_RK = jnp.where(kept_RK, 1 / jnp.where(real_K, singular_K, 1), 0)
+    is_used_RK = real_K & (jnp.arange(len(singular_K)) < ranks[:, None])
+    inverted_RK = jnp.where(is_used_RK, 1 / jnp.where(real_K, singular_K, 1), 0)
     coordinates = jnp.einsum(
         "...k,rk->r...k", jnp.matmul(change, u_DK, precision=_EXACT), inverted_RK, precision=_EXACT
     )

@@ -5,7 +5,7 @@ at a time, so that one compiled program serves every layer. C counts the rows of
 """
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax
@@ -27,29 +27,21 @@ class Streams(NamedTuple):
         return self.states[layer] if layer else self.first_input
 
 
-def compiled_exactly(function: Callable[..., Any]) -> Any:
-    """Compiles a function of a model and arrays. An accelerator would otherwise round its float32 products."""
-
-    @functools.wraps(function)
-    def exactly(*arguments: Any) -> Any:
-        with jax.default_matmul_precision("highest"):
-            return function(*arguments)
-
-    return jax.jit(exactly, static_argnums=0)
+compiled: Any = functools.partial(jax.jit, static_argnums=0)  # For a function of a model and arrays.
 
 
-@compiled_exactly
+@compiled
 def read_prefix(model: Transformer, params: Any, tokens: Tokens) -> Any:
     return model.apply(params, tokens, method="read_prefix")
 
 
-@compiled_exactly
+@compiled
 def read(model: Transformer, params: Any, prefix: Source | None, tokens: Tokens) -> Streams:
     embedding, blocks = watch_blocks(model, params, tokens, prefix=prefix)
     return Streams(jnp.concatenate([embedding[None], blocks.output]), blocks.input[0])
 
 
-@compiled_exactly
+@compiled
 def finish(model: Transformer, params: Any, prefix: Source, tokens: Tokens, x: Stream, layer: int) -> Stream:
     """The last block's output, if x is what leaves `layer`."""
     block = functools.partial(_block, model, params, prefix, tokens)
@@ -84,7 +76,7 @@ def jacobians(
     return {layer: jnp.concatenate(rows.pop(layer))[:width] for layer in list(rows)}
 
 
-@compiled_exactly
+@compiled
 def _back(
     model: Transformer, params: Any, prefix: Source, tokens: Tokens, x: Stream, block: int, gradients: Array
 ) -> Float[Array, "C B T D"]:

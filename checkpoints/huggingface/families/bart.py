@@ -59,9 +59,9 @@ def m2m_100(settings: Settings, contents: Contents) -> Conversion:
 
 def token_embeddings(contents: Contents, *, shared: bool, tied: bool) -> Table:
     """One table may be stored under up to four names. T5 has the same ones."""
-    encoder, decoder = own = [f"{side}.embed_tokens.weight" for side in _SIDES]
+    encoder, decoder = separate = [f"{side}.embed_tokens.weight" for side in _SIDES]
     head = ("lm_head.weight",) if tied else ()
-    if shared and (tied or not all(name in contents.names for name in own)):
+    if shared and (tied or not all(name in contents.names for name in separate)):
         entries = [Stored("shared.weight", copies=(encoder, decoder, *head))] * 2
     else:
         entries = [Stored(encoder), Stored(decoder, copies=head)]

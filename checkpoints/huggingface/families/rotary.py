@@ -32,8 +32,8 @@ def rotary(rope: Settings, channels: int, *, interleaved: bool = False) -> Rotar
             # Pairs that turn often within the original context are kept, and slow ones slowed by the factor.
             turns = rope.integer("original_max_position_embeddings") * frequencies / (2 * np.pi)
             low, high = rope.number("low_freq_factor"), rope.number("high_freq_factor")
-            kept = np.interp(turns, [low, high], [0, 1])
-            frequencies *= kept + (1 - kept) / rope.number("factor")
+            unscaled = np.interp(turns, [low, high], [0, 1])
+            frequencies *= unscaled + (1 - unscaled) / rope.number("factor")
         case _:
             rope.refuse(name, "default, linear and llama3, and yarn in Llama, Mistral and Qwen")
     return Rotary(frequencies=tuple(frequencies.tolist()), interleaved=interleaved)

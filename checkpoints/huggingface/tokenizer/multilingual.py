@@ -38,7 +38,7 @@ _MBART_50 = (
 
 
 class Languages(NamedTuple):
-    """As the model names them, such as "en", "eng_Latn" or "en_XX"."""
+    """A pair of languages as the model names them, such as "en", "eng_Latn" or "en_XX"."""
 
     source: str | None = None
     target: str | None = None
@@ -73,7 +73,7 @@ class _Marked:
 
 
 def read(files: ModelFiles, config: Settings, options: Options, asked: Languages) -> Bilingual | None:
-    """None for a model that has no language tokens."""
+    """The vocabularies for translating between these languages, or None if the model has no language tokens."""
     usual = {"m2m_100": "Nllb" if "tokenizer.json" in files else "M2M100", "mbart": "MBart"}
     if config.text("model_type") not in usual:
         return None

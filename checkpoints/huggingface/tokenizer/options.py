@@ -25,7 +25,7 @@ class Options(Settings):
         return _content(self.values.get(f"{role}_token", default))
 
     def special_tokens(self, **usual: str) -> set[str]:
-        """Those of each role, given the family's usual ones, and any others that are named."""
+        """The special tokens of each role, given the family's usual ones, and any others that are named."""
         roles = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
         named = [self.token(role, usual.get(role, "")) for role in roles]
         flagged = [token["content"] for token in self.added_tokens() if token.get("special")]

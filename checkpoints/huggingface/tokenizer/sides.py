@@ -62,9 +62,9 @@ class SidedTokenizer:
     def _without_repeats(self, ids: list[int], source: bool) -> slice:
         """Leaves out the added tokens that the text has itself."""
         before, after = self._added[source]
-        own = ids[len(before) : len(ids) - len(after)]
-        start = len(before) if own[: len(before)] == before else 0
-        end = len(after) if own[start:][-len(after) :] == after else 0
+        inner = ids[len(before) : len(ids) - len(after)]
+        start = len(before) if inner[: len(before)] == before else 0
+        end = len(after) if inner[start:][-len(after) :] == after else 0
         return slice(start, len(ids) - end)
 
     @functools.cached_property

@@ -84,8 +84,8 @@ class Attribution:
         return f'{heading}<img style="max-width:100%" width="640" src="data:image/png;base64,{picture}">'
 
     def _title(self) -> str:
-        own, *other = (f"logit({notebook.visible(token)})" for token in self.of)
-        return f"{own} − {other[0] if other else 'mean logit'}"
+        named, *other = (f"logit({notebook.visible(token)})" for token in self.of)
+        return f"{named} − {other[0] if other else 'mean logit'}"
 
     def _about(self, term: str) -> dict[str, Any]:
         kind, *numbers = term.split(".")

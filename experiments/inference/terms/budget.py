@@ -52,7 +52,7 @@ class Budget:
         self.memory.require(self._least(padded_length(length)), what, [*hints, "split the text"])
 
     def check_results(self, sentences: Sequence[Sentence]) -> None:
-        """For callers that keep every result."""
+        """Refuses sentences whose results would not all fit in memory."""
         request, free = self.request, free_host_memory()
         need = sum(self._values(one) * len(request.indicators) * self.itemsize for one in sentences)
         if request.vectors:

@@ -12,7 +12,7 @@ from .request import LogitChoice, Sentence
 
 
 class Question(NamedTuple):
-    """As the user put it."""
+    """The arguments of `attribute`, as the user gave them."""
 
     token: str | int
     versus: str | int | None

@@ -61,7 +61,7 @@ class Translator:
         return self._budget.beam_rows(sentence, self.limit(sentence, longest=longest), self.search.beam_size)
 
     def translate(self, sentences: Sequence[Sentence]) -> list[Sentence]:
-        """Those that reach the limit are tried again with the model's own. Only one that does not end then is cut."""
+        """Translates each. One that reaches the limit is tried again up to the model's, and only then is cut."""
         found = self._search(sentences, longest=False)
         cut = [n for n, one in enumerate(found) if len(one.ids) >= self.limit(one)]
         self.cut += len(cut)

@@ -24,10 +24,10 @@ def sentences_of(request: Request, text: Any, target: Any) -> list[Sentence]:
         Sentence(
             where="the text" if isinstance(text, str) else f"text {number}",
             number=number,
-            text=own_target if request.has_source else own_text,
-            source=own_text if request.has_source else None,
+            text=one_target if request.has_source else one_text,
+            source=one_text if request.has_source else None,
         )
-        for number, (own_text, own_target) in enumerate(zip(texts, targets, strict=True))
+        for number, (one_text, one_target) in enumerate(zip(texts, targets, strict=True))
     ]
 
 
