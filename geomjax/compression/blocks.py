@@ -14,7 +14,8 @@ def first_input(model: Transformer, params: Any, tokens: Tokens) -> Stream:
     """What enters block 1, positions included. Under `jit` no block is computed."""
     shallow = dataclasses.replace(model.config, decoder=dataclasses.replace(model.config.stack(), layers=1))
     params = with_blocks(params, jax.tree.map(lambda stacked: stacked[:1], blocks_of(params)))
-    _, blocks = watch_blocks(Transformer(shallow), params, tokens)
+    # Without any edit that the weights carry: it is made for all the layers, and none acts before block 1.
+    _, blocks = watch_blocks(model.clone(config=shallow), {"params": params["params"]}, tokens)
     return blocks.input[0]
 
 
