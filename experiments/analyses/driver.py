@@ -100,7 +100,7 @@ def _user_code(kind: type[Analysis], options: Any) -> dict[str, str] | None:
 def _asked(analysis: Analysis, code: dict[str, str] | None) -> Manifest:
     """The manifest of a call on one model. Its `identity` is a digest of all that decides the results."""
     flags, inputs = dataclasses.asdict(analysis.options), analysis.input_hashes
-    origin = getattr(analysis.checkpoint, "origin", {})
+    origin = dict(analysis.checkpoint.origin)
     known = {
         "weights": model_digest(analysis.checkpoint),
         "tokenizer": tokenizer_digest(analysis.checkpoint),

@@ -23,12 +23,13 @@ from ...checkpoints.references import ALL, Found, ModelReference, Source, Steps,
 from ...checkpoints.twins import refuse_twins
 from ..conditions import condition_of
 from ..estimates.frames import labelled
+from ..inference.model import Model, float_type
+from ..inference.stacking import stacked_weights
 from ..options import LargeModelOptions, from_keywords
 from ..store.diverged import with_diverged
 from ..store.files import read_own_table
 from ..store.manifest import read_manifest
 from .base import Analysis
-from .decompose.model import Model, checkpoint_of, float_type
 from .driver import run_analysis
 
 _LOG = logging.getLogger(__name__)
@@ -81,6 +82,14 @@ class Runs:
         table.attrs["means_over_steps"] = means  # So that `variance_report` does not pass one for a final score.
         return self._with_diverged(table)
 
+    def stacked(self, step: int | None = None) -> Any:
+        """Every run's weights at one step, on a leading axis for `jax.vmap`, in the order of `table`.
+
+        `step` may be left out if each run has one checkpoint. Runs that had diverged by then are refused: name the
+        others in `load_runs`. So are runs that differ in architecture, or in the edit that they were trained under.
+        """
+        return stacked_weights(self._found, step, self._dtype)
+
     def measure(self, function: Callable[[Model], Any]) -> pd.DataFrame:
         """Calls `function(model)` on every checkpoint, and gathers what it returns as one tidy table.
 
@@ -92,7 +101,7 @@ class Runs:
         refuse_twins(self._found.models)
         results = {}
         for model in tqdm(self._found.models, unit="model", delay=3, mininterval=1):
-            rows = results[model] = _as_rows(function(Model(model.load(self._dtype))), model)
+            rows = results[model] = _as_rows(function(Model.of(model.load(self._dtype))), model)
             if taken := [name for name in _labels(model) if name in rows]:
                 raise InputError(f"the table has a column {taken[0]!r} of its own. Give your result another name.")
         if self._found.failed:
@@ -158,13 +167,13 @@ def analyse(
     """
     kind = analysis_named(analysis) if isinstance(analysis, str) else analysis
     models: Found | Checkpoint | None = None
-    if isinstance(model, Runs | Model | Checkpoint):
+    if isinstance(model, Runs | Checkpoint):
         if chosen := [name for name in ("run", "step", "revision") if name in options]:
             raise InputError(f"{chosen[0]} chooses among the models of a name. Choose when you load them.")
         if isinstance(model, Runs):
             models, dtype = model._found, model._dtype
         else:
-            models = checkpoint_of(model, keep_narrow=issubclass(kind.Options, LargeModelOptions))
+            models = model if issubclass(kind.Options, LargeModelOptions) else Model.of(model).widened()
             dtype = dtype_of(models.params)
         if hasattr(kind.Options, "dtype"):
             if options.setdefault("dtype", dtype.name) != dtype.name:

@@ -73,7 +73,8 @@ def own_manifest(folder: epath.Path, owner: str, writes: Iterable[str] = ()) -> 
 def refuse_overwriting(folder: epath.Path, patterns: Iterable[str]) -> None:
     for path in matching(folder, *patterns):
         raise InputError(
-            f"{folder} holds other results ({path.name}), which this would overwrite. Choose another folder."
+            f"{folder} holds other results ({path.name}), which this would overwrite. "
+            "Move that away, or choose another folder."
         )
 
 

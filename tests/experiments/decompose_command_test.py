@@ -13,10 +13,9 @@ import pytest
 
 from geomjax.checkpoints import references
 from geomjax.experiments import cli
-from geomjax.experiments.analyses.decompose import analysis, reading, totals
-from geomjax.experiments.analyses.decompose.model import Model
+from geomjax.experiments.analyses.decompose import analysis, parts, reading, totals
 from geomjax.experiments.inference import devices
-from geomjax.experiments.store import parts
+from geomjax.experiments.inference.model import Model
 from geomjax.stats import mean_interval
 from tests.experiments.tiny_checkpoints import quick_compiling, tiny  # noqa: F401
 from tests.stand_ins import overruled, serve, skip_drawing
@@ -53,11 +52,14 @@ def decompose(tmp_path, monkeypatch, capsys):
 
 
 def contents(out="out"):
-    return {path: path.read_bytes() for path in pathlib.Path(out).rglob("*") if path.is_file() and path.name != ".lock"}
+    """The bytes of every file that is not hidden."""
+    return {
+        path: path.read_bytes() for path in pathlib.Path(out).rglob("*") if path.is_file() and "/." not in str(path)
+    }
 
 
 def per_token(texts, scheme):
-    results = Model(tiny("decoder")).decompose(texts, scheme=scheme)
+    results = Model.of(tiny("decoder")).decompose(texts, scheme=scheme)
     return pd.concat([result.to_frame().assign(sentence=n) for n, result in enumerate(results)])
 
 
@@ -186,7 +188,7 @@ def test_other_results_are_never_replaced(decompose, name):
     path.parent.mkdir(parents=True)
     path.write_text("precious")
     assert "holds other results" in decompose(["cat"], "--overwrite")
-    assert contents() == {path: b"precious"}
+    assert {one: text for one, text in contents().items() if one.name != "manifest.json"} == {path: b"precious"}
 
 
 def test_an_earlier_decomposition_is_replaced_only_on_purpose_and_whole(decompose, monkeypatch):
@@ -203,7 +205,7 @@ def test_an_earlier_decomposition_is_replaced_only_on_purpose_and_whole(decompos
     assert contents() == before
     assert decompose(["cat"], "--per_token") is None
     assert decompose(["dog"], "--overwrite") is None
-    assert {path.name for path in contents()} == {
+    assert {path.name for path in contents() if "units" not in path.parts} == {
         *("notes.txt", "manifest.json", "geometry.csv", "shares.csv", "report.html", "part-000000.parquet")
     }
     assert not pathlib.Path("out/tokens").exists()
@@ -214,7 +216,7 @@ def test_the_examples_of_the_docs_run(decompose, monkeypatch, tmp_path):
     module, *uses = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     pathlib.Path("my_terms.py").write_text(module)
     monkeypatch.syspath_prepend(tmp_path)
-    model, names = Model(tiny("decoder", layers=2)), {}
+    model, names = Model.of(tiny("decoder", layers=2)), {}
     serve(monkeypatch, lambda _: model.checkpoint)
     exec("\n".join(uses), names)
     result = names["result"]

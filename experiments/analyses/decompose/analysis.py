@@ -1,37 +1,33 @@
 """`geomjax decompose`: reads the corpus once to check it, and again to split it, a window at a time."""
 
-import copy
 import dataclasses
-import itertools
-import json
+import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from etils import epath
-from flax import serialization
+import numpy as np
 from tqdm import tqdm
 
 from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.paths import locate
 from ...data.corpus import CorpusFile
 from ...estimates.frames import long_table
 from ...inference.averaging import Exactness
 from ...inference.memory_budget import require_disk
-from ...store.folders import figure_files
-from ...store.parts import Parts
-from ...store.store import Layout, Store
-from ..base import BaseAnalysis, Outcome
-from .budget import Budget
-from .examples import Examples
+from ...inference.terms.budget import Budget
+from ...inference.terms.preparing import Translator, tokenize
+from ...inference.terms.request import Request, Sentence
+from ...inference.terms.result import exactness_of, logit_rows, token_rows
+from ...inference.terms.splitting import Split, Splitter
+from ..base import Analysis, Outcome, Saved, Unit
+from .examples import Examples, candidates
 from .options import DecomposeOptions
-from .preparing import Translator, tokenize
+from .parts import Parts
 from .reading import choose_decoding, read_windows
 from .report import Summary, make_page
-from .request import Request, Sentence
-from .result import exactness_of, logit_rows, token_rows
-from .splitting import Split, Splitter
 from .totals import Means, Shares
 from .vectors import save_vectors
 
@@ -39,17 +35,11 @@ _LOG = logging.getLogger(__name__)
 _PARTS = ("sentences", "tokens", "logits")
 
 
-class Decompose(BaseAnalysis):
+class Decompose(Analysis):
+    """A unit is a window of sentences: their files, and their totals."""
+
+    name = "decompose"
     Options = DecomposeOptions
-    layout = Layout(
-        "decompose",
-        results=[
-            *("geometry.csv", "shares.csv", "vectors/sentence-*.npz"),
-            *(f"{name}/part-*.parquet" for name in _PARTS),
-            *figure_files("shares", "indicators", "parts", "sentence-*"),
-        ],
-        witness=("geometry.csv", "value"),
-    )
     headline = (("table", "shares"),)
     version = 2
 
@@ -83,41 +73,77 @@ class Decompose(BaseAnalysis):
             self._translator = Translator(self.inference, self._budget, options.beam_size, options.length_factor)
         beam_size = self._translator.search.beam_size if self._translator else None
         self.options = dataclasses.replace(options, stack=request.stack, decoding=decoding, beam_size=beam_size)
-        self._means, self._shares, self._exactness = Means(request), Shares(request), Exactness()
-        self._examples = Examples(self.inference, self._budget, options.heat_maps)
-        self._sentences = self._tokens = 0
+        self._sentences = 0
+        self._vector_bytes: dict[int, int] = {}  # By the first sentence of each window.
         self._survey()
 
-    def run(self, store: Store) -> Outcome:
-        if not store.progress():
-            require_disk(
-                store.folder, self._vector_bytes, "the vectors", "Leave out --vectors, or give fewer sentences."
-            )
-        self._split(store)
+    def work(self) -> Iterator[Unit]:
+        self._bar = tqdm(total=self._sentences, desc="decomposing", unit=" sentences", mininterval=1, delay=1)
+        with self._bar:
+            for window in self._windows():
+                yield Unit(f"sentences-{window[0].number:06}-{window[-1].number:06}", window)
+                self._bar.update(window[-1].number + 1 - self._bar.n)
+
+    def measure(self, piece: list[Sentence]) -> Iterator[tuple[str, Any]]:
+        """Yields each file as soon as it is full, so that little is held."""
+        window, first, translator = tokenize(self.checkpoint, self._request, piece), piece[0].number, self._translator
+        need = sum(size for start, size in self._vector_bytes.items() if start >= first)
+        require_disk(locate(self.options.out), need, "the vectors", "Leave out --vectors, or give fewer sentences.")
+        if translator:
+            translator.cut = 0
+            window = translator.translate(window)
+            self._budget.check(max(window, key=lambda one: one.longer_side))
+        means, shares, exactness, tokens = Means(self._request), Shares(self._request), Exactness(), 0
+        parts = {name: Parts(name, first) for name in _PARTS}
+        for split in Splitter(self.inference, self._budget).split(window):
+            tokens += len(split.result.tokens)
+            exactness.merge(exactness_of(split.result))
+            shares.add(split)
+            self._add_rows(split, means.add(split), parts)
+            if split.result.vectors is not None:
+                yield f"vectors/sentence-{split.sentence.number:06d}.npz", functools.partial(save_vectors, split.result)
+            for table in parts.values():
+                yield from table.take()
+            self._bar.update()
+        for table in parts.values():
+            yield from table.take(is_last=True)
+        counts = {"tokens": tokens, "cut": translator.cut if translator else 0}
+        about = {"exactness": dataclasses.asdict(exactness), "candidates": candidates(window)}
+        yield from (means.totals() | shares.totals() | counts | about).items()
+
+    def summarise(self, saved: Mapping[str, Saved]) -> Outcome:
         options, translator = self.options, self._translator
-        inexact = self._exactness.warn(dtype=self.checkpoint.dtype)
-        cut = translator and translator.warn()
-        warnings = [warning for warning in (inexact, cut) if warning]
-        tables = {"geometry": self._means.table(), "shares": self._shares.table()}
-        data = {"sentences": self._sentences, "tokens": self._tokens}
+        means, shares, exactness = Means(self._request), Shares(self._request), Exactness()
+        for window in saved.values():
+            means.merge(window)
+            shares.merge(window)
+            exactness.merge(Exactness(**window["exactness"]))
+        if translator:
+            translator.cut = sum(window["cut"] for window in saved.values())
+        warnings = list(filter(None, [exactness.warn(dtype=self.checkpoint.dtype), translator and translator.warn()]))
+        tables = {"geometry": means.table(), "shares": shares.table()}
+        data = {"sentences": self._sentences, "tokens": sum(window["tokens"] for window in saved.values())}
 
         def page() -> Any:
-            examples = {"examples": self._examples.split(), "note_on_examples": self._examples.note}
-            about = {"options": options, "request": self._request, "exactness": self._exactness, "warnings": warnings}
-            return make_page(Summary(**about, **data, **tables, **examples))
+            examples = Examples(self.inference, self._budget, options.heat_maps)
+            shown = examples.split(window["candidates"] for window in saved.values())
+            about = {"options": options, "request": self._request, "exactness": exactness, "warnings": warnings}
+            return make_page(Summary(**about, **data, **tables, examples=shown, note_on_examples=examples.note))
 
         cuts = {"translations_cut": translator.cut} if translator else {}
-        facts = {**dataclasses.asdict(self._exactness), "data": data | cuts, "warnings": warnings}
-        return Outcome(tables, page, lambda: [self._shares.sums(), self._means.sums()], facts)
+        facts = {**dataclasses.asdict(exactness), "data": data | cuts, "warnings": warnings}
+        return Outcome(tables, page, lambda: [shares.sums(), means.sums()], facts)
 
     def _survey(self) -> None:
-        longest, vector_bytes = None, 0
+        """Reads the corpus through, to count it and to refuse what cannot be split."""
+        longest = None
         with tqdm(desc="checking", unit=" sentences", delay=3, leave=False) as progress:
-            for window in self._windows():
+            for texts in self._windows():
+                window = tokenize(self.checkpoint, self._request, texts)
                 self._sentences += len(window)
                 longest = max([longest or window[0], *window], key=lambda one: one.longer_side)
                 if self.options.vectors:  # A translation is taken to be as long as its source.
-                    vector_bytes += sum(self._budget.vector_bytes(one) for one in window)
+                    self._vector_bytes[window[0].number] = sum(map(self._budget.vector_bytes, window))
                 progress.update(len(window))
         if longest is None:
             raise InputError(f"{self.options.input} is empty. Give a file with a sentence a line.")
@@ -125,64 +151,14 @@ class Decompose(BaseAnalysis):
         self._budget.check(longest, max(longest.longer_side, limit))
         if self._translator:
             self._translator.rows(longest)
-        self._vector_bytes = vector_bytes
         if self._translator and not self._decoding_chosen:
             _LOG.info("No line has a target, so the decoder reads the model's own translations.")
 
-    def _split(self, store: Store) -> None:
-        """Saves its state after each window, and goes on from the last that was saved."""
-        saved = store.progress()
-        done, written = self._restore(saved) if saved else (0, dict.fromkeys(_PARTS, 0))
-        splitter = Splitter(self.inference, self._budget)
-        parts = {name: Parts(store.results / name, written[name]) for name in _PARTS}
-        bar = tqdm(total=self._sentences, initial=done, desc="decomposing", unit=" sentences", mininterval=1, delay=1)
-        with bar:
-            for window in itertools.dropwhile(lambda window: window[0].number < done, self._windows()):
-                if self._translator:
-                    window = self._translator.translate(window)
-                    self._budget.check(max(window, key=lambda one: one.longer_side))
-                self._examples.consider(window)
-                for split in splitter.split(window):
-                    self._record(split, parts, store.results)
-                    bar.update()
-                for table in parts.values():
-                    table.flush()
-                if (done := window[-1].number + 1) < self._sentences:
-                    store.save_progress(self._state(done, parts))
-
-    def _state(self, done: int, parts: dict[str, Parts]) -> bytes:
-        state = {
-            "done": done,
-            "written": {name: table.written for name, table in parts.items()},
-            "means": self._means.state,
-            "shares": self._shares.state,
-            "exactness": dataclasses.asdict(self._exactness),
-            "tokens": self._tokens,
-            "cut": self._translator.cut if self._translator else 0,
-            "examples": json.dumps([dataclasses.asdict(one) for one in self._examples.chosen]),
-        }
-        return serialization.msgpack_serialize(copy.deepcopy(state), in_place=True)  # Its own copy would sort the keys.
-
-    def _restore(self, saved: bytes) -> tuple[int, dict[str, int]]:
-        state: Any = copy.deepcopy(serialization.msgpack_restore(saved))  # Its arrays come back read-only.
-        self._means.state, self._shares.state, self._tokens = state["means"], state["shares"], state["tokens"]
-        self._exactness = Exactness(**state["exactness"])
-        self._examples.chosen = [Sentence(**one) for one in json.loads(state["examples"])]
-        if self._translator:
-            self._translator.cut = state["cut"]
-        return state["done"], state["written"]
-
     def _windows(self) -> Iterator[list[Sentence]]:
-        for window in read_windows(self.data, self._request, self.options.decoding, chosen=self._decoding_chosen):
-            yield tokenize(self.checkpoint, self._request, window)
+        return read_windows(self.data, self._request, self.options.decoding, chosen=self._decoding_chosen)
 
-    def _record(self, split: Split, parts: dict[str, Parts], results: epath.Path) -> None:
+    def _add_rows(self, split: Split, means: np.ndarray, parts: dict[str, Parts]) -> None:
         sentence, result = split.sentence, split.result
-        self._tokens += len(result.tokens)
-        self._exactness.merge(exactness_of(result))
-        self._shares.add(split)
-        means = self._means.add(split)
-
         key = {"sentence": sentence.number, "line": sentence.line}
         about = key | {"length": len(result.tokens)} | ({"hypothesis": result.text} if self._translator else {})
         axes = [{"layer": range(len(means))}, {"term": result.terms}, {"indicator": list(result.indicators)}]
@@ -191,5 +167,3 @@ class Decompose(BaseAnalysis):
             parts["tokens"].add(token_rows(result), key)
         if result.logits is not None:
             parts["logits"].add(logit_rows(result.logits), key)
-        if result.vectors is not None:
-            save_vectors(results / "vectors", sentence.number, result)

@@ -5,6 +5,8 @@ import dataclasses
 from ...options import FORMATS, LargeModelOptions, flag
 from ..translation.options import MeasureOptions
 
+MOST_HEAT_MAPS = 100
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DecomposeOptions(LargeModelOptions):
@@ -33,7 +35,9 @@ class DecomposeOptions(LargeModelOptions):
     per_token: bool = flag(False, "Also write every token's indicators, to tokens/.")
     logits: bool = flag(False, "Also write what each term adds to the next token's logit less the mean, to logits/.")
     vectors: bool = flag(False, "Also write the terms themselves, to vectors/. They are large.")
-    heat_maps: int = flag(3, "How many sentences the report shows token by token.", least=0, below=101, decides=False)
+    heat_maps: int = flag(
+        3, "How many sentences the report shows token by token.", least=0, below=MOST_HEAT_MAPS + 1, decides=False
+    )
     batch_size: int = flag(256, "The most sentences at a time.", least=1, decides=False)
     memory_gb: float | None = flag(
         None, "Working memory, beside the weights. Default: set by what is free.", kind=float, decides=False

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from geomjax.errors import InputError
 
 from ...data.corpus import CorpusFile, Pair
-from .request import Request, Sentence
+from ...inference.terms.request import Request, Sentence
 
 WINDOW = 2048  # Sentences that are held, and sorted by length, at a time.
 

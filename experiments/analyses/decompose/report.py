@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ...inference.averaging import Exactness
+from ...inference.terms.request import Request
 from ...reports.kit import (
     COLORS,
     Block,
@@ -29,7 +30,6 @@ from ...reports.notebook import visible
 from . import figures
 from .examples import Example
 from .options import DecomposeOptions
-from .request import Request
 from .totals import MOST_BUNDLES
 
 

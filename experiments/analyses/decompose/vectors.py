@@ -4,13 +4,13 @@ import numpy as np
 from etils import epath
 
 from ....checkpoints.storage import atomic_write
-from .result import Result
+from ...inference.terms.result import Result
 
 
-def save_vectors(folder: epath.Path, number: int, result: Result) -> None:
+def save_vectors(result: Result, path: epath.Path) -> None:
     assert result.vectors is not None
     assert result.embeddings is not None
-    with atomic_write(folder / f"sentence-{number:06d}.npz") as file:
+    with atomic_write(path) as file:
         np.savez(
             file,
             vectors=result.vectors,

@@ -1,5 +1,6 @@
 """`geomjax lens`: the pictures of some prompts as a page, and their numbers as a table."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -10,19 +11,16 @@ from geomjax.relations import Operator
 from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.operators import load_operator
 from ...data.corpus import CorpusFile
-from ...options import MODEL_FLAGS
 from ...reports.kit import Page, Section
-from ...store.folders import changed_flags, figure_files, refuse_mixing
-from ...store.store import Layout, Manifest, Store
-from ..base import BaseAnalysis, Outcome
+from ..base import Analysis, Outcome, Saved
 from ..relations.library import attribute_lens, check_operator
 from .figures import figures
 from .options import LensOptions
 
 
-class Lenses(BaseAnalysis):
+class Lenses(Analysis):
+    name = "lens"
     Options = LensOptions
-    layout = Layout("lens", results=["lens.csv", *figure_files("lens-[0-9]*")])
     takes_sets = False
     version = 2
 
@@ -40,14 +38,15 @@ class Lenses(BaseAnalysis):
         if (operator := data[1]) is not None:
             check_operator(checkpoint, options.model, operator, options.transfer, "--transfer")
 
-    def reconcile(self, store: Store, earlier: Manifest, asked: Manifest) -> Manifest:
+    def shared_settings(self) -> dict[str, Any]:
         """Other prompts replace the page, so long as the model is the same."""
-        if not earlier.get("weights"):
-            names = {name: asked["flags"][name] for name in MODEL_FLAGS}
-            refuse_mixing(store.folder, changed_flags(earlier["flags"], names))
-        return asked
+        return {}
 
-    def run(self, store: Store) -> Outcome:
+    def work(self) -> list[Any]:
+        """A prompt takes one pass, so nothing is worth saving."""
+        return []
+
+    def summarise(self, saved: Mapping[str, Saved]) -> Outcome:
         options, (prompts, operator) = self.options, self.data
         # The operator was checked once, above.
         lenses = [attribute_lens(self.checkpoint, operator, one, top=options.top, transfer=True) for one in prompts]

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from ...inference.terms.budget import *  # noqa: F403

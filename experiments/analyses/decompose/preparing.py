@@ -1,3 +1,0 @@
-"""Moved."""
-
-from ...inference.terms.preparing import *  # noqa: F403

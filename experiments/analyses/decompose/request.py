@@ -1,3 +1,0 @@
-"""Moved."""
-
-from ...inference.terms.request import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from ...inference.terms.result import *  # noqa: F403

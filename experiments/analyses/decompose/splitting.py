@@ -1,3 +1,0 @@
-"""Moved."""
-
-from ...inference.terms.splitting import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from ...inference.terms.texts import *  # noqa: F403
