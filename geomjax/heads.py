@@ -13,7 +13,6 @@ from jaxtyping import Array, Float, Int
 from geomjax.decomposition import logit_contributions, logit_difference, term_names
 from geomjax.interventions import read
 from geomjax.models import Batch, Heads, Intervention, Transformer, TransformerConfig, Visit
-from geomjax.models.sites import chain
 from geomjax.schemes import Components
 
 _SITES = {"self_attention": "heads", "cross_attention": "cross_heads"}
@@ -32,29 +31,25 @@ def attention_kinds(config: TransformerConfig) -> list[str]:
     return list(_SITES) if config.is_encoder_decoder else ["self_attention"]
 
 
-def scores(model: Transformer, params: Any, intervention: Intervention | None, prompts: Prompts) -> Float[Array, " B"]:
+def scores(
+    model: Transformer, params: Any, prompts: Prompts, intervention: Intervention | None = None
+) -> Float[Array, " B"]:
     output: Any = model.apply(params, prompts.batch, intervention=intervention, method=Transformer.run)
     embedding_BD = output.embedding[jnp.arange(len(prompts.column)), prompts.column]
     return logit_difference(model, params, embedding_BD, prompts.answer, prompts.versus)
 
 
-def head_outputs(
-    model: Transformer, params: Any, intervention: Intervention | None, batch: Batch
-) -> Float[Array, "B A L H T C"]:
+def head_outputs(model: Transformer, params: Any, batch: Batch) -> Float[Array, "B A L H T C"]:
     sites = [_SITES[kind] for kind in attention_kinds(model.config)]
-    by_kind = jnp.stack([read(model, params, batch, site, intervention=intervention) for site in sites])
+    by_kind = jnp.stack([read(model, params, batch, site) for site in sites])
     return jnp.moveaxis(by_kind, 2, 0)
 
 
-def direct_effects(
-    model: Transformer, params: Any, intervention: Intervention | None, prompts: Prompts
-) -> Float[Array, "B A L H"]:
+def direct_effects(model: Transformer, params: Any, prompts: Prompts) -> Float[Array, "B A L H"]:
     """Each head's own contribution to the score, with the scales of later norms held fixed."""
     scheme, stack, shape = Components(per_head=True, centred=True), model.config.stack(), prompts.batch.tokens.ids.shape
     answer, versus = jax.tree.map(lambda x: jnp.broadcast_to(x[:, None], shape), (prompts.answer, prompts.versus))
-    contributions_KBT = logit_contributions(
-        model, params, prompts.batch, answer, scheme, versus=versus, intervention=intervention
-    )
+    contributions_KBT = logit_contributions(model, params, prompts.batch, answer, scheme, versus=versus)
     names = term_names(model.config, prompts.batch, scheme)
     layers, kinds = range(1, stack.layers + 1), attention_kinds(model.config)
     first_AL = np.array([[names.index(f"{kind}.{layer}.0") for layer in layers] for kind in kinds])
@@ -63,17 +58,13 @@ def direct_effects(
 
 
 def scan_heads(
-    model: Transformer,
-    params: Any,
-    intervention: Intervention | None,
-    prompts: Prompts,
-    outputs: Float[Array, "B A L H T C"],
+    model: Transformer, params: Any, prompts: Prompts, outputs: Float[Array, "B A L H T C"]
 ) -> Float[Array, "B A L H"]:
     """The change in the score when each head in turn gives these outputs. The loop is inside the compiled program."""
     heads = outputs.shape[1:4]
 
     def score_with(head: Int[Array, " 3"]) -> Float[Array, " B"]:
-        return scores(model, params, chain(intervention, _OneHead(head[0], head[1], head[2], outputs)), prompts)
+        return scores(model, params, prompts, _OneHead(head[0], head[1], head[2], outputs))
 
     # Head -1 is no head, so the unedited score comes from the very same arithmetic.
     every = np.concatenate([[[0, 0, -1]], np.indices(heads).reshape(3, -1).T])

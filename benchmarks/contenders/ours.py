@@ -1,7 +1,6 @@
 """geomjax's side of each row, through the code that its commands use."""
 
 import dataclasses
-import functools
 import pathlib
 from typing import Any
 
@@ -144,7 +143,7 @@ def paragraphs(model: str, texts: str) -> Work:
 def heads(model: str, prompts: str) -> Work:
     _start(None)
     checkpoint = load_pretrained(model)
-    run = functools.partial(Inference(checkpoint).run, shared=(None,))
+    run = Inference(checkpoint).run
     posed = [posing.pose(checkpoint, Prompt(0, **one), patching=True) for one in read(prompts)]
     shape = len(posed), (len(posed[0].text.ids), 0)
     batch, others = posing.prompts_of(posed, *shape), posing.batch_of([one.other for one in posed], *shape)

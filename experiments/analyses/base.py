@@ -84,10 +84,9 @@ class Analysis:
         name, which decides how the same bytes are read.
         """
         files = {name: getattr(self.options, name) for name in flags_with(self.options, "file", True)}
-        contents = {
-            f"--{name}": [self.input_hashes[path], formats_of([path])] if path else None for name, path in files.items()
-        }
-        return deciding_flags(self.options) | contents
+        contents = {f"--{name}": self.input_hashes[path] if path else None for name, path in files.items()}
+        formats = {f"--{name} format": formats_of([path]) for name, path in files.items() if path}
+        return deciding_flags(self.options) | contents | formats
 
     def work(self) -> Iterable[Any]:
         """The units of work, each of which is saved once it is measured.

@@ -258,8 +258,10 @@ def test_the_damaged_work_of_another_call_is_named(command, flag, name, damage, 
 
 
 @pytest.mark.usefixtures("analyses")
-@pytest.mark.parametrize("name", ["progress", "call.json", "results/sentences/part-000000.parquet"])
-def test_a_stopped_decomposition_starts_again_if_its_work_is_damaged(name, monkeypatch):
+@pytest.mark.parametrize(
+    "name", ["call", "work/units/sentences-000000-000002.json", "work/sentences/part-000000.parquet"]
+)
+def test_a_stopped_decomposition_does_damaged_work_again(name, monkeypatch):
     monkeypatch.setattr(reading, "WINDOW", 3)
     assert run("decompose", "--out=whole") == 0
     with monkeypatch.context() as patch:

@@ -187,7 +187,7 @@ def test_other_results_are_never_replaced(decompose, name):
     path = pathlib.Path("out", name)
     path.parent.mkdir(parents=True)
     path.write_text("precious")
-    assert "holds other results" in decompose(["cat"], "--overwrite")
+    assert "holds other results" in decompose(["cat"], "--overwrite", draw="figures" in name)
     assert {one: text for one, text in contents().items() if one.name != "manifest.json"} == {path: b"precious"}
 
 

@@ -36,10 +36,14 @@ ANALYSES = {
 
 def set_up(folder, monkeypatch):
     """Makes `folder` the working one, with every input in it."""
-    monkeypatch.chdir(folder)
+    enter(folder, monkeypatch)
     pin.link_fixtures(folder)
     pin.write_inputs()
     pathlib.Path("planted.csv").write_text("task,run,seed,step,model\nt,a,0,1,planted\nt,b,1,1,forgetful\n")
+
+
+def enter(folder, monkeypatch):
+    monkeypatch.chdir(folder)
     serve(monkeypatch, _planted)
     skip_drawing(monkeypatch)
 

@@ -3,7 +3,7 @@ from etils import epath
 
 from geomjax.checkpoints.paths import matching
 from geomjax.errors import InputError
-from geomjax.experiments.store.store import Layout, open_store
+from geomjax.experiments.store.results import open_store
 from tests.tiny_study import ROOT
 
 
@@ -14,7 +14,7 @@ def test_brackets_in_a_folders_path_are_no_pattern(tmp_path):
     (tmp_path / "run[1]/report.html").touch()
     with (
         pytest.raises(InputError, match=r"other results \(report.html\)"),
-        open_store(tmp_path / "run[1]", Layout("edit")),
+        open_store(tmp_path / "run[1]", "edit"),
     ):
         pass
     assert matching(epath.Path(tmp_path / "run[1]"), "units/*.parquet") == [tmp_path / "run[1]/units/text.parquet"]

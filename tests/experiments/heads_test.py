@@ -8,7 +8,7 @@ import pytest
 
 from geomjax.errors import InputError
 from geomjax.experiments import cli
-from geomjax.experiments.analyses.decompose.model import Model
+from geomjax.experiments.inference.model import Model
 from tests.experiments.tiny_checkpoints import quick_compiling, tiny  # noqa: F401
 from tests.stand_ins import serve, skip_drawing
 
@@ -23,7 +23,7 @@ PROMPTS = [
 
 @pytest.fixture(scope="module")
 def model():
-    return Model(tiny("decoder", layers=2))
+    return Model.of(tiny("decoder", layers=2))
 
 
 def difference(model, prompt, intervention=None):
@@ -66,7 +66,7 @@ def test_patching_the_whole_stream_gives_the_other_texts_logits(model):
 
 
 def test_an_edit_of_the_encoder_reaches_the_decoder():
-    model = Model(tiny("encoder", "decoder"))
+    model = Model.of(tiny("encoder", "decoder"))
     patch = model.patch("stream", "кот", layers=1, stack="encoder")
     np.testing.assert_allclose(model.logits("ток", "ab", intervention=patch), model.logits("кот", "ab"), atol=1e-5)
     with pytest.raises(InputError, match="give a target"):

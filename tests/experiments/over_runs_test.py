@@ -250,9 +250,7 @@ def test_the_manuals_new_analysis_gets_everything_from_the_seams():
     exec(module + use.replace('"out/lm"', '"suppression_v1"').replace("out/entropy", "out"), names)
     assert len(names["tables"]["variance"]) == 3 * 2  # Variants and heads.
     assert "over new seeds and sentences (2 runs)" in page()
-    assert json.loads(pathlib.Path("out/runs/none-s0/step-40/manifest.json").read_text())["kept"] == [
-        "sums/part-000000.parquet"
-    ]
+    assert json.loads(pathlib.Path("out/runs/none-s0/step-40/manifest.json").read_text())["units"] == ["part-000000"]
 
     # Where keys are zero, attention is even, and the entropy at position t is log(t + 1).
     model = geomjax.load("suppression_v1", run="none-s0").checkpoint

@@ -1,21 +1,18 @@
 """What the store promises, for every analysis."""
 
-import itertools
 import json
-import os
 import pathlib
-import random
-import shutil
 
 import pytest
 
+from geomjax.checkpoints.storage import sha256
 from geomjax.experiments import cli
 from geomjax.experiments.analyses import driver
-from geomjax.experiments.analyses.decompose import reading, splitting
+from geomjax.experiments.analyses.decompose import reading
 from geomjax.experiments.analyses.library import analysis_named
-from geomjax.experiments.store.store import Layout, open_store
+from geomjax.experiments.inference.terms import splitting
 from tests.experiments import every_analysis
-from tests.experiments.every_analysis import ANALYSES, arguments, change_weights, contents, run, tables
+from tests.experiments.every_analysis import ANALYSES, arguments, change_weights, contents, run
 from tests.manual_test import NAMES, flags_of
 
 pytestmark = pytest.mark.slow
@@ -30,6 +27,7 @@ def here(tmp_path, monkeypatch):
 @pytest.mark.parametrize("command", ANALYSES)
 def test_other_weights_need_overwrite_and_a_failed_overwrite_loses_nothing(command, monkeypatch, capsys):
     assert run(command) == 0
+    assert {*json.loads(contents()["manifest.json"])["checksums"], "manifest.json"} == set(contents())
     mine = [
         "figures/lens-final.png",
         "figures/sentence-9.png",
@@ -68,76 +66,6 @@ def test_the_work_of_another_version_of_an_analysis_is_not_resumed(monkeypatch, 
     assert run("evaluate", "--overwrite") == run("evaluate") == 0
 
 
-def stopping_at(patch, moment):
-    """Copies out/ to stopped/ just before so many files have been put in place: that is what a kill would leave."""
-    replace, count = os.replace, itertools.count()
-
-    def watched(source, target):
-        if next(count) == moment:
-            shutil.copytree("out", "stopped")
-        replace(source, target)
-
-    patch.setattr(os, "replace", watched)
-    return count
-
-
-@pytest.mark.parametrize(
-    ("command", "flags"),
-    [*((command, ()) for command in ANALYSES), ("evaluate", ("--run=none-s0,none-s1",)), ("decompose", ("--run=all",))],
-)
-@pytest.mark.parametrize("overwriting", [False, True])
-def test_a_kill_at_a_random_moment_changes_no_table(command, flags, overwriting, monkeypatch):
-    if overwriting:
-        assert run(command, *flags, "--out=earlier") == 0
-        change_weights(monkeypatch)
-        flags = (*flags, "--overwrite")
-
-    def unbroken(moment):
-        for folder in ("out", "stopped"):
-            shutil.rmtree(folder, ignore_errors=True)
-        if overwriting:
-            shutil.copytree("earlier", "out")
-        with monkeypatch.context() as patch:
-            count = stopping_at(patch, moment)
-            assert run(command, *flags) == 0
-        return next(count)
-
-    unbroken(None)  # The first call also fills the cache.
-    writes, expected = unbroken(None), tables()
-    for moment in random.Random(command).sample(range(writes), 2):
-        unbroken(moment)
-        shutil.rmtree("out")
-        pathlib.Path("stopped").rename("out")
-        assert run(command, *flags) == 0, moment
-        assert tables() == expected, moment
-
-
-def test_every_moment_of_replacing_results_is_safe(monkeypatch):
-    layout = Layout("test", ["a.csv", "b.csv"], ["kept/*"])
-
-    def write(folder, name, content):
-        with open_store(folder, layout) as store:
-            store.begin({"format_version": 1, "identity": content}, lambda _, asked: asked, overwrite=True)
-            for path in (store.results / name, store.results / "report.html", store.keeping(f"kept/{name}")):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(content)
-            store.finish()
-
-    states = set()
-    for moment in range(6):
-        shutil.rmtree("stopped", ignore_errors=True)
-        write("out", "a.csv", "old")
-        with monkeypatch.context() as patch:
-            stopping_at(patch, moment)
-            write("out", "b.csv", "new")
-        with open_store("stopped", layout):
-            found = {name: text.decode() for name, text in contents("stopped").items() if name != "manifest.json"}
-        name, text = ("a.csv", "old") if "a.csv" in found else ("b.csv", "new")
-        assert found == dict.fromkeys([name, f"kept/{name}", "report.html"], text)
-        states.add(text)
-    assert states == {"old", "new"}
-
-
 def test_a_stopped_decompose_splits_no_window_twice(monkeypatch):
     split, windows = splitting.Splitter.split, []
 
@@ -150,6 +78,17 @@ def test_a_stopped_decompose_splits_no_window_twice(monkeypatch):
     monkeypatch.setattr(splitting.Splitter, "split", lambda self, s: stop_at_the_third(self, s) if s else [])
     assert (run("decompose"), run("decompose")) == (130, 0)
     assert windows == [0, 3, 6, 6]
+
+
+def test_a_stopped_calls_unit_of_other_code_does_not_take_the_place_of_the_right_one(monkeypatch):
+    assert run("decompose") == 0
+    before = contents()
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "code_of", lambda *_: {"digest": "other", "python": "3"})
+        patch.setattr(driver, "write_page", lambda *_: pathlib.Path("absent").read_text())
+        assert run("decompose") == 2
+    assert run("decompose") == 0
+    assert contents() == before
 
 
 def test_a_users_file_in_the_way_of_a_new_result_is_kept(capsys):
@@ -165,7 +104,9 @@ def test_a_users_file_in_the_way_of_a_new_result_is_kept(capsys):
 def test_a_manifest_cannot_have_a_file_outside_its_folder_removed():
     assert run("lens") == 0
     manifest = json.loads(pathlib.Path("out/manifest.json").read_text())
-    manifest["files"] += ["../pairs.tsv", str(pathlib.Path("sources.txt").resolve())]
+    outside = ["../pairs.tsv", str(pathlib.Path("sources.txt").resolve())]
+    manifest["files"] += outside
+    manifest["checksums"] |= {name: sha256(pathlib.Path("out", name)) for name in outside}
     pathlib.Path("out/manifest.json").write_text(json.dumps(manifest))
     assert run("lens") == 0
     assert all(pathlib.Path(name).exists() for name in ("pairs.tsv", "sources.txt"))

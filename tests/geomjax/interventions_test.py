@@ -169,10 +169,10 @@ def test_the_scan_equals_patching_one_head_at_a_time_and_traces_the_model_once(m
     model, params = random_model(TRANSLATOR)
     mine, other = batch_for(model, [[3, 4, 5]], [[7, 8, 9]]), batch_for(model, [[9, 1, 2]], [[2, 5, 3]])
     prompts = heads.Prompts(mine, np.array([2]), np.array([6]), np.array([11]))
-    outputs = jax.jit(heads.head_outputs, static_argnums=0)(model, params, None, other)
+    outputs = jax.jit(heads.head_outputs, static_argnums=0)(model, params, other)
     traces, scores = [], heads.scores
     monkeypatch.setattr(heads, "scores", lambda *given: traces.append(1) or scores(*given))
-    found = jax.jit(heads.scan_heads, static_argnums=0)(model, params, None, prompts, outputs)
+    found = jax.jit(heads.scan_heads, static_argnums=0)(model, params, prompts, outputs)
     assert (found.shape, len(traces)) == ((1, 2, 3, 4), 1)
 
     @jax.jit

@@ -35,8 +35,8 @@ def input_of(reference, ids, module):
 
 def test_patching_each_head(gpt2):
     reference, ours = gpt2
-    outputs = heads.head_outputs(ours.model, ours.params, None, Batch.from_ids(OTHER))
-    found = jax.jit(heads.scan_heads, static_argnums=0)(ours.model, ours.params, None, PROMPTS, outputs)
+    outputs = heads.head_outputs(ours.model, ours.params, Batch.from_ids(OTHER))
+    found = jax.jit(heads.scan_heads, static_argnums=0)(ours.model, ours.params, PROMPTS, outputs)
     expected = np.zeros((LAYERS, HEADS))
     for layer, head in np.ndindex(expected.shape):
         projection, mine = reference.transformer.h[layer].attn.c_proj, torch.arange(HEADS * WIDTH) // WIDTH == head
@@ -56,5 +56,5 @@ def test_each_heads_direct_effect(gpt2):
         mixed = input_of(reference, IDS, block.attn.c_proj)[0, -1] - block.attn.c_attn.bias[-HEADS * WIDTH :]
         by_head = torch.einsum("hc,hcd->hd", mixed.view(HEADS, WIDTH), block.attn.c_proj.weight.view(HEADS, WIDTH, -1))
         expected.append((by_head - by_head.mean(-1, keepdim=True)) @ direction)
-    found = jax.jit(heads.direct_effects, static_argnums=0)(ours.model, ours.params, None, PROMPTS)
+    found = jax.jit(heads.direct_effects, static_argnums=0)(ours.model, ours.params, PROMPTS)
     np.testing.assert_allclose(found[0, 0], torch.stack(expected), atol=1e-4)

@@ -55,7 +55,6 @@ class Heads(Analysis):
         texts = [text for one in self._posed for text in (one.text, one.other) if text]
         self._widths = max(len(one.ids) for one in texts), max(len(one.source or ()) for one in texts)
         self._rows = min(rows_at_once(max(self._widths), options.batch_size), len(data), _PROMPTS_A_PART)
-        self._run = functools.partial(self.inference.run, shared=(checkpoint.intervention,))
 
     def work(self) -> Iterator[Unit]:
         firsts = range(0, len(self._posed), _PROMPTS_A_PART)
@@ -79,7 +78,7 @@ class Heads(Analysis):
     def summarise(self, saved: Mapping[str, Saved]) -> Outcome:
         effects = [one["sums"] for one in saved.values()]
         found = np.concatenate(
-            [self._run(scores, prompts)[: len(some)] for some, prompts in self._batches(self._posed)]
+            [self.inference.run(scores, prompts)[: len(some)] for some, prompts in self._batches(self._posed)]
         )
         sums = {
             "heads": make_sums(pd.concat(effects, ignore_index=True), "prompts", is_change=True, table="heads"),
@@ -93,19 +92,21 @@ class Heads(Analysis):
 
     def _of_batch(self, method: str, posed: list[TokenisedPrompt], prompts: Prompts) -> np.ndarray:
         if method == "direct":
-            return self._run(direct_effects, prompts)[: len(posed)]
+            return self.inference.run(direct_effects, prompts)[: len(posed)]
         config, (rows, width) = self.checkpoint.model.config, prompts.batch.tokens.ids.shape
         stack = config.stack()
         shape = (rows, len(attention_kinds(config)), stack.layers, stack.heads, width, stack.head_width)
         if method == "patch":
-            outputs = self._run(head_outputs, batch_of([one.other or one.text for one in posed], rows, self._widths))
+            outputs = self.inference.run(
+                head_outputs, batch_of([one.other or one.text for one in posed], rows, self._widths)
+            )
         elif method == "mean":
             outputs = np.moveaxis(self._means[:, :, :, places(prompts.batch.tokens, self._has_end)], 3, 0)
         else:
             outputs = 0
         # One shape for all three, so that they share one program.
         outputs = np.broadcast_to(np.asarray(outputs, self.checkpoint.dtype), shape)
-        return self._run(scan_heads, prompts, outputs)[: len(posed)]
+        return self.inference.run(scan_heads, prompts, outputs)[: len(posed)]
 
     @functools.cached_property
     def _means(self) -> np.ndarray:
@@ -115,7 +116,7 @@ class Heads(Analysis):
             tokens = prompts.batch.tokens
             places_BT = np.asarray(places(tokens, self._has_end))
             counted_BNT = (places_BT[:, None] == np.c_[PLACES]) & tokens.mask[:, None]
-            total_ALHNC += self._run(_summed_outputs, prompts.batch, counted_BNT).sum(0, float)
+            total_ALHNC += self.inference.run(_summed_outputs, prompts.batch, counted_BNT).sum(0, float)
             count_N += counted_BNT.sum((0, 2))
         return np.asarray(total_ALHNC) / np.maximum(count_N, 1)[:, None]
 
@@ -125,7 +126,7 @@ class Heads(Analysis):
             yield some, prompts_of(some, self._rows, self._widths)
 
 
-def _summed_outputs(model: Transformer, params: Any, intervention: Any, batch: Batch, counted_BNT: Any) -> Any:
+def _summed_outputs(model: Transformer, params: Any, batch: Batch, counted_BNT: Any) -> Any:
     real = batch.tokens.mask[:, None, None, None, :, None]
-    outputs_BALHTC = jnp.where(real, head_outputs(model, params, intervention, batch), 0)
+    outputs_BALHTC = jnp.where(real, head_outputs(model, params, batch), 0)
     return jnp.einsum("bnt,balhtc->balhnc", counted_BNT.astype(outputs_BALHTC.dtype), outputs_BALHTC)
