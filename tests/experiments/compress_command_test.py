@@ -5,6 +5,7 @@ import json
 import pathlib
 import shutil
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +14,7 @@ import scipy.special
 import scipy.stats
 import tokenizers
 
-from geomjax.checkpoints import load_pretrained
+import geomjax
 from geomjax.compression.errors import block_errors, isotropic_shares
 from geomjax.directional.edits import Edit
 from geomjax.errors import InputError
@@ -22,7 +23,7 @@ from geomjax.experiments.compressing import compress, load_compressed, split_err
 from geomjax.experiments.inference import devices
 from geomjax.models import Batch, Tokens
 from tests.experiments.tiny_checkpoints import tiny
-from tests.stand_ins import overruled, serve, skip_drawing
+from tests.stand_ins import overruled, serve
 
 pytestmark = pytest.mark.slow
 
@@ -84,7 +85,7 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def dense(home):
-    return load_pretrained(home / "dense")
+    return geomjax.load(home / "dense")
 
 
 def command(home, out, *flags):
@@ -106,11 +107,6 @@ def out(home):
     return home / "out"
 
 
-@pytest.fixture
-def no_drawing(monkeypatch):
-    skip_drawing(monkeypatch)
-
-
 def windows(dense):
     """The text's four windows, of which the last is shorter."""
     (ids,) = dense.tokenizer.encode([TEXT])
@@ -120,6 +116,7 @@ def windows(dense):
 
 def test_the_tables_hold_the_token_means_of_the_compressed_model(out, dense):
     pruned = compress(dense, "wanda2:4", calibration=CALIBRATION, window=WINDOW)
+    assert isinstance(pruned, geomjax.Model)
     tokens, following = windows(dense)
     logits = np.asarray(pruned.model.apply(pruned.params, Batch(tokens)).logits, float)
     chosen = np.take_along_axis(scipy.special.log_softmax(logits, -1), following[..., None], -1)
@@ -180,7 +177,6 @@ def test_the_report_keeps_names_as_text_and_the_manifest_counts_the_data(out):
     assert all((out / "measurements" / key).is_dir() for key in manifest["models"].values())
 
 
-@pytest.mark.usefixtures("no_drawing")
 def test_a_stopped_run_resumes_and_a_folder_is_extended(home, out, tmp_path, capsys):
     again = shutil.copytree(out, tmp_path / "out")
     (again / "measurements/rtn3/text.parquet").unlink()
@@ -198,19 +194,18 @@ def test_a_stopped_run_resumes_and_a_folder_is_extended(home, out, tmp_path, cap
     assert models.loc["other", "mlp_parallel"] == pytest.approx(2 * models.loc[COPY, "mlp_parallel"])
 
 
-@pytest.mark.usefixtures("no_drawing")
-def test_overwriting_reuses_only_what_is_the_same(home, out, tmp_path, capsys):
-    again = shutil.copytree(out, tmp_path / "out")
-    assert command(home, again, f"--choice={home / 'quiz.jsonl'}", "--methods=rtn3") == 2
-    assert f"also holds wanda2:4 and {COPY}. Pass --extend" in capsys.readouterr().err
-    assert command(home, again, *full(home)[:-1], f"--compressed={COPY}={home / 'dense'}") == 2
-    assert f"holds {COPY} with other weights" in capsys.readouterr().err
+def test_a_model_is_dropped_or_replaced_only_by_overwriting(home, out, tmp_path, capsys):
+    again, quiz = shutil.copytree(out, tmp_path / "out"), f"--choice={home / 'quiz.jsonl'}"
+    assert command(home, again, quiz, "--methods=rtn3") == 2
+    assert "pass --extend to add to them" in capsys.readouterr().err
+    for name in (COPY, "rtn3"):
+        assert command(home, again, quiz, f"--compressed={name}={home / 'dense'}", "--extend") == 2
+        assert f"other weights for {name}" in capsys.readouterr().err
 
-    for flags, measured in [([], 0), (["--group_size=4"], 2)]:
-        assert command(home, again, f"--choice={home / 'quiz.jsonl'}", "--methods=rtn3", "--overwrite", *flags) == 0
-        assert capsys.readouterr().err.count("Measuring") == measured
-        assert list(pd.read_csv(again / "compression.csv")["method"]) == ["dense", "rtn3"]
-        assert pd.read_csv(again / "correlations.csv").empty
+    assert command(home, again, quiz, "--methods=rtn3", "--overwrite") == 0
+    assert list(pd.read_csv(again / "compression.csv")["method"]) == ["dense", "rtn3"]
+    assert sorted(path.name for path in (again / "measurements").iterdir()) == ["dense", "rtn3"]
+    assert pd.read_csv(again / "correlations.csv").empty
 
 
 @pytest.mark.parametrize(
@@ -218,8 +213,8 @@ def test_overwriting_reuses_only_what_is_the_same(home, out, tmp_path, capsys):
     [
         (["--windows=2"], "--windows was its default, not 2"),
         (["--group_size=4"], "--group_size was 128, not 4"),
-        (["--input={home}/other.txt"], "--input was data"),
-        (["--calibration={home}/other.txt"], "--calibration was data"),
+        (["--input={home}/other.txt"], "another --input"),
+        (["--calibration={home}/other.txt"], "another --calibration"),
         (["--calibration_windows=4"], "only 3 of the 4 calibration windows"),
         (["--calibration={home}/test.txt"], "all of the calibration text is in the evaluation text"),
         (["--calibration="], "--calibration is missing. Give running text other than --input, for wanda2:4"),
@@ -310,10 +305,11 @@ def test_a_model_trained_with_suppression_is_diagnosed_with_it(home, dense):
     )
     pruned = compress(suppressed, "wanda2:4", calibration=CALIBRATION, window=WINDOW)
     assert pruned.intervention is suppressed.intervention
-    errors = block_errors(dense.model, dense.params, pruned.params, windows(dense)[0], suppressed.intervention)
+    errors = block_errors(dense.model, suppressed.params, pruned.params, windows(dense)[0])
+    plain = dataclasses.replace(dense, params={"params": pruned.params["params"]})
     found, ignoring = (
-        split_errors(model, pruned, TEXT, window=WINDOW).query("measure == 'total' and site == 'attention'")["estimate"]
-        for model in (suppressed, dense)
+        split_errors(*pair, TEXT, window=WINDOW).query("measure == 'total' and site == 'attention'")["estimate"]
+        for pair in [(suppressed, pruned), (dense, plain)]
     )
     np.testing.assert_allclose(found, np.nanmean(errors[:, 0, ..., 2], (1, 2)), rtol=1e-4)
     assert not np.allclose(found, ignoring, rtol=1e-3)
@@ -328,8 +324,15 @@ def test_the_python_interface_takes_text_and_not_paths(dense):
         split_errors(dense, tiny("decoder"), TEXT)
 
 
-@pytest.mark.usefixtures("no_drawing")
 def test_a_folder_without_calibration_is_extended_by_a_method_that_needs_it(home, tmp_path):
     assert command(home, tmp_path, f"--compressed={home / 'shrunk'}") == 0
     assert command(home, tmp_path, "--methods=wanda2:4", f"--calibration={home / 'valid.txt'}", "--extend") == 0
     assert list(pd.read_csv(tmp_path / "compression.csv")["method"]) == ["dense", "shrunk", "wanda2:4"]
+
+
+def test_a_model_loaded_in_bfloat16_is_compressed_in_float32(home):
+    narrow = geomjax.load(home / "dense", dtype="bfloat16")
+    rounded = compress(narrow, "rtn3")
+    assert {weight.dtype.name for weight in jax.tree.leaves(rounded.params)} == {"float32"}
+    copy = load_compressed(home / "dense", narrow)
+    assert 0 < split_errors(narrow, copy, TEXT, window=WINDOW)["estimate"].abs().max() < 0.05

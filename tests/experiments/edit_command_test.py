@@ -17,7 +17,7 @@ from geomjax.experiments.analyses.edit.options import EditOptions
 from geomjax.experiments.analyses.evaluate import likelihood
 from tests.experiments.tiny_checkpoints import tiny
 from tests.experiments.tiny_language_model import CHECKPOINT, TEXT, log_probability
-from tests.stand_ins import overruled, serve, skip_drawing
+from tests.stand_ins import overruled, serve
 
 pytestmark = pytest.mark.slow
 
@@ -56,9 +56,7 @@ def swept(files):
 
 
 @pytest.fixture
-def copy(swept, tmp_path, monkeypatch):
-    """Without figures, which take most of the time."""
-    skip_drawing(monkeypatch)
+def copy(swept, tmp_path):
     return shutil.copytree(swept, tmp_path / "out")
 
 
@@ -84,6 +82,8 @@ def test_contrasts_are_differences_of_the_edits_losses(swept):
     contrasts = pd.read_csv(swept / "contrasts.csv")
     assert contrasts["contrast"].value_counts().to_dict() == {"site": 5, "part": 2}
     assert_allclose(contrasts["estimate"], loss[contrasts["edit"]].to_numpy() - loss[contrasts["against"]], atol=1e-9)
+    p = contrasts.sort_values("p")
+    assert_allclose(p["p_adjusted"], np.minimum(np.maximum.accumulate(p["p"] * np.arange(7, 0, -1)), 1))
 
 
 def test_the_audit_of_a_removal_is_the_measured_parallel_share(swept):
@@ -95,16 +95,17 @@ def test_the_audit_of_a_removal_is_the_measured_parallel_share(swept):
 
 
 def test_a_stopped_sweep_resumes_and_scores_nothing_twice(files, swept, copy, monkeypatch):
-    scores = pd.read_parquet(copy / "units/text.parquet")
-    scores.iloc[:-2].to_parquet(copy / "units/text.parquet")
+    records = {json.loads(path.read_text())["setting"]["edit"]: path for path in copy.glob("units/text-*.json")}
+    records["exclude_self (1, 1), layers 2"].unlink()
     lay_out, calls = likelihood._arrays, []
     monkeypatch.setattr(likelihood, "_arrays", lambda *arguments: calls.append(1) or lay_out(*arguments))
     assert run(files, copy, *SWEEP) == 0
-    assert calls == []  # The last edit is (1, 1).
-    scores.iloc[:-4].to_parquet(copy / "units/text.parquet")
+    assert calls == []  # It takes the unedited model's scores.
+    records["exclude_self (1, 0), layers 2"].unlink()
     assert run(files, copy, *SWEEP) == 0
     assert calls == [1]
-    assert (copy / "edits.csv").read_bytes() == (swept / "edits.csv").read_bytes()
+    for name in ("edits.csv", "units/text.parquet"):
+        assert (copy / name).read_bytes() == (swept / name).read_bytes()
 
 
 def test_a_sweep_is_extended_only_when_asked(files, copy, capsys):

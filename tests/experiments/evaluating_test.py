@@ -1,5 +1,6 @@
 """Perplexity, multiple choice and retrieval, against one sequence at a time through the model's logits."""
 
+import collections
 import dataclasses
 import gzip
 import json
@@ -11,6 +12,7 @@ import pytest
 import scipy.stats
 from numpy.testing import assert_allclose
 
+from geomjax.checkpoints.digests import digest
 from geomjax.directional.edits import Edit
 from geomjax.errors import InputError
 from geomjax.experiments.analyses.evaluate import choice, perplexity, retrieval
@@ -78,8 +80,8 @@ def test_packed_choices_score_as_they_do_alone():
         Question("Question: Who?\nAnswer:", ("a", "a very long answer"), 1, 2),
         Question("It was", ("late", "later"), 0, 3),
     ]
-    posed = choice.pose(CHECKPOINT, questions)
-    found = choice.score_questions(SUPPRESSED, posed, intervention=EDIT, width=40, batch_size=2)
+    tokenised = choice.tokenise_questions(CHECKPOINT, questions)
+    found = choice.score_questions(SUPPRESSED, tokenised, intervention=EDIT, width=40, batch_size=2)
     for question, row in zip(questions, found.itertuples(), strict=True):
         wholes = CHECKPOINT.tokenizer.encode([f"{question.context} {one}" for one in question.choices])
         sums = np.array([log_probability(ids, len(question.context), BOTH) for ids in wholes])
@@ -91,13 +93,20 @@ def test_packed_choices_score_as_they_do_alone():
 
 def test_shots_are_answered_first_and_never_scored():
     questions = [Question(f"{n} is", ("odd", "even"), 1 - n % 2, n) for n in range(5)]
-    posed = choice.pose(CHECKPOINT, questions, shots=2)
-    *shots, last = CHECKPOINT.tokenizer.decode(posed[0].continuations[0].ids).split("\n\n")
-    shown = {0, 1, 2, 3, 4} - {one.question.line for one in posed}
+    tokenised = choice.tokenise_questions(CHECKPOINT, questions, shots=2)
+    *shots, last = CHECKPOINT.tokenizer.decode(tokenised[0].continuations[0].ids).split("\n\n")
+    shown = {0, 1, 2, 3, 4} - {one.question.line for one in tokenised}
     assert sorted(shots) == [f"{n} is {'odd' if n % 2 else 'even'}" for n in sorted(shown)]
-    assert (len(shown), last) == (2, f"{posed[0].question.line} is odd")
+    assert (len(shown), last) == (2, f"{tokenised[0].question.line} is odd")
     with pytest.raises(InputError, match=r"line 7, has \d+ tokens, but the model has 256 positions"):
-        choice.pose(CHECKPOINT, [Question("a" * 300, ("b", "c"), 0, 7)])
+        choice.tokenise_questions(CHECKPOINT, [Question("a" * 300, ("b", "c"), 0, 7)])
+
+
+def test_questions_have_the_digest_that_released_folders_hold():
+    question = Question("a", ("b", "c"), 0, 1)
+    (now,) = choice.tokenise_questions(CHECKPOINT, [question])
+    then = collections.namedtuple("Posed", "question continuations")(question, now.continuations)
+    assert digest(now) == digest(then)
 
 
 def test_every_layout_gives_the_same_question(tmp_path):

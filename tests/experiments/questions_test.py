@@ -36,7 +36,7 @@ def read(tmp_path):
 )
 def test_the_right_answer_is_scored_after_its_context(name, given, scored, tmp_path):
     questions = read_questions(INPUTS / f"{name}.jsonl")
-    scores = choice.score_questions(CHECKPOINT, choice.pose(CHECKPOINT, questions))
+    scores = choice.score_questions(CHECKPOINT, choice.tokenise_questions(CHECKPOINT, questions))
     expected = -log_probability(list((given + scored).encode()), len(given))
     assert scores["answer_nll"].item() == pytest.approx(expected, rel=1e-5)
 
@@ -47,8 +47,8 @@ def test_the_right_answer_is_scored_after_its_context(name, given, scored, tmp_p
 @pytest.mark.parametrize("name", ["boolq", "winogrande"])
 def test_a_longer_choice_gains_nothing_where_length_means_nothing(name, monkeypatch):
     monkeypatch.setattr(choice, "log_likelihoods", lambda *_, **__: (np.array([-1.0, -1.2]), None))
-    posed = choice.pose(CHECKPOINT, read_questions(INPUTS / f"{name}.jsonl"))
-    assert choice.score_questions(CHECKPOINT, posed)["chosen"].item() == 0
+    tokenised = choice.tokenise_questions(CHECKPOINT, read_questions(INPUTS / f"{name}.jsonl"))
+    assert choice.score_questions(CHECKPOINT, tokenised)["chosen"].item() == 0
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import pathlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -14,13 +14,11 @@ from geomjax.compression.weights import check_pattern
 from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint
-from ....checkpoints.digests import Listing, digest_of, model_digest
+from ....checkpoints.digests import Listing, digest, digest_of, model_digest
 from ...inference.language_model import check_language_model
 from ...options import name_and_path
 from ...reports.kit import join
-from ...store.folders import changed_flags, figure_files, refuse_mixing
-from ...store.store import Layout, Manifest, Store
-from ..base import BaseAnalysis, Outcome
+from ..base import Analysis, Outcome, Saved, Unit
 from ..evaluate.tasks import KINDS, Data, make_tasks
 from ..evaluate.windows import Window, evenly_spaced, window_length
 from .calibration import Calibration, draw_calibration, read_opening
@@ -28,27 +26,25 @@ from .copies import changed_outside_blocks, open_copy
 from .measuring import check_memory, simulate, window_errors
 from .options import USUAL_METHODS, CompressOptions
 from .report import Summary, make_page
-from .tables import DENSE, Measured, Tables, make_tables
+from .tables import DENSE, Measurements, make_tables
 
 _LOG = logging.getLogger(__name__)
+_SCORING_FLAGS = ("window", "windows", "error_windows", "questions", "seed")
 
 
 class _Inputs(NamedTuple):
     scored: Data
     methods: dict[str, Method]
     places: dict[str, str]  # Each compressed copy's folder, by its name in the tables.
-    calibration: str | None  # The text, if any method needs it.
+    calibrated: list[str]  # The methods that need a calibration text.
+    calibration: str | None  # That text.
 
 
-class Compress(BaseAnalysis):
-    """Each model's measurements are kept as they end, so that a command resumes, or adds a model."""
+class Compress(Analysis):
+    """A unit of work is one model: the dense one, a method's, or a user's copy."""
 
+    name = "compress"
     Options = CompressOptions
-    layout = Layout(
-        "compress",
-        results=[*(f"{name}.csv" for name in Tables._fields), *figure_files("direction", "tracking", "layers")],
-        kept=["measurements/*/*.parquet"],
-    )
     headline = (("table", "compression"), ("metric", "perplexity_ratio"))
 
     @classmethod
@@ -59,7 +55,8 @@ class Compress(BaseAnalysis):
         if calibrated and not options.calibration:
             raise InputError(f"--calibration is missing. Give running text other than --input, for {join(calibrated)}.")
         places = _places(options.compressed, [DENSE, *methods])
-        return _Inputs(Data.read(options), methods, places, read_opening(options.calibration) if calibrated else None)
+        scored = Data.read(options)
+        return _Inputs(scored, methods, places, calibrated, read_opening(options.calibration) if calibrated else None)
 
     def __init__(self, options: Any, data: _Inputs, checkpoint: Checkpoint) -> None:
         check_language_model(checkpoint)
@@ -74,88 +71,70 @@ class Compress(BaseAnalysis):
         self._calibration = None if data.calibration is None else self._draw_calibration(data.calibration, length)
         check_memory(checkpoint, self._calibration.windows if self._calibration else [])
 
+        self._folders = {name: name.replace(":", "of") for name in [DENSE, *self._methods]}
+        self._folders |= {name: f"copy-{model_digest(self._model(name))[:16]}" for name in self._copies}
+        self._scoring = {name: getattr(self.options, name) for name in _SCORING_FLAGS}
+        for flag, kind in [("--input", "text"), ("--choice", "choice"), ("--retrieval", "retrieval")]:
+            self._scoring[flag] = _known_as([Listing(one.name, one.units) for one in self._tasks if one.kind == kind])
+
     def files(self) -> list[str]:
         return [*self.data.scored.files, self.options.calibration] if self._calibration else self.data.scored.files
 
-    def record(self) -> Manifest:
-        """fixed_flags holds what all measurements share, and `models` the folder of each compressed model."""
-        options, dense, weights = self.options, self.checkpoint, model_digest(self.checkpoint)
-        fixed = {name: getattr(options, name) for name in ("window", "windows", "error_windows", "questions", "seed")}
-        fixed |= {"group_size": options.group_size} if self._methods else {}
-        fixed["model"] = f"weights {weights[:12]}"
-        for flag, kind in [("input", "text"), ("choice", "choice"), ("retrieval", "retrieval")]:
-            fixed[flag] = _known_as([Listing(task.name, task.units) for task in self._tasks if task.kind == kind])
+    def shared_settings(self) -> dict[str, Any]:
+        """What all the models in a folder share, and which weights each name stands for."""
+        settings = {f"weights for {name}": folder for name, folder in self._folders.items()}
+        for name in self._folders:
+            settings |= self._settings(name)
+        return settings
+
+    def work(self) -> Iterator[Unit]:
+        for name, folder in self._folders.items():
+            yield Unit(f"model-{digest(name)[:16]}", name, self._settings(name) | {"folder": folder})
+
+    def measure(self, piece: str) -> dict[str, Any]:
+        """Scores the model of this name, and splits its errors."""
+        _LOG.info("Measuring %s.", piece)
+        model, folder, found = self._model(piece), self._folders[piece], {}
+        for task in self._tasks:
+            found.setdefault(task.kind, []).append(task.score(model).assign(task=task.name))
+        if piece != DENSE:
+            found["errors"] = [window_errors(self.checkpoint, model, self._error_windows, self.options.batch_size)]
+        record: dict[str, Any] = {"method": piece, "folder": folder, "warning": "", "calibration": None}
+        if piece in self._copies and (outside := changed_outside_blocks(self.checkpoint, model)):
+            record["warning"] = (
+                f"{piece} also differs in {join(outside)}: that affects its quality, but no block's error."
+            )
+        if self._calibration and piece in self.data.calibrated:
+            windows, lines, shared = self._calibration
+            left_out = {"lines_left_out": lines, "windows_left_out": shared}
+            record["calibration"] = {"file": self.options.calibration, **_size(windows), **left_out}
+        return record | {_file(folder, table): pd.concat(rows, ignore_index=True) for table, rows in found.items()}
+
+    def summarise(self, saved: Mapping[str, Saved]) -> Outcome:
+        records = {one["method"]: one for one in saved.values()}
+        models = {name: _measurements(record) for name, record in records.items()}
+        width = self.checkpoint.model.config.stack().width
+        tables, sums = make_tables(models.pop(DENSE), models, width, self.options.seed)
+
         data: dict[str, Any] = {"scored": _size(self._windows), "errors": _size(self._error_windows)}
         data["tasks"] = {task.name: len(task.units) for task in self._tasks if task.kind != "text"}
-        if self._calibration:
-            windows, lines, shared = self._calibration
-            fixed["calibration"] = _known_as(windows)  # Which settles --calibration_windows too.
-            left_out = {"lines_left_out": lines, "windows_left_out": shared}
-            data["calibration"] = {"file": options.calibration, **_size(windows), **left_out}
+        if calibrations := [one["calibration"] for one in records.values() if one["calibration"]]:
+            data["calibration"] = calibrations[-1]
+        warnings = {one["folder"]: one["warning"] for one in records.values() if one["warning"]}
+        for warning in warnings.values():
+            _LOG.warning(warning)
+        page = functools.partial(make_page, Summary(self.options, tables, width, data, list(warnings.values())))
+        facts = {"models": {name: records[name]["folder"] for name in models}, "data": data, "warnings": warnings}
+        return Outcome(tables._asdict(), page, lambda: sums, facts=facts)
 
-        models, warnings = {name: name.replace(":", "of") for name in self._methods}, {}
-        for name in self._copies:
-            copy = self._model(name)
-            models[name] = key = f"copy-{model_digest(copy)[:16]}"
-            if outside := changed_outside_blocks(dense, copy):
-                warnings[key] = (
-                    f"{name} also differs in {join(outside)}: that affects its quality, but no block's error."
-                )
-                _LOG.warning(warnings[key])
-        return {"weights": weights, "fixed_flags": fixed, "models": models, "data": data, "warnings": warnings}
-
-    def reconcile(self, store: Store, earlier: Manifest, asked: Manifest) -> Manifest:
-        """Models are added under --extend. None is replaced or dropped."""
-        out = store.folder
-        if not (out / "measurements").exists():
-            return asked
-        refuse_mixing(out, changed_flags(earlier["fixed_flags"], asked["fixed_flags"]))
-        done = {name: key for name, key in earlier["models"].items() if (out / _file(key, "text")).exists()}
-        if replaced := [name for name, key in done.items() if asked["models"].get(name, key) != key]:
-            raise InputError(
-                f"{out} holds {join(replaced)} with other weights. Give the new copy another name, or pass --overwrite."
-            )
-        if (dropped := [name for name in done if name not in asked["models"]]) and not self.options.extend:
-            raise InputError(
-                f"{out} also holds {join(dropped)}. Pass --extend to keep that, or --overwrite to drop it."
-            )
-        models = {name: key for name, key in earlier["models"].items() if name in done or name in asked["models"]}
-        both = {name: earlier[name] | asked[name] for name in ("fixed_flags", "data", "warnings", "inputs")}
-        return asked | both | {"models": models | asked["models"]}
-
-    def run(self, store: Store) -> Outcome:
-        keys, record = store.manifest["models"], store.manifest
-        dense = self._measured(store, DENSE, DENSE)
-        models = {name: self._measured(store, name, key) for name, key in keys.items()}
-        width = self.checkpoint.model.config.stack().width
-        tables, sums = make_tables(dense, models, width, self.options.seed)
-        warnings = [record["warnings"][key] for key in keys.values() if key in record["warnings"]]
-        page = functools.partial(make_page, Summary(self.options, tables, width, record["data"], warnings))
-        return Outcome(tables._asdict(), page, lambda: sums)
-
-    def _measured(self, store: Store, name: str, key: str) -> Measured:
-        is_alike = store.earlier and not changed_flags(store.earlier["fixed_flags"], store.manifest["fixed_flags"])
-        if is_alike and (store.folder / _file(key, "text")).exists():  # Even --overwrite need not measure it again.
-            store.carry_over(_file(key, table) for table in ("errors", *reversed(KINDS)))
-        files = [_file(key, kind) for kind in sorted({task.kind for task in self._tasks})]
-        if name != DENSE:
-            files.append(_file(key, "errors"))
-        if name not in (DENSE, *self._methods, *self._copies):  # An earlier call's, which this one cannot make again.
-            for file in files:
-                if not (store.work / file).exists():
-                    hint = f"Ask for {name} again, or pass --overwrite to drop it."
-                    raise InputError(f"{store.work / file} is missing. {hint}")
-        elif not all(map(store.has, files)):
-            _LOG.info("Measuring %s.", name)
-            model, found = self._model(name), {}
-            for task in self._tasks:
-                found.setdefault(task.kind, []).append(task.score(model).assign(task=task.name))
-            if name != DENSE:
-                found["errors"] = [window_errors(self.checkpoint, model, self._error_windows, self.options.batch_size)]
-            found["text"] = found.pop("text")  # Written last, since it marks the model as measured.
-            for table, pieces in found.items():
-                store.keep(_file(key, table), pd.concat(pieces, ignore_index=True))
-        return {table: rows for table in (*KINDS, "errors") if (rows := store.read(_file(key, table))) is not None}
+    def _settings(self, name: str) -> dict[str, Any]:
+        """What decides one model's measurements, beside weights."""
+        settings = dict(self._scoring)
+        if name in self._methods:
+            settings["group_size"] = self.options.group_size
+        if self._calibration and name in self.data.calibrated:
+            settings["--calibration"] = _known_as(self._calibration.windows)  # Which settles their number too.
+        return settings
 
     def _model(self, name: str) -> Checkpoint:
         if name in self._copies:
@@ -189,8 +168,13 @@ def _places(copies: Sequence[str], taken: Collection[str]) -> dict[str, str]:
     return places
 
 
-def _file(key: str, table: str) -> str:
-    return f"measurements/{key}/{table}.parquet"
+def _file(folder: str, table: str) -> str:
+    return f"measurements/{folder}/{table}.parquet"
+
+
+def _measurements(record: Saved) -> Measurements:
+    files = {table: _file(record["folder"], table) for table in (*KINDS, "errors")}
+    return {table: record[file] for table, file in files.items() if file in record}
 
 
 def _known_as(content: Sequence[Any]) -> str:

@@ -51,8 +51,8 @@ def draw_calibration(
     for document in itertools.chain(*apart_from):
         for piece in pieces_of(document):
             evaluated |= written.intersection(map(str.strip, piece.split("\n")))
-    own = [line for line in lines if line.strip() not in evaluated]
-    candidates = cut_windows(checkpoint, ["\n".join(own)], length=length) if "".join(own).strip() else []
+    unshared = [line for line in lines if line.strip() not in evaluated]
+    candidates = cut_windows(checkpoint, ["\n".join(unshared)], length=length) if "".join(unshared).strip() else []
 
     run = min(_SHARED_RUN, max((len(window.ids) - window.start for window in candidates), default=1))
     drawable = {one for window in candidates for one in _runs(window.ids[window.start :], run)}
@@ -75,7 +75,7 @@ def draw_calibration(
             "all of the calibration text is in the evaluation text too, which would flatter Wanda and AWQ. "
             "Give another --calibration, such as the validation split."
         )
-    return Calibration(windows, len(lines) - len(own), shared)
+    return Calibration(windows, len(lines) - len(unshared), shared)
 
 
 def _runs(ids: Sequence[int], length: int) -> Iterator[int]:

@@ -39,7 +39,7 @@ _LEAST_COSINE = 0.5  # Even two bits leave an embedding far closer than this; a 
 
 @dataclasses.dataclass(frozen=True)
 class Copy:
-    """Checked by its config and the names of its tensors. No weight is read before `load`."""
+    """A copy whose config and tensors' names have been checked. No weight is read before `load`."""
 
     place: str
     plan: Conversion
@@ -63,7 +63,7 @@ class Copy:
 
 
 def open_copy(place: str | os.PathLike[str], dense: Checkpoint) -> Copy:
-    """A Hugging Face folder or name. A packed format, or another architecture, is refused."""
+    """Opens a Hugging Face folder or name. A packed format, or another architecture, is refused."""
     place = os.fspath(place)
     with _naming(place):
         if dense.intervention is not None:

@@ -5,7 +5,7 @@ M counts the models, U the units of text (windows, documents or questions), and 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from jaxtyping import Float
 
 from .... import stats
 from ....stats.coefficients import Coefficient, ResampledCorrelation, from_unit_scores
+from ...estimates.estimate import estimate_statistic
 
 PARTS = ("parallel", "perpendicular", "total")
 COEFFICIENTS = ("spearman", "pearson_of_logs")
@@ -24,7 +25,7 @@ OVER_MODELS = "models"
 FEWEST_MODELS = 3
 
 _FEWEST_FOR_AN_INTERVAL = 8
-_KEPT = ("estimate", "low", "high", "p", "n_units", "note")
+_COLUMNS = ("estimate", "low", "high", "p", "n_units", "note")
 
 Points = dict[str, Float[np.ndarray, "... M"]]
 
@@ -43,7 +44,7 @@ def correlate_parts(sums: Sums, *, seed: int = 0) -> pd.DataFrame:
     """A row for each coefficient, statistic and thing resampled (`over`), with estimate, low, high, p and a note."""
     by_unit = np.concatenate([sums.errors, np.stack([sums.error_counts, sums.losses, sums.loss_counts], 1)], 1)
     rows = [
-        {"coefficient": coefficient, "statistic": statistic, "over": over, **{name: found[name] for name in _KEPT}}
+        {"coefficient": coefficient, "statistic": statistic, "over": over, **{name: found[name] for name in _COLUMNS}}
         for coefficient in COEFFICIENTS
         for over, results in [
             (OVER_MODELS, _over_models(by_unit, coefficient, seed)),
@@ -59,7 +60,7 @@ def correlate_parts(sums: Sums, *, seed: int = 0) -> pd.DataFrame:
 
 
 def _points(sums: Float[np.ndarray, "... columns M"], coefficient: str) -> Points:
-    """Where a logarithm is missing all are, so that no model is left out unseen."""
+    """Each model's means. Where one is undefined all are, so that no model is left out unseen."""
     *errors, error_counts, losses, loss_counts = np.moveaxis(sums, -2, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         points = np.array([*(one / error_counts for one in errors), losses / loss_counts])
@@ -84,7 +85,7 @@ def _correlation(points: Points, statistic: str, coefficient: str) -> Float[np.n
 
 
 def _over_models(by_unit: np.ndarray, coefficient: str, seed: int) -> Iterator[tuple[str, Any]]:
-    """As if the models were drawn at random from ways to compress, and measured exactly."""
+    """Intervals as if the models were drawn at random from ways to compress, and measured exactly."""
     points = _points(by_unit.sum(0), coefficient)
     table, models = pd.DataFrame(points), len(points["loss"])
     for statistic, (x, y, *third) in CORRELATIONS.items():
@@ -95,18 +96,19 @@ def _over_models(by_unit: np.ndarray, coefficient: str, seed: int) -> Iterator[t
         estimate = _correlation(points, statistic, coefficient).item()
         if models < _FEWEST_FOR_AN_INTERVAL or math.isnan(estimate):
             note = "" if math.isnan(estimate) else f"under {_FEWEST_FOR_AN_INTERVAL} models: no interval"
-            yield statistic, dict.fromkeys(_KEPT, math.nan) | {"estimate": estimate, "n_units": models, "note": note}
+            yield statistic, dict.fromkeys(_COLUMNS, math.nan) | {"estimate": estimate, "n_units": models, "note": note}
             continue
         first, second = (
             ResampledCorrelation(np.array([points[part], points["loss"]]), _coefficient(part, coefficient))
             for part in parts
         )
         # The sums of the identity's rows say how often each model is drawn.
-        yield statistic, _bootstrap(np.eye(models), lambda drawn, a=first, b=second: a(drawn) - b(drawn), seed)
+        found = estimate_statistic(lambda n, a=first, b=second: a(n) - b(n), np.eye(models), ["row"], seed=seed)
+        yield statistic, found
 
 
 def _over_text(by_unit: np.ndarray, coefficient: str, seed: int) -> Iterator[tuple[str, Any]]:
-    """These very models, on fresh text. A correlation's interval is found on Fisher's scale."""
+    """Intervals for these very models on fresh text. A correlation's is found on Fisher's scale."""
     models = by_unit.shape[-1]
     for statistic in (*CORRELATIONS, *DIFFERENCES):
 
@@ -114,21 +116,11 @@ def _over_text(by_unit: np.ndarray, coefficient: str, seed: int) -> Iterator[tup
             return _correlation(_points(sums, coefficient), statistic, coefficient)
 
         if statistic in DIFFERENCES:
-            yield statistic, _bootstrap(by_unit, of_sums, seed)
+            yield statistic, estimate_statistic(of_sums, by_unit, ["row"], seed=seed)
             continue
         estimate = of_sums(by_unit.sum(0)).item()
         # Ranks often agree perfectly, so their z is capped as it is for short series.
         points = models if coefficient == "spearman" else 10**4
-        on_z = _bootstrap(by_unit, lambda sums, of=of_sums, n=points: stats.fisher_z(of(sums), n), seed)
+        on_z = estimate_statistic(lambda x, of=of_sums, n=points: stats.fisher_z(of(x), n), by_unit, ["row"], seed=seed)
         low, high = np.minimum(np.tanh(on_z["low"]), estimate), np.maximum(np.tanh(on_z["high"]), estimate)
         yield statistic, on_z | {"estimate": estimate, "low": low, "high": high}
-
-
-def _bootstrap(rows: np.ndarray, of_sums: Callable[[np.ndarray], np.ndarray], seed: int) -> dict[str, Any]:
-    """Resamples `rows` along their first axis. `of_sums` maps [resamples, ...] to [resamples]."""
-    table = pd.DataFrame(rows.reshape(len(rows), -1)).rename(columns=str)
-
-    def statistic(*columns: np.ndarray) -> np.ndarray:
-        return of_sums(np.stack(columns, -1).reshape(-1, *rows.shape[1:])).reshape(columns[0].shape)
-
-    return stats.bootstrap(table, statistic=stats.FromSums(statistic, list(table)), seed=seed).iloc[0].to_dict()

@@ -17,7 +17,6 @@ from geomjax.mapping import replicate
 from geomjax.models import Tokens, Transformer
 
 from ....checkpoints.bundle import Checkpoint
-from ...inference.language_model import as_trained
 from ...inference.loop import Inference, computing
 from ...inference.memory_budget import Memory
 from ..evaluate.windows import Window, window_batches
@@ -26,7 +25,7 @@ POSITIONS = ("all", "last")
 
 
 def check_memory(dense: Checkpoint, calibration: Sequence[Window]) -> None:
-    """The dense and the compressed weights are held together, with one layer's stream of every calibration token."""
+    """Refuses a model if a compressed copy, and one layer's stream of every calibration token, do not fit beside it."""
     weights = jax.tree.leaves(dense.params)
     stream = sum(len(window.ids) for window in calibration) * dense.model.config.stack().width * weights[0].itemsize
     needed = sum(weight.nbytes for weight in weights) + stream
@@ -41,9 +40,7 @@ def simulate(dense: Checkpoint, method: Method, calibration: Sequence[Window], b
         tqdm(total=layers, desc=method.name, unit=" blocks", delay=3, mininterval=1, leave=False) as progress,
     ):
         batches = [tokens for _, tokens in window_batches(calibration, batch_size)] if calibration else []
-        params = compress_weights(
-            dense.model, dense.params, method, batches, intervention=as_trained(dense), after_block=progress.update
-        )
+        params = compress_weights(dense.model, dense.params, method, batches, after_block=progress.update)
     return dataclasses.replace(dense, params=params)
 
 
@@ -51,7 +48,7 @@ def window_errors(
     dense: Checkpoint, compressed: Checkpoint, windows: Sequence[Window], batch_size: int | None
 ) -> pd.DataFrame:
     """A row for each window, layer, site and choice of positions: the tokens counted, and their mean measures."""
-    inference, shared, means, counts = Inference(dense), (replicate(compressed.params), as_trained(dense)), [], []
+    inference, shared, means, counts = Inference(dense), (replicate(compressed.params),), [], []
     for _, tokens in window_batches(windows, batch_size):
         errors = inference.run(_block_errors, tokens, shared=shared).astype(float)
         for errors_LSTM, length in zip(errors, tokens.mask.sum(-1), strict=True):
@@ -69,5 +66,5 @@ def window_errors(
     return table
 
 
-def _block_errors(model: Transformer, dense: Any, compressed: Any, intervention: Any, tokens: Tokens) -> Any:
-    return jnp.moveaxis(block_errors(model, dense, compressed, tokens, intervention), 2, 0)
+def _block_errors(model: Transformer, dense: Any, compressed: Any, tokens: Tokens) -> Any:
+    return jnp.moveaxis(block_errors(model, dense, compressed, tokens), 2, 0)

@@ -11,8 +11,7 @@ from geomjax.compression.errors import MEASURES, SITES, isotropic_shares
 from ...estimates.estimate import ABOUT, estimate, keys_of, make_sums
 from ...estimates.frames import ENDS, stacked, where
 from ..evaluate.perplexity import independent_units, perplexity_sums, summarise_perplexity
-from ..evaluate.tables import score_sums, scores_table
-from ..evaluate.tasks import ALL_CHOICE, KINDS
+from ..evaluate.tables import by_task, score_sums, scores_table, without_change
 from .correlations import FEWEST_MODELS, PARTS, Sums, correlate_parts
 from .measuring import POSITIONS
 
@@ -25,13 +24,12 @@ _OTHER_QUALITIES = {  # The kind of task, its column, and the sign of a change f
 _CORRELATION_KEYS = ["quality", "site", "positions", "coefficient", "statistic", "over"]
 _CORRELATION_COLUMNS = [*_CORRELATION_KEYS, *ENDS, "p", "n_runs", "n_units", "note"]
 
-
-Measured = dict[str, pd.DataFrame]
+Measurements = dict[str, pd.DataFrame]
 """One model's raw results: a table for each kind of task that was asked for, and "errors" unless it is dense."""
 
 
 class Tables(NamedTuple):
-    """Each is saved as NAME.csv."""
+    """The results, each of which is saved as NAME.csv."""
 
     compression: pd.DataFrame
     scores: pd.DataFrame
@@ -41,13 +39,13 @@ class Tables(NamedTuple):
 
 
 def make_tables(
-    dense: Measured, models: Mapping[str, Measured], width: int, seed: int
+    dense: Measurements, models: Mapping[str, Measurements], width: int, seed: int
 ) -> tuple[Tables, list[pd.DataFrame]]:
     """The tables, and the sums behind them."""
     every = {DENSE: dense, **models}
-    scores = pd.concat(
-        [sums for name, one in every.items() for sums in _score_sums(one, dense, name)], ignore_index=True
-    )
+    units = {kind: stacked({name: one[kind] for name, one in every.items()}, "method") for kind in dense}
+    scores = score_sums(by_task(units, "method", list(every)), "method")
+    scores = scores.sort_values("method", key=_methods_as_given, kind="stable", ignore_index=True)
     of_errors = stacked({name: _mean_sums(one["errors"]) for name, one in models.items()}, "method")
     of_layers = stacked({name: _layer_sums(one["errors"]) for name, one in models.items()}, "method")
     errors = _with_control(of_errors, width, seed)
@@ -66,16 +64,12 @@ def make_tables(
         layers=_with_control(of_layers, width, seed),
         correlations=_correlations(dense, list(models.values()), seed),
     )
-    sums = [
-        part
-        for name, one in models.items()
-        for part in perplexity_sums(one["text"], dense["text"], table="compression", method=name)
-    ]
-    return tables, [*sums, scores.query("method != @DENSE or metric != 'change'"), of_errors, of_layers]
+    sums = [perplexity_sums(one["text"], dense["text"], table="compression", method=n) for n, one in models.items()]
+    return tables, [*sums, without_change(scores, "method", DENSE), of_errors, of_layers]
 
 
 def layer_errors(errors: pd.DataFrame, width: int, seed: int) -> pd.DataFrame:
-    """By site and layer, over all positions."""
+    """The mean errors by site and layer, over all positions."""
     return _with_control(_layer_sums(errors), width, seed)
 
 
@@ -85,7 +79,7 @@ def _layer_sums(errors: pd.DataFrame) -> pd.DataFrame:
 
 
 def _mean_sums(errors: pd.DataFrame) -> pd.DataFrame:
-    """By positions and site, over all layers. A share is a part's mean over the total's."""
+    """The sums by positions and site, over all layers. A share is a part's mean over the total's."""
     ratios = {measure: (measure, "tokens") for measure in MEASURES}
     ratios |= {f"{part}_share": (part, "total") for part in ("parallel", "perpendicular")}
     return _ratios(errors, ["positions", "site"], ratios, "errors")
@@ -116,24 +110,15 @@ def _with_control(sums: pd.DataFrame, width: int, seed: int) -> pd.DataFrame:
         total.assign(measure=f"isotropic_{part}", **{end: share * total[end] for end in ENDS})
         for part, share in isotropic_shares(width).items()
     ]
-
-    def methods_as_given(column: pd.Series) -> pd.Series:
-        return pd.Series(pd.factorize(column)[0], column.index) if column.name == "method" else column
-
-    return pd.concat([table, *controls], ignore_index=True).sort_values(keys, key=methods_as_given, ignore_index=True)
+    return pd.concat([table, *controls]).sort_values(keys, key=_methods_as_given, ignore_index=True)
 
 
-def _score_sums(model: Measured, dense: Measured, name: str) -> Iterator[pd.DataFrame]:
-    for kind in (kind for kind in KINDS if kind in dense):
-        tasks = list(dict.fromkeys(dense[kind]["task"]))
-        if kind == "choice" and len(tasks) > 1:
-            tasks.append(ALL_CHOICE)
-        for task in tasks:
-            own, before = (one[kind].loc[(one[kind]["task"] == task) | (task == ALL_CHOICE)] for one in (model, dense))
-            yield from score_sums(kind, task, own, before, method=name)
+def _methods_as_given(column: pd.Series) -> pd.Series:
+    """A key for sorting, under which the methods stay in their order."""
+    return pd.Series(pd.factorize(column)[0], column.index) if column.name == "method" else column
 
 
-def _correlations(dense: Measured, models: Sequence[Measured], seed: int) -> pd.DataFrame:
+def _correlations(dense: Measurements, models: Sequence[Measurements], seed: int) -> pd.DataFrame:
     if len(models) < FEWEST_MODELS:
         return pd.DataFrame(columns=_CORRELATION_COLUMNS)
     tables = [
@@ -145,7 +130,9 @@ def _correlations(dense: Measured, models: Sequence[Measured], seed: int) -> pd.
     return pd.concat(tables).loc[:, _CORRELATION_COLUMNS]
 
 
-def _qualities(dense: Measured, models: Sequence[Measured], site: str, positions: str) -> Iterator[tuple[str, Sums]]:
+def _qualities(
+    dense: Measurements, models: Sequence[Measurements], site: str, positions: str
+) -> Iterator[tuple[str, Sums]]:
     """Each loss of quality, signed so that more is worse."""
     units = independent_units(dense["text"])
     baseline = pd.DataFrame(dense["text"].groupby(units)[["nll", "tokens"]].sum())

@@ -1,21 +1,20 @@
 """`geomjax edit`, which scores a model on every task under every edit; and `geomjax evaluate`, which has no edits."""
 
-import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import pandas as pd
 from tqdm import tqdm
 
 from ....checkpoints.bundle import Checkpoint
-from ....checkpoints.digests import digest_of
+from ....checkpoints.digests import digest, digest_of
+from ...estimates.frames import labelled
 from ...inference.language_model import check_language_model
-from ...store.folders import changed_flags, figure_files, refuse_mixing, with_defaults
-from ...store.store import Layout, Manifest, Store
-from ..base import BaseAnalysis, Outcome
+from ...store.files import save_parquet
+from ..base import Analysis, Outcome, Saved, Unit
 from ..evaluate.options import EvaluateOptions
-from ..evaluate.tasks import KINDS, TEXT, Data, make_tasks
+from ..evaluate.tasks import AUDIT, TEXT, Data, make_tasks
 from ..evaluate.windows import evenly_spaced
 from . import geometry
 from .grid import UNEDITED, Setting, group_sizes, make_grid, scale_pairs
@@ -23,38 +22,22 @@ from .options import EditOptions
 from .report import make_page
 from .tables import make_tables
 
-_KEPT = (*KINDS, "parts", "audit")
-_RESULTS = [
-    *("edits.csv", "scores.csv", "contrasts.csv", "parts.csv", "audit.csv"),
-    *figure_files("perplexity", "scales", "parts"),
-]
+
+class _Piece(NamedTuple):
+    kind: str  # A kind of task, "parts" or "audit".
+    task: str  # For parts, the heads in a group.
+    setting: Setting
+
+    def record(self, rows: pd.DataFrame) -> dict[str, Any]:
+        """What is stored, which names the piece so that a later call can tabulate it too."""
+        return {"kind": self.kind, "task": self.task, "setting": self.setting._asdict(), "rows": rows}
 
 
-class _Units:
-    """What has been scored so far: units/NAME.parquet holds a row for each edit, task and unit."""
+class Evaluate(Analysis):
+    """A unit of work is one task, or one measurement of the text, under one edit."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        files = {name: f"units/{name}.parquet" for name in _KEPT}
-        if len(store.manifest.get("calls", ())) < 2:  # With no other call's rows in them, they can be made again.
-            files = {name: file for name, file in files.items() if store.has(file)}
-        self.tables = {name: rows for name, file in files.items() if (rows := store.read(file)) is not None}
-
-    def find(self, name: str, task: str, setting: Setting) -> pd.DataFrame | None:
-        rows = self.tables.get(name)
-        found = None if rows is None else rows.loc[(rows["task"] == task) & (rows["edit"] == setting.edit)]
-        return None if found is None or found.empty else found.drop(columns=["task", "edit"])
-
-    def add(self, name: str, task: str, scores: Mapping[Setting, pd.DataFrame]) -> None:
-        tables = [self.tables[name]] if name in self.tables else []
-        tables += [rows.assign(edit=key.edit, task=task)[["edit", "task", *rows]] for key, rows in scores.items()]
-        self.tables[name] = pd.DataFrame(pd.concat(tables, ignore_index=True))
-        self._store.keep(f"units/{name}.parquet", self.tables[name])
-
-
-class Evaluate(BaseAnalysis):
+    name = "evaluate"
     Options = EvaluateOptions
-    layout = Layout("evaluate", _RESULTS, [f"units/{name}.parquet" for name in _KEPT])
     headline = (("table", "scores"),)
 
     @classmethod
@@ -67,70 +50,71 @@ class Evaluate(BaseAnalysis):
         stack, is_editing = checkpoint.model.config.stack(), isinstance(options, EditOptions)
         self._grid = make_grid(options, stack) if is_editing else []
         self._sizes = group_sizes(options, stack) if is_editing else [1]
-        self._tasks = make_tasks(checkpoint, data, options)
-        self._windows = next((task.units for task in self._tasks if task.name == TEXT), [])
+        self._tasks = {task.name: task for task in make_tasks(checkpoint, data, options)}
+        self._windows = self._tasks[TEXT].units if TEXT in self._tasks else []
         self._audited = evenly_spaced(self._windows, options.audit_windows) if is_editing else []
+        self._digests = {name: digest_of(task.units) for name, task in self._tasks.items()}
+        if self._audited:
+            self._digests[AUDIT] = digest_of(self._audited)
 
     def files(self) -> list[str]:
         return self.data.files
 
-    def record(self) -> Manifest:
-        """Scores are reused only where their task's units have the same digest."""
-        tasks = {task.name: digest_of(task.units) for task in self._tasks}
+    def shared_settings(self) -> dict[str, Any]:
+        return {"seed": self.options.seed} | {f"data for {name}": data for name, data in self._digests.items()}
+
+    def work(self) -> Iterator[Unit]:
+        for setting in [UNEDITED, *self._grid]:
+            yield from (self._unit(_Piece(task.kind, task.name, setting)) for task in self._tasks.values())
+        if self._windows:
+            yield from (self._unit(_Piece("parts", str(size), UNEDITED)) for size in self._sizes)
         if self._audited:
-            tasks["the audit"] = digest_of(self._audited)
-        return {"edits": [setting._asdict() for setting in self._grid], "tasks": tasks}
+            yield from (self._unit(_Piece("audit", TEXT, one)) for one in self._grid if not one.changes_nothing)
 
-    def reconcile(self, store: Store, earlier: Manifest, asked: Manifest) -> Manifest:
-        """Any earlier call may be repeated. Another needs --extend, and the same seed and data."""
-        flags, ignored = asked["flags"], ["input", *self.incidental_flags(earlier)]
-        calls = [with_defaults(call, self.options) for call in earlier.get("calls", [earlier["flags"]])]
-        changed = min((changed_flags(call, flags, ignored) for call in calls), key=len)
-        other = [name for name, units in asked["tasks"].items() if earlier["tasks"].get(name, units) != units]
-        other_seed = changed_flags(earlier["flags"], {"seed": flags["seed"]})
-        clashes = other_seed or [f"other data for {name}" for name in other]
-        if clashes:
-            refuse_mixing(store.folder, clashes if flags["extend"] else changed or clashes)
-        if not flags["extend"]:
-            hint = "Choose another --out, or pass --extend to add to them, or --overwrite to replace them."
-            refuse_mixing(store.folder, changed, hint)
-        edits = dict.fromkeys(Setting(**one) for one in [*earlier["edits"], *asked["edits"]])
-        both = {name: earlier[name] | asked[name] for name in ("inputs", "tasks")}
-        calls = [*calls, flags] if changed else calls
-        return asked | both | {"calls": calls, "edits": [one._asdict() for one in edits]}
+    def measure(self, piece: _Piece) -> dict[str, Any]:
+        model, options, setting = self.checkpoint, self.options, piece.setting
+        if piece.kind == "parts":
+            return piece.record(geometry.measure_windows(model, self._windows, int(piece.task), options.batch_size))
+        if setting != UNEDITED and setting.changes_nothing:  # Scales of (1, 1) add exactly nothing.
+            return piece.record(self.fetch(self._unit(piece._replace(setting=UNEDITED)))["rows"])
+        intervention = setting.intervention(model.model.config.stack().layers, options.seed)
+        return piece.record(self._tasks[piece.task].score(model, intervention=intervention))
 
-    def run(self, store: Store) -> Outcome:
-        options, checkpoint, units = self.options, self.checkpoint, _Units(store)
-        self._score(units)
-        for size in self._sizes if self._windows else ():
-            if units.find("parts", str(size), UNEDITED) is None:
-                found = geometry.measure_windows(checkpoint, self._windows, size, options.batch_size)
-                units.add("parts", str(size), {UNEDITED: found})
-        waiting = [one for one in self._grid if not one.changes_nothing and units.find("audit", TEXT, one) is None]
-        if self._audited and waiting:
-            found = geometry.audit_windows(checkpoint, self._audited, waiting, options.seed, options.batch_size)
-            units.add("audit", TEXT, found)
-        tables, sums = make_tables(units.tables, [Setting(**one) for one in store.manifest["edits"]], options.seed)
-        page = functools.partial(make_page, options, tables, units.tables)
-        return Outcome(tables, page, sums.values, {"calls": store.manifest.get("calls", [dataclasses.asdict(options)])})
+    def measure_all(self, units: Iterable[Unit]) -> Iterator[tuple[Unit, dict[str, Any]]]:
+        """Leaves the audits to the end, where they share one pass of the unedited model."""
+        audits = {}
+        for unit in tqdm(list(units), unit=" scores", mininterval=1, delay=1):
+            if unit.piece.kind == "audit":
+                audits[unit.piece.setting] = unit
+            else:
+                yield unit, self.measure(unit.piece)
+        if audits:
+            seed, batch_size = self.options.seed, self.options.batch_size
+            found = geometry.audit_windows(self.checkpoint, self._audited, list(audits), seed, batch_size)
+            yield from ((unit, unit.piece.record(found[setting])) for setting, unit in audits.items())
 
-    def _score(self, units: _Units) -> None:
-        """The unedited model comes first, since scales of (1, 1) add exactly nothing and so take its scores."""
-        pairs = [(setting, task) for setting in [UNEDITED, *self._grid] for task in self._tasks]
-        waiting = [(setting, task) for setting, task in pairs if units.find(task.kind, task.name, setting) is None]
-        depth = self.checkpoint.model.config.stack().layers
-        with tqdm(waiting, unit=" scores", mininterval=1, delay=1) as progress:
-            for setting, task in progress:
-                progress.set_description(f"{task.name}, {setting.edit}", refresh=False)
-                scores = units.find(task.kind, task.name, UNEDITED) if setting.changes_nothing else None
-                if scores is None:
-                    scores = task.score(self.checkpoint, intervention=setting.intervention(depth, self.options.seed))
-                units.add(task.kind, task.name, {setting: scores})
+    def summarise(self, saved: Mapping[str, Saved]) -> Outcome:
+        by_kind: dict[str, list[pd.DataFrame]] = {}
+        for one in saved.values():
+            labels = {"edit": one["setting"]["edit"], "task": one["task"]}
+            by_kind.setdefault(one["kind"], []).append(labelled(one["rows"], labels))
+        units = {kind: pd.concat(tables, ignore_index=True) for kind, tables in by_kind.items()}
+        settings = dict.fromkeys(Setting(**one["setting"]) for one in saved.values())
+        edits = [setting for setting in settings if setting != UNEDITED]
+        tables, sums = make_tables(units, edits, self.options.seed)
+        page = functools.partial(make_page, self.options, tables, units)
+        files = {f"units/{kind}.parquet": functools.partial(save_parquet, rows) for kind, rows in units.items()}
+        return Outcome(tables, page, sums.values, facts={"edits": [one._asdict() for one in edits]}, files=files)
+
+    def _unit(self, piece: _Piece) -> Unit:
+        data = self._digests[{"parts": TEXT, "audit": AUDIT}.get(piece.kind, piece.task)]
+        name = f"{piece.kind}-{digest(piece.task, piece.setting.edit)[:16]}"  # A label may be too long for a path.
+        return Unit(name, piece, {"data": data, "seed": self.options.seed})
 
 
 class Edit(Evaluate):
+    name = "edit"
     Options = EditOptions
-    layout = dataclasses.replace(Evaluate.layout, command="edit")
     headline = (("table", "edits"), ("metric", "perplexity_ratio"))
 
     @classmethod

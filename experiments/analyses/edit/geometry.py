@@ -1,6 +1,6 @@
 """Measurements on windows of text: the parts of the unedited model's updates, and the audit of each edit.
 
-Both are kept as sums and counts over each window's tokens, which is all that means and intervals need.
+Both are stored as sums and counts over each window's tokens, which is all that means and intervals need.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,6 @@ from geomjax.models import Batch, Tokens, Transformer
 
 from ....checkpoints.bundle import Checkpoint
 from ...estimates.frames import long_table
-from ...inference.language_model import as_trained
 from ...inference.loop import Inference, computing
 from ..evaluate.windows import Window, window_batches
 from .grid import Setting
@@ -30,10 +29,10 @@ _audit = jax.jit(audit, static_argnames=("model", "kind"))
 def measure_windows(
     checkpoint: Checkpoint, windows: Sequence[Window], heads_per_group: int, batch_size: int | None
 ) -> pd.DataFrame:
-    """Columns: window, document, layer, measure, total, count, site, heads_per_group and width (of the vectors)."""
+    """Sums of the parts: window, document, layer, measure, total, count, site, heads_per_group and vectors' width."""
     inference, stack, tables = Inference(checkpoint), checkpoint.model.config.stack(), []
     for some, tokens in window_batches(windows, batch_size):
-        found = inference.run(_measure_parts, tokens, static=(heads_per_group,), shared=(as_trained(checkpoint),))
+        found = inference.run(_measure_parts, tokens, static=(heads_per_group,))
         found = jax.tree.map(lambda x_BLT: x_BLT.swapaxes(0, 1), found)
         for site in (site for site in SITES if site in found):
             group = heads_per_group if site in VALUE_SITES else 0
@@ -50,17 +49,17 @@ def audit_windows(
     tables: dict[Setting, list[pd.DataFrame]] = {setting: [] for setting in settings}
     with computing(checkpoint):
         for some, tokens in window_batches(windows, batch_size):
-            unedited = _read_unedited(model, params, tokens, as_trained(checkpoint))
+            unedited = _read_unedited(model, params, tokens)
             for setting in settings:
-                edited = as_trained(checkpoint, setting.intervention(depth, seed))
+                edited = setting.intervention(depth, seed)
                 kind = BRANCH_OF_SITE.get(setting.site, "self_attention")
                 sums = _sums(_audit(model, params, tokens, unedited, edited, kind), some)
                 tables[setting].append(sums.loc[sums["layer"].isin(setting.blocks(depth))])
     return {setting: pd.concat(parts, ignore_index=True) for setting, parts in tables.items()}
 
 
-def _measure_parts(model: Transformer, heads_per_group: int, params: Any, intervention: Any, tokens: Tokens) -> Any:
-    found = measure_parts(model, params, Batch(tokens), heads_per_group=heads_per_group, intervention=intervention)
+def _measure_parts(model: Transformer, heads_per_group: int, params: Any, tokens: Tokens) -> Any:
+    found = measure_parts(model, params, Batch(tokens), heads_per_group=heads_per_group)
     return jax.tree.map(lambda x_LBT: x_LBT.swapaxes(0, 1), found)
 
 

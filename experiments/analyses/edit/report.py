@@ -11,6 +11,7 @@ import pandas as pd
 from geomjax.directional.audit import AUDIT_MEASURES
 from geomjax.directional.measuring import MEASURES
 
+from ...estimates.differences import ADJUSTMENT
 from ...estimates.frames import stacked
 from ...reports.kit import (
     Block,
@@ -46,7 +47,7 @@ _CONTRASTS = {
 }
 
 
-def make_page(options: EvaluateOptions, tables: Tables, stores: Tables) -> Page:
+def make_page(options: EvaluateOptions, tables: Tables, units: Tables) -> Page:
     scores = tables["scores"]
     findings, sections = [], []
     if "edits" in tables:
@@ -58,34 +59,36 @@ def make_page(options: EvaluateOptions, tables: Tables, stores: Tables) -> Page:
     if set(scores["task"]) != {TEXT}:
         sections.append(Section("Questions and retrieval", list(_accuracy_blocks(scores))))
     if "audit" in tables:
-        sections.append(_audit(tables["audit"], stores["audit"]))
+        sections.append(_audit(tables["audit"], units["audit"]))
     if "parts" in tables:
         sections.append(_parts(tables["parts"]))
         findings.append(_parallel_share(tables["parts"], sections[-1]))
     name = options.short_name
     title = f"Directional edits of {name}" if "edits" in tables else f"Scores of {name}"
-    subtitle, cautions = _about(scores, stores)
+    subtitle, cautions = _about(scores, units)
     methods = [f"Bootstrapped {covers(scores)}."]
     if "edits" in tables:
         methods.append("Changes are paired with the unedited model, and not adjusted for their number.")
-    findings = [*cautions, _unedited(scores, stores), *findings]
+    if "contrasts" in tables:
+        methods.append(f"Differences between edits also have p-values with {ADJUSTMENT}.")
+    findings = [*cautions, _unedited(scores, units), *findings]
     return Page(title, subtitle=subtitle, findings=findings, sections=sections, methods=methods)
 
 
-def _about(scores: pd.DataFrame, stores: Tables) -> tuple[str, list[Finding]]:
+def _about(scores: pd.DataFrame, units: Tables) -> tuple[str, list[Finding]]:
     subtitle, cautions = "Brackets hold 95% intervals, for this model on new data.", []
-    if "text" in stores:
-        windows = _unedited_rows(stores["text"])
+    if "text" in units:
+        windows = _unedited_rows(units["text"])
         of_windows = independent_units(windows)
-        unit, units = str(of_windows.name), len(set(of_windows))
+        unit, n_units = str(of_windows.name), len(set(of_windows))
         subtitle = f"{count(int(windows['tokens'].to_numpy().sum()), 'token')} in {count(len(windows), 'window')}"
         if unit != "window":
-            subtitle += f" of {count(units, unit)}"
+            subtitle += f" of {count(n_units, unit)}"
         subtitle += ". Brackets hold 95% intervals, for this model on new data."
-        if units < _FEW_UNITS:
-            effect = "there are no intervals" if units == 1 else "their intervals are wide"
+        if n_units < _FEW_UNITS:
+            effect = "there are no intervals" if n_units == 1 else "their intervals are wide"
             cautions.append(
-                f"Figures of the text rest on {count(units, unit)}, so {effect}. Score more, or shorter, windows."
+                f"Figures of the text rest on {count(n_units, unit)}, so {effect}. Score more, or shorter, windows."
             )
     if len(broken := scores.loc[scores["estimate"].isna(), "edit"].unique()):
         cautions.append(f"The model's outputs were not finite under {join(broken)}, so these have no score.")
@@ -96,11 +99,11 @@ def _unedited_rows(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.loc[rows["edit"] == UNEDITED.edit]
 
 
-def _unedited(scores: pd.DataFrame, stores: Tables) -> Finding:
+def _unedited(scores: pd.DataFrame, units: Tables) -> Finding:
     lines = []
     for row in _unedited_rows(scores).to_dict("records"):
         if row["metric"] == "loss":
-            nll, words = _unedited_rows(stores["text"])[["nll", "words"]].to_numpy().sum(0)
+            nll, words = _unedited_rows(units["text"])[["nll", "words"]].to_numpy().sum(0)
             with np.errstate(all="ignore"):
                 per_token, per_word = np.exp([row["estimate"], row["low"], row["high"]]), np.exp(nll / words)
             lines.append(f"Perplexity is {_ratio(*per_token)} per token, and {_ratio(per_word)} per word.")
@@ -169,7 +172,8 @@ def _contrast_findings(contrasts: pd.DataFrame, section: Section) -> Iterator[Fi
 def _contrast_blocks(contrasts: pd.DataFrame) -> Iterator[Block]:
     yield (
         "Paired differences, the first edit less the second: on the text in nats a token, where more is worse, and "
-        "elsewhere in points of accuracy. Intervals are not widened for the number of comparisons."
+        "elsewhere in points of accuracy. Intervals are not widened for the number of comparisons; in contrasts.csv, "
+        f"p_adjusted has {ADJUSTMENT}."
     )
     caption = "The first less the second, in nats a token on the text, and elsewhere in points. From contrasts.csv."
     for name, rows in contrasts.groupby("contrast", sort=False):
@@ -255,7 +259,7 @@ def _with_ends(row: Mapping[str, Any], column: str) -> str:
 
 
 def _ratio(estimate: float, low: float = math.nan, high: float = math.nan) -> str:
-    """Perplexities span many powers of ten."""
+    """Writes a perplexity or a ratio, which may be of any power of ten."""
 
     def said(value: float) -> str:
         return f"{value:.1e}" if value >= 1e6 else number(value, 2 if value < 100 else 0)

@@ -2,54 +2,54 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from geomjax.directional.edits import VALUE_SITES
 
+from ...estimates.differences import with_adjusted_p
 from ...estimates.estimate import ABOUT, estimate, make_sums
-from ...estimates.frames import ENDS, group_numbers
+from ...estimates.frames import ENDS, group_numbers, last
 from ..evaluate.perplexity import independent_units, perplexity_sums, summarise_perplexity
-from ..evaluate.tables import metric_sums, score_sums, scores_table
-from ..evaluate.tasks import ALL_CHOICE, KINDS
+from ..evaluate.tables import Scores, by_task, metric_sums, score_sums, scores_table, without_change
+from ..evaluate.tasks import KINDS
 from .grid import UNEDITED, Setting
 
-Scores = dict[Setting, pd.DataFrame]  # Of one task.
 Tables = dict[str, pd.DataFrame]
 
 
-def make_tables(stores: Mapping[str, pd.DataFrame], settings: Sequence[Setting], seed: int) -> tuple[Tables, Tables]:
+def make_tables(units: Mapping[str, pd.DataFrame], settings: Sequence[Setting], seed: int) -> tuple[Tables, Tables]:
     """edits, scores, contrasts, parts and audit, each only if it has rows; and the sums behind each."""
-    pieces: dict[str, list[pd.DataFrame]] = {name: [] for name in ("edits", "scores", "contrasts", "parts", "audit")}
-    perplexities = []
-    for kind, task, scores in _by_task(stores, [UNEDITED, *settings]):
-        for setting, rows in scores.items():
-            baseline = None if setting == UNEDITED else scores[UNEDITED]
-            pieces["scores"] += score_sums(kind, task, rows, baseline, edit=setting.edit)
-            if kind == "text" and baseline is not None:
-                pieces["edits"] += perplexity_sums(rows, baseline, table="edits", edit=setting.edit)
-        pieces["contrasts"] += _contrasts(kind, task, scores)
-        perplexities += _perplexities(scores, seed) if kind == "text" else []
-    if "parts" in stores:
-        pieces["parts"].append(_parts(stores["parts"]))
-    if "audit" in stores:
-        order = pd.DataFrame({"edit": [setting.edit for setting in settings]})
-        pieces["audit"].append(_over_tokens(order.merge(stores["audit"]), ["edit", "measure"], "audit"))
-    sums = {name: pd.concat(found, ignore_index=True) for name, found in pieces.items() if found}
+    named = {setting.edit: setting for setting in [UNEDITED, *settings]}
+    tasks = list(by_task(units, "edit", list(named)))
+    text = next((scores.versions for scores in tasks if scores.kind == "text"), {})
+    edited = {edit: rows for edit, rows in text.items() if edit != UNEDITED.edit}
+    sums = {}
+    if edited:
+        each = (perplexity_sums(rows, text[UNEDITED.edit], table="edits", edit=edit) for edit, rows in edited.items())
+        sums["edits"] = pd.concat(each, ignore_index=True)
+    sums["scores"] = without_change(score_sums(tasks, "edit"), "edit", UNEDITED.edit)
+    if contrasts := [contrast for scores in tasks for contrast in _contrasts(scores, named)]:
+        sums["contrasts"] = pd.concat(contrasts, ignore_index=True)
+    if "parts" in units:
+        sums["parts"] = _parts(units["parts"])
+    if "audit" in units:
+        order = pd.DataFrame({"edit": list(named)})
+        sums["audit"] = _over_tokens(order.merge(units["audit"]), ["edit", "measure"], "audit")
 
     described = pd.DataFrame([UNEDITED, *settings]).astype(
         {"heads_per_group": "Int64", "parallel": float, "perpendicular": float}
     )
-    tables = {"edits": pd.DataFrame(perplexities).astype({"heads_per_group": "Int64"})} if perplexities else {}
+    tables = {"edits": _perplexities(edited, text[UNEDITED.edit], described, seed)} if edited else {}
     tables["scores"] = _described(scores_table(sums["scores"], "edit", seed), described)
     if "contrasts" in sums:
         found = estimate(sums["contrasts"], seed=seed).drop(columns="metric")
         found = found.rename(columns={"evaluation": "task", "score": "metric"})
-        tables["contrasts"] = found.loc[:, ["contrast", "edit", "against", "task", "metric", *ENDS, "p", *ABOUT]]
+        found = found.loc[:, ["contrast", "edit", "against", "task", "metric", *ENDS, "p", *ABOUT]]
+        tables["contrasts"] = last(with_adjusted_p(found), ["p_adjusted"])
     if "parts" in sums:
-        tables["parts"] = _parts_table(estimate(sums["parts"], seed=seed), stores["parts"])
+        tables["parts"] = _parts_table(estimate(sums["parts"], seed=seed), units["parts"])
     if "audit" in sums:
         tables["audit"] = _described(
             estimate(sums["audit"], seed=seed).loc[:, ["edit", "measure", *ENDS, *ABOUT]], described
@@ -58,42 +58,25 @@ def make_tables(stores: Mapping[str, pd.DataFrame], settings: Sequence[Setting],
 
 
 def _described(table: pd.DataFrame, settings: pd.DataFrame) -> pd.DataFrame:
-    """With the columns of each edit's setting first."""
+    """Puts the columns of each edit's setting first."""
     table = table.merge(settings, "left", "edit")
     return table.loc[:, list(dict.fromkeys([*(["table"] if "table" in table else []), *settings, *table]))]
 
 
-def _by_task(stores: Mapping[str, pd.DataFrame], settings: Sequence[Setting]) -> Iterator[tuple[str, str, Scores]]:
-    for kind in (kind for kind in KINDS if kind in stores):
-        tasks: list[Scores] = []
-        for task, rows in stores[kind].groupby("task", sort=False):
-            by_edit = dict(iter(rows.groupby("edit")))
-            tasks.append({setting: by_edit[setting.edit] for setting in settings if setting.edit in by_edit})
-            yield kind, str(task), tasks[-1]
-        if kind == "choice" and len(tasks) > 1:
-            everywhere = [setting for setting in settings if all(setting in scores for scores in tasks)]
-            pooled = {setting: pd.concat([scores[setting] for scores in tasks]) for setting in everywhere}
-            yield kind, ALL_CHOICE, pooled
+def _perplexities(edited: Tables, baseline: pd.DataFrame, settings: pd.DataFrame, seed: int) -> pd.DataFrame:
+    table = pd.DataFrame(summarise_perplexity(rows, baseline, seed=seed) for rows in edited.values())
+    unedited = summarise_perplexity(baseline, baseline, seed=seed)
+    table = table.assign(**{f"unedited_{name}": unedited[name] for name in ("perplexity", "word_perplexity")})
+    return last(_described(table.assign(edit=list(edited)), settings), ["edit", *ABOUT])
 
 
-def _perplexities(scores: Scores, seed: int) -> Iterator[dict[str, Any]]:
-    baseline = summarise_perplexity(scores[UNEDITED], scores[UNEDITED], seed=seed)
-    for setting, rows in scores.items():
-        if setting != UNEDITED:
-            summary = summarise_perplexity(rows, scores[UNEDITED], seed=seed)
-            unedited = {f"unedited_{name}": baseline[name] for name in ("perplexity", "word_perplexity")}
-            described = setting._asdict()
-            label = {"edit": described.pop("edit")}
-            about = {name: summary.pop(name) for name in ABOUT}
-            yield described | summary | unedited | label | about
-
-
-def _contrasts(kind: str, task: str, scores: Scores) -> Iterator[pd.DataFrame]:
+def _contrasts(scores: Scores, settings: Mapping[str, Setting]) -> Iterator[pd.DataFrame]:
+    kind, task, versions = scores
     score = next(iter(KINDS[kind].metrics))
-    for first, second in itertools.permutations(scores, 2):
-        if asks := _question(first, second):
-            about = {"contrast": asks, "edit": first.edit, "against": second.edit, "evaluation": task}
-            yield metric_sums(kind, score, scores[first], scores[second], table="contrasts", **about)
+    for first, second in itertools.permutations(versions, 2):
+        if asks := _question(settings[first], settings[second]):
+            about = {"contrast": asks, "edit": first, "against": second, "evaluation": task}
+            yield metric_sums(kind, score, versions[first], versions[second], table="contrasts", **about)
 
 
 def _question(first: Setting, second: Setting) -> str | None:
@@ -115,7 +98,7 @@ def _question(first: Setting, second: Setting) -> str | None:
 
 
 def _parts(rows: pd.DataFrame) -> pd.DataFrame:
-    """In all layers together, where `layer` is empty, and then in each."""
+    """The sums in all layers together, where `layer` is empty, and then in each."""
     # The residual sites are measured again with each grouping of heads.
     rows = rows.drop_duplicates(["site", "heads_per_group", "window", "layer", "measure"])
     rows = rows.astype({"layer": "Int64", "heads_per_group": "Int64"}).replace({"heads_per_group": {0: pd.NA}})

@@ -11,7 +11,6 @@ from geomjax.models import Intervention, Tokens, Transformer
 
 from ....checkpoints.bundle import Checkpoint
 from ...inference.batching import Ids, padded_length
-from ...inference.language_model import as_trained
 from ...inference.loop import Inference, padded_rows
 
 _STEPS = 32  # After so many tokens, the finished texts are dropped and the others are read again.
@@ -27,8 +26,7 @@ def continue_until(
     rules: Rules | None = None,
 ) -> list[list[int]]:
     """The tokens that follow each prompt, up to the first at which `is_finished(number of the prompt, tokens)`."""
-    inference, shared = Inference(checkpoint), (as_trained(checkpoint, intervention),)
-    positions = checkpoint.model.config.stack().max_positions
+    inference, positions = Inference(checkpoint), checkpoint.model.config.stack().max_positions
     written: list[list[int]] = [[] for _ in prompts]
 
     def so_far(number: int) -> list[int]:
@@ -45,7 +43,7 @@ def continue_until(
             for some, tokens in padded_rows(numbers, so_far, width, batch_size):
                 counts = np.zeros(len(tokens.ids), np.int32)
                 counts[: len(some)] = [len(written[number]) for number in some]
-                found = inference.run(_next, tokens, counts, static=(rules,), shared=shared)
+                found = inference.run(_next, tokens, counts, static=(rules,), shared=(intervention,))
                 for number, ids in zip(some, found.tolist(), strict=False):
                     for token in ids:
                         written[number].append(token)
@@ -57,6 +55,6 @@ def continue_until(
 
 
 def _next(
-    model: Transformer, rules: Rules | None, params: Any, intervention: Intervention, prompts: Tokens, written: Any
+    model: Transformer, rules: Rules | None, params: Any, intervention: Any, prompts: Tokens, written: Any
 ) -> Any:
     return continue_greedily(model, params, prompts, _STEPS, intervention, rules, written)

@@ -21,7 +21,7 @@ from geomjax.models.sites import Intervention
 from geomjax.precision import computing_type
 
 from ....checkpoints.bundle import Checkpoint
-from ...inference.language_model import as_trained, check_language_model
+from ...inference.language_model import check_language_model
 from ...inference.loop import Inference, in_chunks, rows_at_once
 
 _LOGITS_AT_ONCE = 128  # Tokens; each has a logit for the whole vocabulary.
@@ -53,12 +53,12 @@ def log_likelihoods(
     Args:
         checkpoint: A decoder-only model. The suppression that it was trained with always applies.
         continuations: What to score. Neighbours that open alike share those tokens.
-        intervention: Applied on top of the model's own.
+        intervention: Applied after that suppression.
         width: Rows have this many tokens, or as many as the longest sequence needs.
         batch_size: Rows at a time.
     """
     check_language_model(checkpoint)
-    inference, shared = Inference(checkpoint), (as_trained(checkpoint, intervention),)
+    inference = Inference(checkpoint)
     score = functools.partial(inference.run, _log_probabilities)
     width = max(width, *(len(one.ids) - 1 for one in continuations))
     trees = _pack(continuations, width)
@@ -67,7 +67,7 @@ def log_likelihoods(
         batch = trees[first : first + rows]
         scored = [(row, *entry) for row, tree in enumerate(batch) for entry in tree.scored]
         row, column, ids, owner = np.array(scored, np.int32).T
-        embedding_BTD = inference.run(_read, *_arrays(batch, (rows, width)), shared=shared)
+        embedding_BTD = inference.run(_read, *_arrays(batch, (rows, width)), shared=(intervention,))
         np.add.at(totals, owner, in_chunks(score, _LOGITS_AT_ONCE, embedding_BTD[row, column], ids))
     return Likelihoods(totals[:, 0], totals[:, 1] == 0)
 
@@ -116,7 +116,7 @@ def _arrays(trees: Sequence[_Tree], shape: tuple[int, int]) -> tuple[Tokens, Boo
 
 
 def _read(
-    model: Transformer, params: Any, intervention: Intervention, tokens: Tokens, ancestors: Bool[Array, "B T T"]
+    model: Transformer, params: Any, intervention: Intervention | None, tokens: Tokens, ancestors: Bool[Array, "B T T"]
 ) -> Float[Array, "B T D"]:
     """One step of a cache reads a whole tree, since the caller says which slots each token descends from."""
     rows, width = tokens.ids.shape
@@ -126,7 +126,7 @@ def _read(
 
 
 def _log_probabilities(model: Transformer, params: Any, x_ND: Array, ids: Int[Array, " N"]) -> Float[Array, "N 2"]:
-    """Beside each is 1 if another token is likelier, and otherwise 0."""
+    """Each id's log-probability, beside 1 if another token is likelier and otherwise 0."""
     logits_NV: Any = model.apply(params, x_ND, method="logits")
     chosen_N = jnp.take_along_axis(logits_NV, ids[:, None], -1)[:, 0]
     return jnp.stack([chosen_N - jax.nn.logsumexp(logits_NV, -1), chosen_N < logits_NV.max(-1)], -1)

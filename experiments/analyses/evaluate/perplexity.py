@@ -75,14 +75,15 @@ def change_from(baseline: pd.DataFrame, scores: pd.DataFrame, column: str, unit:
     return scores[column].to_numpy() - baseline[column].to_numpy()
 
 
-def perplexity_sums(scores: pd.DataFrame, baseline: pd.DataFrame, **keys: Any) -> list[pd.DataFrame]:
-    """Behind the columns perplexity_ratio, loss_change and perplexity of `summarise_perplexity`."""
+def perplexity_sums(scores: pd.DataFrame, baseline: pd.DataFrame, **keys: Any) -> pd.DataFrame:
+    """The sums behind the columns perplexity_ratio, loss_change and perplexity of `summarise_perplexity`."""
     change, tokens = change_from(baseline, scores, "nll", "window"), scores["tokens"]
-    return [
+    sums = [
         window_sums(scores, change, tokens, metric="perplexity_ratio", is_change=True, is_log=True, **keys),
         window_sums(scores, change, tokens, metric="loss_change", is_change=True, **keys),
         window_sums(scores, scores["nll"], tokens, metric="perplexity", is_log=True, **keys),
     ]
+    return pd.concat(sums, ignore_index=True)
 
 
 def summarise_perplexity(scores: pd.DataFrame, baseline: pd.DataFrame, *, seed: int = 0) -> dict[str, Any]:

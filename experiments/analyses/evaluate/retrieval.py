@@ -16,7 +16,7 @@ from geomjax.models.sites import Intervention
 
 from ....checkpoints.bundle import Checkpoint
 from ...data.documents import Document, pieces_of
-from ...inference.language_model import as_trained, check_language_model, encode_open
+from ...inference.language_model import check_language_model, encode_open
 from ...inference.loop import Inference, padded_rows
 
 _FACT = "The secret number of the {key} is {number}. "
@@ -78,7 +78,7 @@ def score_haystacks(
     """A row a context: example, depth, answer, written (greedily), and correct if the first number written is it."""
     inference, width, written = Inference(checkpoint), max(one.length for one in haystacks) - _ANSWER_TOKENS, []
     for some, prompts in padded_rows(haystacks, lambda one: one.ids, width, batch_size):
-        ids = inference.run(_answer, prompts, shared=(as_trained(checkpoint, intervention),))
+        ids = inference.run(_answer, prompts, shared=(intervention,))
         written += map(checkpoint.tokenizer.decode, ids.tolist()[: len(some)])
     scores = [
         (example, one.depth, one.answer, text, float(re.findall(r"\d+", text)[:1] == [one.answer]))
@@ -87,14 +87,14 @@ def score_haystacks(
     return pd.DataFrame(scores, columns=["example", "depth", "answer", "written", "correct"])
 
 
-def _answer(model: Transformer, params: Any, intervention: Intervention, prompts: Tokens) -> Any:
+def _answer(model: Transformer, params: Any, intervention: Intervention | None, prompts: Tokens) -> Any:
     return continue_greedily(model, params, prompts, _ANSWER_TOKENS, intervention)
 
 
 def _haystack(
     checkpoint: Checkpoint, text: str, length: int, depths: Sequence[float], generator: np.random.Generator
 ) -> Haystack:
-    """The first of `depths` is that of the fact asked for."""
+    """Plants a fact at each depth, in as much of the text as fits, and asks for the first."""
     keys = generator.choice(_KEYS, len(depths), replace=False)
     numbers = 10 ** (_DIGITS - 1) + generator.choice(9 * 10 ** (_DIGITS - 1), len(depths), replace=False)
 

@@ -17,7 +17,7 @@ from . import choice, perplexity, retrieval
 from .options import EvaluateOptions
 from .windows import cut_windows, window_width
 
-TEXT, ALL_CHOICE = "text", "all questions"
+TEXT, ALL_CHOICE, AUDIT = "text", "all questions", "the audit"  # No file of questions may have these names.
 _COPIES_OF_WEIGHTS = 3  # Of attention: the scores, their softmax, and a masked copy.
 _LEAST_ROW = 256
 
@@ -59,7 +59,7 @@ class Data:
         files, questions = [options.input] if options.input else [], {}
         for given in options.choice:
             name, path = name_and_path(given, name_of)
-            if name in (*questions, TEXT, ALL_CHOICE) or name.startswith("retrieval-"):
+            if name in (*questions, TEXT, ALL_CHOICE, AUDIT) or name.startswith("retrieval-"):
                 raise InputError(f"the name {name!r} is taken. Give these questions another: --choice=NAME={path}.")
             questions[name] = path, read_questions(path)
             files += [path, *map(str, filter(None, [labels_file(path)]))]
@@ -83,10 +83,10 @@ def make_tasks(checkpoint: Checkpoint, data: Data, options: EvaluateOptions) -> 
         width = max(width, longest)  # Questions then share the windows' compiled program.
         add("text", TEXT, perplexity.score_windows, windows)
     for name, (path, questions) in data.questions.items():
-        posed = choice.pose(
+        tokenised = choice.tokenise_questions(
             checkpoint, questions, limit=options.questions, shots=options.shots, seed=options.seed, source=path
         )
-        add("choice", name, choice.score_questions, posed, width=width)
+        add("choice", name, choice.score_questions, tokenised, width=width)
     for length in data.lengths:
         sizes = {"length": length, "examples": options.examples, "facts": options.facts}
         haystacks = retrieval.plant(checkpoint, data.documents or [], **sizes, seed=options.seed)
@@ -96,7 +96,7 @@ def make_tasks(checkpoint: Checkpoint, data: Data, options: EvaluateOptions) -> 
 
 
 def _length(given: str) -> int:
-    """Not `whole_numbers`: as a range, 512-2048 would ask for every length between."""
+    """Reads one length. As a range of `whole_numbers`, 512-2048 would ask for every length between."""
     if not given.strip().isdecimal() or int(given) < 1:
         raise InputError(f"--retrieval takes lengths in tokens, such as 512,2048, not {given!r}.")
     return int(given)
