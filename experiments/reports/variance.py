@@ -17,22 +17,14 @@ from ...stats.failures import RECORD
 from ...stats.groups import Roles, split
 from ...stats.results import beside
 from ..estimates.over_runs import OVER_RUNS
-from ..store.folders import figure_files
 from ..store.manifest import new_manifest
-from ..store.store import Layout, open_store
+from ..store.results import open_store
 from .aligning import CELL, lined_up, run_keys
 from .conditions import with_conditions
-from .kit import Finding, Note, Page, Section, Table, count, covers, has_paper, join, percent, write_page, write_paper
+from .kit import Finding, Note, Page, Section, Table, count, covers, join, percent, write_page, write_paper
 from .spread import BOUNDED_METHOD, MOST_PANELS, READING, Spread, series_name
 
 _LOG = logging.getLogger(__name__)
-_LAYOUT = Layout(
-    "report",
-    [
-        *(f"{name}.csv" for name in ("variance", "overall", "shares", "seeds_needed", "outliers", "paired", "crossed")),
-        *figure_files("curves", "seeds"),
-    ],
-)
 
 
 def variance_report(
@@ -130,11 +122,11 @@ def variance_report(
         tables |= more
     flags = {"value": value, "run": run, "task": task, "along": along, "by": by, "runs": runs, "bounds": bounds}
     flags |= {"drop_failed": drop_failed, "match": match}
-    with open_store(out, _LAYOUT) as store:
-        store.begin(new_manifest(flags=flags | {"difference": difference}, inputs={}, identity=""), lambda _, new: new)
+    with open_store(out, "report") as store:
+        store.begin(new_manifest(flags=flags | {"difference": difference}, inputs={}))
         store.save_tables(tables)
         path = store.folder / write_page(page, store.results).name
-        if paper or has_paper(store.folder):
+        if paper or store.has_paper:
             write_paper(page, store.manifest, store.results)
         store.finish()
     _LOG.info("Wrote %s.", path)

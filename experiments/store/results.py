@@ -155,11 +155,13 @@ class Store:
         ]
         refuse_overwriting(self.folder, map(glob.escape, taken))
 
-        outdated = set(ours if self._is_replacing else self.earlier.get("files", ())) | set(arriving)
-        leaving = {name: checksum for name, checksum in ours.items() if name in outdated}
+        # Earlier units stay, unless they were measured again. Then all their files go, as the new ones may be fewer.
+        listed = self.earlier.get("checksums", {})
+        old_units = {} if self._is_replacing else self._old_units.checksums(without=arriving)
+        staying = {name: listed[name] for name in old_units if name in listed and name not in arriving}
+        leaving = ours if self._is_replacing else {name: listed[name] for name in inside(listed) if name not in staying}
         editable = {name: one for name, one in leaving.items() if not {UNITS, MANIFEST} & set(name.split("/"))}
         remove_files(self.results, spare_edits(self.folder, editable, arriving))
-        staying = {name: one for name, one in self.earlier.get("checksums", {}).items() if name not in outdated}
         listing = {"finished": True, "files": list(results), "checksums": staying | units | results}
         if not self._manifest_file.exists():  # So that the folder is known as ours, if the moves are stopped.
             self._save_unfinished()

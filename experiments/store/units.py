@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import json
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -147,11 +147,11 @@ class Units:
         save_json(with_checksum(record), self.record_file(unit.name), indent=None)
         return Saved(self._folder, record)
 
-    def checksums(self) -> dict[str, str]:
-        """Of every record, and of the files that they list, for the manifest. A damaged record is left out."""
+    def checksums(self, *, without: Container[str] = ()) -> dict[str, str]:
+        """Of the records and their files, for the manifest. Damaged records, and those in `without`, are left out."""
         found = {}
         for file in files_in(self._folder / self._within):
-            if not file.endswith(".json"):
+            if not file.endswith(".json") or f"{self._within}/{file}" in without:
                 continue
             try:
                 files = self.read(file.removesuffix(".json"), check=False).files

@@ -93,6 +93,15 @@ def test_a_stopped_call_resumes_but_only_the_same_one_takes_up_an_overwrite(tmp_
     assert write(tmp_path, 6) == 1
 
 
+def test_a_unit_that_is_measured_again_leaves_none_of_its_earlier_files(tmp_path):
+    for key, names in enumerate([["part-0.parquet", "part-1.parquet"], ["part-0.parquet"]]):
+        with open_store(tmp_path, "test") as store:
+            begin(store)
+            store.save(Unit("parts", key=key), dict.fromkeys(names, pd.DataFrame({"value": [key]})))
+            store.finish()
+        assert sorted(path.name for path in tmp_path.glob("*.parquet")) == names
+
+
 def test_every_moment_of_replacing_results_is_safe(tmp_path, monkeypatch):
     out, replace, count = tmp_path / "out", os.replace, itertools.count()
 
