@@ -50,7 +50,7 @@ def test_build_declares_exactly_the_folders_that_are_imported(target):
 
 
 # From the bottom. Commands and re-exports are above them all.
-ORDER = ["options", "conditions", "store", "inference", "estimates", "data", "reports", "analyses", "training"]
+ORDER = ["options", "conditions", "store", "estimates", "data", "reports", "inference", "analyses", "training"]
 LEVELS = {name: level for level, name in enumerate(ORDER)}
 
 

@@ -21,7 +21,7 @@ from ..inference import devices, hosts
 from ..inference.hardware import Hardware
 from ..inference.memory_budget import reporting_out_of_memory
 from ..store.manifest import new_manifest
-from ..store.store import Layout, open_store, scratch_in
+from ..store.results import open_store, scratch_in
 from .checks import Outcome, analysis_checks, compiler_check, training_checks
 from .timing import time_runs, timed_workload
 from .workload import Workload
@@ -38,9 +38,9 @@ def check(out: str, hardware: Hardware, run_counts: Sequence[int]) -> None:
     check_writable(folder)
     manifest = new_manifest(flags={"runs": list(run_counts)}, inputs={}, identity="")
     with hosts.sharing_failure(), contextlib.ExitStack() as stack:
-        store = stack.enter_context(open_store(folder, Layout("check", [_FILE]))) if hosts.is_leader() else None
+        store = stack.enter_context(open_store(folder, "check")) if hosts.is_leader() else None
         if store:
-            store.begin(manifest, lambda _, asked: asked)
+            store.begin(manifest)
         hosts.wait_for_all()
         _LOG.info(f"Checking {jax.device_count()} x {jax.devices()[0].device_kind}.")
         found = itertools.chain([compiler_check()], analysis_checks(), training_checks(hardware, scratch_in(folder)))

@@ -8,7 +8,7 @@ import platform
 
 import jax
 
-from ...checkpoints import memory
+from ...checkpoints import host_memory
 from ..store.cache import cache_folder
 from . import hosts
 from .hardware import Hardware
@@ -66,12 +66,12 @@ def device_memory() -> int:
     statistics = jax.local_devices()[0].memory_stats()
     if statistics and "bytes_limit" in statistics:
         return statistics["bytes_limit"]
-    return memory.total_memory() // jax.local_device_count()
+    return host_memory.total_memory() // jax.local_device_count()
 
 
 def free_memory() -> int:
     """Bytes free on the device; results pass through the host, so never more than there."""
-    host, device = memory.free_memory(), jax.local_devices()[0].memory_stats() or {}
+    host, device = host_memory.free_memory(), jax.local_devices()[0].memory_stats() or {}
     if "bytes_limit" not in device:
         return host
     return min(host, device["bytes_limit"] - device.get("bytes_in_use", 0))

@@ -8,7 +8,7 @@ import sys
 import jax
 import pytest
 
-from geomjax.checkpoints import memory
+from geomjax.checkpoints import host_memory
 from geomjax.errors import InputError
 from geomjax.experiments.inference import hosts
 from geomjax.experiments.inference.gpus import own_gpus
@@ -77,9 +77,9 @@ def test_a_jobs_memory_limit_is_read_under_either_version_of_cgroups(tmp_path, m
     (tmp_path / "cgroup").write_text(f"3:cpu,cpuacct:/other\n{line}\n")
     (tmp_path / file).parent.mkdir(parents=True)
     (tmp_path / file).write_text("123456\n")
-    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
-    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
-    assert memory.total_memory() == 123456
+    monkeypatch.setattr(host_memory, "_MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(host_memory, "_GROUPS", tmp_path)
+    assert host_memory.total_memory() == 123456
 
 
 HOST = """
