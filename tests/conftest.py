@@ -32,7 +32,7 @@ def pytest_runtest_protocol(item):
     with pytest.MonkeyPatch.context() as patch:
         if not item.get_closest_marker("drawing"):
             patch.setattr(style, "render", blank_figure)
-            patch.setattr(style, "printed", lambda *_: b"%PDF", raising=False)
+            patch.setattr(style, "printed", lambda *_: b"%PDF")
         return (yield)
 
 

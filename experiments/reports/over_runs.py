@@ -7,26 +7,23 @@ from typing import Any
 import pandas as pd
 
 from ...stats.failures import RECORD
+from ..estimates.differences import ADJUSTMENT
 from ..estimates.frames import group_numbers, groups_of, where
 from ..estimates.over_runs import OVER_RUNS, AtStep
 from ..store.folders import figure_files
 from .aligning import INTERPOLATED, common_last_step, last_steps
+from .differences import report_differences
 from .kit import (
     Block,
     Details,
     Finding,
     Page,
     Section,
-    Table,
     count,
     covers,
-    interval_of,
     join,
-    next_seed_clause,
-    span,
-    survives,
 )
-from .spread import BOUNDED_METHOD, MOST_SENTENCES, READING, Spread, digits_for, failure_clause, series_name
+from .spread import BOUNDED_METHOD, READING, Spread, series_name
 
 RESULTS = (
     "by_run.csv",
@@ -68,10 +65,9 @@ def report_over_runs(
     findings = [Finding(text, label="Caution.") for text in _gaps(main)]
     findings.append(Finding("\n".join(main.sentences()), label=f"{quantity or command}.", section=sections[-1]))
     if len(paired):
-        sections.append(_paired_section(paired.merge(labels), main))
-        findings.append(
-            Finding(_paired_verdict(paired.merge(leading), main), label="Paired by seed.", section=sections[-1])
-        )
+        finding, section = _differences(paired.merge(leading), main)
+        findings.append(finding)
+        sections.append(section)
     apart, section = main.outlier_section(outliers)
     sections += [main.planning_section(plans), section, _other_tables(everything, labels)]
     findings.append(apart)
@@ -98,7 +94,7 @@ def report_over_runs(
     sizes = f"{count(len(order), 'run')}, {count(models, 'model')} in all."
     methods = [*main.methods(), BOUNDED_METHOD, *left_out]
     if len(paired):
-        methods.append(f"Conditions are paired by seed, with Holm's adjustment of p at each step; {covers(paired)}.")
+        methods.append(f"Conditions are paired by seed, with {ADJUSTMENT} of p at each step; {covers(paired)}.")
     page = Page(f"{command} over seeds", subtitle=sizes, findings=findings, sections=sections, methods=methods)
     return tables | ({"paired": paired} if len(paired) else {}), page
 
@@ -153,42 +149,15 @@ def _last(paired: pd.DataFrame) -> pd.DataFrame:
     return common.loc[common["step"].isna() | (common["step"] == common.groupby(keys)["step"].transform("max"))]
 
 
-def _pair_name(row: Any, main: Spread) -> str:
-    name = ", ".join(filter(None, [f"{row['condition']} − {row['baseline']}", main.names[row["series"]]]))
-    return f"{name} at step {row['step']:,}" if main.along else name
+def _differences(paired: pd.DataFrame, main: Spread) -> tuple[Finding, Section]:
+    def about(row: Any) -> str:
+        return ", ".join(filter(None, [main.names[row["series"]], f"step {row['step']:,}" if main.along else ""]))
 
-
-def _paired_verdict(paired: pd.DataFrame, main: Spread) -> str:
-    rows = _last(paired).dropna(subset="estimate")
-    lines = [f"Of {len(rows):,} differences, these are the largest."] if len(rows) > MOST_SENTENCES else []
-    for row in rows.loc[rows.loc[:, "estimate"].abs().nlargest(MOST_SENTENCES).index].sort_index().to_dict("records"):
-        digits = digits_for(row)
-        scale = " in the logarithm" if "logarithms" in row["note"] else ""
-        lasts = ", which survives a change of seed" if survives(row) else ""
-        over = f"{row['generalises_over']} ({count(int(row['n_runs']), 'pair')}){next_seed_clause(row, digits)}"
-        lines.append(
-            f"{_pair_name(row, main)}: {interval_of(row, digits)}{scale} over {over}{lasts}{failure_clause(row)}."
-        )
-    return "\n".join(lines) or "No seed has a value under two conditions."
-
-
-def _paired_section(paired: pd.DataFrame, main: Spread) -> Section:
-    rows = [
-        {
-            "difference": _pair_name(row, main),
-            "pairs": int(row["n_runs"]),
-            "mean [95%]": interval_of(row, digits_for(row)),
-            "next seed": span(row["next_low"], row["next_high"], digits_for(row)),
-            "note": row["note"],
-        }
-        for row in _last(paired).to_dict("records")
-        if row["series"] in main.names
-    ]
     text = (
         "Runs of two conditions that share a seed are a pair, and each pair gives one difference. The intervals hold "
         "one at a time."
     )
-    return Section("Paired differences", [text, Table(pd.DataFrame(rows), "All are in paired.csv.")])
+    return report_differences(_last(paired), about, text)
 
 
 def _other_tables(everything: Spread, labels: pd.DataFrame) -> Section:

@@ -8,33 +8,30 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import ticker
 
 from ... import stats
 from ...stats.failures import RECORD, Tally
 from ...stats.outliers import odd_one_out, outlying
-from ..estimates.frames import stacked
+from ..estimates.frames import stacked, where
 from .aligning import CELL, INTERPOLATED
 from .kit import (
-    GREY,
     Block,
+    Curves,
     Figure,
     Finding,
+    Intervals,
+    Names,
     Note,
     Section,
     Table,
-    band,
-    color_map,
     count,
     covers,
     interval_of,
     join,
-    legend,
     next_seed_clause,
     number,
-    panel_grid,
+    palette,
     percent,
-    shortened,
     span,
     survives,
 )
@@ -174,34 +171,9 @@ class Spread:
 
     def sections(self) -> Iterator[Section]:
         """Each seed's curve, and its last value beside both intervals."""
-        shown = list(dict.fromkeys(self.values["series"]))
         if self.along and self.values.loc[:, "step"].nunique() > 1:
-            caption = (
-                "Thin lines are single runs. Bands hold 95% intervals of the mean, and dashes those of the next seed."
-            )
-            if self.values.loc[:, "task"].nunique() > _MOST_COLORS:
-                caption = "Each line is the mean of one task's runs. variance.csv has their intervals."
-            if len(shown) > MOST_PANELS:
-                caption += f" These are the last {MOST_PANELS} of {len(shown)} series."
-            panels = shown[-MOST_PANELS:]
-            rows = math.ceil(len(panels) / 3)
-            size = {"height": 0.9 + 2.2 * rows, "width": min(9, 3 + 3 * len(panels))}
-            draw = functools.partial(self._draw_curves, panels=panels, rows=rows)
-            own = self.only(panels)
-            data = self._drawn(own.values, own.intervals)
-            yield Section("Each seed's curve", [Figure("curves", caption, draw, data=data, **size)])
-
-        rows = self.final_intervals
-        caption = (
-            "Dots are single runs. Thick lines are 95% intervals of the mean, and thin ones those of the next seed."
-        )
-        if len(rows) > MOST_ROWS:
-            caption += f" These are the last {MOST_ROWS} of {len(rows):,} results."
-        drawn = rows.tail(MOST_ROWS).to_dict("records")
-        data = self._drawn(self.final.merge(rows.tail(MOST_ROWS).loc[:, CELL]), rows.tail(MOST_ROWS))
-        draw = functools.partial(self._draw_rows, rows=drawn)
-        figure = Figure("seeds", caption, draw, height=1 + 0.3 * len(drawn), data=data)
-        blocks = [figure, self.listing()] if drawn else [Note("No run has a value.")]
+            yield Section("Each seed's curve", [self._curves_figure()])
+        blocks = [self._seeds_figure(), self.listing()] if len(self.final_intervals) else [Note("No run has a value.")]
         yield Section("The mean and the next seed", blocks)
 
     def methods(self) -> list[str]:
@@ -289,12 +261,6 @@ class Spread:
         )
         return Section("Seeds needed", [text, Table(pd.DataFrame(rows), "All are in seeds_needed.csv.")])
 
-    def _drawn(self, values: pd.DataFrame, intervals: pd.DataFrame) -> pd.DataFrame:
-        table = stacked(
-            {"one run": values.drop(columns=[RECORD, INTERPOLATED], errors="ignore"), "mean": intervals}, "mark"
-        )
-        return table.assign(series=[self.names[series] or self.quantity for series in table["series"]])
-
     def _sentence(self, row: Any) -> str:
         when = f" at {self.along} {row['step']:,.10g}" if self.along else ""
         digits, runs = digits_for(row), count(int(row["n_runs"]), "run")
@@ -323,42 +289,55 @@ class Spread:
             "note": row["note"],
         }
 
-    def _draw_curves(self, canvas: Any, panels: list[int], rows: int) -> None:
-        colors = color_map(self.values["task"])
-        for axes, series in zip(panel_grid(canvas, len(panels), math.ceil(len(panels) / rows)), panels, strict=True):
-            own = self.only([series])
-            if len(colors) > _MOST_COLORS:
-                for task, curve in own.intervals.sort_values("step").groupby("task"):
-                    axes.plot(curve["step"], curve["estimate"], color=colors[str(task)], linewidth=0.6)
-            else:
-                own._draw_runs(axes, colors)
-            axes.set(xlabel=self.along, ylabel=shortened(self.quantity, 30))
-            axes.set_title(shortened(self.names[series], 48), size=8.5)
-            axes.xaxis.set_major_locator(ticker.MaxNLocator(4))
-        if 1 < len(colors) <= _MOST_COLORS:
-            legend(canvas, colors)
+    def _curves_figure(self) -> Figure:
+        looks, shown = palette(self.values["task"]), list(dict.fromkeys(self.values["series"]))
+        has_runs = len(looks) <= _MOST_COLORS
+        caption = "Thin lines are single runs. Bands hold 95% intervals of the mean, and dashes those of the next seed."
+        if not has_runs:
+            caption = "Each line is the mean of one task's runs. variance.csv has their intervals."
+        if len(shown) > MOST_PANELS:
+            caption += f" These are the last {MOST_PANELS} of {len(shown)} series."
+        panels = []
+        for series in shown[-MOST_PANELS:]:
+            one = self.only([series])
+            rows = self._marks(one.values, one.intervals)
+            panel = Curves(
+                rows if has_runs else where(rows, mark="mean").drop(columns=["low", "high", "next_low", "next_high"]),
+                "step",
+                series="task",
+                run="run",
+                outer="next",
+                title=self.names[series],
+                xlabel=self.along or "",
+                ylabel=self.quantity,
+            )
+            panels.append(panel)
+        return Figure("curves", caption, panels, looks=looks, has_legend=has_runs and len(looks) > 1)
 
-    def _draw_runs(self, axes: Any, colors: Mapping[str, str]) -> None:
-        for (task, _), curve in self.values.sort_values("step").groupby(["task", "run"]):  # pyright: ignore
-            axes.plot(curve["step"], curve["value"], color=colors[task], linewidth=0.6, alpha=0.6)
-        for task, curve in self.intervals.sort_values("step").groupby("task"):
-            color = colors[str(task)]
-            band(axes, curve["step"], curve["low"], curve["high"], color)
-            axes.plot(curve["step"], curve[["next_low", "next_high"]], color=color, linewidth=0.9, linestyle="--")
+    def _seeds_figure(self) -> Figure:
+        caption = (
+            "Dots are single runs. Thick lines are 95% intervals of the mean, and thin ones those of the next seed."
+        )
+        if len(self.final_intervals) > MOST_ROWS:
+            caption += f" These are the last {MOST_ROWS} of {len(self.final_intervals):,} results."
+        means = self.final_intervals.tail(MOST_ROWS)
+        means = means.assign(row=range(len(means)), result=list(map(self.name_of, means.to_dict("records"))))
+        panel = Intervals(
+            self._marks(self.final.merge(means.loc[:, [*CELL, "row", "result"]]), means),
+            Names("row", "result"),
+            series="task",
+            run="run",
+            outer="next",
+            rules=dict.fromkeys(means["null"].dropna() if "null" in means else (), ""),
+            xlabel=self.quantity,
+        )
+        return Figure("seeds", caption, [panel], looks=palette(self.values["task"]), has_legend=False)
 
-    def _draw_rows(self, canvas: Any, rows: list[Any]) -> None:
-        axes, colors = canvas.subplots(), color_map(self.values["task"])
-        runs = {cell: own["value"] for cell, own in self.final.groupby(CELL)}
-        for place, row in enumerate(rows):
-            color, values = colors[row["task"]], runs.get((row["series"], row["task"]), [])
-            axes.plot(values, np.full(len(values), place + 0.28), ".", color=GREY, markersize=4)
-            axes.plot([row["next_low"], row["next_high"]], [place] * 2, color=color, linewidth=0.8)
-            axes.plot([row["low"], row["high"]], [place] * 2, color=color, linewidth=2.8, solid_capstyle="butt")
-            axes.plot(row["estimate"], place, "o", color=color, markersize=5.5)
-        for null in {row["null"] for row in rows if not math.isnan(row.get("null", math.nan))}:
-            axes.axvline(null, color=GREY, linewidth=0.8)
-        axes.set_yticks(range(len(rows)), [shortened(self.name_of(row), 56) for row in rows])
-        axes.set(xlabel=shortened(self.quantity, 60), ylim=(len(rows) - 0.3, -0.6))
+    def _marks(self, values: pd.DataFrame, intervals: pd.DataFrame) -> pd.DataFrame:
+        """Means and single runs in one table, with their series by name."""
+        runs = values.drop(columns=[RECORD, INTERPOLATED], errors="ignore")
+        table = stacked({"mean": intervals, "one run": runs}, "mark")
+        return table.assign(series=[self.names[series] or self.quantity for series in table["series"]])
 
 
 def mean_method(means: pd.DataFrame) -> str:

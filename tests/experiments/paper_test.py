@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import textwrap
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,8 @@ from etils import epath
 from geomjax.errors import InputError
 from geomjax.experiments import cli
 from geomjax.experiments.reports import kit
-from geomjax.experiments.reports.kit import Details, Figure, Page, Section, Table, style
-from geomjax.experiments.reports.kit.paper import figures, latex
+from geomjax.experiments.reports.kit import Details, Figure, Page, Section, Table
+from geomjax.experiments.reports.kit.paper import latex
 from geomjax.experiments.reports.kit.paper.methods import methods_paragraph
 from geomjax.experiments.reports.kit.paper.tables import table_floats
 from geomjax.experiments.reports.kit.publishing import publishing
@@ -25,29 +26,10 @@ MARKUP = r"[a]* \input{x} 50% & #1 $x_2^3$ ~<|>--`' é猫 ρ≤"
 MANIFEST = json.loads((ROOT / "tests/fixtures/study_v1/manifest.json").read_text())
 
 
-@pytest.fixture
-def undrawn(monkeypatch):
-    """Figures are drawn for a column, which is where they can fail, but neither laid out nor saved."""
-    monkeypatch.setattr(style, "render", lambda _: {"png": (ROOT / "docs/figures/cost-per-run.png").read_bytes()})
-    monkeypatch.setattr(figures, "_fit", lambda canvas: True)
-    monkeypatch.setattr(style, "as_pdf", lambda canvas: b"%PDF")
-
-
 def write(folder, *blocks):
     with publishing(epath.Path(folder)) as draft:
         kit.write_paper(Page("T", sections=[Section("S", blocks)], methods=[MARKUP]), {}, draft)
     return folder / "paper"
-
-
-def printed(draw, **options):
-    """The result, and the canvas that it came from."""
-    canvases = []
-    result = figures.printed(Figure("f", "A caption.", lambda one: (canvases.append(one), draw(one)), **options))
-    return result, canvases[-1]
-
-
-def inches_wide(pdf):
-    return float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", pdf)[1]) / 72
 
 
 def body_rows(floats):
@@ -63,7 +45,7 @@ def body_rows(floats):
         ("--flag\n\nnext", "-{}-flag next"),
         ("−0.31 [−0.50, 0.12]", "${-}$0.31 {[}${-}$0.50, 0.12]"),
         ("< 0.001", "${<}$ 0.001"),
-        ("e\u0301 č", r"\'{e} \v{c}"),
+        ("e\u0301 č", "é č"),
         ("猫\x00", r"\geomjaxchar{猫}{732B}\geomjaxchar{}{0000}"),
         ("123,456,789.123456789", "123,456,789.123456789"),
     ],
@@ -75,7 +57,7 @@ def test_text_is_escaped(text, expected):
 def test_a_table_has_the_cells_of_the_page():
     rows = pd.DataFrame({"run_id": ["a", "b", "c"], "x": [-0.126, np.nan, 7.0], "mean": kit.interval(0.4, 0.3, 0.5)})
     floats = table_floats(Table(rows, max_rows=2), "Caption.", "tab:t")
-    assert body_rows(floats) == [[["a", "${-}$0.13", "0.40 {[}0.30, 0.50]"], ["b", "{--}", "0.40 {[}0.30, 0.50]"]]]
+    assert body_rows(floats) == [[["a", "${-}$0.13", "0.40 {[}0.30, 0.50]"], ["b", "–", "0.40 {[}0.30, 0.50]"]]]
     assert floats.startswith(r"\begin{table}")
     assert "\\toprule\nrun\\_id & x & mean \\\\" in floats
     assert "These are the first 2 of 3 rows." in floats
@@ -91,76 +73,9 @@ def test_a_large_table_is_cut_into_parts_that_keep_every_cell_beside_its_labels(
     assert sorted(found) == sorted(rows.melt(["task", "layer"]).drop(columns="variable").itertuples(index=False))
 
 
-def test_a_figure_is_one_column_wide_and_its_lines_differ_without_colour():
-    def draw(canvas):
-        colors = kit.color_map("abc")
-        for axes in kit.panel_grid(canvas, 3):
-            for color in colors.values():
-                axes.plot(range(9), color=color)
-            axes.plot([1, 2], [0, 0], color=colors["b"])  # An interval, whose ends must not look like estimates.
-            axes.set_title("a title that is far too long for half a column")
-        kit.legend(canvas, colors)
-
-    result, canvas = printed(draw)
-    assert inches_wide(result.pdf) == pytest.approx(3.2)
-    assert [line.get_marker() for line in canvas.axes[0].lines] == ["o", "s", "^", "None"]
-    assert [handle.get_marker() for handle in canvas.legends[0].legend_handles] == ["o", "s", "^"]
-    first, second, third = (axes.title.get_window_extent() for axes in canvas.axes)
-    assert 0 < first.x0 < first.x1 < second.x0 < second.x1 < canvas.bbox.x1
-    assert third.y1 < first.y0
-
-
-def test_a_hollow_point_keeps_its_meaning_and_rows_get_room_for_their_names():
-    def draw(canvas):
-        axes = canvas.subplots()
-        for place, color in enumerate(kit.COLORS[:2]):
-            axes.plot(1, place, color=color, marker="o")
-            axes.plot(2, place, color=color, marker="o", markerfacecolor="none")
-        axes.set_yticks(range(12), ["a name that is too long to stand on one line"] * 12)
-
-    (axes,) = printed(draw, height=1.5)[1].axes
-    assert [line.get_markerfacecolor() for line in axes.lines] == [kit.COLORS[0], "none", kit.COLORS[1], "none"]
-    first, second, *_ = (label.get_window_extent() for label in axes.get_yticklabels())
-    assert first.y1 <= second.y0
-
-
-def test_a_crowded_heat_map_takes_both_columns_shows_its_signs_and_gives_its_numbers():
-    values, labels = np.arange(100.0).reshape(2, 50) - 2, [f"token {n}" for n in range(50)]
-
-    def draw(canvas):
-        axes = canvas.subplots()
-        axes.pcolormesh(values, cmap=kit.DIVERGING, vmin=-97, vmax=97)
-        axes.set_xticks(np.arange(50) + 0.5, labels)
-        axes.set_yticks([0.5, 1.5], ["first", "second"])
-
-    result, canvas = printed(draw, height=1.5)
-    assert result.is_wide
-    assert inches_wide(result.pdf) == pytest.approx(6.6)
-    assert canvas.axes[0].collections[-1].get_offsets().tolist() == [[0.5, 0.5], [1.5, 0.5]]
-    assert result.caption == "A caption. A dash marks a negative cell."
-    np.testing.assert_array_equal(result.data.pivot(index="row", columns="column", values="value")[labels], values)
-
-
-def test_lines_and_bands_are_read_back_under_their_names(undrawn):
-    rows = pd.DataFrame({"layer": [1, 2], "estimate": [0.3, 0.5], "low": [0.2, 0.1], "high": [0.4, 0.9]})
-
-    def draw(canvas):
-        axes = canvas.subplots()
-        axes.axhline(0)
-        kit.by_layer(axes, rows, color=kit.COLORS[1])
-        kit.legend(canvas, {"other": kit.COLORS[0], "bias": kit.COLORS[1]})
-
-    found = printed(draw)[0].data.groupby(["series", "x"]).first()
-    assert found[["y", "low", "high"]].to_dict("split") == {
-        "index": [("bias", 1), ("bias", 2)],
-        "columns": ["y", "low", "high"],
-        "data": [[0.3, 0.2, 0.4], [0.5, 0.1, 0.9]],
-    }
-
-
-def test_only_the_earlier_reports_files_are_replaced(tmp_path, undrawn):
+def test_only_the_earlier_reports_files_are_replaced(tmp_path):
     table = Table(pd.DataFrame({"x": [1]}))
-    paper = write(tmp_path, Details("Old", [table]), Figure("old", "", lambda canvas: None))
+    paper = write(tmp_path, Details("Old", [table]), Figure("old", "", [kit.Curves(table.rows, "x", value="x")]))
     (paper / "tables/s-new.tex").write_text("mine")
     with pytest.raises(InputError, match=r"s-new\.tex"):
         write(tmp_path, Details("New", [table]))
@@ -185,7 +100,7 @@ def test_methods_say_only_what_the_manifest_does():
     assert methods_paragraph({}, ["A test."]).startswith("A test. Statistics were computed with geomjax")
 
 
-def test_a_study_gives_the_data_of_its_figures_and_what_its_intervals_cover(stored_study, undrawn):
+def test_a_study_gives_the_data_of_its_figures_and_what_its_intervals_cover(stored_study):
     shutil.rmtree(stored_study / "sentences")
     geometry = pd.read_csv(stored_study / "geometry.csv").query("indicator == 'cosine' and term == 'bias'")
     geometry.query("decoding == 'beam'").to_csv(stored_study / "geometry.csv", index=False)
@@ -198,7 +113,7 @@ def test_a_study_gives_the_data_of_its_figures_and_what_its_intervals_cover(stor
     assert "time warping" not in methods  # That takes two tasks.
 
 
-def test_a_later_report_keeps_the_files_up_to_date_without_the_flag(tmp_path, undrawn):
+def test_a_later_report_keeps_the_files_up_to_date_without_the_flag(tmp_path):
     def report(values, *flags):
         pd.DataFrame({"seed": [0, 1, 2], "score": values}).to_csv(tmp_path / "t.csv", index=False)
         arguments = [f"--table={tmp_path / 't.csv'}", "--value=score", "--run=seed", f"--out={tmp_path / 'out'}"]
@@ -214,7 +129,7 @@ def test_a_later_report_keeps_the_files_up_to_date_without_the_flag(tmp_path, un
 
 
 @pytest.mark.parametrize(("flags", "over"), [([], "bootstrapped over sentences"), (["--run=all"], "over new seeds")])
-def test_the_flag_can_be_added_to_a_finished_analysis(flags, over, tmp_path, monkeypatch, undrawn):
+def test_the_flag_can_be_added_to_a_finished_analysis(flags, over, tmp_path, monkeypatch):
     every_analysis.set_up(tmp_path, monkeypatch)
     assert every_analysis.run("decompose", *flags) == 0
     before = every_analysis.tables()
@@ -224,12 +139,15 @@ def test_the_flag_can_be_added_to_a_finished_analysis(flags, over, tmp_path, mon
     assert over in (tmp_path / "out/paper/methods.tex").read_text()
 
 
+@pytest.mark.drawing
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
 def test_the_preview_compiles_with_no_overfull_box(tmp_path):
-    every_sign = "".join(latex._SIGNS) + "".join(f"a{accent}" for accent in latex._ACCENTS)
-    texts = pd.DataFrame({MARKUP: [MARKUP, "*", "f" * 64, "word " * 40, every_sign], "b": 1})
+    every_sign = "".join(latex._SIGNS) + " ".join(map(chr, [*range(0xA1, 0x250), *range(0x2010, 0x2027)]))
+    texts = pd.DataFrame({MARKUP: [MARKUP, "*", "f" * 64, "word " * 40, *textwrap.wrap(every_sign, 60)], "b": 1})
     wide = pd.DataFrame(np.random.default_rng(0).normal(size=(90, 30))).add_prefix("a long heading ")
-    figure = Figure(MARKUP, MARKUP, lambda canvas: canvas.subplots().set_title(MARKUP), height=14)
+    figure = Figure(
+        MARKUP, MARKUP, [kit.Intervals(wide.reset_index(), kit.Names("index"), value="index", title=MARKUP)]
+    )
     paper = write(tmp_path, Details(MARKUP, [Table(texts, MARKUP)]), Table(wide), figure)
     command = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "preview.tex"]
     done = subprocess.run(command, cwd=paper, capture_output=True, text=True, errors="replace")

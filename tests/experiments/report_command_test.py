@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 from geomjax.experiments import cli
-from geomjax.experiments.reports.kit import style
 from geomjax.experiments.study_report import write_report
 from tests.experiments.planted_study import write_sentences, write_study
 from tests.stand_ins import overruled
@@ -17,20 +16,6 @@ pytestmark = pytest.mark.slow
 
 SERIES = {"sublayer": lambda run: run.quality + run.noise(5)}
 FORCED = {"sublayer": lambda run, beam: beam + run.noise()}
-
-
-@pytest.fixture
-def quick_figures(monkeypatch):
-    """Figures are still drawn, which is where they can fail, but they are neither laid out nor saved."""
-    picture = style.render(
-        style.Figure("", "", lambda canvas: canvas.subplots().axis("off"), height=1, width=1, for_papers=False)
-    )
-
-    def render(figure):
-        figure.draw(style.matplotlib.figure.Figure(layout="constrained"))
-        return picture
-
-    monkeypatch.setattr(style, "render", render)
 
 
 def edit(path, change):
@@ -78,7 +63,12 @@ def test_the_command_writes_everything_without_jax(tmp_path):
     assert sorted(study.rglob("*")) == before
 
 
-@pytest.mark.usefixtures("quick_figures")
+@pytest.mark.drawing
+def test_a_study_of_one_checkpoint_is_drawn(tmp_path):
+    write_report(write_study(tmp_path, SERIES, forced=FORCED, tasks=1, seeds=1, steps=1, terms=1))
+    assert (tmp_path / "figures/learning-curves.pdf").exists()
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -98,7 +88,6 @@ def test_small_studies_get_a_report(tmp_path, options, expected):
     assert " nan" not in page
 
 
-@pytest.mark.usefixtures("quick_figures")
 @pytest.mark.parametrize("value", [1.0, np.nan])
 def test_series_that_say_nothing(tmp_path, value):
     series = {"sublayer": lambda run: np.full(run.quality.shape, value)}
@@ -107,7 +96,6 @@ def test_series_that_say_nothing(tmp_path, value):
     assert "ρ =" not in text_of(write_report(tmp_path))
 
 
-@pytest.mark.usefixtures("quick_figures")
 def test_a_language_model_has_only_loss_and_forced_decoding(tmp_path):
     write_study(tmp_path, SERIES, score="loss", quality=lambda run: 90 - 60 * run.progress + run.noise(), terms=1)
     edit(tmp_path / "geometry.csv", lambda table: table.assign(decoding="forced"))
@@ -117,7 +105,6 @@ def test_a_language_model_has_only_loss_and_forced_decoding(tmp_path):
     assert "at matched held-out loss" in page
 
 
-@pytest.mark.usefixtures("quick_figures")
 @pytest.mark.parametrize(("absent", "note"), [("geometry", "no geometry.csv"), ("quality", "no scores in quality.csv")])
 def test_an_absent_table_leaves_a_note(tmp_path, absent, note):
     write_study(tmp_path, SERIES, seeds=2, steps=4, terms=1)
@@ -127,7 +114,6 @@ def test_an_absent_table_leaves_a_note(tmp_path, absent, note):
     )
 
 
-@pytest.mark.usefixtures("quick_figures")
 def test_any_score_column_can_be_the_quality(tmp_path):
     write_study(tmp_path, SERIES, tasks=1, terms=1)
     edit(tmp_path / "quality.csv", lambda table: table.assign(ter=100 - table["bleu"]))
@@ -137,7 +123,6 @@ def test_any_score_column_can_be_the_quality(tmp_path):
     assert correlations["high"].item() < -0.8
 
 
-@pytest.mark.usefixtures("quick_figures")
 def test_a_report_drops_the_tables_that_it_now_leaves_out_and_spares_other_results(tmp_path, stored_study, capsys):
     study = write_study(tmp_path / "planted", SERIES, forced=FORCED, seeds=2, steps=4, terms=1)
     assert cli.run(["report", f"--study={study}", f"--out={stored_study}"]) == 2

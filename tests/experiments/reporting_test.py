@@ -1,19 +1,17 @@
 import html.parser
-import io
 import math
 
 import numpy as np
 import pandas as pd
 import pytest
 from etils import epath
-from PIL import Image
 
 from geomjax.experiments.reports import kit as reporting
-from geomjax.experiments.reports.kit import Details, Figure, Finding, Note, Page, Section, Table, lettering, style
+from geomjax.experiments.reports.kit import Details, Figure, Finding, Note, Page, Section, Table
 
 MARKUP = '<b>"a" & b</b> costs $5^$ or $\\6'
 
-pytestmark = pytest.mark.drawing
+PANELS = [reporting.Curves(pd.DataFrame({"x": [1], "estimate": 1, "name": MARKUP}), "x", series="name", title=MARKUP)]
 
 
 class Parsed(html.parser.HTMLParser):
@@ -32,14 +30,9 @@ class Parsed(html.parser.HTMLParser):
         return [attrs[attribute] for _, attrs in self.tags if attribute in attrs]
 
 
-def draw_markup(canvas):
-    canvas.subplots().set_title(MARKUP)
-    reporting.legend(canvas, {MARKUP: "red"})
-
-
 def test_users_text_stays_text_everywhere(tmp_path):
     table = Table(pd.DataFrame({MARKUP: [MARKUP]}), MARKUP)
-    section = Section(MARKUP, [MARKUP, Note(MARKUP), Details(MARKUP, [table]), Figure("f", MARKUP, draw_markup)])
+    section = Section(MARKUP, [MARKUP, Note(MARKUP), Details(MARKUP, [table]), Figure("f", MARKUP, PANELS)])
     page = Page(MARKUP, subtitle=MARKUP, findings=[Finding(MARKUP, label=MARKUP)], sections=[section])
     parsed = Parsed(reporting.write_page(page, tmp_path))
     assert "b" not in [tag for tag, _ in parsed.tags]
@@ -47,9 +40,10 @@ def test_users_text_stays_text_everywhere(tmp_path):
     assert parsed.values("alt") == [MARKUP]
 
 
+@pytest.mark.drawing
 def test_page_is_self_contained_and_figures_are_saved_under_safe_distinct_names(tmp_path):
-    figures = [Figure(name, "", draw_markup, height=1, width=5) for name in ("../A b", "a/b")]
-    unsaved = Figure("detail", "", draw_markup, height=1, width=5, for_papers=False)
+    figures = [Figure(name, "", PANELS) for name in ("../A b", "a/b")]
+    unsaved = Figure("detail", "", PANELS, for_papers=False)
     section = Section("Evidence", [*figures, Section("Evidence", [unsaved])])
     page = Page("Title", findings=[Finding("It holds.", section=section)], sections=[section])
     parsed = Parsed(reporting.write_page(page, tmp_path / "out"))
@@ -60,39 +54,6 @@ def test_page_is_self_contained_and_figures_are_saved_under_safe_distinct_names(
     assert files == {"a-b.pdf": b"%PDF", "a-b-2.pdf": b"%PDF", "a-b.png": b"\x89PNG", "a-b-2.png": b"\x89PNG"}
     assert len(list((tmp_path / "out" / "figures").iterdir())) == 4
     assert b"/FontFile2" in (tmp_path / "out/figures/a-b.pdf").read_bytes()  # TrueType, as publishers ask.
-
-
-def test_log_ticks_are_numbers_and_legends_keep_leading_underscores():
-    canvases = []
-
-    def draw(canvas):
-        canvas.subplots().semilogx([1, 1000], [0, 1])
-        reporting.legend(canvas, {"_base": "red"})
-        canvases.append(canvas)
-
-    style.render(Figure("f", "", draw, for_papers=False))
-    assert "100" in [label.get_text() for label in canvases[0].axes[0].get_xticklabels()]
-    assert [text.get_text() for text in canvases[0].legends[0].get_texts()] == ["_base"]
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("place", ["title", "tick", "legend"])
-def test_letters_that_the_font_lacks_never_look_alike(place):
-    """Matplotlib's own STIX font has the first two, and no font has the last two."""
-
-    def picture(label):
-        def draw(canvas):
-            axes = canvas.subplots()
-            axes.set_title(label if place == "title" else "")
-            axes.set_yticks([0.5], [label if place == "tick" else ""])
-            reporting.legend(canvas, {label if place == "legend" else "a": "red"})
-
-        return Image.open(io.BytesIO(style.render(Figure("f", "", draw, height=1.5, width=2))["png"])).tobytes()
-
-    labels = ["\U0001d504", "\U0001d505", "\U0010fff0", "\U0010fff1"]
-    assert list(map(lettering.drawable, labels)) == [*labels[:2], "‹10FFF0›", "‹10FFF1›"]
-    assert lettering.drawable("\x80") == "‹0080›"  # Where a font of mathematics keeps a sign.
-    assert len(set(map(picture, labels))) == 4
 
 
 def test_tables_round_and_say_what_they_leave_out(tmp_path):

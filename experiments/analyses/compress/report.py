@@ -1,6 +1,5 @@
 """The page of `geomjax compress`."""
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +12,6 @@ from ...estimates.frames import where
 from ...reports.kit import (
     Block,
     Details,
-    Figure,
     Finding,
     Note,
     Page,
@@ -57,8 +55,7 @@ def make_page(summary: Summary) -> Page:
     quality, direction = _quality(summary), _direction(errors, summary.width)
     tracking = _tracking(models, where(errors, site=_SITE), tables.correlations)
     caption = "Each block's error on the dense model's input, over the size of the dense update, with 95% intervals."
-    draw = functools.partial(figures.draw_layers, layers=tables.layers)
-    layers = Figure("layers", caption, draw, height=5.2, data=tables.layers)
+    layers = figures.layers(caption, tables.layers)
     return Page(
         f"Compression error in {summary.options.short_name}",
         subtitle=f"{count(len(models), 'compressed model')}, on {count(summary.data['scored']['tokens'], 'token')}",
@@ -148,16 +145,14 @@ def _direction(errors: pd.DataFrame, width: int) -> Section:
             columns[measure.replace("_", " ")] = [interval_of(row, 3) for row in rows]
         return Table(pd.DataFrame(columns), f"Errors at the {site} site: means over tokens and layers.")
 
-    draw = functools.partial(figures.draw_direction, errors=errors, isotropic=isotropic_shares(width)["parallel"])
     caption = "The parallel part's share of the error, with 95% intervals."
-    height = 1.2 + 0.22 * len(set(errors["method"]))
     return Section(
         "The direction of the error",
         [
             f"In {width} dimensions a random error is almost wholly perpendicular, so a large perpendicular part "
             "says little. What tells errors apart is how far the parallel part exceeds that of the isotropic control, "
             "an error of the same size in a random direction. A negative alpha means that the update shrank.",
-            Figure("direction", caption, draw, height=height, data=where(errors, measure="parallel_share")),
+            figures.direction(caption, errors, isotropic_shares(width)["parallel"]),
             table(_SITE),
             Details("The other sites", [table(site) for site in SITES if site != _SITE]),
         ],
@@ -165,10 +160,8 @@ def _direction(errors: pd.DataFrame, width: int) -> Section:
 
 
 def _tracking(models: pd.DataFrame, errors: pd.DataFrame, correlations: pd.DataFrame) -> Section:
-    draw = functools.partial(figures.draw_tracking, models=models, errors=errors)
     caption = "The rise in loss against each part of the error at a block's output, with 95% intervals over text."
-    losses = models.loc[:, ["method", "loss_change", "loss_change_low", "loss_change_high"]]
-    blocks: list[Block] = [Figure("tracking", caption, draw, height=3.6, data=errors.merge(losses))]
+    blocks: list[Block] = [figures.tracking(caption, models, errors)]
     if not correlations.empty:
         of_all = where(correlations, positions="all")
         others = [(quality, site) for quality in dict.fromkeys(of_all["quality"]) for site in reversed(SITES)]

@@ -1,7 +1,6 @@
 """The page: findings, each term's share by layer, and heat maps of a few sentences."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -10,11 +9,11 @@ import pandas as pd
 
 from ...inference.averaging import Exactness
 from ...inference.terms.request import Request
+from ...reports.heat_maps import heat_map
 from ...reports.kit import (
     COLORS,
     Block,
     Details,
-    Figure,
     Finding,
     Note,
     Page,
@@ -127,7 +126,7 @@ def _share_blocks(summary: Summary) -> Iterator[Block]:
         f"Each term's share by layer. Bands are 95% intervals over sentences{bundled}: they speak of other "
         "sentences like these, and not of other seeds of the model."
     )
-    yield Figure("shares", caption, functools.partial(figures.draw_shares, shares=summary.shares), height=3.6)
+    yield figures.shares(caption, summary.shares)
     yield Details("The numbers", [Table(interval_table(summary.shares, ["layer"], "term", 3), "Also in shares.csv.")])
 
 
@@ -137,8 +136,7 @@ def _other_indicators(geometry: pd.DataFrame) -> Section:
         "Means over all tokens, from geometry.csv. cosine is z·e / (‖z‖ ‖e‖), left out where a term is zero; "
         "norm_ratio is ‖z‖ / ‖e‖; distance is ‖z − e‖."
     )
-    draw, rows = functools.partial(figures.draw_indicators, geometry=rest), -(-len(set(rest["indicator"])) // 3)
-    return Section("Other indicators", [Figure("indicators", caption, draw, height=0.5 + 2.3 * rows)])
+    return Section("Other indicators", [figures.indicators(caption, rest)])
 
 
 def _parts(geometry: pd.DataFrame, request: Request) -> Finding | None:
@@ -149,7 +147,7 @@ def _parts(geometry: pd.DataFrame, request: Request) -> Finding | None:
         return None
     parts = parts.assign(row=parts[0] + parts[2].str.replace(".", " head "), block=parts[1].astype(int), value=last)
     grid = parts.pivot(index="row", columns="block", values="value").loc[parts["row"].unique()]
-    figure = figures.heat_map(
+    figure = heat_map(
         "parts",
         "The share of the last layer that each part wrote.",
         grid.to_numpy(),
@@ -185,9 +183,9 @@ def _heat_maps(example: Example, request: Request) -> Iterator[Block]:
     if request.has_source:
         columns = ("position, by the target token it is to predict", list(map(visible, example.predicts)))
         rows, caption = ("source token", sources), f"Source to target. {error}"
-        yield figures.heat_map(f"{name}-source", caption, importance[length:-1], rows=rows, columns=columns)
+        yield heat_map(f"{name}-source", caption, importance[length:-1], rows=rows, columns=columns)
     rows, caption = ("input token", tokens), f"Token to token. {error}"
-    own = figures.heat_map(name, caption, importance[:length], rows=rows, columns=columns)
+    own = heat_map(name, caption, importance[:length], rows=rows, columns=columns)
     yield Details("What the target's own tokens give", [own]) if request.has_source else own
     numbers = pd.DataFrame(importance.astype(np.float64), columns=columns[1])
     numbers.insert(0, "token", [*tokens, *sources, ""], True)

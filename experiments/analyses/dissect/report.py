@@ -1,17 +1,15 @@
 """The page of `geomjax dissect`."""
 
-import functools
 import pathlib
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
-from ...estimates.frames import ENDS, stacked
+from ...estimates.frames import ENDS
 from ...reports.kit import (
     Block,
     Details,
-    Figure,
     Finding,
     Note,
     Page,
@@ -77,8 +75,8 @@ def _one_model(tables: Tables, facts: Mapping[str, Any], suffix: str) -> list[tu
 
 def _importance(table: pd.DataFrame, suffix: str) -> tuple[Section, Finding]:
     caption = "Each term's mean importance, z·e / ‖e‖², over all tokens. The four sum to 1."
-    draw = functools.partial(figures.by_term, panels={"": table}, quantity="importance")
-    section = Section("Importance", [Figure(f"importance {suffix}", caption, draw, data=table), _every_layer(table)])
+    figure = figures.by_term(f"importance {suffix}", caption, {"": table}, "importance")
+    section = Section("Importance", [figure, _every_layer(table)])
     last = _last_layer(table).sort_values("estimate", ascending=False)
     shares = "; ".join(f"{term} {interval_of(row, 3)}" for term, row in last.iterrows())
     return section, Finding(f"At layer {table['layer'].max()}: {shares}.", label="Importance.", section=section)
@@ -92,8 +90,7 @@ def _linearity(
         "outputs, fitted to four fifths of the sentences. Second panel: the directions that all tokens' bias terms "
         "span."
     )
-    draw = functools.partial(figures.linearity_and_rank, linearity=table, rank=rank)
-    blocks: list[Block] = [Figure(f"linearity and rank {suffix}", caption, draw, data=rank.merge(table, "left"))]
+    blocks: list[Block] = [figures.linearity_and_rank(f"linearity and rank {suffix}", caption, table, rank)]
     if shortfall := too_few_tokens(facts):
         linearity = f"Linearity was not measured: {shortfall}"
         blocks.append(Note(linearity))
@@ -117,8 +114,8 @@ def _anisotropy(table: pd.DataFrame, suffix: str) -> tuple[Section, Finding]:
     caption = (
         "The mean cosine between the tokens of two random sentences, special tokens aside. Near 1, all point one way."
     )
-    draw = functools.partial(figures.by_term, panels=_alone_and_removed(table), quantity="mean cosine")
-    section = Section("Anisotropy", [Figure(f"anisotropy {suffix}", caption, draw, data=table), _every_layer(table)])
+    figure = figures.by_term(f"anisotropy {suffix}", caption, _alone_and_removed(table), "mean cosine")
+    section = Section("Anisotropy", [figure, _every_layer(table)])
     last = _last_layer(table)
     removed = "; ".join(
         f"{name} {interval_of(row, 3)}" for name, row in last.iterrows() if str(name).startswith("without")
@@ -144,8 +141,7 @@ def _comparison(table: pd.DataFrame, name: str, baseline: str) -> tuple[Section,
         ("anisotropy", _alone_and_removed(anisotropy), "difference in mean cosine"),
     ):
         caption = f"The {measure} of {name}, less that of {baseline}, paired by sentence."
-        draw = functools.partial(figures.by_term, panels=panels, quantity=quantity)
-        blocks.append(Figure(f"difference in {measure} {name}", caption, draw, data=stacked(panels, "panel")))
+        blocks.append(figures.by_term(f"difference in {measure} {name}", caption, panels, quantity))
     blocks += [_every_layer(rows, f"Differences in {measure}") for measure, rows in parts.items()]
     section = Section(f"{name} against {baseline}", blocks)
 

@@ -1,6 +1,5 @@
 """The page: what each edit does to perplexity and the other tasks, how large it is, and the parts themselves."""
 
-import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,11 +11,9 @@ from geomjax.directional.audit import AUDIT_MEASURES
 from geomjax.directional.measuring import MEASURES
 
 from ...estimates.differences import ADJUSTMENT
-from ...estimates.frames import stacked
 from ...reports.kit import (
     Block,
     Details,
-    Figure,
     Finding,
     Note,
     Page,
@@ -136,12 +133,8 @@ def _perplexity_blocks(edits: pd.DataFrame) -> Iterator[Block]:
     finite = edits.loc[np.isfinite(edits["perplexity_ratio"])]
     if 0 < len(finite) <= _MOST_DRAWN:
         caption = "Perplexity per token, over the unedited model's. A hollow point is a control in random directions."
-        draw = functools.partial(figures.draw_perplexity, edits=finite)
-        yield Figure("perplexity", caption, draw, height=0.7 + 0.18 * len(finite), data=finite)
-    if series := figures.curves(finite):
-        caption = "Perplexity as one part is scaled, and the other is kept."
-        data = stacked({part: pd.concat(curves) for part, curves in series.items()}, "panel")
-        yield Figure("scales", caption, functools.partial(figures.draw_scales, series=series), data=data)
+        yield figures.perplexity(caption, finite)
+    yield from figures.scales("Perplexity as one part is scaled, and the other is kept.", finite)
     rows = [
         {
             "edit": row["edit"],
@@ -224,8 +217,7 @@ def _parts(parts: pd.DataFrame) -> Section:
         "Each update y against its reference r in the unedited model, as a mean over tokens. The parallel part is α r. "
         "Value space is shown for the smallest groups of heads that were measured."
     )
-    draw = functools.partial(figures.draw_parts, parts=parts)
-    figure = Figure("parts", caption, draw, height=4.4, data=parts.dropna(subset="layer"))
+    figure = figures.parts(caption, parts)
     means = Table(table[["site", *MEASURES]].rename(columns=_spaced), "Means over all layers. From parts.csv.")
     return Section("The parts of each update", [figure, means])
 

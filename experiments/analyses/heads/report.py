@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+from ...reports.heat_maps import heat_map
 from ...reports.kit import Finding, Page, Section, Table, count, interval_of, join
-from ..decompose.figures import heat_map
 
 _NAMED, _LISTED = 3, 10
 _METHODS = {

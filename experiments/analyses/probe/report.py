@@ -1,11 +1,8 @@
 """The page of `geomjax probe`."""
 
-import functools
-
 import pandas as pd
 
-from ...estimates.frames import stacked
-from ...reports.kit import Block, Details, Figure, Finding, Note, Page, Section, Table, count, covers, interval_of, join
+from ...reports.kit import Block, Details, Finding, Note, Page, Section, Table, count, covers, interval_of, join
 from ..dissect import figures
 from ..dissect.encoder import TERMS
 from .library import Probes
@@ -70,9 +67,8 @@ def _one_probe(probes: Probes, name: str) -> tuple[Section, Finding]:
         {title: table.apply(interval_of, axis=1, digits=3) for title, table in columns.items()}, index=real.index
     )
     caption = f"{_PROBES[name]}, on each subset of the terms. The bottom row is the whole embedding."
-    draw = functools.partial(figures.probe_scores, scores=scores, differences=differences, metric=metric)
     blocks: list[Block] = [
-        Figure(name, caption, draw, height=4.6, data=stacked({"score": scores, "difference": differences}, "panel")),
+        figures.probe_scores(name, caption, scores, differences, metric),
         Details("Every subset", [Table(listed.fillna("–").reset_index())]),
     ]
     if len(trials):

@@ -1,6 +1,5 @@
 """The page of `geomjax relations`, from its tables."""
 
-import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,7 +8,6 @@ import pandas as pd
 from ...estimates.frames import where
 from ...reports.kit import (
     Details,
-    Figure,
     Finding,
     Note,
     Page,
@@ -94,14 +92,13 @@ def _metric(tables: Tables, metric: str) -> Told:
         "what it is": overall.index.map(_METHODS[metric]),
     }
     wide = interval_table(scores, ["relation"], "method").merge(own[["relation", "n_trials", "n_facts"]])
-    draw = functools.partial(figures.methods, scores, baselines)
-    caption = "The operator with its interval, and the baselines."
+    caption = "The operator and the baselines, with their intervals."
     section = Section(
         metric.capitalize(),
         [
             f"{metric.capitalize()} is {_MEANINGS[metric]}. A token matches if it begins the object, which one letter "
             "can do. The strict share asks for the object's own first token.",
-            Figure(metric, caption, draw, height=1.1 + 0.32 * len(own), data=scores),
+            figures.methods(metric, caption, scores, baselines),
             Table(pd.DataFrame(summary), "Each relation counts equally." if len(own) > 1 else ""),
             Details("Every relation", [Table(wide, "No interval is given where every outcome is the same.")]),
         ],
@@ -134,15 +131,13 @@ def _correlations(tables: Tables) -> Iterator[Told]:
             lines.append(f"The {row.x} correlates with that in {row.other_model} at {across}.")
         else:
             lines.append(f"The {row.x} correlates with causality at {across}.")
-    draw, columns = functools.partial(figures.agreement, tables["relations"]), ["estimate", "low", "high", "p"]
-    axes = (("faithfulness", "lre_fixed_beta"), ("causality", "lre"))
-    points = pd.concat([where(tables["relations"], metric=metric, method=method) for metric, method in axes])
+    columns = ["estimate", "low", "high", "p"]
     shown = rows[["x", "y", "other_model", "coefficient", *columns, "n_relations"]].dropna(axis=1, how="all")
     by_beta = Table(every.dropna(subset="beta")[["beta", *columns]], "Pearson's, at the layer chosen for causality.")
     section = Section(
         "Across relations",
         [
-            Figure("agreement", "Both are measured at the layer chosen for causality.", draw, height=4.2, data=points),
+            figures.agreement("Both are measured at the layer chosen for causality.", tables["relations"]),
             Table(shown.fillna({"other_model": ""}), "Fewer than eight relations give a p-value, but no interval."),
             Details("The correlation at each beta", [by_beta]),
         ],
@@ -192,7 +187,7 @@ def _settings(tables: Tables, options: RelationsOptions) -> Section:
         "Layer, beta and rank",
         [
             Note(f"{_SELECTIONS[options.selection]} Intervals take these choices as given."),
-            Figure("sweeps", caption, functools.partial(figures.curves, curves), height=2.7, data=curves),
+            figures.curves(caption, curves),
             Details("The settings that were chosen", [Table(chosen)]),
             Details("The saved operators", [Table(saved, "From the first trial, with settings chosen on all facts.")]),
         ],
@@ -217,9 +212,7 @@ def _known(screening: Any, options: RelationsOptions) -> Told:
         "matches another object of the relation."
     ]
     if len(screened) > 1:
-        draw = functools.partial(figures.known, screened)
-        caption = "With intervals over trials and facts."
-        blocks.append(Figure("known", caption, draw, height=1 + 0.17 * len(screened), data=screened))
+        blocks.append(figures.known("With intervals over trials and facts.", screened))
     alike = [name for name in ("group", "examples") if screening[name].nunique() == 1]
     shown = screening.drop(columns=[*alike, "low", "high", "generalises_over"], errors="ignore")
     blocks.append(Table(shown.rename(columns={"estimate": "share"})))

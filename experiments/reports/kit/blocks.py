@@ -1,36 +1,45 @@
 """The parts of a page, as plain data."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
-import matplotlib.figure
 import pandas as pd
+
+from .looks import Looks
+from .panels import Panel
 
 
 @dataclasses.dataclass(frozen=True)
 class Figure:
-    """A figure, drawn when the page is written.
+    """A figure, which is drawn from its panels' tables for each medium that it appears in.
 
     Attributes:
         name: Names its files, figures/NAME.pdf and .png, once made safe for that.
         caption: Stands below it, and describes it to a screen reader.
-        draw: Draws on the empty canvas that it is given. In a loop, bind its data with `functools.partial`.
-        height: In inches.
-        width: In inches. The default fills the page.
+        panels: In reading order.
+        looks: The colour and marker of each series. By default, the `palette` in order of appearance.
+        abreast: How many panels make a row, if they form a grid. By default, as many as fit.
+        has_legend: Whether to name the series above the panels.
         for_papers: Whether to save it in figures/ too, which takes about as long again.
-        data: The numbers that it shows, to save beside it in paper/. By default they are read back from the drawing.
-        parts: Makes the figures that stand for it in paper/, if one column cannot hold all its panels.
+        parts: The figures that stand for it in paper/, if one column cannot hold all its panels.
     """
 
     name: str
     caption: str
-    draw: Callable[[matplotlib.figure.Figure], object]
+    panels: Sequence[Panel]
     _: dataclasses.KW_ONLY
-    height: float = 3.2
-    width: float = 9.0
+    looks: Looks | None = None
+    abreast: int | None = None
+    has_legend: bool = True
     for_papers: bool = True
-    data: pd.DataFrame | None = dataclasses.field(default=None, compare=False)
-    parts: Callable[[], Iterable["Figure"]] | None = None
+    parts: Sequence["Figure"] = ()
+
+    def table(self) -> pd.DataFrame:
+        """The rows of all its panels, after a column for their titles if they have any."""
+        table = pd.concat([panel.rows for panel in self.panels], ignore_index=True)
+        if any(panel.title for panel in self.panels):
+            table.insert(0, "panel", [panel.title for panel in self.panels for _ in range(len(panel.rows))])
+        return table
 
 
 @dataclasses.dataclass(frozen=True)

@@ -35,6 +35,7 @@ def write_page(page: Page, out: str | os.PathLike[str]) -> epath.Path:
         anchor=lambda section: anchors.get(id(section)),
         stem=lambda figure: stems[id(figure)],
         image=lambda figure: _data_address(rendered[id(figure)]["png"]),
+        inches=lambda figure: Image.open(io.BytesIO(rendered[id(figure)]["png"])).width / style.DPI,
         columns=columns_of,
     )
 

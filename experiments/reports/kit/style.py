@@ -1,125 +1,158 @@
-"""One look for every figure, and its rendering to PNG and PDF."""
+"""Lays a figure's panels out for a page or a column, in one style, and saves it as PNG or PDF."""
 
+import dataclasses
 import io
-import itertools
 import logging
-from collections.abc import Hashable, Iterable, Mapping
+import math
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import NamedTuple
 
 import matplotlib.figure
 import matplotlib.style
-from matplotlib import lines, ticker
+from matplotlib import lines
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from .blocks import Figure
-from .lettering import find_letters, is_truetype
-
-# Okabe and Ito's palette, which colour-blind readers can tell apart, less its yellow; then two of Paul Tol's.
-COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933")
-INK = "#1F2430"
-GREY = "#8A909C"
-DIVERGING = "RdBu_r"  # For signed values: blue below zero, red above.
+from .lettering import FONTS
+from .looks import BOTH_COLUMNS, COLUMN, GREY, INK, PAGE, Looks, Medium, palette
+from .named_panels import HeatMap
+from .panels import Panel
 
 logging.getLogger("fontTools").setLevel(logging.WARNING)  # Under absl's app.run, it logs 100 lines for each PDF.
 
-_Key = TypeVar("_Key", bound=Hashable)
-
-_STYLE: dict[str, Any] = {
+DPI = 170
+_STYLE = {
     "axes.axisbelow": True,
     "axes.edgecolor": GREY,
+    "axes.formatter.useoffset": False,
     "axes.grid": True,
     "axes.labelcolor": INK,
     "axes.linewidth": 0.6,
-    "axes.prop_cycle": f"cycler(color={list(COLORS)})",
     "axes.spines.right": False,
     "axes.spines.top": False,
-    "axes.titlesize": 9.5,
-    "figure.labelsize": 9,
-    "font.size": 9,
+    "axes.titlesize": "medium",
+    "font.family": FONTS,
     "grid.color": "#E8EAEE",
     "grid.linewidth": 0.6,
+    "legend.columnspacing": 1.2,
     "legend.frameon": False,
-    "lines.linewidth": 1.3,
-    "lines.markersize": 4,
+    "legend.handlelength": 2.6,
+    "legend.handletextpad": 0.5,
+    "lines.markeredgewidth": 0.8,
+    "pdf.fonttype": 42,  # TrueType. Publishers refuse the default, Type 3.
     "text.color": INK,
     "text.parse_math": False,  # A `$` in a user's label is a dollar.
     "xtick.color": GREY,
     "xtick.labelcolor": INK,
-    "xtick.labelsize": 8,
     "ytick.color": GREY,
     "ytick.labelcolor": INK,
-    "ytick.labelsize": 8,
 }
-DPI = 170
-COLUMN = 3.2  # Inches. Two-column papers have from 3.0 to 3.5.
 
 
-def color_map(keys: Iterable[_Key]) -> dict[_Key, str]:
-    """A colour for each distinct key, in order of appearance. Past eight keys, colours repeat."""
-    return dict(zip(dict.fromkeys(keys), itertools.cycle(COLORS)))
+class _Grid(NamedTuple):
+    """The panels in reading order, how many stand in a row, and in inches the widths of each plot and of all."""
 
-
-def legend(canvas: matplotlib.figure.Figure, entries: Mapping[Any, str | Mapping[str, Any]]) -> None:
-    """Puts one legend above all panels. Each label maps to a colour, or to the properties of a line."""
-    styles = [{"color": style} if isinstance(style, str) else style for style in entries.values()]
-    handles = [lines.Line2D([], [], **style) for style in styles]
-    labels = [str(label) for label in entries]
-    longest = max(map(len, labels), default=0)
-    inches_each = 0.45 + 0.058 * longest if is_column(canvas) else 0.7 + 0.07 * longest
-    columns = max(1, min(len(labels), int(canvas.get_figwidth() / inches_each)))
-    canvas.legend(handles, labels, loc="outside upper center", ncols=columns)
-
-
-def is_column(canvas: Any) -> bool:
-    """Whether it is being drawn for one column of a paper."""
-    return canvas.get_figwidth() <= COLUMN
+    panels: Sequence[Panel]
+    abreast: int
+    plot: float
+    width: float
 
 
 def render(figure: Figure) -> dict[str, bytes]:
-    """The figure's files by extension: PNG, and PDF if it is for papers. Equal figures give equal bytes."""
-    with styled():
-        canvas = drawn(figure, figure.width, figure.height)
-        if engine := canvas.get_layout_engine():  # Laid out once, not once more for every format.
-            engine.execute(canvas)
-            canvas.set_layout_engine(None)
-        files = {"png": _save(canvas, "png", {"Software": None})}
-        if figure.for_papers:
-            files["pdf"] = as_pdf(canvas)
-    return files
+    """The files of a page's figure by extension: PNG, and PDF if it is for papers. Equal figures give equal bytes."""
+    with _styled(PAGE):
+        canvas = _drawn(figure, PAGE)
+        return {kind: _saved(canvas, kind) for kind in (("png", "pdf") if figure.for_papers else ("png",))}
 
 
-def styled(*changes: Mapping[str, Any]) -> AbstractContextManager[None]:
-    return matplotlib.style.context(["default", _STYLE, *map(dict, changes)])
+def printed(figure: Figure, medium: Medium) -> bytes:
+    """A PDF of exactly the medium's width. Shrinking the page's figure would leave its text at 3 points."""
+    with _styled(medium):
+        return _saved(_drawn(figure, medium), "pdf")
 
 
-def drawn(figure: Figure, width: float, height: float) -> matplotlib.figure.Figure:
-    """Not yet laid out. This and `as_pdf` belong inside `styled`."""
-    canvas = matplotlib.figure.Figure((width, height), dpi=DPI, layout="constrained")
-    FigureCanvasAgg(canvas)
-    figure.draw(canvas)
-    find_letters(canvas)
-    _spell_out_log_ticks(canvas)
-    return canvas
+def medium_for_print(figure: Figure) -> Medium:
+    """One column of a paper, or both if a panel needs more."""
+    widths = [panel.widths(COLUMN) for panel in figure.panels]
+    return COLUMN if all(one.least <= COLUMN.width - one.labels for one in widths) else BOTH_COLUMNS
 
 
-def as_pdf(canvas: matplotlib.figure.Figure) -> bytes:
-    # Publishers refuse Type 3 fonts, but matplotlib embeds only TrueType validly in any other way.
-    matplotlib.rcParams["pdf.fonttype"] = 42 if is_truetype(canvas) else 3
-    return _save(canvas, "pdf", {"CreationDate": None})
+def _styled(medium: Medium) -> AbstractContextManager[None]:
+    sizes = {"font.size": medium.points, "lines.linewidth": medium.points / 7, "lines.markersize": medium.points / 2}
+    for ticks in ("xtick", "ytick"):
+        sizes |= {f"{ticks}.labelsize": 0.9 * medium.points, f"{ticks}.major.size": medium.points / 3}
+    return matplotlib.style.context(["default", _STYLE, sizes])
 
 
-def _save(canvas: matplotlib.figure.Figure, extension: str, metadata: dict[str, None]) -> bytes:
+def _saved(canvas: matplotlib.figure.Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
-    canvas.savefig(buffer, format=extension, metadata=metadata)
+    canvas.savefig(buffer, format=kind, metadata={"CreationDate" if kind == "pdf" else "Software": None})
     return buffer.getvalue()
 
 
-def _spell_out_log_ticks(canvas: matplotlib.figure.Figure) -> None:
-    """Matplotlib writes logarithmic ticks as mathematics, which this style would show as raw source."""
-    for axes in canvas.axes:
-        for axis in (axes.xaxis, axes.yaxis):
-            if isinstance(axis.get_major_formatter(), ticker.LogFormatterMathtext):
-                axis.set_major_formatter(ticker.FuncFormatter(lambda x, _: f"{x:g}".replace("-", "−")))
-            if isinstance(axis.get_minor_formatter(), ticker.LogFormatterMathtext):
-                axis.set_minor_formatter(ticker.LogFormatter())
+def _grid(figure: Figure, medium: Medium) -> _Grid:
+    panels = [dataclasses.replace(panel, rows=panel.rows.reset_index(drop=True)) for panel in figure.panels]
+    labels, least, most = map(max, zip(*(panel.widths(medium) for panel in panels), strict=True))
+    between = 1.5 * medium.em if all(panel.shares_y(panels[0]) for panel in panels[1:]) else labels
+
+    def needed(abreast: int, plot: float) -> float:
+        return labels + abreast * plot + (abreast - 1) * between
+
+    fitting = max((n for n in range(1, len(panels) + 1) if needed(n, least) <= medium.width), default=1)
+    abreast = math.ceil(len(panels) / math.ceil(len(panels) / fitting))  # Rows of even length.
+    if figure.abreast and (figure.abreast <= fitting or not medium.is_print):
+        abreast = figure.abreast
+    elif figure.abreast and len(panels) // figure.abreast <= fitting:  # The grid fits on its side.
+        panels = [panel for column in range(figure.abreast) for panel in panels[column :: figure.abreast]]
+        abreast = len(panels) // figure.abreast
+    width = medium.width if medium.is_print else max(min(medium.width, needed(abreast, most)), needed(1, least))
+    return _Grid(panels, abreast, (width - needed(abreast, 0)) / abreast, width)
+
+
+def _drawn(figure: Figure, medium: Medium) -> matplotlib.figure.Figure:
+    panels, abreast, plot, width = _grid(figure, medium)
+    looks = figure.looks or palette(name for panel in panels if panel.series for name in panel.rows[panel.series])
+    rows = [range(len(panels))[start : start + abreast] for start in range(0, len(panels), abreast)]
+    heights = [max(panels[n].height(medium, plot) for n in row) for row in rows]
+    canvas = matplotlib.figure.Figure((width, 1), dpi=DPI, layout="constrained")
+    FigureCanvasAgg(canvas)
+    cells = canvas.add_gridspec(len(rows), abreast, height_ratios=heights)
+
+    legend, text_lines = {}, [0] * len(rows)
+    for n, panel in enumerate(panels):
+        row, column = divmod(n, abreast)
+        partner = next((axes for axes, other in zip(canvas.axes, panels, strict=False) if panel.shares_y(other)), None)
+        axes = canvas.add_subplot(cells[row, column], sharey=partner)
+        legend |= panel.draw(axes, medium, plot, looks)
+        # A label that a neighbour has already is not repeated.
+        if n < abreast or panels[n - abreast].title != panel.title:
+            axes.set_title(medium.label(panel.title, plot + medium.em))
+        if n + abreast >= len(panels) or panels[n + abreast].xlabel != panel.xlabel:
+            axes.set_xlabel(medium.label(panel.xlabel, plot + medium.em))
+        if column == 0 or panels[n - 1].ylabel != panel.ylabel:
+            axes.set_ylabel(medium.label(panel.ylabel, heights[row]))
+        if column > 0 and panel.shares_y(panels[n - 1]):
+            axes.tick_params(labelleft=False)
+            canvas.axes[n - 1].tick_params(which="minor", labelright=False)
+        text_lines[row] = max(text_lines[row], len(axes.get_title().splitlines() + axes.get_xlabel().splitlines()))
+
+    height = 0.1 + sum(heights) + 1.5 * medium.em * sum(text_lines)
+    if isinstance(panels[0], HeatMap):
+        panels[0].draw_scale(canvas, medium, abreast * plot)
+        height += 6.5 * medium.em
+    if legend and figure.has_legend:
+        height += _draw_legend(canvas, legend, medium)
+    canvas.set_figheight(height)
+    canvas.get_layout_engine().execute(canvas)  # pyright: ignore[reportOptionalMemberAccess]
+    canvas.set_layout_engine("none")  # Laid out once, and not once more for every format.
+    return canvas
+
+
+def _draw_legend(canvas: matplotlib.figure.Figure, entries: Looks, medium: Medium) -> float:
+    """Puts one legend above all the panels, and returns its height in inches."""
+    handles = [lines.Line2D([], [], **look._asdict()) for look in entries.values()]
+    labels = [medium.label(name, canvas.get_figwidth() - 6 * medium.em) for name in entries]
+    columns = max(1, int(canvas.get_figwidth() / (medium.inches(labels) + 4.3 * medium.em)))
+    legend = canvas.legend(handles, labels, loc="outside upper center", ncols=min(columns, len(labels)))
+    return legend.get_window_extent().height / DPI + medium.em

@@ -1,6 +1,5 @@
 """One page over the whole grid: quality at the last step, and whether each study tells the same story."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,12 +14,13 @@ from ...conditions import ORDER_SEED
 from ...estimates.frames import groups_of, labelled, stacked, where
 from ...reports.crossed import CROSSED_METHOD, initialisation_against_order
 from ...reports.kit import (
-    COLORS,
-    DIVERGING,
     Block,
     Details,
     Figure,
     Finding,
+    HeatMap,
+    Intervals,
+    Names,
     Page,
     Section,
     Table,
@@ -151,9 +151,11 @@ def _quality(folder: epath.Path, final: pd.DataFrame, score: str) -> _Part | Non
     )
     found = [f"Final {name}, averaged over tasks, is {end} with {best['study']}: {_size(best, digits)}."]
     caption = f"Final {name}, averaged over tasks, with 95% intervals over seeds. Grey dots are single runs."
-    draw = functools.partial(_draw_means, means, final, score)
-    data = stacked({"mean": means, "one run": final.loc[:, ["study", "task", "run", score]]}, "mark")
-    blocks: list[Block] = [Figure(f"sweep-{score}", caption, draw, height=1.2 + 0.35 * len(labels), data=data)]
+    runs = final.loc[:, ["study", "task", "run"]].assign(value=final[score])
+    panel = Intervals(
+        stacked({"mean": means, "one run": runs}, "mark"), Names("study"), run="run", xlabel=f"final {name}"
+    )
+    blocks: list[Block] = [Figure(f"sweep-{score}", caption, [panel])]
     method = f"Final {name} is averaged over tasks. {mean_method(means)}"
     if score == "bleu":
         method += f" {BOUNDED_METHOD}"
@@ -220,35 +222,12 @@ def _correlations(folder: epath.Path, finished: Sequence[Point], score: str) -> 
     last = shown.loc[shown["layer"] == shown.groupby("study")["layer"].transform("max")]
     blocks: list[Block] = []
     for indicator, rows in last.groupby("indicator"):
-        grid = rows.pivot(index="study", columns=["scheme", "term"], values="estimate").loc[rows["study"].unique()]
         caption = f"Spearman's ρ of the last layer's {indicator} with {name} over training, pooled over runs."
-        draw = functools.partial(_draw_grid, grid)
-        figure = Figure(f"sweep-{indicator}", caption, draw, height=1.4 + 0.35 * len(grid), data=rows)
+        panel = HeatMap(rows, Names("study"), Names("term", blocks="scheme"), scale="ρ", has_numbers=True)
+        figure = Figure(f"sweep-{indicator}", caption, [panel])
         blocks.append(figure if indicator == "cosine" else Details(str(indicator), [figure]))
     method = "Spearman's ρ is taken along each run's checkpoints, and pooled over runs on Fisher's z scale."
     return _Part(found, Section("Geometry against quality", blocks), method)
-
-
-def _draw_means(means: pd.DataFrame, final: pd.DataFrame, score: str, canvas: Any) -> None:
-    axes, place = canvas.subplots(), {label: row for row, label in enumerate(means["study"])}
-    axes.plot(final[score], [place[label] + 0.18 for label in final["study"]], ".", color="0.7")
-    axes.hlines(means.index, means["low"], means["high"], color=COLORS[0])
-    axes.plot(means["estimate"], means.index, "o", color=COLORS[0])
-    axes.set(
-        yticks=means.index,
-        yticklabels=means["study"],
-        xlabel=f"final {score_name(score)}",
-        ylim=(len(means) - 0.5, -0.5),
-    )
-
-
-def _draw_grid(grid: pd.DataFrame, canvas: Any) -> None:
-    axes = canvas.subplots()
-    image = axes.imshow(grid, cmap=DIVERGING, vmin=-1, vmax=1, aspect="auto")
-    axes.set_xticks(range(grid.shape[1]), [f"{scheme}\n{term}" for scheme, term in grid.columns], fontsize="x-small")
-    axes.set_yticks(range(len(grid)), grid.index)
-    axes.grid(False)
-    canvas.colorbar(image, label="ρ")
 
 
 def _labelled(table: pd.DataFrame, point: Point) -> pd.DataFrame:

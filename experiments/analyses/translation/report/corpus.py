@@ -1,25 +1,9 @@
 """Question 2: does an indicator move with corpus-level quality over training?"""
 
-import functools
-
 import pandas as pd
 
 from ....estimates.frames import where
-from ....reports.kit import (
-    GREY,
-    Block,
-    Details,
-    Figure,
-    Finding,
-    Note,
-    Section,
-    Table,
-    color_map,
-    legend,
-    panel_grid,
-    percent,
-    survives,
-)
+from ....reports.kit import Block, Details, Figure, Finding, Note, Points, Section, Table, palette, percent, survives
 from . import figures, missing, verdicts
 from .answer import Answer
 from .corpus_statistics import KEYS, TRANSFORMS, correlate_corpus
@@ -129,13 +113,12 @@ def _controls(pooled: pd.DataFrame, runs: pd.DataFrame, score: str) -> list[Bloc
         blocks.append(_control_figure(runs, score))
     else:
         blocks.append(Note(f"The other-seed control is left out, as {missing.seeds('two runs of one task')}."))
-    last = verdicts.with_runs(verdicts.last_layer(pooled), runs, KEYS)
     caption = f"The last layer's correlations with {score}, beside both controls."
     if _has_lone_runs(runs):
         caption += " The other-seed control pools only the tasks that have several seeds."
-    marks = {"other_seed": f"another seed's {score}", "step_control": "the step"}
-    if panels := _by_transform(last):
-        blocks.append(figures.intervals("corpus-intervals", caption, panels, marks=marks, label="ρ"))
+    controls = {"other_seed": f"another seed's {score}", "step_control": "the step"}
+    if panels := _by_transform(verdicts.last_layer(pooled)):
+        blocks.append(figures.intervals("corpus-intervals", caption, panels, "ρ", controls=controls, runs=runs))
     for transform, family in _by_transform(pooled).items():
         table = Table(verdicts.listing(family, _COLUMNS), "All of them are in correlations.csv.")
         blocks.append(Details(f"Every series: {transform}", [table]))
@@ -147,19 +130,18 @@ def _control_figure(runs: pd.DataFrame, score: str) -> Figure:
         f"Each point is one series of one run. On the diagonal, another seed's {score} fits the indicator "
         "as well as the run's own does."
     )
-    runs = runs.dropna(subset="other_seed")
-    draw = functools.partial(_draw_controls, panels=_by_transform(runs), score=score)
-    return Figure("corpus-other-seed", caption, draw, height=3.5, data=runs)
-
-
-def _draw_controls(canvas: figures.Canvas, panels: dict[str, pd.DataFrame], score: str) -> None:
-    colors = color_map(figures.ordered(pd.concat(panels.values())["scheme"]))
-    grid = panel_grid(canvas, len(panels), in_column=(2, 1.7), ylabel=f"ρ with the run's own {score}", sharey=True)
-    dots = {"marker": "o", "linestyle": "", "markeredgewidth": 0}
-    for axes, (transform, table) in zip(grid, panels.items(), strict=True):
-        axes.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
-        for scheme, rows in verdicts.schemes(table):
-            axes.plot(rows["other_seed"], rows["estimate"], color=colors[scheme], markersize=3, alpha=0.55, **dots)
-        axes.set(title=transform, xlabel=f"ρ with another seed's {score}", xlim=(-1.05, 1.05), ylim=(-1.05, 1.05))
-        axes.set(xticks=[-1, -0.5, 0, 0.5, 1], yticks=[-1, -0.5, 0, 0.5, 1])
-    legend(canvas, {scheme: {"color": color, **dots} for scheme, color in colors.items()})
+    panels = [
+        Points(
+            rows,
+            "other_seed",
+            series="scheme",
+            has_diagonal=True,
+            title=transform,
+            xlabel=f"ρ with another seed's {score}",
+            ylabel=f"ρ with the run's own {score}",
+            sharey=True,
+            settings={"xlim": (-1.05, 1.05), "ylim": (-1.05, 1.05)},
+        )
+        for transform, rows in _by_transform(runs.dropna(subset="other_seed")).items()
+    ]
+    return Figure("corpus-other-seed", caption, panels, looks=palette(figures.ordered(runs["scheme"])))

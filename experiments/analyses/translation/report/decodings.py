@@ -1,29 +1,23 @@
 """Question 4: do forced and beam decoding give the same series?"""
 
-import functools
-
 import numpy as np
 import pandas as pd
 
 from ..... import stats
-from ....estimates.frames import stacked
 from ....reports.kit import (
-    INK,
     Block,
+    Curves,
     Details,
     Figure,
     Finding,
     Section,
     Table,
-    color_map,
-    legend,
     number,
-    panel_grid,
+    palette,
     percent,
 )
 from . import figures, missing, verdicts
 from .answer import Answer
-from .learning import draw_runs
 from .study import SERIES, Study, has
 
 _TITLE = "Forced against beam"
@@ -108,14 +102,6 @@ def _weakest(scheme: str, family: pd.DataFrame, runs: pd.DataFrame) -> str:
 def _evidence(study: Study, table: pd.DataFrame, pooled: pd.DataFrame, runs: pd.DataFrame) -> list[Block]:
     panels = dict(list(pooled.dropna(subset="estimate").groupby("transform")))
     levels = panels["levels"]
-    examples = {}
-    for scheme, family in verdicts.schemes(levels):
-        ranked = family.sort_values("estimate").to_dict("records")
-        for kind, series in [("median", ranked[len(ranked) // 2]), ("weakest", ranked[0])]:
-            title = f"{scheme}, {kind}\n{verdicts.name(series)}"
-            rows = verdicts.rows_of(table, series, SERIES)
-            examples[title] = rows.loc[rows["run"] == rows.groupby("task")["run"].transform("min")]
-    draw = functools.partial(_draw_examples, examples=examples, tasks=study.tasks)
 
     single = runs.loc[runs["transform"] == "levels"].dropna(subset="estimate")
     last = verdicts.last_layer(single)["estimate"].to_numpy()
@@ -134,24 +120,21 @@ def _evidence(study: Study, table: pd.DataFrame, pooled: pd.DataFrame, runs: pd.
             {str(name): rows for name, rows in panels.items()},
             scale="ρ, forced with beam",
         ),
-        Figure(
-            "decodings-examples",
-            "The series of median and of weakest agreement, for one seed of each task.",
-            draw,
-            height=2.8,
-            data=stacked(examples, "panel"),
-        ),
+        _examples(table, levels, study.tasks),
         Details("Every series: levels", [Table(listing, "All of them are in decodings.csv.")]),
     ]
 
 
-def _draw_examples(canvas: figures.Canvas, examples: dict[str, pd.DataFrame], tasks: dict[str, str]) -> None:
-    dashed = {"linestyle": (0, (2, 1.5))}
-    for axes, (title, rows) in zip(
-        panel_grid(canvas, len(examples), in_column=(2, 1.5)), examples.items(), strict=True
-    ):
-        draw_runs(axes, rows, "beam", tasks)
-        draw_runs(axes, rows, "forced", tasks, **dashed)
-        axes.set_title(title, size=7.5)
-        axes.set_xlabel("step")
-    legend(canvas, {**color_map(tasks.values()), "beam ": INK, "forced ": {"color": INK, **dashed}})
+def _examples(table: pd.DataFrame, levels: pd.DataFrame, tasks: dict[str, str]) -> Figure:
+    panels = []
+    for scheme, family in verdicts.schemes(levels):
+        ranked = family.sort_values("estimate").to_dict("records")
+        for kind, series in [("median", ranked[len(ranked) // 2]), ("weakest", ranked[0])]:
+            rows = verdicts.rows_of(table, series, SERIES)
+            rows = rows.loc[rows["run"] == rows.groupby("task")["run"].transform("min")]
+            rows = rows.melt(["task", "run", "step"], ["beam", "forced"], "decoding")
+            rows["forced"] = rows["decoding"] == "forced"
+            title = f"{scheme}, {kind}\n{verdicts.name(series)}"
+            panels.append(Curves(rows, "step", series="task", run="run", hollow="forced", title=title, xlabel="step"))
+    caption = "The series of median and of weakest agreement, for one seed of each task. Solid lines are beam decoding."
+    return Figure("decodings-examples", caption, panels, looks=palette(tasks.values()))

@@ -1,33 +1,15 @@
 """How far each task got, and how its indicators moved on the way."""
 
-import functools
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from .....stats.failures import rate_interval
-from ....estimates.frames import stacked, where
-from ....reports.kit import (
-    Block,
-    Details,
-    Figure,
-    Finding,
-    Note,
-    Section,
-    Table,
-    color_map,
-    count,
-    join,
-    legend,
-    number,
-    panel_grid,
-)
+from ....estimates.frames import where
+from ....reports.kit import Block, Curves, Details, Figure, Finding, Note, Section, Table, count, join, number, palette
 from ....store.kinds import DIRECTIONAL, LANGUAGE_MODEL
 from . import missing
 from .answer import Answer
-from .figures import Axes, Canvas, ordered, steps_axis
+from .figures import ordered
 from .study import Study, score_name
 
 _MOST_FOLDED_LAYERS = 6
@@ -52,25 +34,11 @@ def learning_curves(study: Study) -> Answer:
         return Answer(Section(title, [Note(note)]), [f"{note} {stopped}".strip()], label="Training.")
 
     final = _final_scores(study, study.score)
-    panels = {score_name(score): (study.quality, score) for score in study.scores}
-    if len(study.training):
-        panels["training loss"] = (study.training, "loss")
-    rows = -(-len(panels) // 4)
-    curves = {
-        title: table.loc[:, ["task", "run", "step"]].assign(value=table[column]).dropna(subset="value")
-        for title, (table, column) in panels.items()
-    }
-    figure = Figure(
-        "learning-curves",
-        f"Each line is one run, marked by its {study.grouping}.",
-        functools.partial(_draw_curves, panels=panels, tasks=study.tasks, rows=rows),
-        height=0.5 + 2.3 * rows,
-        width=min(9, 2 + 3 * len(panels)),
-        data=stacked(curves, "panel"),
-    )
+    figure = _learning_figure(study)
     names = {score: score_name(score) for score in study.scores}
     table = final.rename(columns={"task": study.grouping, "step": "last step", **names})
-    blocks: list[Block] = [figure, Details("Each run's last scores", [Table(table)])]
+    blocks: list[Block] = [figure] if figure.panels else []
+    blocks.append(Details("Each run's last scores", [Table(table)]))
     blocks += [Note(stopped)] if stopped else []
     sentences = [_how_far(final, study), *([stopped] if stopped else [])]
     return Answer(Section(title, [Finding(sentences[0]), *blocks]), sentences, label="How far training got.")
@@ -83,6 +51,8 @@ def _final_scores(study: Study, score: str) -> pd.DataFrame:
 
 def _how_far(final: pd.DataFrame, study: Study) -> str:
     score = str(study.score)
+    if score == "loss" and not study.has_one_tokenizer:
+        return "The runs have different tokenizers, so their losses are not compared."
     finished = final.loc[~final["run"].isin(list(study.diverged))]
     if finished.empty:
         return "No run finished its training."
@@ -118,26 +88,18 @@ def _stopped(study: Study) -> str:
     return f"{count(len(runs), 'run')} diverged: {join(runs, most=len(runs))}. {rate} {consequence}"
 
 
-def draw_runs(axes: Axes, table: pd.DataFrame, column: str, tasks: dict[str, str], **style: Any) -> None:
-    """One line for each run, along its steps, in the colour of its task."""
-    colors = color_map(tasks.values())
-    for run, rows in table.dropna(subset=column).sort_values("step").groupby("run"):
-        look = {
-            "linewidth": 1.0 if len(rows) < 100 else 0.7,
-            "marker": "." if len(rows) < 4 else "",
-            "alpha": 0.85,
-        }
-        color = colors.get(tasks.get(str(run), ""), "grey")
-        axes.plot(rows["step"].to_numpy(float), rows[column].to_numpy(float), color=color, **look | style)
-    steps_axis(axes)
-
-
-def _draw_curves(canvas: Canvas, panels: dict[str, tuple[pd.DataFrame, str]], tasks: dict[str, str], rows: int) -> None:
-    grid = panel_grid(canvas, len(panels), -(-len(panels) // rows))
-    for axes, (title, (table, column)) in zip(grid, panels.items(), strict=True):
-        draw_runs(axes, table, column, tasks)
-        axes.set(title=title, xlabel="step")
-    legend(canvas, color_map(tasks.values()))
+def _learning_figure(study: Study) -> Figure:
+    scores = [score for score in study.scores if score != "loss" or study.has_one_tokenizer]
+    sources = {score_name(score): (study.quality, score) for score in scores}
+    if len(study.training):
+        sources["training loss"] = (study.training, "loss")
+    tasks, panels = study.tasks, []
+    for title, (table, column) in sources.items():
+        groups = table["run"].map(tasks.get).fillna(table["task"])  # The training log has no variants in that column.
+        rows = table.loc[:, ["task", "run", "step"]].assign(task=groups, value=table[column]).dropna(subset="value")
+        panels.append(Curves(rows, "step", series="task", run="run", title=title, xlabel="step"))
+    caption = f"Each line is one run, marked by its {study.grouping}."
+    return Figure("learning-curves", caption, panels, looks=palette(tasks.values()))
 
 
 def trajectories(study: Study) -> Answer:
@@ -173,48 +135,16 @@ def _trajectory_figure(study: Study, table: pd.DataFrame, layer: int, *, for_pap
     if len(terms) > _MOST_TERMS:
         caption += f" These are the first {_MOST_TERMS} of {len(terms)} terms."
         terms = terms[:_MOST_TERMS]
-    draw = functools.partial(_draw_trajectories, table=table, terms=terms, indicators=indicators, tasks=study.tasks)
-    height, width = 0.9 + 1.2 * len(indicators), min(9, 2.2 + 1.7 * len(terms))
-    name = f"trajectories-{scheme}-layer-{layer}"
-
-    def parts() -> Iterator[Figure]:
-        for indicator in indicators:
-            rows = where(table, indicator=indicator).loc[lambda rows: rows["term"].isin(terms)]
-            draw = functools.partial(_draw_indicator, table=rows, tasks=study.tasks)
-            yield Figure(f"{name}-{indicator}", f"Each term's {indicator} under {caption}", draw, data=rows)
-
-    return Figure(name, caption, draw, height=height, width=width, for_papers=for_papers, parts=parts)
-
-
-def _draw_indicator(canvas: Canvas, table: pd.DataFrame, tasks: dict[str, str]) -> None:
-    terms = ordered(table["term"].unique())
-    grid = panel_grid(canvas, len(terms), in_column=(2, 1.0), ylabel=table["indicator"].iloc[0])
-    for axes, term in zip(grid, terms, strict=True):
-        draw_runs(axes, where(table, term=term), "value", tasks)
-        axes.locator_params(axis="y", nbins=3)
-        axes.ticklabel_format(axis="y", useOffset=False)
-        axes.set_title(term)
-    canvas.supxlabel("step")
-    legend(canvas, color_map(tasks.values()))
-
-
-def _draw_trajectories(
-    canvas: Canvas, table: pd.DataFrame, terms: list[str], indicators: list[str], tasks: dict[str, str]
-) -> None:
-    grid = canvas.subplots(len(indicators), len(terms), squeeze=False)
-    span = np.array([table["step"].min(), table["step"].max()], float)
-    span += np.array([-1, 1]) * max(0.04 * (span[1] - span[0]), 0.5)
-    for (row, column), axes in np.ndenumerate(grid):
-        series = table.loc[(table["indicator"] == indicators[row]) & (table["term"] == terms[column])]
-        draw_runs(axes, series, "value", tasks)
-        axes.set_xlim(*span)
-        axes.locator_params(axis="y", nbins=3)
-        axes.ticklabel_format(axis="y", useOffset=False)
-        axes.tick_params(labelsize=7, length=2, pad=2)
-        axes.set_title(terms[column] if row == 0 else "", y=1)
-        axes.set_ylabel(indicators[row] if column == 0 else "")
-        if row < len(indicators) - 1:
-            axes.set_xticks([])
-    canvas.align_ylabels()
-    canvas.supxlabel("step")
-    legend(canvas, color_map(tasks.values()))
+    name, looks = f"trajectories-{scheme}-layer-{layer}", palette(study.tasks.values())
+    parts = []
+    for indicator in indicators:
+        rows = where(table, indicator=indicator)
+        panels = [
+            Curves(
+                where(rows, term=term), "step", series="task", run="run", title=term, xlabel="step", ylabel=indicator
+            )
+            for term in terms
+        ]
+        parts.append(Figure(f"{name}-{indicator}", f"Each term's {indicator} under {caption}", panels, looks=looks))
+    panels = [panel for part in parts for panel in part.panels]
+    return Figure(name, caption, panels, looks=looks, abreast=len(terms), for_papers=for_papers, parts=parts)

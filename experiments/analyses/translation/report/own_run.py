@@ -78,7 +78,7 @@ class OwnRun:
             Table(controls, f"The positive control, {self._control_name()}, tested as one more series of the family."),
             Details(
                 "The last layer, with intervals",
-                [figures.intervals(f"{stem}-intervals", "The last layer's links.", last, marks={}, label="link")],
+                [figures.intervals(f"{stem}-intervals", "The last layer's links.", last, "link", controls={})],
             ),
             *(
                 Details(f"Every link: {title}", [Table(verdicts.listing(rows, columns), f"All are in {name}.csv.")])

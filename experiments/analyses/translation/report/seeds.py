@@ -1,17 +1,28 @@
 """Question 5: are trajectories closer between seeds of one task than between tasks?"""
 
-import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from ..... import stats
 from ....estimates.frames import stacked, where
 from ....estimates.geometry import flatten_rounding
-from ....reports import kit as reporting
-from ....reports.kit import Block, Details, Figure, Finding, Note, Section, Table, percent
+from ....reports.kit import (
+    Block,
+    Details,
+    Figure,
+    Finding,
+    Note,
+    Points,
+    Section,
+    Table,
+    count,
+    number,
+    p_value,
+    palette,
+    percent,
+)
 from . import figures, missing, verdicts
 from .answer import Answer
 from .matching import at_matched_quality
@@ -19,6 +30,7 @@ from .study import SERIES, Study, has, score_name
 
 _TITLE = "Seeds against tasks"
 _LABEL = "Are seeds of one task closer than different tasks?"
+_UNCLEAR = "adjusted p not below 0.05"
 _UNMATCHED = (
     "The comparison at matched quality is left out: it needs a range of quality that every run passes "
     "through, over at least three checkpoints."
@@ -38,6 +50,9 @@ class _View(NamedTuple):
 def seeds_against_tasks(study: Study) -> Answer:
     if study.geometry.empty:
         return Answer.left_out(_TITLE, missing.geometry(study), _LABEL)
+    if not study.has_one_tokenizer:
+        reason = "the runs have different tokenizers, so their means over tokens are not compared"
+        return Answer.left_out(_TITLE, reason, _LABEL)
     table = study.shown.loc[lambda rows: ~rows["run"].isin(list(study.diverged))]
     seeds = table.groupby("task")["run"].nunique()
     if len(seeds) < 2 or seeds.max() < 2:
@@ -76,7 +91,7 @@ def _views(study: Study, table: pd.DataFrame) -> Iterator[tuple[str, _View]]:
     if study.score and len(matched := at_matched_quality(table, study.quality, study.score)):
         end = matched.loc[matched["level"] == matched["level"].max()]
         score = score_name(study.score)
-        first, last = (reporting.number(rows["score"].iloc[0]) for rows in (matched, end))
+        first, last = (number(rows["score"].iloc[0]) for rows in (matched, end))
         title = f"at matched {score}, {first} to {last}"
         yield "quality", _View(matched, "level", title, end, f"where {score} first reaches {last}")
 
@@ -98,13 +113,13 @@ def _closeness(distances: pd.DataFrame) -> str:
     if clear:
         clause = f"seeds are closer in {clear} of {series}"
     elif floor >= verdicts.LEVEL:
-        clause = f"{too_few}, but these runs allow nothing below {reporting.p_value(floor)}"
+        clause = f"{too_few}, but these runs allow nothing below {p_value(floor)}"
     elif floor * len(tested) >= verdicts.LEVEL:  # A lone series could not have stood out.
         clause = f"{too_few}, none beyond chance"
     else:
         clause = f"seeds are not shown to be closer in any of {series}"
-    ratio = reporting.number(float((tested["within"] / tested["across"]).median()))
-    runs = reporting.count(int(max(tested["n_runs"])), "run")
+    ratio = number(float((tested["within"] / tested["across"]).median()))
+    runs = count(int(max(tested["n_runs"])), "run")
     clause = f"seeds typically lie {ratio} times as far apart as tasks do, and over new seeds ({runs}) {clause}"
     if still:
         return f"{clause}, {'and' if clear else 'but'} at matched quality they are closer in {still}"
@@ -146,41 +161,36 @@ def _distance_evidence(panels: dict[str, pd.DataFrame]) -> list[Block]:
         for scheme, family in verdicts.schemes(table)
         for layers, rows in [("all", family), ("last", verdicts.last_layer(family))]
     ]
-    caption = "Each point is one series. Above the diagonal, seeds of one task are closer than different tasks."
-    draw = functools.partial(_draw_distances, panels=panels)
     return [
         "Each series is standardised, and every two runs get their dynamic-time-warping distance. The test "
         "permutes task labels over runs, and so speaks of new seeds of these tasks. A task that learns more "
         "slowly differs for that reason alone, so runs are also compared at matched quality: each is read "
         "where it first reaches the same scores.",
-        Figure(
-            "seeds-against-tasks",
-            caption,
-            draw,
-            height=3.8,
-            width=1.4 + 3.6 * len(panels),
-            data=stacked(panels, "panel"),
-        ),
+        _distance_figure(panels),
         Table(pd.DataFrame(summary), "Every series is in seeds_against_tasks.csv.", digits=4),
     ]
 
 
-def _draw_distances(canvas: figures.Canvas, panels: dict[str, pd.DataFrame]) -> None:
-    colors = reporting.color_map(figures.ordered(pd.concat(panels.values())["scheme"]))
-    dots = {"marker": "o", "linestyle": "", "markeredgewidth": 0.8}
-    hollow = {"markerfacecolor": "none", **dots}
-    grid = reporting.panel_grid(canvas, len(panels), in_column=(2, 1.7))
-    for axes, (title, table) in zip(grid, panels.items(), strict=True):
-        axes.axline((0, 0), slope=1, color=reporting.GREY, linewidth=0.8)
-        for scheme, family in verdicts.schemes(table):
-            for is_starred, rows in family.groupby("starred"):
-                style = dots if is_starred else hollow
-                axes.plot(rows["within"], rows["across"], color=colors[scheme], **style)
-        limits = np.array([0, 1.05]) * (table[["within", "across"]].to_numpy().max() or 1)
-        axes.set(title=title, xlim=limits, ylim=limits)
-        axes.set(xlabel="mean distance within tasks", ylabel="mean distance across tasks")
-    entries = {scheme: {"color": color, **hollow} for scheme, color in colors.items()}
-    reporting.legend(canvas, entries | {"adjusted p < 0.05": {"color": reporting.INK, **dots}})
+def _distance_figure(tables: dict[str, pd.DataFrame]) -> Figure:
+    panels = []
+    for title, table in tables.items():
+        limits = (0, 1.05 * (table[["within", "across"]].to_numpy().max() or 1))
+        panel = Points(
+            table.assign(**{_UNCLEAR: ~table["starred"]}),
+            "within",
+            value="across",
+            series="scheme",
+            hollow=_UNCLEAR,
+            has_diagonal=True,
+            title=title,
+            xlabel="mean distance within tasks",
+            ylabel="mean distance across tasks",
+            settings={"xlim": limits, "ylim": limits},
+        )
+        panels.append(panel)
+    caption = "Each point is one series. Above the diagonal, seeds of one task are closer than different tasks."
+    looks = palette(figures.ordered(pd.concat(tables.values())["scheme"]))
+    return Figure("seeds-against-tasks", caption, panels, looks=looks)
 
 
 def _share_evidence(panels: dict[str, pd.DataFrame]) -> list[Block]:

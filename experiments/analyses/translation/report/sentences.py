@@ -163,8 +163,8 @@ def _evidence(results: pd.DataFrame, score: str, n_sentences: int) -> list[Block
         "sentence-intervals",
         f"The last layer's correlations with a sentence's {score}.",
         last,
-        marks={"other_seed": f"another seed's {score}"},
-        label="ρ",
+        "ρ",
+        controls={"other_seed": f"another seed's {score}"},
     )
     return [
         "Across sentences asks whether, at each run's last checkpoint, an indicator ranks "

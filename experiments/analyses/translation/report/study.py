@@ -61,6 +61,11 @@ class Study:
         return bool(len(self.geometry) or len(self.quality))
 
     @property
+    def has_one_tokenizer(self) -> bool:
+        """Whether means over tokens, as losses and indicators are, can be compared between runs."""
+        return len(set(self.manifest.get("tokenizers", {}).values())) < 2
+
+    @property
     def decoding(self) -> str:
         """The decoding that the page shows: beam if it was measured, as quality is that of its output."""
         measured = sorted(self.geometry["decoding"].unique())

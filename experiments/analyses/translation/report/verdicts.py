@@ -183,10 +183,5 @@ def listing(table: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
     return result
 
 
-def with_runs(pooled: pd.DataFrame, runs: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """Adds the column `runs`: a list of the runs' own estimates."""
-    return pooled.merge(runs.groupby(by).agg(runs=("estimate", list)).reset_index(), on=by)
-
-
 def last_layer(table: pd.DataFrame) -> pd.DataFrame:
     return table.loc[table["layer"] == table.groupby("scheme")["layer"].transform("max")]

@@ -10,9 +10,11 @@ from etils import epath
 
 from .....checkpoints.storage import save_bytes
 from ....store.files import csv_bytes
+from .. import style
 from ..blocks import Figure, Page, Table
+from ..looks import COLUMN
 from ..outline import safe_names, walk
-from . import figures, latex
+from . import latex
 from .methods import methods_paragraph
 from .tables import table_floats
 
@@ -63,19 +65,19 @@ def _figure_files(page: Page) -> Iterator[tuple[str, bytes]]:
         (part, headings)
         for block, headings in walk(page.sections)
         if isinstance(block, Figure)
-        for part in (block.parts() if block.parts else [block])
+        for part in block.parts or [block]
     ]
     for (figure, headings), name in zip(found, _names([figure.name for figure, _ in found]), strict=True):
-        result = figures.printed(figure)
+        medium = style.medium_for_print(figure)
         body = [
             rf"\includegraphics[width=\linewidth,height=0.82\textheight,keepaspectratio]{{figures/{name}.pdf}}",
-            latex.captioned(_caption(headings[:1], result.caption), f"fig:{name}"),
+            latex.captioned(_caption(headings[:1], figure.caption), f"fig:{name}"),
         ]
-        yield f"figures/{name}.pdf", result.pdf
-        yield f"figures/{name}.csv", csv_bytes(result.data)
+        yield f"figures/{name}.pdf", style.printed(figure, medium)
+        yield f"figures/{name}.csv", csv_bytes(figure.table())
         yield (
             f"figures/{name}.tex",
-            latex.document_part(latex.floating("figure", body, is_wide=result.is_wide)).encode(),
+            latex.document_part(latex.floating("figure", body, is_wide=medium != COLUMN)).encode(),
         )
 
 

@@ -3,20 +3,14 @@
 import re
 import unicodedata
 
-
-def _pairs(text: str) -> dict[str, str]:
-    """Each word is a character, and then its LaTeX."""
-    return {word[0]: word[1:] for word in text.split()}
-
-
-_MATHS = _pairs(
-    r"""−- << >> || ≤\le ≥\ge ±\pm ×\times ÷\div ·\cdot ‖\| →\to ←\gets ≈\approx ≠\ne ∞\infty ²^2 ³^3
-    α\alpha β\beta γ\gamma δ\delta ε\varepsilon λ\lambda μ\mu ρ\rho σ\sigma τ\tau Δ\Delta Σ\Sigma"""
-)
+_MATHS = {
+    word[0]: word[1:]  # Each word is a character, and then its LaTeX.
+    for word in r"""−- << >> || ≤\le ≥\ge ±\pm ×\times ÷\div ·\cdot ‖\| →\to ←\gets ≈\approx ≠\ne ∞\infty ²^2 ³^3
+    α\alpha β\beta γ\gamma δ\delta ε\varepsilon λ\lambda μ\mu ρ\rho σ\sigma τ\tau Δ\Delta Σ\Sigma""".split()  # noqa: SIM905
+}
 _SIGNS = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{char: f"${{{maths}}}$" for char, maths in _MATHS.items()},
-    **_pairs(r"ß{\ss} æ{\ae} Æ{\AE} œ{\oe} Œ{\OE} ø{\o} Ø{\O} ł{\l} Ł{\L} ı{\i}"),
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -24,17 +18,12 @@ _SIGNS = {
     "`": r"\`{}",
     "[": "{[}",  # At the start of a row, these two would be read as options of the row before.
     "*": "{*}",
-    "–": "{--}",
-    "—": "{---}",
-    "…": r"\ldots{}",
-    "‘": "{`}",
-    "’": "{'}",
-    "“": "{``}",
-    "”": "{''}",
 }
-_ACCENTS = dict(
-    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
-)
+# LaTeX reads these as they are, with its default fonts: printable ASCII, punctuation and most Latin letters.
+_NATIVE = " -~–—…‘’“”À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ-ăĆ-ďĒ-ėĚ-ĥĨ-ĭİıĴ-ķĹ-ľŁ-ňŌ-ťŨ-űŴ-žȘ-ț"
+_FOREIGN = f"[^{_NATIVE}{''.join(_MATHS)}]"
+# Doubled, the last three would merge into a dash or a quotation mark.
+_SPECIAL = re.compile(rf"[{re.escape(''.join(_SIGNS))}]|{_FOREIGN}|-(?=-)|'(?=')|,(?=,)")
 # pdfLaTeX stops at a character that it has no font for, and the other engines drop it. Its code point is safer.
 _ANY_CHARACTER = (
     r"\providecommand{\geomjaxchar}[2]{\ifnum\ifdefined\Umathchar\iffontchar\font"
@@ -47,10 +36,10 @@ _LONGEST_UNBROKEN = 16  # Characters.
 def escaped(text: str) -> str:
     """Prints as typed. A long word, such as a path or a digest, may be broken at the end of a line."""
     words = unicodedata.normalize("NFC", text).split()
-    return " ".join(r"\allowbreak{}".join(map(_escaped_piece, pieces(word))) for word in words)
+    return " ".join(r"\allowbreak{}".join(_SPECIAL.sub(_latex, piece) for piece in _pieces(word)) for word in words)
 
 
-def pieces(word: str) -> list[str]:
+def _pieces(word: str) -> list[str]:
     """The parts between which a line may break: after a separator, and never within a number."""
     most = _LONGEST_UNBROKEN
     if re.fullmatch(r"[\d.,\[\]%−+e-]+", word) or width(word) <= most / 2:
@@ -81,24 +70,15 @@ def captioned(caption: str, label: str) -> str:
     return rf"\caption{{{escaped(caption)}}}\label{{{label}}}"
 
 
-def _escaped_piece(piece: str) -> str:
-    # Doubled, these would merge into a dash or a quotation mark.
-    return "{}".join("".join(map(_character, run)) for run in re.split(r"(?<=-)(?=-)|(?<=')(?=')|(?<=,)(?=,)", piece))
-
-
-def _character(char: str) -> str:
-    if char in _SIGNS:
-        return _SIGNS[char]
-    if char.isascii() and char.isprintable():
-        return char
-    letter, *marks = unicodedata.normalize("NFD", char)
-    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
-    return rf"\geomjaxchar{{{char if char.isprintable() else ''}}}{{{ord(char):04X}}}"
+def _latex(special: re.Match[str]) -> str:
+    char = special[0]
+    if char in "-',":
+        return char + "{}"
+    return _SIGNS.get(char) or rf"\geomjaxchar{{{char if char.isprintable() else ''}}}{{{ord(char):04X}}}"
 
 
 def _width_of(char: str) -> float:
-    if _character(char).startswith(r"\geomjaxchar"):
+    if re.match(_FOREIGN, char):
         return 3.2
     if char in " .,:;'![]|()fijlrst-_":
         return 0.37
