@@ -29,6 +29,7 @@ from ..store.folders import changed_flags
 from ..store.manifest import new_manifest, read_manifest
 from ..store.mixing import joined
 from ..store.results import MANIFEST, PAGE, Manifest, Store, open_store
+from ..store.upgrade import holding_to_weights
 from ..store.user_code import code_of
 from . import old_driver
 from .base import Analysis, Outcome, deciding_flags
@@ -129,11 +130,11 @@ def _begin(store: Store, asked: Manifest, kind: type[Analysis], options: Any) ->
 
 def _run(analysis: Analysis, store: Store, asked: Manifest) -> Outcome:
     _begin(store, asked, type(analysis), analysis.options)
-    with computing(analysis.checkpoint):
+    with holding_to_weights(store.folder, store.earlier, asked, store.results), computing(analysis.checkpoint):
         outcome = analysis.complete(store)
         for name, write in outcome.files.items():
             write(store.results / name)
-    store.save_tables(outcome.tables)
+        store.save_tables(outcome.tables)
     return outcome
 
 

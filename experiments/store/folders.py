@@ -17,6 +17,7 @@ from geomjax.errors import InputError
 from ...checkpoints.paths import is_url, matching
 from .heartbeat import Heartbeat, holder_of, is_beating, is_held_on_this_host
 from .manifest import read_manifest
+from .upgrade import upgrade
 
 _LOG = logging.getLogger(__name__)
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
@@ -30,7 +31,7 @@ MEASURING_AFRESH = (
 
 @contextlib.contextmanager
 def locking(folder: epath.Path) -> Iterator[None]:
-    """Locks a folder, and removes it again if it is new and stays empty.
+    """Locks a folder and brings it up to date, and removes it again if it is new and stays empty.
 
     The system's lock is freed when its holder dies, but a bucket has none, and a network file system may have none
     or keep it to one host. So the holder also keeps up a heartbeat, which any host can see.
@@ -49,6 +50,7 @@ def locking(folder: epath.Path) -> Iterator[None]:
             raise _in_use(folder)
         try:
             with heartbeat:
+                upgrade(folder)
                 yield
         finally:
             if not heartbeat.taken_by:

@@ -12,8 +12,9 @@ import geomjax
 
 from ...checkpoints.paths import PathLike, locate
 from ...checkpoints.storage import DamagedFileError, check_format, read_json, save_json
+from .upgrade import upgraded
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _PACKAGES = (
     "jax",
@@ -80,7 +81,7 @@ def read_manifest_file(path: PathLike) -> dict[str, Any]:
         found.path = path
         return found
 
-    manifest = read_json(path)
+    manifest = upgraded(read_json(path), locate(path).parent)
     check_format(path, manifest, FORMAT_VERSION)
     for key, kind in _TYPES.items():
         if key in manifest and not isinstance(manifest[key], kind):

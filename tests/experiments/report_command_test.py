@@ -153,9 +153,9 @@ def spoil_sentences(folder):
     ("spoil", "flags", "message"),
     [
         (
-            lambda f: (f / "manifest.json").write_text(json.dumps({"format_version": 2})),
+            lambda f: (f / "manifest.json").write_text(json.dumps({"format_version": 99})),
             [],
-            "has format_version 2",
+            "has format_version 99",
         ),
         (lambda f: (f / "manifest.json").write_text("{"), [], "manifest.json is damaged"),
         (lambda f: None, ["--quality=blue"], "Did you mean bleu?"),
