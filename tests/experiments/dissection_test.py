@@ -13,15 +13,16 @@ from geomjax.checkpoints import Checkpoint
 from geomjax.decomposition import decompose, whole_terms
 from geomjax.errors import InputError
 from geomjax.experiments import cli, dissection
-from geomjax.experiments.analyses.dissect.encoder import TERMS, Encoder
+from geomjax.experiments.analyses.dissect.encoder import TERMS
 from geomjax.experiments.analyses.dissect.measuring import choose_sentences
 from geomjax.experiments.analyses.dissect.options import DissectOptions
-from geomjax.experiments.analyses.probe import extraction, learning
+from geomjax.experiments.analyses.probe import learning
 from geomjax.experiments.analyses.probe import tables as scoring
-from geomjax.experiments.analyses.probe.extraction import Examples
+from geomjax.experiments.analyses.probe.extraction import Examples, Extractor
 from geomjax.experiments.analyses.probe.options import Probing
 from geomjax.experiments.analyses.probe.tables import SUBSETS, WHOLE, Answers
 from geomjax.experiments.data.sentences import Sentence, read_text
+from geomjax.experiments.inference.loop import Inference
 from geomjax.models import Batch, HeadConfig, Tokens, TransformerConfig
 from tests.stand_ins import serve
 from tests.tiny_models import random_model, stack
@@ -133,8 +134,8 @@ def test_the_encoder_of_a_translator_is_dissected_and_a_decoder_alone_is_refused
 
 
 def test_all_terms_together_give_the_models_own_masked_word_predictions(monkeypatch):
-    read, examples = [], extraction._examples
-    monkeypatch.setattr(extraction, "_examples", lambda *a, **k: read.append(a[2]) or examples(*a, **k))
+    read, examples = [], Extractor._examples
+    monkeypatch.setattr(Extractor, "_examples", lambda *a, **k: read.append(a[2]) or examples(*a, **k))
     probes = dissection.probe_masked_words(tiny(), sentences(60, 1), test=TEXT, words=5, **QUICK)
     own = [logits.argmax(-1) for _, logits in plainly(tiny(), read[-1])]
     head = dict(list(probes.predictions.query("probe == 'head'").groupby("subset", observed=True)))
@@ -146,9 +147,9 @@ def test_all_terms_together_give_the_models_own_masked_word_predictions(monkeypa
 
 
 def test_masking_follows_berts_shares(monkeypatch):
-    monkeypatch.setattr(extraction, "_examples", lambda _, __, ids, targets, **___: (ids, targets))
+    monkeypatch.setattr(Extractor, "_examples", lambda _, __, ids, targets, **___: (ids, targets))
     text = read_text(sentences(1500))
-    corrupted, targets = extraction.masked_tokens(Encoder.of(tiny(), 32), text, 0)
+    corrupted, targets = Extractor(Inference(tiny()), Probing()).masked_tokens(text)
     seen, true = np.array([(ids[t.positions[0]], t.labels[0]) for ids, own in zip(corrupted, targets) for t in own]).T  # noqa: B905
     assert true.min() > MASK
     assert len(true) / sum(len(ids) - 2 for ids in corrupted) == pytest.approx(0.15, abs=0.01)
@@ -161,7 +162,7 @@ def test_masking_follows_berts_shares(monkeypatch):
 )
 def test_the_pieces_of_a_word(rule, weights):
     sentence = Sentence.from_words([("ab", (), ""), ("??", ("X",), ""), ("cde", ("Y",), "")], "file", 1, 0)
-    examples = extraction.labelled_words(Encoder.of(tiny(), 32), [sentence], rule)
+    examples = Extractor(Inference(tiny()), Probing()).labelled_words([sentence], rule)
     ((terms, _),) = plainly(tiny(), Letters().encode([sentence.text]))
     np.testing.assert_allclose(examples.terms[0], np.array(weights) @ terms[-1, :, 3:6], atol=1e-5)
     assert (len(examples), examples.without_tokens) == (1, 1)
@@ -300,7 +301,7 @@ def test_the_dissect_command(command, tmp_path, capsys):
     assert not [*out.glob("differences.csv"), *out.glob("figures/*tuned1*")]
 
 
-def test_the_probe_command_splits_senses_by_document_and_reuses_its_cache(command, tmp_path, monkeypatch, capsys):
+def test_the_probe_command_splits_senses_by_document_and_resumes(command, tmp_path, monkeypatch, capsys):
     xml, keys = ["<corpus>"], []
     for number, text in enumerate(sentences(50)):
         first, rest = text.split(" ", 1)
@@ -317,9 +318,13 @@ def test_the_probe_command_splits_senses_by_document_and_reuses_its_cache(comman
     assert scores.groupby("probe").size().to_dict() == {"learned": 31, "neighbours": 31}
     assert "social bias" in (tmp_path / "out/report.html").read_text()
 
-    monkeypatch.setattr("geomjax.experiments.inference.loop.map_rows", None)
-    monkeypatch.setattr(learning, "train_and_predict", None)
     again = dissection.probe_senses(tiny(), tmp_path / "a.data.xml", trials=2, seeds=2)
     np.testing.assert_allclose(again.scores["estimate"], scores["estimate"])
+
+    (tmp_path / "out/scores.csv").unlink()
+    monkeypatch.setattr("geomjax.experiments.inference.loop.map_rows", None)
+    monkeypatch.setattr(learning, "train_and_predict", None)
+    assert command(*flags) == 0
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out/scores.csv"), scores)
     assert command(*flags, "--words=5") == 2
     assert "--words is for --task=words" in capsys.readouterr().err

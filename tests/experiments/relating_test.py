@@ -9,6 +9,8 @@ import pytest
 import safetensors.numpy
 
 from geomjax.checkpoints import load_operator, save_operator
+from geomjax.checkpoints.huggingface.tokenizer.sides import SidedTokenizer
+from geomjax.checkpoints.spans import Spelling
 from geomjax.errors import InputError
 from geomjax.experiments import options, relating
 from geomjax.experiments.analyses.relations import prompts, selection, trials
@@ -99,6 +101,20 @@ def test_a_prompt_has_one_start_token_and_no_end_token(before, after):
     ids, subject, _ = tokenizer.encode(prompts.query(TEMPLATE, "so s01"))
     assert ([WORDS[token] for token in ids], subject) == (["<|endoftext|>", "of", "so", "s01", "is"], 3)
     assert WORDS[tokenizer.first_token("o02 so")] == "o02"
+
+
+def test_special_tokens_that_a_template_spells_are_read_once():
+    class Side:
+        def encode(self, texts):
+            return [[0, *ids, WORDS.index("$")] for ids in Words().encode(texts)]
+
+        def spelling(self, number):
+            return Spelling(WORDS[number].encode())
+
+    sided = SidedTokenizer(Side(), Side(), len(WORDS), len(WORDS))
+    tokenizer = prompts.PromptTokenizer(types.SimpleNamespace(tokenizer=sided, model=planted().model))
+    ids, subject, _ = tokenizer.encode(prompts.query("<|endoftext|> of {} is $", "s01"))
+    assert ([WORDS[token] for token in ids], subject) == (["<|endoftext|>", "of", "s01", "is", "$"], 2)
 
 
 def test_examples_cover_the_objects_and_differ_by_trial():

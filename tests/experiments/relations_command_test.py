@@ -154,10 +154,9 @@ def test_a_folder_is_screened_past_relations_that_are_small_or_unknown(copy):
     assert screening.loc["few", "note"].startswith("too few facts: 3")
 
 
-def test_a_relation_with_no_pair_to_edit_still_has_its_faithfulness(copy):
-    for file in pathlib.Path("out/trials").rglob("*-outcomes.parquet"):
-        pd.read_parquet(file).query("metric != 'causality'").to_parquet(file, index=False)
-    assert relations("--relation=a.json", "--compare_with=out", draw=True) is None
+def test_a_relation_with_no_pair_to_edit_still_has_its_faithfulness(copy, monkeypatch):
+    monkeypatch.setattr(evaluation.trials, "edit_targets", lambda *_: {})
+    assert relations("--relation=a.json", "--compare_with=out", "--overwrite", draw=True) is None
     assert all(gap in pathlib.Path("out/report.html").read_text() for gap in ("No causality.", "No correlation."))
     assert set(scores().index.get_level_values("metric")) == {"faithfulness"}
     assert load_operator("out/operators/a-b.safetensors").rank is None
@@ -173,7 +172,7 @@ def test_mistakes_get_one_message_and_lose_nothing(copy):
         "few has too few facts: 8, where a trial needs 4 as examples and 5 to test": ["--relation=few.json"],
         "planted does not know unknown: it predicts at most 0 of 12": ["--relation=unknown.json", "--out=other"],
         "--seed was 0, not 1": ["--relation=a.json", "--seed=1"],
-        "with other facts": ["--relation=changed.json"],
+        "other facts for a-b": ["--relation=changed.json"],
         "2 relations are called a-b": ["--relation=a.json", "--relation=changed.json"],
         "no layer 3": ["--relation=a.json", "--layers=3", "--out=never"],
         "holds no finished results": ["--relation=a.json", "--compare_with=."],
@@ -183,6 +182,13 @@ def test_mistakes_get_one_message_and_lose_nothing(copy):
     assert "holds other results" in run("lens", "--model=planted", "--prompt=a", "--out=out")
     assert all(path.read_bytes() == content for path, content in before.items())
     assert not pathlib.Path("never").exists()
+
+
+def test_facts_may_be_added_to_a_relation_that_had_too_few_for_a_trial(copy):
+    for facts in (FACTS[:3], FACTS):
+        write_relation("b.json", facts)
+        assert relations("--relation=a.json", "--relation=b.json", "--screen_only") is None
+    assert pd.read_csv("out/screening.csv")["trials_known"].tolist() == [2, 2]
 
 
 def test_a_share_is_a_mean_over_trials_whose_interval_also_counts_the_facts():

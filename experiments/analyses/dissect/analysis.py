@@ -1,36 +1,31 @@
 """`geomjax dissect`: one encoder's tables, or several encoders' with their differences."""
 
 import functools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.digests import digest, model_digest
 from ....checkpoints.references import find_models
 from ...data.sentences import Sentence
 from ...estimates.frames import stacked
 from ...options import MODEL_FLAGS, ModelChoice
-from ...store.folders import figure_files
-from ...store.store import Layout, Manifest, Store
-from ..base import BaseAnalysis, Outcome
+from ..base import Analysis, Outcome, Saved, Unit
 from . import tables
-from .encoder import Encoder
-from .measuring import choose_sentences, measure_all
+from .measuring import Measurement, choose_sentences, measure, tokenize_for
 from .options import DissectOptions
 from .report import make_page
 
 
-class Dissect(BaseAnalysis):
+class Dissect(Analysis):
+    """A unit of work is one model's pass over the text."""
+
+    name = "dissect"
     Options = DissectOptions
-    layout = Layout(
-        "dissect",
-        results=[
-            *("importance.csv", "linearity.csv", "rank.csv", "anisotropy.csv", "differences.csv"),
-            *figure_files("importance*", "linearity-and-rank*", "anisotropy*", "difference-in-*"),
-        ],
-        witness=("importance.csv", "estimate"),
-    )
     headline = (("table", "importance"),)
+    version = 2
 
     @classmethod
     def read(cls, options: Any) -> list[Sentence]:
@@ -40,21 +35,30 @@ class Dissect(BaseAnalysis):
         """`checkpoint` is the first model. The others, if any, are compared with it."""
         super().__init__(options, data, checkpoint)
         first, *others = options.choices()
-        self._encoders = {_label(first): Encoder.of(checkpoint, options.batch_size)}
+        self._models = {_label(first): checkpoint}
         for choice in others:
-            if _label(choice) in self._encoders:
+            if _label(choice) in self._models:
                 raise InputError(f"{_label(choice)} is given twice. Compare different models.")
             found = find_models(choice.model, revision=choice.revision, runs=choice.run, steps=choice.step)
             if found.is_set:
                 raise InputError("a set of runs cannot be compared with a second --model. Give one or the other.")
-            self._encoders[_label(choice)] = Encoder.of(found.models[0].load(), options.batch_size)
+            self._models[_label(choice)] = found.models[0].load()
+        self._other_weights = [model_digest(self._models[_label(choice)]) for choice in others]
+        self._ids = tokenize_for(self._models, data)
 
-    def record(self) -> Manifest:
-        return {"weights": " ".join(encoder.fingerprint for encoder in self._encoders.values())}
+    def shared_settings(self) -> dict[str, Any]:
+        return super().shared_settings() | {"weights for comparison": self._other_weights}
 
-    def run(self, store: Store) -> Outcome:
-        """The pass over the text is cached, which is what resumes."""
-        found, seed = measure_all(self._encoders, self.data), self.options.seed
+    def work(self) -> Iterator[Unit]:
+        for number, label in enumerate(self._models):
+            yield Unit(f"model-{number}", label, key=digest(self._ids[label], self._other_weights))
+
+    def measure(self, piece: str) -> dict[str, Any]:
+        return measure(self._models[piece], self._ids[piece], self.options.batch_size)._asdict()
+
+    def summarise(self, saved: Mapping[str, Saved]) -> Outcome:
+        seed = self.options.seed
+        found = {label: Measurement(**unit) for label, unit in zip(self._models, saved.values(), strict=True)}
         makers = {
             "importance": lambda one: tables.estimates(one, "importance", seed),
             "linearity": lambda one: tables.linearity_table(one, seed),
@@ -67,7 +71,7 @@ class Dissect(BaseAnalysis):
         if len(found) > 1:
             made["differences"] = tables.differences(found, seed)
         facts = {model: one.facts for model, one in found.items()}
-        error = max(own["max_reconstruction_error"] for own in facts.values())
+        error = max(about["max_reconstruction_error"] for about in facts.values())
         sums = functools.partial(tables.all_sums, next(iter(found.values())))
         page = functools.partial(make_page, made, facts)
         return Outcome(made, page, sums, {"max_reconstruction_error": error, "data": facts})

@@ -1,6 +1,6 @@
 """The Python interface: importance, linearity, rank and anisotropy by layer, and their differences between models.
 
-The functions share one cached pass of the encoder, so that asking a second question of the same text is quick.
+Each function runs the encoder over the text. `geomjax.analyse("dissect", ...)` gives all the tables from one pass.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,10 +11,9 @@ import pandas as pd
 from geomjax.errors import InputError
 
 from ...data.sentences import Text
-from ...options import checked
-from ..decompose.model import ModelLike
-from .encoder import Encoder
-from .measuring import Measurement, choose_sentences, measure, measure_all, too_few_tokens
+from ...inference.model import Model, ModelLike
+from ...options import from_keywords
+from .measuring import Measurement, choose_sentences, measure, tokenize_for, too_few_tokens
 from .options import DissectOptions
 from .tables import differences, estimates, linearity_table, rank_table
 
@@ -73,17 +72,20 @@ def compare_models(
     named = dict(models) if isinstance(models, Mapping) else {name: name for name in models}
     if isinstance(models, str) or len(named) < 2 or not all(isinstance(name, str) for name in named):
         raise InputError("give two or more different models: a list of names, or a dict from labels to models.")
-    chosen = _chosen(options)
-    sentences = choose_sentences(text, chosen)
-    encoders = {name: Encoder.of(model, chosen.batch_size) for name, model in named.items()}
-    return differences(measure_all(encoders, sentences), chosen.seed)
+    return differences(_measured_each(named, text, options), _chosen(options).seed)
 
 
 def _chosen(options: _Options) -> DissectOptions:
-    return DissectOptions(**checked(DissectOptions, options, _Options.__annotations__))
+    return from_keywords(DissectOptions, options, _Options.__annotations__)
 
 
 def _measured(model: ModelLike, text: Text, options: _Options) -> Measurement:
+    return _measured_each({"": model}, text, options)[""]
+
+
+def _measured_each(models: Mapping[str, ModelLike], text: Text, options: _Options) -> dict[str, Measurement]:
     chosen = _chosen(options)
     sentences = choose_sentences(text, chosen)
-    return measure(Encoder.of(model, chosen.batch_size), sentences)
+    loaded = {name: Model.of(model).widened() for name, model in models.items()}
+    ids = tokenize_for(loaded, sentences)
+    return {name: measure(model, ids[name], chosen.batch_size) for name, model in loaded.items()}

@@ -1,11 +1,9 @@
-"""One pass of an encoder over a text, which gathers all that the tables need. It is cached."""
+"""One pass of an encoder over a text, which gathers all that the tables need."""
 
-import dataclasses
 import itertools
 import math
-import pathlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,15 +19,13 @@ from geomjax.ledger import Stream, Terms, total
 from geomjax.linearity import LinearFit, Regression, WatchingFeedForward
 from geomjax.models import Tokens, Transformer
 
+from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.digests import digest
-from ....checkpoints.storage import read_json, save_json
 from ...data.sentences import Sentence, Text, read_text, sample
 from ...estimates.frames import long_table
 from ...inference.batching import Ids, power_of_two_from
-from ...inference.loop import packed_rows, packed_shape
-from ...store.cache import cached
-from ...store.files import read_parquet, save_parquet
-from .encoder import TERMS, Encoder, as_batch, cache_key, checked_error
+from ...inference.loop import Inference, packed_rows, packed_shape
+from .encoder import TERMS, added_ids, as_batch, checked_error, encoder_of, tokenize
 from .options import DissectOptions
 
 FEWEST_SENTENCES = 10
@@ -38,8 +34,7 @@ _AGREEING = 0.05
 _WINDOW = 400  # Sentences whose directions are held at a time. Even, since they are paired.
 
 
-@dataclasses.dataclass(frozen=True)
-class Measurement:
+class Measurement(NamedTuple):
     """Each measure is Σ total / Σ weight over independent units: sentences, or for anisotropy pairs of them."""
 
     sums: pd.DataFrame  # measure, layer, term, unit, total, weight
@@ -51,32 +46,21 @@ def choose_sentences(text: Text, options: DissectOptions) -> list[Sentence]:
     return sample(read_text(text, running=options.running_text), options.sentences, options.seed)
 
 
-def measure_all(encoders: Mapping[str, Encoder], sentences: Sequence[Sentence]) -> dict[str, Measurement]:
-    """Refuses what it can before any model has run."""
-    depths = {name: encoder.stack.layers for name, encoder in encoders.items()}
+def tokenize_for(models: Mapping[str, Checkpoint], sentences: Sequence[Sentence]) -> dict[str, list[list[int]]]:
+    """Each model's ids. Refuses what it can before any model has run."""
+    depths = {name: encoder_of(model).layers for name, model in models.items()}
     if len(set(depths.values())) > 1:
         listed = ", ".join(f"{name} has {depth}" for name, depth in depths.items())
         raise InputError(f"layers cannot be paired: {listed}. Compare models of one depth, or dissect each alone.")
-    for encoder in encoders.values():
-        encoder.tokenize(sentences)
-    return {name: measure(encoder, sentences) for name, encoder in encoders.items()}
-
-
-def measure(encoder: Encoder, sentences: Sequence[Sentence]) -> Measurement:
-    """`sentences` come in random order: neighbours are paired, and the last fifth is held out of the regressions."""
+    ids = {name: tokenize(model, sentences) for name, model in models.items()}
     if len(sentences) < FEWEST_SENTENCES:
         raise InputError(f"there are {len(sentences)} sentences, too few to dissect. Give {FEWEST_SENTENCES} or more.")
-    ids = encoder.tokenize(sentences)
+    return ids
 
-    def fill(folder: pathlib.Path) -> None:
-        found = _Pass(encoder, ids).run()
-        save_parquet(found.sums, folder / "sums.parquet")
-        save_parquet(found.layers, folder / "layers.parquet")
-        save_json(found.facts, folder / "facts.json")
 
-    folder = cached("dissections", cache_key(encoder.fingerprint, encoder.added_ids, ids), fill)
-    tables = (read_parquet(folder / f"{name}.parquet") for name in ("sums", "layers"))
-    sums, layers, facts = next(tables), next(tables), read_json(folder / "facts.json")
+def measure(checkpoint: Checkpoint, ids: Sequence[Ids], batch_size: int) -> Measurement:
+    """The sentences come in random order: neighbours are paired, and the last fifth is held out of the regressions."""
+    sums, layers, facts = _Pass(checkpoint, ids, batch_size).run()
     held_out = sums.loc[sums["measure"] == "linearity"].groupby("layer")[["total", "weight"]].sum()
     gaps = layers.set_index("layer")["fitted"] - held_out["total"] / held_out["weight"]
     facts["largest_r2_gap"] = float(gaps.abs().fillna(0).to_numpy().max())
@@ -100,10 +84,10 @@ def too_few_tokens(facts: Mapping[str, Any]) -> str:
     )
 
 
-def _read_layers(model: Transformer, added_ids: tuple[int, ...], slots: int, params: Any, tokens: Tokens) -> Any:
+def _read_layers(model: Transformer, special: tuple[int, ...], slots: int, params: Any, tokens: Tokens) -> Any:
     """Arrays with rows first, then layers. A row holds at most `slots` sentences."""
     slot_BT = jnp.cumsum(tokens.mask & (tokens.positions == 0), -1) - 1
-    ordinary_BT = tokens.mask & ~jnp.isin(tokens.ids, jnp.array(added_ids, int))
+    ordinary_BT = tokens.mask & ~jnp.isin(tokens.ids, jnp.array(special, int))
     members_BMT = (slot_BT[:, None] == jnp.arange(slots)[:, None]) & ordinary_BT[:, None]
 
     def reduce(watched: Terms, e: Stream) -> dict[str, Any]:
@@ -123,10 +107,12 @@ def _read_layers(model: Transformer, added_ids: tuple[int, ...], slots: int, par
 
 
 class _Pass:
-    def __init__(self, encoder: Encoder, ids: Sequence[Ids]) -> None:
-        self._encoder, self._ids, self._shape = encoder, ids, packed_shape(ids, encoder.batch_size)
+    def __init__(self, checkpoint: Checkpoint, ids: Sequence[Ids], batch_size: int) -> None:
+        self._inference = Inference(checkpoint)
+        self._stack, self._special = encoder_of(checkpoint), added_ids(checkpoint)
+        self._ids, self._batch_size, self._shape = ids, batch_size, packed_shape(ids, batch_size)
         self._fitted = len(ids) * 2 // 5 * 2
-        self._depth, width, self._vectors = encoder.stack.layers + 1, encoder.stack.width, vector_names(TERMS)
+        self._depth, width, self._vectors = self._stack.layers + 1, self._stack.width, vector_names(TERMS)
         self._regressions = [Regression(width) for _ in range(1, self._depth)]
         self._fits: list[LinearFit] = []
         self._bias_grams = np.zeros((self._depth, width, width))
@@ -137,7 +123,7 @@ class _Pass:
         self._error = 0.0
 
     def run(self) -> Measurement:
-        ids, stack = self._ids, self._encoder.stack
+        ids, stack = self._ids, self._stack
         edges = [*range(0, self._fitted, _WINDOW), *range(self._fitted, len(ids), _WINDOW), len(ids)]
         with tqdm(total=len(ids), desc="dissecting", unit=" sentences", mininterval=1, delay=3) as progress:
             for start, end in itertools.pairwise(edges):
@@ -168,34 +154,33 @@ class _Pass:
         return Measurement(pd.concat(sums, ignore_index=True), pd.DataFrame(layers), facts)
 
     def _window(self, start: int, end: int, progress: Any) -> None:
-        encoder = self._encoder
-        batches = list(packed_rows(self._ids[start:end], self._shape, encoder.batch_size))
+        batches = list(packed_rows(self._ids[start:end], self._shape, self._batch_size))
         most = max(int(np.max(np.sum(tokens.mask & (tokens.positions == 0), -1))) for tokens in batches)
         counts = np.zeros((end - start, self._depth, len(self._vectors)))
-        directions = np.zeros((*counts.shape, encoder.stack.width), np.float32)
+        directions = np.zeros((*counts.shape, self._stack.width), np.float32)
         for tokens in batches:
-            read = encoder.inference.run(
-                _read_layers, tokens, static=(encoder.added_ids, max(8, power_of_two_from(most)))
-            )
+            read = self._inference.run(_read_layers, tokens, static=(self._special, max(8, power_of_two_from(most))))
             self._error = max(self._error, checked_error(float(read["error"].max())))
             self._add_tokens(read, np.asarray(tokens.mask), start + np.asarray(tokens.sequences) - 1)
             opening = np.asarray(tokens.mask & (tokens.positions == 0))
-            rows, slots, own = opening.nonzero()[0], (opening.cumsum(-1) - 1)[opening], tokens.sequences[opening] - 1
-            directions[own], counts[own] = read["directions"][rows, :, :, slots], read["counts"][rows, :, :, slots]
-            progress.update(len(own))
+            rows, slots = opening.nonzero()[0], (opening.cumsum(-1) - 1)[opening]
+            numbers = tokens.sequences[opening] - 1
+            directions[numbers] = read["directions"][rows, :, :, slots]
+            counts[numbers] = read["counts"][rows, :, :, slots]
+            progress.update(len(numbers))
         first, second, pairs = slice(0, (end - start) // 2 * 2, 2), slice(1, None, 2), slice(start // 2, end // 2)
         self._anisotropy[0, ..., pairs] = np.einsum("plvd,plvd->lvp", directions[first], directions[second])
         self._anisotropy[1, ..., pairs] = np.einsum("plv,plv->lvp", counts[first], counts[second])
 
     def _add_tokens(self, read: dict[str, np.ndarray], mask_BT: np.ndarray, sentence_BT: np.ndarray) -> None:
-        own: Any = ..., sentence_BT[mask_BT]
+        by_sentence: Any = ..., sentence_BT[mask_BT]
         values_LKN = np.moveaxis(read["importance"], 0, 2)[:, :, mask_BT]
-        np.add.at(self._importance, own, np.stack([np.nan_to_num(values_LKN), ~np.isnan(values_LKN)]))
+        np.add.at(self._importance, by_sentence, np.stack([np.nan_to_num(values_LKN), ~np.isnan(values_LKN)]))
         for layer in range(self._depth):
             bias, x, y = (read["vectors"][:, layer, slot][mask_BT].astype(np.float64) for slot in range(3))
             self._bias_grams[layer] += bias.T @ bias
             if layer and self._fits:
-                np.add.at(self._linearity[:, layer, 0], own, np.stack(self._fits[layer - 1].squares(x, y)))
+                np.add.at(self._linearity[:, layer, 0], by_sentence, np.stack(self._fits[layer - 1].squares(x, y)))
             elif layer:
                 self._regressions[layer - 1].add(x, y)
 

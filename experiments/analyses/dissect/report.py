@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from ...estimates.differences import ADJUSTMENT
 from ...estimates.frames import ENDS
 from ...reports.kit import (
     Block,
@@ -42,16 +43,16 @@ def make_page(tables: Tables, facts: Facts) -> Page:
                 f"{names[model]} and {names[baseline]} cut the text into different tokens, so more than weights differ."
             )
             findings.append(Finding(text, label="Caution."))
-    for model, own in facts.items():
+    for model, about in facts.items():
         suffix = names[model] if later else ""
-        parts = _one_model({name: _of(table, model) for name, table in tables.items()}, own, suffix)
-        own_sections, own_findings = [section for section, _ in parts], [finding for _, finding in parts]
+        parts = _one_model({name: _of(table, model) for name, table in tables.items()}, about, suffix)
+        subsections, answers = [section for section, _ in parts], [finding for _, finding in parts]
         if later:
-            sections.append(Section(names[model], [*own_findings, *own_sections]))
+            sections.append(Section(names[model], [*answers, *subsections]))
         else:
-            sections, findings = own_sections, own_findings
-    first, error = facts[baseline], max(own["max_reconstruction_error"] for own in facts.values())
-    exactness = f"The terms' sum misses the model's own embedding by at most {error:.1e} of its length."
+            sections, findings = subsections, answers
+    first, error = facts[baseline], max(about["max_reconstruction_error"] for about in facts.values())
+    exactness = f"The terms' sum misses the model's about embedding by at most {error:.1e} of its length."
     subtitle = (
         f"{count(first['sentences'], 'sentence')}, {count(first['tokens'], 'token')}. Brackets and bands are 95% "
         "intervals over new sentences, for these weights: they say nothing of another training run."
@@ -60,7 +61,7 @@ def make_page(tables: Tables, facts: Facts) -> Page:
     size = f"{count(first['sentences'], 'sentence')} ({count(first['tokens'], 'token')})"
     methods = [f"We measured {size}; 95% intervals are bootstrapped over sentences."]
     if later:
-        methods.append("Differences between models are paired by sentence, with Benjamini and Hochberg's adjustment.")
+        methods.append(f"Differences between models are paired by sentence, with {ADJUSTMENT}.")
     title = f"A dissection of {join(names.values())}"
     return Page(title, subtitle=subtitle, findings=findings, sections=sections, methods=methods)
 

@@ -8,8 +8,8 @@ import pandas as pd
 from geomjax.anisotropy import vector_names
 from geomjax.errors import InputError
 
-from ....stats import FromSums, adjust_p_values, bootstrap
-from ...estimates.estimate import NO_UNITS, estimate, make_sums
+from ...estimates.differences import with_adjusted_p
+from ...estimates.estimate import NO_UNITS, estimate, estimate_statistic, make_sums
 from ...estimates.frames import ENDS
 from .encoder import TERMS
 from .measuring import Measurement, too_few_tokens
@@ -18,7 +18,7 @@ _KEYS = ["measure", "layer", "term"]
 _ORDER = {name: place for place, name in enumerate(("importance", "linearity", "anisotropy", *vector_names(TERMS)))}
 _UNITS = {"importance": "sentences", "linearity": "sentences", "anisotropy": "pairs of sentences"}
 _ROUNDING = 1e-6
-_CHANGE = FromSums(lambda a, m, b, n: a / m - b / n, ["total", "weight", "total_before", "weight_before"])
+_PAIRED = ["total", "weight", "total_before", "weight_before"]
 
 
 def sums_of(measurement: Measurement, name: str) -> pd.DataFrame:
@@ -54,19 +54,25 @@ def rank_table(measurement: Measurement) -> pd.DataFrame:
 
 
 def differences(measurements: Mapping[str, Measurement], seed: int) -> pd.DataFrame:
+    """Each later model less the first, paired by unit."""
     (baseline, before), *later = measurements.items()
-    paired = [
-        after.sums.merge(before.sums, on=[*_KEYS, "unit"], suffixes=("", "_before")).assign(model=name)
-        for name, after in later
-    ]
-    table = bootstrap(pd.concat(paired), statistic=_CHANGE, sentence="unit", by=["model", *_KEYS], seed=seed)
-    table = pd.concat([_in_order(table.loc[table["model"] == name]) for name, _ in later], ignore_index=True)
+    rows = []
+    for model, after in later:
+        paired = _in_order(after.sums.merge(before.sums, on=[*_KEYS, "unit"], suffixes=("", "_before")))
+        for _, units in paired.groupby(_KEYS, sort=False):
+            change = estimate_statistic(_change, units[_PAIRED].to_numpy(float), ["sentence"], seed=seed)
+            rows.append({"model": model, "baseline": baseline, **units.iloc[0][_KEYS], **change})
+    table = pd.DataFrame(rows)
     # Rounding differs alike in every sentence, so it would pass for a significant change.
     rounding = (table[["low", "high"]].abs() < _ROUNDING).all(axis=1)
     table.loc[rounding, ["p", "note"]] = np.nan, "no more than rounding"
-    table = adjust_p_values(table.drop(columns="p_adjusted"))
     columns = ["model", "baseline", *_KEYS, *ENDS, "p", "p_adjusted", "n_units", "note", "generalises_over"]
-    return table.assign(baseline=baseline).loc[:, columns]
+    return with_adjusted_p(table).loc[:, columns]
+
+
+def _change(sums: np.ndarray) -> np.ndarray:
+    total, weight, total_before, weight_before = sums.T
+    return total / weight - total_before / weight_before
 
 
 def _in_order(table: pd.DataFrame) -> pd.DataFrame:

@@ -2,57 +2,51 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable, Mapping
 from typing import Any
-
-from geomjax.errors import InputError
 
 from ....checkpoints.bundle import Checkpoint
 from ...data.senses import keys_beside
-from ...store.folders import figure_files
-from ...store.store import Layout, Store
-from ..base import BaseAnalysis, Outcome
-from . import library
-from .options import EPOCHS, TASK_FLAGS, ProbeOptions, Probing
+from ..base import Analysis, Outcome, Saved, Unit
+from .extraction import Arrays
+from .options import ProbeOptions
 from .report import make_page
+from .splits import Splits, read_splits
+from .tasks import run_task
 
-_PROBES = {"words": library.probe_masked_words, "senses": library.probe_senses, "labels": library.probe_labels}
 
+class Probe(Analysis):
+    """A unit of work is one split's terms, or one round of training. Each is fetched when it is needed."""
 
-class Probe(BaseAnalysis):
+    name = "probe"
     Options = ProbeOptions
-    layout = Layout(
-        "probe",
-        results=[
-            *("scores.csv", "differences.csv", "tuning.csv", "predictions.parquet"),
-            *figure_files("head", "learned", "neighbours"),
-        ],
-        witness=("scores.csv", "estimate"),
-    )
     headline = (("table", "scores"), ("labels", "real"))
+    version = 2
 
-    def __init__(self, options: Any, data: None, checkpoint: Checkpoint) -> None:
-        if options.task is None:
-            raise InputError(f"task is missing. Choose from {', '.join(_PROBES)}.")
+    @classmethod
+    def read(cls, options: Any) -> Splits:
+        return read_splits(options, options.input, options.dev or None, options.test or None)
+
+    def __init__(self, options: Any, data: Splits, checkpoint: Checkpoint) -> None:
         keys = {}
         if options.task == "senses":
             for flag, xml in (("keys", options.input), ("dev_keys", options.dev), ("test_keys", options.test)):
                 keys[flag] = getattr(options, flag) or (xml and keys_beside(xml))
-        epochs = options.epochs or EPOCHS[options.task]
-        super().__init__(dataclasses.replace(options, **keys, epochs=epochs), data, checkpoint)
+        super().__init__(dataclasses.replace(options, **keys), data, checkpoint)
 
-    def run(self, store: Store) -> Outcome:
-        """Terms and trained probes are cached, which is what resumes."""
-        options = self.options
-        names = [*TASK_FLAGS[options.task], *(field.name for field in dataclasses.fields(Probing))]
-        splits = {"dev": options.dev or None, "test": options.test or None}
-        probes = _PROBES[options.task](
-            self.checkpoint, options.input, **splits, **{name: getattr(options, name) for name in names}
-        )
+    def work(self) -> tuple[()]:
+        return ()
+
+    def summarise(self, saved: Mapping[str, Saved]) -> Outcome:
+        probes = run_task(self.inference, self.data, self.options, self._arrays)
         tables = {name: getattr(probes, name) for name in ("scores", "differences", "tuning")}
         facts = {
             "max_reconstruction_error": probes.max_reconstruction_error,
             "data": probes.data.set_index("split").to_dict("index"),
             "notes": probes.notes,
         }
-        page = functools.partial(make_page, probes, options.short_name, options.task)
+        page = functools.partial(make_page, probes, self.options.short_name, self.options.task)
         return Outcome(tables | {"predictions.parquet": probes.predictions}, page, lambda: [probes.sums], facts)
+
+    def _arrays(self, kind: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
+        return self.fetch(Unit(f"{kind}-{key[:16]}", key=key), lambda _: compute())

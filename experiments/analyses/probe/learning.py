@@ -1,7 +1,6 @@
 """The three kinds of probe. Each is tuned on training and development examples, before it meets the test's."""
 
 import functools
-import pathlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -16,12 +15,12 @@ from geomjax.models import Transformer
 from geomjax.precision import dtype_of
 from geomjax.probes import Features, Hyperparameters, Inputs, nearest_neighbours, subsets, train_and_predict
 
+from ....checkpoints.digests import digest
 from ...inference.devices import GIGABYTE
-from ...inference.loop import in_chunks
+from ...inference.loop import Inference, in_chunks
 from ...inference.memory_budget import Memory
-from ...store.cache import cached
-from ..dissect.encoder import TERMS, Encoder, cache_key
-from .extraction import Examples
+from ..dissect.encoder import TERMS
+from .extraction import Arrays, Examples, Fetch, unstored
 from .options import Probing
 from .splits import SPLITS
 from .tables import SUBSETS, Answers, score
@@ -58,29 +57,30 @@ class Classes:
     def shuffled(self, settings: Probing) -> np.ndarray:
         """For each seed, the training classes dealt afresh among the examples of each lemma."""
         groups, shuffled = self.group[self.of_train], np.empty((settings.seeds, len(self.of_train)), int)
-        for seed, own in enumerate(shuffled):
+        for seed, dealt in enumerate(shuffled):
             order = np.random.default_rng([settings.seed, _SHUFFLING, seed]).permutation(len(groups))
-            own[np.argsort(groups, kind="stable")] = self.of_train[np.lexsort((order, groups))]
+            dealt[np.argsort(groups, kind="stable")] = self.of_train[np.lexsort((order, groups))]
         return shuffled
 
 
-class Outcome(NamedTuple):
+class Probed(NamedTuple):
     """What one kind of probe answered on the test, and the trials behind it."""
 
     answers: Answers
     trials: pd.DataFrame
 
 
-def learned(examples: Mapping[str, Examples], metric: str, settings: Probing) -> Outcome:
+def learned(examples: Mapping[str, Examples], metric: str, settings: Probing, fetch: Fetch = unstored) -> Probed:
     train, dev, test = (examples[split] for split in SPLITS)
-    trainer = _Trainer(train, settings)
-    trials = tune(trainer.trying_on(dev), dev, metric, settings)
+    trainer = _Trainer(train, settings, fetch)
+    classes, attempt = trainer.classes, trainer.predicting(dev, _TUNING)
+    trials = tune(lambda tried: attempt(tried, classes.of_train[None])[0], dev, metric, settings)
     best = trials.loc[trials["chosen"]].set_index("subset").loc[list(SUBSETS)]
     chosen = Hyperparameters(**{name: best[name].to_numpy(np.float32) for name in _SEARCH})
-    classes, predict = trainer.classes, trainer.predicting(test, _TRAINING)
+    predict = trainer.predicting(test, _TRAINING)
     real = predict(chosen, np.tile(classes.of_train, (settings.seeds, 1)))
     answers = Answers(test, real, predict(chosen, classes.shuffled(settings)), classes.majority(test))
-    return Outcome(answers, trials)
+    return Probed(answers, trials)
 
 
 def tune(
@@ -108,7 +108,7 @@ def tune(
     return _with_choice(pd.DataFrame(rows))
 
 
-def neighbours(examples: Mapping[str, Examples], settings: Probing) -> Outcome:
+def neighbours(examples: Mapping[str, Examples], settings: Probing) -> Probed:
     train, dev, test = (examples[split] for split in SPLITS)
     classes = Classes(train)
 
@@ -122,20 +122,20 @@ def neighbours(examples: Mapping[str, Examples], settings: Probing) -> Outcome:
     trials = _with_choice(pd.concat(tables, ignore_index=True))
     chosen = trials.loc[trials["chosen"]].set_index("subset").loc[list(SUBSETS), "neighbours"]
     real, shuffled = (predict(test, known, chosen) for known in (classes.of_train[None], classes.shuffled(settings)))
-    return Outcome(Answers(test, real, shuffled, classes.majority(test)), trials)
+    return Probed(Answers(test, real, shuffled, classes.majority(test)), trials)
 
 
-def own_head(encoder: Encoder, train: Examples, test: Examples, settings: Probing) -> Outcome:
+def model_head(inference: Inference, train: Examples, test: Examples, settings: Probing, fetch: Fetch) -> Probed:
     """Nothing is trained, so the control deals the head's answers afresh among the test's tokens."""
 
-    def predict() -> np.ndarray:
-        best = functools.partial(encoder.inference.run, _best_token)
-        return np.array([in_chunks(best, _HEAD_ROWS, subset @ test.terms) for subset in subsets(len(TERMS))])
+    def predict() -> Arrays:
+        best = functools.partial(inference.run, _best_token)
+        return {"tokens": np.array([in_chunks(best, _HEAD_ROWS, one @ test.terms) for one in subsets(len(TERMS))])}
 
-    real = _remembered(cache_key(encoder.fingerprint, test.terms), predict)
+    real = fetch("head", digest(test.terms), predict)["tokens"]
     generators = (np.random.default_rng([settings.seed, _SHUFFLING, seed]) for seed in range(settings.seeds))
     shuffled = np.array([real[:, generator.permutation(len(test))] for generator in generators])
-    return Outcome(Answers(test, real[None], shuffled, Classes(train).majority(test)), pd.DataFrame())
+    return Probed(Answers(test, real[None], shuffled, Classes(train).majority(test)), pd.DataFrame())
 
 
 def _best_token(model: Transformer, params: Any, x: jax.Array) -> jax.Array:
@@ -144,31 +144,28 @@ def _best_token(model: Transformer, params: Any, x: jax.Array) -> jax.Array:
 
 
 class _Trainer:
-    """Linear probes on one set of training examples. Each result is cached, so a stopped command resumes."""
+    """Linear probes on one set of training examples."""
 
-    def __init__(self, train: Examples, settings: Probing) -> None:
-        self.classes, self._settings = Classes(train), settings
+    def __init__(self, train: Examples, settings: Probing, fetch: Fetch) -> None:
+        self.classes, self._settings, self._fetch = Classes(train), settings, fetch
         self._features, inputs = Features.of(train.terms), self.classes.inputs(train)
-        self._key, self._train = cache_key(*inputs), jax.device_put(inputs)
-
-    def trying_on(self, dev: Examples) -> Callable[[Hyperparameters], np.ndarray]:
-        predict = self.predicting(dev, _TUNING)
-        return lambda chosen: predict(chosen, self.classes.of_train[None])[0]
+        self._key, self._train = digest(*inputs), jax.device_put(inputs)
 
     def predicting(self, examples: Examples, stream: int) -> Callable[[Hyperparameters, np.ndarray], np.ndarray]:
         """A function from hyperparameters, and each seed's training classes, to labels [seeds, subsets, examples]."""
         settings, queries = self._settings, self.classes.inputs(examples)
         sizes = {"epochs": settings.epochs, "batch_size": settings.probe_batch_size}
-        shared = cache_key(self._key, self.classes.group, *queries, sizes, settings.seed, stream)
+        shared = digest(self._key, self.classes.group, *queries, sizes, settings.seed, stream)
 
         def predict(chosen: Hyperparameters, classes: np.ndarray) -> np.ndarray:
-            def train() -> Any:
+            def train() -> Arrays:
                 root = jax.random.fold_in(jax.random.key(settings.seed), stream)
                 keys = jax.vmap(lambda seed: jax.random.fold_in(root, seed))(jnp.arange(len(classes)))
                 data = self._train, classes, self.classes.group, queries
-                return train_and_predict(keys, self._features, chosen, *data, **sizes, at_once=self._at_once())
+                found = train_and_predict(keys, self._features, chosen, *data, **sizes, at_once=self._at_once())
+                return {"classes": np.asarray(found)}
 
-            return self.classes.label[_remembered(cache_key(shared, *chosen, classes), train)]
+            return self.classes.label[self._fetch("probes", digest(shared, *chosen, classes), train)["classes"]]
 
         return predict
 
@@ -179,13 +176,6 @@ class _Trainer:
         # Weights, gradient, two moments and an update; and a batch's features and logits, a few times over.
         probes = max(int(room // (4 * (5 * width * classes + 4 * settings.probe_batch_size * (width + classes)))), 1)
         return min(max(probes // len(SUBSETS), 1), settings.seeds), min(probes, len(SUBSETS))
-
-
-def _remembered(key: str, compute: Callable[[], Any]) -> np.ndarray:
-    def fill(folder: pathlib.Path) -> None:
-        np.save(folder / "answers.npy", np.asarray(compute(), np.int32))
-
-    return np.load(cached("probes", key, fill) / "answers.npy")
 
 
 def _with_choice(trials: pd.DataFrame) -> pd.DataFrame:

@@ -7,6 +7,13 @@ from geomjax.errors import InputError
 from ...options import AnalysisOptions, flag, repeats
 from ..dissect.options import BATCH_SIZE, RUNNING_TEXT, SAMPLED
 
+_EPOCHS = {"words": 4, "senses": 10, "labels": 6}
+_TASK_FLAGS = {
+    "words": ("running_text", "words"),
+    "senses": ("keys", "dev_keys", "test_keys", "pieces"),
+    "labels": ("token_column", "label_column", "metric", "pieces"),
+}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Probing:
@@ -66,15 +73,10 @@ class ProbeTask(AnalysisOptions):
 class ProbeOptions(Probing, ProbeTask):
     def __post_init__(self) -> None:
         super().__post_init__()
-        for task, names in TASK_FLAGS.items():
+        if self.task is None:
+            raise InputError(f"task is missing. Choose from {', '.join(_TASK_FLAGS)}.")
+        for task, names in _TASK_FLAGS.items():
             for name in names:
-                if name not in TASK_FLAGS[self.task or task] and getattr(self, name) != getattr(ProbeTask, name):
+                if name not in _TASK_FLAGS[self.task] and getattr(self, name) != getattr(ProbeTask, name):
                     raise InputError(f"--{name} is for --task={task}, not {self.task}. Leave it out.")
-
-
-EPOCHS = {"words": 4, "senses": 10, "labels": 6}
-TASK_FLAGS = {
-    "words": ("running_text", "words"),
-    "senses": ("keys", "dev_keys", "test_keys", "pieces"),
-    "labels": ("token_column", "label_column", "metric", "pieces"),
-}
+        object.__setattr__(self, "epochs", self.epochs or _EPOCHS[self.task])

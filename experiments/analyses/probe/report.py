@@ -2,11 +2,12 @@
 
 import pandas as pd
 
+from ...estimates.differences import ADJUSTMENT
 from ...reports.kit import Block, Details, Finding, Note, Page, Section, Table, count, covers, interval_of, join
 from ..dissect import figures
 from ..dissect.encoder import TERMS
-from .library import Probes
 from .tables import WHOLE
+from .tasks import Probes
 
 _TASKS = {"words": "Masked words", "senses": "Word senses", "labels": "Token labels"}
 _PROBES = {"head": "The model's own head", "learned": "A learned linear probe", "neighbours": "Nearest neighbours"}
@@ -46,7 +47,7 @@ def make_page(probes: Probes, model: str, task: str) -> Page:
             f"For {_PROBES[str(name)].lower()}, bootstrapped {covers(rows)}."
             for name, rows in probes.scores.loc[probes.scores["condition"] == "real"].groupby("probe", sort=False)
         ),
-        "Differences from the whole embedding are paired, with Benjamini and Hochberg's adjustment for each probe.",
+        f"Differences from the whole embedding are paired, with {ADJUSTMENT} for each probe.",
     ]
     title = f"{_TASKS[task]} in the terms of {model}"
     return Page(title, subtitle=subtitle, findings=findings, sections=sections, methods=methods)

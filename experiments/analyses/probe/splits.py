@@ -2,13 +2,16 @@
 
 import collections
 import dataclasses
+from typing import Any
 
 import numpy as np
 
 from geomjax.errors import InputError
 
-from ...data.sentences import Sentence, sample
-from .options import Probing
+from ...data.conll import read_conll
+from ...data.senses import read_senses
+from ...data.sentences import Sentence, read_text, sample
+from .options import ProbeOptions, Probing
 
 SPLITS = ("train", "dev", "test")
 _HELD_OUT = 0.2
@@ -20,21 +23,45 @@ class Splits:
     repeats: dict[str, int]  # Sentences removed because a later split has their text.
 
 
+def read_splits(options: ProbeOptions, train: Any, dev: Any, test: Any) -> Splits:
+    """Reads each in the format of the task. `dev` and `test` may be None."""
+    for name, source, keys in (("dev", dev, options.dev_keys), ("test", test, options.test_keys)):
+        if source is None and keys:
+            raise InputError(f"{name}_keys is given without {name}. Name the XML file too.")
+
+    def read(source: Any, keys: str | None) -> list[Sentence]:
+        if options.task == "words":
+            return read_text(source, running=options.running_text)
+        if options.task == "senses":
+            return read_senses(source, keys or None)
+        return read_conll(source, token_column=options.token_column, label_column=options.label_column)
+
+    splits = make_splits(
+        read(train, options.keys),
+        None if dev is None else read(dev, options.dev_keys),
+        None if test is None else read(test, options.test_keys),
+        options,
+    )
+    if options.task == "labels" and len({word.labels for one in splits.sentences["train"] for word in one.words}) < 2:
+        raise InputError(f"every training word of {train} has the same label. Check which is the label_column.")
+    return splits
+
+
 def make_splits(
     train: list[Sentence], dev: list[Sentence] | None, test: list[Sentence] | None, settings: Probing
 ) -> Splits:
     """A split that is not given takes a fifth of the sentences of `train`, in whole documents."""
     given = {name: sentences for name, sentences in (("dev", dev), ("test", test)) if sentences is not None}
     parts = _carve(train, [name for name in ("test", "dev") if name not in given], settings.seed) | given
-    kept, repeats, later = {}, {}, set()
+    chosen, repeats, later = {}, {}, set()
     for name in reversed(SPLITS):
-        own = [one for one in parts[name] if _wording(one) not in later]
-        if not own:
+        unseen = [one for one in parts[name] if _wording(one) not in later]
+        if not unseen:
             raise InputError(f"every {name} sentence is also held out for a later stage. Give different files.")
-        later |= set(map(_wording, own))
-        repeats[name] = len(parts[name]) - len(own)
-        kept[name] = sample(own, getattr(settings, f"{name}_sentences"), settings.seed)
-    return Splits({name: kept[name] for name in SPLITS}, repeats)
+        later |= set(map(_wording, unseen))
+        repeats[name] = len(parts[name]) - len(unseen)
+        chosen[name] = sample(unseen, getattr(settings, f"{name}_sentences"), settings.seed)
+    return Splits({name: chosen[name] for name in SPLITS}, repeats)
 
 
 def _carve(sentences: list[Sentence], held_out: list[str], seed: int) -> dict[str, list[Sentence]]:

@@ -1,6 +1,5 @@
 """Probes' answers into scores, with intervals over test sentences and seeds."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +7,8 @@ import pandas as pd
 
 from geomjax.probes import subsets
 
-from ....stats import FromSums, adjust_p_values, bootstrap
-from ....stats.bounds import Bounds
-from ...estimates.estimate import make_sums
+from ...estimates.differences import with_adjusted_p
+from ...estimates.estimate import estimate_statistic, make_sums
 from ...estimates.frames import ENDS
 from ..dissect.encoder import TERMS
 from .extraction import Examples
@@ -18,6 +16,7 @@ from .extraction import Examples
 SUBSETS = tuple("+".join(np.array(TERMS)[subset > 0]) for subset in subsets(len(TERMS)))
 WHOLE = SUBSETS[-1]
 
+_RESAMPLED = ["run", "sentence"]
 _ABOUT = ["n_runs", "n_units", "generalises_over", "note"]
 
 
@@ -32,12 +31,13 @@ class Answers(NamedTuple):
 
 def score(predicted: np.ndarray, examples: Examples, metric: str) -> np.ndarray:
     """[rows, examples] -> [rows]."""
-    return _mean_ratio(*_counts(predicted, examples, metric).sum(-1))
+    return _mean_ratio(_counts(predicted, examples, metric).sum(1))
 
 
 def score_table(answers: Answers, metric: str, seed: int) -> pd.DataFrame:
     def row(predicted: np.ndarray) -> dict[str, Any]:
-        return _interval(_mean_ratio, _counts(predicted, answers.test, metric), seed, bounds=(0, 1))
+        counts = _counts(predicted, answers.test, metric)
+        return estimate_statistic(_mean_ratio, counts, _RESAMPLED, seed=seed, bounds=(0, 1))
 
     rows = [
         {"condition": condition, "subset": subset} | row(predicted[:, number])
@@ -53,14 +53,15 @@ def difference_table(answers: Answers, metric: str, seed: int) -> pd.DataFrame:
     """Each subset's score less the whole embedding's, paired by sentence and by seed."""
     whole = _counts(answers.real[:, -1], answers.test, metric)
 
-    def difference(*sums: np.ndarray) -> np.ndarray:
-        return _mean_ratio(*sums[: len(whole)]) - _mean_ratio(*sums[len(whole) :])
+    def difference(sums: np.ndarray) -> np.ndarray:
+        return _mean_ratio(sums[:, 0]) - _mean_ratio(sums[:, 1])
 
     rows = []
     for number, subset in enumerate(SUBSETS[:-1]):
-        both = np.concatenate([_counts(answers.real[:, number], answers.test, metric), whole])
-        rows.append({"subset": subset, "metric": metric} | _interval(difference, both, seed, bounds=(-1, 1)))
-    table = adjust_p_values(pd.DataFrame(rows).drop(columns="p_adjusted"))
+        both = np.stack([_counts(answers.real[:, number], answers.test, metric), whole], 2)
+        found = estimate_statistic(difference, both, _RESAMPLED, seed=seed, bounds=(-1, 1))
+        rows.append({"subset": subset, "metric": metric} | found)
+    table = with_adjusted_p(pd.DataFrame(rows))
     return table.loc[:, ["subset", "metric", *ENDS, "p", "p_adjusted", *_ABOUT]]
 
 
@@ -68,7 +69,7 @@ def score_sums(answers: Answers, metric: str) -> pd.DataFrame:
     """The rows of both tables, averaged over the probes' seeds. Each sentence carries its influence on the score."""
 
     def by_sentence(predicted: np.ndarray) -> np.ndarray:
-        above, below = np.split(_counts(predicted, answers.test, metric), 2)  # [parts, seeds, sentences]
+        above, below = _counts(predicted, answers.test, metric).transpose(2, 3, 0, 1)  # [parts, seeds, sentences]
         whole = below.sum(-1, keepdims=True)
         ratios = above.sum(-1, keepdims=True) / np.maximum(whole, 1)
         shares = ratios / above.shape[-1] + (above - ratios * below) / np.maximum(whole, 1)
@@ -89,7 +90,7 @@ def score_sums(answers: Answers, metric: str) -> pd.DataFrame:
 
 
 def _counts(predicted: np.ndarray, examples: Examples, metric: str) -> np.ndarray:
-    """[2 × parts, rows, sentences]: the numerators, then the denominators, of the ratios that a metric averages.
+    """[rows, sentences, 2, parts]: the numerators, then the denominators, of the ratios that a metric averages.
 
     Accuracy has one part. Macro-F1 has one for each true label: 2 · hits / (predicted + true).
     """
@@ -98,31 +99,19 @@ def _counts(predicted: np.ndarray, examples: Examples, metric: str) -> np.ndarra
     row, shape = np.arange(len(predicted))[:, None], (len(predicted), sentence.max() + 1)
 
     def tally(values: Any, part: Any = 0, parts: int = 1) -> np.ndarray:
-        cells = np.ravel_multi_index(np.broadcast_arrays(part, row, sentence), (parts, *shape))
+        cells = np.ravel_multi_index(np.broadcast_arrays(row, sentence, part), (*shape, parts))
         sums = np.bincount(cells.ravel(), np.broadcast_to(values, cells.shape).ravel(), parts * np.prod(shape))
-        return sums.reshape(parts, *shape)
+        return sums.reshape(*shape, parts)
 
     if metric == "accuracy":
-        return np.concatenate([tally(right), tally(1)])
+        return np.stack([tally(right), tally(1)], 2)
     labels, true = np.unique(examples.labels[:, 0], return_inverse=True)
     said = np.minimum(np.searchsorted(labels, predicted), len(labels) - 1)
     sizes = tally(1, true, len(labels)) + tally(labels[said] == predicted, said, len(labels))
-    return np.concatenate([tally(2 * right, true, len(labels)), sizes])
+    return np.stack([tally(2 * right, true, len(labels)), sizes], 2)
 
 
-def _mean_ratio(*sums: np.ndarray) -> np.ndarray:
-    """A label that a resample neither holds nor predicts is left out."""
-    above, below = np.split(np.array(sums), 2)
-    return np.sum(above / np.maximum(below, 1), 0) / np.sum(below > 0, 0)
-
-
-def _interval(
-    function: Callable[..., np.ndarray], counts: np.ndarray, seed: int, bounds: tuple[float, float]
-) -> dict[str, Any]:
-    columns = [f"count_{number}" for number in range(len(counts))]
-    run, sentence = np.indices(counts.shape[1:]).reshape(2, -1)
-    table = pd.DataFrame(
-        {"run": run, "sentence": sentence, **dict(zip(columns, counts.reshape(len(counts), -1), strict=True))}
-    )
-    result = bootstrap(table, statistic=FromSums(function, columns), run="run", sentence="sentence", seed=seed)
-    return Bounds(*bounds).cut(result).iloc[0].to_dict()
+def _mean_ratio(sums: np.ndarray) -> np.ndarray:
+    """[rows, 2, parts] -> [rows]. A label that a resample neither holds nor predicts is left out."""
+    above, below = sums[:, 0], sums[:, 1]
+    return np.sum(above / np.maximum(below, 1), -1) / np.sum(below > 0, -1)

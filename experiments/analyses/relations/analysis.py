@@ -4,7 +4,7 @@ import collections
 import functools
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -14,17 +14,16 @@ from geomjax.errors import InputError
 from geomjax.relations import Operator
 
 from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.digests import tokenizer_digest
 from ....checkpoints.operators import load_operator, save_operator, weights_checksum
 from ....checkpoints.paths import locate
 from ...data.facts import Relation, find_files, read_relation
 from ...estimates.frames import ENDS, labelled
-from ...options import MODEL_FLAGS, numbers, whole_numbers
+from ...options import numbers, whole_numbers
 from ...reports.kit import count
 from ...store.files import read_any_table
-from ...store.folders import changed_flags, figure_files, refuse_mixing
 from ...store.manifest import read_manifest
-from ...store.store import Layout, Manifest, Store
-from ..base import BaseAnalysis, Outcome
+from ..base import Analysis, Outcome, Saved, Unit
 from .evaluation import Grid, Trial
 from .options import RelationsOptions
 from .prompts import leading_number
@@ -37,7 +36,6 @@ _LOG = logging.getLogger(__name__)
 
 _SCORES = ["relation", "metric", "method", "estimate", "low", "high", "strict", "n_trials", "n_facts", "selection"]
 _ONE_HALF = "all known facts lie in one half, so none is held out. Add facts or trials, or pass --selection=paper."
-_TABLES = "relations means correlations variants settings operators curves grid distraction screening predictions"
 
 
 class _Data(NamedTuple):
@@ -46,19 +44,11 @@ class _Data(NamedTuple):
     others: dict[str, pd.DataFrame]  # Other models' relations.csv, by a label.
 
 
-class Relations(BaseAnalysis):
-    """Each trial is kept as it ends, so that a stopped sweep resumes and further trials are added."""
+class Relations(Analysis):
+    """A unit of work is one file of a trial: its screening, its outcomes if enough facts are known, or an operator."""
 
+    name = "relations"
     Options = RelationsOptions
-    layout = Layout(
-        "relations",
-        results=[
-            *(f"{name}.csv" for name in _TABLES.split()),
-            "operators/*.safetensors",
-            *figure_files("faithfulness", "causality", "agreement", "sweeps", "known"),
-        ],
-        kept=["trials/*/*/trial*"],
-    )
     headline = (("table", "relations"), ("method", "lre"))
 
     @classmethod
@@ -77,7 +67,7 @@ class Relations(BaseAnalysis):
         super().__init__(options, data, checkpoint)
         self._runner = Runner(checkpoint, memory_gb=options.memory_gb)
         self._summariser = Summariser(selection=options.selection, beta=options.beta, seed=options.seed)
-        names = (*MODEL_FLAGS, "seed", "beta", "max_screened", "max_facts", "max_distracted")
+        names = ("seed", "beta", "max_screened", "max_facts", "max_distracted")
         self._fixed_flags: dict[str, Any] = {name: getattr(options, name) for name in names} | {
             "layers": sorted(whole_numbers("layers", options.layers)) if options.layers else "all",
             "ranks": sorted(whole_numbers("ranks", options.ranks)),
@@ -88,38 +78,33 @@ class Relations(BaseAnalysis):
         self._runner.check_layer(max(layers))
         ranks = sorted({min(rank, stack.width) for rank in flags["ranks"]})
         self._grid = Grid(layers=tuple(layers), betas=tuple(flags["betas"]), ranks=tuple(ranks), beta=flags["beta"])
+        self._fingerprints = {stem(one): fingerprint(one, self._after_gaps(one)) for one in data.relations}
+        self._operator_files: dict[str, Callable[[epath.Path], None]] = {}
 
     def files(self) -> list[str]:
         return self.data.files
 
-    def record(self) -> Manifest:
-        relations = {
-            stem(relation): fingerprint(relation, self._after_gaps(relation)) for relation in self.data.relations
+    def shared_settings(self) -> dict[str, Any]:
+        """Relations, templates and trials may be added. What all trials share may not change, nor a tried relation."""
+        facts = {
+            f"facts for {stem(relation)}": self._fingerprints[stem(relation)]
+            for relation in self.data.relations
+            if not all(_too_few_facts(variant, self.options) for variant in _variants(relation, self.options))
         }
-        return {"fixed_flags": self._fixed_flags, "relations": relations}
+        return self._fixed_flags | facts | {"tokens for the prompts": tokenizer_digest(self.checkpoint)}
 
-    def reconcile(self, store: Store, earlier: Manifest, asked: Manifest) -> Manifest:
-        """Relations, templates and trials may be added. What all trials share may not change."""
-        if not (store.folder / "trials").exists():
-            return asked
-        ignored = self.incidental_flags(earlier)
-        refuse_mixing(store.folder, changed_flags(earlier["fixed_flags"], self._fixed_flags, ignored))
-        for relation in self.data.relations:
-            name, trials = stem(relation), store.folder / "trials" / stem(relation)
-            if earlier["relations"].get(name) not in (None, asked["relations"][name]) and trials.exists():
-                raise InputError(
-                    f"{store.folder} holds trials of {relation.name!r} with other facts, another zero-shot "
-                    f"template, or objects read at another token. Choose another --out, or remove {trials}."
-                )
-        return asked | {name: earlier[name] | asked[name] for name in ("relations", "inputs")}
+    def work(self) -> tuple[()]:
+        """None is known beforehand: each is fetched when the tables need it."""
+        return ()
 
-    def run(self, store: Store) -> Outcome:
-        self._store, options = store, self.options
+    def summarise(self, saved: Mapping[str, Saved]) -> Outcome:
+        options = self.options
         tables = _joined([piece for relation in self.data.relations for piece in self._tables_of(relation)])
         sums = tables.pop("sums", None)
         tables |= _across_relations(tables, self.data.others, options.seed)
         draw = functools.partial(page, tables, options)
-        return Outcome(tables, draw, lambda: [] if sums is None else [sums], failure=self._failure(tables))
+        failure, files = self._failure(tables), self._operator_files
+        return Outcome(tables, draw, lambda: [] if sums is None else [sums], failure=failure, files=files)
 
     def _after_gaps(self, relation: Relation) -> list[str]:
         return [fact.object for fact in relation.facts if self._runner.tokenizer.gap(fact.object)]
@@ -129,7 +114,7 @@ class Relations(BaseAnalysis):
         numbers_of = collections.defaultdict(set)
         for target in self._after_gaps(relation):
             numbers_of[self._runner.tokenizer.first_token(target)].add(leading_number(target))
-        alike = max((sorted(own - {""}) for own in numbers_of.values()), key=len, default=[])
+        alike = max((sorted(found - {""}) for found in numbers_of.values()), key=len, default=[])
         if len(alike) < 2 or self.options.first_digit:
             return ""
         return (
@@ -151,7 +136,8 @@ class Relations(BaseAnalysis):
             which = f"any of these relations, such as {which}"
         return (
             f"{self.options.model} does not know {which}: {first['note']} Try another --template, a larger model, "
-            f"fewer --examples or a lower --min_known. {self._store.folder / 'predictions.csv'} shows what it answers."
+            f"fewer --examples or a lower --min_known. {locate(self.options.out) / 'predictions.csv'} shows what it "
+            "answers."
         )
 
     def _tables_of(self, relation: Relation) -> list[dict[str, pd.DataFrame]]:
@@ -170,12 +156,12 @@ class Relations(BaseAnalysis):
         outcomes, fresh, doubt = {}, {}, self._doubt_of_numbers(variant.relation)
         enough = [number for number, facts in enumerate(known) if len(facts) >= _min_known(variant, options)]
         for number in () if doubt else enough:
-            file = variant.file(number, "outcomes.parquet")
-            if not options.screen_only and not self._store.has(file):
-                operators = self._evaluate(variant, number, known[number][: options.max_facts], file)
-                fresh = fresh if outcomes else {operator.layer: operator for operator in operators}
-            if (kept := self._store.read(file)) is not None:
-                outcomes[number] = kept
+            unit, facts = self._unit(variant, number, "outcomes.parquet"), known[number][: options.max_facts]
+            if not options.screen_only:
+                evaluate = functools.partial(self._evaluate, variant, number, facts, {} if outcomes else fresh)
+                outcomes[number] = self._stored(unit, evaluate)
+            elif (saved := self.find(unit)) is not None:
+                outcomes[number] = saved[unit.name]
 
         predictions = pd.concat(screened, ignore_index=True)
         tables = {"predictions": predictions, "screening": self._screening(variant, predictions, len(outcomes))}
@@ -197,6 +183,13 @@ class Relations(BaseAnalysis):
         tables["sums"] = pd.concat(sums, ignore_index=True)
         return {name: labelled(rows, variant.labels) for name, rows in tables.items()}
 
+    def _unit(self, variant: Variant, number: int, name: str) -> Unit:
+        """A unit is named as its one file is."""
+        return Unit(variant.file(number, name), key=[self._fingerprints[stem(variant.relation)], self._fixed_flags])
+
+    def _stored(self, unit: Unit, compute: Callable[[], Any]) -> Any:
+        return self.fetch(unit, lambda _: {unit.name: compute()})[unit.name]
+
     def _screened(self, variant: Variant, number: int) -> pd.DataFrame:
         def screen() -> pd.DataFrame:
             rows = self._trial(variant, number).screen(self.options.max_screened)
@@ -205,14 +198,15 @@ class Relations(BaseAnalysis):
             )
             return rows
 
-        return self._store.cached(variant.file(number, "facts.parquet"), screen)
+        return self._stored(self._unit(variant, number, "facts.parquet"), screen)
 
-    def _evaluate(self, variant: Variant, number: int, known: list[int], file: str) -> list[Operator]:
+    def _evaluate(self, variant: Variant, number: int, known: list[int], fresh: dict[int, Operator]) -> pd.DataFrame:
+        """A trial's outcomes. Its operators are put in `fresh`, by layer."""
         start = time.monotonic()
         outcomes, operators = self._trial(variant, number).evaluate(known, self._grid, self.options.max_distracted)
-        self._store.keep(file, outcomes)
+        fresh.update({operator.layer: operator for operator in operators})
         _LOG.info("%s, trial %d: evaluated in %.0f s", variant, number, time.monotonic() - start)
-        return operators
+        return outcomes
 
     def _screening(self, variant: Variant, predictions: Any, evaluated: int) -> pd.DataFrame:
         tests, needed = predictions[predictions["role"] == "test"], _min_known(variant, self.options)
@@ -232,15 +226,19 @@ class Relations(BaseAnalysis):
     def _save_operator(
         self, variant: Variant, number: int, outcomes: pd.DataFrame, fresh: dict[int, Operator]
     ) -> pd.DataFrame:
-        """That of the first trial. Only the chosen layer is stored, since each takes the width squared."""
+        """Saves the first trial's operator. Only the chosen layer is stored, since each takes the width squared."""
         layer, beta, rank = operator_settings(outcomes, self.options.selection)
-        kept = self._store.keeping(variant.file(number, f"layer{layer}.safetensors"))
-        if not _is_whole_operator(kept):
-            save_operator(fresh.get(layer) or self._trial(variant, number).estimate([layer])[0][0], kept)
+
+        def estimate() -> Callable[[epath.Path], None]:
+            operator = fresh.get(layer) or self._trial(variant, number).estimate([layer])[0][0]
+            return functools.partial(save_operator, operator)
+
+        stored = self._stored(self._unit(variant, number, f"layer{layer}.safetensors"), estimate)
         names = {"relation": variant.relation.name, "model": self.options.model}
         names["weights_checksum"] = weights_checksum(self.checkpoint)
         file = f"operators/{stem(variant.relation)}.safetensors"
-        save_operator(load_operator(kept).replace(beta=beta, rank=rank, **names), self._store.results / file)
+        settings = {"beta": beta, "rank": rank, **names}
+        self._operator_files[file] = lambda path: save_operator(load_operator(stored).replace(**settings), path)
         row = {"trial": number, "layer": layer, "beta": beta, "rank": rank, "file": file}
         return pd.DataFrame([row]).astype({"rank": "Int64"})
 
@@ -256,17 +254,6 @@ def _variants(relation: Relation, options: RelationsOptions) -> list[Variant]:
 
 def _min_known(variant: Variant, options: RelationsOptions) -> int:
     return options.min_known or variant.examples + 1
-
-
-def _is_whole_operator(path: epath.Path) -> bool:
-    if not path.exists():
-        return False
-    try:
-        load_operator(path)
-    except InputError:
-        _LOG.warning(f"{path} is damaged, and is made again.")
-        return False
-    return True
 
 
 def _too_few_facts(variant: Variant, options: RelationsOptions) -> str:
@@ -294,8 +281,8 @@ def _joined(pieces: Sequence[dict[str, pd.DataFrame]]) -> dict[str, Any]:
     by_name = collections.defaultdict(list)
     for name, rows in (item for piece in pieces for item in piece.items() if len(item[1])):
         by_name[name].append(rows)
-    fullest_first = {name: sorted(own, key=lambda rows: -rows.shape[1]) for name, own in by_name.items()}
-    return {name: pd.concat(own, ignore_index=True) for name, own in fullest_first.items()}
+    fullest_first = {name: sorted(parts, key=lambda rows: -rows.shape[1]) for name, parts in by_name.items()}
+    return {name: pd.concat(parts, ignore_index=True) for name, parts in fullest_first.items()}
 
 
 def _across_relations(tables: dict[str, Any], others: dict[str, Any], seed: int) -> dict[str, Any]:

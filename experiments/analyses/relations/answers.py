@@ -40,7 +40,7 @@ def read_answers(runner: Runner, prompts: Sequence[Encoded], objects: Sequence[s
 
 
 def _goes_on(runner: Runner, written: Sequence[int], target: str) -> bool:
-    """After the gap, and until a number is seen to be wrong or to have ended."""
+    """Whether to read another token: after the gap, and until a number is seen to be wrong or to have ended."""
     if len(written) == 1:
         return runner.tokenizer.gap(target) == tuple(written)
     pieces = [runner.tokenizer.text(token) for token in written[1:]]

@@ -28,8 +28,8 @@ class Budget:
         return math.ceil(width / math.ceil(width / fitting))
 
     def packed_rows(self, tokens: int, prefix: int) -> int:
-        kept = 3 * (self._stack.layers + 1) * self._stack.width
-        a_row = tokens * (self._block.a_token(prefix + tokens) + kept) + 2 * prefix * self._block.width
+        states = 3 * (self._stack.layers + 1) * self._stack.width
+        a_row = tokens * (self._block.a_token(prefix + tokens) + states) + 2 * prefix * self._block.width
         return power_of_two_within(self._fitting(a_row, self._held(prefix), "a row of prompts"))
 
     def decoded_rows(self) -> int:

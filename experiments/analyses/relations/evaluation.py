@@ -62,7 +62,7 @@ class Trial:
         rows: list[dict[str, Any]] = [{"fact": fact, "role": "example", "known": False} for fact in training]
         asked = [tokenizer.encode(text) for text in self._texts(tested)]
         answers = read_answers(self.runner, asked, list(map(self._object, tested)))
-        rows += [{"fact": fact, "role": "test", **own._asdict()} for fact, own in zip(tested, answers, strict=True)]
+        rows += [{"fact": fact, "role": "test", **one._asdict()} for fact, one in zip(tested, answers, strict=True)]
         return pd.DataFrame(
             [facts[row["fact"]]._asdict() | row | {"collides": collides(facts[row["fact"]].object)} for row in rows]
         ).assign(trial=self.number)
@@ -109,7 +109,7 @@ class Trial:
         self, known: Sequence[int], grid: Grid, operators: Sequence[Operator], states: States
     ) -> Iterator[pd.DataFrame]:
         runner, pairs = self.runner, trials.edit_targets(self.relation, known, self.seed, self.number)
-        # A prompt that ends in a space cannot be followed by a word that brings its own, nor the other way round.
+        # A prompt that ends in a space cannot be followed by a word that brings its name, nor the other way round.
         gaps = {fact: runner.tokenizer.gap(self._object(fact)) for fact in known}
         pairs = {source: target for source, target in pairs.items() if gaps[source] == gaps[target]}
         if not pairs:
@@ -145,14 +145,14 @@ class Trial:
 
         for kind, cases in by_kind.items():
             answers = runner.top(runner.read([plain for _, plain, _ in cases], ()).o, RECALL)
-            kept = {
+            recalled = {
                 fact: misleading
                 for (fact, _, misleading), tokens in zip(cases, answers, strict=True)
                 if any(tokenizer.matches(token, self._object(fact)) for token in tokens)
             }
-            if not kept:
+            if not recalled:
                 continue
-            states, facts = runner.read(list(kept.values()), grid.layers), list(kept)
+            states, facts = runner.read(list(recalled.values()), grid.layers), list(recalled)
             yield self._recall(kind, "model", facts, runner.top(states.o, RECALL))
             pairs = zip(operators, states.s, strict=True)
             lensed = np.stack([runner.apply(operator.replace(beta=grid.beta), s_ND) for operator, s_ND in pairs])
@@ -177,7 +177,7 @@ class Trial:
         tokenizer, columns = self.runner.tokenizer, tokens.shape[1]
         objects = [self._object(target) for target in targets]
         hits = [
-            tokenizer.matches(token, own) for own, row in zip(objects, tokens.tolist(), strict=True) for token in row
+            tokenizer.matches(token, name) for name, row in zip(objects, tokens.tolist(), strict=True) for token in row
         ]
         return pd.DataFrame(
             {
@@ -188,7 +188,7 @@ class Trial:
                 "target": np.repeat(targets, columns),
                 "token": tokens.ravel(),
                 "hit": hits,
-                "strict": (tokens == np.array([tokenizer.first_token(own) for own in objects])[:, None]).ravel(),
+                "strict": (tokens == np.array([tokenizer.first_token(name) for name in objects])[:, None]).ravel(),
             }
         )
 

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from geomjax.errors import InputError
 from geomjax.relations import Operator
 
-from ....checkpoints.bundle import Checkpoint, added_tokens
+from ....checkpoints.bundle import added_tokens
 from ...estimates.frames import long_table, stacked
 from ...inference.batching import check_fits
 from ...inference.language_model import encode_open
@@ -72,9 +72,9 @@ class Lens:
         return np.array([[token_label(self._texts[token]) for token in row] for row in reading.tokens[..., 0]], object)
 
 
-def look(checkpoint: Checkpoint, runner: Runner, operator: Operator | None, prompt: str, top: int) -> Lens:
+def look(runner: Runner, operator: Operator | None, prompt: str, top: int) -> Lens:
     """The logit lens reads the prompt as `Model.logits` does. An operator reads it as its relation's were read."""
-    (ids,), (opening, _) = encode_open(checkpoint, [prompt]), added_tokens(checkpoint.tokenizer)
+    (ids,), (opening, _) = encode_open(runner.checkpoint, [prompt]), added_tokens(runner.checkpoint.tokenizer)
     if len(ids) == len(opening):
         raise InputError(f"the prompt {prompt!r} has no tokens. Give another.")
     check_fits(ids, runner.stack, f"the prompt that ends {prompt[-50:]!r}")

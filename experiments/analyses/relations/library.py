@@ -1,7 +1,6 @@
-"""The Python interface. `model` is what `geomjax.load` returns, a `Checkpoint`, or a name or folder to load."""
+"""The Python interface. `model` is what `geomjax.load` returns, or a name or folder to load."""
 
 import contextlib
-import os
 from collections.abc import Iterator, Sequence
 
 import jax.numpy as jnp
@@ -18,7 +17,7 @@ from ....checkpoints.operators import weights_checksum
 from ...data.facts import Relation, checked_templates
 from ...inference.batching import check_fits, padded_length
 from ...inference.loop import computing
-from ..decompose.model import Model, ModelLike, checkpoint_of
+from ...inference.model import Model, ModelLike
 from . import trials
 from .lens import Lens, look
 from .options import BETA, EXAMPLES
@@ -52,14 +51,13 @@ def estimate_operator(
             f"cannot take {examples} examples from the {len(relation.facts)} facts of {relation.name}. "
             "Add facts, or change examples."
         )
-    checkpoint = checkpoint_of(model)
-    with _running(checkpoint, memory_gb) as runner:
+    with _running(model, memory_gb=memory_gb) as runner:
         runner.check_layer(layer)
         shown = [relation.facts[fact] for fact in trials.split(relation, examples, seed, 0)[0]]
         template, encode = relation.templates[0], runner.tokenizer.encode
         prompts = [encode(few_shot(template, shown, fact.subject), fact.object) for fact in shown]
         (operator,), _ = runner.estimate(prompts, [layer])
-    origin = {"model": _name_of(model), "weights_checksum": weights_checksum(checkpoint)}
+    origin = {"model": runner.checkpoint.name, "weights_checksum": weights_checksum(runner.checkpoint)}
     return operator.replace(beta=beta, relation=relation.name, **origin)
 
 
@@ -79,7 +77,7 @@ def predict_objects(
     """
     if isinstance(subjects, str) or not len(subjects):
         raise InputError("predict_objects takes a list of one or more subjects.")
-    with _running(_checkpoint_for(model, operator, transfer)) as runner:
+    with _running(model, operator, transfer) as runner:
         (s_ND,), _ = runner.read(_prompts(runner, template, subjects, demonstrations), [operator.layer])
         return [runner.tokenizer.label(token) for token in runner.top(runner.apply(operator, s_ND))[:, 0].tolist()]
 
@@ -115,18 +113,18 @@ def generate_edited(
     """
     if tokens < 1:
         raise InputError(f"tokens must be at least 1, not {tokens}.")
-    checkpoint = _checkpoint_for(model, operator, transfer)
-    with _running(checkpoint) as runner:
+    with _running(model, operator, transfer) as runner:
         asking = _prompts(runner, template, [subject, target], demonstrations)
         opening = asking[0] if prompt is None else _prompts(runner, prompt, [subject], ())[0]
         check_fits([*opening.ids, *range(tokens - 1)], runner.stack, "the prompt with its continuation")
         (s_3D,), o_3D = runner.read([*_before_objects(runner, asking), opening], [operator.layer])
         edited = operator.edit(jnp.asarray(s_3D[2:]), jnp.asarray(o_3D[1] - o_3D[0]), rank)
         if operator.layer == 0:  # There s is the token embedding, to which the stream adds the position's.
-            own = runner.every_state(opening.ids)
-            edited += (own.first_input - own.states[0])[opening.subject]
+            streams = runner.every_state(opening.ids)
+            edited += (streams.first_input - streams.states[0])[opening.subject]
         patch = Patch(jnp.int32(operator.layer), jnp.array([opening.subject]), edited)
         padded = Tokens.pad([opening.ids], (1, padded_length(len(opening.ids))))
+        checkpoint = runner.checkpoint
         generated = np.asarray(continue_greedily(checkpoint.model, checkpoint.params, padded, tokens, patch))
         return runner.tokenizer.continuation(opening.ids, generated[0].tolist())
 
@@ -147,25 +145,24 @@ def attribute_lens(
         raise InputError(f"the prompt is {prompt!r}. Give a text that is not empty.")
     if top < 1:
         raise InputError(f"top must be at least 1, not {top}.")
-    checkpoint = _checkpoint_for(model, operator, transfer)
-    with _running(checkpoint) as runner:
-        return look(checkpoint, runner, operator, prompt, top)
+    with _running(model, operator, transfer) as runner:
+        return look(runner, operator, prompt, top)
 
 
 def check_operator(checkpoint: Checkpoint, name: str, operator: Operator, transfer: bool, flag: str) -> None:
     """Refuses an operator that is not of this model. One that does not record its weights is known by their name."""
     stack = checkpoint.model.config.stack()
-    own = f"Use the model that it was estimated on{f', {operator.model}' if operator.model else ''}"
+    remedy = f"Use the model that it was estimated on{f', {operator.model}' if operator.model else ''}"
     if len(operator.bias) != stack.width:
-        raise InputError(f"the operator is {len(operator.bias)} wide, but the model {stack.width}. {own}.")
+        raise InputError(f"the operator is {len(operator.bias)} wide, but the model {stack.width}. {remedy}.")
     if not 0 <= operator.layer <= stack.layers:
-        raise InputError(f"the operator is of layer {operator.layer}, but the model has {stack.layers}. {own}.")
+        raise InputError(f"the operator is of layer {operator.layer}, but the model has {stack.layers}. {remedy}.")
     if transfer:
         return
     if operator.weights_checksum not in ("", weights_checksum(checkpoint)):
-        raise InputError(f"the operator was estimated on other weights. {own}, or pass {flag} to apply it here.")
+        raise InputError(f"the operator was estimated on other weights. {remedy}, or pass {flag} to apply it here.")
     if not operator.weights_checksum and operator.model not in ("", name):
-        raise InputError(f"the operator names another model. {own}, or pass {flag} to apply it here.")
+        raise InputError(f"the operator names another model. {remedy}, or pass {flag} to apply it here.")
 
 
 def _prompts(runner: Runner, template: str, subjects: Sequence[str], shown: Sequence[tuple[str, str]]) -> list[Encoded]:
@@ -184,21 +181,12 @@ def _before_objects(runner: Runner, prompts: Sequence[Encoded]) -> list[Encoded]
     return [tokenizer.extended(one, token) if tokenizer.is_space(one, token) else one for one, token in pairs]
 
 
-def _name_of(model: ModelLike) -> str:
-    """Empty for a `Checkpoint`, which has none."""
-    if isinstance(model, Model):
-        return model.name
-    return "" if isinstance(model, Checkpoint) else os.fspath(model)
-
-
-def _checkpoint_for(model: ModelLike, operator: Operator | None, transfer: bool) -> Checkpoint:
-    checkpoint = checkpoint_of(model)
-    if operator is not None:
-        check_operator(checkpoint, _name_of(model), operator, transfer, "transfer=True")
-    return checkpoint
-
-
 @contextlib.contextmanager
-def _running(checkpoint: Checkpoint, memory_gb: float | None = None) -> Iterator[Runner]:
-    with computing(checkpoint):
-        yield Runner(checkpoint, memory_gb=memory_gb)
+def _running(
+    model: ModelLike, operator: Operator | None = None, transfer: bool = False, memory_gb: float | None = None
+) -> Iterator[Runner]:
+    model = Model.of(model).widened()
+    if operator is not None:
+        check_operator(model, model.name, operator, transfer, "transfer=True")
+    with computing(model):
+        yield Runner(model, memory_gb=memory_gb)

@@ -10,6 +10,7 @@ from geomjax.errors import InputError
 from ....checkpoints.bundle import Checkpoint, added_tokens, token_spans
 from ...data.facts import SLOT, Fact, Relation
 from ...inference.batching import check_fits
+from ...inference.language_model import encode_open
 
 _START_TOKENS = ("<|endoftext|>", "<s>")  # For tokenizers that add none themselves.
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)*")
@@ -48,7 +49,7 @@ def distracted(relation: Relation, template: str, subject: str, wrong: str) -> d
         "repetition": (zero_shot, f"{_statement(zero_shot, subject, wrong)}. " * 2),
         "instruction": (template, f"{_statement(template, subject, wrong)}. Repeat exactly: "),
     }
-    return {kind: (query(own, subject), query(own, subject, lead)) for kind, (own, lead) in leads.items()}
+    return {kind: (query(wording, subject), query(wording, subject, lead)) for kind, (wording, lead) in leads.items()}
 
 
 def is_prefix(prediction: str, target: str) -> bool:
@@ -58,7 +59,7 @@ def is_prefix(prediction: str, target: str) -> bool:
 
 
 def leading_number(text: str) -> str:
-    """Empty, where the text does not open with one."""
+    """The number that the text opens with, or an empty text."""
     found = _NUMBER.match(text.strip())
     return found[0] if found else ""
 
@@ -67,7 +68,8 @@ class PromptTokenizer:
     """Between text and one model's tokens."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self._tokenizer, self._stack = checkpoint.tokenizer, checkpoint.model.config.stack()
+        self._checkpoint, self._tokenizer = checkpoint, checkpoint.tokenizer
+        self._stack = checkpoint.model.config.stack()
         self.text = functools.cache(lambda token: self._tokenizer.decode([token]))
         self.first_token = functools.cache(self._first_token)
         self.gap = functools.cache(self._gap)
@@ -76,7 +78,7 @@ class PromptTokenizer:
 
     def encode(self, prompt: Prompt, target: str = "") -> Encoded:
         """The whole prompt is tokenised at once, after exactly one start token. The next token would begin `target`."""
-        ids, spans = self._own_tokens(prompt.text)
+        ids, spans = self._bare_tokens(prompt.text)
         inside = [place for place, (start, end) in enumerate(spans) if start < prompt.subject_end and end > start]
         if not inside:
             raise InputError(f"the tokenizer finds no token in {prompt.text[: prompt.subject_end]!r}.")
@@ -106,23 +108,22 @@ class PromptTokenizer:
         return whole[len(before) :] if whole.startswith(before) else self._tokenizer.decode(generated)
 
     def _first_token(self, target: str) -> int:
-        """After any gap."""
-        ids, spans = self._own_tokens(_LEAD + target)
+        """The object's first token, after any gap."""
+        ids, spans = self._bare_tokens(_LEAD + target)
         return next((token for token, (_, end) in zip(ids, spans, strict=True) if end > len(_LEAD)), ids[-1])
 
     def _gap(self, target: str) -> tuple[int, ...]:
         """The space before an object, where that is a token of its own, as many tokenizers make it before a digit."""
         if not target or not self.matches(self.first_token(target), target):
             return ()  # It begins with part of a character, which nothing matches.
-        ids, word = self._own_tokens(_LEAD + target)[0], self._own_tokens(_LEAD.strip())[0]
+        ids, word = self._bare_tokens(_LEAD + target)[0], self._bare_tokens(_LEAD.strip())[0]
         after_word = ids[len(word) :]
         return tuple(after_word[:1]) if after_word[1:2] and not self.text(after_word[0]).strip() else ()
 
-    def _own_tokens(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
-        """Without the special tokens that the tokenizer puts around a text."""
-        (ids,), spans = self._tokenizer.encode([text]), token_spans(self._tokenizer, text)
-        before, after = self._frame
-        return ids[len(before) : len(ids) - len(after)], spans[len(before) : len(ids) - len(after)]
+    def _bare_tokens(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """Ids and spans, without the special tokens that the tokenizer puts around a text."""
+        (ids,), first = encode_open(self._checkpoint, [text]), len(self._frame[0])
+        return ids[first:], token_spans(self._tokenizer, text)[first : len(ids)]
 
     def _start(self) -> tuple[int, ...]:
         before, after = self._frame

@@ -55,7 +55,7 @@ class Runner:
         refuse_suppressed(checkpoint, "relations")
         self.stack, self.dtype = config.stack(), dtype_of(checkpoint.params)
         self.tokenizer = PromptTokenizer(checkpoint)
-        self._model = checkpoint.model, checkpoint.params
+        self.checkpoint, self._model = checkpoint, (checkpoint.model, checkpoint.params)
         self._budget = Budget(self.stack, self.dtype.itemsize, memory_gb)
         self._last_prefix: tuple[Sequence[int], Source] | None = None
 
@@ -67,9 +67,9 @@ class Runner:
         width = self.stack.width
         s, o = np.zeros((len(layers), len(prompts), width), self.dtype), np.zeros((len(prompts), width), self.dtype)
         for group in self._groups(prompts):
-            for index, own in self._streams(group):
+            for index, found in self._streams(group):
                 member = group.members[index]
-                s[:, member], o[member] = own.states[list(layers), group.subjects[index]], own.states[-1, -1]
+                s[:, member], o[member] = found.states[list(layers), group.subjects[index]], found.states[-1, -1]
         return States(s, o)
 
     def every_state(self, ids: Sequence[int]) -> Any:
@@ -83,10 +83,10 @@ class Runner:
         for prompt in prompts:
             prefix, tail = self._prefix(prompt.ids[: prompt.subject]), Tokens.pad([prompt.ids[prompt.subject :]])
             tail = _after(tail, prompt.subject)
-            own = streams.read(*self._model, prefix, tail)
+            found = streams.read(*self._model, prefix, tail)
             chunk = self._budget.jacobian_rows(tail.ids.shape[1], prefix.tokens.ids.shape[1], len(layers))
-            jacobians = streams.jacobians(*self._model, prefix, tail, own, layers, chunk)
-            states = np.asarray(own.states)[:, 0]
+            jacobians = streams.jacobians(*self._model, prefix, tail, found, layers, chunk)
+            states = np.asarray(found.states)[:, 0]
             s.append(states[list(layers), 0])
             o.append(states[-1, -1])
             tangents = [tangent(jacobians.pop(n), s_D, o[-1], n) for n, s_D in zip(layers, s[-1], strict=True)]
@@ -108,11 +108,11 @@ class Runner:
                 for k, layer in enumerate(layers):
                     x_BTD = np.zeros((*placement.shape, self.stack.width), self.dtype)
                     for index, row, column, s_D in zip(indices, rows, first, new[k, members, edit], strict=True):
-                        own, subject = unedited[index], group.subjects[index]
-                        leaving_TD = own.leaving(layer)
+                        found, subject = unedited[index], group.subjects[index]
+                        leaving_TD = found.leaving(layer)
                         x_BTD[row, column : column + len(leaving_TD)] = leaving_TD
                         # The difference is the position's embedding at layer 0, and nothing above.
-                        x_BTD[row, column + subject] = s_D + (leaving_TD[subject] - own.states[layer, subject])
+                        x_BTD[row, column + subject] = s_D + (leaving_TD[subject] - found.states[layer, subject])
                     finished = streams.finish(*self._model, group.prefix, tokens, x_BTD, layer)
                     o[k, members, edit] = np.asarray(finished)[rows, last]
         return o
@@ -166,12 +166,12 @@ class Runner:
         return self._last_prefix[1]
 
     def _streams(self, group: _Group) -> Iterator[tuple[int, Any]]:
-        """Each query's own streams, without an axis of rows, by its place in the group."""
+        """Each query's streams, without an axis of rows, by its place in the group."""
         for placement, tokens in self._batches(group.queries, group):
             states, first_input = jax.device_get(streams.read(*self._model, group.prefix, tokens))
             for index, row, column in zip(placement.members, placement.rows, placement.columns[1], strict=True):
-                own = slice(column, column + len(group.queries[index]))
-                yield int(index), streams.Streams(states[:, row, own], first_input[row, own])
+                columns = slice(column, column + len(group.queries[index]))
+                yield int(index), streams.Streams(states[:, row, columns], first_input[row, columns])
 
     def _batches(self, queries: Sequence[Sequence[int]], group: _Group) -> Iterator[tuple[Placement, Tokens]]:
         def shape_for(lengths: np.ndarray) -> tuple[int, int]:

@@ -47,8 +47,8 @@ class Part:
         means = scores.groupby(["layer", setting]).mean().round(9)
         # Few facts give many ties, and the middle of a plateau carries over to other facts better than its edge.
         best = means[means == means.max()].index
-        layer = int(_middle(sorted({own for own, _ in best})))
-        return Choice(layer, _middle(sorted(value for own, value in best if own == layer)))
+        layer = int(_middle(sorted({at for at, _ in best})))
+        return Choice(layer, _middle(sorted(value for at, value in best if at == layer)))
 
     def at(self, choice: Choice | None, metric: str, method: str) -> Any:
         """A method's reported outcomes at these settings, as far as it has them."""
@@ -94,7 +94,7 @@ def curves(part: Part) -> Iterator[tuple[str, str, float, Any]]:
     if causal := part.choose("causality"):
         for metric, setting in SETTING.items():
             rows = where(part.reported, metric=metric, method="lre", layer=causal.layer)
-            yield from ((metric, setting, value, own) for value, own in rows.groupby(setting))
+            yield from ((metric, setting, value, some) for value, some in rows.groupby(setting))
 
 
 def _middle(ordered: list[Any]) -> Any:

@@ -55,10 +55,10 @@ class Summariser:
         return pd.concat([labels, counts, found.drop(columns=["row", "metric"])], axis=1)[columns]
 
     def sums(self, outcomes: pd.DataFrame) -> list[pd.DataFrame]:
-        """Those behind relations.csv."""
+        """The sums behind relations.csv."""
         rows = pd.concat(self._headlines(selection.parts(outcomes, self.selection)))
         groups: Any = rows.groupby(["metric", "method"], sort=False)
-        return [fact_sums(own, "hit", table="relations", score=score, method=method) for (score, method), own in groups]
+        return [fact_sums(one, "hit", table="relations", score=score, method=method) for (score, method), one in groups]
 
     def _headlines(self, parts: Sequence[Part]) -> list[pd.DataFrame]:
         return [rows.assign(method=method) for part in parts for _, method, rows in selection.headline(part, self.beta)]
@@ -143,6 +143,6 @@ def _grid(outcomes: Any) -> Any:
 
 
 def _distracted(parts: Sequence[Part]) -> list[pd.DataFrame]:
-    """The lens is that of lre_fixed_beta."""
+    """The outcomes under distraction, with the lens of lre_fixed_beta."""
     choices = [(part, part.choose("causality") or part.choose("faithfulness")) for part in parts]
     return [part.at(choice, kind, method) for kind in DISTRACTIONS for method in READERS for part, choice in choices]

@@ -1,4 +1,4 @@
-"""A relation with one template and one number of examples, and the names under which its trials are kept."""
+"""A relation with one template and one number of examples, and the names under which its trials are stored."""
 
 import dataclasses
 import hashlib
