@@ -170,7 +170,7 @@ def test_the_pieces_of_a_word(rule, weights):
 
 def examples_of(terms, labels, lemmas=""):
     about = pd.DataFrame({"sentence": np.arange(len(labels)) // 4, "lemma": lemmas})
-    return Examples(terms, np.reshape(labels, (len(labels), -1)), about)
+    return Examples(lambda: {"terms": terms}, np.reshape(labels, (len(labels), -1)), about)
 
 
 @pytest.mark.parametrize("kind", ["learned", "neighbours"])

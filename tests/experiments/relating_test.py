@@ -10,7 +10,6 @@ import safetensors.numpy
 
 from geomjax.checkpoints import load_operator, save_operator
 from geomjax.checkpoints.huggingface.tokenizer.sides import SidedTokenizer
-from geomjax.checkpoints.spans import Spelling
 from geomjax.errors import InputError
 from geomjax.experiments import options, relating
 from geomjax.experiments.analyses.relations import prompts, selection, trials
@@ -109,7 +108,7 @@ def test_special_tokens_that_a_template_spells_are_read_once():
             return [[0, *ids, WORDS.index("$")] for ids in Words().encode(texts)]
 
         def spelling(self, number):
-            return Spelling(WORDS[number].encode())
+            return WORDS[number].encode()
 
     sided = SidedTokenizer(Side(), Side(), len(WORDS), len(WORDS))
     tokenizer = prompts.PromptTokenizer(types.SimpleNamespace(tokenizer=sided, model=planted().model))

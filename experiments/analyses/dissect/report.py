@@ -52,7 +52,7 @@ def make_page(tables: Tables, facts: Facts) -> Page:
         else:
             sections, findings = subsections, answers
     first, error = facts[baseline], max(about["max_reconstruction_error"] for about in facts.values())
-    exactness = f"The terms' sum misses the model's about embedding by at most {error:.1e} of its length."
+    exactness = f"The terms' sum misses the model's own embedding by at most {error:.1e} of its length."
     subtitle = (
         f"{count(first['sentences'], 'sentence')}, {count(first['tokens'], 'token')}. Brackets and bands are 95% "
         "intervals over new sentences, for these weights: they say nothing of another training run."

@@ -1,6 +1,7 @@
 """The last-layer terms of the words to be probed."""
 
 import dataclasses
+import functools
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -45,21 +46,32 @@ class _Target(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """The words of one split."""
+    """The words of one split. Their terms are extracted when first read, so bad labels are refused before that."""
 
-    terms: Float[np.ndarray, "N K D"]
+    extract: Callable[[], Arrays]  # Gives "terms", and the largest reconstruction "error".
     labels: np.ndarray  # [N, most labels of a word]. A word with fewer repeats its first.
     about: pd.DataFrame  # sentence, line, position, word, lemma
-    error: float = 0.0
     without_tokens: int = 0  # Labelled words that the tokenizer drops whole.
 
+    @functools.cached_property
+    def _extracted(self) -> Arrays:
+        return dict(self.extract())
+
+    @property
+    def terms(self) -> Float[np.ndarray, "N K D"]:
+        return self._extracted["terms"]
+
+    @property
+    def error(self) -> float:
+        return float(self._extracted["error"])
+
     def __len__(self) -> int:
-        return len(self.terms)
+        return len(self.labels)
 
     def select(self, wanted: Any) -> "Examples":
         wanted = np.asarray(wanted)
         about = self.about.loc[wanted].reset_index(drop=True)
-        return dataclasses.replace(self, terms=self.terms[wanted], labels=self.labels[wanted], about=about)
+        return Examples(lambda: {**self._extracted, "terms": self.terms[wanted]}, self.labels[wanted], about)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,13 +121,13 @@ class Extractor:
             raise InputError(f"a split of {file} has no word to probe. Give more sentences.")
         read = [row for row, words in zip(ids, targets, strict=True) if words]
         positions = [[target.positions for target in words] for words in targets if words]
-        found = self.fetch("terms", digest(read, positions, average), lambda: self._terms(read, positions, average))
+        key, compute = digest(read, positions, average), functools.partial(self._terms, read, positions, average)
 
         most = max(len(target.labels) for _, target in flat)
         labels = np.array([(target.labels + target.labels[:1] * most)[:most] for _, target in flat])
         rows = [(number, sentences[number].line, one.positions[0], one.text, one.lemma) for number, one in flat]
         about = pd.DataFrame(rows, columns=pd.Index(["sentence", "line", "position", "word", "lemma"]))
-        return Examples(found["terms"], labels, about, float(found["error"]))
+        return Examples(lambda: self.fetch("terms", key, compute), labels, about)
 
     def _terms(self, ids: Sequence[Ids], positions: list[list[tuple[int, ...]]], average: bool) -> Arrays:
         first_of, batch_size, worst = np.cumsum([0, *map(len, positions)]), self.settings.batch_size, 0.0

@@ -109,7 +109,7 @@ class Trial:
         self, known: Sequence[int], grid: Grid, operators: Sequence[Operator], states: States
     ) -> Iterator[pd.DataFrame]:
         runner, pairs = self.runner, trials.edit_targets(self.relation, known, self.seed, self.number)
-        # A prompt that ends in a space cannot be followed by a word that brings its name, nor the other way round.
+        # A prompt that ends in a space cannot be followed by a word that brings its own, nor the other way round.
         gaps = {fact: runner.tokenizer.gap(self._object(fact)) for fact in known}
         pairs = {source: target for source, target in pairs.items() if gaps[source] == gaps[target]}
         if not pairs:
