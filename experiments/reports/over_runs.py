@@ -151,7 +151,8 @@ def _last(paired: pd.DataFrame) -> pd.DataFrame:
 
 def _differences(paired: pd.DataFrame, main: Spread) -> tuple[Finding, Section]:
     def about(row: Any) -> str:
-        return ", ".join(filter(None, [main.names[row["series"]], f"step {row['step']:,}" if main.along else ""]))
+        name = main.names[row["series"]]
+        return f"{name} at step {row['step']:,}".lstrip() if main.along else name
 
     text = (
         "Runs of two conditions that share a seed are a pair, and each pair gives one difference. The intervals hold "

@@ -19,16 +19,10 @@ from geomjax.experiments.analyses.translation.report.variants import compare_var
 from geomjax.experiments.estimates.estimate import make_sums
 from geomjax.experiments.estimates.over_runs import OverRuns
 from geomjax.experiments.reports import variance
-from geomjax.experiments.reports.kit import style
 from tests.experiments import own_task_test
 from tests.tiny_study import ROOT
 
 INPUTS = ROOT / "tests/fixtures/inputs"
-
-
-@pytest.fixture(autouse=True)
-def small_figures(monkeypatch):
-    monkeypatch.setattr(style, "DPI", 30)
 
 
 def report(out, *flags):

@@ -124,7 +124,7 @@ def test_differences_are_paired_t_tests_adjusted_for_all_pairs(tmp_path):
     pd.DataFrame(rows, columns=columns).to_csv(tmp_path / "quality.csv", index=False)
     manifest = {"format_version": 1, "kind": "language-model study", "diverged": {"gated-s5": 2}}
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
-    page = write_report(tmp_path).read_text()
+    page = write_report(tmp_path, drop_failed=True).read_text()
 
     found = table(tmp_path, "variant_differences")
     assert found.n_runs.tolist() == [6, 6, 5, 6, 5, 5]

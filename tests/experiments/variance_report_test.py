@@ -12,17 +12,11 @@ import scipy.stats
 import geomjax
 from geomjax import stats
 from geomjax.experiments import cli
-from geomjax.experiments.reports.kit import style
 from geomjax.stats.outliers import outlying
 
 pytestmark = pytest.mark.slow
 
 TASKS = ["<b>$x^$", "plain"]
-
-
-@pytest.fixture(autouse=True)
-def small_figures(monkeypatch):
-    monkeypatch.setattr(style, "DPI", 30)
 
 
 @pytest.fixture

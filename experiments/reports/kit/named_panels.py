@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -238,4 +239,4 @@ class HeatMap(_NamedRows):
 
 def _short(value: float) -> str:
     """−.31, to fit a cell."""
-    return f"{value:z.2f}".replace("0.", ".").replace("1.00", "1.0").replace("-", "−")
+    return re.sub(r"\b0\.", ".", f"{value:z.{2 if abs(round(value, 2)) < 1 else 1}f}").replace("-", "−")
