@@ -10,7 +10,7 @@ ORDER_SEED = "order_seed"  # As a condition, it crosses initialisations with dat
 
 
 def parse_conditions(texts: Iterable[str]) -> dict[str, list[float]]:
-    """Of flags such as learning_rate=0.001,0.003."""
+    """The values of each condition, from flags such as learning_rate=0.001,0.003."""
     grid: dict[str, list[float]] = {}
     for text in texts:
         name, _, listing = (part.strip() for part in text.partition("="))

@@ -158,7 +158,7 @@ class LargeModelOptions(AnalysisOptions):
 
 
 def name_and_path(given: str, name_of: Callable[[str], str]) -> tuple[str, str]:
-    """Of NAME=PATH, or of a path alone, which may itself hold an equals sign."""
+    """Splits NAME=PATH, or names a path alone, which may itself hold an equals sign."""
     name, _, path = given.partition("=")
     return (name, path) if name and path and not os.path.exists(os.path.expanduser(given)) else (name_of(given), given)
 

@@ -100,8 +100,8 @@ class _TrimmedMean(Statistic):
     def __call__(self, run_counts: Floats | None, point_counts: Floats | None) -> Floats:
         assert run_counts is not None
         up_to = np.cumsum(run_counts[:, self._order] * self._weights, axis=1)
-        kept = np.diff(np.clip(up_to / up_to[:, -1:], self._trim, 1 - self._trim), prepend=self._trim)
-        return kept @ self._values / (1 - 2 * self._trim)
+        untrimmed = np.diff(np.clip(up_to / up_to[:, -1:], self._trim, 1 - self._trim), prepend=self._trim)
+        return untrimmed @ self._values / (1 - 2 * self._trim)
 
 
 def _wins(contrast: Contrast) -> RunAverage:

@@ -88,7 +88,7 @@ def typed_table(cells: Cells, decimal: str | None, text: Collection[str] = ()) -
     places = [place for place, name in enumerate(cells.header) if name not in text]
     places.sort(key=lambda place: -cells.columns[place].nbytes)  # The slowest first, so that threads end together.
     columns = dict(zip(places, in_threads(_Column.of, [cells.columns[place] for place in places]), strict=True))
-    witnesses = [column for column in columns.values() if len(column.marks) == 1]
+    unambiguous = [column for column in columns.values() if len(column.marks) == 1]
     typed = []
     for place, name in enumerate(cells.header):
         if place not in columns:
@@ -96,7 +96,7 @@ def typed_table(cells: Cells, decimal: str | None, text: Collection[str] = ()) -
         elif len(columns[place].marks) < 2:
             typed.append(columns[place].typed(min(columns[place].marks, default=None)))
         else:
-            typed.append(columns[place].typed(decimal or _settle(name, columns[place], witnesses, cells)))
+            typed.append(columns[place].typed(decimal or _settle(name, columns[place], unambiguous, cells)))
     return pd.concat(typed, axis=1).set_axis(list(map(unmarked, cells.header)), axis=1)
 
 
@@ -120,7 +120,7 @@ def is_no_plain_number(word: str) -> bool:
     return word.lower() in MISSING or re.fullmatch(f"{_NAN}|{_INFINITY}", word.lower()) is not None
 
 
-def _settle(name: str, column: _Column, witnesses: list[_Column], cells: Cells) -> str:
+def _settle(name: str, column: _Column, unambiguous: list[_Column], cells: Cells) -> str:
     """The mark of a column that reads under both, such as one of 1,234 and 12."""
     if column.plain is not None and column.plain.dtype.kind == "i":
         return "."
@@ -128,15 +128,15 @@ def _settle(name: str, column: _Column, witnesses: list[_Column], cells: Cells) 
     if row < 0:
         return "."
     doubtful = column.cells[row].as_py()
-    own = "." if "." in doubtful else ","
-    shown = {mark for witness in witnesses for mark in witness.marks}
+    written = "." if "." in doubtful else ","
+    shown = {mark for other in unambiguous for mark in other.marks}
     # Steps are whole, so 1.000 and 2.000 may well be thousands.
-    if shown == {own} or (not shown and own == "." and cells.delimiter != ";" and not STEP.fullmatch(name)):
-        return own
+    if shown == {written} or (not shown and written == "." and cells.delimiter != ";" and not STEP.fullmatch(name)):
+        return written
     # To multiply by a thousand takes more: a column of measurements, in a file that could be written so.
-    is_possible = shown == {_OTHER_MARK[own]} and (own, cells.delimiter) != (".", ",")
-    if is_possible and not all(witness.looks_like_labels() for witness in witnesses):
-        return _OTHER_MARK[own]
+    is_possible = shown == {_OTHER_MARK[written]} and (written, cells.delimiter) != (".", ",")
+    if is_possible and not all(other.looks_like_labels() for other in unambiguous):
+        return _OTHER_MARK[written]
     raise TableError(
         f"{doubtful!r} (line {cells.lines[row]}, column {name!r}) may hold a decimal mark or a thousands separator. "
         "Say which mark is decimal: --decimal=. or --decimal=, (in Python, decimal=)."
@@ -181,7 +181,7 @@ def _without_empty(cells: Texts) -> Texts:
 
 
 def _without_missing(cells: Texts) -> Texts:
-    """With nulls for the missing cells and for NaN, and with one spelling of infinity."""
+    """Makes the missing cells and NaN null, and gives infinity one spelling."""
     if pc.any(is_infinite := _spells(cells, _INFINITY)).as_py():
         respelt = pc.replace_substring_regex(pc.ascii_lower(cells), f"^{_INFINITY}$", r"\1inf")
         cells = pc.if_else(is_infinite, respelt, cells)

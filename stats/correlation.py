@@ -174,16 +174,16 @@ def _correlate_series(groups: list[Group], coefficient: Coefficient, roles: Role
     ]
     offsets = np.cumsum([0] + [group.n_rows for group in groups])
     values = np.concatenate([group.values for group in groups], axis=1)
-    all_starts = np.concatenate([own + offset for own, offset in zip(starts, offsets, strict=False)])
+    all_starts = np.concatenate([firsts + offset for firsts, offset in zip(starts, offsets, strict=False)])
     r, reasons = coefficient.of_series(values, all_starts)
     for name, column in zip(coefficient.columns[:2], values, strict=False):
         is_rounding = ~np.isnan(r) & _is_rounding(column, all_starts)
         r[is_rounding] = np.nan
         reasons[is_rounding] = f"{name} varies by under a millionth of its size (if not by rounding, subtract its mean)"
-    cuts = np.cumsum([len(own) for own in starts])[:-1]
+    cuts = np.cumsum([len(firsts) for firsts in starts])[:-1]
     return [
-        _Series(own, np.diff(own, append=group.n_rows), own_r, own_reasons)
-        for group, own, own_r, own_reasons in zip(
+        _Series(firsts, np.diff(firsts, append=group.n_rows), group_r, group_reasons)
+        for group, firsts, group_r, group_reasons in zip(
             groups, starts, np.split(r, cuts), np.split(reasons, cuts), strict=True
         )
     ]

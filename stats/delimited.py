@@ -132,7 +132,7 @@ def _without_comments(data: bytes) -> bytes:
 
 
 def _regular_body(data: bytes, delimiter: str, first_line: int, width: int) -> tuple[list[Texts], Ints] | None:
-    """By Arrow, which is ten times as fast. None unless each line is one whole row, quoted by the rules."""
+    """Splits the rows by Arrow, ten times as fast. None unless each line is one whole row, quoted by the rules."""
     start = sum(map(len, data[:_SAMPLE_BYTES].splitlines(keepends=True)[: first_line - 1]))
     has_quotes = b'"' in data
     if start >= _SAMPLE_BYTES or (has_quotes and not _keeps_quoting_rules(data, start, delimiter)):
@@ -184,7 +184,7 @@ def _trimmed(column: Texts) -> Texts:
 
 
 def _rows_where(cells: Cells, wanted: Callable[[int], str]) -> Ints:
-    """Those whose cell in each column is the one that is `wanted` there."""
+    """The rows whose cell in each column is the one that is `wanted` there."""
     rows = np.flatnonzero(np.array(pc.equal(cells.columns[0], wanted(0))))
     for place, column in enumerate(cells.columns):
         if len(rows):

@@ -39,25 +39,25 @@ class Deviations:
 
 
 def deviations_by_task(group: Group, names: tuple[str, str]) -> tuple[list[Deviations], str]:
-    """Of the tasks that have any, at the points that all their runs share; and a note on what is left out."""
+    """Each task's deviations, if it has any, at the points that all their runs share; and a note on the rest."""
     found, reasons, notes = [], [], []
     for task in range(int(group.task.max()) + 1):
-        own = group.select(group.task == task)
-        shared = own.select(own.at_shared_steps())
-        if own.n_runs < 2:
+        of_task = group.select(group.task == task)
+        shared = of_task.select(of_task.at_shared_steps())
+        if of_task.n_runs < 2:
             reasons.append("a single run has no other seed to be compared with")
             continue
-        if shared.n_rows < FEWEST_POINTS * own.n_runs:
+        if shared.n_rows < FEWEST_POINTS * of_task.n_runs:
             reasons.append(f"the runs share fewer than {FEWEST_POINTS} points")
             continue
-        values = shared.values.reshape(2, own.n_runs, -1)
+        values = shared.values.reshape(2, of_task.n_runs, -1)
         values = values / np.maximum(np.abs(values).max(axis=(1, 2), keepdims=True), np.finfo(float).tiny)
         deviations = _without_rounding(values - values.mean(axis=1, keepdims=True), values)
         if tied := [name for name, side in zip(names, deviations, strict=True) if not side.any()]:
             reasons.append(f"{tied[0]} is the same in every run")
             continue
         found.append(Deviations(deviations, shared.rows[shared.run_starts]))
-        if shared.n_rows < own.n_rows / 2:
+        if shared.n_rows < of_task.n_rows / 2:
             notes.append(MOSTLY_CUT)
     for reason in dict.fromkeys(reasons):
         some = f"{reasons.count(reason)} of {len(found) + len(reasons)} tasks left out: "

@@ -30,7 +30,7 @@ def with_gaps(values: Floats, is_gap: np.ndarray) -> pd.Series:
 
 
 def blanks_as_gaps(cells: pd.Series) -> pd.Series:
-    """For a layout whose empty cells can only mean that nothing was logged."""
+    """Makes gaps of empty cells, in a layout where they can only mean that nothing was logged."""
     if cells.dtype != np.float64:
         return cells
     return with_gaps(cells.to_numpy(), cells.isna().to_numpy()).set_axis(cells.index)

@@ -140,7 +140,7 @@ def mean_interval(
 
 
 def _completed(roles: Roles, table: pd.DataFrame, columns: list[str], by: str | Sequence[str] | None) -> Roles:
-    """With the runs and steps that the table shows, where they were not named."""
+    """Adds the runs and steps that the table shows, where they were not named."""
     if roles.sentence is not None or roles.runs == "rows" or checks.data_frame(table).empty:
         return roles
     keys = [*checks.column_list(by), *filter(None, [roles.task])]

@@ -9,7 +9,7 @@ from .arrays import Floats
 
 
 def common_span(curves: Sequence[Floats]) -> tuple[float, float]:
-    """From the latest start to the earliest end. Each curve is given by its steps, in order."""
+    """The span from the latest start to the earliest end. Each curve is given by its steps, in order."""
     return max(steps[0] for steps in curves), min(steps[-1] for steps in curves)
 
 
@@ -27,7 +27,9 @@ def common_grid(curves: Sequence[Floats]) -> Floats:
     if start >= end:
         return np.array([start] if start == end else [])
     shared, gap = functools.reduce(np.intersect1d, curves), spacing(curves)
-    sparsest = min((steps[(start <= steps) & (steps <= end)] for steps in curves), key=lambda own: (len(own), *own))
+    sparsest = min(
+        (steps[(start <= steps) & (steps <= end)] for steps in curves), key=lambda inside: (len(inside), *inside)
+    )
     if len(shared) >= max(2, len(sparsest) / 2) and end - shared[-1] < gap:
         return shared
     # A step that all but repeats an end would count it twice.

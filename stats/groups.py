@@ -99,13 +99,13 @@ class Group:
         edges = [*self.run_starts, self.n_rows]
         return [slice(edges[run], edges[run + 1]) for run in range(self.n_runs)]
 
-    def select(self, keep: np.ndarray) -> "Group":
+    def select(self, selected: np.ndarray) -> "Group":
         """The rows at a mask or at some positions. The others are counted as dropped."""
-        rows = self.rows[keep]
-        task, run, sentence = (renumber(codes[keep]) for codes in (self.task, self.run, self.sentence))
+        rows = self.rows[selected]
+        task, run, sentence = (renumber(codes[selected]) for codes in (self.task, self.run, self.sentence))
         n_dropped = self.n_dropped + self.n_rows - len(rows)
-        model = None if self.model is None else renumber(self.model[keep])
-        values, along = self.values[:, keep], self.along[keep]
+        model = None if self.model is None else renumber(self.model[selected])
+        values, along = self.values[:, selected], self.along[selected]
         return Group(values, rows, task, run, sentence, along, n_dropped, model, self.notes, self.failures)
 
     def noting(self, note: str) -> "Group":
@@ -254,7 +254,7 @@ def _tallies(
     *,
     is_shared: bool,
 ) -> tuple[Tally, ...]:
-    """Of one group's rows. Shared runs count once, on however many tasks they failed."""
+    """Counts one group's failures. Shared runs count once, on however many tasks they failed."""
     if not is_failed.any():
         return ()
     if roles.run is not None:
@@ -267,14 +267,16 @@ def _tallies(
     condition = "" if conditions is None else conditions.iloc[rows].astype(str).to_numpy(object)
     runs = pd.DataFrame({"label": label, "task": task, "condition": condition, "failed": is_failed}).drop_duplicates()
     tallies = []
-    for name, own in runs.groupby("condition"):
-        whole = own["label"] + own["task"]
-        units = own["label"] if is_shared else whole
+    for name, members in runs.groupby("condition"):
+        whole = members["label"] + members["task"]
+        units = members["label"] if is_shared else whole
         # The task is named only where it tells a failed run from a survivor, or from another that failed.
-        is_plain = own.groupby("label")["failed"].transform("all" if is_shared else "size") == 1
-        names = tuple(sorted(set(own["label"].where(is_plain, whole)[own["failed"]]), key=lambda one: (len(one), one)))
+        is_plain = members.groupby("label")["failed"].transform("all" if is_shared else "size") == 1
+        names = tuple(
+            sorted(set(members["label"].where(is_plain, whole)[members["failed"]]), key=lambda one: (len(one), one))
+        )
         if names:
-            counts = len(set(units[own["failed"]])), len(set(units))
+            counts = len(set(units[members["failed"]])), len(set(units))
             tallies.append(Tally(names, *counts, None if conditions is None else str(name)))
     return tuple(tallies)
 

@@ -136,10 +136,10 @@ def _with_next_seed(
     """
     of_next, of_difference = [], []
     for variance, stratum in zip(of_strata, design.strata, strict=True):
-        own = variance * stratum.n / stratum.df
-        borrowed = variance * design.inflation(stratum) - own  # By tasks of one run, for which n is 1.
-        of_next.append(own * stratum.n + borrowed)
-        of_difference.append(Spread(own * (stratum.n + 1) + 2 * borrowed, stratum.df))
+        unbiased = variance * stratum.n / stratum.df
+        borrowed = variance * design.inflation(stratum) - unbiased  # By tasks of one run, for which n is 1.
+        of_next.append(unbiased * stratum.n + borrowed)
+        of_difference.append(Spread(unbiased * (stratum.n + 1) + 2 * borrowed, stratum.df))
     if options.tasks == "sampled" and (within := Spread(*statistic.variance_within_tasks())).df:
         of_next.append(within.variance)  # The next run is then one of a new task.
         of_difference.append(within)

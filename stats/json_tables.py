@@ -22,7 +22,7 @@ _DECODER = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) 
 
 
 def json_records(data: bytes) -> list[dict[str, Any]]:
-    """Of JSON Lines, a list of records, one record, lists of equal length, or the log in a `trainer_state.json`."""
+    """Reads JSON Lines, a list of records, one record, lists of equal length, or the log in a `trainer_state.json`."""
     _check_depth(data)
     text = data.decode()
     try:

@@ -29,17 +29,17 @@ def on_shared_tasks(groups: list[Group], table: pd.DataFrame, roles: Roles) -> l
     family = csgraph.connected_components(sparse.block_array([[None, links], [links.T, None]]))[1][: len(groups)]
     are_several = len(np.unique(family[has.any(axis=1)])) > 1
     matched = []
-    for group, own, number in zip(groups, has, family, strict=True):
+    for group, has_task, number in zip(groups, has, family, strict=True):
         shared = np.logical_and.reduce(has[family == number])
-        if own.any() and not shared.any():
+        if has_task.any() and not shared.any():
             raise TableError(
                 f"the groups have different values of {roles.task!r}, and none is in all of them, so their means "
                 f"cannot be compared. {_EACH_ALONE}"
             )
-        if (own != shared).any():
-            note = f"left out, since other groups lack them: {roles.task} {listed(list(names[own & ~shared]))}"
+        if (has_task != shared).any():
+            note = f"left out, since other groups lack them: {roles.task} {listed(list(names[has_task & ~shared]))}"
             group = group.select(shared[task[group.rows]]).noting(note)
-        if are_several and own.any():
+        if are_several and has_task.any():
             group = group.noting(f"of {roles.task} {listed(list(names[shared]))} alone, which some groups lack")
         matched.append(group)
     return matched
@@ -60,14 +60,14 @@ def on_shared_steps(groups: list[Group], table: pd.DataFrame, roles: Roles, *, i
     grid_of = {number: grids.common_grid(list(distinct.values())) for number, distinct in curves.items()}
     matched = []
     for group in groups:
-        own = [grid_of[number] for number in task[group.rows[group.run_starts]]]
-        if not all(map(len, own)):
+        run_grids = [grid_of[number] for number in task[group.rows[group.run_starts]]]
+        if not all(map(len, run_grids)):
             note = f"some runs end before others begin, so they share no {roles.along}: turn match off to average them"
             matched.append(group.select(np.zeros(group.n_rows, bool)).noting(note))
             continue
-        cut = on_grids(group, own) if interpolate else _within(group, own)
+        cut = on_grids(group, run_grids) if interpolate else _within(group, run_grids)
         if not np.array_equal(cut.along, group.along):
-            spans = {f"{grid[0]:.10g} to {grid[-1]:.10g}" for grid in own}
+            spans = {f"{grid[0]:.10g} to {grid[-1]:.10g}" for grid in run_grids}
             span = spans.pop() if len(spans) == 1 else "in each task"
             cut = cut.noting(f"over the span of {roles.along} that all runs share ({span})")
         matched.append(cut)

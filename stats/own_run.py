@@ -180,7 +180,7 @@ def _prepare(group: Group, columns: tuple[str, str], names: _Names, *, in_order:
 
 
 def _block_starts(n: int, in_order: bool) -> Ints:
-    """Of blocks of about n^⅓ steps, or of single sentences. Many of either are joined."""
+    """The starts of blocks of about n^⅓ steps, or of single sentences. Many of either are joined."""
     n_blocks = min(math.ceil(n / round(n ** (1 / 3))) if in_order else n, _MOST_BLOCKS)
     return np.arange(n_blocks) * n // n_blocks
 

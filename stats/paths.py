@@ -60,9 +60,9 @@ def distinct_parts(paths: Sequence[str]) -> list[str]:
     """The parts of each path that tell it from the others: version_0, of logs/version_0/metrics.csv."""
     parts = [[part for part in path.split("/") if part] or [""] for path in paths]
     for end in (0, -1):
-        while min(map(len, parts)) > 1 and len({own[end] for own in parts}) == 1:
-            parts = [own[1:] if end == 0 else own[:-1] for own in parts]
-    return ["/".join(own) for own in parts]
+        while min(map(len, parts)) > 1 and len({pieces[end] for pieces in parts}) == 1:
+            parts = [pieces[1:] if end == 0 else pieces[:-1] for pieces in parts]
+    return ["/".join(pieces) for pieces in parts]
 
 
 def _without_fields(source: Source) -> str:

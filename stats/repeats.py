@@ -35,11 +35,13 @@ def without_repeats(table: pd.DataFrame, step: Hashable, labels: Collection[str]
     has_failed = _has_failed(table.loc[:, others])
     suspects = set(series[rows[1:][goes_back]])
     superseded = [
-        _superseded(own, steps, codes)
-        for own in np.split(rows, segment_starts(series[rows])[1:])
-        if series[own[0]] in suspects
+        _superseded(of_run, steps, codes)
+        for of_run in np.split(rows, segment_starts(series[rows])[1:])
+        if series[of_run[0]] in suspects
     ]
-    superseded = [own for own in superseded if len(own) and not has_failed[own].any()]  # A failure must not vanish.
+    superseded = [
+        of_run for of_run in superseded if len(of_run) and not has_failed[of_run].any()
+    ]  # A failure must not vanish.
     if not superseded:
         return table
     example = ", ".join(
@@ -72,25 +74,25 @@ def _has_failed(table: pd.DataFrame) -> np.ndarray:
 
 
 def _superseded(rows: Ints, steps: Floats, codes: Ints) -> Ints:
-    """Of one run's rows, in the file's order. None, if they may be anything else than attempts at that run."""
+    """Which of one run's rows another attempt supersedes. None, if they may be anything but attempts at that run."""
     none = rows[:0]
     stretches = np.split(rows, np.flatnonzero(np.diff(steps[rows]) < 0) + 1)
-    ends = [steps[own[-1]] for own in stretches]
+    ends = [steps[stretch[-1]] for stretch in stretches]
     if ends.count(max(ends)) > 1 or len(np.unique(steps[rows])) == len(rows):
         return none
-    if any(2 * len(np.unique(steps[own])) <= max(len(own), 2) for own in stretches):
+    if any(2 * len(np.unique(steps[stretch])) <= max(len(stretch), 2) for stretch in stretches):
         return none  # A log has about one row for each step, and several steps.
-    is_constant = np.all([(codes[:, own] == codes[:, own[:1]]).all(axis=1) for own in stretches], axis=0)
+    is_constant = np.all([(codes[:, stretch] == codes[:, stretch[:1]]).all(axis=1) for stretch in stretches], axis=0)
     if (is_constant & (codes[:, rows] != codes[:, rows[:1]]).any(axis=1)).any():
         return none  # A setting, such as the rate of learning, tells them apart.
     attempts = [stretches[0]]
-    for own in stretches[1:]:
-        before = attempts[-1][steps[attempts[-1]] < steps[own[0]]]
+    for stretch in stretches[1:]:
+        before = attempts[-1][steps[attempts[-1]] < steps[stretch[0]]]
         if len(before):
-            attempts[-1] = np.concatenate([before, own])
+            attempts[-1] = np.concatenate([before, stretch])
         else:
-            attempts.append(own)
-    furthest = max(attempts, key=lambda own: steps[own[-1]])
+            attempts.append(stretch)
+    furthest = max(attempts, key=lambda stretch: steps[stretch[-1]])
     return np.setdiff1d(rows, furthest) if steps[furthest[-1]] == max(ends) else none
 
 

@@ -36,12 +36,12 @@ class Result:
         return dataclasses.replace(self, note=join_notes(self.note, *notes))
 
     def about(self, group: Group) -> "Result":
-        """With the group's counts and notes."""
+        """Adds the group's counts and notes."""
         note = join_notes(*group.notes, self.note)
         return dataclasses.replace(self, n_runs=group.n_models, n_dropped=group.n_dropped, note=note)
 
     def mapped(self, function: Callable[[Floats], Floats]) -> "Result":
-        """With a rising function applied to the estimate and to the ends of both intervals."""
+        """Applies a rising function to the estimate and to the ends of both intervals."""
         names = ("estimate", "low", "high", "next_low", "next_high")
         values = function(np.array([getattr(self, name) for name in names]))
         return dataclasses.replace(self, **dict(zip(names, values.tolist(), strict=True)))
@@ -63,9 +63,9 @@ def result_table(labels: pd.DataFrame, rows: Sequence[Any], failures: Sequence[F
     Each row is told of its failed runs, and loses the claims that they bar.
     """
     results = pd.DataFrame([vars(row) for row in rows])
-    results["note"] = [join_notes(own.note, note) for own, note in zip(failures, results["note"], strict=True)]
-    results["n_failed"] = [own.n_failed for own in failures]
-    results.loc[[own.bar_claims for own in failures], results.columns.intersection(_CLAIMS)] = math.nan
+    results["note"] = [join_notes(failed.note, note) for failed, note in zip(failures, results["note"], strict=True)]
+    results["n_failed"] = [failed.n_failed for failed in failures]
+    results.loc[[failed.bar_claims for failed in failures], results.columns.intersection(_CLAIMS)] = math.nan
     if "p" in results:
         results.insert(list(results).index("p") + 1, "p_adjusted", adjusted(results["p"].to_numpy(float)))
     return beside(labels, results)

@@ -39,10 +39,10 @@ def combined(
             )
     file = np.repeat(np.arange(len(tables)), [len(table) for table in tables])  # Of each row.
     table = gaps.concat(tables)
-    cells = [_cells_from_path(origin, own, along) for origin, own in zip(origins, tables, strict=True)]
-    for name in dict.fromkeys(name for own in cells for name in own):
+    cells = [_cells_from_path(origin, of_file, along) for origin, of_file in zip(origins, tables, strict=True)]
+    for name in dict.fromkeys(name for of_file in cells for name in of_file):
         if name != run or all(name in origin.labels for origin in origins):
-            column = _typed([own.get(name) for own in cells], name in text).take(file).set_axis(table.index)
+            column = _typed([of_file.get(name) for of_file in cells], name in text).take(file).set_axis(table.index)
             table[name] = table[name].mask(column.notna(), column) if name in table else column
 
     seeds = _seeds(origins)
@@ -50,21 +50,21 @@ def combined(
     compared = table if "seed" in tables[0] else table.drop(columns="seed", errors="ignore")
     if "file" in text:  # The user sets the files against each other.
         compared = compared.assign(_series=np.array([origin.series for origin in origins])[file])
-    kept = _without_copies(compared, file, origins, seeds, are_named)
+    distinct = _without_copies(compared, file, origins, seeds, are_named)
     if not are_named:
-        _check_none_goes_on(table, file, origins, kept, along)
+        _check_none_goes_on(table, file, origins, distinct, along)
 
     files = [origin.file for origin in origins]
     if run not in table and not holds_runs:
         runs = _run_labels(origins, seeds, as_numbers=run == "seed")
         table[run] = _typed(runs, run in text or run != "seed").take(file).set_axis(table.index)
-        names = list(dict.fromkeys(runs[place] for place in kept))
+        names = list(dict.fromkeys(runs[place] for place in distinct))
         _LOG.info("Taking %d files as %d runs: %s.", len(tables), len(names), ", ".join(names[:8]))
         series = [origin.series for origin in origins]
         files = series if seeds is not None and len(set(series)) > 1 else files if "file" in text else None
     if files is not None and "file" not in table:  # They may be of different tasks or conditions.
         table["file"] = _typed(files, True).take(file).set_axis(table.index)
-    return table.loc[np.isin(file, kept)].reset_index(drop=True)
+    return table.loc[np.isin(file, distinct)].reset_index(drop=True)
 
 
 def _holds_runs(source: Source, table: pd.DataFrame) -> bool:
@@ -80,9 +80,9 @@ def _cells_from_path(origin: Origin, table: pd.DataFrame, along: str | None) -> 
     if "step" in table or (step in table and len(table[step].dropna().unique()) > 1):
         cells.pop("step", None)
     for name in origin.labels.keys() & cells.keys() & set(table.columns):
-        own = table[name].dropna().astype(str).unique().tolist()
-        values = numbers_in([cells[name], *own])
-        if set(own) - {cells[name], origin.labels[name]} and (values is None or values.nunique() > 1):
+        in_table = table[name].dropna().astype(str).unique().tolist()
+        values = numbers_in([cells[name], *in_table])
+        if set(in_table) - {cells[name], origin.labels[name]} and (values is None or values.nunique() > 1):
             raise TableError(
                 f"the pattern gives {origin.file} the {name} {cells[name]!r}, but its own column {name!r} says "
                 "otherwise. Put another name in the braces, or a star in their place."
@@ -91,7 +91,7 @@ def _cells_from_path(origin: Origin, table: pd.DataFrame, along: str | None) -> 
 
 
 def _typed(labels: Sequence[str | None], is_text: bool) -> pd.Series:
-    """As numbers, if they print as they were typed."""
+    """The labels as numbers, if they print as they were typed."""
     known = sorted({label for label in labels if label is not None})
     values = None if is_text else numbers_in(known)
     if values is None or list(map(str, values.tolist())) != known:
@@ -100,7 +100,7 @@ def _typed(labels: Sequence[str | None], is_text: bool) -> pd.Series:
 
 
 def _seeds(origins: Sequence[Origin]) -> list[str] | None:
-    """Those of the paths, if all have one and they can tell runs apart."""
+    """The seeds in the paths, if all have one and they can tell runs apart."""
     if all("seed" in origin.labels for origin in origins):
         return [paths.number_in(origin.labels["seed"], "seed") for origin in origins]
     seeds = [origin.found.get("seed") for origin in origins]
@@ -121,7 +121,7 @@ def _run_labels(origins: Sequence[Origin], seeds: list[str] | None, *, as_number
     if len(set(names)) > 1:
         return names
     labels = [[label for name, label in origin.labels.items() if name != "step"] for origin in origins]
-    return ["/".join(own) or name for own, name in zip(labels, names, strict=True)]
+    return ["/".join(parts) or name for parts, name in zip(labels, names, strict=True)]
 
 
 def _without_copies(
@@ -136,7 +136,7 @@ def _without_copies(
         for name in table
         if table[name].dtype.kind == "f" and not _SCHEDULE.fullmatch(str(name))
     ]
-    places = [place for place, own in enumerate(rows) if len(own)]
+    places = [place for place, of_file in enumerate(rows) if len(of_file)]
     longest_first = sorted(places, key=lambda place: (-len(rows[place]), -n_filled[place]))
 
     def fractions(shared: np.ndarray) -> list[int]:
@@ -194,16 +194,16 @@ def _shared_rows(table: pd.DataFrame, hashes: np.ndarray, short: np.ndarray, lon
 
 
 def _check_none_goes_on(
-    table: pd.DataFrame, file: np.ndarray, origins: Sequence[Origin], kept: list[int], along: str | None
+    table: pd.DataFrame, file: np.ndarray, origins: Sequence[Origin], distinct: list[int], along: str | None
 ) -> None:
     """A run that is resumed often logs to a new file, as Lightning's version_1 follows version_0."""
     name = step_column(table, along)
     if name is None:
         return
     steps = pd.Series(pd.to_numeric(table[name], errors="coerce")).astype(float)
-    curves = {place: np.unique(own.dropna()) for place, own in steps.groupby(file) if place in kept}
+    curves = {place: np.unique(logged.dropna()) for place, logged in steps.groupby(file) if place in distinct}
     earliest: dict[tuple[str, ...], int] = {}
-    for place in sorted((place for place in kept if len(curves[place]) > 1), key=lambda place: curves[place][0]):
+    for place in sorted((place for place in distinct if len(curves[place]) > 1), key=lambda place: curves[place][0]):
         first = earliest.setdefault(tuple(origins[place].labels.values()), place)
         early, late = curves[first], curves[place]
         starts_late = late[0] > early[-1] or late[0] - early[0] > 2 * np.diff(late).max()

@@ -84,7 +84,7 @@ def across_sentences(group: Group, r: Floats, coefficient: Coefficient, options:
     lengths = np.bincount(group.run)
 
     def run_z(counts: Floats) -> Floats:
-        each = [of(counts if len(own) == n_sentences else counts[:, own]) for of, own in runs]
+        each = [of(counts if len(present) == n_sentences else counts[:, present]) for of, present in runs]
         return fisher_z(np.stack(each, axis=1), lengths)
 
     statistic = RunAverage(fisher_z(r, lengths), group.task_of_run, run_z, n_sentences)

@@ -84,8 +84,8 @@ def without_links(files: Sequence[Source]) -> list[Source]:
     for file in sorted(files, key=lambda file: sum(map(os.path.islink, pathlib.Path(file.path).parents))):
         folder, name = os.path.split(file.path)
         targets.setdefault((os.path.realpath(folder), name), file)
-    kept = {file.path for file in targets.values()}
-    return [file for file in files if file.path in kept]
+    distinct = {file.path for file in targets.values()}
+    return [file for file in files if file.path in distinct]
 
 
 def _in_archive(path: str, pattern: str | None) -> list[Source]:
@@ -157,7 +157,7 @@ def _matching(pattern: str, files: Mapping[str, bytes | None]) -> list[Source]:
 
 
 def _compiled(pattern: str, *, digits: bool, greedy: bool) -> re.Pattern[str]:
-    """As glob reads the pattern, with the group f0 for its first {column}, and so on."""
+    """Compiles the pattern as glob reads it, with the group f0 for its first {column}, and so on."""
     mode = "" if greedy else "?"
     wildcards = {"**/": f"(?:[^/]+/)*{mode}", "**": f".*{mode}", "*": f"[^/]*{mode}", "?": "[^/]"}
     columns: list[str] = []

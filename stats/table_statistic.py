@@ -42,8 +42,8 @@ class OfTable(Statistic):
         return np.array([self._apply(self._resample(*counts)) for counts in both])
 
     def without_each_point(self) -> Floats:
-        kept = (self._point != point for point in range(self._point.max() + 1))
-        return np.array([self._apply(self._table.loc[rows].reset_index(drop=True)) for rows in kept])
+        remaining = (self._point != point for point in range(self._point.max() + 1))
+        return np.array([self._apply(self._table.loc[rows].reset_index(drop=True)) for rows in remaining])
 
     def _resample(self, run_copies: Ints, point_copies: Ints) -> pd.DataFrame:
         copies = run_copies * point_copies

@@ -100,8 +100,8 @@ def stack_runs(table: pd.DataFrame, columns: Mapping[str, tuple[str, str]], run:
         if not metric.endswith(_EXTREMES):
             cells = table.loc[:, name]  # A chart has a row for each step at which any of its runs logged.
             by_run.setdefault(label, {})[metric] = cells if label == name else gaps.blanks_as_gaps(cells)
-    for name in {run, *(metric for own in by_run.values() for metric in own)}.intersection(shared):
+    for name in {run, *(metric for metrics in by_run.values() for metric in metrics)}.intersection(shared):
         raise TableError(f"the runs' columns cannot become {name!r}, since the table has a column of that name.")
     _LOG.info("Taking a column for each of %d runs: %s.", len(by_run), ", ".join(list(by_run)[:8]))
-    parts = [table.loc[:, shared].assign(**{run: label}, **own) for label, own in by_run.items()]
+    parts = [table.loc[:, shared].assign(**{run: label}, **metrics) for label, metrics in by_run.items()]
     return gaps.concat(parts)

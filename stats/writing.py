@@ -12,7 +12,7 @@ _NUMBER = re.compile(r"[-+](inf|(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)", re.ASCII)
 
 
 def csv_text(table: pd.DataFrame, *, header: bool = True) -> str:
-    """Without the index, at full precision, and with an apostrophe before each cell that would be run."""
+    """Writes CSV without the index, at full precision, with an apostrophe before each cell that would be run."""
     table = table.rename(columns=_marked)
     has_return = False
     for place, dtype in enumerate(table.dtypes):

@@ -58,7 +58,7 @@ FAULTS = [
           "p[order] * n_tests * dependence", "p[order] * len(p) * dependence", _STATS),
     Fault("intervals are one-sided", "stats/intervals.py", "(df, alpha / 2)", "(df, alpha)", _STATS),
     Fault("the next seed's interval ignores the mean's doubt", "stats/intervals.py",
-          "own * (stratum.n + 1)", "own * stratum.n", _STATS),
+          "unbiased * (stratum.n + 1)", "unbiased * stratum.n", _STATS),
     Fault("Welch's degrees of freedom are simply added", "stats/intervals.py",
           "1 / sum((variance / total) ** 2 / df for variance, df in spreads)", "sum(df for _, df in spreads)", _STATS),
     Fault("the variance over sentences is not corrected", "stats/intervals.py",

@@ -76,7 +76,7 @@ class Columns:
         return None if self.chosen == _WHOLE_LINES or has_records(self.path) else Markup.of(self.path)
 
     def units(self, markup: Markup) -> Iterator[Unit]:
-        """With only the wanted texts, in their order. One that was not translated into a wanted column is left out."""
+        """Streams the units with only their wanted texts. One that lacks a wanted column is left out."""
         keys = self._of_markup(markup)
         for unit in markup.units():
             if all(key in unit.texts for key in keys):
@@ -343,7 +343,7 @@ class Columns:
 
 
 def _trimmed(cells: list[str], least: int) -> list[str]:
-    """Without the empty columns that spreadsheets leave at the end."""
+    """Drops the empty columns that spreadsheets leave at the end."""
     width = len(cells)
     while width > least and not cells[width - 1].strip():
         width -= 1

@@ -71,9 +71,9 @@ def read_conll(path: PathLike, *, token_column: int | None = None, label_column:
 
     sentences = []
     for _, group in itertools.groupby(rows, key=lambda row: row.sentence):
-        own = list(group)
-        labelled = [(row.fields[words - 1], (row.fields[labels - 1],), "") for row in own]
-        sentences.append(Sentence.from_words(labelled, path, own[0].line, own[0].document))
+        members = list(group)
+        labelled = [(row.fields[words - 1], (row.fields[labels - 1],), "") for row in members]
+        sentences.append(Sentence.from_words(labelled, path, members[0].line, members[0].document))
     if len({one.document for one in sentences}) == 1:
         return [dataclasses.replace(one, document=number) for number, one in enumerate(sentences)]
     return sentences
@@ -122,7 +122,7 @@ def _unquoted(rows: list[_Row]) -> list[_Row]:
 
 
 def _named_columns(fields: list[str]) -> tuple[list[int], list[int]]:
-    """Those that a line names as words, and as labels, if it is a header."""
+    """The columns that a line names as words, and as labels, if it is a header."""
     words, labels, lesser_labels = (
         [column for column, field in enumerate(fields, 1) if re.fullmatch(pattern, field.lower())]
         for pattern in (_WORD_HEADING, *_LABEL_HEADINGS)
@@ -143,15 +143,15 @@ def _check_row(where: str, fields: list[str], width: int, words: int, labels: in
 
 
 def _values(rows: Sequence[_Row]) -> dict[int, set[str]]:
-    """Those of each column."""
+    """The distinct values of each column."""
     return dict(enumerate(map(set, zip(*(row.fields for row in rows), strict=True)), 1))
 
 
 def _check_words(path: PathLike, rows: Sequence[_Row], words: int, labels: int, *, is_chosen: bool) -> None:
     """Refuses a column that does not look like words. One that the user chose need only not be numbers."""
     columns = _values(rows)
-    own = columns.get(words, set())
-    if all(map(_NUMBER.fullmatch, own)):
+    tokens = columns.get(words, set())
+    if all(map(_NUMBER.fullmatch, tokens)):
         raise InputError(
             f"{path}: column {words} holds numbers, not words. Choose the --token_column and the --label_column: "
             "2 and 4 for CoNLL-U's parts of speech."
@@ -165,16 +165,16 @@ def _check_words(path: PathLike, rows: Sequence[_Row], words: int, labels: int, 
         if not any(all(map(kind.fullmatch, values)) for kind in (_NUMBER, _SPAN_LABEL))
         and (column == labels or not _are_ids(values))
     }
-    if all(map(_SPAN_LABEL.fullmatch, own)):
+    if all(map(_SPAN_LABEL.fullmatch, tokens)):
         doubt = "looks like labels"
-    elif len(columns) > 2 and _are_ids(own):
+    elif len(columns) > 2 and _are_ids(tokens):
         doubt = "looks like ids"
-    elif len(own) < rivals.get(labels, 0) or 2 * len(own) < max(rivals.values(), default=0):
+    elif len(tokens) < rivals.get(labels, 0) or 2 * len(tokens) < max(rivals.values(), default=0):
         doubt = "varies less than another"
     else:
         return
     raise InputError(
-        f"{path}: cannot tell which column holds the words, since column {words} ({', '.join(sorted(own)[:3])}) "
+        f"{path}: cannot tell which column holds the words, since column {words} ({', '.join(sorted(tokens)[:3])}) "
         f"{doubt}. Choose the --token_column and the --label_column, from 1."
     )
 

@@ -71,7 +71,7 @@ class CorpusFile:
         return [path + self._choice for path in self.paths]
 
     def hashes(self) -> dict[str, str]:
-        """By name. Another reading of the same bytes is another corpus, so how a file is read follows its hash."""
+        """Each file's hash, by name, and then how it is read: another reading of the same bytes is another corpus."""
         if self._is_built_in:
             return {self.paths[0]: hashlib.sha256(repr(list(self.pairs())).encode()).hexdigest()}
         return {path + self._choice: _content_hash(path) + _mark(path) + self._choice for path in self.paths}
@@ -98,7 +98,7 @@ class CorpusFile:
         return ((line, text.removesuffix("\n")) for line, (text,) in rows)
 
     def lines(self) -> Iterator[str]:
-        """As running text, in which a cell may have several lines."""
+        """Streams the lines of running text, in which a cell may have several lines."""
         return (line for _, text in self.texts() for line in re.split(r"\r?\n", text))
 
     @property

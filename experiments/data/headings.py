@@ -33,7 +33,7 @@ def columns_named(names: Sequence[str], headings: Collection[str]) -> list[int]:
 
 
 def language_columns(names: Sequence[str]) -> list[int]:
-    """Those named by a language's code or English name, such as de, deu_Latn or German."""
+    """The columns named by a language's code or English name, such as de, deu_Latn or German."""
     codes = [re.sub(r"([_-](\w{2}|\w{4}))*$", "", plain(name)) for name in names]
     return [column for column, code in enumerate(codes) if code in _languages() and code not in _NUMBERING]
 

@@ -82,7 +82,7 @@ class Markup:
         lines = opening_lines(path, _OPENING_LINES)
         opening = "\n".join(lines)
         body = re.sub(rf"\A{_PROLOGUE}", "", opening, flags=re.DOTALL | re.IGNORECASE)
-        kind = next((kind for kind, own in _OPENINGS.items() if re.match(own, body, re.DOTALL | re.IGNORECASE)), None)
+        kind = next((kind for kind, mark in _OPENINGS.items() if re.match(mark, body, re.DOTALL | re.IGNORECASE)), None)
         if kind is Kind.TAGGED_LINES:
             texts = (line for line in lines if not _LINE_OF_TAGS.fullmatch(line))
             kind = Kind.OTHER if any(map(_LINE_OF_AN_ELEMENT.fullmatch, texts)) else kind
@@ -166,8 +166,8 @@ def _scanned(path: str, text: str) -> Iterator[tuple[int, str, _Version, str]]:
         elif match["seg"] is not None and not is_test_suite and not is_supplement:
             segments += 1
             name = f"segment {about.get('id', segments)}" + (f" of the document {document}" if document else "")
-            own = version if version.author or version.role == SOURCE else version._replace(author=author)
-            yield line, name, own, _on_one_line(_unescaped(match["text"] or ""))
+            attributed = version if version.author or version.role == SOURCE else version._replace(author=author)
+            yield line, name, attributed, _on_one_line(_unescaped(match["text"] or ""))
 
 
 def _attributes(text: str) -> dict[str, str]:
@@ -183,7 +183,7 @@ def _column_names(versions: Collection[_Version]) -> dict[_Version, str]:
     names = {}
     for version in versions:
         alike = [other for other in versions if other.role == version.role]
-        differing = [own for own, *every in zip(version, *alike, strict=True) if len(set(every)) > 1]
+        differing = [part for part, *every in zip(version, *alike, strict=True) if len(set(every)) > 1]
         names[version] = ".".join([version.role, *filter(None, differing)])
     return names
 

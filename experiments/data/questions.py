@@ -153,7 +153,7 @@ def _has_letters(path: str | os.PathLike[str], records: dict[int, Record]) -> bo
             "choice's letter or its text. Give the answers as numbers, from 0."
         )
     # Where neither fits all, the commoner one leads to the line that is wrong.
-    letters, texts = ([own[kind] is not None for own in readings.values()] for kind in (0, 1))
+    letters, texts = ([reading[kind] is not None for reading in readings.values()] for kind in (0, 1))
     return sum(letters) > sum(texts)
 
 
@@ -317,7 +317,7 @@ def _usual_passages(records: dict[int, Record]) -> list[str]:
 
 
 def _strings(value: Any) -> Iterator[str]:
-    """Those of a text, or of a list of texts."""
+    """The text, or the texts of a list."""
     return (one for one in (value if isinstance(value, list) else [value]) if isinstance(one, str))
 
 

@@ -100,7 +100,7 @@ def _files(given: str) -> list[Source]:
 
 
 def _columns_of_runs(table: pd.DataFrame, flags: Mapping[str, Any], numbers: list[str]) -> dict[str, tuple[str, str]]:
-    """Those that --run_columns names; or those headed RUN - METRIC, if a metric of theirs is asked for."""
+    """The columns that --run_columns names; or those headed RUN - METRIC, if a metric of theirs is asked for."""
     columns = {}
     for pattern in flags.get("run_columns") or []:
         names = [pattern] if pattern in table else fnmatch.filter(map(str, table.columns), pattern)
@@ -139,7 +139,9 @@ def _select(table: pd.DataFrame, condition: str, choice: str | None) -> pd.DataF
     alike = lookalikes(distinct)
     wanted = []
     for value in [values] if values in labels else values.split(","):  # A label may hold a comma.
-        spellings = next((own for own in alike if lookalikes(pd.Series([own[0], value])) or value == own[0]), [])
+        spellings = next(
+            (family for family in alike if lookalikes(pd.Series([family[0], value])) or value == family[0]), []
+        )
         if spellings and unified(pd.Series(spellings, name=name), choice).nunique() == 1:
             wanted += spellings
         else:
@@ -172,10 +174,10 @@ def _spelt_like(ours: pd.Series, theirs: pd.Series) -> pd.Series:
     """Their labels in our spelling, so that 1e-3 meets 0.001: unless either table tells equal numbers apart."""
     if "O" not in (ours.dtype.kind, theirs.dtype.kind):
         return theirs
-    own, others = (cells.dropna().unique().tolist() for cells in (ours, theirs))
-    own_values, other_values = (numbers_in([str(label) for label in labels]) for labels in (own, others))
-    spelling = {str(label): label for label in own}
-    if own_values is not None and other_values is not None and own_values.is_unique and other_values.is_unique:
-        by_value = dict(zip(own_values, own, strict=True))
+    our_labels, others = (cells.dropna().unique().tolist() for cells in (ours, theirs))
+    our_values, other_values = (numbers_in([str(label) for label in labels]) for labels in (our_labels, others))
+    spelling = {str(label): label for label in our_labels}
+    if our_values is not None and other_values is not None and our_values.is_unique and other_values.is_unique:
+        by_value = dict(zip(our_values, our_labels, strict=True))
         spelling |= {str(label): by_value[x] for label, x in zip(others, other_values, strict=True) if x in by_value}
     return theirs.map({label: spelling.get(str(label), str(label)) for label in others}).astype(object).infer_objects()

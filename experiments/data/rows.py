@@ -31,7 +31,7 @@ def read_rows(path: str, delimiter: str, *, unquote: bool) -> Iterator[Row]:
 
 
 def delimiter_of(path: str, is_header: Callable[[Sequence[str]], bool]) -> str:
-    """For .csv, the one that reveals a header, or else parts most lines alike. Other files have tabs."""
+    """The delimiter of a .csv file reveals a header, or else parts most lines alike. Other files have tabs."""
     if ending(path) not in TABLES:
         return "\t"
     lines = _sample(path, SAMPLE_ROWS)

@@ -45,7 +45,7 @@ class Sentence:
     def from_words(
         cls, words: Sequence[tuple[str, tuple[str, ...], str]], path: PathLike, line: int, document: int
     ) -> "Sentence":
-        """From each word's text, labels (perhaps none) and lemma. The text is the words with spaces between."""
+        """Joins words with spaces. Each is given by its text, its labels (perhaps none) and its lemma."""
         starts = itertools.accumulate((len(text) + 1 for text, _, _ in words), initial=0)
         labelled = [
             Word(start, start + len(text), labels, lemma)
@@ -75,7 +75,7 @@ def read_text(text: Text, *, running: bool = False) -> list[Sentence]:
 
 
 def sample(sentences: Sequence[Sentence], most: int, seed: int) -> list[Sentence]:
-    """In random order. With `most` 0, all of them."""
+    """Draws at most `most` sentences, in random order. With `most` 0, all of them."""
     return [sentences[index] for index in np.random.default_rng(seed).permutation(len(sentences))[: most or None]]
 
 

@@ -56,7 +56,7 @@ def text() -> str:
 
 
 def relation_files() -> dict[str, bytes]:
-    """For `geomjax relations`, by their places in a study's folder."""
+    """The files that `geomjax relations` reads, by their places in a study's folder."""
     files = {}
     for name, facts in relations().items():
         samples = [{"subject": subject, "object": target} for subject, target in facts]

@@ -90,7 +90,7 @@ def prepare(files: TextFiles, settings: LanguageModelOptions, stored: StudyCheck
 
 
 def _lines(paths: Sequence[str]) -> Iterator[str]:
-    """Without blank ones, and without the space around each."""
+    """Streams the lines that are not blank, without the space around each."""
     for path in paths:
         lines = (line.strip() for line in CorpusFile.parse(path).lines() if line.strip())
         if (first := next(lines, None)) is None:
