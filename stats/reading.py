@@ -192,7 +192,8 @@ def _read_parquet(data: bytes, name: str) -> pd.DataFrame:
 def _as_utf8(data: bytes, encoding: str | None) -> bytes:
     hint = "Save it as UTF-8, or name its encoding, as in --encoding=cp1252 (in Python, encoding=)."
     try:
-        data = data.decode(encoding or encoding_of(data)).encode()
+        if encoding or not data.isascii():  # Decoding would add a fifth to the time of a large table.
+            data = data.decode(encoding or encoding_of(data)).encode()
     except LookupError:
         raise TableError(f"there is no encoding {encoding!r}. Give one such as cp1252, latin-1 or gbk.") from None
     except UnicodeDecodeError as error:
