@@ -6,11 +6,12 @@ from matplotlib import font_manager
 
 # All are TrueType, the one kind that matplotlib embeds in a PDF as publishers ask. The first two come with it.
 _WANTED = [
-    *("DejaVu Sans", "STIXGeneral", "WenQuanYi Zen Hei", "WenQuanYi Micro Hei", "Droid Sans Fallback"),
+    *("DejaVu Sans", "STIXGeneral", "WenQuanYi Micro Hei", "Droid Sans Fallback"),
     *(f"Noto Sans {script}" for script in ("SC", "JP", "KR", "Devanagari", "Bengali", "Tamil", "Telugu", "Thai")),
     *("Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic", "Nirmala UI", "Leelawadee UI"),
 ]
-FONTS = [name for name in _WANTED if name in font_manager.get_font_names()]
+_REGULAR = {font.name for font in font_manager.fontManager.ttflist if font.weight == 400}
+FONTS = [name for name in _WANTED if name in _REGULAR]  # Matplotlib warns of any other, at every label.
 
 
 def drawable(text: str) -> str:
