@@ -46,17 +46,6 @@ def check_rules(name: str, value: Any, rules: Mapping[str, Any]) -> None:
             raise InputError(f"{name}={item} is out of range. Make it at least {rules['least']}{below}.")
 
 
-def checked(kind: type, given: Mapping[str, Any], allowed: Collection[str] = ()) -> dict[str, Any]:
-    """A library call's keywords, held to the rules of their flags. Those that are None are left out."""
-    rules = {field.name: field.metadata for field in dataclasses.fields(kind) if field.name in allowed or not allowed}
-    for name, value in given.items():
-        if name not in rules:
-            raise InputError(f"there is no option {name!r}. Choose from {', '.join(rules)}.")
-        if value is not None:
-            check_rules(name, value, rules[name])
-    return {name: value for name, value in given.items() if value is not None}
-
-
 def from_keywords(kind: type, given: Mapping[str, Any], allowed: Collection[str] = ()) -> Any:
     """Options from a library call, held to the rules of their flags. `allowed` names those that it takes, if not all.
 
