@@ -1,5 +1,6 @@
 """`geomjax probe`: one of the three probing experiments, by its flags."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
@@ -33,6 +34,7 @@ class Probe(Analysis):
             for flag, xml in (("keys", options.input), ("dev_keys", options.dev), ("test_keys", options.test)):
                 keys[flag] = getattr(options, flag) or (xml and keys_beside(xml))
         super().__init__(dataclasses.replace(options, **keys), data, checkpoint)
+        self._fetched = collections.Counter()
 
     def work(self) -> tuple[()]:
         return ()
@@ -49,4 +51,5 @@ class Probe(Analysis):
         return Outcome(tables | {"predictions.parquet": probes.predictions}, page, lambda: [probes.sums], facts)
 
     def _arrays(self, kind: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
-        return self.fetch(Unit(f"{kind}-{key[:16]}", key=key), lambda _: compute())
+        self._fetched[kind] += 1
+        return self.fetch(Unit(f"{kind}-{self._fetched[kind]}", key=key), lambda _: compute())
