@@ -48,7 +48,7 @@ class DissectOptions(Output):
             {name: values[number % len(values)] or None for name, values in given.items() if values}
             for number in range(count)
         ]
-        return [ModelChoice(**own) for own in each]
+        return [ModelChoice(**flags) for flags in each]
 
     def choosing(self, choice: ModelChoice) -> Self:
         """The same options, for this model alone."""

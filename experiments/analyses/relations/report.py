@@ -81,8 +81,8 @@ def page(tables: Tables, options: RelationsOptions) -> Page:
 
 def _metric(tables: Tables, metric: str) -> Told:
     scores = where(tables["relations"], metric=metric)
-    own = where(scores, method="lre")
-    overall = (where(tables["means"], metric=metric) if len(own) > 1 else scores).set_index("method")
+    lre = where(scores, method="lre")
+    overall = (where(tables["means"], metric=metric) if len(lre) > 1 else scores).set_index("method")
     baselines = [name for name in overall.index if name == "lre_embedding" or not name.startswith("lre")]
     best = overall.loc[[name for name in baselines if name != "oracle"], "estimate"].idxmax()
     summary = {
@@ -91,7 +91,7 @@ def _metric(tables: Tables, metric: str) -> Told:
         "strict": scores.groupby("method")["strict"].mean()[overall.index].to_numpy(),
         "what it is": overall.index.map(_METHODS[metric]),
     }
-    wide = interval_table(scores, ["relation"], "method").merge(own[["relation", "n_trials", "n_facts"]])
+    wide = interval_table(scores, ["relation"], "method").merge(lre[["relation", "n_trials", "n_facts"]])
     caption = "The operator and the baselines, with their intervals."
     section = Section(
         metric.capitalize(),
@@ -99,13 +99,13 @@ def _metric(tables: Tables, metric: str) -> Told:
             f"{metric.capitalize()} is {_MEANINGS[metric]}. A token matches if it begins the object, which one letter "
             "can do. The strict share asks for the object's own first token.",
             figures.methods(metric, caption, scores, baselines),
-            Table(pd.DataFrame(summary), "Each relation counts equally." if len(own) > 1 else ""),
+            Table(pd.DataFrame(summary), "Each relation counts equally." if len(lre) > 1 else ""),
             Details("Every relation", [Table(wide, "No interval is given where every outcome is the same.")]),
         ],
     )
-    scope = f"on average over {count(len(own), 'relation')}" if len(own) > 1 else f"on {own['relation'].item()}"
+    scope = f"on average over {count(len(lre), 'relation')}" if len(lre) > 1 else f"on {lre['relation'].item()}"
     text = f"The operator scores {interval_of(overall.loc['lre'])} {scope}, "
-    text += f"or {number(own['strict'].mean())} if only the object's own first token counts. "
+    text += f"or {number(lre['strict'].mean())} if only the object's own first token counts. "
     text += f"The best baseline, {best}, scores {interval_of(overall.loc[best])}."
     if "oracle" in baselines:
         text += f" Putting in the other subject's own state (oracle) scores {interval_of(overall.loc['oracle'])}."
@@ -151,9 +151,9 @@ def _distraction(tables: Tables, options: RelationsOptions) -> Iterator[Told]:
     every, overall, lines = tables["distraction"].assign(top=lambda t: "recall@" + t["top"].astype(str)), [], []
     for kind, rows in every.groupby("distraction", sort=False):
         relations, facts = rows["relation"].nunique(), where(rows, method="model", top="recall@1")["n_facts"].sum()
-        own = over_relations(rows, ["distraction", "method", "top"], options.seed) if relations > 1 else rows
-        overall.append(own)
-        first = where(own, top="recall@1").set_index("method")
+        pooled = over_relations(rows, ["distraction", "method", "top"], options.seed) if relations > 1 else rows
+        overall.append(pooled)
+        first = where(pooled, top="recall@1").set_index("method")
         lines.append(
             f"Under {kind}, recall@1 of the true object is {interval_of(first.loc['model'])} for the model and "
             f"{interval_of(first.loc['lens'])} for the lens ({count(facts, 'fact')} of {count(relations, 'relation')})."
@@ -195,10 +195,10 @@ def _settings(tables: Tables, options: RelationsOptions) -> Section:
 
 
 def _variants(variants: Any) -> Iterator[Section]:
-    keys, own = ["relation", "template", "examples"], where(variants, method="lre")
-    if own.duplicated(["relation", "metric"]).any():
+    keys, lre = ["relation", "template", "examples"], where(variants, method="lre")
+    if lre.duplicated(["relation", "metric"]).any():
         caption = "Each row has its own settings and known facts. Elsewhere, a relation's first row is shown."
-        yield Section("Templates and examples", [Table(interval_table(own, keys, "metric"), caption)])
+        yield Section("Templates and examples", [Table(interval_table(lre, keys, "metric"), caption)])
 
 
 def _known(screening: Any, options: RelationsOptions) -> Told:
