@@ -66,10 +66,9 @@ class Inference:
     def run_each(
         self, function: Callable[..., Any], jobs: Mapping[int, Iterable[Job]]
     ) -> Iterator[tuple[int, Job, Any]]:
-        """Yields each run's number, job and `function(model, *static, params, intervention, rows)`.
+        """Yields each run's number, job and `function(model, *static, params, rows)`.
 
-        Runs whose next jobs have one shape share a call. The intervention is the suppression that a run was trained
-        with, or None.
+        Runs whose next jobs have one shape share a call.
         """
         for turn in itertools.zip_longest(*jobs.values()):
             alike: dict[Any, dict[int, Job]] = {}
@@ -84,7 +83,7 @@ class Inference:
         static = (function, self.checkpoint.model.clone(always_scan=True), first.static)
         if len(self.checkpoints) == 1:
             with computing(self.checkpoint):
-                return [(0, first, map_rows(_call, static, (self._params, self._intervention), first.rows))]
+                return [(0, first, map_rows(_call, static, (self._params, ()), first.rows))]
         # A run without a job repeats another's, so that one shape compiles.
         each = [jobs.get(run, first).rows for run in range(len(self.checkpoints))]
         rows = jax.tree.map(lambda *parts: np.stack(parts, 1), *each)
@@ -113,12 +112,8 @@ class Inference:
         return replicate(self.checkpoint.params)
 
     @functools.cached_property
-    def _intervention(self) -> tuple:
-        return replicate((self.checkpoint.intervention,))
-
-    @functools.cached_property
     def _stacked(self) -> Any:
-        each = [(one.params, (one.intervention,)) for one in self.checkpoints]
+        each = [(one.params, ()) for one in self.checkpoints]
         return replicate(jax.tree.map(lambda *parts: np.stack(parts), *each))
 
 

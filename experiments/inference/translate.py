@@ -202,11 +202,11 @@ def _job(call: _Call, sources: Sequence[Ids], encoded: dict[int, np.ndarray], li
     return Job(queues, static=(shape.search, shape.rows), label=call.queues)
 
 
-def _run_encoder(model: Transformer, params: Any, _: Any, tokens: Tokens) -> Any:
+def _run_encoder(model: Transformer, params: Any, tokens: Tokens) -> Any:
     output: Any = model.apply(params, tokens, method=Transformer.encode)
     return output.embedding
 
 
-def _search_queue(model: Transformer, search: Search, rows: int, params: Any, _: Any, queues: Queue) -> Hypotheses:
+def _search_queue(model: Transformer, search: Search, rows: int, params: Any, queues: Queue) -> Hypotheses:
     found = search_queue(model, params, jax.tree.map(lambda x: x.squeeze(0), queues), search, rows)
     return jax.tree.map(lambda x: x[None], found)

@@ -17,6 +17,7 @@ from geomjax.ledger import Stream
 from geomjax.models import Batch, Transformer, TransformerConfig
 from geomjax.models.layers import widened
 from geomjax.models.sites import chain
+from geomjax.models.trained_under import carried_edit
 from geomjax.training import cross_entropy
 
 from ....checkpoints.bundle import Checkpoint
@@ -77,31 +78,29 @@ def sites_of(config: TransformerConfig) -> list[str]:
     return [site for site in SITES if site != "cross_attention" or config.is_encoder_decoder]
 
 
-def _read_rows(model: Transformer, schemes: tuple[str, ...], params: Any, suppression: Any, rows: _Rows) -> Any:
+def _read_rows(model: Transformer, schemes: tuple[str, ...], params: Any, rows: _Rows) -> Any:
     """For each row: the sums and counts of its sentences, and the worst of each check of `Exactness`."""
     shape, of_terms = rows.labels.shape, [scheme for scheme in schemes if scheme != DIRECTIONAL]
     values_LKBTI, checks_B3 = {}, jnp.zeros((shape[0], 3))
 
-    def run(batch: Batch, intervention: Any) -> Any:
+    def run(batch: Batch, intervention: Any = None) -> Any:
         return model.apply(params, batch, intervention=intervention, method="run")
 
-    output = None
+    output: Any = None
     if of_terms:
         splits = decompose_each(model, params, rows.batch, of_terms, reduce=_stacked_indicators)
         values_LKBTI = {scheme: split.values for scheme, split in zip(of_terms, splits, strict=True)}
         checks = jnp.array([(split.error, split.error_over_terms, split.cancellation) for split in splits])
         checks_B3 = jnp.where(jnp.isnan(checks), jnp.inf, checks).max((0, 2, 4)).T
-        output = splits[0] if suppression is None else None
+        output = splits[0]
     if DIRECTIONAL in schemes:
         # Each update is read before any suppression, which would leave nothing parallel to measure.
-        output = run(rows.batch, chain(Measure(), suppression))
+        output = run(rows.batch, chain(Measure(), carried_edit(params)))
         found = by_site(output.readings)
         by_term = [jnp.stack([found[site][name] for name in MEASURES], -1) for site in sites_of(model.config)]
         values_LKBTI[DIRECTIONAL] = jnp.stack(by_term, 1)
     if rows.masked is not None:
-        output = run(Batch(rows.batch.tokens._replace(ids=rows.masked)), suppression)
-    elif output is None:
-        output = run(rows.batch, suppression)
+        output = run(Batch(rows.batch.tokens._replace(ids=rows.masked)))
 
     columns = [values_LKBTI[scheme].transpose(2, 3, 0, 1, 4).reshape(*shape, -1) for scheme in schemes]
     values = jnp.concatenate([*columns, _losses(model, params, output.embedding, rows.labels)[..., None]], -1)
@@ -147,7 +146,7 @@ def _packed(checkpoint: Checkpoint, texts: Texts, schemes: tuple[str, ...]) -> I
 
 @functools.lru_cache(maxsize=32)
 def _placements(source_lengths: tuple[int, ...], target_lengths: tuple[int, ...], narrowest: int) -> list[Placement]:
-    """Kept, since every checkpoint of a task reads the same references."""
+    """Packs sentences into batches. It is cached, since every checkpoint of a task reads the same references."""
     lengths_2N = np.maximum([source_lengths, target_lengths], _LEAST_ROOM)
 
     def shape_for(left: np.ndarray) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from ....checkpoints.study import StudyCheckpoints
 from ....stats.failures import RECORD
 from ...analyses.translation.report.study import SERIES, score_name
 from ...conditions import ORDER_SEED
+from ...estimates.differences import ADJUSTMENT, against_baseline, paired_differences
 from ...estimates.frames import groups_of, labelled, stacked, where
 from ...reports.crossed import CROSSED_METHOD, initialisation_against_order
 from ...reports.kit import (
@@ -160,8 +161,8 @@ def _quality(folder: epath.Path, final: pd.DataFrame, score: str) -> _Part | Non
     if score == "bleu":
         method += f" {BOUNDED_METHOD}"
     if len(labels) > 1:
-        method += " Studies are compared with the first by two-sided t-tests, with Benjamini and Hochberg's adjustment."
-        changes = stats.compare(final, **roles, condition="study", baseline=labels[0])
+        method += f" Studies are compared with the first by two-sided t-tests, with {ADJUSTMENT}."
+        changes = paired_differences(final, against_baseline(labels), condition="study", paired=None, **roles)
         save_table(changes, folder / "sweep_comparisons.csv")
         found.append(_verdict(changes, labels[0], name, digits))
         columns = ["condition", "estimate", "low", "high", "next_low", "next_high", "p_adjusted", "paired", "note"]
