@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from geomjax.indicators import indicators
 from geomjax.ledger import Reduction, Scheme, Stream, Terms
 from geomjax.models import Batch, Intervention, Transformer, TransformerConfig
-from geomjax.models.terms import Decomposition, layout_of, layout_of_batch  # noqa: F401
+from geomjax.models.terms import Decomposition, layout_of_batch
 from geomjax.schemes import find_scheme
 
 __all__ = ["Decomposition", "decompose", "logit_contributions", "term_names", "whole_terms"]
@@ -52,9 +52,6 @@ def decompose(
         params, batch, scheme=scheme, reduce=reduce, stack=stack, chunk=chunk, intervention=intervention
     )
     return output.decomposition
-
-
-decompose_each: Any = decompose
 
 
 def term_names(

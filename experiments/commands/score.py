@@ -32,16 +32,14 @@ def run(flag_values: flags.FlagValues) -> None:
     from ...checkpoints.paths import locate
     from ..analyses.translation.added_scores import add_from_table
     from ..analyses.translation.comet import add_comet
-    from ..reports.kit.publishing import watching_tables
-    from ..store.edited_files import spare_edited_tables
+    from ..reports.kit.publishing import changing_tables
     from ..store.folders import locking
     from ..store.manifest import read_manifest
 
     folder = locate(flag_values.study)
     if read_manifest(folder) is None or not (folder / "quality.csv").exists():
         raise InputError(f"{folder} is not a measured study. Run geomjax measure first.")
-    with locking(folder), watching_tables(folder):
-        spare_edited_tables(folder)
+    with locking(folder), changing_tables(folder):
         if flag_values.table:
             add_from_table(folder, flag_values.table, flag_values.value, flag_values.decimal, flag_values.encoding)
         else:

@@ -7,9 +7,7 @@ from collections.abc import Mapping
 
 from etils import epath
 
-from ...checkpoints.paths import matching
 from ...checkpoints.storage import save_bytes, sha256
-from .manifest import read_manifest
 
 _LOG = logging.getLogger(__name__)
 
@@ -43,12 +41,6 @@ def spare_edits(folder: epath.Path, earlier: Mapping[str, str | None], new: Mapp
     if copies and None in earlier.values():
         _LOG.info(f"Earlier files that had no checksum may hold edits, and so are kept in {folder / 'edited'}.")
     return staying
-
-
-def spare_edited_tables(study: epath.Path) -> None:
-    """Before a study's tables are rebuilt from its measurements."""
-    for folder in [study, *matching(study, "evaluations/*")]:
-        spare_edits(folder, (read_manifest(folder) or {}).get("checksums", {}), {})
 
 
 def _checksum(path: epath.Path) -> str:

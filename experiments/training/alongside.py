@@ -10,7 +10,7 @@ from etils import epath
 
 from ...checkpoints.references import model_of_run
 from ...checkpoints.study import Group, StudyCheckpoints
-from ..analyses.translation.analysis import StudyMeasurer
+from ..analyses.translation.measurer import StudyMeasurer
 from ..analyses.translation.options import MeasureOptions
 from ..inference import hosts
 from ..store.files import read_own_table
@@ -63,7 +63,7 @@ class MeasuringAlongside:
             _LOG.warning(f"\nMeasuring will wait until training ends, since it failed beside it: {error}")
 
     def _measure(self, measurer: StudyMeasurer, group: Group, step: int) -> bool:
-        """False if it was stopped."""
+        """Measures a group's checkpoint once it is whole. Returns False if it was stopped."""
         while step not in group.steps():
             if self._stop.wait(0.2):
                 return False

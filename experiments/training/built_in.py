@@ -18,6 +18,7 @@ from ...checkpoints.storage import save_bytes
 from ...checkpoints.study import Description, Run, StudyCheckpoints
 from ...checkpoints.vocabulary import PAD_ID, Vocabulary
 from ..analyses.translation.sets import set_folder
+from ..store.checksums import record_checksums
 from ..store.files import save_parquet
 from .design import TrainingData
 from .feeds import Feed
@@ -72,6 +73,8 @@ def training_data(
             save_bytes(vocabulary.serialised, StudyCheckpoints(folder).vocabulary_file(task))
         for name, content in (files or {}).items():
             save_bytes(content, folder / name)
+        test_files = [str(set_folder(epath.Path(), name) / "test.parquet") for name in tests]
+        record_checksums(folder, *test_files, *(files or ()))
 
     def columns(run: Run, step: int) -> dict[str, float]:
         own = {name: value for name, value in run.condition if name in scalars_of(run)}

@@ -9,6 +9,8 @@ from etils import epath
 from geomjax.training import Objective
 
 from ...checkpoints.study import Description, Run, StudyCheckpoints
+from ..data.corpus import languages_in_order
+from ..store.upgrade import name_columns
 from .feeds import Feed
 from .settings import RunOptions
 
@@ -55,3 +57,10 @@ class Design:
     # The same by flag. Files are known by their contents, so that they may move.
     contents: dict[str, Any] = dataclasses.field(default_factory=dict)
     measuring: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Where `measure` needs other defaults.
+
+    def changed_inputs(self, manifest: dict[str, Any]) -> dict[str, str]:
+        """The flags whose files are not those of a manifest's study, each with a phrase that names those files."""
+        name_columns(manifest, self.hashes, languages_in_order)
+        files = ", ".join(path for path, digest in self.hashes.items() if digest not in manifest["inputs"].values())
+        flags = [name for name, contents in self.contents.items() if contents != manifest["contents"][name]]
+        return {name: files or f"a file of --{name}" for name in flags}

@@ -35,7 +35,7 @@ class TrainingLog:
             is_own = self._table.loc[:, "run"].isin([run.name for run in group.runs])
             logged = set(zip(self._table["run"], self._table["step"], strict=True))
             self._table = self._table.loc[~is_own | (self._table["step"] <= max(steps, default=-1))]
-            # Format 1 wrote this table only once training had ended; and a copy may have lost its last lines.
+            # A copy of the table may have lost its last lines.
             for step in {step for step in steps for run in group.runs if (run.name, step) not in logged}:
                 loss, diverged_at = group.record(step)
                 rows = self._rows(group.runs, step, {"loss": loss}, diverged_at)

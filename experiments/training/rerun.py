@@ -25,21 +25,17 @@ def read_original(name: str, kind: str) -> dict[str, Any]:
     if manifest["kind"] != kind:
         command = _COMMANDS[manifest["kind"]]
         raise InputError(f"{path} is of another kind of study. Run geomjax {command} --manifest={name}.")
-    if kind == TRANSLATION and "signatures" in manifest:
-        manifest["flags"].setdefault("bleu_tokenizer", "13a")  # Scores that do not record it had sacreBLEU's default.
     return manifest
 
 
 def check_same_inputs(original: dict[str, Any], design: Design) -> None:
     """Refuses a file that has changed under its name. One that a flag has replaced is meant to differ."""
     before = with_defaults(original["flags"], design.settings)
-    for name, contents in design.contents.items():
-        is_replaced = changed_flags(before, {name: getattr(design.settings, name)})
-        if not is_replaced and contents != original["contents"].get(name, []):
-            changed = [path for path, digest in design.hashes.items() if digest not in original["inputs"].values()]
+    for name, files in design.changed_inputs(original).items():
+        if not changed_flags(before, {name: getattr(design.settings, name)}):
             raise InputError(
-                f"{', '.join(changed) or 'a file of --' + name} differs from the file that the manifest's study read, "
-                "so this would be another study. Restore it, or give the flags without --manifest."
+                f"{files} differs from the file that the manifest's study read, so this would be another study. "
+                "Restore it, or give the flags without --manifest."
             )
     versions = {name: version for name, version in original["versions"].items() if name not in ("python", "geomjax")}
     others = [f"{name} {version}" for name, version in versions.items() if importlib.metadata.version(name) != version]

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from etils import epath
 
 from ...checkpoints.paths import PathLike, locate
-from ..analyses.translation.analysis import check_settings, measure
 from ..analyses.translation.external import measure_external
+from ..analyses.translation.measurer import check_settings, measure
 from ..analyses.translation.options import ExternalOptions, MeasureOptions
-from ..analyses.translation.tables import WRITES
+from ..analyses.translation.sets import WRITES
 from ..inference import devices, hosts
 from ..inference.hardware import Hardware
 from ..inference.memory_budget import reporting_out_of_memory
-from ..reports.kit.publishing import watching_tables
-from ..store.edited_files import spare_edited_tables
+from ..reports.kit.publishing import changing_tables
 from ..store.folders import locking, own_manifest
 from .alongside import MeasuringAlongside, add_quality, drop_measured_weights
 from .curves import Curves
@@ -32,7 +31,7 @@ def run_study(out: str, design: Design, measuring: MeasureOptions, hardware: Har
         with hosts.leader_first():
             own_manifest(folder, design.kind, WRITES)
             check_settings(folder, measuring)
-        with changing_tables(folder):
+        with leader_changing_tables(folder):
             with MeasuringAlongside(folder, measuring, curves) as alongside:
                 train(folder, design, hardware, alongside.saved, curves)
             hosts.wait_for_all()
@@ -46,7 +45,7 @@ def run_study(out: str, design: Design, measuring: MeasureOptions, hardware: Har
 
 def run_training(out: str, design: Design, hardware: Hardware) -> None:
     devices.start(hardware, design.runs_together)
-    with working_in(out) as folder, changing_tables(folder):
+    with working_in(out) as folder, leader_changing_tables(folder):
         train(
             folder, design, hardware, lambda group, step: None, Curves(folder) if design.settings.tensorboard else None
         )
@@ -55,7 +54,7 @@ def run_training(out: str, design: Design, hardware: Hardware) -> None:
 
 def run_measuring(study: str, measuring: MeasureOptions, hardware: Hardware, external: ExternalOptions) -> None:
     devices.start(hardware)
-    with working_in(study) as folder, changing_tables(folder):
+    with working_in(study) as folder, leader_changing_tables(folder):
         if external == ExternalOptions():
             _measure(folder, measuring, Curves(folder) if (folder / "tensorboard").exists() else None)
         else:
@@ -69,13 +68,9 @@ def _measure(folder: epath.Path, measuring: MeasureOptions, curves: Curves | Non
     drop_measured_weights(folder, measurer)
 
 
-@contextlib.contextmanager
-def changing_tables(study: epath.Path) -> Iterator[None]:
-    """Saves the user's edits to the study's tables, and has its report say if it falls behind them."""
-    if hosts.is_leader():
-        spare_edited_tables(study)
-    with watching_tables(study) if hosts.is_leader() else contextlib.nullcontext():
-        yield
+def leader_changing_tables(study: epath.Path) -> contextlib.AbstractContextManager[None]:
+    """`changing_tables` on the first host, which alone writes them."""
+    return changing_tables(study) if hosts.is_leader() else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

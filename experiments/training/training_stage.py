@@ -12,13 +12,13 @@ from ...checkpoints.orbax_store import check_writable
 from ...checkpoints.paths import matching
 from ...checkpoints.references import models_in_study
 from ...checkpoints.study import StudyCheckpoints
-from ..analyses.translation.sets import checkpoint_steps
-from ..analyses.translation.tables import WRITES
+from ..analyses.translation.sets import WRITES
 from ..conditions import parse_conditions
 from ..inference import devices, hosts
 from ..inference.hardware import Hardware
 from ..options import flags_with
 from ..reports.kit.publishing import mark_out_of_date
+from ..store.checksums import record_files
 from ..store.folders import changed_flags, own_manifest, refuse_mixing, with_defaults
 from ..store.manifest import read_manifest_file, update_manifest, write_manifest
 from .curves import Curves
@@ -55,7 +55,7 @@ def train(folder: epath.Path, design: Design, hardware: Hardware, saved: Saved, 
                 raise InputError(f"{folder} cannot go on: {error}") from None
         at_once = runs_that_fit(data, hardware)
         # An earlier last step stays a checkpoint, so that runs which are added later have it too.
-        checkpoints = sorted({*settings.checkpoint_steps, *(checkpoint_steps(manifest) if manifest else ())})
+        checkpoints = sorted({*settings.checkpoint_steps, *(manifest["checkpoint_steps"] if manifest else ())})
         if hosts.is_leader():
             if manifest and _grows(manifest, settings, data):
                 _mark_reports(folder)
@@ -77,11 +77,11 @@ def train(folder: epath.Path, design: Design, hardware: Hardware, saved: Saved, 
 
 
 def _grows(manifest: dict[str, Any], settings: RunOptions, data: TrainingData) -> bool:
-    return settings.steps > manifest["flags"]["steps"] or len(data.runs) > manifest.get("n_runs", len(data.runs))
+    return settings.steps > manifest["flags"]["steps"] or len(data.runs) > manifest["n_runs"]
 
 
 def _mark_reports(folder: epath.Path) -> None:
-    """The study's own, and those of the analyses in it over a set of its runs. Now, since a kill leaves no time."""
+    """Marks as out of date the study's pages, and those of the analyses in it over its runs, before a kill could stop it."""
     analyses = [path.parent for path in matching(folder, "*/manifest.json") if "runs" in read_manifest_file(path)]
     for one in [folder, *matching(folder, "evaluations/*"), *analyses]:
         mark_out_of_date(one)
@@ -106,14 +106,11 @@ def _check_same_study(folder: epath.Path, manifest: dict[str, Any], settings: Ru
             f"{folder} holds a study whose --condition was {' and '.join(before['condition']) or 'not given'}. Values "
             "may be added, but the names, their order and the other values must stay."
         )
-    for name, contents in design.contents.items():
-        if contents != manifest["contents"].get(name, []):
-            refuse_mixing(folder, changed_flags(before, {name: now[name]}), _HINT)
-            changed = [path for path, digest in design.hashes.items() if digest not in manifest["inputs"].values()]
-            raise InputError(
-                f"{', '.join(changed) or 'a file of --' + name} differs from what the study in {folder} began with. "
-                "Restore it, or choose another --out."
-            )
+    for name, files in design.changed_inputs(manifest).items():
+        refuse_mixing(folder, changed_flags(before, {name: now[name]}), _HINT)
+        raise InputError(
+            f"{files} differs from what the study in {folder} began with. Restore it, or choose another --out."
+        )
 
 
 def _record(
@@ -134,3 +131,4 @@ def _record(
     else:
         flags |= design.measuring
         write_manifest(folder, flags=flags, inputs=design.hashes, kind=design.kind, contents=design.contents, **facts)
+    record_files(folder, {"training.csv": None})  # It changes at every checkpoint, and so has no checksum.

@@ -1,148 +1,186 @@
-"""The `measure` stage, for runs that geomjax trained."""
+"""`measure` as an analysis. A unit is one checkpoint on one evaluation set, and several share a call."""
 
+import contextlib
 import dataclasses
+import functools
+import itertools
+import logging
 import math
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from etils import epath
 
 from geomjax.errors import InputError
-from geomjax.models import StackConfig, TransformerConfig
 
-from ....checkpoints.references import ModelReference, model_of_run, models_in_study
-from ....checkpoints.study import StudyCheckpoints
+from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.digests import digest, model_digest
+from ....checkpoints.references import ModelReference
+from ....checkpoints.storage import atomic_write
+from ....stats.failures import RECORD
 from ...estimates.frames import labelled
-from ...inference import hosts
-from ...store.checksums import record_checksums
-from ...store.files import read_own_table, save_table
-from ...store.folders import MEASURING_AFRESH, changed_flags, refuse_mixing, with_defaults
-from ...store.kinds import DIRECTIONAL, MAIN_SET, OWN_TASK
-from ...store.manifest import read_manifest, update_manifest
-from ...store.user_code import code_of
-from .measurement import series_of
+from ...inference.averaging import Exactness
+from ...reports.kit import Page
+from ...store.diverged import labels_of, with_empty_rows
+from ...store.files import csv_bytes, save_parquet_parts
+from ...store.folders import MEASURING_AFRESH
+from ...store.kinds import DIRECTIONAL
+from ..base import Analysis, Measured, Outcome, Saved, Unit
+from .measurement import Outputs, compute, tabulate
 from .options import MeasureOptions
-from .quality import check_tokenizer, tokenizer_for
-from .records import record_file
-from .sets import checkpoint_steps, read_test_set, reads_running_text, set_folder, set_names
-from .tables import gather, has_measurements, measure_share
+from .sets import TestSet, sentence_file, unit_name
+
+_LOG = logging.getLogger(__name__)
+_LOADING = threading.Lock()  # Or each thread would trace the model, to learn the shapes of its weights.
 
 
-class StudyMeasurer:
-    """Measures a study's checkpoints on each of its evaluation sets. Every host makes one, at the same point."""
+@dataclasses.dataclass(frozen=True)
+class Measure(Analysis):
+    """The geometry and quality of a study's checkpoints. It loads only those that it is asked to measure.
 
-    def __init__(self, folder: epath.Path, settings: MeasureOptions) -> None:
-        with hosts.leader_first():
-            check_settings(folder, settings)
-            self._settings = record_settings(folder, settings)
-        self._folder, self._manifest = folder, read_manifest(folder) or {}
-        self.folders = {name: set_folder(folder, name) for name in set_names(self._manifest)}
-        is_running_text = reads_running_text(self._manifest)
-        self._tests = {own: read_test_set(own, is_running_text=is_running_text) for own in self.folders.values()}
+    Attributes:
+        runs_a_call: A call with fewer checkpoints is filled up, so that one shape compiles.
+        commits: Of the models on the Hub, whose weights are recorded since their names may move.
+        diverged: The runs that diverged in training, whose later checkpoints are not among `models`.
+    """
 
-    def measure(self, models: Sequence[ModelReference], *, quiet: bool = False) -> None:
-        """This host's share of them. It waits for no other host."""
-        for folder, test in self._tests.items():
-            measure_share(folder, models, test, self._settings, quiet=quiet)
+    name, Options = "measure", MeasureOptions
 
-    def has(self, run: str, step: int) -> bool:
-        return all(record_file(folder, run, step).exists() for folder in self._tests)
+    options: MeasureOptions
+    test: TestSet
+    models: Sequence[ModelReference]
+    runs_a_call: int = 1
+    commits: Mapping[ModelReference, str | None] = dataclasses.field(default_factory=dict)
+    diverged: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
-    def gather(self) -> None:
-        """Writes the tables of all that is measured, also where the checkpoint has since been deleted."""
-        tasks, diverged = list(self._manifest["data"]), models_in_study(self._folder)[1]
-        models = [
-            model_of_run(self._folder, run, step)
-            for run in sorted(StudyCheckpoints(self._folder).runs(), key=lambda run: tasks.index(run.task))
-            for step in checkpoint_steps(self._manifest)
-            if step < diverged.get(run.name, math.inf) and self.has(run.name, step)
-        ]
-        for name, folder in self.folders.items():
-            if name != MAIN_SET:
-                own = {key: value for key, value in self._manifest.items() if key != "evaluations"}
-                update_manifest(folder, **own | {"test": self._manifest["evaluations"][name]})
-            gather(folder, models, self._settings, diverged)
-        if len(self.folders) > 1:
-            tables = [
-                labelled(read_own_table(folder / "quality.csv", str), {"set": name})
-                for name, folder in self.folders.items()
-            ]
-            save_table(pd.concat(tables), self._folder / "evaluations.csv")
-            record_checksums(self._folder, "evaluations.csv")
+    def work(self) -> list[Unit]:
+        """A unit needs no key beyond its name, since the study's manifest fixes the weights, text and flags."""
+        return [Unit(unit_name(model.run, model.step), model) for model in self.models]
 
+    def calls(self, units: Iterable[Unit]) -> Iterator[list[Unit]]:
+        """Groups the units that can be computed together. Each variant is another program."""
+        for _, alike in itertools.groupby(units, lambda unit: unit.piece.variant):
+            while call := list(itertools.islice(alike, self.runs_a_call)):
+                yield call
 
-def measure(folder: epath.Path, settings: MeasureOptions) -> StudyMeasurer:
-    manifest = read_manifest(folder)
-    if manifest and manifest.get("kind") == OWN_TASK:
-        raise InputError(
-            f"{folder} was trained by geomjax.train, and has no test text. Use runs.measure or an analysis."
-        )
-    if manifest is None or not any(group.steps() for group in StudyCheckpoints(folder).groups()):
-        raise InputError(f"{folder} holds no checkpoints. Run geomjax train first, or give --models.")
-    measurer = StudyMeasurer(folder, settings)
-    measurer.measure(models_in_study(folder)[0])
-    hosts.wait_for_all()
-    if hosts.is_leader():
-        measurer.gather()
-    return measurer
+    def measure_all(self, units: Iterable[Unit]) -> Iterator[tuple[Unit, Measured]]:
+        for call in self.calls(units):
+            checkpoints = []
+            for unit in call:
+                with _naming(unit.piece), _LOADING:
+                    checkpoints.append(unit.piece.load(self.options.dtype))
+            padding = [checkpoints[0]] * (self.runs_a_call - len(call))
+            with _naming(call[0].piece):
+                outputs = compute([*checkpoints, *padding], self.test, self.options)
+            for unit, checkpoint, output in zip(call, checkpoints, outputs, strict=False):
+                with _naming(unit.piece):
+                    measured = self._origin(unit.piece, checkpoint, output) | self._results(unit, checkpoint, output)
+                yield unit, measured
 
+    def summarise(self, saved: Mapping[str, Saved]) -> Outcome:
+        """Holds one unit at a time, since geometry.csv may be far larger than memory."""
+        finite, quality, not_finite, exactness = [], [], [], Exactness()
+        signatures, at_limit, tokenizers = {}, {}, {}
+        broken: dict[str, int] = {}  # Runs that have not been finite since this step.
+        for unit in self.work():
+            model, record = unit.piece, saved[unit.name]
+            if not record["finite"]:
+                broken.setdefault(model.run, model.step)
+                not_finite.append(_labels(model))
+                continue
+            if model.run in broken:
+                _LOG.warning(f"{model.run} is not finite at step {broken.pop(model.run)}, which has empty scores.")
+            tokenizer = record.get("tokenizer")
+            if tokenizer and tokenizers.setdefault(model.run, tokenizer) != tokenizer:
+                raise InputError(
+                    f"{model} has another tokenizer than the run's earlier steps, so their losses and indicators make "
+                    "no curve. Give it a run of its own, in another --study."
+                )
+            finite.append(unit)
+            quality.append(_labels(model) | record["quality"])
+            at_limit[model.run] = quality[-1].pop("at_length_limit", 0)
+            signatures |= record["signatures"]
+            exactness.merge(Exactness(**record["exactness"]))
+            self._require_digits(exactness, str(model))
+        if not finite:
+            raise InputError("every run diverged before its first checkpoint. Try a lower --learning_rate.")
+        exactness.warn(dtype=self.options.dtype)
+        if worst := max(at_limit.values()):
+            _LOG.info(f"Up to {worst} of a run's last translations were ended by the limit that --length_factor sets.")
 
-def check_settings(folder: epath.Path, settings: MeasureOptions) -> None:
-    """Cheap, so that `study` can refuse a mistake before it trains."""
-    _check_schemes(settings.scheme)
-    if settings.bleu_tokenizer != "auto":
-        check_tokenizer(settings.bleu_tokenizer)
-    manifest = read_manifest(folder)
-    if manifest and reads_running_text(manifest):
-        _check_for_language_models(settings, manifest["flags"].get("variants") or ["none"])
-    if manifest and has_measurements(folder):
-        hint = f"Give the same flags. {MEASURING_AFRESH}"
-        before = with_defaults(manifest["flags"], settings) | {"bleu_tokenizer": _stored_tokenizer(manifest)}
-        open_to_any = ["bleu_tokenizer"] if settings.bleu_tokenizer == "auto" else []
-        refuse_mixing(folder, changed_flags(before, dataclasses.asdict(settings), open_to_any), hint)
-        if open_to_any and before["bleu_tokenizer"] == "13a":
-            _check_has_spaces(folder)
-        if manifest.get("code") not in (None, code_of(*settings.scheme)):
-            change = "the code of your --scheme, or Python's version, has changed"
-            refuse_mixing(folder, [change], f"Restore it. {MEASURING_AFRESH}")
-
-
-def record_settings(folder: epath.Path, settings: MeasureOptions) -> MeasureOptions:
-    """Saves the settings in the manifest and returns them, with BLEU's tokenizer chosen."""
-    manifest: Any = read_manifest(folder)
-    test = read_test_set(folder)
-    if settings.bleu_tokenizer == "auto" and test.sources is not None:
-        chosen = _stored_tokenizer(manifest) if has_measurements(folder) else tokenizer_for(test.references)
-        settings = dataclasses.replace(settings, bleu_tokenizer=chosen)
-    if hosts.is_leader():
-        update_manifest(folder, flags=manifest["flags"] | dataclasses.asdict(settings), code=code_of(*settings.scheme))
-    return settings
-
-
-def _check_has_spaces(folder: epath.Path) -> None:
-    test = read_test_set(folder)
-    if test.sources is not None and (fitting := tokenizer_for(test.references)) != "13a":
-        raise InputError(
-            f"the BLEU of {folder} splits words at spaces, which its references lack. To score it with {fitting}: "
-            f"{MEASURING_AFRESH} To go on as it began, pass --bleu_tokenizer=13a."
+        diverged = {**self.diverged, **broken}
+        facts = {"signatures": signatures, "diverged": diverged, "last_translations_at_length_limit": at_limit}
+        if tokenizers:
+            facts["tokenizers"] = {run: tokenizers.get(run) for run in at_limit}
+        if set(self.options.scheme) != {DIRECTIONAL}:
+            facts |= dataclasses.asdict(exactness)
+        return Outcome(
+            tables={"quality": _with_failed_runs(pd.DataFrame([*quality, *not_finite]), diverged, self.models[0])},
+            files={"geometry.csv": functools.partial(_write_geometry, finite, saved)},
+            facts=facts,
+            page=lambda: Page(self.name),  # The study's report is a later stage, which reads only these tables.
+            sums=tuple,
         )
 
+    def _origin(self, model: ModelReference, checkpoint: Checkpoint, outputs: Outputs) -> dict[str, Any]:
+        """What tells a model that was trained elsewhere from another. A tokenizer is known by the test's tokens."""
+        origin = {} if model.in_study else {"tokenizer": digest(outputs.texts["forced"].targets)}
+        if model in self.commits:
+            origin |= {"commit": self.commits[model], "weights": model_digest(checkpoint)}
+        return origin
 
-def _stored_tokenizer(manifest: dict[str, Any]) -> str:
-    """Of a study that has scores. Those that do not record it had sacreBLEU's default."""
-    return manifest["flags"].get("bleu_tokenizer", "13a")
+    def _results(self, unit: Unit, checkpoint: Checkpoint, outputs: Outputs) -> dict[str, Any]:
+        measurement = tabulate(checkpoint, outputs, self.test, self.options)
+        if measurement is None:
+            return {"finite": False}
+        self._require_digits(measurement.exactness, "it")
+        geometry = measurement.geometry.to_dict("list")
+        results = {
+            "finite": True,
+            "quality": measurement.quality,
+            "signatures": measurement.signatures,
+            "exactness": dataclasses.asdict(measurement.exactness),
+            "geometry": geometry | {"value": [None if math.isnan(value) else value for value in geometry["value"]]},
+        }
+        if tables := [one._replace(series=_labelled(one.series, unit.piece)) for one in measurement.sentences]:
+            parts = (part for table in tables for part in table.parts())
+            results[sentence_file(unit.name)] = functools.partial(save_parquet_parts, parts)
+        return results
+
+    def _require_digits(self, exactness: Exactness, where: str) -> None:
+        remedy = f"--dtype=float64, or another --scheme. {MEASURING_AFRESH.removesuffix('.')}"
+        exactness.require_digits(where, remedy, self.options.dtype)
 
 
-def _check_for_language_models(settings: MeasureOptions, variants: Sequence[str]) -> None:
-    if settings.sentences:
-        raise InputError("this study is measured on running text, and has no tables of sentences. Drop --sentences.")
-    if set(variants) != {"none"} and set(settings.scheme) != {DIRECTIONAL}:
-        raise InputError(f"terms are not defined for runs trained with suppression. Use --scheme={DIRECTIONAL}.")
+@contextlib.contextmanager
+def _naming(model: ModelReference) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{model}: {error}") from error
 
 
-def _check_schemes(schemes: Sequence[str]) -> None:
-    if not schemes or len(set(schemes)) < len(schemes):
-        raise InputError("--scheme needs one or more schemes, each once: --scheme=sublayer,tokenwise.")
-    stack = StackConfig(vocabulary_size=1, width=1, layers=1, heads=1, head_width=1, feed_forward_width=1)
-    series_of(TransformerConfig(encoder=stack, decoder=stack), schemes)
+def _write_geometry(units: Sequence[Unit], saved: Mapping[str, Saved], path: epath.Path) -> None:
+    with atomic_write(path) as file:
+        for unit in units:
+            rows = _labelled(pd.DataFrame(saved[unit.name]["geometry"]), unit.piece)
+            file.write(csv_bytes(rows, header=unit is units[0]))
+
+
+def _with_failed_runs(quality: pd.DataFrame, diverged: Mapping[str, int], any_model: ModelReference) -> pd.DataFrame:
+    """A diverged run has rows with no scores, so that whatever reads the table sees it fail."""
+    table = with_empty_rows(quality, labels_of(diverged, quality, any_model.location), diverged).drop(columns=RECORD)
+    order = pd.factorize(table["run"])[0]
+    return table.iloc[np.lexsort([table["step"], order])].astype({"seed": "Int64"})
+
+
+def _labels(model: ModelReference) -> dict[str, Any]:
+    """The model's labels, in the order of a study's columns."""
+    return {name: model.labels[name] for name in ("task", "run", "variant", "seed", "step") if name in model.labels}
+
+
+def _labelled(table: pd.DataFrame, model: ModelReference) -> pd.DataFrame:
+    return labelled(table, _labels(model)).astype({"seed": "Int64"})

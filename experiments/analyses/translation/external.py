@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import logging
 import pathlib
-import re
 from typing import Any
 
 import pandas as pd
@@ -16,24 +15,23 @@ from ....checkpoints.digests import decoding_rules, model_digest
 from ....checkpoints.huggingface.files import hub_commit
 from ....checkpoints.marian.files import files_read, is_marian_file
 from ....checkpoints.references import ModelReference, models_in_table
-from ....checkpoints.storage import sha256
+from ....checkpoints.storage import DamagedFileError, sha256
 from ....checkpoints.twins import refuse_twins
-from ...data.corpus import CorpusFile, formats_of
+from ...data.corpus import CorpusFile, formats_of, languages_in_order
 from ...data.test_pairs import read_test
 from ...inference import hosts
+from ...store.checksums import record_checksums
 from ...store.files import save_parquet
 from ...store.folders import own_manifest
 from ...store.manifest import read_manifest, update_manifest, write_manifest
-from .analysis import check_settings, record_settings
+from ...store.upgrade import name_columns, refuse_older_translations
+from .measurer import StudyMeasurer, check_settings
 from .options import ExternalOptions, MeasureOptions
-from .records import is_measured, read_record, record_file
-from .sets import read_test_set
-from .tables import WRITES, has_measurements, measure_models
+from .sets import WRITES, has_measurements, measurements_in, unit_name
 
 _LOG = logging.getLogger(__name__)
 
 _KIND = "external study"
-_CHOOSE_ANOTHER = "Rows may be added; for any other change, choose another --study."
 
 
 def measure_external(folder: epath.Path, external: ExternalOptions, settings: MeasureOptions) -> None:
@@ -44,20 +42,15 @@ def measure_external(folder: epath.Path, external: ExternalOptions, settings: Me
     models = models_in_table(external.models, named)
     test_file = CorpusFile.parse(external.test)
     hashes, identities = test_file.hashes(), {str(model): _identity(model) for model in models}
-    pinned = {model.revision for model in models if re.fullmatch("[0-9a-f]{40}", model.revision or "")}
     models, commits = _at_commits(models)
     refuse_twins(models)
     with hosts.leader_first():
         manifest = own_manifest(folder, _KIND, WRITES)
         check_settings(folder, settings)
         if manifest is not None and has_measurements(folder):
-            _check_same_study(folder, manifest, identities, hashes)
-            _check_hub_models(folder, commits, pinned, settings.dtype)
-            if "decoding_rules" not in manifest and decoding_rules(models[0].load(settings.dtype)):
-                raise InputError(
-                    f"{folder} was translated without the model's generation settings, which now apply. Choose "
-                    "another --study."
-                )
+            _check_same_text(folder, manifest, hashes)
+            _check_same_models(folder, manifest["models"], identities, commits, settings.dtype)
+            refuse_older_translations(folder, manifest, lambda: bool(decoding_rules(models[0].load(settings.dtype))))
             if hosts.is_leader():
                 update_manifest(folder, models=identities)
         elif hosts.is_leader():
@@ -65,8 +58,12 @@ def measure_external(folder: epath.Path, external: ExternalOptions, settings: Me
             about = {"kind": _KIND, "models": identities, "decoding_rules": True}
             write_manifest(folder, flags=dataclasses.asdict(external), inputs=hashes, **about)
             save_parquet(test, folder / "test.parquet")
-        settings = record_settings(folder, settings)
-    measure_models(folder, models, read_test_set(folder), settings, {}, commits)
+            record_checksums(folder, "test.parquet")
+    measurer = StudyMeasurer(folder, settings)
+    measurer.measure(models, commits)
+    hosts.wait_for_all()
+    if hosts.is_leader():
+        measurer.write_tables(models, {})
 
 
 def _at_commits(models: list[ModelReference]) -> tuple[list[ModelReference], dict[ModelReference, str | None]]:
@@ -84,7 +81,7 @@ def _at_commits(models: list[ModelReference]) -> tuple[list[ModelReference], dic
 
 
 def _files_of(model: ModelReference) -> list[pathlib.Path]:
-    """None, for a model on the Hub."""
+    """The files that make up a local model. One on the Hub has none."""
     if is_marian_file(model.location):
         return files_read(model.location)
     kinds = ("*.safetensors", "pytorch_model*.bin", "*config.json", "tokenizer*", "vocab*", "*.spm")
@@ -98,43 +95,44 @@ def _identity(model: ModelReference) -> list[Any]:
     return [model.task, *known_by, *model.languages.values()]
 
 
-def _check_hub_models(
-    folder: epath.Path, commits: dict[ModelReference, str | None], pinned: set[str | None], dtype: str
-) -> None:
-    """A name may have moved since it was measured. Unless its commit is the same, the weights decide.
-
-    `pinned` holds the commits that the table itself names, which cannot have moved.
-    """
-    unknown = []
-    for model, commit in commits.items():
-        record = read_record(folder, model.run, model.step) if is_measured(folder, model.run, model.step) else None
-        if record is None or (commit is not None and record.get("commit") == commit):
-            continue
-        if "weights" not in record:
-            unknown += [] if commit in pinned else [record_file(folder, model.run, model.step)]
-        elif model_digest(model.load(dtype)) != record["weights"]:
-            then = f" than at commit {record['commit']}" if record["commit"] else ""
-            raise InputError(
-                f"{folder} has measured {model}, but {model.location} now has other weights{then}. {_CHOOSE_ANOTHER}"
-            )
-    if unknown:
-        raise InputError(
-            f"{len(unknown)} of the measurements, such as {unknown[0]}, do not record their weights, and their models' "
-            "names may have moved since. Move those files away to have them measured again."
-        )
-
-
-def _check_same_study(
-    folder: epath.Path, manifest: dict[str, Any], models: dict[str, Any], hashes: dict[str, str]
-) -> None:
+def _check_same_text(folder: epath.Path, manifest: dict[str, Any], hashes: dict[str, str]) -> None:
+    name_columns(manifest, hashes, languages_in_order)
     before = manifest["inputs"]
     if list(hashes.values()) != list(before.values()) or formats_of(hashes) != formats_of(before):
         raise InputError(f"--test differs from the text that {folder} was measured on. Choose another --study.")
-    for name, identity in manifest["models"].items():
+
+
+def _check_same_models(
+    folder: epath.Path,
+    earlier: dict[str, list[Any]],
+    identities: dict[str, list[Any]],
+    commits: dict[ModelReference, str | None],
+    dtype: str,
+) -> None:
+    """A name on the Hub may have moved since it was measured. Unless its commit is the same, the weights decide."""
+    units, movable = measurements_in(folder), {str(model): model for model in commits}
+    for name, identity in earlier.items():
         run, _, step = name.rpartition(" at step ")
-        if record_file(folder, run, int(step)).exists() and models.get(name) != identity:
+        unit = unit_name(run, int(step))
+        try:
+            saved = units.read(unit, check=False)
+        except DamagedFileError:  # It is still to be measured.
+            continue
+        commit = saved.get("commit")
+        if identities.get(name) not in (identity, [*identity[:2], commit, *identity[3:]]):
             raise InputError(
-                f"{folder} has measured {name}, which the table now lacks or gives other weights. {_CHOOSE_ANOTHER}"
+                f"{folder} has measured {name}, which the table now lacks or gives other weights. Rows may be added; "
+                "for any other change, choose another --study."
+            )
+        model = movable.get(name)
+        # The table itself may have named the commit, as its revision.
+        if model is None or (commits[model] is not None and commits[model] in (commit, identity[2])):
+            continue
+        if model_digest(model.load(dtype)) != saved.get("weights"):
+            raise InputError(
+                f"{folder} has measured {name}, but {model.location} now has other weights than "
+                f"{f'at commit {commit}' if commit else 'are on record'}. Give the earlier commit as its revision; or "
+                f"move {units.record_file(unit)} away, to have it measured again."
             )
 
 

@@ -1,6 +1,5 @@
 """The geometry and quality of checkpoints on the test sentences."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,11 +8,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from geomjax.decomposition import layout_of
 from geomjax.directional.measuring import MEASURES
 from geomjax.errors import InputError
 from geomjax.indicators import INDICATORS
 from geomjax.models import TransformerConfig
+from geomjax.models.terms import layout_of
 from geomjax.schemes import find_scheme
 
 from ....checkpoints.bundle import Checkpoint
@@ -25,16 +24,10 @@ from ...store.kinds import DIRECTIONAL
 from .options import MeasureOptions
 from .quality import score
 from .reading import Reading, Texts, read_sentences, sites_of
+from .sets import TestSet
 
 _ROWS_A_PART = 50_000
 _WIDTHS = (96, 128, 160, 192)
-
-
-@dataclasses.dataclass(frozen=True)
-class TestSet:
-    sources: Sequence[str] | None  # None for a language model.
-    references: Sequence[str]
-    is_running_text: bool = False  # The references are its lines, and are read in windows that span them.
 
 
 class BySentence(NamedTuple):
@@ -79,7 +72,7 @@ def compute(checkpoints: Sequence[Checkpoint], test: TestSet, settings: MeasureO
     sources = [(texts.sources or ()) if _is_finite(forced[run]) else () for run, texts in references.items()]
     for run, found in enumerate(translate_each(inference, sources, search, length_factor=settings.length_factor)):
         outputs[run].texts["beam"] = references[run]._replace(targets=found, loss=False)
-    translated = {run: own.texts["beam"] for run, own in enumerate(outputs)}
+    translated = {run: output.texts["beam"] for run, output in enumerate(outputs)}
     whole = {run: texts for run, texts in translated.items() if texts.targets and all(texts.targets)}
     for run, reading in read_sentences(inference, whole, settings.scheme).items():
         outputs[run].readings["beam"] = reading

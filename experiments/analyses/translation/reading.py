@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from geomjax.decomposition import decompose_each
 from geomjax.directional.measuring import MEASURES, SITES, Measure, by_site
 from geomjax.indicators import indicators
 from geomjax.ledger import Stream
@@ -86,13 +85,13 @@ def _read_rows(model: Transformer, schemes: tuple[str, ...], params: Any, rows: 
     def run(batch: Batch, intervention: Any = None) -> Any:
         return model.apply(params, batch, intervention=intervention, method="run")
 
-    output: Any = None
+    output: Any = None  # The last pass, on which the loss is taken.
     if of_terms:
-        splits = decompose_each(model, params, rows.batch, of_terms, reduce=_stacked_indicators)
+        output = model.apply(params, rows.batch, scheme=of_terms, reduce=_stacked_indicators)
+        splits = output.decomposition
         values_LKBTI = {scheme: split.values for scheme, split in zip(of_terms, splits, strict=True)}
         checks = jnp.array([(split.error, split.error_over_terms, split.cancellation) for split in splits])
         checks_B3 = jnp.where(jnp.isnan(checks), jnp.inf, checks).max((0, 2, 4)).T
-        output = splits[0]
     if DIRECTIONAL in schemes:
         # Each update is read before any suppression, which would leave nothing parallel to measure.
         output = run(rows.batch, chain(Measure(), carried_edit(params)))

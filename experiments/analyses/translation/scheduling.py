@@ -1,8 +1,7 @@
 """How many checkpoints are measured in one call, and how many calls are prepared and scored at a time."""
 
 import concurrent.futures
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -18,6 +17,7 @@ from ...inference.packing import tokens_a_device
 from ...inference.translate import cache_slots
 from .options import MeasureOptions
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _THREADS = 3  # While the devices compute for one, another loads and a third scores.
@@ -25,31 +25,19 @@ _MOST_RUNS_A_CALL = 16
 _ROOM_ON_CPU = 256 << 20  # Larger models keep the cores busy alone, so more at a time would only take memory.
 
 
-class Group(NamedTuple):
-    models: Sequence[ModelReference]
-    size: int  # The runs in a call. The last group may have fewer, and is filled up so that one shape compiles.
-
-
 class Schedule(NamedTuple):
     runs: int  # In a call.
     threads: int
 
 
-def in_groups(
-    work: Callable[[Group], Result], models: Sequence[ModelReference], settings: MeasureOptions
-) -> Iterator[Result]:
-    """Does the work for each group of models, and yields the results in order. The first failure stops it."""
-    runs, threads = plan_for(models, settings)
-    groups = []
-    for _, alike in itertools.groupby(models, lambda model: model.variant):
-        own = list(alike)
-        groups += [Group(own[first : first + runs], runs) for first in range(0, len(own), runs)]
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """Does the work for each item, and yields the results in order. The first failure stops it."""
     if threads == 1:
-        yield from map(work, groups)
+        yield from map(work, items)
         return
     pool = concurrent.futures.ThreadPoolExecutor(threads, "measuring")
     try:
-        yield from pool.map(work, groups)
+        yield from pool.map(work, items)
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -1,21 +1,29 @@
-"""A trained study's evaluation sets, and the checkpoints that are measured on each."""
+"""A study's evaluation sets, and where the measurements on each are stored."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from etils import epath
 
+from ....checkpoints.paths import file_name, matching
 from ...store.files import read_parquet
 from ...store.kinds import LANGUAGE_MODEL, MAIN_SET
-from .measurement import TestSet
+from ...store.units import Units
+
+WRITES = ("measurements", "sentences", "geometry.csv", "quality.csv")
+
+
+@dataclasses.dataclass(frozen=True)
+class TestSet:
+    sources: Sequence[str] | None  # None for a language model.
+    references: Sequence[str]
+    is_running_text: bool = False  # The references are its lines, and are read in windows that span them.
 
 
 def set_folder(study: epath.Path, name: str) -> epath.Path:
     """Where a set's tables lie. A further set's folder is laid out as the study's own, and so has its own report."""
     return study if name == MAIN_SET else study / "evaluations" / name
-
-
-def set_names(manifest: dict[str, Any]) -> list[str]:
-    return [MAIN_SET, *manifest.get("evaluations", ())]
 
 
 def reads_running_text(manifest: dict[str, Any]) -> bool:
@@ -28,7 +36,19 @@ def read_test_set(folder: epath.Path, *, is_running_text: bool = False) -> TestS
     return TestSet(sources, table["reference"].tolist(), is_running_text)
 
 
-def checkpoint_steps(manifest: dict[str, Any]) -> list[int]:
-    """All that the study saves, whether or not their weights are still there."""
-    every, last = manifest["flags"]["checkpoint_every"], manifest["flags"]["steps"]
-    return manifest.get("checkpoint_steps") or [*range(every, last, every), last]
+def measurements_in(folder: epath.Path) -> Units:
+    """The units of one set. Their tables of sentences may be removed, to save room."""
+    return Units(folder, within="measurements", files_may_be_removed=True)
+
+
+def has_measurements(study: epath.Path) -> bool:
+    """Whether any of its sets has one. They all share the study's flags."""
+    return bool(matching(study, "measurements/*.json", "evaluations/*/measurements/*.json"))
+
+
+def unit_name(run: str, step: int) -> str:
+    return f"{file_name(run)}-{step:07}"
+
+
+def sentence_file(unit: str) -> str:
+    return f"sentences/{unit}.parquet"

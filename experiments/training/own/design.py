@@ -105,12 +105,12 @@ class OwnTask:
         self, stored: StudyCheckpoints, manifest: dict[str, Any], data: TrainingData, settings: RunOptions
     ) -> None:
         """An upgrade changes traced programs too. Only training again can tell that from a change of the user's."""
-        before, now = manifest.get("programs", {}), data.facts["programs"]
+        before, now = manifest["programs"], data.facts["programs"]
         changed = [name for name in now if before.get(name) != now[name]]
         if not changed:
             return
-        then = manifest.get("traced_with") or {"geomjax": None}
-        upgraded = [name for name, version in then.items() if data.facts["traced_with"].get(name) != version]
+        tracing = data.facts["traced_with"]
+        upgraded = [name for name, version in manifest["traced_with"].items() if tracing.get(name) != version]
         if not upgraded:
             raise InputError(f"{_CHANGES[changed[0]]}. {_HINT}")
         since = f"{' and '.join(upgraded)} changed after the runs began"

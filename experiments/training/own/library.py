@@ -26,7 +26,7 @@ from ..curves import Curves
 from ..design import Design
 from ..groups import drop_weights
 from ..settings import STREAMS, RunOptions
-from ..stages import changing_tables, working_in
+from ..stages import leader_changing_tables, working_in
 from ..trainer import scalars_of
 from .data import as_arrays, source_of
 from .design import OwnTask
@@ -145,7 +145,7 @@ def train(
 def _train(out: PathLike, task: OwnTask, settings: RunOptions, hardware: Hardware) -> None:
     design = Design(kind=OWN_TASK, settings=settings, prepare=task.prepare, runs_together=len(task.runs))
     devices.keep_freed_memory()
-    with working_in(out) as folder, changing_tables(folder):
+    with working_in(out) as folder, leader_changing_tables(folder):
 
         def drop(*_: Any) -> None:
             for group in StudyCheckpoints(folder).groups():

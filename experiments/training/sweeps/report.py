@@ -51,7 +51,7 @@ class _Part(NamedTuple):
 
 def write_sweep_report(folder: epath.Path, points: Sequence[Point], *, paper: bool = False) -> None:
     """The first finished point is the baseline. Unfinished ones are named, and left out."""
-    with publishing(folder, ["sweep_*.csv"]) as draft:
+    with publishing(folder) as draft:
         _write(draft, points, paper=paper or has_paper(folder))
 
 
