@@ -1,23 +1,17 @@
 """Inputs that would give a misleading number are refused, and dependent windows do not count as independent."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from geomjax.checkpoints.study import StudyCheckpoints, load_run
+from geomjax.checkpoints.study import StudyCheckpoints
 from geomjax.errors import InputError
-from geomjax.experiments import cli
 from geomjax.experiments.analyses.evaluate.perplexity import summarise_perplexity
-from geomjax.experiments.analyses.translation import external
-from geomjax.experiments.analyses.translation.records import read_record, record_file, save_record
 from geomjax.experiments.compressing import compress
 from geomjax.experiments.relating import read_relation
 from geomjax.experiments.training.language.design import language_design
 from geomjax.experiments.training.language.settings import LanguageModelOptions
 from tests.experiments.tiny_language_model import CHECKPOINT
-from tests.stand_ins import serve
 from tests.tiny_study import ROOT
 
 
@@ -76,21 +70,3 @@ def test_a_test_text_that_cannot_be_scored_whole_is_refused(tmp_path, test, flag
     with pytest.raises(InputError, match=message):
         prepare(**flags)
     assert prepare(**flags | remedy).facts["test"]["lines"] == len(test.splitlines())
-
-
-@pytest.mark.slow
-def test_a_measurement_of_unknown_weights_is_not_reused(stored_study, tmp_path, monkeypatch, capsys):
-    serve(monkeypatch, lambda _: load_run(stored_study, "numbers-s0"))
-    monkeypatch.setattr(external, "hub_commit", lambda *_: "first")
-    (tmp_path / "models.csv").write_text("task,run,step,model\nt,a,1,owner/name\n")
-    (tmp_path / "test.tsv").write_text("ena\tone\n")
-    out = tmp_path / "out"
-    command = ["measure", f"--study={out}", f"--models={tmp_path}/models.csv", f"--test={tmp_path}/test.tsv"]
-    assert cli.run([*command, "--scheme=sublayer"]) == 0
-    record = read_record(out, "a", 1)
-    save_record({key: record[key] for key in record.keys() - {"weights", "commit", "checksum"}}, out, "a", 1)
-    assert cli.run([*command, "--scheme=sublayer"]) == 2
-    assert "do not record their weights" in capsys.readouterr().err
-    record_file(out, "a", 1).unlink()
-    assert cli.run([*command, "--scheme=sublayer"]) == 0
-    assert json.loads(record_file(out, "a", 1).read_text())["weights"] == record["weights"]

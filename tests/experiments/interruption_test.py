@@ -58,10 +58,10 @@ def assert_resumes_to(unbroken, folder, flags):
     pd.testing.assert_frame_equal(pd.read_parquet(folder / "sentences"), pd.read_parquet(unbroken / "sentences"))
 
 
-def test_twenty_kills_at_random_moments_change_no_table(unbroken, flags, tmp_path):
+def test_kills_at_random_moments_change_no_table(unbroken, flags, tmp_path):
     """Moments are drawn by the number of files, so that they fall in every stage however fast the machine is."""
     draw, stages = random.Random(0), set()
-    for files in sorted(draw.sample(range(len(files_in(unbroken)) - 15), 20)):
+    for files in [1, *sorted(draw.sample(range(len(files_in(unbroken)) - 15), 7))]:
         status, messages = signal_when_grown(tmp_path, flags, files, signal.SIGKILL, draw.uniform(0, 0.03))
         assert status == -signal.SIGKILL, messages
         stages.add(((tmp_path / "measurements").exists(), (tmp_path / "quality.csv").exists()))

@@ -1,6 +1,9 @@
+import json
+
 import pandas as pd
 import pytest
 
+from geomjax.checkpoints.storage import sha256
 from geomjax.experiments import cli
 from tests.tiny_study import table
 
@@ -27,8 +30,13 @@ def test_scores_of_checkpoints_are_joined_by_label_and_survive_measuring(stored_
     assert after["metric x"].fillna(-1).tolist() == [0.5, -1, -1, -1, -1, 0.75]
 
 
-def test_scores_of_sentences_reach_both_levels_and_can_be_replaced(stored_study):
+def test_scores_of_sentences_reach_both_levels_and_can_be_replaced(stored_study, capsys):
     assert add(stored_study, per_sentence()) == 0
+    assert cli.run(["measure", f"--study={stored_study}"]) == 0
+    assert "damaged" not in capsys.readouterr().err
+    files = [path for name in ("measurements", "sentences") for path in (stored_study / name).rglob("*.*")]
+    listed = json.loads((stored_study / "manifest.json").read_text())["checksums"]
+    assert {str(path.relative_to(stored_study)): sha256(path) for path in files}.items() <= listed.items()
     sentences = pd.read_parquet(stored_study / "sentences")
     scored = (sentences.run == RUNS[1]) & (sentences.step > 20)
     assert (sentences.judge == sentences.step + sentences.sentence)[scored].all()

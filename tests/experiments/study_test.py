@@ -12,6 +12,7 @@ import sacrebleu
 from etils import epath
 
 from geomjax.checkpoints import orbax_store
+from geomjax.checkpoints.storage import sha256
 from geomjax.checkpoints.study import Run, load_run
 from geomjax.decomposition import decompose
 from geomjax.errors import InputError
@@ -67,6 +68,9 @@ def test_a_study_writes_the_fixed_files(study):
     manifest = json.loads((study / "manifest.json").read_text())
     assert 0 < manifest["max_reconstruction_error"] < 1e-5
     assert manifest["data"]["<far>/$x$"]["target_in_test"] > manifest["data"]["near"]["target_in_test"] >= 12
+    listed = {*manifest["checksums"], *json.loads((study / ".report.json").read_text())["checksums"], "manifest.json"}
+    written = {str(path.relative_to(study)) for path in study.rglob("*") if path.is_file()}
+    assert {name for name in written if not name.startswith((".", "checkpoints/"))} == listed
     assert "nw:2" in manifest["signatures"]["chrf"]
     assert "&lt;far&gt;" in (study / "report.html").read_text()
 
@@ -204,6 +208,18 @@ def test_a_study_does_not_go_on_once_its_quotes_are_read_otherwise(tmp_path, mon
     assert manifest["data"]["numbers"].pop("files_unquoted") == 1
     (tmp_path / "out/manifest.json").write_text(json.dumps(manifest))
     assert "other training examples" in refusal(capsys, "train", *flags)
+
+
+def test_a_stored_study_goes_on_once_its_languages_are_named(stored_study, tmp_path, capsys):
+    """As the second release left one whose corpus has this header, which it read from left to right."""
+    corpus, manifest = tmp_path / "numbers.tsv", stored_study / "manifest.json"
+    corpus.write_text("el\ten\n" + (ROOT / "tests/fixtures/numbers.tsv").read_text())
+    manifest.write_text(manifest.read_text().replace(sha256(ROOT / "tests/fixtures/numbers.tsv"), sha256(corpus)))
+    flags = [line for line in (ROOT / "tests/fixtures/study_v1.flags").read_text().splitlines() if line[0] != "#"][1:]
+    command = ["train", f"--out={stored_study}", *flags]
+    assert "--task was" in refusal(capsys, *command, f"--task=numbers={corpus}:en+el")
+    for _ in range(2):
+        assert cli.run([*command, f"--task=numbers={corpus}:el+en"]) == 0
 
 
 def test_a_study_is_measured_but_not_trained_under_brackets(stored_study, tmp_path, capsys):

@@ -12,8 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import geomjax
 from geomjax.experiments import cli
-from geomjax.experiments.analyses.translation.analysis import StudyMeasurer
-from geomjax.experiments.reports.kit import style
+from geomjax.experiments.analyses.translation.measurer import StudyMeasurer
 from geomjax.experiments.training import alongside, log
 from geomjax.experiments.training.settings import log_spaced
 from tests.tiny_study import ROOT, table
@@ -23,13 +22,6 @@ pytestmark = pytest.mark.slow
 FIXTURES = ROOT / "tests/fixtures"
 STORED = [f"--flagfile={FIXTURES / 'study_v1.flags'}", f"--data_dir={FIXTURES}"]
 RATES = ["learning_rate=0.01", "learning_rate=0.002"]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def no_figures():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(style, "render", lambda _: {"png": (ROOT / "docs/figures/cost-per-run.png").read_bytes()})
-        yield
 
 
 @pytest.fixture(scope="module")

@@ -28,7 +28,7 @@ from ....reports.kit import (
     write_page,
     write_paper,
 )
-from ....reports.kit.publishing import SAVED_IN, publishing
+from ....reports.kit.publishing import publishing
 from ....reports.spread import READING
 from ....store.folders import refuse_overwriting
 from ....store.kinds import LANGUAGE_MODEL, PRETRAINING
@@ -178,7 +178,7 @@ def _size(study: Study) -> str:
 def _about(study: Study, answers: list[Answer]) -> Section:
     blocks: list[Block] = []
     if files := [f"{name}.csv" for answer in answers for name in answer.tables]:
-        blocks.append(f"{SAVED_IN} {join(files, most=len(files))}.")
+        blocks.append(f"The numbers behind this page are saved beside it, in {join(files, most=len(files))}.")
     manifest = study.manifest
     if not manifest:
         blocks.append("The study has no manifest.json, so its settings are not known.")
