@@ -9,7 +9,7 @@ from etils import epath
 from geomjax.training import Objective
 
 from ...checkpoints.study import Description, Run, StudyCheckpoints
-from ..data.corpus import languages_in_order
+from ..data.direction import languages_in_order
 from ..store.upgrade import name_columns
 from .feeds import Feed
 from .settings import RunOptions

@@ -81,7 +81,7 @@ def _grows(manifest: dict[str, Any], settings: RunOptions, data: TrainingData) -
 
 
 def _mark_reports(folder: epath.Path) -> None:
-    """Marks as out of date the study's pages, and those of the analyses in it over its runs, before a kill could stop it."""
+    """Marks the pages of the study, and of its analyses over runs, as out of date. Later, a kill might prevent it."""
     analyses = [path.parent for path in matching(folder, "*/manifest.json") if "runs" in read_manifest_file(path)]
     for one in [folder, *matching(folder, "evaluations/*"), *analyses]:
         mark_out_of_date(one)

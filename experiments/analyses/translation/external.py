@@ -17,7 +17,8 @@ from ....checkpoints.marian.files import files_read, is_marian_file
 from ....checkpoints.references import ModelReference, models_in_table
 from ....checkpoints.storage import DamagedFileError, sha256
 from ....checkpoints.twins import refuse_twins
-from ...data.corpus import CorpusFile, formats_of, languages_in_order
+from ...data.corpus import CorpusFile, formats_of
+from ...data.direction import languages_in_order
 from ...data.test_pairs import read_test
 from ...inference import hosts
 from ...store.checksums import record_checksums

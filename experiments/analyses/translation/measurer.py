@@ -1,4 +1,4 @@
-"""The `measure` stage. It fills a study's folder in place, since hosts divide the work, and training may be going on."""
+"""The `measure` stage. It fills a study's folder in place, since hosts divide the work and training may go on."""
 
 import dataclasses
 import math
@@ -73,7 +73,7 @@ class StudyMeasurer:
         self.write_tables(models, diverged)
 
     def write_tables(self, models: Sequence[ModelReference], diverged: Mapping[str, int]) -> None:
-        """Rebuilds the tables from the units of these models, so a stopped study neither loses a row nor doubles one."""
+        """Rebuilds the tables from these models' units, so a stopped study neither loses a row nor doubles one."""
         for name, folder in self.folders.items():
             if name != MAIN_SET:
                 shared = {key: one for key, one in self._manifest.items() if key not in ("evaluations", "checksums")}
