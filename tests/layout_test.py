@@ -67,7 +67,7 @@ def imports_between_files():
 
 def test_no_import_goes_round_in_a_circle():
     graph = imports_between_files()
-    assert "geomjax.experiments.store.store" in graph["geomjax.experiments.analyses.driver"]
+    assert "geomjax.experiments.store.results" in graph["geomjax.experiments.analyses.driver"]
     graphlib.TopologicalSorter(graph).prepare()
 
 

@@ -1,12 +1,10 @@
 """What an analysis is: units of work on one model, and then tables, sums and a page. It knows of no other model."""
 
-import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
-import numpy as np
 import pandas as pd
 from etils import epath
 
@@ -17,13 +15,10 @@ from ...checkpoints.digests import tokenizer_digest
 from ..data.corpus import content_of, formats_of
 from ..estimates.estimate import estimate, make_sums
 from ..inference.loop import Inference
-from ..options import MODEL_FLAGS, AnalysisOptions, flag, flags_with
+from ..options import AnalysisOptions, flag, flags_with
 from ..reports.kit import Page, Section, Table
-from ..store.folders import changed_flags, refuse_mixing, with_defaults
 from ..store.results import Store
-from ..store.store import Layout, Manifest
 from ..store.units import Measured, Saved, Unit
-from ..store.user_code import code_of
 
 __all__ = ["Analysis", "AnalysisOptions", "Measured", "Outcome", "Saved", "Unit", "flag"]
 
@@ -173,62 +168,3 @@ def deciding_flags(options: Any) -> dict[str, Any]:
     """The flags that decide results, less the files, which are known by their content."""
     others = [*flags_with(options, "decides", False), *flags_with(options, "file", True)]
     return {name: value for name, value in dataclasses.asdict(options).items() if name not in others}
-
-
-class BaseAnalysis(abc.ABC):
-    """An analysis of one model. Its constructor refuses all that can be refused without running the model."""
-
-    layout: ClassVar[Layout]
-    Options: ClassVar[type]
-    takes_sets: ClassVar[bool] = True  # Whether its results can be averaged over runs.
-    headline: ClassVar[tuple[tuple[str, Any], ...]] = ()  # Keys and values: the rows that lead a page over runs.
-    version: ClassVar[int] = 1  # Raise it when the numbers change, so that an older folder's work is not mixed in.
-
-    def __init_subclass__(cls) -> None:
-        cls.name = cls.layout.command
-
-    def __init__(self, options: Any, data: Any, checkpoint: Checkpoint) -> None:
-        self.options, self.data, self.checkpoint = options, data, checkpoint
-        self.inference = Inference(checkpoint)
-
-    @classmethod
-    def read(cls, options: Any) -> Any:
-        """Reads the inputs into `data`: once for all models, and before any is loaded."""
-        return None
-
-    @classmethod
-    def user_code(cls, options: Any) -> dict[str, str] | None:
-        """What the manifest says of a user's analysis, scheme or indicators. None where all are built in."""
-        named = [getattr(options, "scheme", None) or "", *np.ravel(getattr(options, "indicator", ())).tolist()]
-        return code_of(cls, *named)
-
-    def files(self) -> Iterable[str]:
-        """The input files, which the manifest knows by their content."""
-        return filter(None, (getattr(self.options, name) for name in flags_with(self.options, "file", True)))
-
-    def record(self) -> Manifest:
-        """What else the manifest must say before any work is kept."""
-        return {}
-
-    def reconcile(self, store: Any, earlier: Manifest, asked: Manifest) -> Manifest:
-        """Refuses to mix this call with an earlier one, or returns the manifest of both. By default they must agree."""
-        before, now = with_defaults(earlier["flags"], self.options), asked["flags"]
-        files = flags_with(self.options, "file", True)
-        ignored = [*files, *self.incidental_flags(earlier)]
-
-        def reading(manifest: Manifest, name: str | None) -> Any:
-            """The end of a file's name decides how the same bytes are read."""
-            return (manifest["inputs"].get(name), formats_of([name])) if name else None
-
-        others = [name for name in files if reading(earlier, before[name]) != reading(asked, now[name])]
-        refuse_mixing(store.folder, changed_flags(before, now, ignored) + [f"another --{name}" for name in others])
-        return asked
-
-    def incidental_flags(self, earlier: Manifest) -> list[str]:
-        """Those that may differ from an earlier call's. The model's name may, only where its weights are known."""
-        names = flags_with(self.options, "decides", False)
-        return names if earlier.get("weights") else [name for name in names if name not in MODEL_FLAGS]
-
-    @abc.abstractmethod
-    def run(self, store: Any) -> Outcome:
-        """Does whatever work the store has not kept."""

@@ -31,7 +31,6 @@ from ..store.mixing import joined
 from ..store.results import MANIFEST, PAGE, Manifest, Store, open_store
 from ..store.upgrade import holding_to_weights
 from ..store.user_code import code_of
-from . import old_driver
 from .base import Analysis, Outcome, deciding_flags
 
 _LOG = logging.getLogger(__name__)
@@ -42,9 +41,6 @@ Tables = dict[str, pd.DataFrame]
 
 def run_analysis(kind: type[Analysis], options: Any, models: Found | Checkpoint | None = None) -> Tables:
     """Writes the folder `options.out`, and returns its tables. By default the models are those that the flags name."""
-    if not issubclass(kind, Analysis):
-        old_driver.write_page = write_page
-        return old_driver.run_analysis(kind, options, models)
     if options.overwrite and getattr(options, "extend", False):
         raise InputError("--extend keeps the results in --out, and --overwrite discards them. Give only one.")
     data = kind.read(options)

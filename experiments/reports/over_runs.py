@@ -10,7 +10,6 @@ from ...stats.failures import RECORD
 from ..estimates.differences import ADJUSTMENT
 from ..estimates.frames import group_numbers, groups_of, where
 from ..estimates.over_runs import OVER_RUNS, AtStep
-from ..store.folders import figure_files
 from .aligning import INTERPOLATED, common_last_step, last_steps
 from .differences import report_differences
 from .kit import (
@@ -25,14 +24,6 @@ from .kit import (
 )
 from .spread import BOUNDED_METHOD, READING, Spread, series_name
 
-RESULTS = (
-    "by_run.csv",
-    "variance.csv",
-    "paired.csv",
-    "outliers.csv",
-    "seeds_needed.csv",
-    *figure_files("curves", "seeds"),
-)
 _LABELS = ("task", "run", "seed", "step", "variant")
 # An edit's label says all of these.
 _SPELT_OUT = ("site", "parallel", "perpendicular", "layers", "heads_per_group", "control")

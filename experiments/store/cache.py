@@ -48,7 +48,6 @@ def _checksums(folder: pathlib.Path) -> dict[str, str]:
 
 
 def _is_whole(folder: pathlib.Path) -> bool:
-    """One without checksums, as earlier versions left, cannot be trusted."""
     try:
         return read_json(folder / _CHECKSUMS) == _checksums(folder)
     except (OSError, InputError):

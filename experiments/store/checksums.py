@@ -18,7 +18,7 @@ def checksums_of(folder: PathLike, names: Iterable[str]) -> dict[str, str]:
 
 
 def changed_files(folder: PathLike, checksums: Mapping[str, str]) -> list[str]:
-    """Those that are missing, or hold something else."""
+    """Lists the files that are missing, or hold something else."""
     paths = {name: locate(folder) / name for name in checksums}
     return [name for name, path in paths.items() if not path.exists() or sha256(path) != checksums[name]]
 
@@ -33,7 +33,7 @@ def record_checksums(folder: epath.Path, *names: str) -> None:
 
 
 def is_own_table(path: PathLike) -> bool:
-    """A report also takes tables that a user has laid out as a study's."""
+    """Whether geomjax wrote it. A report also takes tables that a user has laid out as a study's."""
     path = locate(path)
     return path.suffix == ".csv" and path.exists() and "versions" in (read_manifest(path.parent) or {})
 

@@ -50,9 +50,7 @@ def _checksum(path: epath.Path) -> str:
 
 
 def _copy_aside(folder: epath.Path, name: str) -> epath.Path | None:
-    """Beside any earlier copies. None if one of them is the same, or the name leads out of the folder."""
-    if name.startswith("/") or ".." in name.split("/"):
-        return None
+    """Saves a copy beside any earlier ones, and returns its path. None if one of those is the same."""
     content, first = (folder / name).read_bytes(), folder / "edited" / name
     for number in itertools.count(1):
         copy = first if number == 1 else first.with_name(f"{first.stem}-{number}{first.suffix}")

@@ -66,12 +66,6 @@ def read_parquet(path: PathLike, columns: list[str] | None = None) -> pd.DataFra
         return file.read(columns).to_pandas()
 
 
-def check_parquet(path: PathLike) -> None:
-    """Reads a file of any size through, to find damage."""
-    with open_parquet(path) as file:
-        file.scan_contents()
-
-
 @contextlib.contextmanager
 def open_parquet(path: PathLike) -> Iterator[pq.ParquetFile]:
     """For files that geomjax wrote. Whatever is read inside the block is held to its checksums."""

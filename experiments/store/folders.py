@@ -63,7 +63,7 @@ def locking(folder: epath.Path) -> Iterator[None]:
 
 
 def own_manifest(folder: epath.Path, owner: str, writes: Iterable[str] = ()) -> dict[str, Any] | None:
-    """Of the earlier results of a command, or of a kind of study. Refuses a folder where `writes` match any others."""
+    """The folder's manifest, if this command or kind of study wrote it. If not, refuses files that `writes` match."""
     _refuse_file(folder)
     manifest = read_manifest(folder)
     if manifest is not None and manifest.get("command", manifest.get("kind")) == owner:
@@ -80,12 +80,8 @@ def refuse_overwriting(folder: epath.Path, patterns: Iterable[str]) -> None:
         )
 
 
-def figure_files(*stems: str) -> list[str]:
-    return [f"figures/{stem}.{kind}" for stem in stems for kind in ("png", "pdf")]
-
-
 def with_defaults(flags: Mapping[str, Any], *options: Any) -> dict[str, Any]:
-    """A flag of these options that a manifest lacks is newer than its results, which so had the default."""
+    """Fills in a manifest's flags. One that it lacks is newer than its results, which so had the default."""
     return {field.name: field.default for one in options for field in dataclasses.fields(one)} | dict(flags)
 
 
@@ -102,7 +98,7 @@ def refuse_mixing(folder: epath.Path, changes: list[str], hint: str = _OVERWRITE
 
 
 def _system_lock(folder: epath.Path) -> filelock.BaseFileLock | None:
-    """Acquired; or None where there are no such locks."""
+    """Acquires the lock. None where the file system has none."""
     if not is_url(folder):
         # filelock's own stand-in is a file that a killed process would leave locked for good.
         lock = filelock.FileLock(os.fspath(folder / ".lock"), fallback_to_soft=False)

@@ -21,7 +21,7 @@ _SILENCE_SECONDS = 60  # After which a holder counts as dead.
 
 
 def holder_of(file: epath.Path) -> str:
-    """Such as "process 12 on node3"."""
+    """Names the holder, as in "process 12 on node3"."""
     return (_read(file) or "").partition("\n")[0] or "another process"
 
 

@@ -68,7 +68,7 @@ def update_manifest(folder: PathLike, **changes: Any) -> None:
 
 
 def read_manifest(folder: PathLike) -> dict[str, Any] | None:
-    """None where the folder has none. A format that this version does not know is refused."""
+    """Reads it in today's format. None where the folder has none. A later format is refused."""
     path = locate(folder) / "manifest.json"
     return read_manifest_file(path) if path.exists() else None
 

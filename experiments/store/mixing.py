@@ -7,8 +7,8 @@ from typing import Any
 from etils import epath
 
 from .folders import changed_flags, refuse_mixing
+from .results import Manifest
 
-Manifest = dict[str, Any]
 _EXTEND = "Choose another --out, or pass --extend to add to them, or --overwrite to replace them."
 
 

@@ -20,7 +20,7 @@ from .edited_files import spare_edits
 from .files import files_in, inside, save_parquet, save_table
 from .folders import locking, own_manifest, refuse_overwriting
 from .manifest import read_manifest, read_manifest_file
-from .units import UNITS, Saved, Unit, Units, key_base, warn_of_damage
+from .units import UNITS, Measured, Saved, Unit, Units, key_base, warn_of_damage
 
 Manifest = dict[str, Any]
 MANIFEST, PAGE = "manifest.json", "report.html"
@@ -118,8 +118,8 @@ class Store:
             hint = "Repeat the call that measured it, or pass --overwrite to start afresh."
             raise DamagedFileError(error.path, error.cause, hint) from error
 
-    def save(self, unit: Unit, measured: Any) -> Saved:
-        """See `Units.save`."""
+    def save(self, unit: Unit, measured: Measured) -> Saved:
+        """Saves a unit as `Units.save` does, in the hidden folder."""
         saved = self._new_units.save(unit, measured)
         if not self.earlier:
             self._save_unfinished()

@@ -109,9 +109,8 @@ class Units:
             return None
         return saved if saved.key == self._key(unit) else None
 
-    def missing(self, units: Iterable[Unit], share: tuple[int, int] = (0, 1)) -> Iterator[Unit]:
-        """Those that are not found. With a `share` of (i, n), only among every n-th from the i-th: a host's part."""
-        return (unit for unit in itertools.islice(units, share[0], None, share[1]) if self.find(unit) is None)
+    def missing(self, units: Iterable[Unit]) -> Iterator[Unit]:
+        return (unit for unit in units if self.find(unit) is None)
 
     def fetch(self, unit: Unit, measure: Callable[[Any], Measured]) -> Saved:
         """Finds the unit, or else measures its piece and saves it."""

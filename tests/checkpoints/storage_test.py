@@ -128,13 +128,13 @@ def test_every_moment_of_replacing_results_is_safe(tmp_path, monkeypatch):
     assert states == {"a", "b"}
 
 
-def test_hosts_divide_the_missing_units_and_each_kind_of_value_comes_back(tmp_path):
+def test_each_kind_of_value_comes_back_and_a_damaged_unit_is_missing(tmp_path):
     units, work = Units(epath.Path(tmp_path)), [Unit(str(number), key=number) for number in range(5)]
     measured = {"array": np.eye(2), "facts": {"n": 1}, "notes/0.txt": lambda path: storage.save_bytes(b"note", path)}
     units.save(work[0], measured)
     saved = units.read("0")
     assert (saved["array"].tolist(), saved["facts"]) == ([[1, 0], [0, 1]], {"n": 1})
     assert saved["notes/0.txt"].read_text() == "note"
-    assert [[unit.name for unit in units.missing(work, (host, 2))] for host in (0, 1)] == [["2", "4"], ["1", "3"]]
+    assert list(units.missing(work)) == work[1:]
     saved["notes/0.txt"].write_text("nose")
     assert list(units.missing(work)) == work

@@ -221,7 +221,7 @@ def analyses(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "flags", "pattern"),
     [
-        ("evaluate", [], "units/*.parquet"),
+        ("evaluate", [], "units/*/rows.parquet"),
         ("compress", [], "measurements/rtn3/errors.parquet"),
         ("relations", [], "**/*.parquet"),
         ("relations", [], "trials/**/*.safetensors"),
@@ -245,7 +245,7 @@ def test_an_analysis_does_damaged_work_again(command, flags, pattern, capsys):
     [
         ("compress", "--methods=rtn4", "measurements/rtn3/text.parquet", cut),
         ("compress", "--methods=rtn4", "measurements/rtn3/errors.parquet", pathlib.Path.unlink),
-        ("edit", "--site=mlp", "units/text.parquet", cut),
+        ("edit", "--site=mlp", "units/text-09aa0956dd89036b/rows.parquet", cut),
     ],
 )
 def test_the_damaged_work_of_another_call_is_named(command, flag, name, damage, capsys):

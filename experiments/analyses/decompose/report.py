@@ -183,11 +183,13 @@ def _heat_maps(example: Example, request: Request) -> Iterator[Block]:
     if request.has_source:
         columns = ("position, by the target token it is to predict", list(map(visible, example.predicts)))
         rows, caption = ("source token", sources), f"Source to target. {error}"
-        yield heat_map(f"{name}-source", caption, importance[length:-1], rows=rows, columns=columns)
+        yield heat_map(
+            f"{name}-source", caption, importance[length : length + len(sources)], rows=rows, columns=columns
+        )
     rows, caption = ("input token", tokens), f"Token to token. {error}"
     own = heat_map(name, caption, importance[:length], rows=rows, columns=columns)
     yield Details("What the target's own tokens give", [own]) if request.has_source else own
     numbers = pd.DataFrame(importance.astype(np.float64), columns=columns[1])
-    numbers.insert(0, "token", [*tokens, *sources, ""], True)
+    numbers.insert(0, "token", [visible(result.term_tokens.get(term, "")) for term in result.terms], True)
     numbers.insert(0, "term", list(result.terms), True)
     yield Details("The numbers", [Table(numbers, digits=3)])

@@ -9,10 +9,11 @@ from geomjax.errors import InputError
 from geomjax.relations import Operator
 
 from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.digests import tokenizer_digest
 from ....checkpoints.operators import load_operator
 from ...data.corpus import CorpusFile
 from ...reports.kit import Page, Section
-from ..base import Analysis, Outcome, Saved
+from ..base import Analysis, Outcome, Saved, Unit
 from ..relations.library import attribute_lens, check_operator
 from .figures import figures
 from .options import LensOptions
@@ -42,16 +43,21 @@ class Lenses(Analysis):
         """Other prompts replace the page, so long as the model is the same."""
         return {}
 
-    def work(self) -> list[Any]:
-        """A prompt takes one pass, so nothing is worth saving."""
-        return []
+    def work(self) -> list[Unit]:
+        options = self.options
+        key = [options.top, options.beta, self.input_hashes.get(options.operator), tokenizer_digest(self.checkpoint)]
+        return [Unit(f"prompt-{number}", prompt, [prompt, *key]) for number, prompt in enumerate(self.data[0])]
+
+    def measure(self, piece: str) -> dict[str, pd.DataFrame]:
+        # Whether the operator suits the model was checked once, above.
+        lens = attribute_lens(self.checkpoint, self.data[1], piece, top=self.options.top, transfer=True)
+        return {"lens": lens.to_frame()}
 
     def summarise(self, saved: Mapping[str, Saved]) -> Outcome:
         options, (prompts, operator) = self.options, self.data
-        # The operator was checked once, above.
-        lenses = [attribute_lens(self.checkpoint, operator, one, top=options.top, transfer=True) for one in prompts]
-        table = pd.concat([lens.to_frame() for lens in lenses], keys=range(len(lenses)), names=["prompt"])
-        sections = [Section(f"Prompt {n}", [lens.prompt, *figures(lens, f"lens-{n}")]) for n, lens in enumerate(lenses)]
+        tables = [one["lens"] for one in saved.values()]
+        table = pd.concat(tables, keys=range(len(tables)), names=["prompt"])
+        sections = [Section(f"Prompt {n}", [prompts[n], *figures(one, f"lens-{n}")]) for n, one in enumerate(tables)]
         subtitle = f"{options.short_name}: each state, decoded by the final norm and the unembedding."
         if operator is not None:
             origin = f"on {operator.model or 'another model'} " if options.transfer else ""

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ...reports.kit import Figure, HeatMap, Names, drawable, shortened
-from ..relations.lens import Lens, token_label
+from ..relations.lens import token_label
 
 _TOKENS_A_FIGURE = 16
 _LAYERS_A_COLUMN = 5  # Of a paper.
 _LONGEST_LABEL = 9
 
 
-def figures(lens: Lens, name: str) -> Iterator[Figure]:
-    """Tokens run down and layers across. A long prompt takes several figures."""
-    table = lens.to_frame().query("top == 1")
+def figures(table: pd.DataFrame, name: str) -> Iterator[Figure]:
+    """Draws the table of `Lens.to_frame`. Tokens run down and layers across. A long prompt takes several figures."""
+    table = table.query("top == 1").copy()
     table["token_label"] = table["token"].map(token_label)
     table["prediction_label"] = [shortened(drawable(token_label(text)), _LONGEST_LABEL) for text in table["prediction"]]
     stretches = table.groupby(table["position"] // _TOKENS_A_FIGURE)
