@@ -20,7 +20,7 @@ from .edited_files import spare_edits
 from .files import files_in, inside, save_parquet, save_table
 from .folders import locking, own_manifest, refuse_overwriting
 from .manifest import read_manifest, read_manifest_file
-from .units import UNITS, Measured, Saved, Unit, Units, key_base, warn_of_damage
+from .units import UNITS, Measured, Saved, Unit, UnitStore, key_base, warn_of_damage
 
 Manifest = dict[str, Any]
 MANIFEST, PAGE = "manifest.json", "report.html"
@@ -100,7 +100,7 @@ class Store:
             save_bytes(call.encode(), call_file)
         self.results.rmtree(missing_ok=True)
         self._old_units, self._new_units = (
-            Units(folder, base=key_base(manifest)) for folder in (self.folder, self._new_work)
+            UnitStore(folder, base=key_base(manifest)) for folder in (self.folder, self._new_work)
         )
 
     def find(self, unit: Unit) -> Saved | None:
@@ -119,7 +119,7 @@ class Store:
             raise DamagedFileError(error.path, error.cause, hint) from error
 
     def save(self, unit: Unit, measured: Measured) -> Saved:
-        """Saves a unit as `Units.save` does, in the hidden folder."""
+        """Saves a unit as `UnitStore.save` does, in the hidden folder."""
         saved = self._new_units.save(unit, measured)
         if not self.earlier:
             self._save_unfinished()

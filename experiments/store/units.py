@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import json
 import logging
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +67,7 @@ class Saved(Mapping[str, Any]):
         return sum(1 for _ in self)
 
 
-class Units:
+class UnitStore:
     """The units of a folder, whose records are in its subfolder `within`. `base` is a part of every key."""
 
     def __init__(
@@ -111,11 +111,6 @@ class Units:
 
     def missing(self, units: Iterable[Unit]) -> Iterator[Unit]:
         return (unit for unit in units if self.find(unit) is None)
-
-    def fetch(self, unit: Unit, measure: Callable[[Any], Measured]) -> Saved:
-        """Finds the unit, or else measures its piece and saves it."""
-        saved = self.find(unit)
-        return self.save(unit, measure(unit.piece)) if saved is None else saved
 
     def save(self, unit: Unit, measured: Measured) -> Saved:
         """Writes each named value as it comes. A table alone is named "sums".

@@ -18,7 +18,7 @@ from geomjax.errors import InputError
 from geomjax.experiments.store.manifest import new_manifest
 from geomjax.experiments.store.mixing import joined
 from geomjax.experiments.store.results import open_store
-from geomjax.experiments.store.units import Unit, Units
+from geomjax.experiments.store.units import Unit, UnitStore
 from tests.experiments.tiny_language_model import CHECKPOINT
 
 
@@ -129,7 +129,7 @@ def test_every_moment_of_replacing_results_is_safe(tmp_path, monkeypatch):
 
 
 def test_each_kind_of_value_comes_back_and_a_damaged_unit_is_missing(tmp_path):
-    units, work = Units(epath.Path(tmp_path)), [Unit(str(number), key=number) for number in range(5)]
+    units, work = UnitStore(epath.Path(tmp_path)), [Unit(str(number), key=number) for number in range(5)]
     measured = {"array": np.eye(2), "facts": {"n": 1}, "notes/0.txt": lambda path: storage.save_bytes(b"note", path)}
     units.save(work[0], measured)
     saved = units.read("0")

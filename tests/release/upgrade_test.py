@@ -12,7 +12,7 @@ from geomjax.errors import InputError
 from geomjax.experiments.store import upgrade
 from geomjax.experiments.store.folders import locking
 from geomjax.experiments.store.manifest import FORMAT_VERSION, read_manifest
-from geomjax.experiments.store.units import Unit, Units
+from geomjax.experiments.store.units import Unit, UnitStore
 
 HASH = "0" * 64
 
@@ -129,7 +129,7 @@ def test_the_measurements_of_every_set_are_found_unless_they_were_damaged(archiv
     path.write_bytes(path.read_bytes()[:-20])
     open_for_writing(folder)
     both = [Unit("numbers-s0-0000002"), Unit("numbers-s0-0000004")]
-    missing = [list(Units(epath.Path(one), within="measurements").missing(both)) for one in (folder, further)]
+    missing = [list(UnitStore(epath.Path(one), within="measurements").missing(both)) for one in (folder, further)]
     assert missing == [both[:1], []]
 
 

@@ -22,7 +22,7 @@ from ...store.files import read_own_table, save_table
 from ...store.folders import MEASURING_AFRESH, changed_flags, refuse_mixing, with_defaults
 from ...store.kinds import DIRECTIONAL, MAIN_SET, OWN_TASK
 from ...store.manifest import read_manifest, update_manifest
-from ...store.units import Saved, Unit, Units
+from ...store.units import Saved, Unit, UnitStore
 from ...store.user_code import code_of
 from .analysis import Measure
 from .joining import join_scores
@@ -130,7 +130,7 @@ def check_settings(folder: epath.Path, settings: MeasureOptions) -> None:
             refuse_mixing(folder, [change], f"Restore it. {MEASURING_AFRESH}")
 
 
-def _fill(units: Units, analysis: Measure, threads: int, *, quiet: bool) -> None:
+def _fill(units: UnitStore, analysis: Measure, threads: int, *, quiet: bool) -> None:
     """Each thread saves what it has measured, so writing overlaps with the next calls."""
 
     def measure_and_save(call: list[Unit]) -> int:
@@ -149,7 +149,7 @@ def _fill(units: Units, analysis: Measure, threads: int, *, quiet: bool) -> None
 class _ReadWhenAsked(Mapping[str, Saved]):
     """Saved units by name, of which a study has too many to hold."""
 
-    def __init__(self, units: Units, work: Sequence[Unit]) -> None:
+    def __init__(self, units: UnitStore, work: Sequence[Unit]) -> None:
         self._units, self._work = units, work
 
     def __getitem__(self, name: str) -> Saved:

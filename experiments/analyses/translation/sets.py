@@ -9,7 +9,7 @@ from etils import epath
 from ....checkpoints.paths import file_name, matching
 from ...store.files import read_parquet
 from ...store.kinds import LANGUAGE_MODEL, MAIN_SET
-from ...store.units import Units
+from ...store.units import UnitStore
 
 WRITES = ("measurements", "sentences", "geometry.csv", "quality.csv")
 
@@ -36,9 +36,9 @@ def read_test_set(folder: epath.Path, *, is_running_text: bool = False) -> TestS
     return TestSet(sources, table["reference"].tolist(), is_running_text)
 
 
-def measurements_in(folder: epath.Path) -> Units:
+def measurements_in(folder: epath.Path) -> UnitStore:
     """The units of one set. Their tables of sentences may be removed, to save room."""
-    return Units(folder, within="measurements", files_may_be_removed=True)
+    return UnitStore(folder, within="measurements", files_may_be_removed=True)
 
 
 def has_measurements(study: epath.Path) -> bool:
