@@ -77,8 +77,8 @@ def training_data(
         record_checksums(folder, *test_files, *(files or ()))
 
     def columns(run: Run, step: int) -> dict[str, float]:
-        own = {name: value for name, value in run.condition if name in scalars_of(run)}
-        return {"learning_rate": float(recipe_of(settings).under(own).rate(step))}
+        scalars = {name: value for name, value in run.condition if name in scalars_of(run)}
+        return {"learning_rate": float(recipe_of(settings).under(scalars).rate(step))}
 
     config = description.config
     shapes = jax.eval_shape(Transformer(config).initial_params, jax.random.key(0))

@@ -51,7 +51,7 @@ class ArrayFeed:
         batch_size: int,
         finish: Callable[[Any, jax.Array], Any] = lambda rows, _: rows,
     ) -> None:
-        sizes = {task: len(jax.tree.leaves(own)[0]) for task, own in arrays.items()}
+        sizes = {task: len(jax.tree.leaves(examples)[0]) for task, examples in arrays.items()}
         self._keys, self._batch_size, self._finish = stream_keys(runs, "order", plan), batch_size, finish
         self._orders = [DataOrder(key, [sizes[run.task]], 1) for run, key in zip(runs, self._keys, strict=True)]
         self._arrays = [arrays[run.task] for run in runs]

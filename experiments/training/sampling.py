@@ -41,14 +41,14 @@ def typed_key(key: UInt32[Any, " 2"]) -> jax.Array:
 
 def vocabulary_sample(items: Iterable[Item]) -> tuple[int, list[Item]]:
     """How many items there are, and a shuffled reservoir sample of them."""
-    draw, kept, count = random.Random(0), [], 0
+    draw, sample, count = random.Random(0), [], 0
     for count, item in enumerate(items, 1):
         if count <= VOCABULARY_SAMPLE:
-            kept.append(item)
+            sample.append(item)
         elif (place := int(draw.random() * count)) < VOCABULARY_SAMPLE:
-            kept[place] = item
-    draw.shuffle(kept)
-    return count, kept
+            sample[place] = item
+    draw.shuffle(sample)
+    return count, sample
 
 
 def file_shares(sizes: Int[np.ndarray, " files"], temperature: float) -> Float[np.ndarray, " files"]:
@@ -69,11 +69,8 @@ class DataOrder:
         self._length = int(self._quotas.sum())
         self._remembered: tuple[int, np.ndarray] | None = None
 
-    def examples(self, step: int, batch_size: int) -> Int[np.ndarray, " batch_size"]:
-        """The examples of a step, counted from 1."""
-        return self.of_steps(range(step, step + 1), batch_size)[0]
-
     def of_steps(self, steps: range, batch_size: int) -> Int[np.ndarray, "steps batch_size"]:
+        """The examples of each of these steps, which are counted from 1."""
         first, end = (steps.start - 1) * batch_size, (steps.stop - 1) * batch_size
         parts = [
             self._epoch(epoch)[max(first - epoch * self._length, 0) : end - epoch * self._length]

@@ -43,7 +43,7 @@ def test_packing_keeps_every_pair_whole_and_together(on_device, lengths, step):
     source, target = examples.batch.source, examples.batch.tokens
     assert source.ids.shape[1] % 2 == 0
     for index, run in enumerate(runs):
-        drawn = DataOrder(stream_key(run, "order", STREAMS), [len(lengths)], 5).examples(step, 7)
+        drawn = DataOrder(stream_key(run, "order", STREAMS), [len(lengths)], 5).of_steps(range(step, step + 1), 7)[0]
         pairs = [(source.ids[index][source.sequences[index] == number][0] - 1000) // 100 for number in range(1, 8)]
         assert sorted(pairs) == sorted(drawn)
         for number, pair in enumerate(pairs, 1):
@@ -72,15 +72,17 @@ def test_each_pair_takes_the_first_row_with_room(lengths):
 
 def test_an_epoch_holds_each_pair_once_and_steps_need_no_history():
     order = DataOrder(KEY, [60], 5)
-    drawn = np.concatenate([order.examples(step, 8) for step in range(1, 16)])
+    drawn = np.concatenate([order.of_steps(range(step, step + 1), 8)[0] for step in range(1, 16)])
     assert sorted(drawn[:60]) == sorted(drawn[60:]) == list(range(60))
     assert drawn[:60].tolist() != drawn[60:].tolist()
-    assert DataOrder(KEY, [60], 5).examples(8, 8).tolist() == drawn[56:64].tolist()
+    assert DataOrder(KEY, [60], 5).of_steps(range(8, 9), 8)[0].tolist() == drawn[56:64].tolist()
 
 
 @pytest.mark.parametrize(("temperature", "share"), [(1, 0.1), (2, 0.25), (1000, 0.5)])
 def test_temperature_raises_the_share_of_a_small_file(temperature, share):
-    assert (DataOrder(KEY, [100, 900], temperature).examples(1, 3000) < 100).mean() == pytest.approx(share, abs=0.002)
+    assert (DataOrder(KEY, [100, 900], temperature).of_steps(range(1, 2), 3000)[0] < 100).mean() == pytest.approx(
+        share, abs=0.002
+    )
 
 
 @pytest.mark.parametrize("varied", STREAMS)

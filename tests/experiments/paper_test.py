@@ -27,8 +27,8 @@ MANIFEST = json.loads((ROOT / "tests/fixtures/study_v1/manifest.json").read_text
 
 
 def write(folder, *blocks):
-    with publishing(epath.Path(folder)) as draft:
-        kit.write_paper(Page("T", sections=[Section("S", blocks)], methods=[MARKUP]), {}, draft)
+    with publishing(epath.Path(folder)) as store:
+        kit.write_paper(Page("T", sections=[Section("S", blocks)], methods=[MARKUP]), {}, store.results)
     return folder / "paper"
 
 

@@ -61,7 +61,7 @@ class _Rows(NamedTuple):
 def read_sentences(inference: Inference, texts: Mapping[int, Texts], schemes: tuple[str, ...]) -> dict[int, Reading]:
     """The reading of each run, by its number in `inference`."""
     readings: dict[int, Reading] = {}
-    jobs = {run: _packed(inference.checkpoints[run], own, schemes) for run, own in texts.items()}
+    jobs = {run: _packed(inference.checkpoints[run], of_run, schemes) for run, of_run in texts.items()}
     for run, job, (sums, counts, checks) in inference.run_each(_read_rows, jobs):
         if run not in readings:
             shape = (len(texts[run].targets), sums.shape[-1])

@@ -11,7 +11,7 @@ from ....checkpoints.storage import save_bytes, sha256
 from ...store.edited_files import OUT_OF_DATE, spare_edits
 from ...store.folders import locking
 from ...store.manifest import new_manifest, read_manifest
-from ...store.results import PAGE, open_store
+from ...store.results import PAGE, Store, open_store
 from ...store.upgrade import list_report
 
 _LOG = logging.getLogger(__name__)
@@ -19,8 +19,8 @@ _TABLES = ("geometry.csv", "quality.csv", "evaluations.csv")
 
 
 @contextlib.contextmanager
-def publishing(folder: epath.Path) -> Iterator[epath.Path]:
-    """Gives an empty folder to write a report in, which then takes the place of the earlier report in `folder`.
+def publishing(folder: epath.Path) -> Iterator[Store]:
+    """Opens the store of a report. Its `results` then take the place of the earlier report in `folder`.
 
     It may be written while the study runs, so it has its own lock and manifest.
     """
@@ -28,7 +28,7 @@ def publishing(folder: epath.Path) -> Iterator[epath.Path]:
         list_report(folder)
         with open_store(folder, "report", lock=False, manifest=".report.json") as store:
             store.begin(new_manifest(flags={}, inputs={}))
-            yield store.results
+            yield store
             store.finish()
 
 

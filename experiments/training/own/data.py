@@ -45,10 +45,12 @@ def source_of(data: Any, tasks: Sequence[str] | None, batch_size: int | None, pl
     by_task: dict[str, Any] = {name: data[name] if is_by_task else data for name in names}
 
     if not any(map(callable, by_task.values())):
-        arrays = {task: _examples(own, task) for task, own in by_task.items()}
+        arrays = {task: _examples(examples, task) for task, examples in by_task.items()}
         if batch_size is None:
             raise InputError("data is arrays, so give batch_size: how many of their rows each step takes.")
-        _check_alike({f"a row of {task!r}": jax.tree.map(lambda x: x[0], own) for task, own in arrays.items()})
+        _check_alike(
+            {f"a row of {task!r}": jax.tree.map(lambda x: x[0], examples) for task, examples in arrays.items()}
+        )
         content = digest(str(jax.tree.structure(arrays)), *jax.tree.leaves(arrays))
         return Source(names, lambda runs, _: ArrayFeed(arrays, runs, plan, batch_size), content)
     if batch_size is not None:
@@ -126,7 +128,7 @@ class _PythonFeed:
         return draw
 
     def _call(self, task: str, seed: int, step: int) -> Any:
-        """A copy, in case the function fills the same buffer again."""
+        """Gets a batch, and copies it in case the function fills the same buffer again."""
         return jax.tree.map(np.array, as_arrays(self._functions[task](task, seed, step), f"data{task, seed, step}"))
 
 

@@ -26,7 +26,6 @@ from ...reports.kit import (
     Section,
     Table,
     count,
-    has_paper,
     interval_of,
     join,
     next_seed_clause,
@@ -51,8 +50,8 @@ class _Part(NamedTuple):
 
 def write_sweep_report(folder: epath.Path, points: Sequence[Point], *, paper: bool = False) -> None:
     """The first finished point is the baseline. Unfinished ones are named, and left out."""
-    with publishing(folder) as draft:
-        _write(draft, points, paper=paper or has_paper(folder))
+    with publishing(folder) as store:
+        _write(store.results, points, paper=paper or store.has_paper)
 
 
 def _write(folder: epath.Path, points: Sequence[Point], *, paper: bool) -> None:

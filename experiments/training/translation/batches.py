@@ -68,10 +68,10 @@ class Batches:
         for rows, alike in itertools.groupby(map(self._rows_for, row_RKN.max((0, 2)))):
             part = slice(first, first := first + len(list(alike)))
             if self.shared is None:
-                own_starts, ids = self._gathered(starts[:, part], lengths[:, part], rows)
+                new_starts, ids = self._gathered(starts[:, part], lengths[:, part], rows)
             else:
-                own_starts, ids = (starts[:, part] + self._first_R2[:, None, :, None]).astype(np.int32), None
-            yield steps[part], Draw(own_starts, lengths[:, part], row_RKN[:, part], ids, rows)
+                new_starts, ids = (starts[:, part] + self._first_R2[:, None, :, None]).astype(np.int32), None
+            yield steps[part], Draw(new_starts, lengths[:, part], row_RKN[:, part], ids, rows)
 
     def batch(self, shared: Any, draw: Draw, step: jax.Array) -> Examples:
         ids = draw.ids if shared is None else shared
@@ -107,13 +107,13 @@ class Batches:
         """Copies each step's sentences end to end. Returns their new starts, and the copy."""
         runs, steps, _, pairs = starts.shape
         flat = lengths.reshape(runs, steps, 2 * pairs)
-        own_starts = (flat.cumsum(-1, dtype=np.int32) - flat).reshape(starts.shape)
+        new_starts = (flat.cumsum(-1, dtype=np.int32) - flat).reshape(starts.shape)
         ids = np.zeros((runs, steps, rows * sum(self.widths)), np.int32)
         for run, side in itertools.product(range(runs), range(2)):
             _copy(
-                self._sides[run][side], starts[run, :, side], lengths[run, :, side], own_starts[run, :, side], ids[run]
+                self._sides[run][side], starts[run, :, side], lengths[run, :, side], new_starts[run, :, side], ids[run]
             )
-        return own_starts, ids
+        return new_starts, ids
 
 
 def row_widths(stores: Mapping[str, TokenStore]) -> tuple[int, int]:

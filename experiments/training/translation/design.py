@@ -70,9 +70,9 @@ def _training_data(inputs: Inputs, stored: StudyCheckpoints, settings: Translati
     tests, counts = {}, {}
     for name, (pairs, dropped) in prepared.sets.items():
         is_given = name != MAIN_SET or inputs.test is not None
-        kept = _pairs_that_fit(pairs, prepared, config, is_given=is_given)
-        tests[name] = pd.DataFrame([pair[:2] for pair in kept], columns=["source", "reference"])
-        counts[name] = {"pairs": len(kept), "too_long": len(pairs) - len(kept), **dropped}
+        fitting = _pairs_that_fit(pairs, prepared, config, is_given=is_given)
+        tests[name] = pd.DataFrame([pair[:2] for pair in fitting], columns=["source", "reference"])
+        counts[name] = {"pairs": len(fitting), "too_long": len(pairs) - len(fitting), **dropped}
         if empty := dropped.get("empty_side"):
             _LOG.warning(f"{empty} {name} pairs have an empty side, and are left out.")
     pair = max(
@@ -105,15 +105,15 @@ def _quoting(inputs: Inputs, task: str) -> dict[str, int]:
 
 def _pairs_that_fit(pairs: list[TestPair], prepared: Prepared, config: Any, *, is_given: bool) -> list[TestPair]:
     """A pair too long for the model is refused if the user chose it, and dropped if it was only held out."""
-    kept = []
+    fitting = []
     for pair in pairs:
         try:
             for tokenizer in prepared.tokenizers.values():
                 check_fits(tokenizer.source.encode([pair.source])[0], config.encoder, pair.origin)
                 check_fits(tokenizer.target.encode([pair.reference])[0], config.decoder, pair.origin)
-            kept.append(pair)
+            fitting.append(pair)
         except InputError:
-            if is_given or (not kept and pair is pairs[-1]):
+            if is_given or (not fitting and pair is pairs[-1]):
                 raise
             _LOG.warning(f"{pair.origin} is too long for the model, and is left out of the test pairs.")
-    return kept
+    return fitting

@@ -61,8 +61,8 @@ def _of_targets(
             continue
         foreign = [
             str(file)
-            for file, own in zip(files, counts, strict=True)
-            if familiarity(references, own) < _LEAST_FAMILIARITY
+            for file, known in zip(files, counts, strict=True)
+            if familiarity(references, known) < _LEAST_FAMILIARITY
         ]
         which = f"the test's references for {tag}" if tag else "the test's references"
         if len(foreign) == len(files):

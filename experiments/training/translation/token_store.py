@@ -65,10 +65,10 @@ def write_store(
             while chunk := list(itertools.islice(pairs, _PAIRS_AT_A_TIME)):
                 sources = tokenizer.source.encode([pair.source for pair in chunk])
                 targets = tokenizer.target.encode([pair.target for pair in chunk])
-                kept = [pair for pair in zip(sources, targets, strict=True) if max(map(len, pair)) <= max_length]
-                dropped["too_long"] += len(chunk) - len(kept)
-                file_sizes[number] += len(kept)
-                for side, sentences in enumerate(zip(*kept, strict=True)):
+                fitting = [pair for pair in zip(sources, targets, strict=True) if max(map(len, pair)) <= max_length]
+                dropped["too_long"] += len(chunk) - len(fitting)
+                file_sizes[number] += len(fitting)
+                for side, sentences in enumerate(zip(*fitting, strict=True)):
                     lengths = np.array([len(sentence) for sentence in sentences], np.int64)
                     ids[side].write(np.fromiter(itertools.chain(*sentences), np.int32).tobytes())
                     starts[side].write((totals[side] + lengths.cumsum()).tobytes())

@@ -22,7 +22,6 @@ from ....reports.kit import (
     Section,
     Table,
     count,
-    has_paper,
     join,
     save_table,
     write_page,
@@ -76,13 +75,13 @@ def write_report(
         refuse_overwriting(folder, ["manifest.json", "jobs", "geometry.*", "quality.*"])  # A sweep has jobs/.
     folder.mkdir(parents=True, exist_ok=True)  # Fails now, if it must, and not after the work.
     _LOG.info("Reporting on %s.", _size(tables))
-    with publishing(folder) as draft:
+    with publishing(folder) as store:
         page, results = _page(tables, quality, variant)
-        if paper or has_paper(folder):
-            write_paper(page, tables.manifest, draft)
+        if paper or store.has_paper:
+            write_paper(page, tables.manifest, store.results)
         for name, table in results.items():
-            save_table(last(last(table, NEXT_SEED), ["n_failed"]), draft / f"{name}.csv")
-        path = folder / write_page(page, draft).name
+            save_table(last(last(table, NEXT_SEED), ["n_failed"]), store.results / f"{name}.csv")
+        path = folder / write_page(page, store.results).name
     _LOG.info("Wrote %s.", path)
     return path
 
