@@ -86,6 +86,11 @@ class Checkpoint:
         object.__setattr__(self, "intervention", carried_edit(self.params))
 
     @property
+    def transformer(self) -> Transformer:
+        """The Flax module, which is also the field `model`."""
+        return self.model
+
+    @property
     def dtype(self) -> np.dtype:
         """The type that it computes in."""
         return computing_type(self.model, self.params)

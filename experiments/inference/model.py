@@ -96,10 +96,6 @@ class Model(Checkpoint):
         return Model(**{field.name: getattr(model, field.name) for field in dataclasses.fields(Checkpoint)})
 
     @property
-    def transformer(self) -> Transformer:
-        return self.model
-
-    @property
     def checkpoint(self) -> "Model":
         """The model itself, which is a `Checkpoint`."""
         return self
