@@ -12,9 +12,11 @@ import pytest
 
 import geomjax
 from geomjax.checkpoints import Checkpoint, export_marian, load_pretrained
+from geomjax.checkpoints.references import find_models
 from geomjax.directional import Edit
 from geomjax.errors import InputError
 from geomjax.experiments import compressing, dissection, relating
+from geomjax.experiments.inference.stacking import stacked_weights
 from geomjax.models import Batch, Intervention
 from tests.experiments.tiny_checkpoints import quick_compiling  # noqa: F401
 
@@ -169,3 +171,12 @@ def test_stacked_weights_give_each_runs_own_logits():
 def test_runs_that_cannot_be_stacked_are_refused(runs, step, message):
     with pytest.raises(InputError, match=message):
         geomjax.load_runs(SUPPRESSION, runs=runs).stacked(step)
+
+
+def test_a_run_that_had_diverged_is_not_left_out_of_a_stack_unnoticed():
+    found = find_models(SUPPRESSION, runs=["gated-s0", "gated-s1"], steps="all")
+    *whole, lost = found.models
+    found = found._replace(models=whole, failed=[lost], diverged={lost.run: 25})
+    with pytest.raises(InputError, match="gated-s1 diverged at step 25"):
+        stacked_weights(found, 40, np.dtype("float32"))
+    assert {len(weight) for weight in jax.tree.leaves(stacked_weights(found, 20, np.dtype("float32")))} == {2}
