@@ -39,15 +39,10 @@ class _Watch(Intervention):
 
 
 def watch_blocks(
-    model: Transformer,
-    params: Any,
-    tokens: Tokens,
-    intervention: Intervention | None = None,
-    prefix: Source | None = None,
+    model: Transformer, params: Any, tokens: Tokens, prefix: Source | None = None
 ) -> tuple[Stream, BlockPass]:
     """The token embedding, and blocks 1 to L stacked. Block 1 reads that embedding plus any positions."""
-    watching = chain(intervention, _Watch())
-    output: Any = model.apply(params, Batch(tokens), intervention=watching, prefix=prefix, method="run")
+    output: Any = model.apply(params, Batch(tokens), intervention=_Watch(), prefix=prefix, method="run")
     inputs, outputs = output.readings["state"]
     return inputs[0], BlockPass(inputs[1:], outputs[1:], {kind: output.readings[kind] for kind in _BRANCHES})
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from geomjax.errors import InputError
-from geomjax.models.sites import Chain, Intervention, chain
 
 from ...checkpoints.bundle import Checkpoint, added_tokens
 
@@ -13,11 +12,6 @@ def check_language_model(checkpoint: Checkpoint) -> None:
     if config.encoder is not None or config.head is None:
         kind = "an encoder-decoder" if config.is_encoder_decoder else "an encoder" if config.encoder else "headless"
         raise InputError(f"this model is {kind}, and cannot continue a text. Choose a decoder-only one, such as gpt2.")
-
-
-def as_trained(checkpoint: Checkpoint, *interventions: Intervention | None) -> Chain:
-    """The suppression that the model was trained with, if any, and then these."""
-    return chain(checkpoint.intervention, *interventions)
 
 
 def encode_open(checkpoint: Checkpoint, texts: Sequence[str]) -> list[list[int]]:

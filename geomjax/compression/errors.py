@@ -12,7 +12,6 @@ from geomjax.directional.parts import split
 from geomjax.ledger import Stream
 from geomjax.models import Tokens, Transformer
 from geomjax.models.layers import widened
-from geomjax.models.sites import Intervention
 from geomjax.watching import BlockPass, run_block
 
 SITES = ("attention", "mlp", "block")
@@ -41,12 +40,12 @@ def isotropic_shares(width: int) -> dict[str, float]:
 
 
 def block_errors(
-    model: Transformer, dense: Any, compressed: Any, tokens: Tokens, intervention: Intervention | None = None
+    model: Transformer, dense: Any, compressed: Any, tokens: Tokens
 ) -> Float[Array, "L sites B T measures"]:
     """Each compressed block reads the dense model's input to it, so errors do not pile up. NaN at padding."""
 
     def one_layer(x: Stream, layer: Array) -> tuple[Stream, Array]:
-        exact, rough = (run_block(model, params, x, tokens, layer, intervention) for params in (dense, compressed))
+        exact, rough = (run_block(model, params, x, tokens, layer) for params in (dense, compressed))
         return exact.output, split_error(_updates(rough), _updates(exact))
 
     layers = jnp.arange(1, model.config.stack().layers + 1)

@@ -15,7 +15,6 @@ from geomjax.compression.methods import Awq, Method, RoundToNearest, Wanda
 from geomjax.errors import InputError
 from geomjax.ledger import Stream
 from geomjax.models import StackConfig, Tokens, Transformer
-from geomjax.models.sites import Intervention
 from geomjax.watching import run_block
 
 # By branch and by what they read. Maps that read the same are compressed side by side, and so share AWQ's scales.
@@ -33,7 +32,6 @@ def compress_weights(
     method: Method,
     calibration: Sequence[Tokens] = (),
     *,
-    intervention: Intervention | None = None,
     after_block: Callable[[], object] = lambda: None,
 ) -> Any:
     """New `params`. `calibration` holds batches of tokens, which round-to-nearest does not read.
@@ -51,14 +49,14 @@ def compress_weights(
     for layer in np.arange(1, model.config.stack().layers + 1, dtype=np.int32):
         sums = dict.fromkeys(_MAPS)
         for batch, tokens in enumerate(calibration):
-            more, output = _measure(model, method, params, streams[batch], tokens, layer, intervention)
+            more, output = _measure(model, method, params, streams[batch], tokens, layer)
             sums = jax.tree.map(jnp.add, sums, more) if batch else more
             if isinstance(method, Awq):
                 streams[batch] = output
         params = with_blocks(params, _compress_block(method, blocks_of(params), layer, sums))
         if isinstance(method, Wanda):
             for batch, tokens in enumerate(calibration):
-                streams[batch] = _advance(model, params, streams[batch], tokens, layer, intervention)
+                streams[batch] = _advance(model, params, streams[batch], tokens, layer)
         jax.block_until_ready(params)
         after_block()
     return params
@@ -80,9 +78,9 @@ _first_input = jax.jit(first_input, static_argnums=0)
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _measure(
-    model: Transformer, method: Wanda | Awq, params: Any, x: Stream, tokens: Tokens, layer: Array, intervention: Any
+    model: Transformer, method: Wanda | Awq, params: Any, x: Stream, tokens: Tokens, layer: Array
 ) -> tuple[Any, Stream | None]:
-    block, real = run_block(model, params, x, tokens, layer, intervention), tokens.mask.reshape(-1, 1)
+    block, real = run_block(model, params, x, tokens, layer), tokens.mask.reshape(-1, 1)
 
     def sums(branch: str, read: str) -> Any:
         inputs = getattr(block.branches[branch], read).reshape(len(real), -1)
@@ -92,8 +90,8 @@ def _measure(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _advance(model: Transformer, params: Any, x: Stream, tokens: Tokens, layer: Array, intervention: Any) -> Stream:
-    return run_block(model, params, x, tokens, layer, intervention).output
+def _advance(model: Transformer, params: Any, x: Stream, tokens: Tokens, layer: Array) -> Stream:
+    return run_block(model, params, x, tokens, layer).output
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)

@@ -29,9 +29,9 @@ def perturbation(y: Float[Array, "... D"], edited: Float[Array, "... D"]) -> dic
     return {"changed_norm": changed, "removed_energy": changed**2, "retained_norm": norm_ratio(edited, y)}
 
 
-def read_unedited(model: Transformer, params: Any, tokens: Tokens, own: Intervention | None = None) -> Unedited:
-    """For a model of one stack. `own` is an intervention that belongs to the model, as a trained suppression does."""
-    _, blocks = watch_blocks(model, params, tokens, own)
+def read_unedited(model: Transformer, params: Any, tokens: Tokens) -> Unedited:
+    """Each block's input and updates, in a model of one stack."""
+    _, blocks = watch_blocks(model, params, tokens)
     return Unedited(blocks.input, {kind: branch.update for kind, branch in blocks.branches.items()})
 
 
@@ -41,7 +41,7 @@ def audit(
     """`perturbation` of the branch of this kind, in every block; NaN at padding.
 
     Each block gets the unedited model's input, so that edits are compared on the same vectors, and the damage done
-    by earlier blocks is not counted. `edited` holds the model's own intervention too.
+    by earlier blocks is not counted.
     """
 
     def one_block(block: tuple[Array, Array, Array]) -> dict[str, Array]:

@@ -16,6 +16,7 @@ from geomjax.compression.weights import check_pattern, compress_weights
 from geomjax.errors import InputError
 from geomjax.models import HeadConfig, Tokens, TransformerConfig
 from geomjax.models.sites import Intervention, Visit
+from geomjax.models.trained_under import TRAINED_UNDER
 from tests.tiny_models import random_model, stack
 
 CONFIG = TransformerConfig(
@@ -123,6 +124,13 @@ class HalveAttention(Intervention):
     def at_update(self, site):
         return Visit(site.value / 2 if site.branch.kind == "self_attention" else site.value)
 
+    def intervention(self):
+        return self
+
+
+def trained_under(params, kept):
+    return params if kept == 1 else params | {TRAINED_UNDER: {"edit": HalveAttention()}}
+
 
 @pytest.fixture(scope="module")
 def dense():
@@ -182,9 +190,9 @@ def test_a_silent_input_and_a_group_of_zeros_stay_finite(layer):
 @pytest.mark.parametrize(("name", "kept"), [("wanda50", 0.5), ("awq4", 1), ("rtn4", 1)])
 def test_blocks_are_compressed_in_order_on_real_tokens(name, kept, dense):
     model, params = dense
-    before, intervention = copy.deepcopy(params), HalveAttention() if kept != 1 else None
+    before = copy.deepcopy(params)
     on_device = jax.tree.map(jnp.asarray, params)
-    found = compress_weights(model, on_device, method_named(name, GROUP), BATCHES, intervention=intervention)
+    found = compress_weights(model, trained_under(on_device, kept), method_named(name, GROUP), BATCHES)
     jax.tree.map(np.testing.assert_array_equal, on_device, before)
     np.testing.assert_array_equal(*(one["params"]["decoder"]["token_embedding"] for one in (found, before)))
 
@@ -206,8 +214,8 @@ def test_blocks_are_compressed_in_order_on_real_tokens(name, kept, dense):
 def test_each_block_errs_on_the_dense_input(kept, dense):
     model, params = dense
     rough = compress_weights(model, params, method_named("rtn4", GROUP))
-    errors_of = jax.jit(functools.partial(block_errors, model, intervention=HalveAttention() if kept != 1 else None))
-    found = np.asarray(errors_of(params, rough, BATCHES[0]))
+    errors_of = jax.jit(functools.partial(block_errors, model))
+    found = np.asarray(errors_of(trained_under(params, kept), trained_under(rough, kept), BATCHES[0]))
     for number, row in enumerate(ROWS[:2]):
         x = embedded(params, row)
         for layer, blocks in enumerate(zip(layers_by_hand(params), layers_by_hand(rough), strict=True)):
