@@ -24,8 +24,6 @@ from .tokenizer.multilingual import Languages
 from .tokenizer.options import Options
 from .tokenizer.special import mask_id, special_id
 
-Pretrained = Checkpoint
-
 
 def load_pretrained(
     name_or_folder: str | os.PathLike[str],

@@ -146,11 +146,11 @@ class Transformer(nn.Module):
         context = Context(prefix=prefix, intervention=self._within(self.config.last_stack, intervention))
         return self._last_stack().through(state, tokens, _IDLE, context, layers)
 
-    def read_prefix(self, tokens: Tokens, intervention: Intervention | None = None) -> Source:
+    def read_prefix(self, tokens: Tokens) -> Source:
         """The keys and values of a causal model's opening tokens, for `run` to continue: one sequence a row."""
         if self.config.encoder is not None:
             raise InputError("only a decoder-only model can continue a prefix.")
-        return Source(tokens, self.run(Batch(tokens), intervention=intervention).keys_values)
+        return Source(tokens, self.run(Batch(tokens)).keys_values)
 
     def decode_state(self, state: Float[Array, "... D"]) -> Float[Array, "... V"]:
         """The final norm, then the head."""
