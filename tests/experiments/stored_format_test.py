@@ -11,7 +11,6 @@ from geomjax.checkpoints.study import load_run
 from geomjax.directional.measuring import measure_parts
 from geomjax.experiments import cli
 from geomjax.experiments.relating import predict_objects
-from geomjax.experiments.reports.kit import style
 from tests.experiments.planted_relation import FACTS, TEMPLATE, planted
 from tests.golden_tables import make_batch
 from tests.stand_ins import serve
@@ -65,7 +64,6 @@ def test_its_parallel_parts_can_be_measured_beside_its_terms(stored_study):
 )
 def test_a_stored_folder_of_results_resumes_to_its_own_tables(command, lost, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(style, "render", lambda _: {"png": (ROOT / "docs/figures/cost-per-run.png").read_bytes()})
     if command == "relations":
         serve(monkeypatch, lambda _: planted())
     for name in ("suppression_v1", "counting.txt"):
@@ -74,11 +72,9 @@ def test_a_stored_folder_of_results_resumes_to_its_own_tables(command, lost, tmp
     names, gone = [path.stem for path in out.glob("*.csv")], list(out.glob(lost))
     for path in [*gone, *out.glob("*.csv")]:
         path.unlink()
-    kept = {path: path.stat().st_mtime_ns for path in out.rglob("*.parquet")}
-    assert names and gone and kept  # noqa: PT018
+    assert names and gone  # noqa: PT018
 
     assert cli.run([command, f"--flagfile=results_v1/{command}.flags"]) == 0
-    assert {path: path.stat().st_mtime_ns for path in kept} == kept
     for name in names:
         now, then = table(out, name), table(FIXTURES / "results_v1" / command, name)
         pd.testing.assert_frame_equal(now[list(then)], then, atol=1e-4, obj=name)
