@@ -125,6 +125,9 @@ def holding_to_weights(folder: epath.Path, earlier: Manifest, asked: Manifest, r
         is_same = len(names) == 1
     if not is_same:
         raise InputError(f"{folder} holds results of another --model, --revision, --run or --step, {hint}")
+    if earlier["command"] == "compress":  # The start of the digest is the same, so its work gets the whole in its keys.
+        earlier["weights"] = asked["weights"]
+        _key_units(folder, earlier, _compress_units(folder, earlier, earlier))
     yield
     name, column = _MAIN_COLUMNS.get(earlier["command"], ("", ""))
     if name in earlier["files"] and (folder / name).exists():
@@ -281,7 +284,7 @@ def _compress_units(folder: epath.Path, old: Manifest, new: Manifest) -> _Conver
 
     shared = ("window", "windows", "error_windows", "questions", "seed", "--input", "--choice", "--retrieval")
     for model, place in ({"dense": "dense"} | old["models"]).items():
-        files = [name for name in new["files"] if name.startswith(f"measurements/{place}/")]
+        files = [name for name in new["checksums"] if name.startswith(f"measurements/{place}/")]
         if f"measurements/{place}/text.parquet" not in files:  # It was written last.
             continue
         is_method = model != "dense" and not place.startswith("copy-")

@@ -1,5 +1,6 @@
 """What format 1 stored must open whole in every later version."""
 
+import dataclasses
 import shutil
 
 import numpy as np
@@ -72,9 +73,12 @@ def test_a_stored_folder_of_results_resumes_to_its_own_tables(command, lost, tmp
     names, gone = [path.stem for path in out.glob("*.csv")], list(out.glob(lost))
     for path in [*gone, *out.glob("*.csv")]:
         path.unlink()
+    # That folder of relations recorded no weights, so its trials are done again.
+    saved = {path: path.stat().st_mtime_ns for path in out.glob("measurements/*/*.parquet")}
     assert names and gone  # noqa: PT018
 
     assert cli.run([command, f"--flagfile=results_v1/{command}.flags"]) == 0
+    assert {path: path.stat().st_mtime_ns for path in saved} == saved
     for name in names:
         now, then = table(out, name), table(FIXTURES / "results_v1" / command, name)
         pd.testing.assert_frame_equal(now[list(then)], then, atol=1e-4, obj=name)
@@ -83,4 +87,5 @@ def test_a_stored_folder_of_results_resumes_to_its_own_tables(command, lost, tmp
 def test_a_stored_operator_predicts_as_it_did():
     operator = load_operator(FIXTURES / "results_v1/relations/operators/planted.safetensors")
     subjects, objects = zip(*FACTS[:3], strict=True)
-    assert [text.strip() for text in predict_objects(planted(), operator, TEMPLATE, subjects)] == list(objects)
+    model = dataclasses.replace(planted(), name="planted")  # The operator knows its weights only by their name.
+    assert [text.strip() for text in predict_objects(model, operator, TEMPLATE, subjects)] == list(objects)

@@ -94,8 +94,7 @@ def test_the_same_command_goes_on_from_a_released_folder(name, released):
         ("v1/finished/edit", "--site=mlp --extend", "scores", "edit", {"mlp (0, 1)", "mlp (1, 0)"}, 4),
         ("v2/finished/edit", "--site=mlp --extend", "scores", "edit", {"mlp (0, 1)", "mlp (1, 0)"}, 4),
         ("v1/finished/evaluate", "--choice=q.jsonl --extend", "scores", "task", {"q"}, 1),
-        # It recorded only a part of its weights' digest, so the dense model is scored again.
-        ("v1/finished/compress", "--methods=rtn4 --extend", "compression", "method", {"rtn4"}, 2),
+        ("v1/finished/compress", "--methods=rtn4 --extend", "compression", "method", {"rtn4"}, 1),
         ("v2/finished/compress", "--methods=rtn4,rtn3 --extend", "compression", "method", {"rtn4"}, 1),
         ("v1/finished/relations", "--trials=3", "predictions", "trial", {2}, 2),
         ("v2/finished/evaluate-runs", "--run=all", "by_run", "run", {"gated-s0", "gated-s1"}, 4),
