@@ -50,7 +50,7 @@ def digest_of(parts: Iterable[Any]) -> str:
 
 
 def model_digest(checkpoint: Checkpoint) -> str:
-    """Of the config, the weights, any suppression that they were trained with, and any `decoding_rules`."""
+    """Hashes the config, the weights, any suppression that they were trained with, and any `decoding_rules`."""
     site = getattr(checkpoint.intervention, "site", None)
     return digest(_settings(checkpoint.model.config), site, *_weights(checkpoint), *decoding_rules(checkpoint))
 
@@ -66,7 +66,7 @@ def decoding_rules(checkpoint: Checkpoint) -> list[tuple[str, Any]]:
 
 
 def tokenizer_digest(checkpoint: Checkpoint) -> str:
-    """Of the ids that its tokenizers give a text in several scripts. No two real vocabularies give the same."""
+    """Hashes the ids that its tokenizers give a text in several scripts. No two real vocabularies give the same."""
     if isinstance(checkpoint.tokenizer, Words):  # It has no ids for most text.
         return digest(checkpoint.tokenizer.words)
     tokenizer, count = checkpoint.tokenizer, 2 if checkpoint.model.config.is_encoder_decoder else 1
@@ -81,7 +81,7 @@ def _weights(checkpoint: Checkpoint) -> list[Any]:
 
 
 def _settings(config: Any) -> Any:
-    """Without the fields that are at their defaults, so that a field added later changes nothing."""
+    """Lists the fields that are not at their defaults, so that a field added later changes no digest."""
     if not dataclasses.is_dataclass(config):
         return config
     values = ((field, getattr(config, field.name)) for field in dataclasses.fields(config))

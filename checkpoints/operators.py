@@ -71,7 +71,7 @@ def weights_checksum(checkpoint: Checkpoint) -> str:
 
 @jax.jit
 def _sums_of_bits(params: Any) -> jax.Array:
-    """For each array, in the narrowest type. Sums of integers are the same in any order, and so on any device."""
+    """Sums each array's bits in bfloat16. Sums of integers are the same in any order, and so on any device."""
     bits = (jax.lax.bitcast_convert_type(x.astype(jnp.bfloat16), jnp.uint16) for x in jax.tree.leaves(params))
     return jnp.stack([x.sum(dtype=jnp.uint32) for x in bits])
 

@@ -30,7 +30,7 @@ _ECHOES = ("asyncio", "concurrent.futures")  # Loggers that repeat a failed save
 
 
 def saved_steps(folder: epath.Path) -> list[int]:
-    """Only whole ones: Orbax renames a finished folder, or on a bucket marks it with a file."""
+    """Lists the whole checkpoints: Orbax renames a finished folder, or on a bucket marks it with a file."""
     steps = [path for path in folder.iterdir() if path.name.isdecimal()] if folder.exists() else []
     if is_url(folder):
         steps = [path for path in steps if (path / "commit_success.txt").exists()]
@@ -81,7 +81,7 @@ def _read(folder: epath.Path, step: int, item: str, names: list[str], runs: int 
 
 
 def remove_step(folder: epath.Path, step: int) -> None:
-    """First makes it cease to count, so that a stop leaves no half of a checkpoint."""
+    """Removes a checkpoint. It first ceases to count, so that a stop leaves no half of one."""
     path = folder / str(step)
     if is_url(path):
         (path / "commit_success.txt").unlink()
@@ -92,7 +92,7 @@ def remove_step(folder: epath.Path, step: int) -> None:
 
 
 def check_writable(folder: epath.Path) -> None:
-    """Orbax finds the parts of a checkpoint with `glob`, and silently leaves it unreadable if it finds none."""
+    """Refuses a path that reads as a pattern, where Orbax's `glob` would silently leave checkpoints unreadable."""
     if signs := sorted(set("[*?") & set(str(_absolute(folder)))):
         raise InputError(
             f"checkpoints cannot be saved in {_absolute(folder)}, as Orbax takes the {signs[0]} in that path for a "
@@ -170,7 +170,7 @@ class Writer:
 
 @functools.cache
 def _quieten_orbax() -> None:
-    """A failed save is raised. Orbax also logs it, through the absl logger that a user's own script writes to."""
+    """Stops Orbax from logging a failed save, which is raised too. A user's script may share its absl logger."""
     logging.getLogger("absl").addFilter(lambda record: "orbax" not in pathlib.PurePath(record.pathname).parts)
     usual = sys.unraisablehook
     sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else usual(event)
@@ -191,7 +191,7 @@ def _stored(tree: Any) -> dict[str, Any]:
 
 
 def _is_key(leaf: Any) -> bool:
-    """A noisy optimiser's state has one. It is stored as its numbers."""
+    """Whether it is a random key, as in a noisy optimiser's state. A key is stored as its numbers."""
     return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
@@ -204,7 +204,7 @@ def _parts(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _checksums(arrays: list[jax.Array]) -> jax.Array:
-    """One for each run, on the devices of that run. The arrays are sharded alike, along their run axis only."""
+    """Computes a CRC-32 for each run, on its devices. The arrays are sharded alike, along their run axis only."""
     shape, sharding = arrays[0].shape[:1], arrays[0].sharding
     on_devices = []
     for shards in zip(*(array.addressable_shards for array in arrays), strict=True):
@@ -227,5 +227,5 @@ def _absolute(path: epath.Path) -> epath.Path:
 
 
 def _cause(error: Exception) -> str:
-    """Less the details that TensorStore appends, as [name='value']."""
+    """An error's message, less the details that TensorStore appends, as [name='value']."""
     return re.split(r" \[[\w.]+[=\[]", str(error))[0]

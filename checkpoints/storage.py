@@ -74,7 +74,7 @@ def save_json(content: Any, path: PathLike, *, indent: int | None = 2) -> None:
 
 
 def with_checksum(content: dict[str, Any]) -> dict[str, Any]:
-    """For a JSON file that nobody should edit: a changed digit would still parse. `read_json` checks it."""
+    """Adds a checksum, which `read_json` checks. It is for files that nobody should edit."""
     return content | {"checksum": hashlib.sha256(json.dumps(content).encode()).hexdigest()}
 
 
@@ -90,7 +90,7 @@ def read_json(path: PathLike) -> Any:
 
 
 def check_format(path: PathLike, stored: Any, known: int | str) -> None:
-    """`stored` is what the file says of itself: a dictionary with a `format_version`."""
+    """Refuses a file whose content, `stored`, lacks the known `format_version`."""
     found = stored.get("format_version") if isinstance(stored, dict) else None
     if found is None:
         raise DamagedFileError(path, "it has no format_version", "If geomjax wrote it, restore it from a copy.")

@@ -77,7 +77,7 @@ class Description(NamedTuple):
 
 
 class Record(NamedTuple):
-    """Saved beside the weights, so that a study's training log cannot disagree with its checkpoints."""
+    """How training went. It is saved beside the weights, so that the log cannot disagree with the checkpoints."""
 
     loss: Any  # The mean training loss since the checkpoint before.
     diverged_at: Any  # 0 for a run that has not.
@@ -90,7 +90,7 @@ class Group:
 
     @property
     def variant(self) -> str | None:
-        """Its runs all have the same."""
+        """The variant that all its runs share."""
         return self.runs[0].variant
 
     def steps(self) -> list[int]:
@@ -100,12 +100,12 @@ class Group:
         return orbax_store.read(self.folder, step, "weights", {"record": Record(0, 0)}, self.all_runs)["record"]
 
     def finite_runs(self, step: int) -> list[Run]:
-        """Those that had not diverged by that checkpoint."""
+        """The runs that had not diverged by that checkpoint."""
         return [run for run, broke_at in zip(self.runs, self.record(step).diverged_at, strict=True) if not broke_at]
 
     @property
     def all_runs(self) -> slice:
-        """The stored run axis may be longer, padded to fit the devices that wrote it."""
+        """Selects its runs from the stored run axis, which may be padded to fit the devices that wrote it."""
         return slice(len(self.runs))
 
 
@@ -135,7 +135,7 @@ class StudyCheckpoints:
         return groups
 
     def runs(self) -> list[Run]:
-        """In the order of tables. Conditions keep the order that they were given in, so the first is the baseline."""
+        """Lists the runs as tables do. Conditions stay in the order given, so the first is the baseline."""
         runs = [run for group in self.groups() for run in group.runs]
         conditions = list(dict.fromkeys(run.condition for run in runs))
         return sorted(runs, key=lambda run: (run.task, run.variant or "", conditions.index(run.condition), run.seed))
@@ -144,14 +144,13 @@ class StudyCheckpoints:
         about, variant = self.description, run.variant or "none"
         like = _shapes(about.config, variant) | ({"extra": dict.fromkeys(about.extra, 0)} if about.extra else {})
         weights = orbax_store.read(group.folder, step, "weights", like, group.runs.index(run))
-        params, edit = split_off_edit(weights, variant, about.config.stack())
+        params, _ = split_off_edit(weights, variant, about.config.stack())
         return Checkpoint(
             model=Transformer(about.config),
             params=params,
             tokenizer=self._tokenizer(run.task),
             search=about.search,
             mask_id=about.mask_id,
-            intervention=edit,
         )
 
     def vocabulary(self, task: str | None) -> Vocabulary:
@@ -166,7 +165,7 @@ class StudyCheckpoints:
             raise DamagedFileError(path, "SentencePiece cannot read it") from error
 
     def save_description(self, description: Description) -> None:
-        """After the vocabularies, whose checksums it holds."""
+        """Writes model.json. Call it after the vocabularies are saved, since it holds their checksums."""
         vocabularies = {path.name: sha256(path) for path in matching(self.folder, "vocabularies/*.spm")}
         save_json(with_checksum(description.stored | {"vocabularies": vocabularies}), self.model_file)
 
