@@ -9,6 +9,8 @@ import pytest
 
 # Set before JAX starts, so that no test depends on which ran first.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
+# The workers have a core each, and threads that wait for one spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Tiny models spend their time compiling. `make parity` clears this, to check the code that users run.
 _OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false"  # Later versions abort on this flag.
 _HAS_THEM = importlib.metadata.version("jaxlib").startswith("0.10.")
