@@ -20,7 +20,7 @@ from .looks import COLORS, GREY, INK, Look, palette
 from .named_panels import HeatMap, Intervals, Names
 from .page import write_page
 from .panels import Curves, Panel, Points, scale_for
-from .paper.folder import has_paper, write_paper
+from .paper.folder import write_paper
 from .wording import (
     count,
     covers,
@@ -60,7 +60,6 @@ __all__ = [
     "count",
     "covers",
     "drawable",
-    "has_paper",
     "interval",
     "interval_of",
     "interval_table",

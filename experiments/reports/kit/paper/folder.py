@@ -1,7 +1,6 @@
-"""Writes paper/. Its preview.tex shows every other file in it, and so is the list of those that are ours."""
+"""Writes paper/. Its preview.tex shows every other file in it."""
 
 import logging
-import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -29,13 +28,8 @@ _PREAMBLE = r"""% Written by geomjax: every table and figure of the report. Comp
 """
 
 
-def has_paper(folder: epath.Path) -> bool:
-    """Whether an earlier report left files for a paper. A new one must then write them too, or they would be stale."""
-    return bool(paper_files(folder))
-
-
 def write_paper(page: Page, manifest: Mapping[str, Any], out: epath.Path) -> None:
-    """Writes OUT/paper/. OUT is a draft, which the store or `publishing` then puts in place."""
+    """Writes OUT/paper/. OUT is a draft, which the store then puts in place."""
     _LOG.info("Drawing the figures for a paper.")
     paragraph = latex.escaped(methods_paragraph(manifest, page.methods))
     files = {"methods.tex": latex.document_part(f"\\begin{{sloppypar}}\n{paragraph}\n\\end{{sloppypar}}").encode()}
@@ -48,16 +42,6 @@ def write_paper(page: Page, manifest: Mapping[str, Any], out: epath.Path) -> Non
     save_bytes(preview.encode(), out / _PREVIEW)
     for name, content in files.items():
         save_bytes(content, out / "paper" / name)
-
-
-def paper_files(folder: epath.Path) -> list[str]:
-    """Those that an earlier report wrote."""
-    text = (folder / _PREVIEW).read_bytes().decode(errors="replace") if (folder / _PREVIEW).exists() else ""
-    if not text.startswith("% Written by geomjax"):
-        return []
-    stems = re.findall(r"^\\input\{(methods|(?:tables|figures)/[\w-]+)\.tex\}", text, re.MULTILINE)
-    others = [f"paper/{stem}.{kind}" for stem in stems if stem.startswith("figures/") for kind in ("pdf", "csv")]
-    return [_PREVIEW, *(f"paper/{stem}.tex" for stem in stems), *others]
 
 
 def _figure_files(page: Page) -> Iterator[tuple[str, bytes]]:
