@@ -25,7 +25,7 @@ from ...inference.terms.splitting import Split, Splitter
 from ..base import Analysis, Outcome, Saved, Unit
 from .examples import Examples, candidates
 from .options import DecomposeOptions
-from .parts import Parts
+from .parts import TableParts
 from .reading import choose_decoding, read_windows
 from .report import Summary, make_page
 from .totals import Means, Shares
@@ -94,7 +94,7 @@ class Decompose(Analysis):
             window = translator.translate(window)
             self._budget.check(max(window, key=lambda one: one.longer_side))
         means, shares, exactness, tokens = Means(self._request), Shares(self._request), Exactness(), 0
-        parts = {name: Parts(name, first) for name in _PARTS}
+        parts = {name: TableParts(name, first) for name in _PARTS}
         for split in Splitter(self.inference, self._budget).split(window):
             tokens += len(split.result.tokens)
             exactness.merge(exactness_of(split.result))
@@ -157,7 +157,7 @@ class Decompose(Analysis):
     def _windows(self) -> Iterator[list[Sentence]]:
         return read_windows(self.data, self._request, self.options.decoding, chosen=self._decoding_chosen)
 
-    def _add_rows(self, split: Split, means: np.ndarray, parts: dict[str, Parts]) -> None:
+    def _add_rows(self, split: Split, means: np.ndarray, parts: dict[str, TableParts]) -> None:
         sentence, result = split.sentence, split.result
         key = {"sentence": sentence.number, "line": sentence.line}
         about = key | {"length": len(result.tokens)} | ({"hypothesis": result.text} if self._translator else {})

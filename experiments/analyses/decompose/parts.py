@@ -14,7 +14,7 @@ from ...store.files import PARQUET_OPTIONS
 _PART_BYTES = 32 * 2**20
 
 
-class Parts:
+class TableParts:
     """A long table, with a column `sentence`, as Parquet files of bounded size that are numbered from `first`."""
 
     def __init__(self, folder: str, first: int) -> None:
