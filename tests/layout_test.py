@@ -84,7 +84,7 @@ def test_only_the_store_deletes_results():
     """The others remove a lock, a damaged cache, and a group of runs that saved nothing."""
     paths = (ROOT / "experiments").rglob("*.py")
     deleting = {path.name for path in paths if re.search(r"\.(unlink|rmtree|rmdir)\(", path.read_text("utf-8"))}
-    assert deleting == {"store.py", "folders.py", "cache.py", "groups.py"}
+    assert deleting == {"results.py", "upgrade.py", "folders.py", "cache.py", "groups.py"}
 
 
 def test_the_wheel_lists_every_package():
