@@ -94,7 +94,7 @@ def test_the_generated_reference_is_current(name):
 
 def test_the_readme_or_a_page_that_it_links_to_leads_to_every_page():
     def linked(page):
-        return set(re.findall(r"\]\((?:docs/)?([\w-]+\.md)", page.read_text("utf-8")))
+        return set(re.findall(r"\]\((?:docs/)?([a-z-]+\.md)", page.read_text("utf-8")))
 
     first = linked(ROOT / "README.md")
     assert first.union(*(linked(ROOT / "docs" / name) for name in first)) == {page.name for page in manual.PAGES[1:]}
