@@ -1,12 +1,13 @@
-"""Ready-made interventions: read a site, and ablate or patch it by layer, head and position.
+"""Ready-made interventions: read a site, and ablate or patch it by layer, head or neuron, and position.
 
 | site                                          | one token's value                   | layers |
 | stream                                        | [D], after the embedding or a block | 0 to L |
 | self_attention, cross_attention, feed_forward | [D], what the branch adds           | 1 to L |
 | heads, cross_heads                            | [C] for each head, before W_O       | 1 to L |
 | weights, cross_weights                        | [S] for each head, after the softmax | 1 to L |
+| neurons                                       | [F], what W_down reads              | 1 to L |
 
-Heads and positions count from 0. N is the chosen positions, and X stands for D, C or S.
+Heads, neurons and positions count from 0. N is the chosen positions, and X stands for D, C, S or F.
 """
 
 from collections.abc import Iterable
@@ -21,7 +22,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from geomjax.errors import InputError
 from geomjax.models import Batch, StackConfig, Tokens, Transformer, TransformerConfig
-from geomjax.models.sites import Heads, Intervention, State, Update, Values, Visit, Weights, chain
+from geomjax.models.sites import Heads, Intervention, Neurons, State, Update, Values, Visit, Weights, chain
 
 __all__ = ["Replace", "chain", "read"]
 
@@ -44,6 +45,7 @@ SITES = {
     "cross_heads": _Site("cross_values", has_heads=True),
     "weights": _Site("weights", has_heads=True),
     "cross_weights": _Site("cross_weights", has_heads=True),
+    "neurons": _Site("neurons"),
 }
 
 
@@ -74,6 +76,9 @@ class AtSite(Intervention):
     def at_cross_values(self, site: Heads) -> Visit:
         return self._if("cross_heads", site)
 
+    def at_neurons(self, site: Neurons) -> Visit:
+        return self._if("neurons", site)
+
     def at_update(self, site: Update) -> Visit:
         return self._if(site.branch.kind, site)
 
@@ -102,6 +107,7 @@ class Replace(AtSite):
     chosen: Bool[Any, "layers H"]  # H is 1 at a site without heads.
     positions: Int[Any, " N"] | None  # Within each sequence; negative ones count from its end.
     values: Float[Any, "layers H N X"]  # N is 1 where all positions get the same.
+    channels: Bool[Any, " X"]  # The chosen neurons. X is 1 at the other sites.
 
     @classmethod
     def of(
@@ -112,10 +118,11 @@ class Replace(AtSite):
         *,
         layers: Numbers = None,
         heads: Numbers = None,
+        neurons: Numbers = None,
         positions: Numbers = None,
         stack: str | None = None,
     ) -> "Replace":
-        """Replaces every combination of the chosen layers, heads and positions, by default all.
+        """Replaces every combination of the chosen layers, heads or neurons, and positions, by default all.
 
         Args:
             site: One of those in this module's table.
@@ -124,6 +131,7 @@ class Replace(AtSite):
                 [layers, *H, T, X], one row of what `read` gives for another input, are patched position by position.
             layers: From 1; or from 0 for the stream.
             heads: From 0.
+            neurons: From 0. In a mixture, one expert's follow another's.
             positions: From 0, or from -1 backwards, in both inputs.
             stack: "encoder" or "decoder"; by default the last.
         """
@@ -131,27 +139,30 @@ class Replace(AtSite):
         sizes, (_, first, has_heads) = config.stack(stack), SITES[site]
         if heads is not None and not has_heads:
             raise InputError(f"the site {site} has no heads. Choose the site heads, or leave them out.")
+        if neurons is not None and site != "neurons":
+            raise InputError(f"the site {site} has no neurons. Choose the site neurons, or leave them out.")
+        channels = _among("neuron", neurons, range(sizes.feed_forward_width if site == "neurons" else 1))
         chosen = np.outer(
             _among("layer", layers, range(first, sizes.layers + 1)),
             _among("head", heads, range(sizes.heads if has_heads else 1)),
         )
         wanted = None if positions is None else np.array(_listed("position", positions), np.int32)
         if values is None:
-            return cls(site, chosen, wanted, np.zeros((*chosen.shape, 1, 1), np.float32), stack=stack)
+            return cls(site, chosen, wanted, np.zeros((*chosen.shape, 1, 1), np.float32), channels, stack=stack)
 
         given, values = np.shape(values), np.asarray(values) if has_heads else np.asarray(values)[:, None]
-        width = values.shape[-1] if site.endswith("weights") else sizes.head_width if has_heads else sizes.width
+        width = values.shape[-1] if site.endswith("weights") else _width(site, sizes)
         if values.ndim not in (3, 4) or (*values.shape[:2], values.shape[-1]) != (*chosen.shape, width):
             leading = ", ".join(map(str, chosen.shape if has_heads else chosen.shape[:1]))
             raise InputError(
                 f"values for {site} have shape ({leading}, {width}) or ({leading}, T, {width}), not {given}."
             )
         if values.ndim == 3:
-            return cls(site, chosen, wanted, values[:, :, None], stack=stack)
+            return cls(site, chosen, wanted, values[:, :, None], channels, stack=stack)
         if wanted is None:
-            return _PatchAll(site, chosen, None, values, stack=stack)
+            return _PatchAll(site, chosen, None, values, channels, stack=stack)
         _check_positions(wanted, values.shape[2], "the input to patch from")
-        return cls(site, chosen, wanted, values[:, :, wanted], stack=stack)
+        return cls(site, chosen, wanted, values[:, :, wanted], channels, stack=stack)
 
     def check_stack(self, config: StackConfig) -> None:
         _, first, has_heads = SITES[self.site]
@@ -161,6 +172,11 @@ class Replace(AtSite):
             raise InputError(
                 f"the intervention was made for {made}, but this model has {config.layers} layers of {config.heads} "
                 "heads. Make it again for this one."
+            )
+        if self.site == "neurons" and len(self.channels) != config.feed_forward_width:
+            raise InputError(
+                f"the intervention was made for {len(self.channels)} neurons a layer, but this model has "
+                f"{config.feed_forward_width}. Make it again for this one."
             )
 
     def check_text(self, length: int, source_length: int | None) -> None:
@@ -180,7 +196,7 @@ class Replace(AtSite):
             by_key = jnp.take_along_axis(new_BHTX, site.key_positions[:, None, None], -1)
             new_BHTX = jnp.where(site.visible[:, None], by_key, 0)
         old_BHTX = site.value if has_heads else site.value[:, None]
-        is_replaced = chosen_H[:, None, None] & here_BT[:, None, :, None]
+        is_replaced = chosen_H[:, None, None] & here_BT[:, None, :, None] & self.channels
         value = jnp.where(is_replaced, new_BHTX.astype(old_BHTX.dtype), old_BHTX)
         return Visit(value if has_heads else value[:, 0])
 
@@ -236,7 +252,7 @@ class ReplaceByMean(Replace):
         chosen_1, limit, mean_1X = (jnp.asarray(every)[layer] for every in (self.chosen, self.limit, self.outliers))
         here_BT, places_BT = self._choose(site.tokens)
         is_outlier_BT = chosen_1 & here_BT & (places_BT == INSIDE) & (jnp.linalg.norm(site.value, axis=-1) > limit)
-        return Visit(jnp.where(is_outlier_BT[..., None], mean_1X.astype(value.dtype), value))
+        return Visit(jnp.where(is_outlier_BT[..., None] & self.channels, mean_1X.astype(value.dtype), value))
 
     def _choose(self, tokens: Tokens) -> tuple[Bool[Array, "B T"], Int[Array, "B T"]]:
         return super()._choose(tokens)[0], places(tokens, self.has_end)
@@ -252,6 +268,12 @@ def check_site(site: str, config: TransformerConfig, stack: str | None) -> None:
         raise InputError(f"there is no site {site!r}. Choose from {', '.join(SITES)}.")
     if site.startswith("cross") and (stack == "encoder" or not config.is_encoder_decoder):
         raise InputError(f"only the decoder of an encoder-decoder has the site {site}.")
+
+
+def _width(site: str, sizes: StackConfig) -> int:
+    if site == "neurons":
+        return sizes.feed_forward_width
+    return sizes.head_width if SITES[site].has_heads else sizes.width
 
 
 def _from_end(tokens: Tokens) -> Int[Array, "B T"]:

@@ -5,7 +5,17 @@ import functools
 import jax
 import numpy as np
 
-from geomjax.models import Batch, HeadConfig, RelativeBias, Rotary, StackConfig, Tokens, Transformer, TransformerConfig
+from geomjax.models import (
+    Batch,
+    Experts,
+    HeadConfig,
+    RelativeBias,
+    Rotary,
+    StackConfig,
+    Tokens,
+    Transformer,
+    TransformerConfig,
+)
 from geomjax.models.sites import Intervention, Visit
 
 
@@ -49,6 +59,12 @@ CONFIGS = {
         head=HeadConfig(tied=False),
     ),
 }
+MIXTURE = TransformerConfig(
+    decoder=stack(
+        norm="rms", norm_placement="before", gated=True, experts=Experts(count=5, per_token=2), feed_forward_bias=False
+    ),
+    head=HeadConfig(),
+)
 TARGETS = [[3, 4, 5], [6, 7, 8, 9, 1]]
 SOURCES = [[9, 8, 7, 6], [5, 0]]
 

@@ -55,7 +55,15 @@ def mean_ablation(checkpoint: Checkpoint, text: Any, target: Any, zero: Replace)
     by_place[only_outliers_L, :, INSIDE] = outliers_LHX[only_outliers_L]
     limit_L = np.where(count_LN[:, -1] > 0, limit_L, np.inf).astype(checkpoint.dtype)
     return ReplaceByMean(
-        zero.site, zero.chosen, zero.positions, by_place, limit_L, outliers_LHX, has_end, stack=zero.stack
+        zero.site,
+        zero.chosen,
+        zero.positions,
+        by_place,
+        zero.channels,
+        limit_L,
+        outliers_LHX,
+        has_end,
+        stack=zero.stack,
     )
 
 

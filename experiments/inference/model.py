@@ -208,7 +208,8 @@ class Model(Checkpoint):
 
         Args:
             site: "stream"; a branch, "self_attention", "cross_attention" or "feed_forward"; each head's output,
-                "heads" or "cross_heads"; or attention's weights, "weights" or "cross_weights".
+                "heads" or "cross_heads"; attention's weights, "weights" or "cross_weights"; or the feed-forward
+                activations, "neurons".
             text: What the model reads; for an encoder-decoder, the source.
             target: What an encoder-decoder's decoder reads.
             stack: "encoder" or "decoder"; by default the last.
@@ -224,6 +225,7 @@ class Model(Checkpoint):
         *,
         layers: Numbers = None,
         heads: Numbers = None,
+        neurons: Numbers = None,
         positions: Numbers = None,
         mean_of: str | Sequence[str] | None = None,
         target: str | Sequence[str] | None = None,
@@ -235,14 +237,15 @@ class Model(Checkpoint):
             site: As in `read`.
             layers: From 1, or from 0 for the stream; by default all.
             heads: From 0; by default all.
+            neurons: At the site neurons, from 0; by default all.
             positions: From 0, or from -1 backwards; by default all.
-            mean_of: Texts. Each layer and head gets its mean over their tokens at those positions. Tokens that
+            mean_of: Texts. Each head or channel gets its mean over their tokens at those positions. Tokens that
                 would swamp it have means of their own: first tokens, an encoder's end tokens, and outliers.
             target: For an encoder-decoder's decoder, the targets of those texts.
             stack: "encoder" or "decoder"; by default the last.
         """
         config = self.model.config
-        zero = Replace.of(site, config, layers=layers, heads=heads, positions=positions, stack=stack)
+        zero = Replace.of(site, config, layers=layers, heads=heads, neurons=neurons, positions=positions, stack=stack)
         return zero if mean_of is None else mean_ablation(self, mean_of, target, zero)
 
     def patch(
@@ -253,6 +256,7 @@ class Model(Checkpoint):
         *,
         layers: Numbers = None,
         heads: Numbers = None,
+        neurons: Numbers = None,
         positions: Numbers = None,
         stack: str | None = None,
     ) -> Intervention:
@@ -261,7 +265,9 @@ class Model(Checkpoint):
         Without `positions`, the text that it is applied to must have as many tokens as this one.
         """
         values, config = self.read(site, text, target, stack=stack), self.model.config
-        return Replace.of(site, config, values, layers=layers, heads=heads, positions=positions, stack=stack)
+        return Replace.of(
+            site, config, values, layers=layers, heads=heads, neurons=neurons, positions=positions, stack=stack
+        )
 
     def translate(
         self,

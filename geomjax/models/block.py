@@ -16,7 +16,7 @@ from geomjax.models.config import StackConfig
 from geomjax.models.inputs import Tokens
 from geomjax.models.layers import FeedForward, Norm, dropout
 from geomjax.models.pages import PagedCache, Pages
-from geomjax.models.sites import Heads, Intervention, State, Update, Values, Weights
+from geomjax.models.sites import Heads, Intervention, Neurons, State, Update, Values, Weights
 
 
 class BlockContext(NamedTuple):
@@ -86,7 +86,7 @@ class Block(nn.Module):
         def run_branch(kind: str, x: Stream) -> Branch:
             nonlocal cache, projected
             if kind == "feed_forward":
-                return self.feed_forward(x, around.layer)
+                return self.feed_forward(x, around.layer, lambda value: visit("neurons", Neurons(**where, value=value)))
             if kind == "cross_attention":
                 assert around.source is not None
                 source, view = around.source

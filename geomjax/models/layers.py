@@ -112,7 +112,8 @@ class FeedForward(nn.Module):
         if config.experts:
             self.router = linear(config.width, config.experts.count)
 
-    def __call__(self, x: Stream, layer: Int[Array, ""]) -> Branch:
+    def __call__(self, x: Stream, layer: Int[Array, ""], visit: Callable[[Array], Array] = lambda x: x) -> Branch:
+        """`visit` is given the neurons' activations, and returns those to go on with."""
         gated, activate = self.config.gated, ACTIVATIONS[self.config.activation]
         before_BTF = self.gate(x) if gated else self.up(x)
         active_BTF = activate(before_BTF)
@@ -135,6 +136,7 @@ class FeedForward(nn.Module):
             return self.down.linear(routed(active_BTF * self.up.linear(z)))
 
         hidden_BTF = routed(active_BTF * up_BTF)
+        edited_BTF = visit(hidden_BTF)
 
         def by_expert() -> Float[Array, "E B T D"]:
             assert experts is not None
@@ -145,12 +147,13 @@ class FeedForward(nn.Module):
             kind="feed_forward",
             layer=layer,
             input=x,
-            output=self.down(hidden_BTF),
+            output=self.down(edited_BTF),
             constant=self.down.bias,
             linear=tangent,
             linear_fixed_gate=fixed_gate if gated else tangent,
-            hidden=hidden_BTF,
+            hidden=edited_BTF,
             by_expert=by_expert if experts else None,
+            change=None if edited_BTF is hidden_BTF else self.down.linear(edited_BTF - hidden_BTF),
         )
 
 

@@ -80,11 +80,20 @@ class Values(Heads):
     diagonal: Bool[Array, "B 1 T S"]  # True where the key is the token itself, with a cache or packed rows too.
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Neurons:
+    """What the feed-forward branch's last linear map reads: its activations, after any gate and any routing weight."""
+
+    layer: Int[Array, ""]
+    tokens: Tokens
+    value: Float[Array, "B T F"]  # In a mixture, one expert's neurons follow another's.
+
+
 class Intervention(struct.PyTreeNode):
     """Changes nothing and reads nothing. A subclass is a frozen dataclass, and overrides the sites that it needs.
 
     Readings come back in a dictionary, stacked over layers: "state" at layers 0 to L, and at layers 1 to L "weights",
-    "values", "cross_weights", "cross_values", "self_attention", "cross_attention" and "feed_forward".
+    "values", "cross_weights", "cross_values", "neurons", "self_attention", "cross_attention" and "feed_forward".
     `site.layer` is traced; `site.branch.kind` is not.
 
     Attributes:
@@ -113,6 +122,9 @@ class Intervention(struct.PyTreeNode):
         return Visit(site.value)
 
     def at_cross_values(self, site: Heads) -> Visit:
+        return Visit(site.value)
+
+    def at_neurons(self, site: Neurons) -> Visit:
         return Visit(site.value)
 
     def at_update(self, site: Update) -> Visit:
@@ -175,13 +187,16 @@ class Chain(Intervention):
     def at_cross_values(self, site: Heads) -> Visit:
         return self._visit("at_cross_values", site)
 
+    def at_neurons(self, site: Neurons) -> Visit:
+        return self._visit("at_neurons", site)
+
     def at_update(self, site: Update) -> Visit:
         return self._visit("at_update", site)
 
     def within(self, name: str, config: TransformerConfig) -> "Chain":
         return chain(*(step.within(name, config) for step in self.steps))
 
-    def _visit(self, method: str, site: State | Weights | Heads | Update) -> Visit:
+    def _visit(self, method: str, site: State | Weights | Heads | Neurons | Update) -> Visit:
         value, reading = site.value, None
         for step in self.steps:
             value, taken = getattr(step, method)(dataclasses.replace(site, value=value))

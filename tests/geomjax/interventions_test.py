@@ -7,13 +7,14 @@ import jax
 import numpy as np
 import pytest
 
-from geomjax import heads
+from geomjax import Model, heads
 from geomjax.decomposition import decompose, logit_contributions, whole_terms
 from geomjax.directional import Edit
 from geomjax.errors import InputError
 from geomjax.interventions import SITES, Replace, chain, read
-from geomjax.models import Batch, Experts, HeadConfig, Tokens, TransformerConfig, attention
-from tests.tiny_models import CONFIGS, batch_for, random_model, stack
+from geomjax.models import Batch, Tokens, TransformerConfig, attention
+from tests.experiments.tiny_language_model import CHECKPOINT
+from tests.tiny_models import CONFIGS, MIXTURE, batch_for, random_model, stack
 
 TRANSLATOR, DECODER = "post-norm translator", "parallel decoder"
 SCHEMES = ["sublayer", "components", "heads", "tokenwise", "tokens"]
@@ -52,6 +53,36 @@ def test_ablating_a_head_is_zeroing_its_rows_of_the_output_projection(site, stac
     assert np.abs(ablated - embed(model, params, batch))[real].max() > 1e-3
 
 
+@pytest.mark.parametrize("name", [TRANSLATOR, MIXTURE], ids=["plain", "gated experts"])
+def test_ablating_neurons_is_zeroing_their_rows_of_the_output_projection(name):
+    model, params = random_model(name)
+    batch, cut, neurons = batch_for(model), jax.tree.map(np.copy, params), [1, 6, 7, 12, 19]
+    cut["params"]["decoder"]["blocks"]["feed_forward"]["down"]["kernel"][1, neurons] = 0
+    ablated = embed(model, params, batch, Replace.of("neurons", model.config, layers=2, neurons=neurons))
+    real = batch.tokens.mask
+    close(ablated[real], embed(model, cut, batch)[real])
+    assert np.abs(ablated - embed(model, params, batch))[real].max() > 1e-3
+
+
+def test_the_change_cancels_the_expert_whose_neurons_are_ablated():
+    model, params = random_model(MIXTURE)
+    edit = Replace.of("neurons", MIXTURE, layers=2, neurons=range(4, 8))
+    found = split(model, "experts", None, params, Batch(Tokens.pad([range(3, 12)])), edit)
+    expert = found.values[:, found.names.index("feed_forward.2.1")]
+    close(found.values[:, -1], -expert)
+    assert np.abs(expert).max() > 0.01
+    assert found.error.max() < 1e-5
+
+
+def test_a_mean_replaces_only_the_chosen_neurons():
+    model = Model.of(CHECKPOINT)
+    own, other = model.read("neurons", "a cat"), model.read("neurons", "some dogs")
+    edit = model.ablation("neurons", layers=2, neurons=[3, 8], mean_of="some dogs")
+    own[1, :, [3, 8]] = other[1, 1:, [3, 8]].mean(-1, keepdims=True)
+    own[1, 0, [3, 8]] = other[1, 0, [3, 8]]
+    close(model.read("neurons", "a cat", intervention=edit), own)
+
+
 @pytest.mark.parametrize("site", SITES)
 def test_a_patch_puts_the_other_inputs_values_where_it_is_told_and_nowhere_else(site):
     model, params = random_model(TRANSLATOR)
@@ -84,6 +115,7 @@ def at_every_site(config):
         Replace.of("feed_forward", config, draw(size=(3, 12)), layers=2),
         Replace.of("heads", config, draw(size=(3, 4, 4)), layers=3, heads=0),
         Replace.of("weights", config, layers=2, heads=3),
+        Replace.of("neurons", config, draw(size=(3, 20)), layers=[1, 3], neurons=[0, 7]),
         Edit.of("exclude_self", 3, layers=[1]),
     ]
     if config.is_encoder_decoder:
@@ -128,12 +160,7 @@ def test_contributions_sum_to_the_edited_difference_of_logits(name):
 
 
 def test_experts_sum_to_their_branch_and_only_the_chosen_ones_give_anything():
-    experts = Experts(count=5, per_token=2)
-    config = TransformerConfig(
-        decoder=stack(norm="rms", norm_placement="before", gated=True, experts=experts, feed_forward_bias=False),
-        head=HeadConfig(),
-    )
-    model, params = random_model(config)
+    model, params = random_model(MIXTURE)
     batch = Batch(Tokens.pad([[3, 4, 5, 6]]))
     fine, coarse = (split(model, scheme, None, params, batch, None) for scheme in ("experts", "components"))
     by_expert = np.stack([fine.values[-1, fine.names.index(f"feed_forward.2.{n}")] for n in range(5)])
@@ -156,6 +183,8 @@ def test_an_edit_for_another_depth_is_refused(edit):
         ("heads", {"layers": 0}, "no layer 0: they run from 1 to 3"),
         ("heads", {"heads": 4}, "no head 4: they run from 0 to 3"),
         ("stream", {"heads": 0}, "has no heads"),
+        ("feed_forward", {"neurons": 0}, "has no neurons"),
+        ("neurons", {"neurons": 20}, "no neuron 20: they run from 0 to 19"),
         ("stream", {"layers": 1.5}, "whole number"),
         ("stream", {"values": np.zeros((3, 12))}, r"shape \(4, 12\)"),
     ],
