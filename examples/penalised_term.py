@@ -36,7 +36,7 @@ def loss(model: Transformer, params: Any, batch: Any, key: Any, penalty: float =
 
 
 def main(_: list[str]) -> None:
-    sizes = {"width": 16, "layers": 1, "heads": 2, "head_width": 8, "feed_forward_width": 32}
+    sizes: dict[str, Any] = {"width": 16, "layers": 1, "heads": 2, "head_width": 8, "feed_forward_width": 32}
     decoder = StackConfig(vocabulary_size=SYMBOLS, norm_placement="before", final_norm=True, **sizes)
     config = TransformerConfig(decoder=decoder, head=HeadConfig(tied=False))
     runs = geomjax.train(

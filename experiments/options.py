@@ -7,7 +7,7 @@ import pathlib
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from geomjax.errors import InputError
 
@@ -74,7 +74,7 @@ def _as_flag(value: Any, field: dataclasses.Field) -> Any:
         return tuple(texts if field.metadata.get("repeated") else ",".join(texts).split(","))
     if not isinstance(value, Integral if expected in (int, bool) else Real):
         raise InputError(f"{field.name} must be {_KINDS[expected]}, not {value!r}.")
-    return expected(value)
+    return cast(Any, expected)(value)
 
 
 def flags_with(options: Any, rule: str, value: bool) -> list[str]:

@@ -49,8 +49,8 @@ class Command:
         for name, field in self.flags.items():
             rules, default = field.metadata, field.default
             define = flags.DEFINE_multi_string if rules.get("repeated") else _DEFINE[rules.get("kind", type(default))]
-            default = list(default) if isinstance(default, tuple) else default
-            define(name, default, _help_of(field), flag_values=flag_values)
+            value: Any = list(default) if isinstance(default, tuple) else default
+            define(name, value, _help_of(field), flag_values=flag_values)
 
     def parse(self, arguments: Sequence[str]) -> Any:
         """The checked flags of a command line, which begins with the command's name."""

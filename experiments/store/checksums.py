@@ -23,7 +23,7 @@ def changed_files(folder: PathLike, checksums: Mapping[str, str]) -> list[str]:
     return [name for name, path in paths.items() if not path.exists() or sha256(path) != checksums[name]]
 
 
-def record_files(folder: epath.Path, checksums: Mapping[str, str]) -> None:
+def record_files(folder: epath.Path, checksums: Mapping[str, str | None]) -> None:
     """Lists files in the manifest of a study, which writes them in place."""
     update_manifest(folder, checksums=(read_manifest(folder) or {}).get("checksums", {}) | checksums)
 

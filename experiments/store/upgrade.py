@@ -76,7 +76,7 @@ def upgrade(folder: epath.Path) -> None:
     """Stores a folder, and those nested in it, in today's format. The caller holds its lock."""
     (folder / ".unfinished-decomposition").rmtree(missing_ok=True)  # What the first release left when it was stopped.
     _finish_moving(folder)
-    old = read_json(folder / _MANIFEST) if (folder / _MANIFEST).exists() else None
+    old = read_json(folder / _MANIFEST) if (folder / _MANIFEST).exists() else {}
     if not _is_format_1(old) or not {"command", "kind"} & set(old):
         return
     new = upgraded(old, folder)

@@ -127,8 +127,19 @@ class Decompose(Analysis):
         def page() -> Any:
             examples = Examples(self.inference, self._budget, options.heat_maps)
             shown = examples.split(window["candidates"] for window in saved.values())
-            about = {"options": options, "request": self._request, "exactness": exactness, "warnings": warnings}
-            return make_page(Summary(**about, **data, **tables, examples=shown, note_on_examples=examples.note))
+            summary = Summary(
+                options=options,
+                request=self._request,
+                sentences=data["sentences"],
+                tokens=data["tokens"],
+                geometry=tables["geometry"],
+                shares=tables["shares"],
+                exactness=exactness,
+                warnings=warnings,
+                examples=shown,
+                note_on_examples=examples.note,
+            )
+            return make_page(summary)
 
         cuts = {"translations_cut": translator.cut} if translator else {}
         facts = {**dataclasses.asdict(exactness), "data": data | cuts, "warnings": warnings}

@@ -203,7 +203,7 @@ class HeatMap(_NamedRows):
         # In grey, the two ends of a signed scale are equally dark.
         is_dashed = (values < 0) & (medium.is_print and not shows_numbers)
         inks = np.where(abs(values) > _DARK * self.limits[1], "white", INK)
-        axes.scatter(*places[is_dashed].T, 9, list(inks[is_dashed]), marker="_", linewidths=0.7)
+        axes.scatter(places[is_dashed, 0], places[is_dashed, 1], 9, list(inks[is_dashed]), marker="_", linewidths=0.7)
         texts = self.rows[self.text] if self.text else [_short(value) if shows_numbers else "" for value in values]
         for (x, y), text, has_star, ink, is_shown in zip(places, texts, is_starred, inks, is_filled, strict=True):
             if is_shown and (text := drawable(text) + "*" * int(has_star)):

@@ -159,7 +159,7 @@ class Points(Panel):
     def draw(self, axes: Axes, medium: Medium, width: float, looks: Looks) -> Looks:
         if self.has_diagonal:
             axes.axline((0, 0), slope=1, color=GREY, linewidth=0.7)
-        crowded = {"markersize": 2.6, "alpha": 0.6} if len(self.rows) > 100 else {}
+        crowded: dict[str, Any] = {"markersize": 2.6, "alpha": 0.6} if len(self.rows) > 100 else {}
         for _, look, rows in self._by_look(self.rows, looks):
             x, y = floats(rows, self.x), floats(rows, self.value)
             axes.plot(x, y, **look._replace(linestyle="")._asdict(), **crowded)
