@@ -371,6 +371,33 @@ With --factors there is a row for each factor and for the residual, and the esti
 
 Prints CSV, a row per --by group. p_min is the smallest p-value that these numbers of runs allow.""",
     ),
+    "pairs": Command(
+        partial(print_result, "pair_interval"),
+        table_flags("value first second bounds drop_failed confidence"),
+        ["table", "value"],
+        """Average a score of two runs, such as a similarity, with an interval over seeds.
+
+    geomjax pairs --table=pairs.csv --value=value --by=step,layer,term,measure
+    geomjax pairs --table=agreement.csv --value=agreement --first=seed_a --second=seed_b --bounds=0,1
+
+Takes a row per pair of runs. Prints CSV, a row per --by group. next_low and next_high hold what one new seed
+would score against these. Two runs get their score without an interval.""",
+    ),
+    "closer": Command(
+        partial(print_result, "compare_pairs"),
+        table_flags(
+            "value first second closer drop_failed confidence seed",
+            task=statistics.TASKS_OF_PAIRS,
+            resamples=PERMUTATIONS,
+        ),
+        ["table", "value", "task", "closer"],
+        """Test whether seeds are closer to each other than tasks are, by any score of two runs.
+
+    geomjax closer --table=cka.csv --value=cka --task=first_task,second_task --closer=higher --by=layer
+
+Takes a row for every pair of runs. Prints CSV, a row per --by group. The estimate is positive where seeds are
+closer, and p_min is the smallest p-value that these numbers of runs allow.""",
+    ),
     "seeds": Command(
         partial(print_result, "seeds_needed", at_last_step=True),
         table_flags("value run task condition baseline width difference power runs drop_failed confidence"),

@@ -9,6 +9,7 @@ from .crossed import crossed_variance
 from .errors import TableError
 from .general import bootstrap, mean_interval
 from .own_run import own_run_test
+from .pairs import compare_pairs, pair_interval
 from .planning import seeds_needed
 from .pooling import pool_correlations
 from .reading import read_table
@@ -22,6 +23,7 @@ __all__ = [
     "adjust_p_values",
     "bootstrap",
     "compare",
+    "compare_pairs",
     "compare_trajectories",
     "correlate",
     "correlate_runs",
@@ -30,6 +32,7 @@ __all__ = [
     "interquartile_mean",
     "mean_interval",
     "own_run_test",
+    "pair_interval",
     "pool_correlations",
     "probability_of_improvement",
     "read_table",

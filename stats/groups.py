@@ -258,7 +258,7 @@ def _tallies(
     if not is_failed.any():
         return ()
     if roles.run is not None:
-        label = [_run_name(roles.run, cell) for cell in table[roles.run].iloc[rows]]
+        label = [run_name(roles.run, cell) for cell in table[roles.run].iloc[rows]]
     elif _is_a_run_per_row(roles, along_conditions=conditions is not None):
         label = [f"data row {row + 1}" for row in rows]
     else:
@@ -281,7 +281,7 @@ def _tallies(
     return tuple(tallies)
 
 
-def _run_name(column: str, label: object) -> str:
+def run_name(column: str, label: object) -> str:
     return f"{column} {label}" if str(label).replace(".", "").isdigit() else str(label)
 
 

@@ -1,37 +1,21 @@
 """Are trajectories closer between the seeds of one task than between tasks?"""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from . import checks, grids, matching, permutation
-from .arrays import ROUNDING, Floats, Ints, batches
+from . import checks, grids, matching
+from .arrays import ROUNDING, Floats
 from .groups import Group, Roles, split
 from .pooling import left_out_note
 from .results import MOSTLY_CUT, NO_ROWS, beside, join_notes, result_table
+from .task_test import TaskTest, permute_tasks
 from .warping import pairwise_distances
 
 _FEWEST_POINTS = 3
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _Test:
-    estimate: float = math.nan
-    within: float = math.nan
-    across: float = math.nan
-    p: float = math.nan
-    p_min: float = math.nan
-    exact: bool = False
-    n_runs: int
-    n_tasks: int
-    n_units: int
-    generalises_over: str = "new seeds, these tasks"
-    n_dropped: int
-    note: str
 
 
 def compare_trajectories(
@@ -151,42 +135,11 @@ def _distances(group: Group) -> Floats:
     return pairwise_distances([group.values[0, rows] for rows in group.run_slices()])
 
 
-def _test(group: Group, note: str, seed: int, resamples: int) -> _Test:
+def _test(group: Group, note: str, seed: int, resamples: int) -> TaskTest:
     task, n = group.task_of_run, group.n_runs
-    sizes = np.bincount(task)
-    result = _Test(n_runs=n, n_tasks=len(sizes), n_units=n, n_dropped=group.n_dropped, note=note)
+    test = TaskTest(n_runs=n, n_tasks=len(np.unique(task)), n_units=n, n_dropped=group.n_dropped, note=note)
     if n == 0:
-        return result
-    if len(sizes) < 2 or sizes.max() < 2:
-        why = "fewer than two tasks" if len(sizes) < 2 else "no task has two runs"
-        return dataclasses.replace(result, note=join_notes(note, why))
-
-    distances, same = _distances(group), _same_task(task)
-    within, across = float(distances[same].mean()), float(distances[~same].mean())
-    result = dataclasses.replace(result, estimate=across - within, within=within, across=across)
-    if distances.max() < 1e-9:
-        return dataclasses.replace(result, note=join_notes(note, "all runs have the same trajectory"))
-
-    n_partitions = permutation.count_partitions(sizes)
-    exact = n_partitions <= permutation.MOST_EXACT
-    if exact:
-        dealt = _all_partitions(tuple(sorted(sizes.tolist())))
-    else:
-        dealt = np.random.default_rng(seed).permuted(np.tile(task, (resamples, 1)), axis=1)
-    # The number of pairs within tasks is fixed, so across - within is largest where their sum is smallest.
-    sums = np.concatenate([_same_task(dealt[batch]) @ distances for batch in batches(len(dealt), len(same))])
-    p = permutation.p_value(-distances[same].sum(), -sums, exact=exact)
-    p_min = 1 / (n_partitions if exact else resamples + 1)
-    floor = f"too few runs to tell: p cannot go below {p_min:.2g}" if p_min >= 0.05 else ""
-    return dataclasses.replace(result, p=p, p_min=p_min, exact=exact, note=join_notes(note, floor))
-
-
-def _same_task(task: Ints) -> np.ndarray:
-    """[..., runs] -> [..., pairs]"""
-    first, second = np.triu_indices(task.shape[-1], 1)
-    return task[..., first] == task[..., second]
-
-
-@functools.lru_cache(maxsize=8)
-def _all_partitions(sizes: tuple[int, ...]) -> Ints:
-    return permutation.partitions(np.array(sizes))
+        return test
+    distances = _distances(group) if n > 1 else np.zeros(0)
+    untestable = "all runs have the same trajectory" if (distances < 1e-9).all() else ""
+    return permute_tasks(test, distances, task, seed, resamples, untestable=untestable)

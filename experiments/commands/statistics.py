@@ -50,6 +50,11 @@ _ARGUMENTS: Flags = {
     "x": _column("The first column to correlate."),
     "y": _column("The second column to correlate."),
     "run": _column("The column that names the run, or its seed."),
+    "first": flag("first", "The column that names the first run of a pair."),
+    "second": flag("second", "The column that names the second."),
+    "closer": _choice(
+        "Which scores mean closer runs: higher for a similarity, lower for a distance.", "higher", "lower"
+    ),
     "along": _column("The column that orders a run's checkpoints, such as step."),
     "task": _column("The column that names each run's task."),
     "sentence": _column("The column that names the sentence, to generalise to new sentences."),
@@ -93,6 +98,7 @@ _ARGUMENTS: Flags = {
 }
 INTERVAL = "tasks interval runs drop_failed confidence resamples seed"
 PERMUTATIONS = flag(9_999, _DRAWS)
+TASKS_OF_PAIRS = flag((), "The two columns with the tasks of the first run and of the second.")
 ADJUSTMENT = flag("bh", "Benjamini-Hochberg, Benjamini-Yekutieli or Holm.", choices=("bh", "by", "holm"))
 
 

@@ -20,7 +20,8 @@ from ..store.diverged import with_diverged
 
 _LOG = logging.getLogger(__name__)
 
-_OF_LABELS = ("run", "task", "sentence", "condition", "by", "factors")  # Flags, by what their columns hold.
+# Flags, by what their columns hold.
+_OF_LABELS = ("run", "first", "second", "task", "sentence", "condition", "by", "factors")
 _OF_NUMBERS = ("value", "x", "y", "along", "weight", "partial", "p")
 
 

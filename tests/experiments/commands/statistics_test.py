@@ -62,6 +62,17 @@ def test_commands_print_what_the_library_returns(geomjax, table, command, functi
     assert_prints(geomjax(*command.split(), "--table=table.csv", *flags), function(table, **options))
 
 
+def test_the_commands_for_pairs(geomjax, table):
+    pairs = stats.warping_distances(table, value="cosine", **CURVES).drop(columns=["note", "n_failed"])
+    pairs.to_csv("pairs.csv", index=False)
+    named = {"value": "distance", "first": "run_a", "second": "run_b"}
+    flags = ["--table=pairs.csv", *(f"--{name}={value}" for name, value in named.items())]
+    expected = stats.compare_pairs(pairs, task=["task_a", "task_b"], closer="lower", **named)
+    assert_prints(geomjax("closer", *flags, "--task=task_a,task_b", "--closer=lower"), expected)
+    expected = stats.pair_interval(pairs[pairs.task_b == "deu"], **named)
+    assert_prints(geomjax("pairs", *flags, "--where=task_b=deu"), expected)
+
+
 def test_join_matches_by_label_and_where_selects(geomjax, table):
     table.drop(columns="bleu").to_csv("geometry.csv", index=False)
     table.drop(columns="cosine")[:0:-1].to_parquet("quality.parquet")
