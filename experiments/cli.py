@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import textwrap
 import threading
 from collections.abc import Sequence
 from functools import partial
@@ -447,7 +448,8 @@ def _overview() -> str:
     lines = ["usage: geomjax COMMAND [--flag=value ...]; COMMAND --help shows its flags."]
     for title, group in {"Many seeds": _MANY_SEEDS, "One model, or a set of runs": _ANALYSES}.items():
         lines += [title, *(f"  {name:<13}{command.help.splitlines()[0]}" for name, command in group.items())]
-    return "\n".join([*lines, "Statistics of any table", f"  {', '.join(_STATISTICS)}"])
+    statistics_line = f"Statistics of any table: {', '.join(_STATISTICS)}"
+    return "\n".join([*lines, *textwrap.wrap(statistics_line, 100, subsequent_indent="  ")])
 
 
 def _repeat_lost_interrupts() -> None:
