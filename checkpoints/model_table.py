@@ -23,7 +23,7 @@ _REQUIRED = ("task", "run", "step", "model")
 LANGUAGE_OPTIONS = ("source_language", "target_language")
 _CHOOSING = ("revision", *LANGUAGE_OPTIONS)  # Without one of these, another model than the one meant would load.
 SHARED_WEIGHTS = "shared_weights"  # Says that a row is meant to have the weights of another.
-_KNOWN = (*_REQUIRED, "seed", *_CHOOSING, SHARED_WEIGHTS)
+_KNOWN = (*_REQUIRED, "seed", "start", *_CHOOSING, SHARED_WEIGHTS)
 _LIKE_REVISION = ("branch", "commit", "tag", "rev", "ref", "subfolder")
 _ANSWERS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
@@ -39,6 +39,7 @@ class ModelRow(NamedTuple):
     source_language: str | None
     target_language: str | None
     shared_weights: bool
+    start: str | None
 
 
 def read_model_table(path: str, named_before: set[tuple[str, str]]) -> list[ModelRow]:
@@ -56,6 +57,10 @@ def read_model_table(path: str, named_before: set[tuple[str, str]]) -> list[Mode
     (run, step), times = collections.Counter((row.run, row.step) for row in rows).most_common(1)[0]
     if times > 1:
         raise InputError(f"{path} lists {run} at step {step} {times} times. Keep one row for each run and step.")
+    starts: dict[str, str | None] = {}
+    for row in rows:
+        if starts.setdefault(row.run, row.start) != row.start:
+            raise InputError(f"{path} gives {row.run} more than one start. Write the same in all its rows.")
     return sorted(rows, key=lambda row: (row.task, row.run, row.step))
 
 
@@ -149,4 +154,4 @@ def _row(cells: dict[str, Any], path: str, number: int) -> ModelRow:
         raise InputError(f"{path}, row {number}: {SHARED_WEIGHTS} is {shared!r}. Write yes or no.")
     choices = {name: cells.get(name) for name in _CHOOSING}
     labels = cells["task"], cells["run"], cells.get("seed"), step
-    return ModelRow(*labels, model, **choices, shared_weights=_ANSWERS[shared.lower()])
+    return ModelRow(*labels, model, **choices, shared_weights=_ANSWERS[shared.lower()], start=cells.get("start"))

@@ -51,6 +51,7 @@ class ModelReference:
     source_language: str | None = None  # Of a multilingual model.
     target_language: str | None = None
     shared_weights: bool = False  # It is meant to have another's weights, as at a shared start.
+    start: str | None = None  # A table's name for the weights that it was trained from.
 
     def __str__(self) -> str:
         return f"{self.run} at step {self.step}"

@@ -56,6 +56,7 @@ class Analysis:
     Options: ClassVar[type]
     units: ClassVar[str] = "sentences"  # What its intervals resample.
     takes_sets: ClassVar[bool] = True  # Whether its results can be averaged over runs.
+    follows_matches: ClassVar[bool] = False  # Whether its options have `matches` and `follow`, as those of heads do.
     headline: ClassVar[tuple[tuple[str, Any], ...]] = ()  # Keys and values: the rows that lead a page over runs.
     version: ClassVar[int] = 1  # Raise it when the numbers change, so that an older folder's work is not mixed in.
 

@@ -32,6 +32,7 @@ from ..store.results import MANIFEST, PAGE, Manifest, Store, open_store
 from ..store.upgrade import holding_to_weights
 from ..store.user_code import code_of
 from .base import Analysis, Outcome, deciding_flags
+from .numbering import numbering_of
 
 _LOG = logging.getLogger(__name__)
 _SUMS = "sums.parquet"
@@ -58,6 +59,8 @@ def run_analysis(kind: type[Analysis], options: Any, models: Found | Checkpoint 
         if not kind.takes_sets:
             raise InputError(f"{kind.name} draws one model. Name one run and one step.")
         return _OverRuns(kind, options, data, models).run()
+    if kind.follows_matches and options.matches:
+        raise InputError("--matches follows heads through several runs. Give --run=all, or leave it out.")
 
     with open_store(options.out, kind.name) as store:
         analysis = kind(options, data, _load(models.models[0], options) if isinstance(models, Found) else models)
@@ -144,6 +147,8 @@ class _OverRuns:
         if not found.is_final and 1 < len(runs) == len(steps) == len(found.models) and not found.failed:
             raise InputError(different_steps(list(steps)))
         self._folders = {model: f"runs/{file_name(model.run)}/step-{model.step}" for model in found.models}
+        following = (options.matches, options.follow) if kind.follows_matches else ()
+        self._numbering = numbering_of(found, *following)
 
     def run(self) -> Tables:
         refuse_twins(self._found.models)
@@ -166,6 +171,7 @@ class _OverRuns:
                 dict(self._kind.headline),
                 self._found.diverged,
                 failures,
+                self._numbering,
             )
             store.save_tables(tables)
             write_page(page, store.results)
@@ -241,7 +247,8 @@ class _OverRuns:
             return None
         runs = pd.DataFrame([model.labels for model in models]).astype({"seed": "Int64"})
         sums = [read_parquet(store.nested(self._folders[one]) / _SUMS) if one in measured else None for one in models]
-        return OverRuns(runs, sums, [facts[one]["tokenizer"] if one in measured else None for one in models]).tables()
+        tokenizers = [facts[one]["tokenizer"] if one in measured else None for one in models]
+        return OverRuns(runs, sums, tokenizers, self._numbering).tables()
 
     def _refuse_dropping(self, store: Store, asked: Manifest) -> None:
         """Runs and steps may be added, but none left out.

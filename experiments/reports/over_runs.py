@@ -9,7 +9,9 @@ import pandas as pd
 from ...stats.failures import RECORD
 from ..estimates.differences import ADJUSTMENT
 from ..estimates.frames import group_numbers, groups_of, where
+from ..estimates.numbering import Numbering
 from ..estimates.over_runs import OVER_RUNS, AtStep
+from ..estimates.ranks import SUM
 from .aligning import INTERPOLATED, common_last_step, last_steps
 from .differences import report_differences
 from .kit import (
@@ -22,6 +24,7 @@ from .kit import (
     covers,
     join,
 )
+from .ranks import extreme_ranks, pooling_method, strongest_findings
 from .spread import BOUNDED_METHOD, READING, Spread, series_name
 
 _LABELS = ("task", "run", "seed", "step", "variant")
@@ -35,25 +38,30 @@ def report_over_runs(
     headline: Mapping[str, Any],
     diverged: Mapping[str, int],
     failures: Mapping[str, str],
+    numbering: Numbering,
 ) -> tuple[dict[str, pd.DataFrame], Page]:
     """`headline` picks the rows that lead the page. `failures` says why some models have no main result."""
-    by_run, variance, paired, nulls = map(_joined, zip(*steps, strict=True))
-    keys = [name for name in by_run.columns if name not in (*_LABELS, "value", RECORD)]
+    *by_step, parts_by_step = zip(*steps, strict=True)
+    by_run, variance, paired, nulls = map(_joined, by_step)
+    parts = max(parts_by_step, key=len)
+    keys = [name for name in variance.columns if name not in (*_LABELS, *OVER_RUNS)]
     order = {run: place for place, run in enumerate(dict.fromkeys(by_run["run"]))}
     by_run = by_run.sort_values("run", key=lambda runs: runs.map(order), kind="stable", ignore_index=True)
     labels = by_run.loc[:, keys].drop_duplicates(ignore_index=True)
     labels["series"] = group_numbers(labels, keys)
     leading = where(labels, **{key: value for key, value in headline.items() if key in labels})
     leading = leading if len(leading) else labels
+    leading = extreme_ranks(leading) if parts and numbering.is_by_rank else leading
 
     everything = _spread(by_run, variance, nulls.drop_duplicates(), labels, has_curves=len(steps) > 1)
     names = {row.pop("series"): _name(row, headline) for row in leading.to_dict("records")}
-    quantity = join(dict.fromkeys(_quantity(row) for row in leading.to_dict("records")), most=3)
+    quantity = join(dict.fromkeys(filter(None, map(_quantity, leading.to_dict("records")))), most=3)
     main = dataclasses.replace(everything.only(leading["series"]), names=names, quantity=quantity or command)
     outliers, plans = main.outliers(), main.seeds_needed(None)
 
     sections = list(main.sections())
     findings = [Finding(text, label="Caution.") for text in _gaps(main)]
+    findings += strongest_findings(main, leading, parts) if parts else []
     findings.append(Finding("\n".join(main.sentences()), label=f"{quantity or command}.", section=sections[-1]))
     if len(paired):
         finding, section = _differences(paired.merge(leading), main)
@@ -68,6 +76,8 @@ def report_over_runs(
     ]
     if left_out := [*left_out, *(f"{model}: {why}" for model, why in failures.items())]:
         findings.append(Finding("\n".join(left_out), label="No result."))
+    pooling = [pooling_method(numbering, parts)] if parts else []
+    findings += [Finding(text, label="Which is which.") for text in pooling]
     findings.append(Finding(READING, label="Reading these."))
 
     def labelled(result: pd.DataFrame) -> pd.DataFrame:
@@ -83,7 +93,7 @@ def report_over_runs(
     tables = {"by_run": by_run, "variance": variance, "outliers": labelled(outliers), "seeds_needed": labelled(plans)}
     models = len(by_run.loc[:, ["run", "step"]].drop_duplicates())
     sizes = f"{count(len(order), 'run')}, {count(models, 'model')} in all."
-    methods = [*main.methods(), BOUNDED_METHOD, *left_out]
+    methods = [*main.methods(), BOUNDED_METHOD, *pooling, *left_out]
     if len(paired):
         methods.append(f"Conditions are paired by seed, with {ADJUSTMENT} of p at each step; {covers(paired)}.")
     page = Page(f"{command} over seeds", subtitle=sizes, findings=findings, sections=sections, methods=methods)
@@ -129,7 +139,7 @@ def _name(labels: Mapping[Any, Any], known: Mapping[str, Any]) -> str:
 
 
 def _quantity(labels: Mapping[Any, Any]) -> str:
-    return labels.get("table", "") if labels["metric"] in ("estimate", "value") else labels["metric"]
+    return labels.get("table", "") if labels["metric"] in ("estimate", "value", SUM) else labels["metric"]
 
 
 def _last(paired: pd.DataFrame) -> pd.DataFrame:

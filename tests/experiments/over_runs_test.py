@@ -59,6 +59,11 @@ def test_each_runs_numbers_are_those_of_that_run_alone(command):
     assert variance["generalises_over"].str.startswith("new seeds and ").any()
 
     own = by_run.loc[by_run["run"] == ANALYSES[command][1]].iloc[:, 4:].drop(columns="variant", errors="ignore")
+    if command == "heads":  # Its ranks are no one head's values, but they add up to those of all.
+        alone = pd.read_csv("alone/heads.csv").groupby(["method", "layer"])["estimate"].sum()
+        for rows in (own.dropna(subset="rank"), own.query("metric == 'sum'")):
+            np.testing.assert_allclose(rows.groupby(["method", "layer"])["value"].sum(), alone, atol=1e-9)
+        own = own.query("table == 'score'")
     for (name, metric), rows in own.groupby(["table", "metric"]):
         alone = pd.read_csv(f"alone/{name}.csv")
         rows = rows.drop(columns=["table", "metric"]).rename(columns={**RENAMED, "value": "over_runs"})
@@ -248,7 +253,7 @@ def test_the_manuals_new_analysis_gets_everything_from_the_seams():
     pathlib.Path("sentences.txt").write_text("one two three\ntwo\nthree four five six\n")
     names = {"__name__": __name__}
     exec(module + use.replace('"out/lm"', '"suppression_v1"').replace("out/entropy", "out"), names)
-    assert len(names["tables"]["variance"]) == 3 * 2  # Variants and heads.
+    assert len(names["tables"]["variance"]) == 3 * (2 + 1)  # Variants; ranks and their sum.
     assert "over new seeds and sentences (2 runs)" in page()
     assert json.loads(pathlib.Path("out/runs/none-s0/step-40/manifest.json").read_text())["units"] == ["part-000000"]
 

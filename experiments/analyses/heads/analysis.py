@@ -32,6 +32,7 @@ class Heads(Analysis):
     name = "heads"
     Options = HeadsOptions
     headline = (("table", "heads"),)
+    follows_matches = True
     version = 2
 
     @classmethod

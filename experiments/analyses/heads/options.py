@@ -2,6 +2,8 @@
 
 import dataclasses
 
+from geomjax.errors import InputError
+
 from ...options import LargeModelOptions, flag
 
 METHODS = ("direct", "zero", "mean", "patch")
@@ -24,3 +26,20 @@ class HeadsOptions(LargeModelOptions):
         least=1,
         decides=False,
     )
+    # These change only how runs are pooled, which every call does afresh.
+    matches: str = flag(
+        "",
+        "The folder of geomjax similarity, or its matches.csv. Pools each head with its matches in the other runs, "
+        "in place of pooling by rank.",
+        decides=False,
+    )
+    follow: str = flag(
+        "",
+        "With --matches: the RUN whose heads are followed, or RUN:LAYER.HEAD for one head. Default: the first run.",
+        decides=False,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.follow and not self.matches:
+            raise InputError("--follow needs --matches: the folder that geomjax similarity wrote for these runs.")

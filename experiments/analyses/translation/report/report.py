@@ -96,6 +96,8 @@ def _page(tables: Study, quality: str | None, variant: str | None) -> tuple[Page
     ]
     if caution := unfinished(tables):
         findings.insert(0, Finding(caution, label="Unfinished."))
+    if tables.omits_heads:
+        findings.append(Finding(_HEADS, label="Left out."))
     if not tables.is_measured:
         title, reading = "Training so far" if caution else "Training", READING
     elif tables.grouping == "variant":
@@ -137,6 +139,10 @@ def answer_questions(study: Study, quality: str | None) -> Iterator[Answer]:
         yield sentences
 
 
+_HEADS = (
+    "The terms of single heads and experts are in geometry.csv, but not on this page, since their numbers are "
+    "accidents of a seed. To pool them by rank, give geomjax decompose this study, --run=all and the same --scheme."
+)
 _READING = (
     "A series is one indicator of one term at one layer; ρ is Spearman's, and brackets hold 95% intervals. "
     "Counts are adjusted for the number of series tried (a false discovery rate of 5%), and a series picked "

@@ -17,6 +17,8 @@ from .....checkpoints.paths import locate
 from .....stats.checks import numeric_column
 from ....estimates.frames import groups_of
 from ....estimates.geometry import SERIES, flatten_rounding
+from ....estimates.numbering import varies_initialisation
+from ....estimates.ranks import is_term_of_part
 from ....reports.kit import join
 from ....store.diverged import RUN_LABELS, labels_of, with_empty_rows
 from ....store.files import read_any_table
@@ -43,6 +45,7 @@ class Study:
         grouping: What the column `task` holds: "task", or "variant" in a study that compares variants.
         failed: The labels of the diverged runs, which have no rows in the tables above from there on.
         drop_failed: Whether to make claims about the next seed, and test variants, although runs diverged.
+        omits_heads: Whether `geometry` lacks the terms of single heads or experts, whose numbers differ between runs.
     """
 
     folder: epath.Path
@@ -55,6 +58,7 @@ class Study:
     failed: pd.DataFrame
     drop_failed: bool
     grouping: str = "task"
+    omits_heads: bool = False
 
     @property
     def is_measured(self) -> bool:
@@ -144,6 +148,7 @@ def read_study(
     study = Study(
         folder, geometry, quality, training, manifest, scores, _choose(score, scores, quality), failed, drop_failed
     )
+    study = _without_unshared_heads(study)
     has_variants = manifest.get("kind") == LANGUAGE_MODEL or manifest.get("flags", {}).get("condition")
     return _by_variant(study) if has_variants and len(quality) else study
 
@@ -164,6 +169,16 @@ def _by_variant(study: Study) -> Study:
         table.assign(task=table["run"].map(variants.get)) for table in (study.geometry, study.quality, study.failed)
     )
     return dataclasses.replace(study, geometry=geometry, quality=quality, failed=failed, grouping="variant")
+
+
+def _without_unshared_heads(study: Study) -> Study:
+    """The report compares series of one name, and a head's name means nothing in a run with another start."""
+    geometry = study.geometry
+    starts = geometry.loc[:, "run" if varies_initialisation(study.manifest) else "task"].nunique()
+    heads = list(filter(is_term_of_part, geometry["term"].unique()))
+    if starts < 2 or not heads:
+        return study
+    return dataclasses.replace(study, geometry=geometry.loc[~geometry["term"].isin(heads)], omits_heads=True)
 
 
 def _without_empty_terms(geometry: pd.DataFrame) -> pd.DataFrame:
