@@ -32,7 +32,7 @@ from ..store.results import MANIFEST, PAGE, Manifest, Store, open_store
 from ..store.upgrade import holding_to_weights
 from ..store.user_code import code_of
 from .base import Analysis, Outcome, deciding_flags
-from .numbering import numbering_of
+from .numbering import numbering_of, refuse_other_matches
 
 _LOG = logging.getLogger(__name__)
 _SUMS = "sums.parquet"
@@ -160,6 +160,9 @@ class _OverRuns:
                 self._refuse_dropping(store, asked)
             _begin(store, asked, self._kind, options)
             facts = self._analyse_all(store)
+            if self._numbering.matches is not None:
+                weights = {model: one["weights"] for model, one in facts.items()}
+                refuse_other_matches(options.matches, weights, options.dtype)
 
             steps = [self._at_one_step(store, together, facts) for together in self._by_step()]
             failures = {str(model): one["failure"] for model, one in facts.items() if one["failure"]}

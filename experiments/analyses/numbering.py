@@ -1,12 +1,12 @@
 """Decides how the heads, neurons and experts of a set of runs are pooled, from their starts and from the flags."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from geomjax.errors import InputError
 
 from ...checkpoints.references import Found, ModelReference
-from ..data.matches import read_matched_heads
+from ..data.matches import matches_file, read_matched_heads
 from ..estimates.numbering import Numbering, varies_initialisation
 from ..store.manifest import read_manifest
 
@@ -33,6 +33,16 @@ def starts_of(models: Sequence[ModelReference]) -> dict[str, str]:
         return f"start {model.start}" if model.start else f"run {model.run}"
 
     return {model.run: start(model) for model in models}
+
+
+def refuse_other_matches(matches: str, weights: Mapping[ModelReference, str], dtype: str) -> None:
+    """Studies name their runs alike, so matches are held to the weights in any manifest beside them."""
+    manifest = read_manifest(matches_file(matches).parent) or {}
+    if manifest.get("flags", {}).get("dtype") != dtype:  # In another type, the same weights have another digest.
+        return
+    for model, own in weights.items():
+        if manifest.get("settings", {}).get(f"weights for {model}", own) != own:
+            raise InputError(f"in {matches}, {model} had other weights. Give the matches of these very runs.")
 
 
 def _following(runs: list[str], path: str, follow: str) -> Numbering:

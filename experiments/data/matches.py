@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import pandas as pd
+from etils import epath
 
 from geomjax.errors import InputError
 
@@ -12,22 +13,25 @@ from ...checkpoints.paths import locate
 _COLUMNS = ("first", "second", "step", "kind", "layer", "unit", "match", "score")
 
 
+def matches_file(path: str) -> epath.Path:
+    return locate(path) / "matches.csv" if locate(path).is_dir() else locate(path)
+
+
 def read_matched_heads(path: str, reference: str, runs: Sequence[str]) -> pd.DataFrame:
-    """run, attention, layer, head, match and match_score: each run's `match` for each `head` of the reference run.
+    """Each run's `match` for each `head` of the reference, with run, stack, attention, layer and match_score.
 
     A run's checkpoints share their numbers, so each pair's last step serves for all. The reference matches itself.
     """
-    file = locate(path) / "matches.csv" if locate(path).is_dir() else locate(path)
+    file = matches_file(path)
     if not file.exists():
         raise InputError(f"there is no {file}. Give --matches the folder that geomjax similarity wrote.")
     table = stats.read_table(file, text=["first", "second", "kind"], decimal=".", summary_rows="keep", repeats="keep")
     if missing := [name for name in _COLUMNS if name not in table]:
         raise InputError(f"{file} lacks the column {', '.join(missing)}. Give the matches.csv of geomjax similarity.")
     table = table.loc[table["kind"] == "head"]
-    if "stack" in table and table.loc[:, "stack"].nunique() > 1:
+    table = table.assign(stack=table.get("stack", "decoder"), attention=table.get("attention", "self_attention"))
+    if table.loc[:, "stack"].nunique() > 1:
         table = table.loc[table["stack"] == "decoder"]
-    if "attention" not in table:
-        table = table.assign(attention="self_attention")
 
     turned = table.rename(columns={"first": "second", "second": "first", "unit": "match", "match": "unit"})
     table = pd.concat([table, turned], ignore_index=True)
@@ -49,4 +53,4 @@ def read_matched_heads(path: str, reference: str, runs: Sequence[str]) -> pd.Dat
         )
     own = table.drop_duplicates(["attention", "layer", "head"])
     table = pd.concat([own.assign(run=reference, match=own["head"], match_score=1.0), table], ignore_index=True)
-    return table.loc[:, ["run", "attention", "layer", "head", "match", "match_score"]]
+    return table.loc[:, ["run", "stack", "attention", "layer", "head", "match", "match_score"]]

@@ -19,7 +19,7 @@ class Numbering:
         starts: By run, a name for its initial weights, where they are known.
         keeps_numbers: Whether the runs that are averaged share a start, so that a number means the same in all.
         reference: The run whose heads are followed through the others, if any.
-        matches: Then run, attention, layer, head (the reference's), match (the run's own) and match_score.
+        matches: Then run, stack, attention, layer, head (the reference's), match (the run's own) and match_score.
     """
 
     starts: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -44,7 +44,7 @@ class Numbering:
         if self.matches is None:
             return with_layer_sums(sums), None
         matches = self.matches.loc[self.matches["run"] == run].drop(columns="run")
-        return _followed(run, with_layer_sums(sums), matches), matches
+        return _followed(run, with_layer_sums(sums), matches), matches.drop(columns="stack")
 
 
 def varies_initialisation(manifest: Mapping[str, Any]) -> bool:
@@ -55,6 +55,8 @@ def varies_initialisation(manifest: Mapping[str, Any]) -> bool:
 def _followed(run: str, sums: pd.DataFrame, matches: pd.DataFrame) -> pd.DataFrame:
     """The matched heads under the reference's numbers. The others are left out."""
     heads = sums.loc[sums["head"].notna()].rename(columns={"head": "match"})
+    if (matches["stack"] == "encoder").any() and (heads["attention"] == "cross_attention").any():
+        raise InputError("--matches has the encoder's heads, and these are the decoder's. Match with --stack=decoder.")
     place = ["attention", "layer", "match"]
     if len(matches.merge(heads.loc[:, place].drop_duplicates())) < len(matches):
         raise InputError(f"--matches names heads that {run} lacks. Give the matches of these very runs.")

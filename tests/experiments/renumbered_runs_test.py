@@ -12,6 +12,7 @@ import pytest
 
 import geomjax
 from geomjax.checkpoints import Checkpoint
+from geomjax.checkpoints.digests import model_digest
 from geomjax.checkpoints.references import find_models
 from geomjax.errors import InputError
 from geomjax.experiments.analyses import Analysis, AnalysisOptions, driver
@@ -175,6 +176,15 @@ def test_matched_heads_are_followed_through_the_runs_without_measuring_again():
     assert one["match_score"].tolist() == [0.9, 1, 0.9]
     orders = [model_and_orders(f"0-{n}")[1]["decoder", "self_attention"][1] for n in range(3)]
     assert [order[match] for order, match in zip(orders, one["match"], strict=True)] == [orders[1][3]] * 3
+
+
+def test_matches_of_other_weights_under_the_same_names_are_refused():
+    write_matches()
+    settings = {"weights for r1 at step 1": model_digest(model_and_orders("0-1")[0])}
+    write_manifest("similar", flags={"dtype": "float32"}, inputs={}, settings=settings)
+    assert "match" in heads(table_of("0-0", "0-1"), matches="similar")["by_run"]
+    with pytest.raises(InputError, match="r1 at step 1 had other weights"):
+        heads(table_of("0-0", "1-1"), matches="similar")
 
 
 @pytest.mark.parametrize(
