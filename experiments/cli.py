@@ -399,6 +399,29 @@ would score against these. Two runs get their score without an interval.""",
 Takes a row for every pair of runs. Prints CSV, a row per --by group. The estimate is positive where seeds are
 closer, and p_min is the smallest p-value that these numbers of runs allow.""",
     ),
+    "time": Command(
+        statistics.print_time,
+        table_flags("value run along threshold direction each_run confidence"),
+        ["table", "value", "threshold", "run", "along"],
+        """Give the median time at which seeds reach a threshold, with an interval.
+
+    geomjax time --table=log.csv --value=accuracy --threshold=0.95 --run=seed --along=step --by=task
+    geomjax time --table=log.csv --value=loss --threshold=0.1 --run=seed --along=step --each_run
+
+Prints CSV, a row per --by group. Runs that have not arrived are censored, never dropped, and high is inf where the
+data cannot bound the median.""",
+    ),
+    "map": Command(
+        statistics.print_map,
+        table_flags("value run along first second closer identical level", task=statistics.TASKS_OF_PAIRS),
+        ["table", "value", "along|closer", "run|closer"],
+        """Find outlying runs and kinds of run, from whole curves or from scores of pairs.
+
+    geomjax map --table=log.csv --value=loss --run=seed --along=step --by=task
+    geomjax map --table=pairs.csv --where=measure=cka --where=term=embedding --value=value --closer=higher --by=layer
+
+Prints CSV, a row per run: its place x and y on a map, whether it is an outlier, and its kind.""",
+    ),
     "seeds": Command(
         partial(print_result, "seeds_needed", at_last_step=True),
         table_flags("value run task condition baseline width difference power runs drop_failed confidence"),

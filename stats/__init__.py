@@ -2,6 +2,7 @@
 
 from .adjustment import adjust_p_values
 from .aggregates import interquartile_mean, probability_of_improvement
+from .arrival import arrival_times, time_to_reach
 from .coefficients import fisher_z
 from .comparison import compare
 from .correlation import correlate, correlate_runs
@@ -13,6 +14,7 @@ from .pairs import compare_pairs, pair_interval
 from .planning import seeds_needed
 from .pooling import pool_correlations
 from .reading import read_table
+from .run_map import map_curves, map_pairs
 from .sums import FromSums
 from .trajectories import compare_trajectories, warping_distances
 from .variance import variance_components
@@ -21,6 +23,7 @@ __all__ = [
     "FromSums",
     "TableError",
     "adjust_p_values",
+    "arrival_times",
     "bootstrap",
     "compare",
     "compare_pairs",
@@ -30,6 +33,8 @@ __all__ = [
     "crossed_variance",
     "fisher_z",
     "interquartile_mean",
+    "map_curves",
+    "map_pairs",
     "mean_interval",
     "own_run_test",
     "pair_interval",
@@ -37,6 +42,7 @@ __all__ = [
     "probability_of_improvement",
     "read_table",
     "seeds_needed",
+    "time_to_reach",
     "variance_components",
     "warping_distances",
 ]

@@ -14,6 +14,7 @@ _BATCH_ELEMENTS = 1 << 14  # Working arrays of this size stay in the processor's
 # A spread this far below the size of the values is rounding error, and counts as no spread.
 ROUNDING = 1e-13
 FLOAT32_ROUNDING = 1e-6
+COPIES_DIFFER = 1e-5  # By this share at most, when two copies of a model sum in float32 in different orders.
 
 
 def batches(total: int, width: int, elements: int = _BATCH_ELEMENTS) -> Iterator[slice]:

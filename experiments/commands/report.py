@@ -5,7 +5,8 @@
     geomjax report --table=results.csv --value=accuracy --run=seed --along=step --out=out/variance
 
 For a study, writes report.html, own_run.csv, correlations.csv, further tables and figures/. For a table, writes
-report.html, variance.csv, shares.csv, seeds_needed.csv, outliers.csv and figures/.
+report.html, variance.csv, shares.csv, seeds_needed.csv, outliers.csv, map.csv and figures/; with --threshold, also
+time_to_reach.csv and arrivals.csv.
 """
 
 from absl import flags
@@ -29,7 +30,7 @@ _FLAGS = {
     ),
     "variant": flag(None, "Of a study with conditions: one to report on alone, in --out.", kind=str),
     "paper": flag(False, PAPER),
-    **statistics.table_flags("value run task along runs bounds drop_failed match"),
+    **statistics.table_flags("value run task along runs bounds drop_failed match threshold direction"),
     "difference": flag(None, "The smallest difference that matters, for the seeds needed.", kind=float),
 }
 

@@ -72,6 +72,11 @@ _ARGUMENTS: Flags = {
     ),
     "over_steps": flag(False, "Average each run over its checkpoints, instead of taking the last."),
     "distances": flag(False, "Print the distance of every pair of runs instead."),
+    "threshold": flag(None, "Find when each run first reaches this value.", kind=float),
+    "direction": _choice("How the threshold is reached. Default: read from the curves.", "rising", "falling"),
+    "each_run": flag(False, "Print each run's own time instead."),
+    "identical": flag(None, "A run's score with itself. Default: 1 for a similarity, 0 for a distance.", kind=float),
+    "level": flag(0.05, "The chance of a false outlier in any group, and that of a false kind."),
     "baseline": flag(None, "The condition that others are set against. Default: the first, sorted.", kind=str),
     "paired": flag(None, "--paired or --nopaired. Default: paired where runs are shared.", kind=bool),
     "margin": flag(None, "Also test whether the difference lies within ± this.", kind=float),
@@ -118,6 +123,25 @@ def print_trajectories(flag_values: flags.FlagValues) -> None:
         print_result("warping_distances", flag_values, skip=["distances", "resamples", "seed", "drop_failed"])
     else:
         print_result("compare_trajectories", flag_values, skip=["distances"])
+
+
+def print_time(flag_values: flags.FlagValues) -> None:
+    if flag_values.each_run:
+        print_result("arrival_times", flag_values, skip=["each_run", "confidence"])
+    else:
+        print_result("time_to_reach", flag_values, skip=["each_run"])
+
+
+def print_map(flag_values: flags.FlagValues) -> None:
+    of_curves, of_pairs = ["run", "along", "run_columns"], ["closer", "first", "second", "identical", "task"]
+    function, unused = ("map_pairs", of_curves) if flag_values.closer else ("map_curves", of_pairs)
+    for name in unused:
+        if flag_values[name].present:
+            raise InputError(
+                f"--{name} does not apply here. Curves take --run and --along, with any tasks in --by. Pairs take "
+                "--closer, --first, --second, --task and --identical."
+            )
+    print_result(function, flag_values, skip=unused if flag_values.task else [*unused, "task"])
 
 
 def print_variance(flag_values: flags.FlagValues) -> None:

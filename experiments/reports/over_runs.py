@@ -12,6 +12,7 @@ from ..estimates.frames import group_numbers, groups_of, where
 from ..estimates.numbering import Numbering
 from ..estimates.over_runs import OVER_RUNS, AtStep
 from ..estimates.ranks import SUM
+from . import run_map
 from .aligning import INTERPOLATED, common_last_step, last_steps
 from .differences import report_differences
 from .kit import (
@@ -26,6 +27,7 @@ from .kit import (
 )
 from .ranks import extreme_ranks, pooling_method, strongest_findings
 from .spread import BOUNDED_METHOD, READING, Spread, series_name
+from .whole_curves import curve_map, difference_section
 
 _LABELS = ("task", "run", "seed", "step", "variant")
 # An edit's label says all of these.
@@ -68,8 +70,13 @@ def report_over_runs(
         findings.append(finding)
         sections.append(section)
     apart, section = main.outlier_section(outliers)
-    sections += [main.planning_section(plans), section, _other_tables(everything, labels)]
+    sections += [main.planning_section(plans), section]
     findings.append(apart)
+    if len(mapped := curve_map(main)):
+        finding, section = difference_section(main, mapped)
+        findings.append(finding)
+        sections.append(section)
+    sections.append(_other_tables(everything, labels))
     findings += [*main.failure_findings(diverged), *main.matching_findings()]
     left_out = [
         f"{run} diverged at step {step:,}, and is counted as failed from there on." for run, step in diverged.items()
@@ -91,9 +98,12 @@ def report_over_runs(
 
     by_run = by_run.drop(columns=RECORD)
     tables = {"by_run": by_run, "variance": variance, "outliers": labelled(outliers), "seeds_needed": labelled(plans)}
+    tables |= {"map": labelled(mapped)} if len(mapped) else {}
     models = len(by_run.loc[:, ["run", "step"]].drop_duplicates())
     sizes = f"{count(len(order), 'run')}, {count(models, 'model')} in all."
     methods = [*main.methods(), BOUNDED_METHOD, *pooling, *left_out]
+    if len(mapped):
+        methods.append(run_map.METHOD)
     if len(paired):
         methods.append(f"Conditions are paired by seed, with {ADJUSTMENT} of p at each step; {covers(paired)}.")
     page = Page(f"{command} over seeds", subtitle=sizes, findings=findings, sections=sections, methods=methods)

@@ -214,7 +214,8 @@ class Spread:
             lines.append("Outlying runs stay in every interval, which they make less trustworthy.")
         else:
             caveat = ", though so few runs can hide much" if most < 5 else ""
-            lines = [f"No run lies further from the others than chance allows{caveat}."]
+            when = f" at the last {self.along}" if self.along else ""
+            lines = [f"No run lies further from the others than chance allows{when}{caveat}."]
         untested = [
             own.iloc[place]
             for _, own in self.final.groupby(CELL)

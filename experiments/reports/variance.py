@@ -19,10 +19,12 @@ from ...stats.results import beside
 from ..estimates.over_runs import OVER_RUNS
 from ..store.manifest import new_manifest
 from ..store.results import open_store
+from . import run_map
 from .aligning import CELL, lined_up, run_keys
 from .conditions import with_conditions
 from .kit import Finding, Note, Page, Section, Table, count, covers, join, percent, write_page, write_paper
 from .spread import BOUNDED_METHOD, MOST_PANELS, READING, Spread, series_name
+from .whole_curves import ARRIVAL_METHOD, arrival_section, curve_map, difference_section
 
 _LOG = logging.getLogger(__name__)
 
@@ -42,6 +44,8 @@ def variance_report(
     paper: bool = False,
     drop_failed: bool = False,
     match: bool = True,
+    threshold: float | None = None,
+    direction: str | None = None,
 ) -> epath.Path:
     """Writes one page on how a value varies with the seed, with its tables, and returns the path of the page.
 
@@ -61,6 +65,8 @@ def variance_report(
         drop_failed: Give next-seed intervals and p-values although runs failed. They are then of the survivors alone.
         match: Compare all tasks and series at one step, and series on the tasks that they share. Otherwise each is
             taken at its own last step, on its own tasks.
+        threshold: Also say when each run first reaches this value, as `stats.time_to_reach` does.
+        direction: "rising" or "falling", where the curves leave it in doubt which way the threshold is reached.
     """
     known_of_runs = getattr(table, "attrs", {})  # As `runs.measure` and `runs.log` give it.
     by, table = checks.column_list(by), checks.data_frame(table)
@@ -74,6 +80,10 @@ def variance_report(
         by = [*by, "variant"]
     if difference is not None:
         checks.positive("difference", difference)
+    if threshold is None and direction is not None:
+        raise stats.TableError("direction says which way a threshold is reached. Give the threshold too.")
+    if threshold is not None and along is None:
+        raise stats.TableError("a threshold needs curves. Name the column of steps with `along`.")
     # This refuses rows that repeat a run and a step, and drops exact copies.
     _, groups = split(table, [value], Roles(task=task, run=run, along=along, runs=runs), by, one_row_each=True)
     if not any(group.n_rows or group.failures.n_failed for group in groups):
@@ -106,6 +116,13 @@ def variance_report(
         **{name: labelled(result) for name, result in (("shares", shares), ("overall", overall)) if len(result)},
     }
     page = _page(spread, shares, overall, outliers, plans, known_of_runs.get("diverged", {}))
+    if threshold is not None and along is not None:
+        medians, times = _arrivals(table, value, run, task, along, by, threshold=threshold, direction=direction)
+        page = _with_part(page, *arrival_section(spread, medians, times, threshold), ARRIVAL_METHOD, place=1)
+        tables |= {"time_to_reach": labelled(medians), "arrivals": labelled(times)}
+    if len(mapped := curve_map(spread)):
+        page = _with_part(page, *difference_section(spread, mapped), run_map.METHOD, place=-1)
+        tables["map"] = labelled(mapped)
     if is_training_mean:
         meaning = (
             f"Each value of {value} is a mean over the training batches since the checkpoint before. For the score of "
@@ -121,7 +138,7 @@ def variance_report(
         page, more = with_conditions(page, final, value, keys, along, drop_failed=drop_failed)
         tables |= more
     flags = {"value": value, "run": run, "task": task, "along": along, "by": by, "runs": runs, "bounds": bounds}
-    flags |= {"drop_failed": drop_failed, "match": match}
+    flags |= {"drop_failed": drop_failed, "match": match, "threshold": threshold, "direction": direction}
     with open_store(out, "report") as store:
         store.begin(new_manifest(flags=flags | {"difference": difference}, inputs={}))
         store.save_tables(tables)
@@ -131,6 +148,29 @@ def variance_report(
         store.finish()
     _LOG.info("Wrote %s.", path)
     return path
+
+
+def _arrivals(
+    table: pd.DataFrame, value: str, run: str, task: str | None, along: str, by: list[str], **goal: Any
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each cell's median time and each run's time, from the checkpoints as they were logged."""
+    is_labelled = table.loc[:, [run, *filter(None, [task])]].notna().to_numpy().all(axis=1)
+    table, keys = table.loc[is_labelled], run_keys(table, run, task, by)[is_labelled]
+    cells = {"_series": keys.get_level_values("series"), "_task": keys.get_level_values("task")}
+    options = {"value": value, "run": run, "along": along, "by": list(cells), **goal}
+    medians, times = (
+        function(table.assign(**cells), **options).rename(columns=dict(zip(cells, CELL, strict=True)))
+        for function in (stats.time_to_reach, stats.arrival_times)
+    )
+    return medians, times.astype({"run": str})
+
+
+def _with_part(page: Page, finding: Finding, section: Section, method: str, *, place: int) -> Page:
+    """`place` is the finding's among the others."""
+    findings = [*page.findings[:place], finding, *page.findings[place:]]
+    return dataclasses.replace(
+        page, findings=findings, sections=[*page.sections, section], methods=[*page.methods, method]
+    )
 
 
 def _has_variants(table: pd.DataFrame, taken: list[str | None], run: str) -> bool:

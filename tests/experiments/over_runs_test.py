@@ -95,6 +95,7 @@ def test_variants_are_paired_by_seed_at_every_step():
     assert "value − none" in page()
     assert "over new seeds and windows (2 runs), next seed [" in page()
     assert pathlib.Path("out/figures/curves.pdf").exists()
+    assert set(pd.read_csv("out/map.csv")["run"]) == set(pd.read_csv("out/by_run.csv")["run"])
 
 
 def crossed(rng, runs, seed_sd=0.3):

@@ -55,7 +55,33 @@ def test_the_tables_and_the_page(table, tmp_path):
     for words in ("7 lies apart: plain is 0.25", "for lack of a last value", "shared or separate", "next seed ["):
         assert words in text_of(page)
     assert "surviv" not in text_of(page)
-    assert {path.name for path in (tmp_path / "figures").glob("*.pdf")} == {"curves.pdf", "seeds.pdf"}
+    assert {path.name for path in (tmp_path / "figures").glob("*.pdf")} == {
+        "curves.pdf",
+        "seeds.pdf",
+        "map.pdf",
+        "runs.pdf",
+    }
+
+
+def test_a_threshold_counts_every_run(table, tmp_path):
+    table.loc[(table.task == "plain") & (table.run == 2) & (table.step > 100), "accuracy"] = np.nan
+    table.to_csv(tmp_path / "t.csv", index=False)
+    flags = ["--value=accuracy", "--run=run", "--task=task", "--threshold=0.68", "--paper", f"--out={tmp_path}"]
+    assert cli.run(["report", f"--table={tmp_path / 't.csv'}", *flags]) == 0
+    medians = pd.read_csv(tmp_path / "time_to_reach.csv").set_index("task")
+    counts = ["estimate", "low", "n_reached", "n_censored", "n_failed", "n_runs"]
+    assert medians.loc["plain", counts].tolist() == [300, 200, 8, 1, 1, 10]
+    assert pd.read_csv(tmp_path / "arrivals.csv").query("outcome != 'reached'").run.tolist() == [0, 2, 7]
+    assert "plain: 8 of 10 runs rise to 0.68. The median step is 300 [200, ∞]" in text_of(tmp_path / "report.html")
+
+
+def test_a_run_that_dips_and_recovers_is_named(tmp_path):
+    table = pd.MultiIndex.from_product([range(8), range(20)], names=["run", "step"]).to_frame(index=False)
+    table["v"] = np.random.default_rng(0).normal(size=160) - 15 * ((table.run == 5) & (table.step == 9))
+    text = text_of(geomjax.variance_report(table, value="v", out=tmp_path))
+    assert "run 5 is an outlier, furthest off at 9" in text
+    assert "than chance allows at the last step" in text
+    assert pd.read_csv(tmp_path / "map.csv").query("outlier").run.tolist() == [5]
 
 
 def test_the_command_loads_no_jax_and_replaces_only_its_own_files(table, tmp_path):
@@ -99,6 +125,8 @@ def test_thin_tables_get_a_page(table, tmp_path, change, words):
         ({"value": "acuracy"}, "Did you mean 'accuracy'"),
         ({"along": "epoch"}, "no column 'epoch'"),
         ({"difference": 0}, "positive number"),
+        ({"direction": "rising"}, "Give the threshold too"),
+        ({"threshold": 0.5, "along": None, "by": "step"}, "a threshold needs curves"),
     ],
 )
 def test_mistakes_are_named(table, tmp_path, options, message):

@@ -12,6 +12,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
+from .lettering import drawable
 from .looks import COLORS, GREY, INK, Look, Looks, Medium
 
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)))
@@ -145,6 +146,7 @@ class Points(Panel):
         has_intervals: Whether to draw the intervals of both.
         has_diagonal: Whether to draw the line on which the two are equal.
         numbered: A column of names. Points are numbered, and the legend gives their names.
+        named: A column of short names to write beside the points.
     """
 
     x: str
@@ -152,6 +154,7 @@ class Points(Panel):
     has_intervals: bool = False
     has_diagonal: bool = False
     numbered: str | None = None
+    named: str | None = None
 
     def height(self, medium: Medium, width: float) -> float:
         return min(0.9 * width, 24 * medium.em) + 2 * medium.em
@@ -170,10 +173,22 @@ class Points(Panel):
         for number, row in enumerate(self.rows.to_dict("records") if self.numbered else (), 1):
             axes.annotate(str(number), (row[self.x], row[self.value]), (3, 3), textcoords="offset points", size=6.5)
             entries[f"{number}  {row[self.numbered]}"] = Look(marker="", linestyle="")
+        if self.named:
+            self._draw_names(axes, self.rows[self.named].tolist())
         axes.set(**self.settings)
         tick_scale(axes.xaxis, width / (4 * medium.em))
         tick_scale(axes.yaxis, self.height(medium, width) / (3 * medium.em))
         return entries
+
+    def _draw_names(self, axes: Axes, names: list[str]) -> None:
+        """Each stands on the side of its point that faces away from the nearest other point."""
+        points = np.stack([floats(self.rows, self.x), floats(self.rows, self.value)], axis=1)
+        for place, (point, name) in enumerate(zip(points, names, strict=True)):
+            away = point - np.delete(points, place, axis=0)
+            right, up = away[np.hypot(*away.T).argmin()] >= 0 if len(away) else (True, True)
+            sides = {"ha": "left" if right else "right", "va": "bottom" if up else "top"}
+            offset = 3 if right else -3, 1 if up else -1
+            axes.annotate(drawable(name), tuple(point), offset, textcoords="offset points", size=6.5, **sides)
 
 
 def floats(rows: pd.DataFrame, column: str) -> np.ndarray:

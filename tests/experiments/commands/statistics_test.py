@@ -10,6 +10,7 @@ from geomjax import stats
 from geomjax.experiments import cli
 
 CURVES = {"run": "seed", "along": "step", "task": "task"}
+OF_TASKS = {"value": "bleu", "run": "seed", "along": "step", "by": "task"}
 SEEDS = {"value": "bleu", "run": "seed", "by": "step"}
 
 
@@ -54,6 +55,9 @@ def assert_prints(outcome, expected):
         ("seeds", stats.seeds_needed, {**SEEDS, "condition": "task", "difference": 0.1}),
         ("trajectories", stats.compare_trajectories, {"value": "cosine", **CURVES}),
         ("trajectories --distances", stats.warping_distances, {"value": "cosine", **CURVES}),
+        ("time", stats.time_to_reach, {**OF_TASKS, "threshold": 0.8, "direction": "rising"}),
+        ("time --each_run", stats.arrival_times, {**OF_TASKS, "threshold": 0.2, "direction": "falling"}),
+        ("map", stats.map_curves, OF_TASKS),
         ("adjust", stats.adjust_p_values, {"p": "cosine", "method": "holm"}),
     ],
 )
@@ -69,6 +73,11 @@ def test_the_commands_for_pairs(geomjax, table):
     flags = ["--table=pairs.csv", *(f"--{name}={value}" for name, value in named.items())]
     expected = stats.compare_pairs(pairs, task=["task_a", "task_b"], closer="lower", **named)
     assert_prints(geomjax("closer", *flags, "--task=task_a,task_b", "--closer=lower"), expected)
+    expected = stats.map_pairs(pairs, task=["task_a", "task_b"], closer="lower", **named)
+    assert_prints(geomjax("map", *flags, "--task=task_a,task_b", "--closer=lower"), expected)
+    expected = stats.map_pairs(pairs[pairs.task_b == "deu"], closer="lower", **named)
+    assert_prints(geomjax("map", *flags, "--where=task_b=deu", "--closer=lower"), expected)
+    assert "--along does not apply" in geomjax("map", *flags, "--closer=lower", "--along=step")[2]
     expected = stats.pair_interval(pairs[pairs.task_b == "deu"], **named)
     assert_prints(geomjax("pairs", *flags, "--where=task_b=deu"), expected)
 

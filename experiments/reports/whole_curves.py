@@ -1,0 +1,136 @@
+"""The variance report's parts on whole curves: which run is different, and when each reaches a threshold."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from ... import stats
+from ...stats.failures import RECORD
+from .aligning import CELL
+from .kit import COLORS, Block, Curves, Figure, Finding, Section, Table, count, palette
+from .run_map import MOST_MAPS, map_section, notable_first, run_label
+from .spread import MOST_SENTENCES, Spread
+
+_DASHES = ("-", "--", ":")
+_MOST_NAMED = len(COLORS) * len(_DASHES)
+ARRIVAL_METHOD = (
+    "A run's time is its first checkpoint at or past the threshold. A run that has not arrived is censored at its last "
+    "checkpoint, and one that failed first never arrives. We give the Kaplan–Meier median with the exact binomial 95% "
+    "interval, whose lower end is moved back to the checkpoint before."
+)
+
+
+def curve_map(spread: Spread) -> pd.DataFrame:
+    """`stats.map_curves` for each cell, of the runs that reach its last step. It is empty if no cell has two curves."""
+    finished = spread.final.loc[:, [*CELL, "run", "step"]].rename(columns={"step": "last"})
+    curves = spread.values.merge(finished).loc[lambda rows: (rows["step"] <= rows["last"]) & ~rows[RECORD]]
+    sizes: Any = curves.groupby(CELL)[["run", "step"]].transform("nunique")
+    curves = curves.loc[(sizes > 1).all(axis=1), [*CELL, "run", "step", "value"]]
+    if curves.empty:
+        return pd.DataFrame()
+    rows = stats.map_curves(curves, value="value", run="run", along="step", by=CELL)
+    n_failed = spread.at_last_step.groupby(CELL)[RECORD].sum()
+    return rows.drop(columns="n_failed").join(n_failed.rename("n_failed"), on=CELL)
+
+
+def difference_section(spread: Spread, rows: pd.DataFrame) -> tuple[Finding, Section]:
+    """The map that `curve_map` gave, and each run's curve by name."""
+    rows = _with_titles(spread, rows)
+    curves = _with_titles(spread, spread.values.loc[~spread.values[RECORD]])
+    outliers = rows.loc[rows["outlier"], "run"].tolist()
+    figure = _named_curves(
+        "runs", "Each run's curve.", spread, curves, notable_first(rows), outliers, str(spread.along)
+    )
+    return map_section(rows.drop(columns="task"), f"the whole curves of {spread.quantity}", [figure])
+
+
+def arrival_section(
+    spread: Spread, medians: pd.DataFrame, times: pd.DataFrame, threshold: float
+) -> tuple[Finding, Section]:
+    """From `stats.time_to_reach` and `stats.arrival_times` for each cell."""
+    goal = f"{'rise' if medians['direction'].iloc[0] == 'rising' else 'fall'} to {threshold:g}"
+    lines = [_arrival_sentence(spread, row, goal) for row in medians.to_dict("records")]
+    if len(lines) > MOST_SENTENCES:
+        lines[MOST_SENTENCES:] = [f"time_to_reach.csv has {len(lines) - MOST_SENTENCES:,} more results."]
+    listing = [
+        {"result": spread.name_of(row), "run": row["run"], "outcome": _outcome(row, str(spread.along))}
+        for row in times.sort_values([*CELL, "time"]).to_dict("records")
+    ]
+    blocks: list[Block] = [Finding("\n".join(lines)), ARRIVAL_METHOD]
+    curves = spread.values.loc[~spread.values[RECORD]].merge(times.dropna(subset="time").loc[:, [*CELL, "run", "time"]])
+    if len(curves):
+        curves = _with_titles(spread, curves.assign(step=curves["step"] - curves["time"]))
+        caption = "The runs that arrived, lined up at their own arrival. A mean curve would blur a sudden change."
+        titles, xlabel = list(dict.fromkeys(curves["panel"])), f"{spread.along} since arrival"
+        blocks.append(_named_curves("arrival", caption, spread, curves, titles, [], xlabel, threshold))
+    blocks.append(Table(pd.DataFrame(listing), "All are in arrivals.csv."))
+    section = Section("When each seed gets there", blocks)
+    return Finding("\n".join(lines), label="When.", section=section), section
+
+
+def _arrival_sentence(spread: Spread, row: Any, goal: str) -> str:
+    if not row["n_runs"]:
+        return f"{spread.name_of(row)}: {row['note']}."
+    arrived = f"{spread.name_of(row)}: {row['n_reached']} of {count(row['n_runs'], 'run')} {goal}."
+    estimate, low, high = (f"{row[end]:,.10g}".replace("inf", "∞") for end in ("estimate", "low", "high"))
+    median = f"The median {spread.along} is {estimate}" if math.isfinite(row["estimate"]) else "The median is unknown"
+    return f"{arrived} {median} [{low}, {high}]" + (f" ({row['note']})." if row["note"] else ".")
+
+
+def _outcome(row: Any, along: str) -> str:
+    if row["outcome"] == "reached":
+        return f"arrived at {along} {row['time']:,.10g}" + (", and fell back" if row["fell_back"] else "")
+    if row["outcome"] == "failed":
+        return "failed before arriving"
+    return "has no value" if math.isnan(row["last"]) else f"not there by {along} {row['last']:,.10g}"
+
+
+def _with_titles(spread: Spread, rows: pd.DataFrame) -> pd.DataFrame:
+    """With each cell's name in `panel`, which is empty if there is only one."""
+    cells = spread.values.loc[:, CELL].drop_duplicates()
+    return rows.merge(cells.assign(panel=list(map(spread.name_of, cells.to_dict("records"))) if len(cells) > 1 else ""))
+
+
+def _named_curves(
+    name: str,
+    caption: str,
+    spread: Spread,
+    curves: pd.DataFrame,
+    titles: list[str],
+    outliers: list[str],
+    xlabel: str,
+    threshold: float | None = None,
+) -> Figure:
+    """Draws as many of these panels as a legend can name the runs of. Of too many runs, it names the outliers."""
+    shown = titles[:MOST_MAPS]
+    every = _with_titles(
+        spread, spread.values.loc[:, [*CELL, "run"]].drop_duplicates()
+    )  # So that a run keeps its look.
+    while len(shown) > 1 and every.loc[every["panel"].isin(shown), "run"].nunique() > _MOST_NAMED:
+        shown.pop()
+    if len(shown) < len(titles):
+        caption += f" These are {len(shown)} of {len(titles):,} results."
+    runs = sorted(set(every.loc[every["panel"].isin(shown), "run"]), key=lambda run: (len(run), run))
+    if len(runs) > _MOST_NAMED:
+        runs = [run for run in runs if run in outliers][:_MOST_NAMED]
+        caption += " There are too many to name: grey lines are the runs that are not in the legend."
+    looks = {
+        label: look._replace(linestyle=_DASHES[place // len(COLORS)])
+        for place, (label, look) in enumerate(palette(map(run_label, runs)).items())
+    }
+    curves = curves.assign(run=curves["run"].map(run_label))
+    panels = [
+        Curves(
+            curves.loc[curves["panel"] == title, ["run", "step", "value"]],
+            "step",
+            series="run",
+            run="run",
+            rules={} if threshold is None else {threshold: "threshold"},
+            title=title,
+            xlabel=xlabel,
+            ylabel=spread.quantity,
+        )
+        for title in shown
+    ]
+    return Figure(name, caption, panels, looks=looks)
