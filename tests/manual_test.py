@@ -13,6 +13,7 @@ from tests import manual
 from tests.tiny_study import ROOT
 
 NAMES = cli._command_names()
+TYPED = {"threshold": "0", "closer": "higher"}  # Required flags that take no other text. A zero is not missing.
 
 
 def flags_of(name):
@@ -48,7 +49,7 @@ def test_required_flags_are_marked_in_the_help_and_asked_for(name, capsys):
     assert cli.run([name, "--help"]) == 0
     assert sorted(re.findall(r"--(\w+) \(required", capsys.readouterr().out)) == sorted(required)
     for missing in required:
-        assert cli.run([name, *(f"--{flag}=x" for flag in required if flag != missing)]) == 2
+        assert cli.run([name, *(f"--{flag}={TYPED.get(flag, 'x')}" for flag in required if flag != missing)]) == 2
         assert f"--{missing} is missing" in capsys.readouterr().err
 
 

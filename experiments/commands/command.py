@@ -61,7 +61,7 @@ class Command:
         if stray:
             raise InputError(f"unexpected argument {stray[0]!r}. Write each as --flag=value: see {name} --help.")
         for first, *others in self.alternatives():
-            if not any(flag_values[one].value for one in (first, *others)):
+            if not any(_is_given(flag_values[one].value) for one in (first, *others)):
                 instead = "".join(f" Or give --{other}." for other in others)
                 raise InputError(f"--{first} is missing. {_help_of(self.flags[first])}{instead}")
         for flag, field in self.flags.items():
@@ -104,6 +104,11 @@ def read_options(kind: type[Options], flag_values: Any, defaults: Mapping[str, A
             check_rules(f"--{name}", value := defaults[name], field.metadata)
         values[name] = tuple(value) if isinstance(value, list) else value
     return kind(**values)
+
+
+def _is_given(value: Any) -> bool:
+    """A switch that is off or an empty text is not, but a zero is."""
+    return bool(value) or isinstance(value, float)
 
 
 def _help_of(field: dataclasses.Field) -> str:
