@@ -1,7 +1,7 @@
 """A map of the runs, and what its outliers and kinds mean in words. For `stats.map_curves` and `stats.map_pairs`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,11 @@ def run_label(run: object) -> str:
     return f"run {run}" if str(run).isdigit() else str(run)
 
 
+def in_order(runs: Iterable[str]) -> list[str]:
+    """The distinct names, with run 2 before run 10."""
+    return sorted(set(runs), key=lambda run: (len(run), run))
+
+
 def notable_first(rows: pd.DataFrame) -> list[str]:
     """The titles of the panels, those with an outlier or a second kind before the others."""
     is_plain: Any = (rows["kind"] == 1).groupby(rows["panel"], sort=False).all()
@@ -68,7 +73,7 @@ def _sentences(rows: pd.DataFrame) -> list[str]:
         lines.append(
             f"{row['run']} is an outlier{where}" + ("." if math.isnan(at) else f", furthest off at {at:,.10g}.")
         )
-    kinds = [join(own["run"]) for _, own in rows.loc[rows["kind"] > 0].groupby("kind")]
+    kinds = [join(in_order(own["run"])) for _, own in rows.loc[rows["kind"] > 0].groupby("kind")]
     if len(kinds) > 1:
         lines.append(
             f"The runs{where} are of {count(len(kinds), 'kind')} ({'; '.join(kinds)}), so their mean may describe none."

@@ -9,7 +9,7 @@ from ... import stats
 from ...stats.failures import RECORD
 from .aligning import CELL
 from .kit import COLORS, Block, Curves, Figure, Finding, Section, Table, count, palette
-from .run_map import MOST_MAPS, map_section, notable_first, run_label
+from .run_map import MOST_MAPS, in_order, map_section, notable_first, run_label
 from .spread import MOST_SENTENCES, Spread
 
 _DASHES = ("-", "--", ":")
@@ -111,7 +111,7 @@ def _named_curves(
         shown.pop()
     if len(shown) < len(titles):
         caption += f" These are {len(shown)} of {len(titles):,} results."
-    runs = sorted(set(every.loc[every["panel"].isin(shown), "run"]), key=lambda run: (len(run), run))
+    runs = in_order(every.loc[every["panel"].isin(shown), "run"])
     if len(runs) > _MOST_NAMED:
         runs = [run for run in runs if run in outliers][:_MOST_NAMED]
         caption += " There are too many to name: grey lines are the runs that are not in the legend."
