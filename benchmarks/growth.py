@@ -1,8 +1,9 @@
 """How time and memory grow with a study's input. Each figure is a whole command, in a process of its own.
 
-python -m benchmarks.growth --pairs=rus-eng.tsv.gz [--parts=corpus,sentences,checkpoints,runs,text]
+python -m benchmarks.growth --pairs=rus-eng.tsv.gz [--parts=corpus,sentences,checkpoints,runs,similarity,text]
 """
 
+import itertools
 import os
 import pathlib
 import random
@@ -16,7 +17,7 @@ from geomjax.experiments.data.corpus import CorpusFile
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("pairs", "cldr:ru", "Parallel text, as for geomjax study.")
-flags.DEFINE_list("parts", ["corpus", "sentences", "checkpoints", "runs", "text"], "What to grow.")
+flags.DEFINE_list("parts", ["corpus", "sentences", "checkpoints", "runs", "similarity", "text"], "What to grow.")
 flags.DEFINE_integer("corpus_size", 5_000_000, "Pairs in the large corpus, each made of two drawn from --pairs.")
 
 
@@ -73,6 +74,18 @@ def runs(folder: pathlib.Path, pairs: list[tuple[str, str]]) -> None:
             timed(f"`{command}`, {label}", command, *chosen, f"--input={test}", *more)
 
 
+def similarity(folder: pathlib.Path, pairs: list[tuple[str, str]]) -> None:
+    train, study = folder / "train.txt", folder / "sixteen"
+    train.write_text("".join(f"{x}\n" for _, x in pairs[200:5000]), encoding="utf-8")
+    timed(None, "suppress", f"--out={study}", f"--input={train}", "--variants=none", "--seeds=16", "--steps=10")
+    for count, command, *more in ((400, "decompose", "--heat_maps=0"), (400, "similarity"), (400_000, "similarity")):
+        test = folder / f"{count}.txt"
+        test.write_text("".join(f"{x}\n" for _, x in itertools.islice(itertools.cycle(pairs), count)), encoding="utf-8")
+        shutil.rmtree(folder / "cache", ignore_errors=True)  # Each side compiles for itself.
+        chosen = [f"--model={study}", "--run=all", f"--input={test}", f"--out={folder / f'{command}-{count}'}"]
+        timed(f"`{command}`, 16 runs, {count:,} sentences", command, *chosen, *more)
+
+
 def text(folder: pathlib.Path, pairs: list[tuple[str, str]]) -> None:
     draw = random.Random(0)
     for megabytes in (1, 39):
@@ -92,7 +105,7 @@ def main(_: list[str]) -> None:
     print("| Command | Seconds | Peak MB |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["GEOMJAX_CACHE"] = os.path.join(scratch, "cache")
-        for part in (corpus, sentences, checkpoints, runs, text):
+        for part in (corpus, sentences, checkpoints, runs, similarity, text):
             if part.__name__ in FLAGS.parts:
                 part(pathlib.Path(scratch), pairs)
 

@@ -25,6 +25,7 @@ from .analyses.heads.options import HeadsOptions
 from .analyses.lens.options import LensOptions
 from .analyses.probe.options import ProbeOptions
 from .analyses.relations.options import RelationsOptions
+from .analyses.similarity.options import SimilarityOptions
 from .commands import check, export, measure, report, score, statistics, sweep, training
 from .commands.command import Command, Flags, flags_of, read_options
 from .commands.statistics import INTERVAL, PERMUTATIONS, print_result, table_flags
@@ -91,7 +92,8 @@ def _analysis(name: str, options: type, required: list[str], help: str) -> Comma
         run_analysis(analysis_named(name), chosen)
 
     takes_runs = name != "lens"
-    return Command(run, flags_of(options), required, f"{help}\n{_SETS}" if takes_runs else help, resumes=takes_runs)
+    sets = f"\n{_SETS}" if takes_runs and name != "similarity" else ""
+    return Command(run, flags_of(options), required, help + sets, resumes=takes_runs)
 
 
 def _study(study_flags: Flags, required: list[str], help: str) -> Command:
@@ -123,6 +125,18 @@ Writes geometry.csv, shares.csv, sentences/, manifest.json, report.html and figu
 
 Each line of the input is {"text": "...", "answer": " Mary", "versus": " John", "other": "..."}; the last two may be
 left out. Writes heads.csv, score.csv, manifest.json, report.html and figures/.""",
+    ),
+    "similarity": _analysis(
+        "similarity",
+        SimilarityOptions,
+        ["model", "input", "out"],
+        """Compare runs with each other: their spaces, predictions, heads and neurons.
+
+    geomjax similarity --model=out/study --run=all --step=all --input=sentences.txt --out=out/similarity
+    geomjax similarity --model=gpt2 --model=EleutherAI/pythia-70m --input=sentences.txt --out=out/two
+
+Writes pairs.csv, similarity.csv, matches.csv, universal.csv, manifest.json, report.html and figures/; and where they
+apply, tasks.csv, map.csv and history.csv.""",
     ),
     "dissect": _analysis(
         "dissect",

@@ -14,6 +14,7 @@ from geomjax.errors import InputError
 MOST_REPEATS = 10_000  # Of seeds or trials, and of the numbers in a range.
 _KINDS = {int: "a whole number", float: "a number", bool: "True or False"}
 _MULTILINGUAL = "Only for M2M100, NLLB and mBART, in the model's own code, such as"
+_FOR_EACH = "Once for all models, or once for each."
 FORMATS = "Plain text, TSV, CSV, JSON Lines, Parquet, WMT's SGML or XML, or TMX; FILE:COLUMN chooses a column."
 RANGES = "A list, whose items may be ranges such as 5-8, or FIRST:LAST:STEP."
 PAPER = "Also write paper/: LaTeX tables, figures one column wide with their data, and a methods paragraph."
@@ -144,6 +145,48 @@ class LargeModelOptions(AnalysisOptions):
         choices=("float32", "float64", "bfloat16"),
     )
     shard: bool = flag(False, "Split the weights among this host's devices, in place of a copy on each.", decides=False)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SeveralModels(Output):
+    """For analyses that compare the models of a repeated --model."""
+
+    model: tuple[str, ...] = flag(
+        (),
+        "A Hugging Face name or folder, a study, or a table of models. Repeat it to compare them.",
+        repeated=True,
+        decides=False,
+    )
+    revision: tuple[str, ...] = flag(
+        (), f"A Hugging Face branch, tag or commit. {_FOR_EACH}", repeated=True, decides=False
+    )
+    run: tuple[str, ...] = flag(
+        (), f"A study's run, several with commas, or all. {_FOR_EACH}", repeated=True, decides=False
+    )
+    step: tuple[str, ...] = flag(
+        (), f"Its checkpoints: last (the default), all, or N,M. {_FOR_EACH}", repeated=True, decides=False
+    )
+
+    def choices(self) -> list[ModelChoice]:
+        given = {name: getattr(self, name) for name in MODEL_FLAGS}
+        count = max(map(len, given.values()))
+        for name, values in given.items():
+            if len(values) not in (0, 1, count):
+                raise InputError(
+                    f"--{name} is given {len(values)} times for {count} models. Give it once, or for each."
+                )
+        each: list[dict[str, Any]] = [
+            {name: values[number % len(values)] or None for name, values in given.items() if values}
+            for number in range(count)
+        ]
+        return [ModelChoice(**flags) for flags in each]
+
+    def choosing(self, choice: ModelChoice) -> Self:
+        """The same options, for this model alone."""
+        values = {name: getattr(choice, name) for name in MODEL_FLAGS}
+        return dataclasses.replace(
+            self, **{name: () if value is None else (str(value),) for name, value in values.items()}
+        )
 
 
 def name_and_path(given: str, name_of: Callable[[str], str]) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Runs any analysis on one model, or on every model of a set, through the store."""
+"""Runs any analysis on one model, on every model of a set, or on every pair, through the store."""
 
 import dataclasses
 import logging
@@ -33,6 +33,7 @@ from ..store.upgrade import holding_to_weights
 from ..store.user_code import code_of
 from .base import Analysis, Outcome, deciding_flags
 from .numbering import numbering_of, refuse_other_matches
+from .over_pairs import ONE_RUN, PairAnalysis, find_all
 
 _LOG = logging.getLogger(__name__)
 _SUMS = "sums.parquet"
@@ -45,6 +46,8 @@ def run_analysis(kind: type[Analysis], options: Any, models: Found | Checkpoint 
     if options.overwrite and getattr(options, "extend", False):
         raise InputError("--extend keeps the results in --out, and --overwrite discards them. Give only one.")
     data = kind.read(options)
+    if issubclass(kind, PairAnalysis):
+        return _over_pairs(kind, options, data, models or find_all(options.choices()))
     if models is None:
         first, *others = options.choices()
         models = find_models(first.model, revision=first.revision, runs=first.run, steps=first.step)
@@ -65,11 +68,35 @@ def run_analysis(kind: type[Analysis], options: Any, models: Found | Checkpoint 
     with open_store(options.out, kind.name) as store:
         analysis = kind(options, data, _load(models.models[0], options) if isinstance(models, Found) else models)
         outcome = _run(analysis, store, _asked(analysis, _user_code(kind, options)))
-        page = outcome.page()
-        write_page(page, store.results)
-        if options.paper or store.has_paper:
-            write_paper(_with_methods(page, outcome), store.manifest | dict(outcome.facts), store.results)
-        store.finish(**outcome.facts)
+        return _publish(outcome, store, options)
+
+
+def _over_pairs(kind: type[PairAnalysis], options: Any, data: Any, found: Found | Checkpoint) -> Tables:
+    """All the pairs are units of one folder, so a run that is added costs only its own pairs."""
+    if not isinstance(found, Found):
+        raise InputError(f"{ONE_RUN}. Give what load_runs returns, or a list of names.")
+    refuse_twins(found.models)
+    with open_store(options.out, kind.name) as store:
+        analysis = kind(options, data, found)
+        known = {
+            "runs": {str(model): model.labels for model in found.models},
+            "settings": analysis.shared_settings(),
+            "code": _user_code(kind, options),
+            "analysis_version": kind.version,
+        }
+        flags, inputs = dataclasses.asdict(options), analysis.input_hashes
+        _begin(store, new_manifest(flags=flags, inputs=inputs, **known, identity=digest(known)), kind, options)
+        outcome = analysis.complete(store)
+        store.save_tables(outcome.tables)
+        return _publish(outcome, store, options)
+
+
+def _publish(outcome: Outcome, store: Store, options: Any) -> Tables:
+    page = outcome.page()
+    write_page(page, store.results)
+    if options.paper or store.has_paper:
+        write_paper(_with_methods(page, outcome), store.manifest | dict(outcome.facts), store.results)
+    store.finish(**outcome.facts)
     if outcome.failure:
         raise InputError(outcome.failure)
     _LOG.info("Wrote %s.", store.folder / PAGE)

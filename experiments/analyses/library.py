@@ -1,6 +1,7 @@
-"""The Python interface to sets of runs: `load_runs`, `Runs.measure` and `analyse`."""
+"""The Python interface to sets of runs: `load_runs`, `Runs.measure`, `Runs.measure_pairs` and `analyse`."""
 
 import dataclasses
+import functools
 import importlib
 import logging
 import numbers
@@ -31,12 +32,14 @@ from ..store.files import read_own_table
 from ..store.manifest import read_manifest
 from .base import Analysis
 from .driver import run_analysis
+from .over_pairs import ONE_RUN, pairs_of, step_of
 
 _LOG = logging.getLogger(__name__)
 # Each command's module of this package, and its class there.
 _ANALYSES = {
     "decompose": ("decompose", "Decompose"),
     "heads": ("heads", "Heads"),
+    "similarity": ("similarity", "Similarity"),
     "dissect": ("dissect", "Dissect"),
     "probe": ("probe", "Probe"),
     "relations": ("relations", "Relations"),
@@ -110,6 +113,45 @@ class Runs:
         models = sorted(results, key=lambda model: order[model.run])
         pieces = [labelled(results[model], _labels(model)) for model in models]
         return self._with_diverged(pd.concat(pieces, ignore_index=True).astype({"seed": "Int64"}))
+
+    def measure_pairs(
+        self, function: Callable[[Any, Any], Any], *, prepare: Callable[[Model], Any] | None = None
+    ) -> pd.DataFrame:
+        """Calls `function(first, second)` on every two runs at each step, and gathers the table for `pair_interval`.
+
+        `function` is given two models, and returns what that of `measure` does. With `prepare`, it is given what
+        `prepare(model)` returned for each, such as its vectors on a text, so that each model runs once and not once a
+        pair. The table leads with first, second, step, first_task and second_task; with conditions, also
+        first_variant and second_variant. The pairs of a run that has diverged get NaN.
+
+        `stats.pair_interval(table, value="value", by="step")` then gives the interval over seeds.
+        """
+        refuse_twins(self._found.models)
+        pairs, loadable = pairs_of(self._found), set(self._found.models)
+        if not any(loadable.issuperset(pair) for pair in pairs):
+            raise InputError(f"{ONE_RUN}. Load at least two runs that have a step in common.")
+
+        # What was prepared is kept for all the pairs of a step. Whole models are kept only two at a time.
+        @functools.lru_cache(maxsize=len({model.run for model in loadable}) if prepare else 2)
+        def loaded(reference: ModelReference) -> Any:
+            model = Model.of(reference.load(self._dtype))
+            return prepare(model) if prepare else model
+
+        results = {
+            pair: _as_rows(function(*map(loaded, pair)), " and ".join(map(str, pair)))
+            for pair in tqdm(pairs, unit="pair", delay=3, mininterval=1)
+            if loadable.issuperset(pair)
+        }
+        failed, pieces = _without_values(list(results.values())), []
+        for first, second in pairs:
+            labels = {"first": first.run, "second": second.run, "step": step_of(first, second)}
+            for name in ("task", "variant") if first.variant else ("task",):
+                labels |= {f"first_{name}": getattr(first, name), f"second_{name}": getattr(second, name)}
+            rows = results.get((first, second), failed)
+            if taken := [name for name in labels if name in rows]:
+                raise InputError(f"the table has a column {taken[0]!r} of its own. Give your result another name.")
+            pieces.append(labelled(rows, labels))
+        return self._with_diverged(pd.concat(pieces, ignore_index=True).astype({"step": "Int64"}))
 
     def _with_diverged(self, table: pd.DataFrame) -> pd.DataFrame:
         """So that `variance_report` can name even those that left no row."""
@@ -201,7 +243,7 @@ def _labels(model: ModelReference) -> dict[str, Any]:
     return model.labels | condition_of(model.variant)
 
 
-def _as_rows(result: Any, model: ModelReference) -> pd.DataFrame:
+def _as_rows(result: Any, model: ModelReference | str) -> pd.DataFrame:
     if isinstance(result, pd.DataFrame):
         is_labelled = any(name is not None for name in result.index.names) or result.index.dtype.kind not in "iu"
         return result.reset_index(drop=not is_labelled)

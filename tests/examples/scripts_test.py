@@ -36,6 +36,12 @@ def test_modular_addition_is_learnt(tmp_path):
     assert pd.read_csv(tmp_path / "accuracy/variance.csv").estimate.iloc[-1] > 0.5
 
 
+def test_seeds_learn_induction_and_are_compared(tmp_path):
+    run("induction", f"--out={tmp_path}", "--seeds=4", "--steps=240")
+    agreement = pd.read_csv(tmp_path / "similarity/similarity.csv").query("measure == 'agreement'")
+    assert agreement.low.item() > agreement.floor_high.item()
+
+
 def test_conditions_are_compared(tmp_path):
     run("conditions", f"--out={tmp_path}", "--seeds=3", "--steps=50")
     paired = pd.read_csv(tmp_path / "loss/paired.csv").set_index("condition")

@@ -1,0 +1,1 @@
+"""`geomjax similarity`: how alike runs are in their spaces, predictions, heads and neurons."""
