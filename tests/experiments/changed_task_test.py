@@ -65,10 +65,10 @@ def folder(trained, tmp_path):
 
 
 def forget_programs(folder):
-    """As the first release left a study."""
+    """As commit 0e4ba47 left a study."""
     manifest = json.loads((folder / "manifest.json").read_text())
     del manifest["programs"], manifest["traced_with"]
-    (folder / "manifest.json").write_text(json.dumps(manifest))
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"format_version": 1}))
     (folder / "checkpoints/group-0/batches.json").unlink()
 
 

@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import geomjax
 from geomjax.experiments import cli
 from geomjax.experiments.analyses.translation.measurer import StudyMeasurer
+from geomjax.experiments.store.manifest import read_manifest
 from geomjax.experiments.training import alongside, log
 from geomjax.experiments.training.settings import log_spaced
 from tests.tiny_study import ROOT, table
@@ -137,8 +138,8 @@ def test_the_manifest_alone_gives_the_same_weights_as_the_study_that_went_on(stu
     ],
 )
 def test_what_cannot_go_on_says_why(stored_study, capsys, flag, message):
-    before = (stored_study / "manifest.json").read_bytes()
+    before = read_manifest(stored_study)  # In today's format, which the folder is given as it is locked.
     command = "study" if "analysis" in flag else "train"
     assert cli.run([command, f"--out={stored_study}", *STORED, flag]) == 2
     assert message in capsys.readouterr().err
-    assert (stored_study / "manifest.json").read_bytes() == before
+    assert read_manifest(stored_study) == before
