@@ -12,7 +12,7 @@ import optax
 from absl import app, flags
 
 import geomjax
-from geomjax import stats
+import geomjax.stats as stats
 from geomjax.models import Batch, HeadConfig, StackConfig, Transformer, TransformerConfig
 
 OUT = flags.DEFINE_string("out", None, "The study's folder. Give it again to resume.", required=True)

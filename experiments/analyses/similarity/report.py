@@ -85,7 +85,7 @@ def _beside_floor(row: Any) -> str:
 def _with_verdict(score: str, row: Any) -> str:
     """The floor is an estimate too, so a difference is claimed only where the two intervals do not overlap."""
     if pd.isna(row["low"]):
-        return f"{score} There is no interval: {row['note']}."
+        return f"{score} Note: {row['note']}."
     if pd.isna(row["floor_low"]):
         return score
     if row["low"] > row["floor_high"] or row["high"] < row["floor_low"]:
