@@ -12,7 +12,7 @@ import optax
 from absl import app, flags
 
 import geomjax
-import geomjax.stats as stats
+from geomjax import stats
 from geomjax.models import Batch, HeadConfig, StackConfig, Transformer, TransformerConfig
 
 OUT = flags.DEFINE_string("out", None, "The study's folder. Give it again to resume.", required=True)
@@ -39,9 +39,14 @@ def loss(model: Transformer, params: Any, batch: dict[str, Any], key: Any) -> tu
 
 def main(_: list[str]) -> None:
     out = pathlib.Path(OUT.value)
-    sizes = {"width": 32, "layers": 2, "heads": 4, "head_width": 8, "feed_forward_width": 16, "max_positions": LENGTH}
+    sizes: dict[str, Any] = {"width": 32, "layers": 2, "heads": 4, "head_width": 8, "feed_forward_width": 16}
     decoder = StackConfig(
-        vocabulary_size=WORDS, absolute_positions="learned", norm_placement="before", final_norm=True, **sizes
+        vocabulary_size=WORDS,
+        absolute_positions="learned",
+        max_positions=LENGTH,
+        norm_placement="before",
+        final_norm=True,
+        **sizes,
     )
     config, unseen = TransformerConfig(decoder=decoder, head=HeadConfig(tied=False)), data(jax.random.key(1), 256)
     plan: Any = {"seeds": SEEDS.value, "steps": STEPS.value, "checkpoint_every": 20, "keep_every": 1000, "out": out}

@@ -29,7 +29,7 @@ class Profiles(NamedTuple):
     @classmethod
     def of(cls, choosing: Float[np.ndarray, "N U"], scoring: Float[np.ndarray, "M U"]) -> "Profiles":
         halves = [_standardised(half) for half in (choosing, scoring)]
-        varies_U1 = (halves[0].any(1) & halves[1].any(1))[:, None]
+        varies_U1 = np.all([half.any(1) for half in halves], 0).reshape(-1, 1)
         return cls(*(half * varies_U1 for half in halves))
 
 

@@ -48,7 +48,7 @@ class Centred(NamedTuple):
             return cls(rows, np.zeros(len(x)), math.nan)
         rows /= spread
         if len(rows) < rows.shape[1]:  # A rotation changes no measure, and this one leaves only N axes in use.
-            rows = np.linalg.qr(rows.T, "r").T
+            rows = np.transpose(np.linalg.qr(rows.T, "r"))
         squares = np.einsum("nd,nd->n", rows, rows)
         own = _hsic(rows.T @ rows, squares, squares)
         return cls(rows, squares, own if own > 1e-12 else math.nan)

@@ -195,7 +195,7 @@ def _median(runs: pd.DataFrame, direction: str, confidence: float) -> _Median:
         "" if rank else f"it takes {needed} runs to bound a median with {100 * confidence:g}% confidence",
         "too few arrived to bound the median from above" if rank and math.isinf(high) and estimate < high else "",
     )
-    counts = {"n_reached": int(has_reached.sum()), "n_censored": int(is_censored.sum()), "n_runs": n}
+    counts: dict[str, Any] = {"n_reached": int(has_reached.sum()), "n_censored": int(is_censored.sum()), "n_runs": n}
     return _Median(estimate=estimate, low=float(low), high=float(high), direction=direction, note=note, **counts)
 
 

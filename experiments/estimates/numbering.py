@@ -55,7 +55,7 @@ def varies_initialisation(manifest: Mapping[str, Any]) -> bool:
 def _followed(run: str, sums: pd.DataFrame, matches: pd.DataFrame) -> pd.DataFrame:
     """The matched heads under the reference's numbers. The others are left out."""
     heads = sums.loc[sums["head"].notna()].rename(columns={"head": "match"})
-    if (matches["stack"] == "encoder").any() and (heads["attention"] == "cross_attention").any():
+    if "encoder" in set(matches["stack"]) and "cross_attention" in set(heads["attention"]):
         raise InputError("--matches has the encoder's heads, and these are the decoder's. Match with --stack=decoder.")
     place = ["attention", "layer", "match"]
     if len(matches.merge(heads.loc[:, place].drop_duplicates())) < len(matches):

@@ -57,7 +57,7 @@ class OverRuns:
         self._parts = list(dict.fromkeys(part for rows in self._given.values() for part in parts_in(rows)))
         self._pooled, self._holders = {}, {}
         for model, rows in self._given.items():
-            self._pooled[model], holders = self._numbering.applied(self._runs["run"][model], rows)
+            self._pooled[model], holders = self._numbering.applied(self._runs.at[model, "run"], rows)
             if holders is not None:
                 self._holders[model] = holders
         self._results = _Results(dict.fromkeys(self._runs.index) | self._pooled, self._tokenizers, self._is_ranked)

@@ -89,7 +89,9 @@ def is_term_of_part(term: str) -> bool:
 
 
 def _part_keys(sums: pd.DataFrame) -> list[str]:
-    return [name for name in PARTS if name in sums and sums[name].dtype.kind in "iuf" and sums[name].notna().any()]
+    return [
+        name for name in PARTS if name in sums and sums[name].dtype.kind in "iuf" and sums.loc[:, name].notna().any()
+    ]
 
 
 def _terms_apart(sums: pd.DataFrame) -> pd.DataFrame:
@@ -134,7 +136,8 @@ def _halves(cells: pd.DataFrame) -> np.ndarray:
     units = cells.loc[cells["weight"] > 0, [_FAMILY, "unit"]].drop_duplicates().sort_values("unit")
     place, count = units.groupby(_FAMILY).cumcount(), units.groupby(_FAMILY)["unit"].transform("size")
     pair = (place // 2).where(count >= 4, place)
-    shuffled = pd.Series(pd.util.hash_array(pair.to_numpy()), units.index)
+    hashes = pd.util.hash_array(pair.to_numpy())  # pyright: ignore[reportAttributeAccessIssue]
+    shuffled = pd.Series(hashes, units.index)
     units["half"] = shuffled.groupby(units[_FAMILY]).rank("dense").astype(int).sub(1) % 2
     return cells.merge(units, "left")["half"].fillna(0).to_numpy(int)
 

@@ -31,7 +31,7 @@ def map_section(rows: pd.DataFrame, about: str, more: Sequence[Block] = ()) -> t
     if len(lines) > MOST_SENTENCES:
         lines[MOST_SENTENCES:] = [f"The table of the map has {len(lines) - MOST_SENTENCES:,} more such findings."]
     notes = [note for note in dict.fromkeys("; ".join(rows["note"]).split("; ")) if note]
-    most = max(own["distance"].count() for own in cells)
+    most: Any = max(own["distance"].count() for own in cells)
     if lines:
         lines.insert(0, f"By {about}:")
     elif most < 3:
@@ -83,7 +83,7 @@ def _sentences(rows: pd.DataFrame) -> list[str]:
 
 def _figure(rows: pd.DataFrame, about: str) -> Figure:
     titles = notable_first(rows)
-    kinds = "kind " + rows["kind"].astype(str) if rows["kind"].max() > 1 else "runs"
+    kinds = "kind " + rows["kind"].astype(str) if rows.loc[:, "kind"].max() > 1 else "runs"
     has_tasks = rows.loc[:, "task"].nunique() > 1
     rows = rows.assign(group=rows["task"] if has_tasks else np.where(rows["outlier"], "outlier", kinds))
     rows = rows.assign(name=rows["run"].where(rows["outlier"] | (rows["n_runs"] <= _MOST_NAMED), ""))

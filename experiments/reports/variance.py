@@ -155,7 +155,8 @@ def _arrivals(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each cell's median time and each run's time, from the checkpoints as they were logged."""
     is_labelled = table.loc[:, [run, *filter(None, [task])]].notna().to_numpy().all(axis=1)
-    table, keys = table.loc[is_labelled], run_keys(table, run, task, by)[is_labelled]
+    keys: Any = run_keys(table, run, task, by)[is_labelled]
+    table = table.loc[is_labelled]
     cells = {"_series": keys.get_level_values("series"), "_task": keys.get_level_values("task")}
     options = {"value": value, "run": run, "along": along, "by": list(cells), **goal}
     medians, times = (

@@ -30,7 +30,7 @@ def curve_map(spread: Spread) -> pd.DataFrame:
     if curves.empty:
         return pd.DataFrame()
     rows = stats.map_curves(curves, value="value", run="run", along="step", by=CELL)
-    n_failed = spread.at_last_step.groupby(CELL)[RECORD].sum()
+    n_failed: Any = spread.at_last_step.groupby(CELL)[RECORD].sum()
     return rows.drop(columns="n_failed").join(n_failed.rename("n_failed"), on=CELL)
 
 

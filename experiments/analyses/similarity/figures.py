@@ -25,17 +25,17 @@ def by_term(means: pd.DataFrame) -> Figure:
     for condition, rows in means.groupby("condition", sort=False):
         grid = pd.MultiIndex.from_product([rows["term"].unique(), sorted(set(rows["layer"]))], names=["term", "layer"])
         rows = rows.set_index(["term", "layer"]).reindex(grid).reset_index()
-        opening = f"{condition}: " if means["condition"].nunique() > 1 else ""
+        opening = f"{condition}: " if means.loc[:, "condition"].nunique() > 1 else ""
         for title, values in (("CKA", rows["estimate"]), ("CKA less its floor", rows["estimate"] - rows["floor"])):
             cells = rows.loc[:, ["term", "layer"]].assign(estimate=values)
-            about = {"scale": "CKA", "title": opening + title, "xlabel": "layer"}
-            panels.append(HeatMap(cells, Names("term"), Names("layer"), has_numbers=True, **about))
+            axes = Names("term"), Names("layer")
+            panels.append(HeatMap(cells, *axes, has_numbers=True, scale="CKA", title=opening + title, xlabel="layer"))
     caption = "Which terms' spaces the runs share: the mean over pairs. A term that does not vary is hatched."
     return Figure("terms", caption, panels)
 
 
 def history(rows: pd.DataFrame) -> Figure:
-    rules = {float(rows["floor"].mean()): "two untrained models"}
+    rules = {float(rows.loc[:, "floor"].mean()): "two untrained models"}
     curves = rows.loc[:, ["condition", "run", "step", "value"]]
     panel = Curves(
         curves, "step", value="value", series="condition", run="run", rules=rules, xlabel="step", ylabel="CKA"
@@ -49,6 +49,6 @@ def _curves(name: str, caption: str, means: pd.DataFrame, along: str) -> Figure:
         rows = where(means, measure=measure)
         scores = rows.loc[:, ["condition", along, "estimate", "low", "high"]].assign(untrained=False)
         floors = rows.loc[:, ["condition", along]].assign(estimate=rows["floor"], untrained=True)
-        both, title = pd.concat([scores, floors], ignore_index=True), _TITLES.get(measure, measure.capitalize())
+        both, title = pd.concat([scores, floors], ignore_index=True), _TITLES.get(measure) or str(measure).capitalize()
         panels.append(Curves(both, along, series="condition", hollow="untrained", title=title, xlabel=along))
     return Figure(name, caption, panels)

@@ -87,7 +87,7 @@ class Models:
                 raise InputError(f"{member}: {error}") from error.__cause__
         checkpoint = self.readers[member.reader].checkpoint
         key = jax.random.fold_in(jax.random.key(self._options.seed), _UNTRAINED + member.number)
-        params = jax.device_get(_initialiser(checkpoint.model)(key))
+        params = jax.device_get(_initial_params(checkpoint.model, key))
         return dataclasses.replace(checkpoint, params=jax.tree.map(lambda x: x.astype(self._options.dtype), params))
 
     def wanted(self, sample: Sample) -> Wanted:
@@ -111,9 +111,9 @@ class Models:
         )
 
 
-@functools.lru_cache(maxsize=16)
-def _initialiser(model: Transformer) -> Any:
-    return jax.jit(model.initial_params)
+@functools.partial(jax.jit, static_argnums=0)
+def _initial_params(model: Transformer, key: jax.Array) -> Any:
+    return model.initial_params(key)
 
 
 def _check_schemes(requests: Sequence[Request]) -> None:

@@ -104,7 +104,7 @@ def _spaces(means: pd.DataFrame) -> Part:
             score += "".join(f" In context it is {_beside_floor(one)}." for one in in_context)
             lines.append(opening + _with_verdict(score, row))
     blocks: list[Any] = [figures.by_layer(where(last, term=EMBEDDING))]
-    if means["step"].nunique() > 1:
+    if means.loc[:, "step"].nunique() > 1:
         blocks.append(figures.by_step(where(means, term=EMBEDDING, layer=means["layer"].max())))
     section = Section("Spaces", blocks)
     return Finding("\n".join(lines) or "The last layer does not vary.", label="Spaces", section=section), section

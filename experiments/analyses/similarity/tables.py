@@ -100,7 +100,8 @@ class Results:
         first, second = (pairs[side].map(self._conditions.get) for side in ("first", "second"))
         pairs, by = pairs.assign(condition=first.where(first == second, BETWEEN)), ["condition", "step", *KEYS]
         means = stats.pair_interval(pairs, value="value", by=by, drop_failed=self._options.drop_failed)
-        means = means.merge(pairs.groupby(by, dropna=False, as_index=False)[_FLOOR].mean(), "left", on=by)
+        floors: Any = pairs.groupby(by, dropna=False, as_index=False)[_FLOOR].mean()
+        means = means.merge(floors, "left", on=by)
         for end in ("low", "high", "next_low", "next_high", *_FLOOR[1:]):
             # The range of each measure. Debiased CKA may be below 0.
             means[end] = means[end].clip(lower=np.where(means["measure"].str.startswith("cka"), -1, 0), upper=1)

@@ -186,7 +186,7 @@ class Points(Panel):
         for place, (point, name) in enumerate(zip(points, names, strict=True)):
             away = point - np.delete(points, place, axis=0)
             right, up = away[np.hypot(*away.T).argmin()] >= 0 if len(away) else (True, True)
-            sides = {"ha": "left" if right else "right", "va": "bottom" if up else "top"}
+            sides: dict[str, Any] = {"ha": "left" if right else "right", "va": "bottom" if up else "top"}
             offset = 3 if right else -3, 1 if up else -1
             axes.annotate(drawable(name), tuple(point), offset, textcoords="offset points", size=6.5, **sides)
 
