@@ -28,7 +28,7 @@ def run(name, *flags):
 def test_each_is_short_and_imports_only_public_names(script):
     assert len(script.read_text().splitlines()) < 80
     imports = [node for node in ast.walk(ast.parse(script.read_text())) if isinstance(node, ast.ImportFrom)]
-    assert {node.module for node in imports if node.module.startswith("geomjax")} <= {"geomjax.models"}
+    assert {node.module for node in imports if node.module.startswith("geomjax.")} <= {"geomjax.models"}
 
 
 def test_modular_addition_is_learnt(tmp_path):
