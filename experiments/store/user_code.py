@@ -34,6 +34,7 @@ _NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
 _CAPTURED = (types.FunctionType, functools.partial, numbers.Number, str, tuple)  # Not a library's caches.
 _MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "clear"}
 _NAME_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME")
+_KNOWN_BY_REPR = str | bytes | numbers.Number | range | slice | pathlib.PurePath | re.Pattern
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _SPECIAL = re.compile(r"__\w+__|_abc_impl")  # Of such members of a class, only methods count.
 
@@ -46,6 +47,7 @@ def code_of(*objects: Any) -> dict[str, str] | None:
     found = [find_by_name("name", one, {}) if isinstance(one, str) and ":" in one else one for one in objects]
     found = [one for one in found if not isinstance(one, str)]
     homes = {getattr(one, "__module__", None) or "" for one in found}
+    homes |= {one.partition(":")[0] for one in objects if isinstance(one, str) and ":" in one}
     packages = {home.partition(".")[0] for home in homes} - {"geomjax"}
     if not packages:
         return None
@@ -64,7 +66,7 @@ class _Reader:
         self.written: set[tuple[str, str]] = set()  # How ("assigned" or "mutated"), and the name or .attribute.
 
     def describe(self, value: Any) -> str:
-        if value is None or isinstance(value, str | bytes | numbers.Number | range | pathlib.PurePath | re.Pattern):
+        if value is None or isinstance(value, _KNOWN_BY_REPR):
             return repr(value)
         if id(value) not in self._seen:
             self._seen[id(value)] = value, "itself"
@@ -198,6 +200,8 @@ def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
     """With those of the functions inside it. A jump's `arg` is the number of its target, whatever the layout."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("NOP", "EXTENDED_ARG")]
     for step in steps:
+        if step.opname == "KW_NAMES":  # Python 3.11's dis does not look these up.
+            step = step._replace(argval=code.co_consts[step.arg or 0])
         is_jump = step.opcode in dis.hasjrel
         yield step._replace(arg=sum(other.offset < step.argval for other in steps)) if is_jump else step
         if isinstance(step.argval, types.CodeType):

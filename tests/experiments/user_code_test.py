@@ -15,6 +15,7 @@ from tests.experiments import every_analysis
 ANALYSIS = """
 import functools, jax, numpy as np, pandas as pd
 import my_helpers
+from geomjax.schemes.components import Components
 from geomjax.experiments.analyses import Analysis, AnalysisOptions
 
 OFFSETS, TABLE = [1, 2], np.zeros(5000)
@@ -25,9 +26,11 @@ def shifted(by):
 
 shift = shifted(10)
 
+LAYERS, SCHEME = slice(0, 2), Components(per_head=True)
+
 @jax.jit
 def scaled(x, factor=2):
-    return x * factor
+    return x * factor + np.clip(TABLE[LAYERS], min=0).sum()
 
 class Base(Analysis):
     power = 1
@@ -82,6 +85,8 @@ def written(tmp_path, monkeypatch):
         ("np.zeros(5000)", "1.0 * (np.arange(5000) == 2500)", True),
         ("return 100", "return 101", True),
         ("LATE = 1000", "LATE = 1001", True),
+        ("min=0", "max=0", True),
+        ("slice(0, 2)", "slice(0, 30)", True),
         ("UNUSED = 5", "UNUSED = 6", False),
         ("    def work(self):", '    # A comment.\n\n    def work(self):\n        """A docstring."""', False),
         ("z.max(-1) * 1", "z.max(-1) * 2", False),
@@ -89,6 +94,13 @@ def written(tmp_path, monkeypatch):
 )
 def test_a_change_counts_if_the_analysis_can_reach_it(written, old, new, counts):
     assert (code_of(written().Mine) != code_of(written(old, new).Mine)) == counts
+
+
+def test_a_users_instance_of_a_built_in_scheme_is_known_by_its_fields(written):
+    written()
+    before = code_of("my_analysis:SCHEME")
+    written("per_head=True", "per_head=False")
+    assert code_of("my_analysis:SCHEME") != before
 
 
 @pytest.mark.slow
