@@ -143,6 +143,8 @@ def _arrivals(
     checks.one_of("direction", direction, DIRECTIONS)
 
     keys, step = [rows["group"], rows["code"]], rows["step"].where(rows["value"].notna())
+    if str(table[value].dtype).lower() == "float32":  # In which 0.95 is a little less than 0.95.
+        threshold = float(np.float32(threshold))
     is_past = rows["value"] >= threshold if direction == "rising" else rows["value"] <= threshold
     time = step.where(is_past).groupby(keys).transform("min")
     rows = rows.assign(time=time, after=step.mask(step >= time), last=step, last_past=step.where(is_past))

@@ -11,6 +11,7 @@ from .arrays import Floats, Ints
 
 RECORD = "diverged"  # A column that says which rows are of failed runs.
 _STATUS = ("status", "state")
+_FAILED = ("diverged", "failed", "crashed", "killed")  # With those of Weights & Biases and MLflow.
 _LARGEST = 1.797e308  # Trackers store infinity as the largest float.
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _MOST_NAMED = 10
@@ -86,7 +87,7 @@ def is_recorded(table: pd.DataFrame) -> np.ndarray:
     recorded = np.zeros(len(table), bool)
     for place, name in enumerate(table.columns):
         if str(name).lower() in (RECORD, *_STATUS):
-            words = ("true", "yes", "1", "1.0") if str(name).lower() == RECORD else ("diverged", "failed")
+            words = ("true", "yes", "1", "1.0") if str(name).lower() == RECORD else _FAILED
             codes, cells = pd.factorize(table.iloc[:, place])
             recorded |= np.isin(codes, [code for code, cell in enumerate(cells) if str(cell).lower() in words])
     return recorded

@@ -143,8 +143,10 @@ def _pairs(sides: Ints, values: Floats, name_of: np.ndarray, task_of: np.ndarray
     ordered = np.full((len(runs), len(runs)), np.nan)
     ordered[first, second] = values[is_labelled]
 
-    # A run with no finite score at all has failed. One with a score against itself alone has lost its partners.
+    # A run with no finite score against another has failed; but if no run has one, it may only have lost its partners.
     is_finite = np.isfinite(ordered)
+    if (with_others := is_finite & ~np.eye(len(runs), dtype=bool)).any():
+        is_finite = with_others
     survives = is_finite.any(axis=0) | is_finite.any(axis=1)
     has_own_name = len(set(name_of[runs])) == len(runs)
     failed = [

@@ -10,7 +10,7 @@ from .sources import Source
 _SEED = re.compile(r"(?<![a-z])seed[-_=]?(\d+)", re.IGNORECASE)
 _STEP = re.compile(
     r"(?<![a-z])(?<!max[-_])(?<!warmup[-_])"  # Those are settings.
-    r"(?:epoch[-_=]?\d+[-_])?(?:global[-_]?)?(?:step|checkpoint(?:_\d+(?=_\d))?|ckpt|iter|iteration|update)[-_=]?"
+    r"(?:epoch[-_=]?\d+[-_])?(?:global[-_]?)?(?:steps?|checkpoint(?:_\d+(?=_\d))?|ckpt|iter|iteration|update)[-_=]?"
     r"(?P<count>\d+)(?P<unit>[km])?(?![a-z\d]|\.\d)(?:-tokens\d+[bt])?",
     re.IGNORECASE,
 )

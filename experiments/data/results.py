@@ -13,6 +13,7 @@ from geomjax.errors import InputError
 from ...stats import checks, sources, trackers
 from ...stats.cells import numbers_in
 from ...stats.labels import lookalikes, unified
+from ...stats.lasting_failures import with_lasting_failures
 from ...stats.reading import Reader, are_runs
 from ...stats.sources import Source
 from ..estimates.geometry import without_rounding
@@ -42,6 +43,9 @@ def read_results(flags: Mapping[str, Any]) -> tuple[pd.DataFrame, str | None]:
     elif columns := _columns_of_runs(table, flags, numbers):
         run = run or "run"
         table = trackers.stack_runs(table, columns, run)
+    if selecting:  # Before --where cuts off the step at which a run failed.
+        grouping = [name for name in [*labels, *selecting] if name != flags.get("sentence")]
+        table = with_lasting_failures(table, _columns(flags, ("value",)), run, grouping)
     tables = [table]
     if flags["join"]:
         files = _files(flags["join"])

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ...stats import checks, clustering
 from ...stats.codes import group_codes
+from ...stats.errors import TableError
 from ...stats.failures import RECORD, listed
 from .aligning import CELL, INTERPOLATED, lined_up, run_keys
 
@@ -43,6 +44,8 @@ def at_last_step(table: pd.DataFrame, arguments: Mapping[str, Any]) -> tuple[pd.
     steps = checks.numeric_column(table, along)
     is_logged = (known[RECORD].eq(False) & known[INTERPOLATED].eq(False)).to_numpy()
     logged = table.loc[is_logged & (steps == known["step"].to_numpy())]
+    if run and "epoch" in logged and logged.groupby([*keys, run])["epoch"].nunique().to_numpy().max(initial=0) > 1:
+        raise TableError(f"{along} starts again in each epoch. Choose one with --where=epoch=N, or give --by=epoch.")
     # A run that failed, or that logged on both sides of the step, keeps one row for its labels.
     is_made = known["step"].notna().to_numpy() & ~is_logged & ~runs.duplicated(keep="last")
     made = table.loc[is_made].assign(

@@ -94,3 +94,8 @@ def test_simulated_coverage(sd, n, options):
 
 def test_coverage_with_the_spread_of_hans(shared):
     assert measure("", benchmark.coverage(benchmark.like_hans(read_hans(shared / "data/seeds")), 9), 300) >= 0.93
+
+
+def test_a_float32_at_the_threshold_has_arrived():
+    log = pd.DataFrame({"seed": 0, "step": [100, 200, 300], "score": np.float32([0.5, 0.95, 0.99])})
+    assert stats.time_to_reach(log, value="score", threshold=0.95)["estimate"].item() == 200

@@ -136,3 +136,12 @@ def test_the_task_test_agrees_with_scipy_and_with_the_test_of_trajectories():
 def test_the_task_test_has_its_level_and_power():
     assert measure("", benchmark.seeds_against_tasks(3, 0), 300) < 0.08
     assert measure("", benchmark.seeds_against_tasks(3, 2), 100) > 0.9
+
+
+def test_a_score_against_itself_does_not_hide_a_failed_run():
+    table = pairs_of(5)
+    table.loc[(table["first"] == 2) | (table["second"] == 2), "x"] = np.nan
+    own = pd.DataFrame({"first": range(5), "second": range(5), "x": 1.0})
+    result = interval(pd.concat([table, own]))
+    assert result[["n_failed", "n_runs"]].tolist() == [1, 4]
+    assert np.isnan(result["next_low"])

@@ -105,3 +105,36 @@ def test_polypythias(mean, shared):
     path = shared / "data/seeds/polypythias/training_maps.tsv"
     last = pd.read_csv(path, sep="\t", index_col=0).query("step == 143000")
     assert_is_students(mean(f"--table={path} --value=score --run=seed --where=step=143000"), last.score)
+
+
+@pytest.mark.parametrize("flags", ["--run=seed --where=step=300", "--run=seed --by=step"])
+def test_a_run_that_diverged_and_stopped_has_failed_at_later_steps(mean, flags):
+    rows = [
+        f"{seed},{step},{seed + 1000 / step}" for seed in range(4) for step in (100, 200, 300) if seed or step < 200
+    ]
+    found = mean(f"--table=log.csv --value=loss {flags}", log="\n".join(["seed,step,loss", *rows, "0,200,nan"])).tail(1)
+    assert_is_students(found, np.arange(1, 4) + 1000 / 300)
+    assert found["n_failed"].item() == 1
+    assert found[["p", "next_low"]].isna().all(axis=None)
+
+
+def test_a_run_that_its_tracker_calls_crashed_has_failed(mean):
+    runs = "seed,acc,State\n0,0.9,finished\n1,0.91,finished\n2,0.3,crashed\n3,0.92,finished"
+    found = mean("--table=runs.csv --value=acc --run=seed", runs=runs)
+    assert_is_students(found, [0.9, 0.91, 0.92])
+    assert found["n_failed"].item() == 1
+
+
+def test_steps_that_start_again_in_each_epoch_are_not_averaged_over_epochs(mean):
+    rows = [f"{seed},{epoch},{step},{seed - epoch}" for seed in range(3) for epoch in (1, 2) for step in (100, 200)]
+    log = "\n".join(["seed,epoch,step,loss", *rows])
+    assert "--where=epoch=N" in mean("--table=log.csv --value=loss --run=seed", log=log)
+    assert_is_students(mean("--table=log.csv --value=loss --run=seed --where=epoch=2"), [-2, -1, 0])
+
+
+def test_files_named_by_their_steps_are_one_run(mean, tmp_path):
+    for run in range(3):
+        (tmp_path / f"run{run}").mkdir()
+        for step in (1000, 2000):
+            (tmp_path / f"run{run}/steps_{step}.json").write_text(json.dumps({"acc": run + step}))
+    assert_is_students(mean("--table=*/*.json --value=acc"), [2000, 2001, 2002])
