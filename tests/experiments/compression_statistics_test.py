@@ -121,5 +121,5 @@ def test_the_evaluation_text_is_refused_as_calibration(text):
 
 def test_only_the_opening_of_a_large_file_is_read(tmp_path, monkeypatch):
     monkeypatch.setattr(calibration, "_CHARACTERS_READ", 5)
-    (tmp_path / "text").write_bytes(b"abc\r\ndef\r\n\xff")
+    (tmp_path / "text").write_bytes(b"abc\r\ndef\r\n" + b"ghi\r\n" * 50_000 + b"\xff")
     assert calibration.read_opening(tmp_path / "text") == "abc\ndef"
