@@ -115,12 +115,14 @@ def test_a_manifest_cannot_have_a_file_outside_its_folder_removed():
 @pytest.mark.parametrize("command", NAMES)
 def test_no_input_that_is_given_twice_is_lost(command, capsys):
     flags, required = flags_of(command), cli.COMMANDS[command].alternatives()
+    valid = {"closer": "higher", "threshold": 0.5}
     for name in {"table", "join", "study", "model", "models", "input", "test", "calibration", "relation"} & set(flags):
         if isinstance(flags[name].default, list):
             flags([command, f"--{name}=a", f"--{name}=b"])
             assert flags[name].value == ["a", "b"]
         elif name == "table" and "join" in flags:
-            _, parsed = cli.parse([command, *(f"--{one}=x" for one, *_ in required), "--table=a", "--table", "b"])
+            given = [f"--{one}={valid.get(one, 'x')}" for one, *_ in required]
+            _, parsed = cli.parse([command, *given, "--table=a", "--table", "b"])
             assert parsed.table.endswith("a,b")
         else:
             assert cli.run([command, f"--{name}=a", f"--{name}", "b"]) == 2
