@@ -4,6 +4,7 @@ import fnmatch
 import os
 import re
 import urllib.parse
+from collections.abc import Iterable
 
 from etils import epath
 
@@ -40,3 +41,17 @@ def file_name(text: str) -> str:
 def slug(text: str) -> str:
     """A short name that is safe in paths and addresses. Several texts may share one, and it may be empty."""
     return re.sub(r"\W+", "-", text.lower())[:60].strip("-")
+
+
+def inside(names: Iterable[str]) -> list[str]:
+    """The names that stay within their folder. A manifest may come from anywhere, and must have no others removed."""
+    return [name for name in names if not name.startswith("/") and ".." not in name.split("/")]
+
+
+def files_in(folder: epath.Path) -> list[str]:
+    """Lists its files at any depth, without the hidden ones that an interrupted write leaves."""
+    found = []
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if not path.name.startswith("."):
+            found += [f"{path.name}/{name}" for name in files_in(path)] if path.is_dir() else [path.name]
+    return found

@@ -88,7 +88,7 @@ FAULTS = [
           "if self.earlier and not self._is_replacing else None", "if self.earlier else None", _STORE),
     Fault("a user's file is overwritten", "experiments/store/results.py",
           "refuse_overwriting(self.folder, map(glob.escape, taken))", "pass", _STORE),
-    Fault("a manifest may name files outside its folder", "experiments/store/files.py",
+    Fault("a manifest may name files outside its folder", "checkpoints/paths.py",
           ' and ".." not in name.split("/")', "", _STORE),
 ]
 # fmt: on

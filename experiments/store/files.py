@@ -91,17 +91,3 @@ def read_any_table(path: PathLike, *, text: Collection[str] = ()) -> pd.DataFram
         copy = epath.Path(scratch) / epath.Path(path).name
         epath.Path(path).copy(copy)
         return read_table(copy, text=text, summary_rows=summary_rows)
-
-
-def inside(names: Iterable[str]) -> list[str]:
-    """The names that stay within their folder. A manifest may come from anywhere, and must have no others removed."""
-    return [name for name in names if not name.startswith("/") and ".." not in name.split("/")]
-
-
-def files_in(folder: epath.Path) -> list[str]:
-    """Lists its files at any depth, without the hidden ones that an interrupted write leaves."""
-    found = []
-    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-        if not path.name.startswith("."):
-            found += [f"{path.name}/{name}" for name in files_in(path)] if path.is_dir() else [path.name]
-    return found

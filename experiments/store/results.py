@@ -13,11 +13,11 @@ from typing import Any
 import pandas as pd
 from etils import epath
 
-from ...checkpoints.paths import PathLike, is_url, locate
+from ...checkpoints.paths import PathLike, files_in, inside, is_url, locate
 from ...checkpoints.storage import DamagedFileError, read_json, save_bytes, save_json, sha256
 from .checksums import changed_files, checksums_of
 from .edited_files import spare_edits
-from .files import files_in, inside, save_parquet, save_table
+from .files import save_parquet, save_table
 from .folders import locking, own_manifest, refuse_overwriting
 from .manifest import read_manifest, read_manifest_file
 from .units import UNITS, Measured, Saved, Unit, UnitStore, key_base, warn_of_damage

@@ -15,9 +15,10 @@ import numpy as np
 import pandas as pd
 from etils import epath
 
+from ...checkpoints.paths import files_in, inside
 from ...checkpoints.storage import DamagedFileError, atomic_write, read_json, save_json, with_checksum
 from .checksums import changed_files, checksums_of
-from .files import files_in, inside, read_parquet, save_parquet
+from .files import read_parquet, save_parquet
 
 _LOG = logging.getLogger(__name__)
 UNITS = "units"

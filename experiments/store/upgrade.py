@@ -22,7 +22,7 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ...checkpoints.paths import matching
+from ...checkpoints.paths import files_in, inside, matching
 from ...checkpoints.storage import DamagedFileError, atomic_write, read_json, save_json, sha256, with_checksum
 
 Manifest = dict[str, Any]
@@ -80,7 +80,7 @@ def upgrade(folder: epath.Path) -> None:
     if not _is_format_1(old) or not {"command", "kind"} & set(old):
         return
     new = upgraded(old, folder)
-    for nested in [*(folder / name for name in _inside(new.get("folders", ()))), *matching(folder, "evaluations/*")]:
+    for nested in [*(folder / name for name in inside(new.get("folders", ()))), *matching(folder, "evaluations/*")]:
         upgrade(nested)
     with _naming_damage(folder):
         if "kind" in old:
@@ -206,7 +206,7 @@ def _of_analysis(old: Manifest, folder: epath.Path) -> Manifest:
 def _files(old: Manifest, folder: epath.Path) -> tuple[list[str], list[str]]:
     """Its results, and its saved work."""
     if "files" in old:  # Work was listed before it was written.
-        return list(old["files"]), [name for name in _inside(old["kept"]) if (folder / name).exists()]
+        return list(old["files"]), [name for name in inside(old["kept"]) if (folder / name).exists()]
     command = old["command"]
     tables = [f"{stem}.csv" for stem in _FIRST_TABLES.get(command, "").split()]
     operators = [f"operators/{stem}.safetensors" for stem in old.get("relations", ())]
@@ -321,13 +321,12 @@ def _finish_moving(folder: epath.Path) -> None:
     with _naming_damage(folder):
         results, work = _files(old, folder)
         replaced = {*results, *work} - {*new["files"], *new["kept"]}
-    for name in _inside(replaced):
+    for name in inside(replaced):
         (folder / name).unlink(missing_ok=True)
     for origin in (staging / "kept", staging / "results"):
-        for path in sorted(_files_below(origin), key=lambda path: path.name == _PAGE):
-            target = folder / path.relative_to(origin)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(target)
+        for name in sorted(files_in(origin), key=lambda name: (origin / name).name == _PAGE):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (origin / name).replace(folder / name)
     (staging / _MANIFEST).replace(folder / _MANIFEST)
 
 
@@ -392,12 +391,3 @@ def _text(path: epath.Path) -> str:
 
 def _names(folder: epath.Path, patterns: Iterable[str]) -> list[str]:
     return [str(path.relative_to(folder)) for path in matching(folder, *patterns)]
-
-
-def _files_below(folder: epath.Path) -> list[epath.Path]:
-    paths = [path for path in folder.iterdir() if not path.name.startswith(".")] if folder.is_dir() else []
-    return [file for path in paths for file in (_files_below(path) if path.is_dir() else [path])]
-
-
-def _inside(names: Iterable[str]) -> list[str]:
-    return [name for name in names if not name.startswith("/") and ".." not in name.split("/")]
