@@ -38,7 +38,7 @@ def pytest_runtest_protocol(item):
         return (yield)
 
 
-def blank_figure(figure):
+def blank_figure(figure, medium=None):
     from PIL import Image
 
     files = {extension: io.BytesIO() for extension in (["png", "pdf"] if figure.for_papers else ["png"])}

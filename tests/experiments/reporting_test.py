@@ -7,7 +7,7 @@ import pytest
 from etils import epath
 
 from geomjax.experiments.reports import kit as reporting
-from geomjax.experiments.reports.kit import Details, Figure, Finding, Note, Page, Section, Table
+from geomjax.experiments.reports.kit import Answer, Details, Figure, Note, Page, Section, Table
 
 MARKUP = '<b>"a" & b</b> costs $5^$ or $\\6'
 
@@ -33,10 +33,10 @@ class Parsed(html.parser.HTMLParser):
 def test_users_text_stays_text_everywhere(tmp_path):
     table = Table(pd.DataFrame({MARKUP: [MARKUP]}), MARKUP)
     section = Section(MARKUP, [MARKUP, Note(MARKUP), Details(MARKUP, [table]), Figure("f", MARKUP, PANELS)])
-    page = Page(MARKUP, subtitle=MARKUP, findings=[Finding(MARKUP, label=MARKUP)], sections=[section])
+    page = Page(MARKUP, subtitle=MARKUP, answers=[Answer(*[MARKUP] * 4)], cautions=[MARKUP], sections=[section])
     parsed = Parsed(reporting.write_page(page, tmp_path))
     assert "b" not in [tag for tag, _ in parsed.tags]
-    assert parsed.text.count(MARKUP) == 13
+    assert parsed.text.count(MARKUP) == 16
     assert parsed.values("alt") == [MARKUP]
 
 
@@ -45,7 +45,9 @@ def test_page_is_self_contained_and_figures_are_saved_under_safe_distinct_names(
     figures = [Figure(name, "", PANELS) for name in ("../A b", "a/b")]
     unsaved = Figure("detail", "", PANELS, for_papers=False)
     section = Section("Evidence", [*figures, Section("Evidence", [unsaved])])
-    page = Page("Title", findings=[Finding("It holds.", section=section)], sections=[section])
+    page = Page(
+        "Title", answers=[Answer("Does it hold?", "Yes", section=section)], picture=figures[1], sections=[section]
+    )
     parsed = Parsed(reporting.write_page(page, tmp_path / "out"))
     assert [source[:22] for source in parsed.values("src")] == ["data:image/png;base64,"] * 3
     assert parsed.values("href") == ["#evidence"]
@@ -75,6 +77,25 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         reporting.save_table(pd.DataFrame({"a": [2]}), tmp_path / "t.csv")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"t.csv": "a\n1\n"}
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "options", "expected"),
+    [
+        (0.1, 0.5, {}, "Yes"),
+        (-0.5, -0.1, {}, "Yes"),
+        (-0.01, 0.01, {}, "Too few runs to tell"),
+        (-0.01, 0.01, {"margin": 0.05}, "No"),
+        (-0.2, 0.01, {"margin": 0.05}, "Too few runs to tell"),
+        (-0.2, 0.01, {"margin": 0.05, "side": "above"}, "No"),
+        (-0.2, 0.01, {"margin": 0.05, "side": "below", "units": "words"}, "Too few words to tell"),
+        (0.6, 0.8, {"null": 0.9, "side": "below"}, "Yes"),
+        (0.6, 0.8, {"null": 0.9, "side": "above"}, "No"),
+        (math.nan, math.nan, {"margin": 1}, "Cannot tell"),
+    ],
+)
+def test_a_no_must_rule_out_every_effect_that_matters(low, high, options, expected):
+    assert reporting.verdict(low, high, **options) == expected
 
 
 def test_wording():

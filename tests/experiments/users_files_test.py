@@ -21,7 +21,7 @@ MINE = "A sentence of my own.\n"
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     picture = (ROOT / "docs/figures/cost-per-run.png").read_bytes()
-    monkeypatch.setattr(style, "render", lambda _: {"png": picture})
+    monkeypatch.setattr(style, "render", lambda *_: {"png": picture})
     monkeypatch.setattr(paper, "_figure_files", lambda _: [])
 
 

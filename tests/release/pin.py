@@ -133,7 +133,7 @@ def _write_folders():
     from geomjax.experiments.reports.kit import style
     from tests.experiments.planted_relation import planted
 
-    style.render = lambda _: {"png": (FIXTURES.parents[1] / "docs/figures/heads-direct.png").read_bytes()}
+    style.render = lambda *_: {"png": (FIXTURES.parents[1] / "docs/figures/heads-direct.png").read_bytes()}
     load, replace, watched = references.load_pretrained, os.replace, {}
     references.load_pretrained = lambda name, **more: planted() if name == "planted" else load(name, **more)
 

@@ -1,11 +1,11 @@
 """The report kit: describe a page as data, and `write_page` saves it with its figures.
 
     figure = Figure("depth", "A caption.", [Curves(table, "layer", series="term", xlabel="layer")])
-    blocks = ["A paragraph.", figure, Details("Every layer", [Table(table)])]
+    blocks = ["A paragraph.", Details("Every layer", [Table(table)])]
     section = Section("Depth", blocks)
-    findings = [Finding(f"The last layer scores {interval(0.41, 0.3, 0.52)}.", section=section)]
+    answer = Answer("Does depth help?", verdict(0.3, 0.52), interval(0.41, 0.3, 0.52), "the gain", section=section)
     save_table(table, out / "depth.csv")
-    write_page(Page("A title", findings=findings, sections=[section]), out)
+    write_page(Page("A title", answers=[answer], picture=figure, sections=[section]), out)
 
 A figure is a list of panels: `Curves`, `Points`, `Intervals` or `HeatMap`. Each is a table and the roles of its
 columns, so `write_paper` can draw the same figure for one column and save its numbers, as it turns the page to LaTeX.
@@ -14,7 +14,7 @@ Every string is shown as typed: none is read as HTML or as mathematics. Nothing 
 """
 
 from ...store.files import save_table
-from .blocks import Block, Details, Figure, Finding, Note, Page, Section, Table
+from .blocks import Answer, Block, Details, Figure, Finding, Note, Page, Section, Table
 from .lettering import drawable
 from .looks import COLORS, GREY, INK, Look, palette
 from .named_panels import HeatMap, Intervals, Names
@@ -22,6 +22,10 @@ from .page import write_page
 from .panels import Curves, Panel, Points, scale_for
 from .paper.folder import write_paper
 from .wording import (
+    CANNOT_TELL,
+    NO,
+    TOO_FEW,
+    YES,
     count,
     covers,
     interval,
@@ -36,12 +40,18 @@ from .wording import (
     shortened,
     span,
     survives,
+    verdict,
 )
 
 __all__ = [
+    "CANNOT_TELL",
     "COLORS",
     "GREY",
     "INK",
+    "NO",
+    "TOO_FEW",
+    "YES",
+    "Answer",
     "Block",
     "Curves",
     "Details",
@@ -75,6 +85,7 @@ __all__ = [
     "shortened",
     "span",
     "survives",
+    "verdict",
     "write_page",
     "write_paper",
 ]

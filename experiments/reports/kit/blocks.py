@@ -96,12 +96,41 @@ Block = str | Figure | Table | Note | Details | Section | Finding  # A string is
 
 
 @dataclasses.dataclass(frozen=True)
+class Answer:
+    """A row of the first screen.
+
+    Attributes:
+        question: Short, and in the field's words.
+        verdict: What `wording.verdict` gives, or a few words where the question asks which or how much.
+        number: One number, with its interval if it has one.
+        meaning: What that number is.
+        section: The section of the same page that holds the evidence, to link to.
+    """
+
+    question: str
+    verdict: str
+    number: str = ""
+    meaning: str = ""
+    _: dataclasses.KW_ONLY
+    section: Section | None = None
+
+
+@dataclasses.dataclass(frozen=True)
 class Page:
-    """A whole report: its findings first, then the evidence. `methods` says how it was tested, for a paper."""
+    """A whole report: a first screen that answers, then the evidence.
+
+    Attributes:
+        picture: Shows the main answer, beside the answers. If a section has it too, it is not repeated there.
+        cautions: What changes how the answers are to be read, such as runs that failed.
+        methods: How it was tested, for a paper.
+    """
 
     title: str
     _: dataclasses.KW_ONLY
     subtitle: str = ""
+    answers: Sequence[Answer] = ()
+    picture: Figure | None = None
+    cautions: Sequence[str] = ()
     findings: Sequence[Finding] = ()
     sections: Sequence[Section] = ()
     methods: Sequence[str] = ()

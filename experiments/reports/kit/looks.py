@@ -61,5 +61,6 @@ class Medium(NamedTuple):
 
 
 PAGE = Medium(9.0, 9, is_print=False)
+BESIDE = Medium(4.8, 9, is_print=False)  # Beside the answers, and legible on a phone.
 COLUMN = Medium(3.2, 7, is_print=True)  # Two-column papers have from 3.0 to 3.5 inches.
 BOTH_COLUMNS = Medium(6.6, 7, is_print=True)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ....checkpoints.paths import slug
 from . import wording
-from .blocks import Block, Details, Section, Table
+from .blocks import Block, Details, Figure, Page, Section, Table
 
 
 class Column(NamedTuple):
@@ -27,6 +27,12 @@ def walk(blocks: Iterable[Block], headings: tuple[str, ...] = ()) -> Iterator[tu
             yield from walk(block.blocks, (*headings, block.title))
         elif isinstance(block, Details):
             yield from walk(block.blocks, (*headings, block.summary))
+
+
+def figures_of(page: Page) -> list[Figure]:
+    """Each figure once, with the first screen's first."""
+    blocks = [page.picture, *(block for block, _ in walk(page.sections))]
+    return list({id(block): block for block in blocks if isinstance(block, Figure)}.values())
 
 
 def safe_names(names: dict[int, str]) -> dict[int, str]:

@@ -12,19 +12,20 @@ import geomjax
 
 from ....checkpoints.storage import save_bytes
 from . import style
-from .blocks import Figure, Page, Section
-from .outline import columns_of, safe_names, walk
+from .blocks import Page, Section
+from .looks import BESIDE, PAGE
+from .outline import columns_of, figures_of, safe_names, walk
+from .wording import tone
 
 
 def write_page(page: Page, out: str | os.PathLike[str]) -> epath.Path:
     """Writes OUT/figures/ and a self-contained OUT/report.html, and returns the path of the page."""
     out = epath.Path(out)
-    blocks = [block for block, _ in walk(page.sections)]
-    sections = [block for block in blocks if isinstance(block, Section)]
-    figures = [block for block in blocks if isinstance(block, Figure)]
+    sections = [block for block, _ in walk(page.sections) if isinstance(block, Section)]
+    figures = figures_of(page)
     anchors = safe_names({id(section): section.title for section in sections})
     stems = safe_names({id(figure): figure.name for figure in figures})
-    rendered = {id(figure): style.render(figure) for figure in figures}
+    rendered = {id(figure): style.render(figure, BESIDE if figure is page.picture else PAGE) for figure in figures}
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = (epath.Path(__file__).parent / "templates" / "page.html").read_text(encoding="utf-8")
@@ -37,6 +38,7 @@ def write_page(page: Page, out: str | os.PathLike[str]) -> epath.Path:
         image=lambda figure: _data_address(rendered[id(figure)]["png"]),
         inches=lambda figure: Image.open(io.BytesIO(rendered[id(figure)]["png"])).width / style.DPI,
         columns=columns_of,
+        tone=tone,
     )
 
     for figure in figures:

@@ -59,10 +59,10 @@ class _Grid(NamedTuple):
     width: float
 
 
-def render(figure: Figure) -> dict[str, bytes]:
+def render(figure: Figure, medium: Medium = PAGE) -> dict[str, bytes]:
     """The files of a page's figure by extension: PNG, and PDF if it is for papers. Equal figures give equal bytes."""
-    with _styled(PAGE):
-        canvas = _drawn(figure, PAGE)
+    with _styled(medium):
+        canvas = _drawn(figure, medium)
         return {kind: _saved(canvas, kind) for kind in (("png", "pdf") if figure.for_papers else ("png",))}
 
 

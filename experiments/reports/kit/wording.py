@@ -1,12 +1,44 @@
 """Numbers and lists as they are written in sentences."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
 MISSING = "–"
+YES, NO, TOO_FEW, CANNOT_TELL = "Yes", "No", "Too few runs to tell", "Cannot tell"
+
+
+def verdict(
+    low: float,
+    high: float,
+    *,
+    null: float = 0,
+    side: Literal["either", "above", "below"] = "either",
+    margin: float = 0,
+    units: str = "runs",
+) -> str:
+    """Whether a value with this interval lies beyond `null`, in plain words.
+
+    A no must be earned: the interval has to rule out every effect as large as `margin`, the least that matters.
+    """
+    if math.isnan(low) or math.isnan(high):
+        return CANNOT_TELL
+    # How far beyond the null the value lies, at the least and at the most.
+    above, below = (low - null, high - null), (null - high, null - low)
+    least, most = {"above": above, "below": below, "either": tuple(map(max, above, below))}[side]
+    if least > 0:
+        return YES
+    return NO if most <= margin else TOO_FEW.replace("runs", units)
+
+
+def tone(said: str) -> str:
+    """The class by which a page colours a verdict: yes, no, open or plain."""
+    if said.startswith(("Too few", CANNOT_TELL)):
+        return "open"
+    return {YES: "yes", NO: "no"}.get(re.split("[,:]", said)[0], "plain")
 
 
 def number(value: float, digits: int = 2) -> str:

@@ -10,9 +10,9 @@ from etils import epath
 from .....checkpoints.storage import save_bytes
 from ....store.files import csv_bytes
 from .. import style
-from ..blocks import Figure, Page, Table
+from ..blocks import Page, Table
 from ..looks import COLUMN
-from ..outline import safe_names, walk
+from ..outline import figures_of, safe_names, walk
 from . import latex
 from .methods import methods_paragraph
 from .tables import table_floats
@@ -45,17 +45,13 @@ def write_paper(page: Page, manifest: Mapping[str, Any], out: epath.Path) -> Non
 
 
 def _figure_files(page: Page) -> Iterator[tuple[str, bytes]]:
-    found = [
-        (part, headings)
-        for block, headings in walk(page.sections)
-        if isinstance(block, Figure)
-        for part in block.parts or [block]
-    ]
+    above = {id(block): headings[:1] for block, headings in walk(page.sections)}
+    found = [(part, above.get(id(figure), ())) for figure in figures_of(page) for part in figure.parts or [figure]]
     for (figure, headings), name in zip(found, _names([figure.name for figure, _ in found]), strict=True):
         medium = style.medium_for_print(figure)
         body = [
             rf"\includegraphics[width=\linewidth,height=0.82\textheight,keepaspectratio]{{figures/{name}.pdf}}",
-            latex.captioned(_caption(headings[:1], figure.caption), f"fig:{name}"),
+            latex.captioned(_caption(headings, figure.caption), f"fig:{name}"),
         ]
         yield f"figures/{name}.pdf", style.printed(figure, medium)
         yield f"figures/{name}.csv", csv_bytes(figure.table())
