@@ -43,6 +43,7 @@ class Wanted(enum.Enum):
     TEXT = (1,)
     PAIRS = (2,)
     EITHER = (1, 2)
+    LABELLED = (2, 3)  # One text or two, and a label.
 
 
 @dataclasses.dataclass(frozen=True)

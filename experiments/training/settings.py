@@ -77,26 +77,11 @@ class RunOptions:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RecipeOptions(RunOptions):
-    """What decides the runs' weights in a built-in task. A subclass adds the text and its vocabularies."""
-
-    SIZED: ClassVar[Sequence[str]] = ("width", "layers", "heads", "feed_forward", "learning_rate", "warmup_steps")
-    SIZES: ClassVar[Mapping[str, Sequence[float]]]  # For each --size, a value of each of SIZED.
+class LearningOptions(RunOptions):
+    """How a built-in task learns, whatever its model."""
 
     evaluate: tuple[str, ...] = flag(
         (), "NAME=FILE: a further set to measure on, like --test, and kept out of training. Repeatable.", repeated=True
-    )
-
-    size: str = flag("small", "The model's size; base is Marian's.", choices=("tiny", "small", "medium", "base"))
-    width: int = sized("The model's width.")
-    layers: int = sized("Blocks in each stack.")
-    heads: int = sized("Attention heads.")
-    feed_forward: int = sized("The feed-forward width.")
-    norm: str | None = flag(
-        None,
-        "Whether norms come before each branch or after it. Default: before in a causal language model, else after.",
-        kind=str,
-        choices=("before", "after"),
     )
 
     batch_size: int = flag(64, "Sentence pairs in each step of each run.", least=1)
@@ -118,11 +103,6 @@ class RecipeOptions(RunOptions):
     )
 
     def __post_init__(self) -> None:
-        for name, value in zip(self.SIZED, self.SIZES[self.size], strict=True):
-            if getattr(self, name) is None:
-                object.__setattr__(self, name, value)
-        if self.width % self.heads:
-            raise InputError(f"--width={self.width} must be a multiple of --heads={self.heads}.")
         for name, values in self.grid.items():
             if name not in CONDITIONS:
                 raise InputError(f"--condition cannot vary {name}. Choose from {', '.join(CONDITIONS)}, or use sweep.")
@@ -142,12 +122,40 @@ class RecipeOptions(RunOptions):
             files[name] = file
         return files
 
+    def _has_dropout(self) -> bool:
+        return any(self.grid.get("dropout", [self.dropout]))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecipeOptions(LearningOptions):
+    """A built-in task that trains from random weights. A subclass adds the text and its vocabularies."""
+
+    SIZED: ClassVar[Sequence[str]] = ("width", "layers", "heads", "feed_forward", "learning_rate", "warmup_steps")
+    SIZES: ClassVar[Mapping[str, Sequence[float]]]  # For each --size, a value of each of SIZED.
+
+    size: str = flag("small", "The model's size; base is Marian's.", choices=("tiny", "small", "medium", "base"))
+    width: int = sized("The model's width.")
+    layers: int = sized("Blocks in each stack.")
+    heads: int = sized("Attention heads.")
+    feed_forward: int = sized("The feed-forward width.")
+    norm: str | None = flag(
+        None,
+        "Whether norms come before each branch or after it. Default: before in a causal language model, else after.",
+        kind=str,
+        choices=("before", "after"),
+    )
+
+    def __post_init__(self) -> None:
+        for name, value in zip(self.SIZED, self.SIZES[self.size], strict=True):
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, value)
+        if self.width % self.heads:
+            raise InputError(f"--width={self.width} must be a multiple of --heads={self.heads}.")
+        super().__post_init__()
+
     def placement(self, usual: str) -> dict[str, Any]:
         """Where a stack's norms stand, as fields of its config."""
         return {"norm_placement": self.norm or usual, "final_norm": (self.norm or usual) == "before"}
-
-    def _has_dropout(self) -> bool:
-        return any(self.grid.get("dropout", [self.dropout]))
 
 
 def log_spaced(per_decade: int, last: int) -> list[int]:
