@@ -4,10 +4,13 @@
 | stream                                        | [D], after the embedding or a block | 0 to L |
 | self_attention, cross_attention, feed_forward | [D], what the branch adds           | 1 to L |
 | heads, cross_heads                            | [C] for each head, before W_O       | 1 to L |
+| queries, cross_queries                        | [C] for each head, before rotation  | 1 to L |
+| keys, values, cross_keys, cross_values        | [C] for each key-value head         | 1 to L |
 | weights, cross_weights                        | [S] for each head, after the softmax | 1 to L |
 | neurons                                       | [F], what W_down reads              | 1 to L |
 
-Heads, neurons and positions count from 0. N is the chosen positions, and X stands for D, C, S or F.
+Heads, neurons and positions count from 0. The positions of cross_keys and cross_values are the source's. N is the
+chosen positions, and X stands for D, C, S or F.
 """
 
 from collections.abc import Iterable
@@ -22,7 +25,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from geomjax.errors import InputError
 from geomjax.models import Batch, StackConfig, Tokens, Transformer, TransformerConfig
-from geomjax.models.sites import Heads, Intervention, Neurons, State, Update, Values, Visit, Weights, chain
+from geomjax.models.sites import Heads, Intervention, Neurons, Projection, State, Update, Values, Visit, Weights, chain
 
 __all__ = ["Replace", "chain", "read"]
 
@@ -35,6 +38,18 @@ class _Site(NamedTuple):
     first_layer: int = 1
     has_heads: bool = False
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether its heads are key-value heads."""
+        return self.reading.endswith((".keys", ".values"))
+
+    @property
+    def is_of_source(self) -> bool:
+        return self.is_shared and self.reading.startswith("cross")
+
+    def heads(self, sizes: StackConfig) -> int:
+        return sizes.groups if self.is_shared else sizes.heads if self.has_heads else 1
+
 
 SITES = {
     "stream": _Site("state", first_layer=0),
@@ -46,6 +61,10 @@ SITES = {
     "weights": _Site("weights", has_heads=True),
     "cross_weights": _Site("cross_weights", has_heads=True),
     "neurons": _Site("neurons"),
+} | {
+    prefix + part: _Site(f"{kind}.{part}", has_heads=True)
+    for prefix, kind in [("", "self_attention"), ("cross_", "cross_attention")]
+    for part in ("queries", "keys", "values")
 }
 
 
@@ -63,6 +82,9 @@ class AtSite(Intervention):
 
     def at_state(self, site: State) -> Visit:
         return self._if("stream", site)
+
+    def at_projection(self, site: Projection) -> Visit:
+        return self._if(site.part if site.kind == "self_attention" else f"cross_{site.part}", site)
 
     def at_weights(self, site: Weights) -> Visit:
         return self._if("weights", site)
@@ -130,7 +152,7 @@ class Replace(AtSite):
             values: None for zero ablation. Values [layers, *H, X] go to every position, as in mean ablation. Values
                 [layers, *H, T, X], one row of what `read` gives for another input, are patched position by position.
             layers: From 1; or from 0 for the stream.
-            heads: From 0.
+            heads: From 0. At keys and values, these are the key-value heads.
             neurons: From 0. In a mixture, one expert's follow another's.
             positions: From 0, or from -1 backwards, in both inputs.
             stack: "encoder" or "decoder"; by default the last.
@@ -144,7 +166,7 @@ class Replace(AtSite):
         channels = _among("neuron", neurons, range(sizes.feed_forward_width if site == "neurons" else 1))
         chosen = np.outer(
             _among("layer", layers, range(first, sizes.layers + 1)),
-            _among("head", heads, range(sizes.heads if has_heads else 1)),
+            _among(_head_noun(site, sizes), heads, range(SITES[site].heads(sizes))),
         )
         wanted = None if positions is None else np.array(_listed("position", positions), np.int32)
         if values is None:
@@ -167,11 +189,12 @@ class Replace(AtSite):
     def check_stack(self, config: StackConfig) -> None:
         _, first, has_heads = SITES[self.site]
         layers, heads = self.chosen.shape
-        if layers != config.layers + 1 - first or heads != (config.heads if has_heads else 1):
+        if layers != config.layers + 1 - first or heads != SITES[self.site].heads(config):
             made = f"{layers + first - 1} layers" + (f" of {heads} heads" if has_heads else "")
+            count = SITES[self.site].heads(config) if has_heads else config.heads
             raise InputError(
-                f"the intervention was made for {made}, but this model has {config.layers} layers of {config.heads} "
-                "heads. Make it again for this one."
+                f"the intervention was made for {made}, but this model has {config.layers} layers of {count} "
+                f"{_head_noun(self.site, config)}s. Make it again for this one."
             )
         if self.site == "neurons" and len(self.channels) != config.feed_forward_width:
             raise InputError(
@@ -181,10 +204,32 @@ class Replace(AtSite):
 
     def check_text(self, length: int, source_length: int | None) -> None:
         if self.positions is not None:
-            _check_positions(np.asarray(self.positions), length, "the text")
+            _check_positions(np.asarray(self.positions), *self._text(length, source_length))
         keys = {"weights": length, "cross_weights": source_length}.get(self.site)
         if keys is not None and self.values.shape[-1] not in (1, keys):
             raise InputError(f"the weights to patch are over {self.values.shape[-1]} tokens, but these over {keys}.")
+
+    def while_writing(self, prompt: int, longest: int, source_length: int | None) -> Intervention:
+        """Negative positions count from the prompt's end. A step could not tell that its token is not the last."""
+        if SITES[self.site].is_of_source:
+            self.check_text(longest, source_length)
+            return self
+        if self.site == "weights" and self.values.shape[-1] > 1:
+            if not prompt or self.positions is None:
+                raise InputError("these weights do not cover the tokens that are to be written. Patch the site heads.")
+            longest = prompt
+        self.check_text(longest, source_length)
+        positions = np.asarray(() if self.positions is None else self.positions)
+        if not (positions < 0).any():
+            return self
+        if not prompt:
+            raise InputError("a translation's end is not known while it is written. Count the positions from 0.")
+        _check_positions(positions[positions < 0], prompt, "the prompt")
+        return self.replace(positions=np.where(positions < 0, positions + prompt, positions))
+
+    def _text(self, length: int, source_length: int | None) -> tuple[int, str]:
+        """The length and the name of the text that its positions refer to."""
+        return (source_length or 0, "the source") if SITES[self.site].is_of_source else (length, "the text")
 
     def visit(self, site: Any) -> Visit:
         _, first, has_heads = SITES[self.site]
@@ -213,12 +258,21 @@ class _PatchAll(Replace):
     """Each position gets the value of the same position in another input."""
 
     def check_text(self, length: int, source_length: int | None) -> None:
-        if length != self.values.shape[2]:
+        own, name = self._text(length, source_length)
+        if own != self.values.shape[2]:
             raise InputError(
-                f"the text has {length} tokens, but the one to patch from has {self.values.shape[2]}. Choose texts of "
+                f"{name} has {own} tokens, but the one to patch from has {self.values.shape[2]}. Choose texts of "
                 "one length, or give positions."
             )
         super().check_text(length, source_length)
+
+    def while_writing(self, prompt: int, longest: int, source_length: int | None) -> Intervention:
+        """The prompt is patched, and what follows it is not."""
+        if not SITES[self.site].is_of_source and not prompt:
+            raise InputError("a translation's length is not known while it is written. Give the patch positions.")
+        self.check_text(prompt, source_length)
+        positions = np.arange(self.values.shape[2], dtype=np.int32)
+        return Replace(self.site, self.chosen, positions, self.values, self.channels, stack=self.stack)
 
     def _choose(self, tokens: Tokens) -> tuple[Bool[Array, "B T"], Int[Array, "B T"]]:
         return tokens.mask, jnp.asarray(tokens.positions)
@@ -237,7 +291,7 @@ class ReplaceByMean(Replace):
 
     def check_text(self, length: int, source_length: int | None) -> None:
         super().check_text(length, source_length)
-        places_T = np.asarray(places(Tokens.pad([[0] * length]), self.has_end)[0])
+        places_T = np.asarray(places(Tokens.pad([[0] * self._text(length, source_length)[0]]), self.has_end)[0])
         if np.isnan(self.values[:, :, places_T if self.positions is None else places_T[self.positions]]).any():
             raise InputError(
                 "the texts of the mean have only first or end tokens at the chosen positions, but this text has "
@@ -268,6 +322,10 @@ def check_site(site: str, config: TransformerConfig, stack: str | None) -> None:
         raise InputError(f"there is no site {site!r}. Choose from {', '.join(SITES)}.")
     if site.startswith("cross") and (stack == "encoder" or not config.is_encoder_decoder):
         raise InputError(f"only the decoder of an encoder-decoder has the site {site}.")
+
+
+def _head_noun(site: str, sizes: StackConfig) -> str:
+    return "key-value head" if SITES[site].is_shared and sizes.groups < sizes.heads else "head"
 
 
 def _width(site: str, sizes: StackConfig) -> int:

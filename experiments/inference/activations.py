@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from geomjax.errors import InputError
-from geomjax.interventions import read
+from geomjax.interventions import SITES, read
 from geomjax.models import Batch, Intervention, Transformer
 
 from ...checkpoints.bundle import Checkpoint
@@ -32,7 +32,8 @@ def read_texts(
         batch, shared = batch_of(checkpoint, request, sentence), (intervention,)
         (values,) = inference.run(_read, batch, static=(site, stack), shared=shared)
         keys = {"weights": len(sentence.ids), "cross_weights": len(sentence.source_ids or ())}.get(site)
-        yield values[..., : len(sentence.ids), :keys].copy()
+        is_of_source = site != LOGITS and SITES[site].is_of_source
+        yield values[..., : len(sentence.source_ids or () if is_of_source else sentence.ids), :keys].copy()
 
 
 def _read(model: Transformer, site: str, stack: str | None, params: Any, intervention: Any, batch: Batch) -> Any:

@@ -32,12 +32,12 @@ def mean_ablation(checkpoint: Checkpoint, text: Any, target: Any, zero: Replace)
     texts, targets = texts_of("text", text), None if target is None else texts_of("target", target)
     if not texts:
         raise InputError("mean_of is empty. Give the texts to take the mean over.")
-    has_end = has_end_token(checkpoint, zero.stack)
+    has_end = has_end_token(checkpoint, "encoder" if SITES[zero.site].is_of_source else zero.stack)
 
     def read() -> Iterator[_Text]:
         for values in read_texts(checkpoint, texts, targets, zero.site, zero.stack, None):
             length = values.shape[-2]
-            zero.check_text(length, None)
+            zero.check_text(length, length)
             chosen = range(length) if zero.positions is None else zero.positions % length
             places_T = np.asarray(places(Tokens.pad([[0] * length]), has_end)[0])
             yield _Text(values.reshape(*zero.chosen.shape, length, -1), places_T, np.isin(range(length), chosen))

@@ -7,7 +7,7 @@ C channels of a head, V vocabulary, L layers, K terms.
 
 from geomjax.models.config import Experts, HeadConfig, RelativeBias, Rotary, StackConfig, TransformerConfig
 from geomjax.models.inputs import Batch, Tokens
-from geomjax.models.sites import Heads, Intervention, Neurons, State, Update, Values, Visit, Weights
+from geomjax.models.sites import Heads, Intervention, Neurons, Projection, State, Update, Values, Visit, Weights
 from geomjax.models.transformer import Transformer
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Heads",
     "Intervention",
     "Neurons",
+    "Projection",
     "RelativeBias",
     "Rotary",
     "StackConfig",

@@ -36,9 +36,30 @@ class View(NamedTuple):
     frequencies: Float[Array, " P"] | None = None  # Rotary.
 
 
+class Memory(NamedTuple):
+    """The keys and values that a branch attends to, as any intervention left them."""
+
+    parts: Sequence[KeysValues]  # Laid end to end, so a shared prefix is never copied or differentiated.
+    unedited: Sequence[KeysValues] | None = None  # For the ledger, where an intervention changed them.
+    pages: Pages | None = None  # The same again, in a form that is quicker to read.
+
+    @classmethod
+    def in_pages(cls, pages: Pages, view: View, layer: Int[Array, ""]) -> "Memory":
+        """Under `jit` the pages are put end to end only if a site needs them so."""
+        return cls([KeysValues(*pages.whole(layer, view.visible.shape[-1]))], pages=pages)
+
+
+class _Mixing(NamedTuple):
+    weights: Float[Array, "B H T S"]
+    values: list[Array]
+    attend: Callable[..., Array]  # Mixes other values under those weights.
+    mixed: Float[Array, "B H T C"]
+
+
 class Sites(NamedTuple):
     """Each takes the fields of a site that attention knows, and returns the value to go on with."""
 
+    queries: Callable[[Array], Array]
     weights: Callable[..., Array]
     heads: Callable[..., Array]
 
@@ -69,36 +90,36 @@ class Attention(nn.Module):
         if config.query_key_norm:
             self.query_norm, self.key_norm = Norm(config), Norm(config)
 
-    def project(self, x: Stream, view: View | None = None) -> KeysValues:
-        """The keys and values of x."""
+    def project(self, x: Stream) -> KeysValues:
+        """The keys and values of x, before any rotation."""
         keys = self._split_heads(self.key(x))
         if self.config.query_key_norm:
             keys, _ = self.key_norm(keys)
-        return KeysValues(self._rotated(keys, view), self._split_heads(self.value(x)))
+        return KeysValues(keys, self._split_heads(self.value(x)))
 
-    def __call__(
-        self, x: Stream, keys_values: Sequence[KeysValues], view: View, layer: Int[Array, ""], sites: Sites
-    ) -> Branch:
-        """`keys_values` comes in parts laid end to end, so a shared prefix is never copied or differentiated."""
-        config, queries_BHTC = self.config, self._queries(x, view)
-        keys, values = [part.keys for part in keys_values], [part.values for part in keys_values]
-        weights_BHTS = self._weights(queries_BHTC, keys, view.visible, view.score_bias)
+    def with_positions(self, keys_values: KeysValues, view: View) -> KeysValues:
+        return keys_values._replace(keys=self._rotated(keys_values.keys, view))
 
-        def attend(*values_BGSC: Array) -> Float[Array, "B H T C"]:
-            """In a long row this leaves the whole weights unused, and so uncomputed, unless a site reads them."""
-            if x.shape[1] > LONGEST_WHOLE:
-                return self._attend_in_blocks(queries_BHTC, keys, values_BGSC, view)
-            return self._mix(weights_BHTS, *values_BGSC)
+    def __call__(self, x: Stream, memory: Memory, view: View, layer: Int[Array, ""], sites: Sites) -> Branch:
+        """The ledger is shown the branch as it would be unedited, and apart from that, what the sites changed."""
+        config, queries_BHTC = self.config, self._queries(x)
+        edited_queries_BHTC = sites.queries(queries_BHTC)
+        edited = unedited = self._mixing(edited_queries_BHTC, memory, view, layer)
+        if edited_queries_BHTC is not queries_BHTC or memory.unedited:
+            unedited = self._mixing(queries_BHTC, Memory(memory.unedited or memory.parts), view, layer)
+        _, values, attend, mixed_BHTC = unedited
 
         def project(x_BHTC: Array) -> Stream:
             return self.output.linear(self._join_heads(x_BHTC))
 
-        mixed_BHTC = attend(*values)
-        edited_BHTS = sites.weights(value=weights_BHTS, visible=view.visible, key_positions=view.key_positions)
+        def mix(weights_BHTS: Array) -> Float[Array, "B H T C"]:
+            return self._mix(weights_BHTS, *edited.values)
+
+        edited_BHTS = sites.weights(value=edited.weights, visible=view.visible, key_positions=view.key_positions)
         edited_BHTC = sites.heads(
-            value=mixed_BHTC if edited_BHTS is weights_BHTS else self._mix(edited_BHTS, *values),
+            value=edited.mixed if edited_BHTS is edited.weights else mix(edited_BHTS),
             weights=edited_BHTS,
-            mix=lambda weights_BHTS: self._mix(weights_BHTS, *values),
+            mix=mix,
             project=project,
         )
         joined = self._join_heads(edited_BHTC)
@@ -127,9 +148,23 @@ class Attention(nn.Module):
             change=None if edited_BHTC is mixed_BHTC else project(edited_BHTC - mixed_BHTC),
         )
 
-    def over_pages(self, x: Stream, pages: Pages, view: View, layer: Int[Array, ""]) -> Branch:
-        """The same output, a page at a time. The softmax is rescaled as higher scores turn up, so no weights remain."""
-        queries_BHTC = self._queries(x, view)
+    def _mixing(self, queries_BHTC: Array, memory: Memory, view: View, layer: Int[Array, ""]) -> _Mixing:
+        scale = self.config.attention_scale or self.config.head_width**-0.5
+        queries_BHTC = self._rotated(queries_BHTC, view) * scale
+        keys, values = [part.keys for part in memory.parts], [part.values for part in memory.parts]
+        weights_BHTS = self._weights(queries_BHTC, keys, view.visible, view.score_bias)
+
+        def attend(*values_BGSC: Array) -> Float[Array, "B H T C"]:
+            """In a long row this leaves the whole weights unused, and so uncomputed, unless a site reads them."""
+            if queries_BHTC.shape[2] > LONGEST_WHOLE:
+                return self._attend_in_blocks(queries_BHTC, keys, values_BGSC, view)
+            return self._mix(weights_BHTS, *values_BGSC)
+
+        mixed = attend(*values) if memory.pages is None else self.over_pages(queries_BHTC, memory.pages, view, layer)
+        return _Mixing(weights_BHTS, values, attend, mixed)
+
+    def over_pages(self, queries_BHTC: Array, pages: Pages, view: View, layer: Int[Array, ""]) -> Array:
+        """The heads' outputs, a page at a time. The softmax is rescaled as higher scores turn up: no weights remain."""
         mixed_BHTC = jnp.zeros_like(widened(queries_BHTC))
         lowest = jnp.finfo(mixed_BHTC.dtype).min
 
@@ -146,7 +181,7 @@ class Attention(nn.Module):
             higher_BHT1 = jnp.maximum(highest_BHT1, scores_BHTP.max(-1, keepdims=True))
             weights_BHTP, kept_BHT1 = jnp.exp(scores_BHTP - higher_BHT1), jnp.exp(highest_BHT1 - higher_BHT1)
             return (
-                kept_BHT1 * mixed_BHTC + self._mix(weights_BHTP.astype(x.dtype), values_BGPC),
+                kept_BHT1 * mixed_BHTC + self._mix(weights_BHTP.astype(queries_BHTC.dtype), values_BGPC),
                 kept_BHT1 * total_BHT1 + weights_BHTP.sum(-1, keepdims=True),
                 higher_BHT1,
             )
@@ -154,8 +189,7 @@ class Attention(nn.Module):
         nothing = (mixed_BHTC, mixed_BHTC[..., :1], mixed_BHTC[..., :1] + lowest)
         mixed_BHTC, total_BHT1, _ = jax.lax.fori_loop(jnp.int32(0), pages.in_use, add_page, nothing)
         # The highest score weighs 1, so only a row that sees nothing has less.
-        joined = self._join_heads(mixed_BHTC / jnp.maximum(total_BHT1, 1)).astype(x.dtype)
-        return Branch(kind=self.kind, layer=layer, input=x, output=self.output(joined), constant=self._constant())
+        return (mixed_BHTC / jnp.maximum(total_BHT1, 1)).astype(queries_BHTC.dtype)
 
     def _value_bias(self) -> Float[Array, "H 1 C"]:
         config = self.config
@@ -165,12 +199,9 @@ class Attention(nn.Module):
         """What the biases add to the output, since the weights sum to 1."""
         return self.output(self._value_bias().reshape(-1))
 
-    def _queries(self, x: Stream, view: View) -> Float[Array, "B H T C"]:
-        config = self.config
+    def _queries(self, x: Stream) -> Float[Array, "B H T C"]:
         queries_BHTC = self._split_heads(self.query(x))
-        if config.query_key_norm:
-            queries_BHTC, _ = self.query_norm(queries_BHTC)
-        return self._rotated(queries_BHTC, view) * (config.attention_scale or config.head_width**-0.5)
+        return self.query_norm(queries_BHTC)[0] if self.config.query_key_norm else queries_BHTC
 
     def _weights(
         self, queries_BHTC: Array, keys: Sequence[Array], visible_BTS: Array, bias_BHTS: Array | None
@@ -207,8 +238,8 @@ class Attention(nn.Module):
         product = jnp.einsum(subscripts, per_head.reshape(rows, self.config.groups, -1, last), per_group)
         return product.reshape(rows, heads, length, -1)
 
-    def _rotated(self, x_BHTC: Array, view: View | None) -> Array:
-        if self.config.rotary is None or view is None or view.frequencies is None:
+    def _rotated(self, x_BHTC: Array, view: View) -> Array:
+        if self.config.rotary is None or view.frequencies is None:
             return x_BHTC
         return rotate(x_BHTC, view.query_positions, view.frequencies, self.config.rotary.interleaved)
 

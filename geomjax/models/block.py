@@ -1,6 +1,7 @@
 """One Transformer block. Each line that changes the stream is followed by its twin for the ledger."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,13 +11,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from geomjax.ledger import Branch, Ledger, Stream
-from geomjax.models.attention import Attention, KeysValues, Sites, View, behind
+from geomjax.models.attention import Attention, KeysValues, Memory, Sites, View, behind
 from geomjax.models.cache import Cache
 from geomjax.models.config import StackConfig
 from geomjax.models.inputs import Tokens
 from geomjax.models.layers import FeedForward, Norm, dropout
 from geomjax.models.pages import PagedCache, Pages
-from geomjax.models.sites import Heads, Intervention, Neurons, State, Update, Values, Weights
+from geomjax.models.sites import Heads, Intervention, Neurons, Projection, State, Update, Values, Weights
 
 
 class BlockContext(NamedTuple):
@@ -25,7 +26,7 @@ class BlockContext(NamedTuple):
     layer: Int[Array, ""]  # From 1.
     tokens: Tokens
     view: View
-    source: tuple[KeysValues | Pages, View] | None = None
+    source: tuple[KeysValues | Pages, View, Tokens] | None = None
     prefix: KeysValues | None = None
     intervention: Intervention = Intervention()
     dropout_key: Array | None = None
@@ -77,29 +78,54 @@ class Block(nn.Module):
             diagonal = (around.view.visible & (behind(around.view) == 0))[:, None]
             return visit("values", Values(**where, **site, stream=block_input, own_value=own_value, diagonal=diagonal))
 
-        self_sites = Sites(lambda **site: visit("weights", Weights(**where, **site)), visit_values)
+        def visit_projection(kind: str, part: str, tokens: Tokens, value: Array) -> Array:
+            site = Projection(layer=around.layer, tokens=tokens, value=value, kind=kind, part=part)
+            value, readings[f"{kind}.{part}"] = intervention.at_projection(site)
+            return value
+
+        def visit_keys_values(kind: str, tokens: Tokens, given: KeysValues) -> KeysValues:
+            found = [visit_projection(kind, part, tokens, value) for part, value in given._asdict().items()]
+            return given if all(map(operator.is_, found, given)) else KeysValues(*found)
+
+        self_sites = Sites(
+            functools.partial(visit_projection, "self_attention", "queries", around.tokens),
+            lambda **site: visit("weights", Weights(**where, **site)),
+            visit_values,
+        )
         cross_sites = Sites(
+            functools.partial(visit_projection, "cross_attention", "queries", around.tokens),
             lambda **site: visit("cross_weights", Weights(**where, **site)),
             lambda **site: visit("cross_values", Heads(**where, **site, stream=block_input)),
         )
 
-        def run_branch(kind: str, x: Stream) -> Branch:
+        def own_memory(x: Stream) -> Memory:
+            """A cache keeps the keys and values as edited, so each is edited once."""
             nonlocal cache, projected
+            unedited = self.self_attention.project(x)
+            edited = visit_keys_values("self_attention", around.tokens, unedited)
+            held = projected = self.self_attention.with_positions(edited, around.view)
+            if cache is not None:
+                cache, held = cache.write(around.layer, projected)
+            if isinstance(held, Pages):
+                return Memory.in_pages(held, around.view, around.layer)
+            if around.prefix is not None:
+                return Memory([around.prefix, held])
+            is_for_ledger = edited is not unedited and cache is None
+            return Memory(
+                [held], [self.self_attention.with_positions(unedited, around.view)] if is_for_ledger else None
+            )
+
+        def run_branch(kind: str, x: Stream) -> Branch:
             if kind == "feed_forward":
                 return self.feed_forward(x, around.layer, lambda value: visit("neurons", Neurons(**where, value=value)))
-            if kind == "cross_attention":
-                assert around.source is not None
-                source, view = around.source
-                if isinstance(source, Pages):
-                    return self.cross_attention.over_pages(x, source, view, around.layer)
-                return self.cross_attention(x, [source], view, around.layer, cross_sites)
-            keys_values = projected = self.self_attention.project(x, around.view)
-            if cache is not None:
-                cache, keys_values = cache.write(around.layer, projected)
-            if isinstance(keys_values, Pages):
-                return self.self_attention.over_pages(x, keys_values, around.view, around.layer)
-            parts = [keys_values] if around.prefix is None else [around.prefix, keys_values]
-            return self.self_attention(x, parts, around.view, around.layer, self_sites)
+            if kind == "self_attention":
+                return self.self_attention(x, own_memory(x), around.view, around.layer, self_sites)
+            assert around.source is not None
+            source, view, source_tokens = around.source
+            memory = Memory.in_pages(source, view, around.layer) if isinstance(source, Pages) else Memory([source])
+            if (edited := visit_keys_values(kind, source_tokens, memory.parts[0])) is not memory.parts[0]:
+                memory = Memory([edited], memory.parts)
+            return self.cross_attention(x, memory, view, around.layer, cross_sites)
 
         for number, kind in enumerate(self.kinds):
             branch_input = (block_input, block_terms) if self.config.parallel_branches else (x, ledger)

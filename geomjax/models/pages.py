@@ -32,6 +32,12 @@ class Pages(NamedTuple):
         index = (layer - 1, self.first + number)
         return self.keys.at[index].get(mode="clip"), self.values.at[index].get(mode="clip")
 
+    def whole(self, layer: Int[Array, ""], slots: int) -> tuple[Float[Array, "B G S C"], Float[Array, "B G S C"]]:
+        """The keys and values in each row's first so many slots."""
+        keys_BGNCP, values_BGNPC = jax.vmap(self.read, (None, 0), 2)(layer, jnp.arange(pages_for(slots)))
+        shape = (*values_BGNPC.shape[:2], slots, -1)
+        return keys_BGNCP.swapaxes(-1, -2).reshape(shape), values_BGNPC.reshape(shape)
+
 
 def pages_seen(visible: Bool[Array, "... S"]) -> Int[Array, ""]:
     """How many pages reach to the last visible slot."""

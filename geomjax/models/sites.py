@@ -49,6 +49,17 @@ class Update:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Projection:
+    """Attention's queries, keys or values: after any norm of theirs, and before any rotation or scaling."""
+
+    layer: Int[Array, ""]
+    tokens: Tokens  # For cross-attention's keys and values, the source's.
+    value: Float[Array, "B H T C"]  # Keys and values have an entry for each key-value head, which heads may share.
+    kind: str  # "self_attention" or "cross_attention"
+    part: str  # "queries", "keys" or "values"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Weights:
     """Attention's weights after the softmax. What replaces them is not normalised again."""
 
@@ -93,8 +104,8 @@ class Intervention(struct.PyTreeNode):
     """Changes nothing and reads nothing. A subclass is a frozen dataclass, and overrides the sites that it needs.
 
     Readings come back in a dictionary, stacked over layers: "state" at layers 0 to L, and at layers 1 to L "weights",
-    "values", "cross_weights", "cross_values", "neurons", "self_attention", "cross_attention" and "feed_forward".
-    `site.layer` is traced; `site.branch.kind` is not.
+    "values", "cross_weights", "cross_values", "neurons", "self_attention", "cross_attention" and "feed_forward",
+    and for each projection one such as "self_attention.keys". `site.layer` is traced; names and kinds are not.
 
     Attributes:
         stack: "encoder" or "decoder"; by default the model's last.
@@ -110,6 +121,9 @@ class Intervention(struct.PyTreeNode):
         super().__init_subclass__(**options)
 
     def at_state(self, site: State) -> Visit:
+        return Visit(site.value)
+
+    def at_projection(self, site: Projection) -> Visit:
         return Visit(site.value)
 
     def at_weights(self, site: Weights) -> Visit:
@@ -135,6 +149,15 @@ class Intervention(struct.PyTreeNode):
 
     def check_text(self, length: int, source_length: int | None) -> None:
         """Raises `InputError` if it cannot apply to a text of so many tokens. The methods that read text call it."""
+
+    def while_writing(self, prompt: int, longest: int, source_length: int | None) -> "Intervention":
+        """Its form for a decoder that reads `prompt` tokens at once, and then one at a time, up to `longest` in all.
+
+        A translation has no prompt. Raises `InputError` if it would depend on what is yet to be written.
+        """
+        for length in (prompt or 1, longest):
+            self.check_text(length, source_length)
+        return self
 
     def within(self, name: str, config: TransformerConfig) -> "Intervention | None":
         """The part of it that acts on the named stack."""
@@ -175,6 +198,9 @@ class Chain(Intervention):
     def at_state(self, site: State) -> Visit:
         return self._visit("at_state", site)
 
+    def at_projection(self, site: Projection) -> Visit:
+        return self._visit("at_projection", site)
+
     def at_weights(self, site: Weights) -> Visit:
         return self._visit("at_weights", site)
 
@@ -196,7 +222,7 @@ class Chain(Intervention):
     def within(self, name: str, config: TransformerConfig) -> "Chain":
         return chain(*(step.within(name, config) for step in self.steps))
 
-    def _visit(self, method: str, site: State | Weights | Heads | Neurons | Update) -> Visit:
+    def _visit(self, method: str, site: State | Projection | Weights | Heads | Neurons | Update) -> Visit:
         value, reading = site.value, None
         for step in self.steps:
             value, taken = getattr(step, method)(dataclasses.replace(site, value=value))

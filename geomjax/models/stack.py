@@ -116,7 +116,8 @@ class Stack(nn.Module):
             layer, params, from_source, from_prefix = this_layer
             if isinstance(source, PagedSource):
                 from_source = source.pages  # Whole: taking one layer's out would copy them.
-            seen, narrowed = source_view and (from_source, source_view), self._narrow(view, layer, x.dtype)
+            seen = source and source_view and (from_source, source_view, source.tokens)
+            narrowed = self._narrow(view, layer, x.dtype)
             around = BlockContext(layer, tokens, narrowed, seen, from_prefix, intervention, _key_of(context, layer))
             out = cast(BlockOutput, block.apply({"params": self._used(params)}, *carry, around))
             return (out.stream, out.ledger, out.cache), (out.ledger.read(out.stream), out.readings, out.keys_values)
@@ -201,11 +202,11 @@ class Stack(nn.Module):
 
     def _init_blocks(self, key: Array) -> Any:
         x, zero = jnp.zeros((1, 1, self.config.width)), jnp.zeros((1, 1), int)
-        view = View(jnp.ones((1, 1, 1), bool), zero, zero)
+        view, tokens = View(jnp.ones((1, 1, 1), bool), zero, zero), Tokens(zero, zero, zero)
 
         def touch_every_weight(block: Block) -> None:
-            source = (block.project_source(x), view) if self.attends_to_source else None
-            block(x, Ledger(), None, BlockContext(jnp.int32(1), Tokens(zero, zero, zero), view, source))
+            source = (block.project_source(x), view, tokens) if self.attends_to_source else None
+            block(x, Ledger(), None, BlockContext(jnp.int32(1), tokens, view, source))
 
         def init(key: Array) -> Any:
             return self._block().init(key, method=touch_every_weight)["params"]

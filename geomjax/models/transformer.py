@@ -136,14 +136,15 @@ class Transformer(nn.Module):
         *,
         intervention: Intervention | None = None,
         prefix: Source | None = None,
+        source: Source | None = None,
     ) -> StackOutput:
-        """Passes a stream through the blocks with these numbers alone, in a model of one stack.
+        """Passes a stream through the last stack's blocks with these numbers alone. `source` is from `read_source`.
 
         The numbers may be traced. Readings are stacked over these layers only, also at "state".
         """
-        if self.config.is_encoder_decoder:
-            raise InputError("an encoder-decoder cannot be resumed in mid-stack.")
-        context = Context(prefix=prefix, intervention=self._within(self.config.last_stack, intervention))
+        if self.config.is_encoder_decoder and source is None:
+            raise InputError("an encoder-decoder cannot be resumed in mid-stack without its source.")
+        context = Context(source, prefix, intervention=self._within(self.config.last_stack, intervention))
         return self._last_stack().through(state, tokens, _IDLE, context, layers)
 
     def read_prefix(self, tokens: Tokens) -> Source:
@@ -201,7 +202,7 @@ class Transformer(nn.Module):
 
     @full_precision()
     def decode_step(self, tokens: Tokens, source: PagedSource, cache: PagedCache) -> tuple[Array, Any]:
-        output = self.decoder(tokens, _IDLE, Context(source, cache=cache))
+        output = self.decoder(tokens, _IDLE, Context(source, cache=cache, intervention=self._within("decoder", None)))
         return self.logits(output.embedding), output.cache
 
     def _within(self, stack: str, intervention: Intervention | None) -> Intervention | None:

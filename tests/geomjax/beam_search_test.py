@@ -7,15 +7,32 @@ import pytest
 import scipy.special
 
 from geomjax.beam_search import Search, _top_continuations, beam_search
+from geomjax.interventions import Replace, chain
 from geomjax.models import Batch, Tokens
+from geomjax.models.trained_under import under
 from tests.tiny_models import SOURCES, random_model
 
 START, END = 2, 0
 search_compiled = jax.jit(beam_search, static_argnums=(0, 3))
 
 
-@pytest.mark.parametrize("name", ["post-norm translator", "pre-norm translator"])
-def test_a_beam_that_holds_everything_finds_the_best_of_all_sequences(name):
+def at_many_sites(config):
+    return chain(
+        Replace.of("heads", config, layers=1, heads=[0, 1], stack="encoder"),
+        Replace.of("keys", config, layers=1, positions=1),
+        Replace.of("queries", config, layers=2, heads=1),
+        Replace.of("weights", config, layers=3, heads=2),
+        Replace.of("cross_heads", config, layers=1, heads=3),
+        Replace.of("cross_values", config, layers=2, positions=-1),
+        Replace.of("neurons", config, layers=3, positions=2),
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "is_edited"),
+    [("post-norm translator", False), ("pre-norm translator", False), ("post-norm translator", True)],
+)
+def test_a_beam_that_holds_everything_finds_the_best_of_all_sequences(name, is_edited):
     words, longest = (3, 4, 5), 4
     banned = tuple(set(range(19)) - {END, *words})
     search = Search(start_id=START, end_id=END, max_length=longest, beam_size=36, banned_ids=banned)
@@ -23,10 +40,11 @@ def test_a_beam_that_holds_everything_finds_the_best_of_all_sequences(name):
     labels, lengths = Tokens.pad(every), np.array([len(row) for row in every])
     for seed in range(3):
         model, params = random_model(name, seed=seed)
-        found = search_compiled(model, params, Tokens.pad(SOURCES), search)
+        edit = at_many_sites(model.config) if is_edited else None
+        found = search_compiled(model, under(params, edit) if edit else params, Tokens.pad(SOURCES), search)
         for row, source in enumerate(SOURCES):
             batch = Batch(Tokens.pad([[START, *ids[:-1]] for ids in every]), Tokens.pad([source] * len(every)))
-            chances = np.asarray(jax.nn.log_softmax(jax.jit(model.apply)(params, batch).logits))
+            chances = np.asarray(jax.nn.log_softmax(jax.jit(model.apply)(params, batch, intervention=edit).logits))
             chosen = np.take_along_axis(chances, labels.ids[..., None], -1)[..., 0] * labels.mask
             scores = chosen[:, : longest - 1].sum(-1) / lengths  # The forced end token is certain.
             assert found.ids[row, : found.lengths[row]].tolist() == every[scores.argmax()]

@@ -12,11 +12,14 @@ from geomjax.decomposition import decompose, logit_contributions, whole_terms
 from geomjax.directional import Edit
 from geomjax.errors import InputError
 from geomjax.interventions import SITES, Replace, chain, read
-from geomjax.models import Batch, Tokens, TransformerConfig, attention
+from geomjax.models import Batch, Rotary, Tokens, TransformerConfig, attention
 from tests.experiments.tiny_language_model import CHECKPOINT
 from tests.tiny_models import CONFIGS, MIXTURE, batch_for, random_model, stack
 
 TRANSLATOR, DECODER = "post-norm translator", "parallel decoder"
+ROTARY = TransformerConfig(
+    decoder=stack(norm="rms", norm_placement="before", rotary=Rotary(frequencies=(1.0, 0.1)), key_value_heads=2)
+)
 SCHEMES = ["sublayer", "components", "heads", "tokenwise", "tokens"]
 close = functools.partial(np.testing.assert_allclose, atol=2e-5, rtol=0)
 
@@ -51,6 +54,37 @@ def test_ablating_a_head_is_zeroing_its_rows_of_the_output_projection(site, stac
     real = batch.tokens.mask
     close(ablated[real], embed(model, cut, batch)[real])
     assert np.abs(ablated - embed(model, params, batch))[real].max() > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("name", "site", "weights"),
+    [
+        (DECODER, "values", "self_attention/value"),
+        (TRANSLATOR, "cross_queries", "cross_attention/query"),
+        (TRANSLATOR, "cross_keys", "cross_attention/key"),
+        (ROTARY, "keys", "self_attention/key"),
+    ],
+    ids=lambda one: one if isinstance(one, str) else "rotary",
+)
+def test_a_constant_at_a_projection_is_a_bias_without_a_kernel(name, site, weights):
+    model, params = random_model(name)
+    batch, cut, (branch, part) = batch_for(model), jax.tree.map(np.copy, params), weights.split("/")
+    linear = cut["params"]["decoder"]["blocks"][branch][part]
+    linear["kernel"][1, :, 4:8] = 0
+    edit = Replace.of(site, model.config, linear["bias"].reshape(3, -1, 4), layers=2, heads=1)
+    edited, real = embed(model, params, batch, edit), batch.tokens.mask
+    close(edited[real], embed(model, cut, batch)[real])
+    assert np.abs(edited - embed(model, params, batch))[real].max() > 1e-3
+
+
+def test_the_change_cancels_both_heads_that_share_ablated_values():
+    config = TransformerConfig(decoder=dataclasses.replace(ROTARY.decoder, query_key_value_bias=False))
+    model, params = random_model(config)
+    edit = Replace.of("values", config, layers=2, heads=1)
+    found = split(model, "heads", None, params, Batch(Tokens.pad([[3, 4, 5]])), edit)
+    served = sum(found.values[:, found.names.index(f"self_attention.2.{head}")] for head in (2, 3))
+    close(found.values[:, -1], -served)
+    assert np.abs(served).max() > 0.01
 
 
 @pytest.mark.parametrize("name", [TRANSLATOR, MIXTURE], ids=["plain", "gated experts"])
@@ -115,11 +149,15 @@ def at_every_site(config):
         Replace.of("feed_forward", config, draw(size=(3, 12)), layers=2),
         Replace.of("heads", config, draw(size=(3, 4, 4)), layers=3, heads=0),
         Replace.of("weights", config, layers=2, heads=3),
+        Replace.of("queries", config, layers=[1, 2], heads=1),
+        Replace.of("keys", config, layers=2, heads=0, positions=1),
+        Replace.of("values", config, layers=3, heads=1, positions=-1),
         Replace.of("neurons", config, draw(size=(3, 20)), layers=[1, 3], neurons=[0, 7]),
         Edit.of("exclude_self", 3, layers=[1]),
     ]
     if config.is_encoder_decoder:
         steps += [Replace.of("cross_heads", config, heads=1), Replace.of("cross_weights", config, layers=1, heads=2)]
+        steps += [Replace.of(f"cross_{part}", config, heads=0, positions=1) for part in ("queries", "keys", "values")]
     return chain(*steps)
 
 
@@ -182,6 +220,7 @@ def test_an_edit_for_another_depth_is_refused(edit):
         ("cross_heads", {}, "only the decoder of an encoder-decoder"),
         ("heads", {"layers": 0}, "no layer 0: they run from 1 to 3"),
         ("heads", {"heads": 4}, "no head 4: they run from 0 to 3"),
+        ("keys", {"heads": 2}, "no key-value head 2: they run from 0 to 1"),
         ("stream", {"heads": 0}, "has no heads"),
         ("feed_forward", {"neurons": 0}, "has no neurons"),
         ("neurons", {"neurons": 20}, "no neuron 20: they run from 0 to 19"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from geomjax.generation import continue_greedily
+from geomjax.interventions import Replace
 from geomjax.models import Batch, Tokens
 from geomjax.models.sites import Intervention, Patch, Visit
 from tests.tiny_models import ReadStates, random_model
@@ -56,7 +57,14 @@ def test_each_head_is_given_its_own_value_and_diagonal():
     close(call(Batch(WHOLE), intervention=OnlyOwnMessage()).readings["values"], 0)
 
 
-@pytest.mark.parametrize("intervention", [OnlyOwnMessage(), Patch(2, jnp.array([1, 6]), jnp.ones((2, 12)))])
+@pytest.mark.parametrize(
+    "intervention",
+    [
+        OnlyOwnMessage(),
+        Patch(2, jnp.array([1, 6]), jnp.ones((2, 12))),
+        Replace.of("keys", MODEL.config, np.ones((3, 2, 4)), positions=[1, 6, 7]),
+    ],
+)
 def test_cached_generation_matches_reading_the_whole_text_again(intervention):
     prompts = Tokens.from_mask(np.array([ROWS[0], [0, *ROWS[1]]]), np.array([[1] * 6, [0] + [1] * 5]))
     continued = continue_greedily(MODEL, PARAMS, prompts, 5, intervention).tolist()
