@@ -31,21 +31,22 @@ _FILE = "check.json"
 _TIMED = ("width", "layers", "feed_forward", "target_vocabulary", "batch_size", "steps", "train_dtype")
 
 
-def check(out: str, hardware: Hardware, run_counts: Sequence[int]) -> None:
+def check(out: str, hardware: Hardware, run_counts: Sequence[int], train_dtype: str = "auto") -> None:
     """Raises `InputError` if a check fails, once the file is written."""
     devices.start(hardware)
-    folder = locate(out)
+    folder, dtype = locate(out), devices.training_type(train_dtype)
     check_writable(folder)
-    manifest = new_manifest(flags={"runs": list(run_counts)}, inputs={}, identity="")
+    manifest = new_manifest(flags={"runs": list(run_counts), "train_dtype": dtype}, inputs={}, identity="")
     with hosts.sharing_failure(), contextlib.ExitStack() as stack:
         store = stack.enter_context(open_store(folder, "check")) if hosts.is_leader() else None
         if store:
             store.begin(manifest)
         hosts.wait_for_all()
         _LOG.info(f"Checking {jax.device_count()} x {jax.devices()[0].device_kind}.")
-        found = itertools.chain([compiler_check()], analysis_checks(), training_checks(hardware, scratch_in(folder)))
+        training = training_checks(hardware, dtype, scratch_in(folder))
+        found = itertools.chain([compiler_check()], analysis_checks(), training)
         outcomes = list(map(_told, found))
-        workload = timed_workload(hardware)
+        workload = timed_workload(hardware, dtype)
         timings = [_timing(workload, runs) for runs in run_counts]
         hosts.wait_for_all()
         if store:

@@ -34,7 +34,16 @@ from .workload import Workload
 _SCHEMES = ("sublayer", "tokenwise", "heads")
 _HALF_WAY, _LAST, _SEED = 5, 10, 2
 _ROUNDING = 1e-4  # Products in bfloat16, as a TPU makes by default, are off by about 4e-3, and in TF32 by 5e-4.
-_BFLOAT16 = 0.03
+_BFLOAT16_LOSS = 0.01
+_BFLOAT16_WEIGHTS = 0.15  # Of the way that training moved them. Rounding gives about 0.03, and other dropout masks 0.5.
+_NOT_THE_SAME = (
+    "Rounding depends on how many runs train together, and training magnifies it. To get a seed's own numbers again, "
+    "train it in the same group."
+)
+_NOT_REPEATABLE = (
+    "The state came back bit for bit, but these devices round differently at each call. For identical tables, set "
+    "XLA_FLAGS=--xla_gpu_deterministic_ops=true."
+)
 _SMALL: dict[str, Any] = {"width": 32, "heads": 2, "feed_forward": 48}
 _TRAINING = TranslationOptions(
     **_SMALL,
@@ -95,28 +104,33 @@ def analysis_checks() -> Iterator[Outcome]:
     yield Outcome("beam search matches the CPU's", float(np.abs(found.scores - expected.scores).max()), _ROUNDING)
 
 
-def training_checks(hardware: Hardware, scratch: epath.Path) -> Iterator[Outcome]:
-    """On all devices of all hosts."""
-    workload = Workload(_TRAINING, hardware)
-    with jax.default_matmul_precision("highest"):
+def training_checks(hardware: Hardware, dtype: str, scratch: epath.Path) -> Iterator[Outcome]:
+    """On all devices of all hosts. Float32 shows the smallest faults, and `dtype` is the type that studies train in."""
+    on_cpu = Workload(_TRAINING, Hardware(run_mapping="vmap")).trainer([_SEED], on=[_cpu()])
+    first, reference = on_cpu.train(on_cpu.start(), 0, [0, _LAST])
+    expected = _weights(reference, 0)
+    moved = _distance(_weights(first, 0), expected)
+
+    for name in dict.fromkeys(("float32", dtype)):
+        workload = Workload(dataclasses.replace(_TRAINING, train_dtype=name), hardware)
         together = workload.trainer(range(_SEED + 1))
         half, end = together.train(together.start(), 0, [_HALF_WAY, _LAST])
-        among = _weights(end, _SEED)
-
-        on_cpu = Workload(_TRAINING, Hardware(run_mapping="vmap")).trainer([_SEED], on=[_cpu()])
-        reference = _trained(on_cpu)
-        yield Outcome("training matches the CPU's", _distance(among, _weights(reference, 0)), _ROUNDING)
-        alone = _weights(_trained(workload.trainer([_SEED])), 0)
-        yield Outcome("a seed alone matches that seed among others", _distance(alone, among), _ROUNDING)
-        yield _resuming(together, half, end, scratch)
-
-    if not devices.on_cpu():  # As a study trains there.
-        narrow = Workload(dataclasses.replace(_TRAINING, train_dtype="bfloat16"), hardware).trainer([_SEED])
-        error = abs(_trained(narrow).scalars["loss"][0] / reference.scalars["loss"][0] - 1)
-        yield Outcome("the loss in bfloat16 follows the CPU's", float(error), _BFLOAT16)
+        among, alone = _weights(end, _SEED), _weights(_trained(workload.trainer([_SEED])), 0)
+        allowed = _ROUNDING if name == "float32" else round(_BFLOAT16_WEIGHTS * moved, 4)
+        yield Outcome(f"training in {name} follows the CPU's in float32", _distance(among, expected), allowed)
+        if name != "float32":
+            loss = (half.scalars["loss"][_SEED] + end.scalars["loss"][_SEED]) / 2
+            error = float(abs(loss / reference.scalars["loss"][0] - 1))
+            yield Outcome(f"the loss in {name} follows the CPU's in float32", error, _BFLOAT16_LOSS)
+        error = _distance(alone, among)
+        note = _NOT_THE_SAME if _ROUNDING < error <= allowed else ""
+        yield Outcome(f"in {name}, a seed alone follows that seed among others", error, allowed, note)
+        yield _resuming(f"in {name}, a resume is exact", together, half, end, scratch / name, allowed)
 
 
-def _resuming(trainer: Trainer, half: Snapshot, end: Snapshot, scratch: epath.Path) -> Outcome:
+def _resuming(
+    name: str, trainer: Trainer, half: Snapshot, end: Snapshot, scratch: epath.Path, rounding: float
+) -> Outcome:
     group = Group(scratch, tuple(trainer.runs))
     with orbax_store.Writer(scratch) as writer:
         trainer.save(writer, half)
@@ -125,14 +139,10 @@ def _resuming(trainer: Trainer, half: Snapshot, end: Snapshot, scratch: epath.Pa
     lost = _largest_difference(restored, half.state, len(group.runs))
     (resumed,) = trainer.train(restored, half.step, [_LAST])
     (again,) = trainer.train(half.state, half.step, [_LAST])
-    if lost == 0 and _largest_difference(again.state, end.state, len(group.runs)) > 0 and not devices.on_cpu():
-        note = (
-            "The state came back bit for bit, but these devices round differently at each call. For identical tables, "
-            "set XLA_FLAGS=--xla_gpu_deterministic_ops=true."
-        )
-        return Outcome("a resume is exact", _distance(_weights(resumed, _SEED), _weights(end, _SEED)), _ROUNDING, note)
     drift = _largest_difference(resumed.state, end.state, len(group.runs))
-    return Outcome("a resume is exact", float(np.maximum(lost, drift)), 0.0)
+    if lost == 0 and _largest_difference(again.state, end.state, len(group.runs)) > 0 and not devices.on_cpu():
+        return Outcome(name, _distance(_weights(resumed, _SEED), _weights(end, _SEED)), rounding, _NOT_REPEATABLE)
+    return Outcome(name, float(np.maximum(lost, drift)), 0.0)
 
 
 def _trained(trainer: Trainer) -> Snapshot:

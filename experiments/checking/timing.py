@@ -14,14 +14,14 @@ from .workload import Workload
 _ROUNDS = 2
 
 
-def timed_workload(hardware: Hardware) -> Workload:
+def timed_workload(hardware: Hardware, dtype: str) -> Workload:
     """A CPU gets a smaller model, or 128 runs would take it many minutes."""
     if devices.on_cpu():
         sizes: dict[str, Any] = {"layers": 1, "source_vocabulary": 200, "target_vocabulary": 200, "batch_size": 8}
         return Workload(
-            TranslationOptions(size="tiny", **sizes, steps=2 * STEPS_A_DISPATCH, train_dtype="float32"), hardware
+            TranslationOptions(size="tiny", **sizes, steps=2 * STEPS_A_DISPATCH, train_dtype=dtype), hardware
         )
-    return Workload(TranslationOptions(size="small", steps=8 * STEPS_A_DISPATCH, train_dtype="bfloat16"), hardware)
+    return Workload(TranslationOptions(size="small", steps=8 * STEPS_A_DISPATCH, train_dtype=dtype), hardware)
 
 
 def time_runs(workload: Workload, runs: int) -> dict[str, float]:

@@ -15,6 +15,11 @@ from .command import Command, flags_of, read_options
 _FLAGS = {
     "out": flag(None, "The folder to write to. Several hosts must share it.", kind=str),
     "runs": flag(("1", "8", "32", "128"), "The numbers of runs to time. Empty for none."),
+    "train_dtype": flag(
+        "auto",
+        "The type that your studies train in, checked beside float32. auto is bfloat16 on accelerators, as in a study.",
+        choices=("auto", "float32", "bfloat16"),
+    ),
     **flags_of(Hardware),
 }
 
@@ -25,7 +30,7 @@ def run(flag_values: flags.FlagValues) -> None:
 
     from ..checking.check import check
 
-    check(flag_values.out, hardware, counts)
+    check(flag_values.out, hardware, counts, flag_values.train_dtype)
 
 
 COMMAND = Command(run, _FLAGS, ["out"], str(__doc__))

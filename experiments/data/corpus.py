@@ -13,7 +13,6 @@ from geomjax.errors import InputError
 
 from ...checkpoints.paths import PathLike, is_url, locate
 from ...checkpoints.storage import sha256
-from . import cldr
 from .aligned import aligned
 from .columns import Columns, Wanted
 from .markup import Kind, Markup
@@ -85,6 +84,8 @@ class CorpusFile:
         if len(self.paths) == 2:
             return (Pair(*row) for row in aligned(self.paths, self.columns))
         if self._is_built_in:
+            from . import cldr  # Only this corpus needs Babel.
+
             phrases = cldr.phrases(self.paths[0].removeprefix(_BUILT_IN))
             return (Pair(line, *phrase) for line, phrase in enumerate(phrases, 1))
         rows = Columns(self.paths[0], self.columns, Wanted.PAIRS if need_targets else Wanted.EITHER)

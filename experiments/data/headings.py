@@ -4,10 +4,6 @@ import functools
 import re
 from collections.abc import Collection, Sequence
 
-import babel
-import babel.core
-import babel.localedata
-
 SOURCE = {"source", "src", "source_text", "src_text", "source_sentence", "sourcestring", "input"}
 TARGET = {
     "target",
@@ -72,6 +68,9 @@ def is_header(cells: Sequence[str]) -> bool:
 
 @functools.cache
 def _languages() -> set[str]:
+    import babel.core  # Here, so that what reads no table runs without Babel.
+    import babel.localedata
+
     codes = {code for code in babel.localedata.locale_identifiers() if len(code) == 2}
     aliases = {alias for alias, code in babel.core.get_global("language_aliases").items() if code in codes}
     return codes | aliases | {plain(name) for code, name in babel.Locale("en").languages.items() if code in codes}

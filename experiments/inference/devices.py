@@ -61,6 +61,11 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def training_type(choice: str) -> str:
+    """The type that a value of --train_dtype stands for on these devices."""
+    return choice if choice != "auto" else "float32" if on_cpu() else "bfloat16"
+
+
 def device_memory() -> int:
     """Bytes for each device. Totals, not what is free, so that every host finds the same."""
     statistics = jax.local_devices()[0].memory_stats()

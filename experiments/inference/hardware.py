@@ -15,6 +15,10 @@ class Hardware:
         choices=("auto", "vmap", "loop"),
     )
     runs_at_once: int | None = flag(None, "The most runs to train together. Default: what fits.", kind=int, least=1)
+    rematerialise: bool = flag(
+        False,
+        "Save memory in training by computing each block's activations twice. Always done where a run would not fit.",
+    )
     coordinator: str | None = flag(
         None, "To use several hosts: HOST:PORT of the first, or auto under Slurm or on a TPU pod.", kind=str
     )

@@ -1,5 +1,6 @@
 """manifest.json: what made a folder of results. Loads no JAX."""
 
+import contextlib
 import importlib.metadata
 import platform
 import sys
@@ -46,7 +47,10 @@ class _Entries(dict[str, Any]):
 
 def new_manifest(*, flags: Mapping[str, Any], inputs: Mapping[str, str], **more: Any) -> dict[str, Any]:
     """`inputs` maps each input file to its SHA-256. `more` holds `max_reconstruction_error` and the like."""
-    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    versions = {}
+    for name in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # What is absent has decided nothing.
+            versions[name] = importlib.metadata.version(name)
     jax = sys.modules.get("jax")  # A report uses no device.
     manifest = {
         "format_version": FORMAT_VERSION,

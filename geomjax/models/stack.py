@@ -24,6 +24,9 @@ from geomjax.precision import dtype_of
 # A scan keeps compile time flat in depth, but on a CPU it copies what the backward pass needs.
 _DEEPEST_UNROLLED = 2
 
+# Within `with rematerialising(True)`, a gradient keeps only each block's input, and computes the rest again.
+rematerialising = jax.make_user_context(default_value=False)
+
 
 class Source(NamedTuple):
     """Tokens already read, with each layer's keys and values: an encoded source, or a prefix of the same stack."""
@@ -128,7 +131,10 @@ class Stack(nn.Module):
         if layers is not None:
             per_layer = jax.tree.map(lambda every: jnp.asarray(every)[layers - 1], per_layer)
         unroll = len(per_layer[0]) <= _DEEPEST_UNROLLED and not self.always_scan
-        carry, (read, readings, keys_values) = jax.lax.scan(run_block, (x, ledger, cache), per_layer, unroll=unroll)
+        each: Any = run_block
+        if rematerialising.value:  # In a loop, the compiler cannot merge the second pass with the first.
+            each, unroll = jax.checkpoint(run_block, prevent_cse=False), False
+        carry, (read, readings, keys_values) = jax.lax.scan(each, (x, ledger, cache), per_layer, unroll=unroll)
         state, ledger, cache = carry
         embedding = state
         if self.config.final_norm:
