@@ -1,6 +1,7 @@
 """The states of a group of runs, one Orbax checkpoint a step. No other module touches Orbax.
 
-A checkpoint has two items: `weights`, and `optimiser`, which only the last two steps keep, if it has a state.
+A checkpoint has two items: `weights`, and `optimiser`, which only the last two steps and those in kept.json keep, if
+it has a state. A schedule-free optimiser has a third beside its state: `stepped`, the weights before they are averaged.
 Each is a flat dictionary of arrays with a leading run axis, stored a run to a chunk so that one run is read alone.
 Orbax checks its index but not the arrays, so each part of an item (`params`, `record`...) has a CRC-32 for each run.
 """
@@ -24,8 +25,11 @@ from etils import epath
 from geomjax.errors import InputError
 
 from .paths import is_url
+from .storage import read_json, save_json
 
 _RESUMABLE_STEPS = 2  # The older is there in case the newer gets damaged.
+_FOR_RESUMING = ("optimiser", "stepped")
+_KEPT = "kept.json"
 _ECHOES = ("asyncio", "concurrent.futures")  # Loggers that repeat a failed save, once for each write in flight.
 
 
@@ -35,6 +39,21 @@ def saved_steps(folder: epath.Path) -> list[int]:
     if is_url(folder):
         steps = [path for path in steps if (path / "commit_success.txt").exists()]
     return sorted(int(path.name) for path in steps)
+
+
+def has_item(folder: epath.Path, step: int, item: str) -> bool:
+    return (folder / str(step) / item).exists()
+
+
+def kept_steps(folder: epath.Path) -> list[int]:
+    """The steps whose checkpoints are to be kept whole, so that they can be forked."""
+    return read_json(folder / _KEPT) if (folder / _KEPT).exists() else []
+
+
+def keep_steps(folder: epath.Path, steps: Iterable[int]) -> None:
+    """Adds to `kept_steps`. A later call that does not name them loses none."""
+    if (kept := sorted({*kept_steps(folder), *steps})) and jax.process_index() == 0:
+        save_json(kept, folder / _KEPT)
 
 
 def read(folder: epath.Path, step: int, item: str, like: Any, runs: int | slice) -> Any:
@@ -109,14 +128,14 @@ class Writer:
         _quieten_orbax()
         self._ocp: Any = ocp
         self._folder = _absolute(folder)
-        self._resumable = [step for step in saved_steps(folder) if (folder / str(step) / "optimiser").exists()]
+        self._resumable = [step for step in saved_steps(folder) if has_item(folder, step, "optimiser")]
         options = ocp.CheckpointManagerOptions(cleanup_tmp_directories=True)
         # Replicas may differ by rounding, so only the first is written: the one that `_checksums` reads.
         of_first_replica = ocp.type_handlers.ArrayHandler(use_replica_parallel=False)
         registry = ocp.type_handlers.create_type_handler_registry((jax.Array, of_first_replica))
         handlers = {
             item: ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True, type_handler_registry=registry)
-            for item in ("weights", "optimiser")
+            for item in ("weights", *_FOR_RESUMING)
         }
         self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=handlers)
 
@@ -157,8 +176,9 @@ class Writer:
             raise self._failure(error) from error
         while len(self._resumable) > _RESUMABLE_STEPS:
             step = self._resumable.pop(0)
-            if jax.process_index() == 0:
-                (self._folder / str(step) / "optimiser").rmtree(missing_ok=True)
+            if jax.process_index() == 0 and step not in kept_steps(self._folder):
+                for item in _FOR_RESUMING:
+                    (self._folder / str(step) / item).rmtree(missing_ok=True)
 
     def _failure(self, error: Exception) -> OSError:
         cause = _cause(error)

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from geomjax.errors import InputError
 
 ORDER_SEED = "order_seed"  # As a condition, it crosses initialisations with data orders.
+DROPOUT_SEED = "dropout_seed"  # Likewise with dropout's masks.
+STREAM_SEEDS = (ORDER_SEED, DROPOUT_SEED)
 
 
 def parse_conditions(texts: Iterable[str]) -> dict[str, list[float]]:
@@ -22,7 +24,7 @@ def parse_conditions(texts: Iterable[str]) -> dict[str, list[float]]:
             raise InputError(f"--condition={text} is not a name with numbers. For example: dropout=0,0.1.")
         if name in grid or len({f"{value:.12g}" for value in values}) < len(values):
             raise InputError(f"--condition repeats {name}, or one of its values. List each once.")
-        if name == ORDER_SEED and any(value < 0 or value % 1 for value in values):
+        if name in STREAM_SEEDS and any(value < 0 or value % 1 for value in values):
             raise InputError(f"--condition={text} needs whole numbers from 0 up.")
         grid[name] = values
     return grid
@@ -35,4 +37,5 @@ def condition_of(variant: str | None) -> dict[str, float]:
 
 
 def without_order(variant: str) -> str:
-    return "+".join(part for part in variant.split("+") if not part.startswith(f"{ORDER_SEED}="))
+    """A variant without the seeds of its data order and its dropout."""
+    return "+".join(part for part in variant.split("+") if part.partition("=")[0] not in STREAM_SEEDS)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from flax import traverse_util
 from jaxtyping import Array, Float, Int
 
 from geomjax.precision import full_precision
@@ -20,21 +21,38 @@ class Objective:
     """What a run learns.
 
     Attributes:
-        initial: A key to the first parameters.
-        loss: (params, batch, key, condition) to the loss, and further scalars by name.
+        initial: A key to the first parameters that are drawn afresh.
+        loss: (params, batch, key, condition) to the loss, and further scalars by name. The params are whole.
         optimiser: A condition to its optimiser. The shape of its state may not depend on the condition.
         logs: The names of those further scalars.
+        inherited: The other parameters that are trained, as every run begins with them.
+        frozen: The parameters that no run changes. Like `inherited`, they are passed to programs, which would
+            otherwise hold them as constants.
+        whole: The trained and the frozen parameters to those of the loss.
     """
 
     initial: Callable[[Array], Any]
     loss: Callable[[Any, Any, Array, Condition], tuple[Scalar, dict[str, Scalar]]]
     optimiser: Callable[[Condition], optax.GradientTransformation]
     logs: tuple[str, ...] = ()
+    inherited: Any = None
+    frozen: Any = None
+    whole: Callable[[Any, Any], Any] = lambda trained, _: trained
+
+    def first_params(self, key: Array, inherited: Any) -> Any:
+        """The trained parameters, before any step."""
+        if inherited is None:
+            return self.initial(key)
+        flat = traverse_util.flatten_dict
+        return traverse_util.unflatten_dict(flat(inherited) | flat(self.initial(key)))
+
+    def loss_of(self, trained: Any, frozen: Any, batch: Any, key: Array, condition: Condition) -> tuple[Scalar, dict]:
+        return self.loss(self.whole(trained, frozen), batch, key, condition)
 
 
 class Progress(NamedTuple):
     step: Int[Any, ""]  # Steps done.
-    diverged_at: Int[Any, ""]  # The first step whose loss or gradient was not finite; 0 for none.
+    diverged_at: Int[Any, ""]  # The first step whose loss or gradient was not finite, unless skipped; or 0.
 
 
 class RunState(NamedTuple):
@@ -43,23 +61,69 @@ class RunState(NamedTuple):
     progress: Progress
 
 
-def initial_state(objective: Objective, key: Array, condition: Condition) -> RunState:
-    params = objective.initial(key)
+def initial_state(objective: Objective, key: Array, condition: Condition, inherited: Any = None) -> RunState:
+    params = objective.first_params(key, inherited)
     return RunState(params, objective.optimiser(condition).init(params), Progress(jnp.int32(0), jnp.int32(0)))
 
 
 @full_precision()
 def train_step(
-    objective: Objective, state: RunState, batch: Any, run_key: Array, condition: Condition
+    objective: Objective, state: RunState, batch: Any, run_key: Array, condition: Condition, frozen: Any = None
 ) -> tuple[RunState, dict[str, Scalar]]:
     """Returns the next state, and this step's loss with the other scalars. The step is folded into `run_key`."""
     step = state.progress.step + 1
     key = jax.random.fold_in(run_key, step)
-    (loss, logs), gradients = jax.value_and_grad(objective.loss, has_aux=True)(state.params, batch, key, condition)
-    updates, optimiser = objective.optimiser(condition).update(gradients, state.optimiser, state.params)
-    breaks_now = (state.progress.diverged_at == 0) & ~jnp.isfinite(loss + optax.tree.norm(gradients))
+
+    def loss_at(params: Any) -> tuple[Scalar, dict[str, Scalar]]:
+        return objective.loss_of(params, frozen, batch, key, condition)
+
+    (loss, logs), gradients = jax.value_and_grad(loss_at, has_aux=True)(state.params)
+    rule = objective.optimiser(condition)
+    updates, optimiser = update(rule, gradients, state.optimiser, state.params, loss, lambda at: loss_at(at)[0])
+    params = optax.apply_updates(state.params, updates)
+    size = optax.tree.norm(params) if skips_bad_steps(optimiser) else loss + optax.tree.norm(gradients)
+    breaks_now = (state.progress.diverged_at == 0) & ~jnp.isfinite(size)
     progress = Progress(step, jnp.where(breaks_now, step, state.progress.diverged_at))
-    return RunState(optax.apply_updates(state.params, updates), optimiser, progress), {"loss": loss, **logs}
+    return RunState(params, optimiser, progress), {"loss": loss, **logs}
+
+
+def update(
+    optimiser: Any, gradients: Any, state: Any, params: Any, loss: Scalar, loss_at: Callable[[Any], Scalar]
+) -> tuple[Any, Any]:
+    """`optimiser.update`, with what a line search or a schedule that follows the loss asks for."""
+    if isinstance(optimiser, optax.GradientTransformationExtraArgs | optax.MultiSteps):
+        return optimiser.update(gradients, state, params, value=loss, grad=gradients, value_fn=loss_at)
+    return optimiser.update(gradients, state, params)
+
+
+def skips_bad_steps(optimiser_state: Any) -> bool:
+    """Whether the optimiser keeps gradients that are not finite from the weights. Then only those can diverge."""
+    guards = _states(optimiser_state, optax.ApplyIfFiniteState | optax.ZeroNansState)
+    return bool(guards) or any(state.skip_state for state in _states(optimiser_state, optax.MultiStepsState))
+
+
+def is_schedule_free(optimiser_state: Any) -> bool:
+    return bool(_states(optimiser_state, optax.contrib.ScheduleFreeState))
+
+
+def scored_params(state: RunState) -> Any:
+    """The parameters to evaluate and to save. A schedule-free optimiser's are an average, not those that it steps."""
+    params = state.params
+    for free in _states(state.optimiser, optax.contrib.ScheduleFreeState):
+
+        def averaged(stepped: Any, z: Any, free: Any = free) -> Any:
+            if isinstance(z, optax.MaskedNode):  # Another optimiser has this weight.
+                return stepped
+            return optax.contrib.schedule_free_eval_params(free._replace(z=z), stepped)
+
+        params = jax.tree.map(averaged, params, free.z)
+    return params
+
+
+def _states(optimiser_state: Any, kind: Any) -> list[Any]:
+    """The states of a kind, however deep in chains and wrappers."""
+    nodes = jax.tree.leaves(optimiser_state, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
 
 
 def cross_entropy(

@@ -8,7 +8,7 @@ from etils import epath
 
 from geomjax.training import Objective
 
-from ...checkpoints.study import Description, Run, StudyCheckpoints
+from ...checkpoints.study import Description, Group, Run, StudyCheckpoints
 from ..data.direction import languages_in_order
 from ..store.upgrade import name_columns
 from .feeds import Feed
@@ -29,6 +29,9 @@ class TrainingData:
         save: Writes what else a new study's folder holds.
         columns: What training.csv says of a run at a step, beside the logged scalars.
         evaluations: Batches on which the objective is also taken at each checkpoint, by name.
+        shared_bytes: Of what a device holds once for all its runs: frozen weights.
+        parents: For forks, where each run's first state is stored.
+        first_step: The step at which they were forked.
     """
 
     description: Description
@@ -43,6 +46,9 @@ class TrainingData:
     columns: Callable[[Run, int], dict[str, float]] = lambda run, step: {}
     evaluations: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
+    shared_bytes: int = 0
+    parents: Mapping[Run, tuple[Group, Run]] = dataclasses.field(default_factory=dict)
+    first_step: int = 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

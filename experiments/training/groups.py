@@ -30,7 +30,7 @@ def runs_that_fit(data: TrainingData, hardware: Hardware) -> int:
         return hardware.runs_at_once
     # Weights and two moments, and the copy that is being saved. On a CPU, their next values share that memory too.
     state, working = 3 * data.weight_bytes * (3 if devices.on_cpu() else 2), data.working_bytes
-    room = 0.8 * devices.device_memory()
+    room = 0.8 * devices.device_memory() - data.shared_bytes
     if state + working / jax.device_count() > room:
         needed = (state + working) / 2**30
         raise InputError(
@@ -70,21 +70,24 @@ def train_group(
     saved: Saved,
 ) -> None:
     steps = group.steps()
-    done = max(steps, default=0)
+    done = max(steps, default=data.first_step)
     if done >= plan.steps:
         return
     if steps and group.record(done).diverged_at.all():
         log.add_diverged(group.runs, [step for step in checkpoints if step > done])
         return
     trainer = Trainer(data.objective(group.variant), data.feed, group.runs, plan, hardware, data.evaluations)
-    state = trainer.restore(group, done) if steps else trainer.start()
+    if steps:
+        state = trainer.restore(group, done)
+    else:
+        state = trainer.fork(data.parents, done) if data.parents else trainer.start()
     ahead = [step for step in checkpoints if step > done or not steps]
     label = f"Training {len(group.runs)} runs" if len(group.runs) > 1 else "Training 1 run"
     label += f" of {group.variant}" if group.variant else ""
     bar = tqdm(desc=label, total=plan.steps, initial=done, unit="step", disable=not hosts.is_leader(), mininterval=1)
     with bar, orbax_store.Writer(group.folder) as writer:
         for snapshot in trainer.train(state, done, ahead, bar.update):
-            step, _, scalars, diverged_at = snapshot
+            step, scalars, diverged_at = snapshot.step, snapshot.scalars, snapshot.diverged_at
             log.add(group.runs, step, scalars, diverged_at)  # First, so that no checkpoint lacks its rows.
             trainer.save(writer, snapshot)
             saved(group, step)
@@ -94,7 +97,7 @@ def train_group(
             if diverged_at.all():
                 log.add_diverged(group.runs, [later for later in checkpoints if later > step])
                 return
-            if step:
+            if step > done:
                 bar.set_postfix_str(f"loss {scalars['loss'][diverged_at == 0].mean():.3g}", refresh=False)
             done = step
 
@@ -104,5 +107,5 @@ def drop_weights(group: Group, keep_every: int | None, plan_steps: int, is_measu
     if keep_every and hosts.is_leader():
         steps = group.steps()
         for step in steps[: -1 if plan_steps in steps else -2]:
-            if step % keep_every and is_measured(step):
+            if step % keep_every and step not in orbax_store.kept_steps(group.folder) and is_measured(step):
                 orbax_store.remove_step(group.folder, step)

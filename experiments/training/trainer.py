@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from geomjax.run_mesh import RunMesh
-from geomjax.training import Objective, Progress, RunState, initial_state, train_step
+from geomjax.training import Objective, Progress, RunState, initial_state, is_schedule_free, scored_params, train_step
 
 from ...checkpoints import orbax_store
 from ...checkpoints.study import Group, Record, Run
-from ..conditions import ORDER_SEED
+from ..conditions import STREAM_SEEDS
 from ..inference import devices
 from ..inference.hardware import Hardware
 from .feeds import Feed
@@ -30,6 +30,7 @@ class Snapshot(NamedTuple):
     state: RunState
     scalars: dict[str, Float[np.ndarray, " R"]]  # Means since the checkpoint before, then each evaluation's.
     diverged_at: Int[np.ndarray, " R"]
+    weights: Any  # The trained parameters, as they are scored and saved.
 
 
 class Trainer:
@@ -49,7 +50,7 @@ class Trainer:
         self.mesh = mesh = RunMesh.over(len(runs), on or jax.devices())
         self.feed = feed(runs, mesh.row_multiple)
         self._names = ("loss", *objective.logs)
-        self._shared = mesh.share(self.feed.shared)
+        self._shared, self._frozen = mesh.share((self.feed.shared, objective.frozen))
         self._evaluation_names = list(evaluations or ())  # JAX would sort a dictionary.
         self._evaluations = mesh.share(list((evaluations or {}).values()))
         self._keys = mesh.place(stream_keys(runs, "dropout", plan))
@@ -57,28 +58,42 @@ class Trainer:
         self._loop = loops(hardware)
         self.program = mesh.map(self._advance_one, loop=self._loop, donate=True)
         self._evaluate = mesh.map(self._evaluate_one, loop=self._loop)
+        self._scored = mesh.map(lambda state, *_: (scored_params(state), None), loop=self._loop)
 
     def start(self) -> RunState:
         keys = self.mesh.place(stream_keys(self.runs, "initialisation", self._plan))
-        return self.mesh.map(self._start_one, loop=self._loop)(keys, self._conditions, None)[0]
+        inherited = self.mesh.share(self.objective.inherited)
+        return self.mesh.map(self._start_one, loop=self._loop)(keys, self._conditions, inherited)[0]
 
     def save(self, writer: orbax_store.Writer, snapshot: Snapshot) -> None:
         state, record = snapshot.state, self.mesh.place(Record(snapshot.scalars["loss"], snapshot.diverged_at))
-        writer.save(snapshot.step, {"weights": {**state.params, "record": record}, "optimiser": state.optimiser})
+        items = {"weights": {**snapshot.weights, "record": record}, "optimiser": state.optimiser}
+        writer.save(snapshot.step, items | ({"stepped": state.params} if is_schedule_free(state.optimiser) else {}))
 
     def restore(self, group: Group, step: int) -> RunState:
-        like, _ = jax.eval_shape(self._start_one, np.zeros(2, np.uint32), scalars_of(self.runs[0]), None)
-        params = orbax_store.read(group.folder, step, "weights", like.params, group.all_runs)
-        optimiser = orbax_store.read(group.folder, step, "optimiser", like.optimiser, group.all_runs)
-        progress = Progress(np.full(len(group.runs), step, np.int32), group.record(step).diverged_at)
-        return self.mesh.place(RunState(params, optimiser, progress))
+        return self.mesh.place(self._read(group, step, group.all_runs))
+
+    def fork(self, parents: Mapping[Run, tuple[Group, Run]], step: int) -> RunState:
+        """Each run's first state is that of its parent, a run of another study."""
+        own = [parents[run] for run in self.runs]
+        read = {(group, run): self._read(group, step, group.runs.index(run)) for group, run in dict.fromkeys(own)}
+        return self.mesh.place(jax.tree.map(_stacked, *map(read.get, own)))
+
+    def _read(self, group: Group, step: int, runs: int | slice) -> RunState:
+        first = (np.zeros(2, np.uint32), scalars_of(self.runs[0]), self.objective.inherited)
+        like, _ = jax.eval_shape(self._start_one, *first)
+        item = "stepped" if orbax_store.has_item(group.folder, step, "stepped") else "weights"
+        params = orbax_store.read(group.folder, step, item, like.params, runs)
+        optimiser = orbax_store.read(group.folder, step, "optimiser", like.optimiser, runs)
+        diverged_at = group.record(step).diverged_at[runs]
+        return RunState(params, optimiser, Progress(np.full_like(diverged_at, step), diverged_at))
 
     def dispatches(self, done: int, last: int) -> Iterator[tuple[range, tuple[Any, Any]]]:
         """The host's whole share of training: for some steps at a time, the arguments of `program` after the state."""
         for first in range(done + 1, last + 1, STEPS_A_DISPATCH):
             for steps, draws in self.feed.draws(range(first, min(first + STEPS_A_DISPATCH, last + 1))):
                 own = (self.mesh.place(jax.tree.map(_padded, draws)), self._keys, self._conditions)
-                yield steps, (own, (self._shared, np.int32(len(steps))))
+                yield steps, (own, (self._shared, self._frozen, np.int32(len(steps))))
 
     def train(
         self, state: RunState, done: int, checkpoints: Sequence[int], advanced: Callable[[int], Any] = lambda _: None
@@ -109,42 +124,50 @@ class Trainer:
 
     def _snapshot(self, step: int, steps: int, state: RunState, summaries: list[Any]) -> Callable[[], Snapshot]:
         """Starts the evaluations now, and waits for them when called."""
+        weights = self._scored(state, None, None)[0] if is_schedule_free(state.optimiser) else state.params
         evaluated = []
         if self._evaluation_names:
-            _, evaluated = self._evaluate(state.params, self._conditions, self._evaluations)
+            _, evaluated = self._evaluate(weights, self._conditions, (self._evaluations, self._frozen))
 
         def finish() -> Snapshot:
             fetched = self.mesh.fetch(summaries)
             means, diverged_at = np.full((len(self.runs), len(self._names)), np.nan), np.zeros(len(self.runs), np.int32)
             if steps:
                 with np.errstate(invalid="ignore"):
-                    means = np.sum([totals for totals, _ in fetched], 0, float) / steps
+                    totals = np.sum([totals for totals, _ in fetched], 0, float)
+                    means = totals[:, :-1] / totals[:, -1:]
                 diverged_at = fetched[-1][1]
             scalars = dict(zip(self._names, means.astype(np.float32).T, strict=True))
             for name, values in zip(self._evaluation_names, self.mesh.fetch(evaluated), strict=True):
                 scalars |= {f"{name}_{scalar}": values[scalar] for scalar in self._names}
-            return Snapshot(step, state, scalars, diverged_at)
+            return Snapshot(step, state, scalars, diverged_at, weights)
 
         return finish
 
-    def _start_one(self, key: jax.Array, condition: Any, _: None) -> tuple[RunState, None]:
-        return initial_state(self.objective, typed_key(key), condition), None
+    def _start_one(self, key: jax.Array, condition: Any, inherited: Any) -> tuple[RunState, None]:
+        return initial_state(self.objective, typed_key(key), condition, inherited), None
 
     def _advance_one(self, state: RunState, own: Any, shared: Any) -> tuple[RunState, Any]:
-        (draws, key, condition), (corpus, count) = own, shared
+        (draws, key, condition), (corpus, frozen, count) = own, shared
 
         def step(number: jax.Array, carry: tuple[RunState, jax.Array]) -> tuple[RunState, jax.Array]:
             state, totals = carry
             draw = jax.tree.map(lambda of_steps: of_steps[number], draws)
             batch = self.mesh.split_rows(self.feed.batch(corpus, draw, state.progress.step + 1))
-            state, scalars = train_step(self.objective, state, batch, typed_key(key), condition)
-            return state, totals + jnp.array([scalars[name] for name in self._names], jnp.float32)
+            state, scalars = train_step(self.objective, state, batch, typed_key(key), condition, frozen)
+            # The last entry counts the steps. One that the optimiser skipped would spoil the means.
+            is_skipped = ~jnp.isfinite(scalars["loss"]) & (state.progress.diverged_at == 0)
+            added = jnp.array([*(scalars[name] for name in self._names), 1], jnp.float32)
+            return state, totals + jnp.where(is_skipped, 0, added)
 
         # The count is traced, so that a short dispatch before a checkpoint needs no program of its own.
-        state, totals = jax.lax.fori_loop(np.int32(0), count, step, (state, jnp.zeros(len(self._names), jnp.float32)))
+        totals = jnp.zeros(len(self._names) + 1, jnp.float32)
+        state, totals = jax.lax.fori_loop(np.int32(0), count, step, (state, totals))
         return state, (totals, state.progress.diverged_at)
 
-    def _evaluate_one(self, params: Any, condition: Any, batches: Sequence[Any]) -> tuple[None, Any]:
+    def _evaluate_one(self, params: Any, condition: Any, shared: Any) -> tuple[None, Any]:
+        batches, frozen = shared
+        params = self.objective.whole(params, frozen)
         key, condition = typed_key(np.zeros(2, np.uint32)), {**condition, "dropout": 0.0}
         with jax.default_matmul_precision("highest"):
             found = [self.objective.loss(params, self.mesh.split_rows(batch), key, condition) for batch in batches]
@@ -153,11 +176,15 @@ class Trainer:
 
 def scalars_of(run: Run) -> dict[str, np.float32]:
     """The part of a run's condition that its objective is given."""
-    return {name: np.float32(value) for name, value in run.condition if name != ORDER_SEED}
+    return {name: np.float32(value) for name, value in run.condition if name not in STREAM_SEEDS}
 
 
 def loops(hardware: Hardware) -> bool:
     return devices.on_cpu() if hardware.run_mapping == "auto" else hardware.run_mapping == "loop"
+
+
+def _stacked(*of_runs: Any) -> Any:
+    return (jnp if isinstance(of_runs[0], jax.Array) else np).stack(of_runs)  # NumPy cannot hold a random key.
 
 
 def _padded(array: np.ndarray) -> np.ndarray:

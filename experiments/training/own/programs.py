@@ -14,10 +14,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 import geomjax
-from geomjax.training import Condition, Objective
+from geomjax.training import Condition, Objective, update
 
 from ....checkpoints.digests import digest
 from ...store.user_code import code_of
@@ -27,26 +28,27 @@ from ..sampling import typed_key
 def programs_of(objective: Objective, batch: Any, condition: Condition, evaluations: Mapping[str, Any]) -> dict:
     """A digest of each function that decides a run's weights or its log."""
     key = typed_key(np.zeros(2, np.uint32))
-    params = jax.eval_shape(objective.initial, key)
+    params, frozen = jax.eval_shape(objective.first_params, key, objective.inherited), objective.frozen
 
     def start(params: Any, condition: Condition) -> Any:
         return objective.optimiser(condition).init(params)
 
-    def update(gradients: Any, state: Any, params: Any, condition: Condition) -> Any:
-        return objective.optimiser(condition).update(gradients, state, params)
+    def step(gradients: Any, state: Any, params: Any, condition: Condition, loss: jax.Array) -> Any:
+        return update(objective.optimiser(condition), gradients, state, params, loss, optax.tree.sum)
 
-    def evaluate(params: Any, batches: Any, key: jax.Array, condition: Condition) -> Any:
+    def evaluate(params: Any, frozen: Any, batches: Any, key: jax.Array, condition: Condition) -> Any:
+        params = objective.whole(params, frozen)
         return {name: objective.loss(params, one, key, {**condition, "dropout": 0.0}) for name, one in batches.items()}
 
-    state = jax.eval_shape(start, params, condition)
+    state, gradient = jax.eval_shape(start, params, condition), jax.value_and_grad(objective.loss_of, has_aux=True)
     return {
         "initial": program_digest(objective.initial, key),
         # With its gradient, since a custom rule for that is no part of the forward program.
-        "loss": program_digest(jax.value_and_grad(objective.loss, has_aux=True), params, batch, key, condition),
+        "loss": program_digest(gradient, params, frozen, batch, key, condition),
         "optimiser": digest(
-            program_digest(start, params, condition), program_digest(update, params, state, params, condition)
+            program_digest(start, params, condition), program_digest(step, params, state, params, condition, 0.0)
         ),
-        "evaluation": program_digest(evaluate, params, dict(evaluations), key, condition),
+        "evaluation": program_digest(evaluate, params, frozen, dict(evaluations), key, condition),
     }
 
 

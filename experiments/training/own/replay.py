@@ -62,7 +62,7 @@ def _in_log(trainer: Trainer, snapshot: Snapshot, log: pd.DataFrame) -> str | No
 
 def _in_weights(trainer: Trainer, snapshot: Snapshot, group: Group, batch: Any) -> str | None:
     """By the loss that they give. Weights that the loss ignores, as a key's bias, follow Adam's rounding."""
-    loss, key = jax.jit(trainer.objective.loss), typed_key(np.zeros(2, np.uint32))
+    loss, key = jax.jit(trainer.objective.loss_of), typed_key(np.zeros(2, np.uint32))
     diverged_at = group.record(snapshot.step).diverged_at
     for place, run in enumerate(trainer.runs):
         stored_place = group.runs.index(run)
@@ -70,9 +70,9 @@ def _in_weights(trainer: Trainer, snapshot: Snapshot, group: Group, batch: Any) 
             return f"{run.name} does not diverge as it did"
         if diverged_at[stored_place]:
             continue
-        now = jax.tree.map(lambda array, place=place: np.asarray(array)[place], snapshot.state.params)
+        now = jax.tree.map(lambda array, place=place: np.asarray(array)[place], snapshot.weights)
         before = orbax_store.read(group.folder, snapshot.step, "weights", now, stored_place)
-        losses = [loss(params, batch, key, scalars_of(run))[0] for params in (now, before)]
+        losses = [loss(params, trainer.objective.frozen, batch, key, scalars_of(run))[0] for params in (now, before)]
         if not np.isclose(losses[0], losses[1], **_TOLERANCE):
             return f"{run.name} has other weights at step {snapshot.step}"
     return None
