@@ -22,11 +22,11 @@ from ..store.checksums import record_checksums
 from ..store.files import save_parquet
 from .design import TrainingData
 from .feeds import Feed
-from .settings import RecipeOptions
+from .settings import LearningOptions, RecipeOptions
 from .trainer import scalars_of
 
 
-def recipe_of(settings: RecipeOptions, variant: str | None = None) -> Recipe:
+def recipe_of(settings: LearningOptions, variant: str | None = None) -> Recipe:
     return Recipe(
         steps=settings.steps,
         learning_rate=settings.learning_rate,
@@ -76,10 +76,6 @@ def training_data(
         test_files = [str(set_folder(epath.Path(), name) / "test.parquet") for name in tests]
         record_checksums(folder, *test_files, *(files or ()))
 
-    def columns(run: Run, step: int) -> dict[str, float]:
-        scalars = {name: value for name, value in run.condition if name in scalars_of(run)}
-        return {"learning_rate": float(recipe_of(settings).under(scalars).rate(step))}
-
     config = description.config
     shapes = jax.eval_shape(Transformer(config).initial_params, jax.random.key(0))
     weights = 4 * sum(shape.size for shape in jax.tree.leaves(shapes))
@@ -98,14 +94,19 @@ def training_data(
         weight_bytes=weights,
         working_bytes=2 * weights + 4 * tokens_a_step * (blocks * block + 3 * config.stack().vocabulary_size),
         facts=facts,
-        check_resumed=functools.partial(_check_resumed, settings, facts),
+        check_resumed=functools.partial(check_resumed, settings, facts),
         save=save,
-        columns=columns,
+        columns=functools.partial(logged_rate, settings),
         warnings=warnings,
     )
 
 
-def _check_resumed(settings: RecipeOptions, facts: dict[str, Any], manifest: dict[str, Any], furthest: int) -> None:
+def logged_rate(settings: LearningOptions, run: Run, step: int) -> dict[str, float]:
+    scalars = {name: value for name, value in run.condition if name in scalars_of(run)}
+    return {"learning_rate": float(recipe_of(settings).under(scalars).rate(step))}
+
+
+def check_resumed(settings: LearningOptions, facts: dict[str, Any], manifest: dict[str, Any], furthest: int) -> None:
     if facts["data"] != manifest["data"]:
         raise InputError(
             "the corpora now give other training examples than the study began with. Resume it with the versions in "

@@ -8,7 +8,7 @@ from etils import epath
 
 from ...checkpoints.paths import PathLike, locate
 from ..analyses.translation.external import measure_external
-from ..analyses.translation.measurer import check_settings, measure
+from ..analyses.translation.measurer import StudyMeasurer, check_settings, measure
 from ..analyses.translation.options import ExternalOptions, MeasureOptions
 from ..analyses.translation.sets import WRITES
 from ..inference import devices, hosts
@@ -32,7 +32,7 @@ def run_study(out: str, design: Design, measuring: MeasureOptions, hardware: Har
             own_manifest(folder, design.kind, WRITES)
             check_settings(folder, measuring)
         with leader_changing_tables(folder):
-            with MeasuringAlongside(folder, measuring, curves) as alongside:
+            with MeasuringAlongside(folder, lambda: StudyMeasurer(folder, measuring), curves) as alongside:
                 train(folder, design, hardware, alongside.saved, curves)
             hosts.wait_for_all()
             _measure(folder, measuring, curves)

@@ -25,7 +25,7 @@ from .curves import Curves
 from .design import Design, TrainingData
 from .groups import Saved, form_groups, runs_that_fit, train_group
 from .log import TrainingLog
-from .settings import RecipeOptions, RunOptions
+from .settings import LearningOptions, RunOptions
 
 _LOG = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _HINT = "Give the same flags to resume it, or another --out."
 
 def train(folder: epath.Path, design: Design, hardware: Hardware, saved: Saved, curves: Curves | None = None) -> None:
     settings = design.settings
-    if isinstance(settings, RecipeOptions) and settings.train_dtype == "auto":
+    if isinstance(settings, LearningOptions) and settings.train_dtype == "auto":
         settings = dataclasses.replace(settings, train_dtype="float32" if devices.on_cpu() else "bfloat16")
     stored = StudyCheckpoints(folder)
     check_writable(folder)

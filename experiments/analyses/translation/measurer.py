@@ -20,7 +20,7 @@ from ...inference import hosts
 from ...store.checksums import record_checksums
 from ...store.files import read_own_table, save_table
 from ...store.folders import MEASURING_AFRESH, changed_flags, refuse_mixing, with_defaults
-from ...store.kinds import DIRECTIONAL, MAIN_SET, OWN_TASK
+from ...store.kinds import DIRECTIONAL, FINETUNING, MAIN_SET, OWN_TASK
 from ...store.manifest import read_manifest, update_manifest
 from ...store.units import Saved, Unit, UnitStore
 from ...store.user_code import code_of
@@ -101,6 +101,8 @@ def measure(folder: epath.Path, settings: MeasureOptions) -> StudyMeasurer:
         raise InputError(
             f"{folder} was trained by geomjax.train, and has no test text. Use runs.measure or an analysis."
         )
+    if manifest and manifest.get("kind") == FINETUNING:
+        raise InputError(f"{folder} is measured by geomjax finetune itself: repeat that. For terms, use decompose.")
     if manifest is None or not any(group.steps() for group in StudyCheckpoints(folder).groups()):
         raise InputError(f"{folder} holds no checkpoints. Run geomjax train first, or give --models.")
     measurer = StudyMeasurer(folder, settings)
