@@ -5,15 +5,15 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from . import checks, designs, matching
+from . import designs, matching
 from .arrays import Floats, Ints
 from .bounds import Bounds
 from .contrasts import NOTHING_IN_COMMON, Contrast, contrasts
-from .groups import Group, Roles, split
+from .groups import Group, split
 from .intervals import RESAMPLES, Options, infer
-from .lasting_failures import with_lasting_failures
 from .resampling import RunAverage, Statistic
 from .results import NEXT_SEED, NO_ROWS, Result, result_table
+from .roles import Roles
 
 
 def interquartile_mean(
@@ -45,7 +45,6 @@ def interquartile_mean(
     roles = Roles(task=task, run=run, runs=runs, drop_failed=drop_failed)
     roles.check_tasks(tasks)
     limits = Bounds.of_column(bounds, table, value)
-    table = with_lasting_failures(table, [value], run, [*checks.column_list(by), task])
     labels, groups = split(table, [value], roles, by, one_row_each=run is not None)
     if match:
         groups = matching.on_shared_tasks(groups, table, roles)

@@ -16,8 +16,9 @@ from .arrays import Floats
 from .codes import group_codes, label_codes
 from .errors import TableError
 from .failures import Failures, is_number, listed
-from .groups import Roles, failed_rows, run_name, split
+from .groups import run_name, split
 from .results import NO_ROWS, beside, join_notes, result_table
+from .roles import Roles, failed_rows
 
 DIRECTIONS = ("rising", "falling")
 _USUAL_DIRECTION = dict.fromkeys(["accuracy", "acc", "bleu", "chrf", "f1", "reward"], "rising")

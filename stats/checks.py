@@ -12,6 +12,9 @@ from .arrays import Floats
 from .cells import numbers_in
 from .errors import TableError
 
+PARTS = ("head", "neuron", "expert")  # The keys whose numbers differ from seed to seed.
+STARTS_DIFFER = "starts_differ"  # In a table's `attrs`.
+
 
 def data_frame(table: object) -> pd.DataFrame:
     if not isinstance(table, pd.DataFrame):
@@ -102,3 +105,14 @@ def _nearest(name: str, columns: Iterable[Hashable]) -> str:
     if near:
         return f"Did you mean {' or '.join(near)}?"
     return f"Its columns are {', '.join(list(by_folded.values())[:30])}."
+
+
+def refuse_numbered_parts(table: pd.DataFrame, by: Sequence[str]) -> None:
+    """Refuses to pool heads, neurons or experts by number, over runs that `runs.measure` knows to start apart."""
+    parts = [name for name in by if name in PARTS]
+    if parts and table.attrs.get(STARTS_DIFFER) and "run" not in by and "run" in table and table["run"].nunique() > 1:
+        raise TableError(
+            f"these runs began from different weights, so a {parts[0]}'s number means something else in each. Write "
+            f"an Analysis, whose {parts[0]}s are pooled by rank; or, if you have ranked or matched them already, give "
+            f"the column {parts[0]!r} another name."
+        )

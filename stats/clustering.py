@@ -16,7 +16,7 @@ from .codes import combined, group_codes
 from .errors import TableError
 
 _RUN_WORD = re.compile(r"run(id|name)?|seed|trial|rep|replica(te)?|repeat|repetition|restart|fold|job|exp(eriment)?")
-_STEP = re.compile(r"(.*[_/. ])?(steps?|iter(ation)?s?|epochs?|updates?|checkpoint)", re.IGNORECASE)
+STEP_OR_EPOCH = re.compile(r"(.*[_/. ])?(steps?|iter(ation)?s?|epochs?|updates?|checkpoint|xs)", re.IGNORECASE)
 _FALSE_ALARMS = 0.001  # Of the test for a column of any other name.
 
 
@@ -68,7 +68,7 @@ def _step_columns(table: pd.DataFrame, names: Sequence[Any]) -> list[Any]:
 
 
 def holds_steps(table: pd.DataFrame, name: Hashable) -> bool:
-    return bool(_STEP.fullmatch(str(name))) and table[name].dtype.kind in "iuf"
+    return bool(STEP_OR_EPOCH.fullmatch(str(name))) and table[name].dtype.kind in "iuf"
 
 
 def refuse_unnamed_runs(

@@ -10,9 +10,9 @@ from . import checks
 from .bounds import Bounds
 from .contrasts import NOTHING_IN_COMMON, Contrast, contrasts
 from .errors import TableError
-from .groups import Roles
 from .intervals import RESAMPLES, Options, infer
 from .results import Result, beside, result_table
+from .roles import Roles
 from .sums import Mean
 
 

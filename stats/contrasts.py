@@ -10,10 +10,10 @@ from . import checks, designs
 from .arrays import Ints, renumber
 from .errors import TableError
 from .failures import listed
-from .groups import Group, Roles, split
+from .groups import Group, split
 from .labels import unified
-from .lasting_failures import with_lasting_failures
 from .results import beside
+from .roles import Roles
 
 NOTHING_IN_COMMON = "the two conditions have no usable rows in common"
 
@@ -64,7 +64,6 @@ def contrasts(
     has_labels = roles.run is not None or roles.sentence is not None
     if paired and not has_labels:
         raise TableError("a paired comparison needs to know the pairs. Name the seeds' column with `run`.")
-    table = with_lasting_failures(table, [value], roles.run, [*by, roles.task, condition])
     cells = unified(checks.column(table, condition))
     side, names = pd.factorize(cells, sort=True)
     if len(names) < 2:

@@ -11,10 +11,11 @@ from .arrays import FLOAT32_ROUNDING, Floats, Ints, segment_starts
 from .codes import group_codes
 from .coefficients import Coefficient
 from .errors import TableError
-from .groups import Group, Roles, failed_rows, split
+from .groups import Group, split
 from .intervals import RESAMPLES, Options
 from .pooling import left_out_note, pool
 from .results import NO_ROWS, Result, beside, result_table
+from .roles import Roles, failed_rows
 
 
 def correlate(

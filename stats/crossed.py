@@ -11,9 +11,10 @@ from . import checks
 from .arrays import ROUNDING, Ints, renumber
 from .codes import group_codes
 from .errors import TableError
-from .groups import Group, Roles, split
+from .groups import Group, split
 from .reml import RandomEffects
 from .results import NO_ROWS, result_table
+from .roles import Roles
 
 RESIDUAL = "residual"
 _ROW = "data row"

@@ -13,10 +13,10 @@ from .bounds import Bounds
 from .codes import group_codes
 from .errors import TableError
 from .failures import is_number
-from .groups import Group, Roles, split
+from .groups import Group, split
 from .intervals import RESAMPLES, Options, infer
-from .lasting_failures import with_lasting_failures
 from .results import NO_ROWS, Result, result_table
+from .roles import Roles
 from .sums import FromSums, Mean, OfSums
 from .table_statistic import OfTable
 
@@ -186,7 +186,6 @@ def _like_groups(
 ) -> tuple[pd.DataFrame, list[Group]]:
     # A function of the table may need several rows to a checkpoint, such as one for each of two conditions.
     one_row_each = bool(columns) and (roles.along is not None or roles.sentence is not None)
-    table = with_lasting_failures(table, outcomes, roles.run, [*checks.column_list(by), roles.task])
     labels, groups = split(table, columns, roles, by, one_row_each=one_row_each, outcomes=outcomes)
     if match:
         groups = matching.on_shared_tasks(groups, table, roles)

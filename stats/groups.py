@@ -7,43 +7,17 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from . import checks, clustering, failures, gaps
+from . import checks, clustering, failures
 from .arrays import Floats, Ints, renumber, segment_means, segment_starts
 from .codes import combined, group_codes, label_codes
 from .errors import TableError
 from .failures import Failures, Tally
+from .lasting_failures import with_lasting_failures
+from .roles import Roles, failed_rows, is_a_run_per_row, numbers_of, trained_runs
 
-RUNS = ("separate", "shared", "rows")
 _SEPARATE = "runs taken as separate for each task"
 _SHARED = "runs taken as shared by all tasks"
 _EITHER = "runs of one label averaged over tasks, which holds whether they are shared or separate"
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Roles:
-    """The columns that give a table its structure. A run is known by its task and its label together."""
-
-    task: str | None = None
-    run: str | None = None
-    sentence: str | None = None
-    along: str | None = None
-    runs: str | None = None  # One of RUNS. None takes the reading that holds for separate and for shared runs.
-    drop_failed: bool = False
-
-    def __post_init__(self) -> None:
-        if self.runs is not None:
-            checks.one_of("runs", self.runs, RUNS)
-        if self.runs == "shared" and self.run is None:
-            raise TableError("runs can be shared only if they are known. Name their column with `run`.")
-        if self.runs == "rows" and self.run is not None:
-            raise TableError("runs=rows says that no column names the runs. Leave out either that or `run`.")
-
-    def named(self) -> list[str]:
-        return [name for name in (self.task, self.run, self.sentence, self.along) if name is not None]
-
-    def check_tasks(self, tasks: str) -> None:
-        if tasks == "sampled" and self.task is None:
-            raise TableError("tasks can be sampled only if they are known. Name their column with `task`.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,8 +125,14 @@ def split(
         raise TableError("the table has no rows.")
     for name in {roles.along, roles.sentence}.intersection(by):
         raise TableError(f"column {name!r} is in `by`, so it cannot also vary within a group. Name it once.")
+    checks.refuse_numbered_parts(table, by)
 
-    numbers = _numbers(table, values)
+    outcomes = values if outcomes is None else outcomes
+    series = [*by, roles.task, None if conditions is None else roles.along]
+    table, sources = with_lasting_failures(table, outcomes, roles.run, series)
+    conditions = None if conditions is None else conditions.iloc[sources].set_axis(table.index)
+
+    numbers = numbers_of(table, values)
     along = np.zeros(len(table)) if roles.along is None else checks.numeric_column(table, roles.along)
     task, label = (label_codes(table, name, are_pooled=True) for name in (roles.task, roles.run))
     sentence = label_codes(table, roles.sentence)
@@ -160,10 +140,9 @@ def split(
     run = task * (label.max() + 1) + label
     group = group_codes(table, by)
 
-    outcomes = values if outcomes is None else outcomes
     is_failed = is_labelled & failed_rows(table, outcomes, roles, by, along_conditions=conditions is not None)
     if is_failed.any():
-        trained = combined(group, _trained_runs(table, roles, along_conditions=conditions is not None))
+        trained = combined(group, trained_runs(table, roles, along_conditions=conditions is not None))
         is_failed = is_labelled & np.isin(trained, trained[is_failed])
 
     rows = np.flatnonzero(is_labelled & failures.is_number(numbers).all(axis=0) & ~is_failed)
@@ -207,44 +186,6 @@ def split(
     return table.iloc[first_rows].loc[:, by].reset_index(drop=True), groups
 
 
-def failed_rows(
-    table: pd.DataFrame, outcomes: Sequence[str], roles: Roles, by: Sequence[str], *, along_conditions: bool = False
-) -> np.ndarray:
-    """A mask of the rows of failed runs, from where each failed."""
-    numbers, failed = _numbers(table, outcomes), failures.is_recorded(table)
-    if failures.is_number(numbers).all():
-        return failed
-    cells = [checks.column(table, name) for name in outcomes]
-    numbers = np.where(list(map(gaps.logged_nan, cells)), np.inf, numbers)
-    order = None if along_conditions else roles.along
-    if order is None:  # Steps in `by` still show whether a run went on after a gap.
-        order = next((name for name in by if clustering.holds_steps(table, name)), None)
-        failed |= failures.is_infinite(numbers).any(axis=0)
-    step = np.zeros(len(table)) if order is None else np.nan_to_num(checks.numeric_column(table, order), nan=-np.inf)
-    series = group_codes(table, [name for name in by if name != order])
-    run = combined(series, _trained_runs(table, roles, along_conditions=along_conditions))
-    place = group_codes(table, [*by, *(name for name in (roles.task, roles.along) if name is not None)])
-    return failed | failures.after_failure(
-        table, numbers, np.array(list(map(gaps.not_logged, cells))), run, step, place
-    )
-
-
-def _numbers(table: pd.DataFrame, names: Sequence[str]) -> Floats:
-    return np.array([checks.numeric_column(table, name) for name in names]).reshape(-1, len(table))
-
-
-def _is_a_run_per_row(roles: Roles, *, along_conditions: bool) -> bool:
-    return roles.run is None and roles.sentence is None and (roles.along is None or along_conditions)
-
-
-def _trained_runs(table: pd.DataFrame, roles: Roles, *, along_conditions: bool) -> Ints:
-    """Numbers what fails as one: a run of one task, under one condition."""
-    if _is_a_run_per_row(roles, along_conditions=along_conditions):
-        return np.arange(len(table))
-    names = (roles.task, roles.run, roles.along if along_conditions else None)
-    return group_codes(table, [name for name in names if name is not None])
-
-
 def _tallies(
     table: pd.DataFrame,
     rows: Ints,
@@ -259,7 +200,7 @@ def _tallies(
         return ()
     if roles.run is not None:
         label = [run_name(roles.run, cell) for cell in table[roles.run].iloc[rows]]
-    elif _is_a_run_per_row(roles, along_conditions=conditions is not None):
+    elif is_a_run_per_row(roles, along_conditions=conditions is not None):
         label = [f"data row {row + 1}" for row in rows]
     else:
         label = "the run"

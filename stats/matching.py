@@ -9,7 +9,8 @@ from . import grids
 from .arrays import Floats
 from .errors import TableError
 from .failures import listed
-from .groups import Group, Roles
+from .groups import Group
+from .roles import Roles
 
 _EACH_ALONE = "Keep fewer rows, or take each as it is with --nomatch (in Python, match=False)."
 

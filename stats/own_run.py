@@ -14,8 +14,9 @@ from .arrays import Floats, Ints
 from .codes import label_codes
 from .deviations import Deviations, chance_variance, deviations_by_task
 from .errors import TableError
-from .groups import Group, Roles, split
+from .groups import Group, split
 from .results import NO_ROWS, join_notes, result_table
+from .roles import Roles
 
 POWER = 0.8
 FEWEST_PERMUTATIONS = 100

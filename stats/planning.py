@@ -13,8 +13,9 @@ from . import checks
 from .arrays import ROUNDING, Ints
 from .contrasts import Contrast, contrasts
 from .errors import TableError
-from .groups import Group, Roles, split
+from .groups import Group, split
 from .results import join_notes, result_table
+from .roles import Roles
 from .variance import variance_bounds, within_variance
 
 _MOST_SEEDS = 10**6

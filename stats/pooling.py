@@ -11,10 +11,11 @@ from . import checks, designs
 from .coefficients import fisher_z
 from .errors import TableError
 from .failures import RECORD
-from .groups import Group, Roles, split
+from .groups import Group, split
 from .intervals import RESAMPLES, Options, infer
 from .resampling import RunAverage
 from .results import Result, result_table
+from .roles import Roles
 from .sums import Mean
 
 

@@ -13,10 +13,11 @@ from . import checks, grids, kinds, matching
 from .arrays import COPIES_DIFFER, Floats
 from .errors import TableError
 from .failures import Failures
-from .groups import Group, Roles, split
+from .groups import Group, split
 from .outliers import odd_point_out, outlying_points
 from .pair_tables import CLOSER, Pairs, Tasks, split_pairs
 from .results import MOSTLY_CUT, beside, join_notes
+from .roles import Roles
 from .scaling import principal_coordinates
 
 _COLUMNS = ["run", "x", "y", "shown", "distance", "outlier", "kind"]

@@ -9,9 +9,10 @@ import pandas as pd
 
 from . import checks, grids, matching
 from .arrays import ROUNDING, Floats
-from .groups import Group, Roles, split
+from .groups import Group, split
 from .pooling import left_out_note
 from .results import MOSTLY_CUT, NO_ROWS, beside, join_notes, result_table
+from .roles import Roles
 from .task_test import TaskTest, permute_tasks
 from .warping import pairwise_distances
 

@@ -11,8 +11,9 @@ from scipy import special
 from . import checks
 from .arrays import ROUNDING, Floats, Ints, root, segment_means
 from .errors import TableError
-from .groups import Group, Roles, split
+from .groups import Group, split
 from .results import result_table
+from .roles import Roles
 
 _FALSE_ALARMS = 0.01  # Of the test that runs of one label are one model, over all groups together.
 

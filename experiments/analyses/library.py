@@ -22,6 +22,7 @@ from ...checkpoints.bundle import Checkpoint
 from ...checkpoints.paths import PathLike, locate
 from ...checkpoints.references import ALL, Found, ModelReference, Source, Steps, find_models
 from ...checkpoints.twins import refuse_twins
+from ...stats.checks import STARTS_DIFFER
 from ..conditions import condition_of
 from ..estimates.frames import labelled
 from ..inference.model import Model, float_type
@@ -32,6 +33,7 @@ from ..store.files import read_own_table
 from ..store.manifest import read_manifest
 from .base import Analysis
 from .driver import run_analysis
+from .numbering import numbering_of
 from .over_pairs import ONE_RUN, pairs_of, step_of
 
 _LOG = logging.getLogger(__name__)
@@ -100,6 +102,7 @@ class Runs:
         programs. A number becomes the column `value`, a dict a column for each key, and a DataFrame its rows.
         The table leads with the columns of `table`. A run that has diverged gets rows of NaN from there on, which
         `geomjax.stats` counts as a failure. Two models of a table or a list that have the same weights are refused.
+        So is pooling the table by head, neuron or expert, unless the runs share a start: an `Analysis` ranks them.
         """
         refuse_twins(self._found.models)
         results = {}
@@ -112,7 +115,9 @@ class Runs:
         order = {run: place for place, run in enumerate(dict.fromkeys(model.run for model in results))}
         models = sorted(results, key=lambda model: order[model.run])
         pieces = [labelled(results[model], _labels(model)) for model in models]
-        return self._with_diverged(pd.concat(pieces, ignore_index=True).astype({"seed": "Int64"}))
+        table = pd.concat(pieces, ignore_index=True).astype({"seed": "Int64"})
+        table.attrs[STARTS_DIFFER] = not numbering_of(self._found).keeps_numbers
+        return self._with_diverged(table)
 
     def measure_pairs(
         self, function: Callable[[Any, Any], Any], *, prepare: Callable[[Model], Any] | None = None

@@ -45,7 +45,7 @@ def read_results(flags: Mapping[str, Any]) -> tuple[pd.DataFrame, str | None]:
         table = trackers.stack_runs(table, columns, run)
     if selecting:  # Before --where cuts off the step at which a run failed.
         grouping = [name for name in [*labels, *selecting] if name != flags.get("sentence")]
-        table = with_lasting_failures(table, _columns(flags, ("value",)), run, grouping)
+        table, _ = with_lasting_failures(table, _columns(flags, ("value",)), run, grouping)
     tables = [table]
     if flags["join"]:
         files = _files(flags["join"])

@@ -15,10 +15,10 @@ import pandas as pd
 
 from geomjax.errors import InputError
 
+from ...stats.checks import PARTS
 from .estimate import TRAITS, added_within, keys_of
 from .frames import group_numbers, stacked
 
-PARTS = ("head", "neuron", "expert")  # The keys whose numbers differ from seed to seed.
 RANK = "rank"
 SUM = "sum"  # Ends the metric of a layer's sum.
 _TERM = re.compile(r"((?:self_attention|cross_attention|feed_forward)\.\d+)\.(\d+)")

@@ -4,9 +4,11 @@ import pathlib
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import geomjax
+from geomjax import stats
 from geomjax.checkpoints.references import find_models
 from geomjax.checkpoints.twins import refuse_twins
 from geomjax.errors import InputError
@@ -65,3 +67,11 @@ def test_marians_files_are_compared_too(tmp_path):
         shutil.copy(run / "model.npz", run / f"model.iter{step}.npz")
     with pytest.raises(InputError, match=r"step 1 .* same weights .* step 2"):
         refuse_twins(find_models(run, steps="all").models)
+
+
+def test_heads_of_unrelated_models_are_not_pooled_by_number(table):
+    runs = geomjax.load_runs(table("t,a,1,early,", "t,b,1,final,"))
+    scores = runs.measure(lambda model: pd.DataFrame({"head": [0, 1], "score": [0.1, 0.9]}))
+    with pytest.raises(stats.TableError, match="different weights"):
+        stats.mean_interval(scores, value="score", run="run", by="head")
+    assert len(stats.mean_interval(scores.rename(columns={"head": "rank"}), value="score", run="run", by="rank")) == 2
