@@ -74,11 +74,14 @@ class Checkpoint:
     # The suppression that a run was trained with. `params` carry it, so the model applies it unasked.
     intervention: Intervention | None = dataclasses.field(default=None, repr=False)
     name: str = ""  # What `geomjax.load` was given.
+    untrained: tuple[str, ...] = ()  # The layers that `with_labels` drew, such as "classifier/output".
     # The rest is known only of Hugging Face models.
     origin: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Commits and languages, for a manifest.
     start_id: int | None = None  # What stands before a text that has no context.
     end_ids: tuple[int, ...] = ()  # What ends a text that the model writes. The tokenizer's own comes first.
     generation: Settings | None = dataclasses.field(default=None, repr=False)
+    settings: Settings | None = dataclasses.field(default=None, repr=False)  # Its config.json.
+    pooler: Any = dataclasses.field(default=None, repr=False)  # BERT's, which a new classifier starts from.
 
     def __post_init__(self) -> None:
         # So a copy that is given other weights, by `dataclasses.replace`, still has its edit.
@@ -95,11 +98,32 @@ class Checkpoint:
         """The type that it computes in."""
         return computing_type(self.model, self.params)
 
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        """A classifier's labels, in the order of its logits. None for any other model."""
+        classifier = self.model.config.classifier
+        return classifier.labels if classifier else None
+
+    def logit_names(self, ids: Sequence[int]) -> list[str]:
+        """What these columns of the logits stand for: labels, or else tokens."""
+        return [self.labels[number] for number in ids] if self.labels else self.tokenizer.pieces(ids)
+
     def widened(self) -> Self:
         """The same model with its weights in the type that it computes in, for code that reads them itself."""
         if not self.model.widens:
             return self
         return dataclasses.replace(self, model=self.model.clone(widens=False), params=widened_weights(self.params))
+
+
+def encode_pairs(
+    checkpoint: Checkpoint, firsts: Sequence[str], seconds: Sequence[str]
+) -> list[tuple[list[int], list[int]]]:
+    """Each pair of texts as one row of ids, with its tokens' types. Those are 0 where the model has no others."""
+    encode = getattr(checkpoint.tokenizer, "encode_pairs", None)
+    if encode is None:
+        raise InputError("this model's tokenizer has no form for a pair of texts. Join them into one.")
+    has_types = checkpoint.model.config.stack().token_types > 1
+    return [(ids, types if has_types else [0] * len(ids)) for ids, types in encode(firsts, seconds)]
 
 
 def refuse_suppressed(checkpoint: Checkpoint, action: str) -> None:

@@ -79,25 +79,33 @@ def logit_contributions(
 
     A term z adds g·z, where g is the difference's gradient: a difference of unembeddings, for a linear head. BERT's
     head is replaced by its tangent, with its norm's scale held fixed. The rest, difference − g·e, goes to "bias".
+
+    A classifier's ids number its labels, and its hidden layer is replaced likewise. If it classifies sentences, each
+    position holds its sentence's split. Where no softmax follows, as in a regression, no mean is subtracted.
     """
+
+    def read(x: Float[Array, "*K B T D"]) -> Array:
+        if model.config.classifier is None:
+            return x
+        return x[..., jnp.arange(x.shape[-3])[:, None], model.config.classifier.read_at(batch.tokens), :]
 
     def logit_of(embedding: Stream) -> Any:
         return logit_difference(model, params, embedding, ids, versus)
 
     with jax.default_matmul_precision("highest"):
         output: Any = model.apply(params, batch, intervention=intervention)
-        logits, pull_back = jax.vjp(logit_of, output.embedding)
+        logits, pull_back = jax.vjp(logit_of, read(output.embedding))
         (gradient,) = pull_back(jnp.ones_like(logits))
     split = decompose(
         model,
         params,
         batch,
         scheme,
-        reduce=lambda z, _: jnp.sum(z * gradient, -1),
+        reduce=lambda z, _: jnp.sum(read(z) * gradient, -1),
         chunk=chunk,
         intervention=intervention,
     )
-    rest = logits - jnp.sum(output.embedding * gradient, -1)
+    rest = logits - jnp.sum(read(output.embedding) * gradient, -1)
     return split.values[-1].at[split.names.index("bias")].add(rest)
 
 

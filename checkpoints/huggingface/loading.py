@@ -4,6 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
@@ -13,6 +15,7 @@ from ..bundle import Checkpoint
 from ..host_memory import return_freed_memory
 from .conversion import by_plain_name, check_memory, convert, network, weights_type
 from .families import make_plan
+from .families.classifiers import POOLER
 from .files import ModelFiles, find_files
 from .generation import GENERATION_FILE, generation_settings, read_search, token_ids
 from .lora import Adapter
@@ -116,7 +119,16 @@ def _load(named: ModelFiles, dtype: np.dtype, languages: Languages, shard: bool)
         start_id=next((one for one in start_ids if one is not None), None),
         end_ids=tuple(one for one in end_ids if one is not None),
         generation=generation,
+        settings=settings,
+        pooler=_pooler(tensors, plan.config.stack().width, dtype) if model_type == "bert" else None,
     )
+
+
+def _pooler(tensors: dict[str, Tensor], width: int, dtype: np.dtype) -> dict[str, jax.Array] | None:
+    kernel, bias = (tensors.get(f"{POOLER}.{name}") for name in ("weight", "bias"))
+    if kernel is None or bias is None or (kernel.shape, bias.shape) != ((width, width), (width,)):
+        return None
+    return {"kernel": jnp.asarray(kernel.read().T, dtype), "bias": jnp.asarray(bias.read(), dtype)}
 
 
 def _open_weights(

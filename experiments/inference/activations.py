@@ -26,12 +26,15 @@ def read_texts(
     request = Request.of(checkpoint.model.config, "sublayer", stack=stack, logits=site == LOGITS)
     if request.has_source and target is None:
         raise InputError("an encoder-decoder's decoder needs a target. Give one, such as what model.translate returns.")
-    inference = Inference(checkpoint)
+    inference, classifier = Inference(checkpoint), checkpoint.model.config.classifier
     for sentence in tokenize(checkpoint, request, sentences_of(request, text, target)):
         check_intervention(request, sentence, intervention)
         batch, shared = batch_of(checkpoint, request, sentence), (intervention,)
         (values,) = inference.run(_read, batch, static=(site, stack), shared=shared)
         keys = {"weights": len(sentence.ids), "cross_weights": len(sentence.source_ids or ())}.get(site)
+        if site == LOGITS and classifier and classifier.reads != "each":
+            yield values[0].copy()
+            continue
         is_of_source = site != LOGITS and SITES[site].is_of_source
         yield values[..., : len(sentence.source_ids or () if is_of_source else sentence.ids), :keys].copy()
 

@@ -11,6 +11,7 @@ def check_language_model(checkpoint: Checkpoint) -> None:
     config = checkpoint.model.config
     if config.encoder is not None or config.head is None:
         kind = "an encoder-decoder" if config.is_encoder_decoder else "an encoder" if config.encoder else "headless"
+        kind = "a classifier" if config.classifier else kind
         raise InputError(f"this model is {kind}, and cannot continue a text. Choose a decoder-only one, such as gpt2.")
 
 

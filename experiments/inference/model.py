@@ -20,6 +20,7 @@ from geomjax.models.transformer import Output
 from geomjax.precision import dtype_of
 
 from ...checkpoints.bundle import Checkpoint
+from ...checkpoints.classifiers import with_labels
 from ...checkpoints.references import find_models
 from .activations import LOGITS, read_texts
 from .averaging import Exactness
@@ -179,14 +180,27 @@ class Model(Checkpoint):
         (result,) = self._split([sentence], budget, choice, intervention)
         assert result.logits is not None
         named = [one for one in (choice.token_id, choice.versus_id) if one is not None]
-        return Attribution.at(result.logits, position, self.tokenizer.pieces(named))
+        return Attribution.at(result.logits, position, self.logit_names(named))
 
     def logits(
         self, text: str, target: str | None = None, *, intervention: Intervention | None = None
     ) -> Float[np.ndarray, "T V"]:
-        """The logits at each token of a text, or of an encoder-decoder's target. `token_id` finds a column."""
+        """The logits at each token of a text, or of an encoder-decoder's target. `token_id` finds a column.
+
+        A classifier has one for each of `labels`: of the text, or of each token. Its `target` makes a pair with `text`.
+        """
         _check_one(text)
         return next(read_texts(self, text, target, LOGITS, None, intervention))
+
+    def with_labels(self, labels: Sequence[str], *, per_token: bool = False, seed: int = 0) -> "Model":
+        """A classifier to fine-tune: this encoder or decoder, with the new head that transformers would give it.
+
+        Args:
+            labels: Their names, in the order of the logits.
+            per_token: Label each token, and not the whole text.
+            seed: Of the head's weights. BERT keeps its trained pooler.
+        """
+        return with_labels(self, labels, per_token=per_token, seed=seed)
 
     def token_id(self, token: str, *, after: str | None = None) -> int:
         """The id of one token, from its text or its label. `after` is the text that it continues.
@@ -301,6 +315,7 @@ class Model(Checkpoint):
         config = self.model.config
         stacks = [(name, getattr(config, name)) for name in ("encoder", "decoder")]
         parts = [f"{name} of {stack.layers} layers, {stack.width} wide" for name, stack in stacks if stack]
+        parts += [f"{len(self.labels)} labels"] if self.labels else []
         return f"<Model: {'; '.join(parts)}; {dtype_of(self.params)}>"
 
     @functools.cached_property

@@ -22,6 +22,8 @@ class TokenFinder:
 
     def id_of(self, token: str | int, after: str | None = None) -> int:
         """The token that continues the text `after`. Without one, a name that fits two tokens is refused."""
+        if self._checkpoint.labels:
+            return _label_number(self._checkpoint.labels, token)
         if after is None or not isinstance(token, str):
             return self._only(self.candidates(token), token, "")
         return self._only(self._continuing(token, after), token, after)
@@ -123,6 +125,15 @@ def has_end_token(checkpoint: Checkpoint, stack: str | None = None) -> bool:
     if (stack or config.last_stack) != "encoder":
         return False
     return bool(added_tokens(checkpoint.tokenizer, source=config.is_encoder_decoder)[1])
+
+
+def _label_number(labels: Sequence[str], label: str | int) -> int:
+    """A classifier's logits are named by its labels, or by their numbers."""
+    if isinstance(label, str) and labels.count(label) == 1:
+        return labels.index(label)
+    if isinstance(label, int | np.integer) and not isinstance(label, bool) and 0 <= label < len(labels):
+        return int(label)
+    raise InputError(f"{label!r} does not name one label. Give one of {str(list(labels))[:400]}, or its number.")
 
 
 def _mask_text(checkpoint: Checkpoint) -> str:

@@ -5,13 +5,22 @@ attended to, D width, F feed-forward width, H heads, G key-value heads, R heads 
 C channels of a head, V vocabulary, L layers, K terms.
 """
 
-from geomjax.models.config import Experts, HeadConfig, RelativeBias, Rotary, StackConfig, TransformerConfig
+from geomjax.models.config import (
+    ClassifierConfig,
+    Experts,
+    HeadConfig,
+    RelativeBias,
+    Rotary,
+    StackConfig,
+    TransformerConfig,
+)
 from geomjax.models.inputs import Batch, Tokens
 from geomjax.models.sites import Heads, Intervention, Neurons, Projection, State, Update, Values, Visit, Weights
 from geomjax.models.transformer import Transformer
 
 __all__ = [
     "Batch",
+    "ClassifierConfig",
     "Experts",
     "HeadConfig",
     "Heads",

@@ -1,9 +1,14 @@
 """Frozen, hashable descriptions of a Transformer."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Literal
 
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
 from geomjax.errors import InputError
+from geomjax.models.inputs import Tokens, same_sequence
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "swish"]
 StackName = Literal["encoder", "decoder"]
@@ -104,16 +109,55 @@ class HeadConfig:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifierConfig:
+    """The map from the last layer to a logit for each label: of a sentence, or of each token."""
+
+    labels: tuple[str, ...]
+    reads: Literal["first", "last", "each"] = "first"  # Which of a sentence's tokens.
+    hidden: Literal["tanh", "relu"] | None = None  # A dense layer with this activation comes first.
+    bias: bool = True
+    dropout: float | None = None  # Before the last layer, whenever the stack has dropout. None for the stack's rate.
+    drops_input: bool = False  # Before the hidden layer too, as in RoBERTa.
+    softmax: bool = True  # False where each logit stands alone: a score, or labels that may hold together.
+    pad_id: int | None = None  # transformers passes over this token in looking for the last.
+
+    def position_in(self, ids: Sequence[int]) -> int:
+        """The token of one sentence that a classifier of sentences reads."""
+        if self.reads == "first":
+            return 0
+        return max((position for position, one in enumerate(ids) if one != self.pad_id), default=0)
+
+    def read_at(self, tokens: Tokens) -> Int[Array, "B T"]:
+        """For each token, the column of the one that is read for it. Padding goes with its row's first sentence."""
+        columns = jnp.arange(tokens.ids.shape[1])
+        if self.reads == "each":
+            return jnp.broadcast_to(columns, tokens.ids.shape)
+        first = jnp.take_along_axis(tokens.sequences, tokens.mask.argmax(-1)[:, None], 1)
+        own_BTT = same_sequence(tokens._replace(sequences=jnp.where(tokens.mask, tokens.sequences, first)), tokens)
+        if self.reads == "first":
+            return own_BTT.argmax(-1)
+        ranks = columns + 2 if self.pad_id is None else jnp.where(tokens.ids == self.pad_id, 1, columns + 2)[:, None]
+        return (own_BTT * ranks).argmax(-1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TransformerConfig:
     """An encoder, a causal decoder, or both, joined by cross-attention."""
 
     encoder: StackConfig | None = None
     decoder: StackConfig | None = None
-    head: HeadConfig | None = None
+    head: HeadConfig | None = None  # A language model's.
+    classifier: ClassifierConfig | None = None  # In its place.
 
     def __post_init__(self) -> None:
         if self.encoder is None and self.decoder is None:
             raise InputError("a Transformer needs an encoder or a decoder.")
+        if self.classifier and (self.head or self.is_encoder_decoder):
+            raise InputError("a classifier goes on an encoder or a decoder alone, in place of its head.")
+
+    @property
+    def has_logits(self) -> bool:
+        return self.head is not None or self.classifier is not None
 
     @property
     def is_encoder_decoder(self) -> bool:
@@ -140,6 +184,7 @@ _NESTED = {
     "encoder": StackConfig,
     "decoder": StackConfig,
     "head": HeadConfig,
+    "classifier": ClassifierConfig,
     "rotary": Rotary,
     "windowed_rotary": Rotary,
     "relative_bias": RelativeBias,

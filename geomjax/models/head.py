@@ -1,12 +1,18 @@
-"""From the last layer to logits."""
+"""From the last layer to logits: over the vocabulary, or over a classifier's labels."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from geomjax.models.config import HeadConfig, StackConfig
-from geomjax.models.layers import ACTIVATIONS, Linear, Norm, weight_initializer, widened
+from geomjax.models.config import ClassifierConfig, HeadConfig, StackConfig
+from geomjax.models.layers import ACTIVATIONS, Linear, Norm, dropout, weight_initializer, widened
+
+_NEW_WEIGHTS = nn.initializers.normal(0.02)  # As in transformers.
 
 
 class Head(nn.Module):
@@ -44,3 +50,40 @@ class Head(nn.Module):
 
         logits = jnp.sum(x * chosen(unembedding), -1)
         return widened(logits if bias is None else logits + chosen(bias))
+
+
+class Classifier(nn.Module):
+    config: ClassifierConfig
+    stack: StackConfig
+    dropout_rate: float = 0.0
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... D"], dropout_key: Array | None = None) -> Float[Array, "... labels"]:
+        """The logits of each token, were it the one that is read."""
+        config, stack = self.config, self.stack
+        rate = self.dropout_rate if config.dropout is None else config.dropout * (self.dropout_rate > 0)
+        keys = (None, None) if dropout_key is None else jax.random.split(dropout_key)
+        if config.hidden:
+            x = dropout(x, rate, keys[0]) if config.drops_input else x
+            x = ACTIVATIONS[config.hidden](Linear(stack, stack.width, stack.width, True, name="hidden")(x))
+        output = Linear(stack, stack.width, len(config.labels), config.bias, name="output")
+        return widened(output(dropout(x, rate, keys[1])))
+
+
+def new_classifier(config: ClassifierConfig, stack: StackConfig, key: Array, dtype: DTypeLike) -> dict[str, Any]:
+    """The weights of a head that has not been trained, by layer."""
+    shapes = jax.eval_shape(Classifier(config, stack).init, key, jnp.zeros(stack.width))["params"]
+    zeros = {"params": {"classifier": jax.tree.map(lambda x: jnp.zeros(x.shape, dtype), shapes)}}
+    return redrawn(zeros, [f"classifier/{name}" for name in shapes], key)["params"]["classifier"]
+
+
+def redrawn(params: Any, layers: Sequence[str], key: Array) -> Any:
+    """`params` with these layers of the classifier, such as "classifier/output", drawn afresh."""
+    if not layers:
+        return params
+    head = dict(params["params"]["classifier"])
+    for name in (layer.removeprefix("classifier/") for layer in layers):
+        kernel, own_key = head[name]["kernel"], jax.random.fold_in(key, name == "output")
+        drawn = _NEW_WEIGHTS(own_key, kernel.shape, kernel.dtype)
+        head[name] = jax.tree.map(jnp.zeros_like, head[name]) | {"kernel": drawn}
+    return {**params, "params": {**params["params"], "classifier": head}}

@@ -16,7 +16,7 @@ from geomjax.ledger import Ledger, Reduction, Scheme, Stream
 from geomjax.models.attention import KeysValues
 from geomjax.models.cache import Cache
 from geomjax.models.config import TransformerConfig
-from geomjax.models.head import Head
+from geomjax.models.head import Classifier, Head
 from geomjax.models.inputs import Batch, Tokens
 from geomjax.models.pages import PagedCache
 from geomjax.models.sites import Intervention
@@ -32,7 +32,9 @@ class Output(NamedTuple):
     """What one pass gives. Under `jit`, whatever goes unused costs nothing."""
 
     embedding: Stream  # The stack's last layer.
-    logits: Float[Array, "B T V"] | None  # None without a head, and for the encoder of an encoder-decoder.
+    # None without a head, and for the encoder of an encoder-decoder. A classifier has one for each label, and if it
+    # classifies sentences, each token holds its sentence's.
+    logits: Float[Array, "B T V"] | None
     readings: dict[str, Any]  # What the intervention read in that stack, by site.
     decomposition: Any  # A `Decomposition`, or a list with one for each of several schemes. None without a scheme.
 
@@ -72,6 +74,8 @@ class Transformer(nn.Module):
             self.decoder = Stack(config.decoder, True, config.is_encoder_decoder, *alike)
         if config.head:
             self.head = Head(config.head, config.stack())
+        if config.classifier:
+            self.classifier = Classifier(config.classifier, config.stack(), self.dropout_rate)
 
     def __call__(
         self,
@@ -101,7 +105,9 @@ class Transformer(nn.Module):
             each = functools.partial(run, self) if chunk is None else afresh
             layout, mask = layout_of_batch(self.config, batch, stack), batch.read_by(stack).mask
             output, decomposition = split(each, scheme, layout, is_edited, reduce, chunk, mask)
-        logits = self.logits(output.embedding) if self.config.head and not is_source else None
+        logits = self.logits(output.embedding, dropout_key) if self.config.has_logits and not is_source else None
+        if self.config.classifier and logits is not None:
+            logits = jnp.take_along_axis(logits, self.config.classifier.read_at(batch.tokens)[..., None], 1)
         readings = {site: reading for site, reading in output.readings.items() if reading is not None}
         return Output(output.embedding, logits, readings, decomposition)
 
@@ -158,8 +164,10 @@ class Transformer(nn.Module):
         return self.logits(self._last_stack().finish(state))
 
     @full_precision()
-    def logits(self, embedding: Float[Array, "... D"]) -> Float[Array, "... V"]:
-        """The head alone."""
+    def logits(self, embedding: Float[Array, "... D"], dropout_key: Array | None = None) -> Float[Array, "... V"]:
+        """The head alone. `dropout_key` may be the stack's."""
+        if self.config.classifier:  # Keys 0 and 1 are the two stacks'.
+            return self.classifier(embedding, None if dropout_key is None else jax.random.fold_in(dropout_key, 2))
         return self._head()(embedding, self._last_stack().token_embedding)
 
     @full_precision()
@@ -167,12 +175,16 @@ class Transformer(nn.Module):
         self, embedding: Float[Array, "... D"], ids: Int[Array, "..."], centred: bool = False
     ) -> Float[Array, "..."]:
         """The logit of one id a token. Derivatives hold the scale of the head's norm fixed, as the ledger does."""
+        if self.config.classifier:
+            logits = self.classifier(embedding)
+            chosen = jnp.take_along_axis(logits, ids[..., None], -1)[..., 0]
+            return chosen - logits.mean(-1) if centred and self.config.classifier.softmax else chosen
         return self._head()(embedding, self._last_stack().token_embedding, ids, centred)
 
     @nn.nowrap
     def without_head(self) -> "Transformer":
         # Outside `jit`, logits that go unused would not be free.
-        return self.clone(config=dataclasses.replace(self.config, head=None))
+        return self.clone(config=dataclasses.replace(self.config, head=None, classifier=None))
 
     def initial_params(self, key: Array) -> Any:
         """Freshly drawn weights, for `apply`."""

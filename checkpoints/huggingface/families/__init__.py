@@ -8,6 +8,7 @@ from ..plan import Contents, Conversion
 from ..settings import Settings
 from .bart import bart, m2m_100, marian, mbart
 from .bert import bert, distilbert, roberta
+from .classifiers import ARCHITECTURES, with_classifier
 from .gpt import gpt2, gpt_neox, gptj
 from .llama import gemma3, gemma3_text, llama, mistral, qwen2, qwen3, qwen3_moe
 from .t5 import mt5, t5
@@ -57,4 +58,6 @@ def make_plan(settings: Settings, names: Collection[str]) -> Conversion:
         contents = Contents(names, "language_model")
     else:
         contents = Contents(names, "task" if "For" in architecture else "base")
-    return _BY_MODEL_TYPE[model_type](settings, contents)
+    plan = _BY_MODEL_TYPE[model_type](settings, contents)
+    per_token = next((each for ending, each in ARCHITECTURES.items() if architecture.endswith(ending)), None)
+    return plan if per_token is None else with_classifier(plan, settings, per_token)

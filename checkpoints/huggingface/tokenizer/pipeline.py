@@ -45,6 +45,10 @@ class PipelineSide:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [list(encoding.ids) for encoding in self._tokenizer.encode_batch(list(texts))]
 
+    def encode_pairs(self, firsts: Sequence[str], seconds: Sequence[str]) -> list[tuple[list[int], list[int]]]:
+        encodings = self._tokenizer.encode_batch(list(zip(firsts, seconds, strict=True)))
+        return [(list(encoding.ids), list(encoding.type_ids)) for encoding in encodings]
+
     def piece(self, number: int) -> str | None:
         """Byte-level tokens are shown as their text, with SentencePiece's mark for a space."""
         token = self._tokenizer.id_to_token(number)

@@ -45,6 +45,14 @@ class SidedTokenizer:
             )
         return rows
 
+    def encode_pairs(self, firsts: Sequence[str], seconds: Sequence[str]) -> list[tuple[list[int], list[int]]]:
+        """The ids of each pair in the tokenizer's own form for pairs, and their types."""
+        encode = getattr(self.target, "encode_pairs", None)
+        if encode is None:
+            raise InputError("only a tokenizer.json says how to join a pair of texts. Save one with save_pretrained.")
+        self.encode([*firsts, *seconds])  # Refuses ids that the model lacks.
+        return encode(firsts, seconds)
+
     def spans(self, text: str, *, source: bool = False) -> list[Span]:
         """For each id of `encode([text])`, its (start, end) in `text`. Added special tokens have (0, 0)."""
         side = self.source if source else self.target

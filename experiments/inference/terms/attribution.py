@@ -55,8 +55,9 @@ class Attribution:
 
     @classmethod
     def at(cls, terms: LogitTerms, position: int, of: Sequence[str]) -> "Attribution":
-        values = pd.Series(terms.contributions[:, position], pd.Index(terms.terms, name="term"), name="contribution")
-        logit, term_tokens = float(terms.logits[position]), dict(terms.term_tokens)
+        column = terms.positions.index(position)
+        values = pd.Series(terms.contributions[:, column], pd.Index(terms.terms, name="term"), name="contribution")
+        logit, term_tokens = float(terms.logits[column]), dict(terms.term_tokens)
         return cls(of=tuple(of), position=position, logit=logit, contributions=values, term_tokens=term_tokens)
 
     def to_frame(self) -> pd.DataFrame:

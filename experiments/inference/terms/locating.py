@@ -8,7 +8,7 @@ from ....checkpoints.bundle import Checkpoint
 from ..activations import LOGITS, read_texts
 from ..language_model import encode_open
 from ..tokens import TokenFinder, mask_position
-from .request import LogitChoice, Sentence
+from .request import LogitChoice, Sentence, logit_positions
 
 
 class Question(NamedTuple):
@@ -30,8 +30,12 @@ def locate_logit(
     elif not -length <= position < length:
         raise InputError(f"there is no position {position}: the text has {length} tokens.")
     position %= length
+    if position not in (read := logit_positions(checkpoint.model.config, sentence.ids)):
+        raise InputError(f"this model classifies whole texts, and reads position {read[0]}. Leave out position.")
 
     def id_of(token: str | int) -> int:
+        if checkpoint.labels:
+            return finder.id_of(token)
         if checkpoint.model.config.decoder is None:
             if sentence.ids[position] != checkpoint.mask_id:
                 return finder.id_of(token)
@@ -45,6 +49,11 @@ def locate_logit(
 
 
 def _default_position(checkpoint: Checkpoint, finder: TokenFinder, sentence: Sentence, question: Question) -> int:
+    if classifier := checkpoint.model.config.classifier:
+        if classifier.reads == "each":
+            tokens = dict(enumerate(checkpoint.tokenizer.pieces(sentence.ids)))
+            raise InputError(f"this model labels each token. Give position, among {str(tokens)[:400]}.")
+        return classifier.position_in(sentence.ids)
     if checkpoint.model.config.decoder is None:
         # An encoder that was trained without a mask token has no other place for its answer.
         return -1 if checkpoint.mask_id is None else mask_position(checkpoint, sentence.ids, ", or give position")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from geomjax.beam_search import Search
 from geomjax.errors import InputError
 
-from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.bundle import Checkpoint, encode_pairs
 from ..batching import check_fits
 from ..loop import Inference
 from ..translate import length_limit, translate
@@ -25,6 +25,9 @@ def tokenize(checkpoint: Checkpoint, request: Request, sentences: Sequence[Sente
     tokenized = []
     for one in sentences:
         ids, source_ids = tuple(next(texts)) if one.text else (), tuple(next(sources)) if one.source else None
+        if one.second is not None:
+            ((joined, types),) = encode_pairs(checkpoint, [one.text], [one.second])
+            ids, one = tuple(joined), one.replace(types=tuple(types))
         if (one.text and not ids) or source_ids == ():
             raise InputError(f"{one.where} has no tokens. Remove it.")
         if source_ids is not None:

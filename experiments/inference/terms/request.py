@@ -1,7 +1,7 @@
 """What to compute, and for which sentence."""
 
 import dataclasses
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from geomjax.errors import InputError
@@ -26,6 +26,8 @@ class Sentence:
     ids: tuple[int, ...] = ()  # As the tokenizer gives them. Empty while it awaits its translation.
     source: str | None = None
     source_ids: tuple[int, ...] | None = None
+    second: str | None = None  # For a classifier, the text that makes a pair with `text`. `ids` then hold both.
+    types: tuple[int, ...] | None = None  # Of a pair's tokens.
 
     @property
     def longer_side(self) -> int:
@@ -73,7 +75,7 @@ class Request:
             raise InputError(f"the stack is encoder or decoder, not {stack!r}.")
         config.stack(stack)
         stack = stack or config.last_stack
-        if logits and config.head is None:
+        if logits and not config.has_logits:
             raise InputError("this model has no language-model head, and so no logits.")
         if logits and stack != config.last_stack:
             raise InputError("an encoder-decoder's logits come from its decoder: leave the stack out.")
@@ -122,6 +124,13 @@ class Request:
     def names(self, length: int, source_length: int) -> tuple[str, ...]:
         layout = layout_of(self.config.stack(self.stack), length, source_length if self.has_source else None)
         return names_of(self.scheme, layout, self.is_edited)
+
+
+def logit_positions(config: TransformerConfig, ids: Sequence[int]) -> Sequence[int]:
+    """Where a text's logits are read: at every token, or at one for a classifier of sentences."""
+    if config.classifier is None or config.classifier.reads == "each":
+        return range(len(ids))
+    return [config.classifier.position_in(ids)]
 
 
 def _named(indicators: FurtherIndicators) -> dict[str, Indicator]:

@@ -20,14 +20,16 @@ class LogitTerms:
     """What each last-layer term adds to one logit a position, less the mean logit or that of `versus`.
 
     Attributes:
-        tokens: The T tokens that the stack read.
-        chosen: At each position, the token whose logit is split.
+        positions: The T positions, from 0: all of them, or the one that a classifier of sentences reads.
+        tokens: The tokens that the stack read there.
+        chosen: At each position, the token or label whose logit is split.
         terms: The K terms' names.
         term_tokens: The token that each term stands for, under the `tokens` scheme.
         contributions: They sum over terms to `logits`.
         logits: Those differences, from the ordinary forward pass.
     """
 
+    positions: tuple[int, ...]
     tokens: tuple[str, ...]
     chosen: tuple[str, ...]
     terms: tuple[str, ...]
@@ -129,7 +131,7 @@ def token_rows(result: Result) -> pa.Table:
 
 
 def logit_rows(terms: LogitTerms) -> pa.Table:
-    positions = {"position": range(len(terms.tokens)), "token": terms.tokens, "chosen": terms.chosen}
+    positions = {"position": terms.positions, "token": terms.tokens, "chosen": terms.chosen}
     axes = [{"term": terms.terms}, positions | {"logit": terms.logits}]
     return long_table(axes, contribution=terms.contributions)
 

@@ -18,7 +18,7 @@ from ..batching import decoder_input, padded_length
 from ..loop import Inference
 from ..packing import Placement, fill_batches, row_width, tokens_a_device
 from .budget import Budget, Chunking
-from .request import LogitChoice, Request, Sentence
+from .request import LogitChoice, Request, Sentence, logit_positions
 from .result import LogitTerms, Result, exactness_of
 
 _PREDICTED = -1  # In place of an id: whichever token has the highest logit.
@@ -89,6 +89,8 @@ class Splitter:
             batch = Batch(tokens, placement.lay_out([one.source_ids or () for one in sentences], source=True))
         else:
             tokens = placement.lay_out([one.ids for one in sentences])
+            if any(one.types for one in sentences):
+                tokens = tokens._replace(types=placement.lay_out([one.types or () for one in sentences]).ids)
             batch = Batch(Tokens.pad([], (rows, 1)), tokens) if request.is_source else Batch(tokens)
         chosen = placement.lay_out(list(map(self._chosen, sentences))).ids if request.logits else None
         versus = None if self._logit.versus_id is None else np.full((rows, width), self._logit.versus_id, np.int32)
@@ -98,7 +100,7 @@ class Splitter:
     def _chosen(self, sentence: Sentence) -> Sequence[int]:
         if self._logit.token_id is not None:
             return [self._logit.token_id] * len(sentence.ids)
-        if self._logit.predicted or self._request.stack == "encoder":
+        if self._logit.predicted or self._request.stack == "encoder" or self._checkpoint.labels:
             return [_PREDICTED] * len(sentence.ids)
         return sentence.ids if self._request.has_source else [*sentence.ids[1:], _PREDICTED]
 
@@ -127,13 +129,16 @@ class Splitter:
         logits = None
         if arrays.logits is not None:
             contributions, chosen, whole = arrays.logits
+            positions = logit_positions(request.config, read)
+            at = column + np.array(positions)
             logits = LogitTerms(
-                tokens=tokens,
-                chosen=tuple(pieces(chosen[row, columns].tolist())),
+                positions=tuple(positions),
+                tokens=tuple(tokens[position] for position in positions),
+                chosen=tuple(self._checkpoint.logit_names(chosen[row, at].tolist())),
                 terms=terms,
                 term_tokens=term_tokens,
-                contributions=real(contributions)[numbers],
-                logits=whole[row, columns].copy(),
+                contributions=contributions[row][np.ix_(numbers, at)],
+                logits=whole[row, at],
             )
         indicators, vectors = split.values
         result = Result(
@@ -181,15 +186,18 @@ def _compute(
         embeddings, of_absent_term = jax.tree.map(lambda x_L1BT: x_L1BT[:, 0].swapaxes(0, 1), plain)
     if request.logits:
         logits_BTV: Any = model.apply(params, split.embedding, method=Transformer.logits)
+        classifier = model.config.classifier
+        if classifier:
+            logits_BTV = jnp.take_along_axis(logits_BTV, classifier.read_at(batch.tokens)[..., None], 1)
         chosen = jnp.where(chosen == _PREDICTED, logits_BTV.argmax(-1), chosen)
         contributions = logit_contributions(
             model, params, batch, chosen, request.scheme, chunk=chunk, versus=versus, intervention=intervention
         )
         whole = jnp.take_along_axis(logits_BTV, chosen[..., None], -1)
-        if versus is None:
-            whole -= logits_BTV.mean(-1, keepdims=True)
-        else:
+        if versus is not None:
             whole -= jnp.take_along_axis(logits_BTV, versus[..., None], -1)
+        elif classifier is None or classifier.softmax:
+            whole -= logits_BTV.mean(-1, keepdims=True)
         logits = contributions.swapaxes(0, 1), chosen, whole[..., 0]
     values = jax.tree.map(lambda x_LKBT: jnp.moveaxis(x_LKBT, 2, 0), split.values)
     checks = jax.tree.map(lambda x_LBT: x_LBT.swapaxes(0, 1), split.replace(embedding=None, values=None))

@@ -14,7 +14,8 @@ from .request import Request, Sentence
 
 
 def sentences_of(request: Request, text: Any, target: Any) -> list[Sentence]:
-    if target is not None and not request.has_source:
+    is_pair = target is not None and request.config.classifier is not None
+    if target is not None and not request.has_source and not is_pair:
         raise InputError("only the decoder of an encoder-decoder reads a target. Leave it out.")
     texts = texts_of("text", text)
     targets = [""] * len(texts) if target is None else texts_of("target", target)
@@ -26,6 +27,7 @@ def sentences_of(request: Request, text: Any, target: Any) -> list[Sentence]:
             number=number,
             text=one_target if request.has_source else one_text,
             source=one_text if request.has_source else None,
+            second=one_target if is_pair else None,
         )
         for number, (one_text, one_target) in enumerate(zip(texts, targets, strict=True))
     ]
@@ -56,6 +58,8 @@ def batch_of(checkpoint: Checkpoint, request: Request, sentence: Sentence) -> Ba
     def row(ids: Any) -> Tokens:
         return Tokens.pad([ids], (1, padded_length(len(ids))))
 
+    if sentence.types:
+        return Batch(row(sentence.ids)._replace(types=row(sentence.types).ids))
     if request.has_source:
         return Batch(row(decoder_input(checkpoint, sentence.ids)), row(sentence.source_ids))
     return Batch(Tokens.pad([], (1, 1)), row(sentence.ids)) if request.is_source else Batch(row(sentence.ids))
