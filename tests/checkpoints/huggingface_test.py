@@ -150,13 +150,13 @@ def test_the_head_of_mt5_is_that_of_the_version_that_saved_it(settings, names, h
 def test_a_task_head_is_set_aside_aloud(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("geomjax"), "propagate", True)
     tensors = random_tensors() | {
-        "score.weight": np.zeros((2, 4)),
+        "qa_outputs.weight": np.zeros((2, 4)),
         "transformer.h.0.attn.bias": np.ones(1, bool),
     }
     with caplog.at_level(logging.INFO, "geomjax"):
-        checkpoint = load_pretrained(write_model(tmp_path, tensors, architectures=["GPT2ForSequenceClassification"]))
+        checkpoint = load_pretrained(write_model(tmp_path, tensors, architectures=["GPT2ForQuestionAnswering"]))
     assert checkpoint.model.config.head is None
-    assert "score.weight" in caplog.text
+    assert "qa_outputs.weight" in caplog.text
     assert "attn.bias" not in caplog.text
 
 
