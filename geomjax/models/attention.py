@@ -160,10 +160,14 @@ class Attention(nn.Module):
                 return self._attend_in_blocks(queries_BHTC, keys, values_BGSC, view)
             return self._mix(weights_BHTS, *values_BGSC)
 
-        mixed = attend(*values) if memory.pages is None else self.over_pages(queries_BHTC, memory.pages, view, layer)
-        return _Mixing(weights_BHTS, values, attend, mixed)
+        if memory.pages is None:
+            return _Mixing(weights_BHTS, values, attend, attend(*values))
+        # A GPU would wait for the host at every turn of a loop whose count is traced, so it reads all the pages.
+        over_pages = functools.partial(self._over_pages, queries_BHTC, memory.pages, view, layer)
+        mixed_BHTC = jax.lax.platform_dependent(cpu=over_pages, default=lambda: attend(*values))
+        return _Mixing(weights_BHTS, values, attend, mixed_BHTC)
 
-    def over_pages(self, queries_BHTC: Array, pages: Pages, view: View, layer: Int[Array, ""]) -> Array:
+    def _over_pages(self, queries_BHTC: Array, pages: Pages, view: View, layer: Int[Array, ""]) -> Array:
         """The heads' outputs, a page at a time. The softmax is rescaled as higher scores turn up: no weights remain."""
         mixed_BHTC = jnp.zeros_like(widened(queries_BHTC))
         lowest = jnp.finfo(mixed_BHTC.dtype).min

@@ -1,4 +1,4 @@
-"""Keys and values in pages, for beam search. Attention reads only the pages in use, however many are set aside.
+"""Keys and values in pages, for beam search. A CPU reads only the pages in use, however many are set aside.
 
 So one compiled program serves short sentences and long ones, and a step costs what its sentences need.
 """

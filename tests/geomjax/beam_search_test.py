@@ -1,5 +1,6 @@
 import dataclasses
 import itertools
+import re
 
 import jax
 import numpy as np
@@ -81,3 +82,26 @@ def test_the_search_by_blocks_finds_what_a_full_sort_does(vocabulary):
     best = np.argsort(-totals.reshape(6, -1), kind="stable")[:, :6]
     np.testing.assert_array_equal(beam * vocabulary + token, best)
     np.testing.assert_allclose(found, np.take_along_axis(totals.reshape(6, -1), best, 1), atol=1e-5)
+
+
+def loops_with_a_traced_count(lowered):
+    """The condition of any other loop compares its counter with a constant."""
+    conditions = re.findall(r"stablehlo\.while.*\n\s*cond \{\n((?:.*\n)*?)\s*\} do \{", lowered.as_text())
+    fixed = r"\s*(%\w+) = stablehlo.constant .*\n.* = stablehlo.compare +LT, %\w+, \1,.*\n\s*stablehlo.return .*\n"
+    return sum(not re.fullmatch(fixed, condition) for condition in conditions)
+
+
+@pytest.mark.parametrize("name", ["post-norm translator", "pre-norm translator"])
+def test_attention_has_no_loop_with_a_traced_count_on_an_accelerator_and_finds_the_same(name, monkeypatch):
+    model, params = random_model(name)
+    search = Search(start_id=START, end_id=END, max_length=20, beam_size=3, banned_ids=(END,))
+    arguments = (model, params, Tokens.pad([[*range(1, 19)], *SOURCES]), search)  # Both caches take several pages.
+    traced = search_compiled.trace(*arguments)
+    counts = [loops_with_a_traced_count(traced.lower(lowering_platforms=(one,))) for one in ("cuda", "tpu", "cpu")]
+    assert counts == [1, 1, 3]  # The search itself; on a CPU, also self- and cross-attention over the pages in use.
+
+    by_page = search_compiled(*arguments)
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda cpu, default: default())
+    at_once = jax.jit(lambda: beam_search(*arguments))()
+    np.testing.assert_array_equal(at_once.ids, by_page.ids)
+    np.testing.assert_allclose(at_once.scores, by_page.scores, atol=1e-5)
