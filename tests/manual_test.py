@@ -1,6 +1,6 @@
 """The manual and the help against the code."""
 
-import importlib
+import dataclasses
 import re
 
 import pytest
@@ -9,6 +9,7 @@ from absl import flags
 from docs import reference
 from geomjax.experiments import cli
 from geomjax.experiments.commands.flag_files import with_flag_files
+from geomjax.models import HeadConfig, StackConfig, TransformerConfig
 from tests import manual
 from tests.tiny_study import ROOT
 
@@ -72,20 +73,11 @@ def test_commands_parse_and_links_lead_somewhere(page):
             assert section in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
 
 
-def test_the_reference_lists_every_command():
-    assert sorted(re.findall(r"^\| `([a-z_]+)` \|", (ROOT / "docs/commands.md").read_text("utf-8"), re.M)) == sorted(
-        NAMES
-    )
-
-
-def test_the_reference_lists_exactly_the_public_names():
-    sections = re.findall(r"^## `([\w.]+)`\n(.*?)(?=^## |\Z)", (ROOT / "docs/api.md").read_text("utf-8"), re.M | re.S)
-    assert len(sections) > 10
-    for module, text in sections:
-        listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", text, re.MULTILINE)))
-        imported = importlib.import_module(module)
-        assert sorted(listed) == sorted(imported.__all__), module
-        assert all(hasattr(imported, name) for name in listed)
+def test_the_reference_gives_every_field_of_the_configs():
+    page = reference.python_page()
+    for config in (StackConfig, HeadConfig, TransformerConfig):
+        entry = page.split(f"### {config.__name__}\n")[1].split("###")[0]
+        assert re.findall(r"^    (\w+): ", entry, re.MULTILINE) == [field.name for field in dataclasses.fields(config)]
 
 
 @pytest.mark.parametrize("name", reference.PAGES)

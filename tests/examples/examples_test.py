@@ -27,8 +27,8 @@ NOT_RUN = (
     "lm_eval",  # Its tasks come from the Hub. tests/parity/lm_eval_test.py runs one from a file.
     "out/check",  # tests/experiments/check_test.py runs it.
 )
-# They define modules for their own examples, so decompose_command_test.py and over_runs_test.py run them.
-ELSEWHERE = ("extending.md", "new-analysis.md")
+# It defines modules for its own examples, so decompose_command_test.py and over_runs_test.py run them.
+ELSEWHERE = ("extending.md",)
 
 
 @pytest.fixture(scope="module")

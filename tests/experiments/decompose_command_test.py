@@ -212,7 +212,7 @@ def test_an_earlier_decomposition_is_replaced_only_on_purpose_and_whole(decompos
 
 
 def test_the_examples_of_the_docs_run(decompose, monkeypatch, tmp_path):
-    page = (pathlib.Path(__file__).parents[2] / "docs" / "extending.md").read_text("utf-8")
+    page = (pathlib.Path(__file__).parents[2] / "docs" / "extending.md").read_text("utf-8").split("## An analysis")[0]
     module, *uses = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     pathlib.Path("my_terms.py").write_text(module)
     monkeypatch.syspath_prepend(tmp_path)

@@ -44,7 +44,7 @@ def logits(model):
 
 def test_these_are_all_the_public_functions_that_take_a_model():
     """The pure functions take a `Transformer` and `params` instead. `GeomjaxLM` is tested with the harness."""
-    modules = re.findall(r"^## `([\w.]+)`", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
+    modules = re.findall(r"^## (geomjax\.[\w.]+)$", (ROOT / "docs/python.md").read_text("utf-8"), re.MULTILINE)
     public = [getattr(module, name) for module in map(importlib.import_module, modules) for name in module.__all__]
     functions = [
         one for one in [*public, *(getattr(geomjax, name) for name in geomjax._HOMES)] if inspect.isfunction(one)

@@ -249,7 +249,7 @@ def test_an_analysis_is_one_call_that_returns_its_tables():
 
 @pytest.mark.usefixtures("drawing")
 def test_the_manuals_new_analysis_gets_everything_from_the_seams():
-    module, use = re.findall(r"```python\n(.*?)```", (ROOT / "docs/new-analysis.md").read_text("utf-8"), re.DOTALL)
+    module, use = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text("utf-8"), re.DOTALL)[-2:]
     assert len(module.splitlines()) < 80
     pathlib.Path("sentences.txt").write_text("one two three\ntwo\nthree four five six\n")
     names = {"__name__": __name__}

@@ -102,7 +102,7 @@ def public_interface(api_page):
     """Each command's flags, and each public name's parameters and attributes."""
     import geomjax
 
-    modules = re.findall(r"^## `([\w.]+)`", api_page.read_text("utf-8"), re.MULTILINE)
+    modules = re.findall(r"^## (geomjax\.[\w.]+)$", api_page.read_text("utf-8"), re.MULTILINE)
     found = {
         f"{module}:{name}": getattr(importlib.import_module(module), name)
         for module in modules
@@ -160,7 +160,7 @@ if __name__ == "__main__":
     import geomjax
 
     stem = pathlib.Path(sys.argv[1]).resolve()
-    interface = public_interface(pathlib.Path(geomjax.__file__).parents[1] / "docs/api.md")
+    interface = public_interface(pathlib.Path(geomjax.__file__).parents[1] / "docs/python.md")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         link_fixtures(pathlib.Path())
         write_inputs()
