@@ -105,8 +105,10 @@ def _declaration(kind: type) -> str:
     lines = inspect.getsource(kind).splitlines()
     (node,) = ast.parse("\n".join(lines)).body
     assert isinstance(node, ast.ClassDef)
-    bases = [base.__name__ for base in kind.__bases__ if base.__module__.startswith("geomjax")]
-    shown = [f"class {kind.__name__}" + (f"({', '.join(bases)})" if bases else "")]
+    shown = [f"class {kind.__name__}"]
+    bases = [base for base in kind.__bases__ if base.__module__.startswith("geomjax")]
+    if inherited := ", ".join(name for base in bases for name in getattr(base, "__dataclass_fields__", ())):
+        shown += textwrap.wrap(f"Inherited: {inherited}", 116, initial_indent=" " * 4, subsequent_indent=" " * 8)
     for field in node.body:
         if isinstance(field, ast.AnnAssign) and not ast.unparse(field.target).startswith("_"):
             first = field.lineno - 1
