@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from geomjax.indicators import indicators
-from geomjax.ledger import Reduction, Scheme, Stream, Terms
+from geomjax.ledger import Reduction, Rule, Scheme, Stream, Terms
 from geomjax.models import Batch, Intervention, Transformer, TransformerConfig
 from geomjax.models.terms import Decomposition, layout_of_batch
 from geomjax.schemes import find_scheme
@@ -78,7 +78,7 @@ def logit_contributions(
     ids is subtracted in place of the mean.
 
     A term z adds g·z, where g is the difference's gradient: a difference of unembeddings, for a linear head. BERT's
-    head is replaced by its tangent, with its norm's scale held fixed. The rest, difference − g·e, goes to "bias".
+    head is linearised by the scheme's rule, with its norm's scale held fixed. The rest, difference − g·e, goes to "bias".
 
     A classifier's ids number its labels, and its hidden layer is replaced likewise. If it classifies sentences, each
     position holds its sentence's split. Where no softmax follows, as in a regression, no mean is subtracted.
@@ -90,7 +90,7 @@ def logit_contributions(
         return x[..., jnp.arange(x.shape[-3])[:, None], model.config.classifier.read_at(batch.tokens), :]
 
     def logit_of(embedding: Stream) -> Any:
-        return logit_difference(model, params, embedding, ids, versus)
+        return logit_difference(model, params, embedding, ids, versus, getattr(find_scheme(scheme), "rule", "tangent"))
 
     with jax.default_matmul_precision("highest"):
         output: Any = model.apply(params, batch, intervention=intervention)
@@ -110,8 +110,13 @@ def logit_contributions(
 
 
 def logit_difference(
-    model: Transformer, params: Any, embedding: Float[Array, "... D"], ids: Array, versus: Array | None
+    model: Transformer,
+    params: Any,
+    embedding: Float[Array, "... D"],
+    ids: Array,
+    versus: Array | None,
+    rule: Rule = "tangent",
 ) -> Float[Array, "..."]:
     """The logit of `ids`, less that of `versus` or else the mean logit. It does not compute the other logits."""
-    logit: Any = functools.partial(model.apply, params, embedding, method=Transformer.held_logit)
+    logit: Any = functools.partial(model.apply, params, embedding, rule=rule, method=Transformer.held_logit)
     return logit(ids, centred=True) if versus is None else logit(ids) - logit(versus)

@@ -8,7 +8,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ INTERVENTION = "intervention"  # The term for what an intervention changed, whic
 
 Stream = Float[Array, "B T D"]
 Terms = Float[Array, "K B T D"]
+Rule = Literal["secant", "tangent"]  # The slope of an activation f at x: f(x) / x, or f'(x).
 Reduction = Callable[[Terms, Stream], Any]
 """Turns one layer's terms and embedding into a pytree of arrays, each with the terms on its first axis."""
 
@@ -47,6 +48,12 @@ class Branch:
     linear: Callable[[Stream], Stream] | None = None
     # Feed-forward only: that Jacobian with the gate held fixed (the same, where there is no gate).
     linear_fixed_gate: Callable[[Stream], Stream] | None = None
+    # Feed-forward only: the map with any gate held fixed, and otherwise with the slopes f(x) / x.
+    linear_secant: Callable[[Stream], Stream] | None = None
+    # Cross-attention only: its map of the encoder's output under its real weights, without biases.
+    linear_in_source: Callable[[Float[Array, "B S D"]], Stream] | None = None
+    # Feed-forward only: `output - constant`, with each neuron multiplied by a factor.
+    from_neurons: Callable[[Float[Array, "... F"]], Stream] | None = None
     # Attention only: `output - constant`, split by head.
     by_head: Callable[[], Float[Array, "H B T D"]] | None = None
     # Attention only: the part of `output - constant` that came from one position; 0 where there is none.

@@ -142,6 +142,7 @@ class Attention(nn.Module):
             output=self.output(joined),
             constant=self._constant(),
             linear=linear if self.kind == "self_attention" else None,
+            linear_in_source=None if self.kind == "self_attention" else linear,
             by_head=by_head,
             from_position=from_position,
             hidden=joined,

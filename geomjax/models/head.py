@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from geomjax.ledger import Rule
 from geomjax.models.config import ClassifierConfig, HeadConfig, StackConfig
-from geomjax.models.layers import ACTIVATIONS, Linear, Norm, dropout, weight_initializer, widened
+from geomjax.models.layers import Linear, Norm, activated, dropout, weight_initializer, widened
 
 _NEW_WEIGHTS = nn.initializers.normal(0.02)  # As in transformers.
 
@@ -26,12 +27,13 @@ class Head(nn.Module):
         token_embedding: Float[Array, "V D"],
         only: Array | None = None,
         centred: bool = False,
+        rule: Rule = "tangent",
     ) -> Float[Array, "..."]:
         """All V logits of each token; or that of one id for each, given as `only`, less their mean if `centred`."""
         config, stack = self.config, self.stack
         x = x * config.input_scale
         if config.transform:
-            x = ACTIVATIONS[config.transform](Linear(stack, stack.width, stack.width, True, name="transform")(x))
+            x = activated(config.transform, Linear(stack, stack.width, stack.width, True, name="transform")(x), rule)
             normed, norm = Norm(stack, name="norm")(x)
             # The same value, but derivatives hold the norm's scale fixed, as the ledger does.
             still = jax.lax.stop_gradient(x if norm.mean is None else x - norm.mean)
@@ -58,14 +60,16 @@ class Classifier(nn.Module):
     dropout_rate: float = 0.0
 
     @nn.compact
-    def __call__(self, x: Float[Array, "... D"], dropout_key: Array | None = None) -> Float[Array, "... labels"]:
+    def __call__(
+        self, x: Float[Array, "... D"], dropout_key: Array | None = None, rule: Rule = "tangent"
+    ) -> Float[Array, "... labels"]:
         """The logits of each token, were it the one that is read."""
         config, stack = self.config, self.stack
         rate = self.dropout_rate if config.dropout is None else config.dropout * (self.dropout_rate > 0)
         keys = (None, None) if dropout_key is None else jax.random.split(dropout_key)
         if config.hidden:
             x = dropout(x, rate, keys[0]) if config.drops_input else x
-            x = ACTIVATIONS[config.hidden](Linear(stack, stack.width, stack.width, True, name="hidden")(x))
+            x = activated(config.hidden, Linear(stack, stack.width, stack.width, True, name="hidden")(x), rule)
         output = Linear(stack, stack.width, len(config.labels), config.bias, name="output")
         return widened(output(dropout(x, rate, keys[1])))
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from geomjax.ledger import Branch, Rescaling, Stream
+from geomjax.ledger import Branch, Rescaling, Rule, Stream
 from geomjax.models.config import Experts, StackConfig
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -23,6 +23,24 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 # Beside a narrow kernel W. Its adapter stays apart, since rounding W + A B would lose most of a small A B.
 LORA_FACTORS = ("lora_a", "lora_b")
+
+
+def slope(activate: Callable[[Array], Array], x: Array, rule: Rule) -> Array:
+    """The secant through the origin is f(x) / x, which at 0 is the tangent."""
+    if rule == "tangent":
+        return jax.jvp(activate, (x,), (jnp.ones_like(x),))[1]
+    is_zero = abs(x) < 1e-20
+    return jnp.where(
+        is_zero, slope(activate, jnp.zeros((), x.dtype), "tangent"), activate(x) / jnp.where(is_zero, 1, x)
+    )
+
+
+def activated(name: str, x: Array, rule: Rule) -> Array:
+    """The activation, whose derivative is the rule's slope."""
+    if rule == "tangent":
+        return ACTIVATIONS[name](x)
+    still = jax.lax.stop_gradient(x)
+    return ACTIVATIONS[name](still) + slope(ACTIVATIONS[name], still, rule) * (x - still)
 
 
 def weight_initializer(config: StackConfig) -> nn.initializers.Initializer:
@@ -127,8 +145,8 @@ class FeedForward(nn.Module):
                 return units_BTF
             return (units_BTF.reshape(*routing_BTE.shape, -1) * routing_BTE[..., None]).reshape(units_BTF.shape)
 
-        def tangent(z: Stream) -> Stream:
-            slope_BTF = jax.jvp(activate, (before_BTF,), (jnp.ones_like(before_BTF),))[1]
+        def linear(z: Stream, rule: Rule = "tangent") -> Stream:
+            slope_BTF = slope(activate, before_BTF, rule)
             if not gated:
                 return self.down.linear(routed(slope_BTF * self.up.linear(z)))
             return self.down.linear(routed(active_BTF * self.up.linear(z) + up_BTF * slope_BTF * self.gate.linear(z)))
@@ -150,8 +168,10 @@ class FeedForward(nn.Module):
             input=x,
             output=self.down(edited_BTF),
             constant=self.down.bias,
-            linear=tangent,
-            linear_fixed_gate=fixed_gate if gated else tangent,
+            linear=linear,
+            linear_fixed_gate=fixed_gate if gated else linear,
+            linear_secant=fixed_gate if gated else functools.partial(linear, rule="secant"),
+            from_neurons=lambda factors: self.down.linear(hidden_BTF * factors),
             hidden=edited_BTF,
             by_expert=by_expert if experts else None,
             change=None if edited_BTF is hidden_BTF else self.down.linear(edited_BTF - hidden_BTF),

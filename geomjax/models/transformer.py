@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from geomjax.errors import InputError
 from geomjax.indicators import indicators
-from geomjax.ledger import Ledger, Reduction, Scheme, Stream
+from geomjax.ledger import Ledger, Reduction, Rule, Scheme, Stream
 from geomjax.models.attention import KeysValues
 from geomjax.models.cache import Cache
 from geomjax.models.config import TransformerConfig
@@ -121,15 +121,17 @@ class Transformer(nn.Module):
         intervention: Intervention | None = None,
         prefix: Source | None = None,
         cache: Cache | None = None,
+        source: Source | None = None,
     ) -> StackOutput:
         """All but the head. The readings returned are those of the last stack.
 
         Every sequence of the batch continues `prefix`, so the caller starts its positions at the prefix's length.
+        `source` is the batch's own, where the caller has encoded it already.
         """
         if (batch.source is not None) != self.config.is_encoder_decoder:
             raise InputError("a batch has a source if, and only if, the model is an encoder-decoder.")
         source_key, key = (None, None) if dropout_key is None else jax.random.split(dropout_key)
-        source = batch.source and self.read_source(batch.source, source_key, intervention)
+        source = source or (batch.source and self.read_source(batch.source, source_key, intervention))
         within = self._within(self.config.last_stack, intervention)
         return self._last_stack()(batch.tokens, ledger, Context(source, prefix, cache, within, key))
 
@@ -172,14 +174,14 @@ class Transformer(nn.Module):
 
     @full_precision()
     def held_logit(
-        self, embedding: Float[Array, "... D"], ids: Int[Array, "..."], centred: bool = False
+        self, embedding: Float[Array, "... D"], ids: Int[Array, "..."], centred: bool = False, rule: Rule = "tangent"
     ) -> Float[Array, "..."]:
-        """The logit of one id a token. Derivatives hold the scale of the head's norm fixed, as the ledger does."""
+        """The logit of one id a token. Derivatives hold the head's norm fixed, and follow `rule`, as the ledger does."""
         if self.config.classifier:
-            logits = self.classifier(embedding)
+            logits = self.classifier(embedding, rule=rule)
             chosen = jnp.take_along_axis(logits, ids[..., None], -1)[..., 0]
             return chosen - logits.mean(-1) if centred and self.config.classifier.softmax else chosen
-        return self._head()(embedding, self._last_stack().token_embedding, ids, centred)
+        return self._head()(embedding, self._last_stack().token_embedding, ids, centred, rule)
 
     @nn.nowrap
     def without_head(self) -> "Transformer":

@@ -5,7 +5,7 @@ from geomjax.ledger import Scheme
 from geomjax.lookup import find_by_name
 from geomjax.schemes.components import Components
 from geomjax.schemes.sublayer import Sublayer
-from geomjax.schemes.tokens import PerToken
+from geomjax.schemes.tokens import PerToken, PerTokenSecant
 from geomjax.schemes.tokenwise import Tokenwise
 
 __all__ = ["Components", "PerToken", "Sublayer", "Tokenwise", "find_scheme"]
@@ -16,6 +16,7 @@ _BY_NAME: dict[str, Scheme] = {
     "tokenwise_fixed_gate": Tokenwise(fixed_gate=True),
     "tokens": PerToken(),
     "tokens_fixed_gate": PerToken(fixed_gate=True),
+    "tokens_secant": PerTokenSecant(),
     "components": Components(),
     "heads": Components(per_head=True),
     "experts": Components(per_expert=True),

@@ -25,3 +25,9 @@ class PerToken(Tokenwise):
     def _split_source(self, slots: Slots, branch: Branch) -> Terms:
         assert branch.from_position is not None
         return jax.vmap(branch.from_position)(slots.numbers - slots.layout.length)
+
+
+class PerTokenSecant(PerToken):
+    """The same terms, with f(x) / x as an activation's slope, and any gate held fixed (Modarressi et al. 2023)."""
+
+    rule = "secant"

@@ -14,7 +14,7 @@ class DecomposeOptions(LargeModelOptions):
     scheme: str = flag(
         "sublayer",
         "sublayer, components, heads, experts, tokenwise, tokens, tokenwise_fixed_gate, tokens_fixed_gate, "
-        "or your own as module:attribute.",
+        "tokens_secant, or your own as module:attribute.",
     )
     indicator: tuple[str, ...] = flag(
         (), "Your own, as module:attribute, beside the usual four. Repeatable.", repeated=True
