@@ -78,7 +78,7 @@ def logit_contributions(
     ids is subtracted in place of the mean.
 
     A term z adds g·z, where g is the difference's gradient: a difference of unembeddings, for a linear head. BERT's
-    head is linearised by the scheme's rule, with its norm's scale held fixed. The rest, difference − g·e, goes to "bias".
+    head is linearised by the scheme's rule, with its norm's scale held. The rest, difference − g·e, goes to "bias".
 
     A classifier's ids number its labels, and its hidden layer is replaced likewise. If it classifies sentences, each
     position holds its sentence's split. Where no softmax follows, as in a regression, no mean is subtracted.

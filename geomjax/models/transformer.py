@@ -176,7 +176,7 @@ class Transformer(nn.Module):
     def held_logit(
         self, embedding: Float[Array, "... D"], ids: Int[Array, "..."], centred: bool = False, rule: Rule = "tangent"
     ) -> Float[Array, "..."]:
-        """The logit of one id a token. Derivatives hold the head's norm fixed, and follow `rule`, as the ledger does."""
+        """The logit of one id a token. Derivatives hold the head's norm, and follow `rule`, as the ledger does."""
         if self.config.classifier:
             logits = self.classifier(embedding, rule=rule)
             chosen = jnp.take_along_axis(logits, ids[..., None], -1)[..., 0]
