@@ -65,7 +65,7 @@ def training(settings: LanguageModelOptions, ids: np.ndarray) -> ByVariant:
 
     def step(variant: str) -> Any:
         own = variant if variant in states else "none"
-        states[own], _ = trainers[variant].program(states[own], *arguments)
+        states[own], _ = trainers[variant].advance(states[own], *arguments)
         return states[own]
 
     return {one: functools.partial(step, one) for one in VARIANTS}

@@ -65,7 +65,7 @@ class RunMesh:
         """Compiles `function(state, by_run, shared) -> (state, summary)` over a run axis, which leads all but `shared`.
 
         Each device takes its runs one after another if `loop`, else together. `donate` reuses the state's memory.
-        The summary should be small, as it is gathered on every device.
+        The summary should be small, as every host gets all of it.
         """
 
         def in_turn(state: Any, by_run: Any, shared: Any) -> Any:
@@ -76,7 +76,8 @@ class RunMesh:
             mapped = jax.shard_map(in_turn, mesh=self.mesh, in_specs=specs, out_specs=_BY_RUN, check_vma=False)
         else:
             mapped = jax.vmap(function, (0, 0, None), spmd_axis_name="runs")
-        shardings = NamedSharding(self.mesh, _BY_RUN), NamedSharding(self.mesh, _WHOLE)
+        summary = _WHOLE if self.mesh.is_multi_process else _BY_RUN  # One host's devices need not wait for each other.
+        shardings = NamedSharding(self.mesh, _BY_RUN), NamedSharding(self.mesh, summary)
         return jax.jit(mapped, out_shardings=shardings, donate_argnums=(0,) if donate else ())
 
     def _put(self, tree: Any, spec: PartitionSpec) -> Any:

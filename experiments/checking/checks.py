@@ -34,8 +34,8 @@ from .workload import Workload
 _SCHEMES = ("sublayer", "tokenwise", "heads")
 _HALF_WAY, _LAST, _SEED = 5, 10, 2
 _ROUNDING = 1e-4  # Products in bfloat16, as a TPU makes by default, are off by about 4e-3, and in TF32 by 5e-4.
-_BFLOAT16_LOSS = 0.01
-_BFLOAT16_WEIGHTS = 0.15  # Of the way that training moved them. Rounding gives about 0.03, and other dropout masks 0.5.
+_BFLOAT16_LOSS = 0.002
+_BFLOAT16_WEIGHTS = 0.1  # Of the way that training moved them. On a CPU, rounding gives 0.014.
 _NOT_THE_SAME = (
     "Rounding depends on how many runs train together, and training magnifies it. To get a seed's own numbers again, "
     "train it in the same group."

@@ -37,7 +37,7 @@ def time_runs(workload: Workload, runs: int) -> dict[str, float]:
 
     def without_host(state: Any) -> Any:
         for arguments in prepared:
-            state, _ = trainer.program(state, *arguments)
+            state, _ = trainer.advance(state, *arguments)
         return state
 
     seconds: dict[Any, list[float]] = {with_host: [], without_host: []}

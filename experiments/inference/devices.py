@@ -3,10 +3,14 @@
 import contextlib
 import ctypes
 import functools
+import importlib
 import os
 import platform
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from ...checkpoints import host_memory
 from ..store.cache import cache_folder
@@ -21,14 +25,75 @@ def start(hardware: Hardware | None = None, runs: int | None = None) -> None:
     """Call before JAX first computes; later, it keeps the devices that it has."""
     hardware = hardware or Hardware()
     keep_freed_memory()
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-    chosen = jax.config.values["jax_num_cpu_devices"] > 0
-    chosen |= "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if not chosen and not hardware.coordinator:
+    for name, value in _cache_settings().items():
+        jax.config.update(name, value)
+    if not _is_count_chosen() and not hardware.coordinator:
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", cpu_devices(runs))
     hosts.join(hardware)
+    _hide_false_alarms(True)
+
+
+@contextlib.contextmanager
+def caching_programs() -> Iterator[None]:
+    """Lets a call from Python use the commands' cache of compiled programs, and then restores JAX's settings."""
+    before = {name: jax.config.values[name] for name in _cache_settings()}
+
+    def apply(settings: dict[str, Any]) -> None:
+        for name, value in settings.items():
+            jax.config.update(name, value)
+        if settings:
+            compilation_cache.reset_cache()
+
+    apply(_cache_settings())
+    _hide_false_alarms(True)
+    try:
+        yield
+    finally:
+        apply(before)
+        _hide_false_alarms(False)
+
+
+def _cache_settings() -> dict[str, Any]:
+    """None where the user has chosen a folder, or where only the first of several hosts might find the programs."""
+    if jax.config.values["jax_compilation_cache_dir"] is not None or jax.distributed.is_initialized():
+        return {}
+    name = "jax_persistent_cache_min_compile_time_secs"
+    return {"jax_compilation_cache_dir": str(cache_folder() / "compiled"), name: min(jax.config.values[name], 0.2)}
+
+
+def _hide_false_alarms(hide: bool) -> None:
+    """On a CPU, XLA logs for each cached program that it may crash, since it takes a tuning hint for an instruction.
+
+    See https://github.com/openxla/xla/issues/44565. The cache's key has the real instructions, and errors are raised.
+    """
+    is_usual = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "1" and jax.config.values["jax_logging_level"] == "NOTSET"
+    if is_usual and on_cpu():
+        with contextlib.suppress(ImportError, AttributeError):
+            importlib.import_module("jaxlib.utils").absl_set_min_log_level(3 if hide else 1)
+
+
+def for_runs(runs: int, most: int) -> Sequence[Any]:
+    """The devices that these runs train on. Where JAX has the whole CPU as one, up to `most` of its cores.
+
+    Those belong to a client of our own, so it does not matter what the user's program has done with JAX, and its
+    `jax.devices()` stay as they are.
+    """
+    count = min(cpu_devices(runs), most)
+    if count > 1 and on_cpu() and jax.device_count() == 1 and not _is_count_chosen():
+        with contextlib.suppress(ImportError, AttributeError, TypeError):  # jaxlib does not promise this function.
+            return _cores_as_devices(count)
+    return jax.devices()
+
+
+@functools.cache
+def _cores_as_devices(count: int) -> Sequence[Any]:
+    return importlib.import_module("jaxlib.xla_client").make_cpu_client(num_devices=count).devices()
+
+
+def _is_count_chosen() -> bool:
+    by_flag = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    return by_flag or jax.config.values["jax_num_cpu_devices"] > 0
 
 
 def cpu_devices(runs: int | None) -> int:

@@ -1,8 +1,10 @@
 """The runs that train together: how many fit, who they are, and their training from the last whole checkpoint."""
 
+import dataclasses
 import itertools
 import logging
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 from tqdm import tqdm
@@ -21,6 +23,8 @@ from .trainer import Trainer, loops
 
 _LOG = logging.getLogger(__name__)
 
+_NEVER_RECOMPUTED = 0.3  # A generous share of a step's activations.
+
 Saved = Callable[[Group, int], None]  # Is told of each checkpoint as it begins to be written.
 
 
@@ -28,9 +32,7 @@ def runs_that_fit(data: TrainingData, hardware: Hardware) -> int:
     """How many runs to train together, from a generous estimate of their memory."""
     if hardware.runs_at_once:
         return hardware.runs_at_once
-    # Weights and two moments, and the copy that is being saved. On a CPU, their next values share that memory too.
-    state, working = 3 * data.weight_bytes * (3 if devices.on_cpu() else 2), data.working_bytes
-    room = 0.8 * devices.device_memory() - data.shared_bytes
+    state, working, room = _memory(data, hardware)
     if state + working / jax.device_count() > room:
         needed = (state + working) / 2**30
         raise InputError(
@@ -40,6 +42,33 @@ def runs_that_fit(data: TrainingData, hardware: Hardware) -> int:
     each = int((room - working) // state if loops(hardware) else room // (state + working))
     # Where not even one run fits a device, fewer runs than devices split their batches.
     return each * jax.device_count() if each > 0 else 1
+
+
+def fitted(hardware: Hardware, data: TrainingData) -> Hardware:
+    """Turns rematerialisation on where a run would not fit without it."""
+    state, working, room = _memory(data, hardware)
+    if hardware.rematerialise or state + working / jax.device_count() <= room:
+        return hardware
+    _LOG.info("To fit in memory, each block's activations are computed twice.")
+    return dataclasses.replace(hardware, rematerialise=True)
+
+
+def _memory(data: TrainingData, hardware: Hardware) -> tuple[float, float, float]:
+    """Bytes: of one run's state, of what its step needs besides, and that a device has for those."""
+    # Weights and two moments, and the copy that is being saved. On a CPU, their next values share that memory too.
+    state, working = 3 * data.weight_bytes * (3 if devices.on_cpu() else 2), data.working_bytes
+    if hardware.rematerialise:  # One block's activations stay, and each block's input, and the logits.
+        config, gradients = data.description.config, 2 * data.weight_bytes
+        blocks = sum(stack.layers for stack in (config.encoder, config.decoder) if stack)
+        working = min(working, gradients + (working - gradients) * (1 / blocks + _NEVER_RECOMPUTED))
+    return state, working, 0.8 * devices.device_memory() - data.shared_bytes
+
+
+def _devices_for(group: Group, data: TrainingData, hardware: Hardware) -> Sequence[Any]:
+    """Each core that becomes a device needs its own working memory."""
+    state, working, room = _memory(data, hardware)
+    further = (room - len(group.runs) * state - working) // (working + data.shared_bytes)
+    return devices.for_runs(len(group.runs), most=1 + int(further))
 
 
 def form_groups(stored: StudyCheckpoints, runs: Sequence[Run], at_once: int) -> None:
@@ -76,7 +105,9 @@ def train_group(
     if steps and group.record(done).diverged_at.all():
         log.add_diverged(group.runs, [step for step in checkpoints if step > done])
         return
-    trainer = Trainer(data.objective(group.variant), data.feed, group.runs, plan, hardware, data.evaluations)
+    on = _devices_for(group, data, hardware)
+    trainer = Trainer(data.objective(group.variant), data.feed, group.runs, plan, hardware, data.evaluations, on)
+    trainer.compile_ahead(done)
     if steps:
         state = trainer.restore(group, done)
     else:

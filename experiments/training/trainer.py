@@ -1,5 +1,6 @@
 """The one trainer: many runs of any objective, on all devices, with the host always a dispatch ahead."""
 
+import concurrent.futures
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
+from geomjax.models.stack import rematerialising
 from geomjax.run_mesh import RunMesh
 from geomjax.training import Objective, Progress, RunState, initial_state, is_schedule_free, scored_params, train_step
 
@@ -56,14 +58,35 @@ class Trainer:
         self._keys = mesh.place(stream_keys(runs, "dropout", plan))
         self._conditions = mesh.place(jax.tree.map(lambda *values: np.array(values), *map(scalars_of, runs)))
         self._loop = loops(hardware)
-        self.program = mesh.map(self._advance_one, loop=self._loop, donate=True)
+        self._rematerialise = hardware.rematerialise
+        # A loop with a traced count lets one program serve a dispatch of any length, but makes a GPU wait for the host
+        # at every turn. There a program takes one step, and the host queues a dispatch's steps without waiting.
+        self._is_stepwise = not (self._loop and devices.on_cpu())
+        self._numbers = mesh.share(list(np.arange(STEPS_A_DISPATCH + 1, dtype=np.int32)))
+        self._compiling: list[concurrent.futures.Future] = []
+        self._start = mesh.map(self._start_one, loop=self._loop)
+        self._advance = mesh.map(self._advance_one, loop=self._loop, donate=True)
         self._evaluate = mesh.map(self._evaluate_one, loop=self._loop)
         self._scored = mesh.map(lambda state, *_: (scored_params(state), None), loop=self._loop)
 
     def start(self) -> RunState:
-        keys = self.mesh.place(stream_keys(self.runs, "initialisation", self._plan))
-        inherited = self.mesh.share(self.objective.inherited)
-        return self.mesh.map(self._start_one, loop=self._loop)(keys, self._conditions, inherited)[0]
+        return self._start(*self._start_arguments(self.mesh.share(self.objective.inherited)))[0]
+
+    def traced(self, done: int) -> list[Any]:
+        """The programs that training after this step will call, ready to be lowered."""
+        like, _ = self._start.eval_shape(*self._start_arguments(self.objective.inherited))
+        _, (own, count) = next(self.dispatches(done, done + 1))
+        programs = [self._advance.trace((like, self._no_totals()), own, self._shared_with(count))]
+        if self._evaluation_names:
+            programs.append(self._evaluate.trace(like.params, self._conditions, (self._evaluations, self._frozen)))
+        return programs
+
+    def compile_ahead(self, done: int) -> None:
+        """Compiles those programs in other threads, while this one makes or reads the first state."""
+        if jax.process_count() == 1:  # Hosts must compile in the same order.
+            pool = concurrent.futures.ThreadPoolExecutor()
+            self._compiling = [pool.submit(program.lower().compile) for program in self.traced(done)]
+            pool.shutdown(wait=False)
 
     def save(self, writer: orbax_store.Writer, snapshot: Snapshot) -> None:
         state, record = snapshot.state, self.mesh.place(Record(snapshot.scalars["loss"], snapshot.diverged_at))
@@ -88,12 +111,20 @@ class Trainer:
         diverged_at = group.record(step).diverged_at[runs]
         return RunState(params, optimiser, Progress(np.full_like(diverged_at, step), diverged_at))
 
-    def dispatches(self, done: int, last: int) -> Iterator[tuple[range, tuple[Any, Any]]]:
-        """The host's whole share of training: for some steps at a time, the arguments of `program` after the state."""
+    def dispatches(self, done: int, last: int) -> Iterator[tuple[range, tuple[Any, int]]]:
+        """The host's whole share of training: for some steps at a time, the arguments of `advance` after the state."""
         for first in range(done + 1, last + 1, STEPS_A_DISPATCH):
             for steps, draws in self.feed.draws(range(first, min(first + STEPS_A_DISPATCH, last + 1))):
-                own = (self.mesh.place(jax.tree.map(_padded, draws)), self._keys, self._conditions)
-                yield steps, (own, (self._shared, self._frozen, np.int32(len(steps))))
+                yield steps, ((self.mesh.place(jax.tree.map(_padded, draws)), self._keys, self._conditions), len(steps))
+
+    def advance(self, state: RunState, own: Any, count: int) -> tuple[RunState, Any]:
+        """Starts a dispatch, and uses up `state`. Returns the next, and the scalars' totals with `diverged_at`."""
+        while self._compiling:
+            self._compiling.pop().result()
+        carry, summary = (state, self._no_totals()), None
+        for number in range(count) if self._is_stepwise else [count]:
+            carry, summary = self._advance(carry, own, self._shared_with(number))
+        return carry[0], summary
 
     def train(
         self, state: RunState, done: int, checkpoints: Sequence[int], advanced: Callable[[int], Any] = lambda _: None
@@ -107,7 +138,7 @@ class Trainer:
         for last in checkpoints:
             summaries = []
             for steps, arguments in self.dispatches(done, last):
-                state, summary = self.program(state, *arguments)
+                state, summary = self.advance(state, *arguments)
                 summaries.append(summary)
                 running.append((len(steps), summary))
                 if len(running) > 1:  # The host gets no further ahead than this.
@@ -144,26 +175,37 @@ class Trainer:
 
         return finish
 
+    def _start_arguments(self, inherited: Any) -> tuple[Any, Any, Any]:
+        return self.mesh.place(stream_keys(self.runs, "initialisation", self._plan)), self._conditions, inherited
+
+    def _shared_with(self, number: int) -> tuple[Any, Any, jax.Array]:
+        return self._shared, self._frozen, self._numbers[number]
+
+    def _no_totals(self) -> jax.Array:
+        return self.mesh.place(np.zeros((len(self.runs), len(self._names) + 1), np.float32))
+
     def _start_one(self, key: jax.Array, condition: Any, inherited: Any) -> tuple[RunState, None]:
         return initial_state(self.objective, typed_key(key), condition, inherited), None
 
-    def _advance_one(self, state: RunState, own: Any, shared: Any) -> tuple[RunState, Any]:
-        (draws, key, condition), (corpus, frozen, count) = own, shared
+    def _advance_one(self, carry: tuple[RunState, jax.Array], own: Any, shared: Any) -> tuple[Any, Any]:
+        """Takes the dispatch's step of that number; or if not stepwise, all the steps before it."""
+        (draws, key, condition), (corpus, frozen, number) = own, shared
 
         def step(number: jax.Array, carry: tuple[RunState, jax.Array]) -> tuple[RunState, jax.Array]:
             state, totals = carry
             draw = jax.tree.map(lambda of_steps: of_steps[number], draws)
             batch = self.mesh.split_rows(self.feed.batch(corpus, draw, state.progress.step + 1))
-            state, scalars = train_step(self.objective, state, batch, typed_key(key), condition, frozen)
+            with rematerialising(self._rematerialise):
+                state, scalars = train_step(self.objective, state, batch, typed_key(key), condition, frozen)
             # The last entry counts the steps. One that the optimiser skipped would spoil the means.
             is_skipped = ~jnp.isfinite(scalars["loss"]) & (state.progress.diverged_at == 0)
             added = jnp.array([*(scalars[name] for name in self._names), 1], jnp.float32)
             return state, totals + jnp.where(is_skipped, 0, added)
 
-        # The count is traced, so that a short dispatch before a checkpoint needs no program of its own.
-        totals = jnp.zeros(len(self._names) + 1, jnp.float32)
-        state, totals = jax.lax.fori_loop(np.int32(0), count, step, (state, totals))
-        return state, (totals, state.progress.diverged_at)
+        state, totals = (
+            step(number, carry) if self._is_stepwise else jax.lax.fori_loop(np.int32(0), number, step, carry)
+        )
+        return (state, totals), (totals, state.progress.diverged_at)
 
     def _evaluate_one(self, params: Any, condition: Any, shared: Any) -> tuple[None, Any]:
         batches, frozen = shared

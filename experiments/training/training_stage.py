@@ -23,7 +23,7 @@ from ..store.folders import changed_flags, own_manifest, refuse_mixing, with_def
 from ..store.manifest import read_manifest_file, update_manifest, write_manifest
 from .curves import Curves
 from .design import Design, TrainingData
-from .groups import Saved, form_groups, runs_that_fit, train_group
+from .groups import Saved, fitted, form_groups, runs_that_fit, train_group
 from .log import TrainingLog
 from .settings import LearningOptions, RunOptions
 
@@ -35,8 +35,8 @@ _HINT = "Give the same flags to resume it, or another --out."
 
 def train(folder: epath.Path, design: Design, hardware: Hardware, saved: Saved, curves: Curves | None = None) -> None:
     settings = design.settings
-    if isinstance(settings, LearningOptions) and settings.train_dtype == "auto":
-        settings = dataclasses.replace(settings, train_dtype="float32" if devices.on_cpu() else "bfloat16")
+    if isinstance(settings, LearningOptions):
+        settings = dataclasses.replace(settings, train_dtype=devices.training_type(settings.train_dtype))
     stored = StudyCheckpoints(folder)
     check_writable(folder)
     with hosts.leader_first():
@@ -53,6 +53,7 @@ def train(folder: epath.Path, design: Design, hardware: Hardware, saved: Saved, 
                 data.check_resumed(manifest, furthest)
             except InputError as error:
                 raise InputError(f"{folder} cannot go on: {error}") from None
+        hardware = fitted(hardware, data)
         at_once = runs_that_fit(data, hardware)
         # An earlier last step stays a checkpoint, so that runs which are added later have it too.
         checkpoints = sorted({*settings.checkpoint_steps, *(manifest["checkpoint_steps"] if manifest else ())})

@@ -1,16 +1,17 @@
 import dataclasses
 import json
 import os
+import re
 import subprocess
 import sys
 
 import jax
-import numpy as np
 import pytest
 
 from geomjax.experiments import cli
 from geomjax.experiments.checking import checks
 from geomjax.experiments.checking.workload import Workload
+from geomjax.experiments.inference import devices
 from geomjax.experiments.inference.hardware import Hardware
 from geomjax.experiments.inference.loop import Inference
 from geomjax.experiments.training import trainer
@@ -22,9 +23,9 @@ def read(folder):
     return json.loads((folder / "check.json").read_text())
 
 
-def assert_passed(folder, devices):
+def assert_passed(folder, count, checks=7):
     found = read(folder)
-    assert (found["passed"], len(found["checks"]), len(found["devices"])) == (True, 7, devices)
+    assert (found["passed"], len(found["checks"]), len(found["devices"])) == (True, checks, count)
     assert {path.name for path in folder.iterdir()} <= {"check.json", "manifest.json", ".lock"}
     return found
 
@@ -47,8 +48,9 @@ def test_it_passes_on_two_processes(tmp_path):
 
 @pytest.mark.cluster
 def test_it_passes_on_one_device_and_every_check_fails_once_its_fault_is_planted(tmp_path, monkeypatch, capsys):
-    assert cli.run(["check", f"--out={tmp_path}", "--runs="]) == 0
-    assert_passed(tmp_path, 1)
+    command = ["check", f"--out={tmp_path}", "--runs=", "--train_dtype=bfloat16", "--run_mapping=vmap"]
+    assert cli.run(command) == 0
+    assert_passed(tmp_path, 1, checks=11)
     through_norm, run, keys, restore = Ledger.through_norm, Inference.run, trainer.stream_keys, trainer.Trainer.restore
 
     def in_fewer_bits(self, *given, **options):
@@ -73,11 +75,11 @@ def test_it_passes_on_one_device_and_every_check_fails_once_its_fault_is_planted
     monkeypatch.setattr(trainer, "stream_keys", by_place)
     monkeypatch.setattr(trainer.Trainer, "restore", without_moments)
     try:
-        assert cli.run(["check", f"--out={tmp_path}", "--runs="]) == 2
+        assert cli.run(command) == 2
     finally:
         jax.clear_caches()
     assert "these checks failed: terms sum" in capsys.readouterr().err
-    assert [check["passed"] for check in read(tmp_path)["checks"]] == [True] + [False] * 6
+    assert [check["passed"] for check in read(tmp_path)["checks"]] == [True] + [False] * 10
 
 
 def test_the_installed_compiler_sums_products_rightly():
@@ -95,13 +97,32 @@ def test_the_compilers_check_fails_if_the_last_rows_are_wrong(monkeypatch):
     assert not checks.compiler_check().passed
 
 
-def test_the_accelerators_training_program_lowers_for_cuda_and_tpu():
-    settings = dataclasses.replace(checks._TRAINING, train_dtype="bfloat16")
-    own = Workload(settings, Hardware(run_mapping="vmap")).trainer(range(3))
-    keys = np.zeros((3, 2), np.uint32)
-    state, _ = jax.eval_shape(jax.vmap(own._start_one, (0, 0, None)), keys, {}, None)
-    traced = own.program.trace(state, *next(own.dispatches(0, 4))[1])
-    for platform in ("cuda", "tpu"):
-        text = traced.lower(lowering_platforms=(platform,)).as_text()
-        assert "xbf16>" in text
-        assert "callback" not in text
+def traced_loops(text):
+    """The loops of a lowered program whose condition compares with anything but a constant."""
+    conditions = re.findall(r"stablehlo\.while\((.*?)\).*?cond \{(.*?)\} do", text, re.DOTALL)
+    return [condition for _, condition in conditions if "stablehlo.constant" not in condition]
+
+
+def lowered(platform, hardware, **changes):
+    own = Workload(dataclasses.replace(checks._TRAINING, **changes), hardware).trainer(range(3))
+    return own.traced(0)[0].lower(lowering_platforms=(platform,)).as_text()
+
+
+@pytest.mark.parametrize(("platform", "mapping"), [("cuda", "auto"), ("cuda", "loop"), ("tpu", "auto")])
+def test_an_accelerators_dispatch_never_waits_for_the_host(platform, mapping, monkeypatch):
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    text = lowered(platform, Hardware(run_mapping=mapping), train_dtype="bfloat16", layers=3)
+    assert "xbf16>" in text
+    assert "stablehlo.while" in text  # Over layers.
+    assert traced_loops(text) == []
+    assert not re.search(r"callback|stablehlo\.(case|if)", text)
+
+
+def test_a_cpus_dispatch_is_one_loop_of_any_length():
+    assert len(traced_loops(lowered("cpu", Hardware()))) == 1
+
+
+def test_neither_checking_nor_training_imports_babel():
+    modules = "geomjax.experiments.checking.check, geomjax.experiments.training.own.library"
+    code = f"import sys; sys.modules['babel'] = None; import {modules}"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

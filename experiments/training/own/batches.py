@@ -26,7 +26,7 @@ class RecordedFeed:
         self.shared, self.batch = feed.shared, feed.batch
         self._feed, self._path, self._checkpoints = feed, group.folder / _FILE, checkpoints
         self._done = max(group.steps(), default=0)
-        self._latest = ""
+        self._latest, self._last_step = "", 0
         self._by_step: dict[str, str] = {}
 
     def catch_up(self) -> range | None:
@@ -58,6 +58,9 @@ class RecordedFeed:
     def _add(self, steps: range, draws: Any) -> None:
         arrays = [(jax.tree_util.keystr(path), array) for path, array in jax.tree.leaves_with_path(draws)]
         for place, step in enumerate(steps):
+            if step <= self._last_step:  # The trainer looks at its first batch ahead of time.
+                continue
+            self._last_step = step
             self._latest = digest(self._latest, *(part for name, array in arrays for part in (name, array[:, place])))
             if step in self._checkpoints:
                 self._by_step[str(step)] = self._latest

@@ -145,7 +145,7 @@ def train(
 def _train(out: PathLike, task: OwnTask, settings: RunOptions, hardware: Hardware) -> None:
     design = Design(kind=OWN_TASK, settings=settings, prepare=task.prepare, runs_together=len(task.runs))
     devices.keep_freed_memory()
-    with working_in(out) as folder, leader_changing_tables(folder):
+    with devices.caching_programs(), working_in(out) as folder, leader_changing_tables(folder):
 
         def drop(*_: Any) -> None:
             for group in StudyCheckpoints(folder).groups():

@@ -1,0 +1,65 @@
+"""However the trainer lays its work out, a seed trains alike."""
+
+import dataclasses
+import types
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+from geomjax.checkpoints.study import Run
+from geomjax.errors import InputError
+from geomjax.experiments.inference import devices
+from geomjax.experiments.inference.hardware import Hardware
+from geomjax.experiments.training import groups
+from geomjax.experiments.training.feeds import ArrayFeed
+from geomjax.experiments.training.settings import RunOptions
+from geomjax.experiments.training.trainer import Trainer
+from geomjax.models import Batch, HeadConfig, Transformer, TransformerConfig
+from geomjax.training import Objective
+from tests.tiny_models import stack
+
+pytestmark = pytest.mark.slow
+
+CONFIG = TransformerConfig(decoder=stack(layers=6), head=HeadConfig())
+MODEL, IDS = Transformer(CONFIG, 0.1), np.random.default_rng(0).integers(0, 5, (40, 24), np.int32)
+
+
+def trainer(hardware):
+    def loss(params, ids, key, _):
+        logits = MODEL.apply(params, Batch.from_ids(ids), dropout_key=key).logits
+        return optax.softmax_cross_entropy_with_integer_labels(logits, ids).mean(), {}
+
+    objective, plan = (
+        Objective(initial=MODEL.initial_params, loss=loss, optimiser=lambda _: optax.sgd(0.1)),
+        RunOptions(),
+    )
+    runs = [Run("task", seed) for seed in range(2)]
+    return Trainer(objective, lambda runs, _: ArrayFeed({"task": IDS}, runs, plan, 16), runs, plan, hardware)
+
+
+def test_single_steps_and_rematerialising_train_alike_and_the_latter_in_less_memory(monkeypatch):
+    usual = trainer(Hardware())
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    saving = trainer(Hardware(run_mapping="loop", rematerialise=True))
+    expected, found = (list(one.train(usual.start(), 0, [3, 21])) for one in (usual, saving))
+    for first, second in zip(expected, found, strict=True):
+        np.testing.assert_allclose(second.scalars["loss"], first.scalars["loss"], rtol=1e-5)
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), first.state, second.state)
+    whole, less = (one.traced(0)[0].lower().compile().memory_analysis().temp_size_in_bytes for one in (usual, saving))
+    assert less < whole / 2
+
+
+@pytest.mark.parametrize(("memory", "rematerialises"), [(2000, False), (1000, True), (500, None)])
+def test_a_run_that_would_not_fit_is_rematerialised_before_it_is_refused(memory, rematerialises, monkeypatch):
+    monkeypatch.setattr(devices, "device_memory", lambda: memory)
+    description = types.SimpleNamespace(config=CONFIG)
+    data = types.SimpleNamespace(description=description, weight_bytes=10, working_bytes=1000, shared_bytes=0)
+    hardware = groups.fitted(Hardware(), data)
+    if rematerialises is None:
+        with pytest.raises(InputError, match="one run needs"):
+            groups.runs_that_fit(data, hardware)
+    else:
+        assert hardware == dataclasses.replace(Hardware(), rematerialise=rematerialises)
+        assert groups.runs_that_fit(data, hardware) >= 1
