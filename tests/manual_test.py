@@ -73,6 +73,12 @@ def test_commands_parse_and_links_lead_somewhere(page):
             assert section in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
 
 
+def test_the_manual_can_be_read_through():
+    """Words are counted as `wc -w` counts them. To add some, take out a repeat."""
+    written = [page for page in manual.PAGES if page.name not in reference.PAGES]
+    assert sum(len(page.read_text("utf-8").split()) for page in written) < 40_000
+
+
 def test_the_reference_gives_every_field_of_the_configs():
     page = reference.python_page()
     for config in (StackConfig, HeadConfig, TransformerConfig):
