@@ -22,9 +22,14 @@ class ModelFiles:
     """Says which files a model has, and fetches each only when it is asked for."""
 
     def __init__(
-        self, name: str, listed: Collection[str], fetch: Callable[[str], pathlib.Path], commit: str | None
+        self,
+        name: str,
+        listed: Collection[str],
+        fetch: Callable[[str], pathlib.Path],
+        commit: str | None,
+        check_room: Callable[[Collection[str]], None] = lambda files: None,
     ) -> None:
-        self.name, self._listed, self._fetch = name, listed, fetch
+        self.name, self._listed, self._fetch, self._check_room = name, listed, fetch, check_room
         self.commit = commit  # None for a user's folder.
 
     def __contains__(self, file: str) -> bool:
@@ -34,6 +39,11 @@ class ModelFiles:
         if file not in self:
             raise InputError(f"{file} is missing. Copy or download the whole model again.")
         return self._fetch(file)
+
+    def paths(self, files: Collection[str]) -> list[pathlib.Path]:
+        """Large files, of which none is fetched unless the disk has room for all."""
+        self._check_room([file for file in files if file in self])
+        return [self.path(file) for file in files]
 
     def text(self, file: str) -> str:
         try:
@@ -104,4 +114,5 @@ def _on_hub(name: str, revision: str | None) -> ModelFiles:
             raise InputError(f"there is no such folder or earlier download, and {problem}") from problem.__cause__
         _LOG.info("Using the earlier download of %s, at commit %s, since %s", name, folder.name, problem)
         return in_folder(folder, name, folder.name)
-    return ModelFiles(name, listed, functools.partial(hub.download, name, revision, commit), commit)
+    fetch, check_room = (functools.partial(one, name, revision, commit) for one in (hub.download, hub.check_room))
+    return ModelFiles(name, listed, fetch, commit, check_room)

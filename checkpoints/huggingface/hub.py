@@ -2,9 +2,11 @@
 
 import contextlib
 import pathlib
+import shutil
+from collections.abc import Collection
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 
 from geomjax.errors import InputError
 
@@ -33,6 +35,21 @@ def download(name: str, revision: str | None, commit: str, file: str) -> pathlib
     if revision != commit and path.parent.name == commit:
         _note_commit(path.parents[2] / "refs" / (revision or "main"), commit)
     return path
+
+
+def check_room(name: str, revision: str | None, commit: str, files: Collection[str]) -> None:
+    """Refuses files that would not all fit in the cache. The library only warns, and then fills the disk."""
+    try:
+        asked = [huggingface_hub.hf_hub_download(name, file, revision=commit, dry_run=True) for file in files]
+    except Exception as error:
+        raise InputError(f"its weights did not download: {_explain(error, revision)}") from error
+    need, cache = sum(one.file_size for one in asked if one.will_download), pathlib.Path(constants.HF_HUB_CACHE)
+    free = shutil.disk_usage(next(folder for folder in (cache, *cache.parents) if folder.exists())).free
+    if need > free:
+        raise InputError(
+            f"its weights need {need / 2**20:,.0f} MiB more in {cache}, where {free / 2**20:,.0f} MiB is free. Set "
+            "HF_HOME to a folder with room, or remove other models with `hf cache rm`."
+        )
 
 
 def earlier_download(name: str, revision: str | None) -> pathlib.Path | None:

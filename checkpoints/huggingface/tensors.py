@@ -48,10 +48,8 @@ def open_tensors(files: ModelFiles, names: tuple[str, str] = _WEIGHTS) -> list[T
             continue
         if open_file is _open_pytorch:
             _torch()  # Fails before the download, rather than after it.
-        if file in files:
-            return open_file(files.path(file))
-        shards = set(map(str, Settings(files.json(index), index).section("weight_map").values.values()))
-        return [tensor for shard in sorted(shards) for tensor in open_file(files.path(shard))]
+        shards = [file] if file in files else Settings(files.json(index), index).section("weight_map").values.values()
+        return [tensor for path in files.paths(sorted(set(map(str, shards)))) for tensor in open_file(path)]
     raise InputError(f"it has neither {names[0]} nor {names[1]}. Save it with save_pretrained.")
 
 

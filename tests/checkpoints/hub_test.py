@@ -4,12 +4,14 @@ import hashlib
 import http.server
 import json
 import re
+import shutil
 import socket
 import threading
 import types
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from huggingface_hub import constants, hf_api
 from huggingface_hub.utils import _http
 
@@ -111,6 +113,25 @@ def test_a_model_too_large_is_refused_before_its_download(hub):
     with pytest.raises(InputError, match="GiB is free"):
         load_pretrained("someone/tiny")
     assert list(hub.fetched) == ["config.json"]
+
+
+def test_shards_that_would_fill_the_disk_are_refused_before_any_is_downloaded(hub, tmp_path, monkeypatch):
+    folder, tensors = hub.folders[OLD], random_tensors(0)
+    shard_of = {name: f"part-{number % 2}.safetensors" for number, name in enumerate(tensors)}
+    for shard in set(shard_of.values()):
+        safetensors.numpy.save_file({name: x for name, x in tensors.items() if shard_of[name] == shard}, folder / shard)
+    (folder / "model.safetensors").unlink()
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shard_of}))
+    disk = types.SimpleNamespace(free=sum(path.stat().st_size for path in folder.glob("part-*")) - 1)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: disk)
+
+    with pytest.raises(InputError, match=r"its weights need .* MiB is free\. Set HF_HOME"):
+        load_pretrained("someone/tiny")
+    assert not list((tmp_path / "cache").rglob("part-*"))
+    disk.free += 1
+    assert seed_of(load_pretrained("someone/tiny")) == 0
+    disk.free = 0
+    assert seed_of(load_pretrained("someone/tiny")) == 0
 
 
 @pytest.mark.parametrize(
