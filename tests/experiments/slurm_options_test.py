@@ -2,11 +2,14 @@
 
 import os
 import shlex
+import types
 
 import pytest
+import submitit
 
 from geomjax.errors import InputError
 from geomjax.experiments import cli
+from geomjax.experiments.training.sweeps import launching
 from geomjax.experiments.training.sweeps.grid import expand
 from geomjax.experiments.training.sweeps.launching import StudyJob, run_on_slurm, slurm_options
 from tests.tiny_study import write_corpora
@@ -21,9 +24,9 @@ def submit(tmp_path, monkeypatch):
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
 
-    def submit(*texts, flags=()):
+    def submit(*texts, flags=(), wait=False):
         points = expand(str(tmp_path / "sweep"), ["dropout=0,0.1"], flags)
-        run_on_slurm(StudyJob(len), points, str(tmp_path / "logs"), slurm_options(texts), wait=False)
+        run_on_slurm(StudyJob(len), points, str(tmp_path / "logs"), slurm_options(texts), wait=wait)
         return script.read_text().splitlines()
 
     return submit
@@ -89,3 +92,35 @@ def test_the_command_passes_lists_on(submit, tmp_path):
         == 0
     )
     assert {"module load cuda", "#SBATCH --time=120"} <= set((tmp_path / "submitted").read_text().splitlines())
+
+
+@pytest.fixture
+def preempted(submit, tmp_path, monkeypatch):
+    """Two jobs that sacct calls PREEMPTED. Takes what squeue is to do."""
+    monkeypatch.setattr(submitit.SlurmJob, "watcher", type(submitit.SlurmJob.watcher)())
+    submit()
+    (tmp_path / "submitted").write_text("nothing")
+
+    def with_squeue(script):
+        for name, text in {"squeue": script, "sacct": "echo 'JobID|State'; echo '7_[0-1]|PREEMPTED'"}.items():
+            (tmp_path / name).write_text(f"#!/bin/bash\n{text}")
+            (tmp_path / name).chmod(0o755)
+
+    return with_squeue
+
+
+def test_a_preempted_job_is_submitted_again_only_if_it_has_left_the_queue(submit, preempted):
+    preempted("echo 7_0; echo 7_1")
+    assert submit() == ["nothing"]
+    preempted("exit 1")
+    with pytest.raises(InputError, match="squeue does not say"):
+        submit()
+    preempted("echo 3_0")
+    assert "#SBATCH --array=0-1%2" in submit()
+
+
+def test_waiting_ends_when_a_preempted_job_has_left_the_queue(submit, preempted, monkeypatch):
+    later = ["exit 1", "echo 7_1", "echo 3_0"]
+    monkeypatch.setattr(launching, "time", types.SimpleNamespace(sleep=lambda _: preempted(later.pop(0))))
+    preempted("echo 7_0; echo 7_1")
+    assert (submit(wait=True), later) == (["nothing"], [])

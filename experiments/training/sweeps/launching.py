@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import getpass
 import importlib
 import json
 import logging
@@ -23,6 +24,7 @@ _LOG = logging.getLogger(__name__)
 
 _MOST_TIMEOUTS = 100
 _POLL_SECONDS = 2
+_SQUEUE_SECONDS = 60  # It asks the controller, which every user shares.
 _IN_QUEUE = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "REQUEUED", "RESIZING", "SUSPENDED")
 # The parameters of submitit that it does not simply pass to sbatch as text.
 _COMMANDS = ("setup", "teardown")
@@ -46,7 +48,11 @@ def run_on_slurm(
     submitit = _submitit()
     _check_tasks(points, options)
     earlier = [(point, submitit.SlurmJob(logs, job)) for point in points if (job := point.recall("job"))]
-    active = {point.label: job for point, job in earlier if job.state in _IN_QUEUE}
+    # Accounting may be off, and calls a job PREEMPTED whether or not it has been queued again.
+    listed = _queue() if any(job.state not in _IN_QUEUE for _, job in earlier) else set()
+    if listed is None:
+        raise InputError("squeue does not say which studies are still queued, so none was submitted. Try again later.")
+    active = {point.label: job for point, job in earlier if job.state in _IN_QUEUE or job.job_id in listed}
     waiting = [point for point in points if point.label not in active]
     executor = submitit.SlurmExecutor(logs, max_num_timeout=_MOST_TIMEOUTS)
     try:
@@ -57,9 +63,28 @@ def run_on_slurm(
     for point, job in zip(waiting, jobs, strict=True):
         point.remember("job", job.job_id)
     _LOG.info(f"Submitted {len(jobs)} studies; {len(active)} were already in the queue. Logs are in {logs}.")
-    # submitit takes a suspended job for a finished one.
-    while wait and not all(job.done() and job.state != "SUSPENDED" for job in [*jobs, *active.values()]):
-        time.sleep(_POLL_SECONDS)
+    if wait:
+        _wait_for([*jobs, *active.values()])
+
+
+def _wait_for(jobs: Sequence[Any]) -> None:
+    """submitit takes a suspended job for a finished one, and would wait for ever for one that pre-emption cancelled."""
+    while jobs := [job for job in jobs if not job.done() or job.state == "SUSPENDED"]:
+        if any(job.state != "PREEMPTED" for job in jobs):
+            time.sleep(_POLL_SECONDS)
+        elif (listed := _queue()) is None or any(job.job_id in listed for job in jobs):
+            time.sleep(_SQUEUE_SECONDS)
+        else:
+            return
+
+
+def _queue() -> set[str] | None:
+    """The ids of this user's jobs that wait or run. None if Slurm does not answer."""
+    command = ["squeue", "--noheader", "--all", "--array", "--format=%i", f"--user={getpass.getuser()}"]
+    try:
+        return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+    except (OSError, subprocess.CalledProcessError):
+        return None
 
 
 def slurm_options(texts: Sequence[str]) -> dict[str, Any]:
