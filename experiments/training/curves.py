@@ -1,6 +1,7 @@
 """A study's tables as curves in TensorBoard, with a folder for each run."""
 
 import importlib
+import io
 import threading
 import time
 import uuid
@@ -11,7 +12,7 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ...checkpoints.paths import file_name
+from ...checkpoints.paths import file_name, is_url
 
 _LABELS = ("task", "run", "variant", "seed", "step")
 
@@ -41,9 +42,17 @@ class Curves:
                 if events := self._new_events(str(run), rows, title):
                     folder = self._folder / file_name(str(run))
                     folder.mkdir(parents=True, exist_ok=True)
-                    with (folder / self._name).open("ab") as file:
-                        for event in events:
-                            self._records.RecordWriter(file).write(event.SerializeToString())
+                    self._append(events, folder / self._name)
+
+    def _append(self, events: list[Any], path: epath.Path) -> None:
+        records = io.BytesIO()
+        for event in events:
+            self._records.RecordWriter(records).write(event.SerializeToString())
+        if is_url(path):  # A bucket cannot append, and gcsfs would overwrite the file instead.
+            path.write_bytes((path.read_bytes() if path.exists() else b"") + records.getvalue())
+        else:
+            with path.open("ab") as file:
+                file.write(records.getvalue())
 
     def _new_events(self, run: str, rows: pd.DataFrame, title: str) -> list[Any]:
         if run not in self._last:
