@@ -13,9 +13,11 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.experimental.compilation_cache import compilation_cache
 
 from geomjax.errors import InputError
 
+from ...checkpoints.paths import is_url
 from .gpus import own_gpus
 from .hardware import Hardware
 
@@ -31,8 +33,23 @@ class _FailedElsewhereError(InputError):
 
 
 def join(hardware: Hardware) -> None:
-    if not hardware.coordinator or jax.distributed.is_initialized():
-        return
+    if hardware.coordinator and not jax.distributed.is_initialized():
+        _connect(hardware)
+    if jax.distributed.is_initialized() and jax.process_count() > 1 and jax.default_backend() == "gpu":
+        _keep_only_a_shared_cache()
+
+
+def _keep_only_a_shared_cache() -> None:
+    """Hosts divide the tuning of a GPU program, and wait a day for the share of one that found it in its cache.
+
+    Only the first host writes compiled programs, so only a bucket is sure to show all of them the same.
+    """
+    if not is_url(jax.config.values["jax_compilation_cache_dir"]):
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()
+
+
+def _connect(hardware: Hardware) -> None:
     gpus, on_sigterm = own_gpus(os.environ), signal.getsignal(signal.SIGTERM)
     if hardware.coordinator == "auto":
         try:
