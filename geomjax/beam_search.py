@@ -1,7 +1,7 @@
 """Beam search with a key-value cache, in one compiled loop. A finished sentence gives its row to one that waits.
 
-The rules are those of transformers' `generate`. W is the beam's width, N counts the sentences, and B the rows that
-decode them.
+The rules are those of transformers' `generate`, or Marian's for its models. W is the beam's width, N counts the
+sentences, and B the rows that decode them.
 """
 
 import dataclasses
@@ -35,8 +35,9 @@ class Search:
     first_id: int | None = None  # Forced as the first token, as BART's is.
     renormalise: bool = False  # Share the banned tokens' probability among the rest, as OPUS-MT asks.
     word_penalty: float = 0.0  # Marian's: taken from the log-probability for each token.
-    # True stops once W hypotheses have finished. "never" goes on while a beam could win at the greatest length.
-    early_stopping: bool | Literal["never"] = False
+    # False goes on while a beam could win at its present length, and "never" at the greatest. True stops once W
+    # hypotheses have finished, as CTranslate2 does. So does "marian", where each of them also narrows the beam by one.
+    early_stopping: bool | Literal["never", "marian"] = False
     rules: Rules | None = None
     other_method: str | None = None  # The model's settings that ask for something else than this search.
 
@@ -217,6 +218,9 @@ def _select(
     """
     (_, width, longest), (totals, parent, token) = beams.ids.shape, candidates
     length_B = beams.step + 1
+    if search.early_stopping == "marian":
+        places_B1 = (beams.finished_scores == -jnp.inf).sum(-1, keepdims=True)
+        totals = jnp.where(jnp.arange(2 * width) < places_B1, totals, -jnp.inf)
 
     def score(totals_BN: Array, length_B: Array) -> Array:
         length_B1 = length_B[:, None].astype(totals.dtype)
@@ -240,7 +244,7 @@ def _select(
         finished_scores,
         _take(beams.ancestors, _take(parent, survivors)),
     )
-    if search.early_stopping is True or width == 1:
+    if search.early_stopping in (True, "marian") or width == 1:
         return beams, finished, (log_probabilities[:, 0] > -jnp.inf) & (finished_scores[:, -1] == -jnp.inf)
     best_length_B = limit_B if search.early_stopping == "never" and search.length_penalty > 0 else length_B
     return beams, finished, score(log_probabilities, best_length_B)[:, 0] > finished_scores[:, -1]
@@ -257,7 +261,7 @@ def _top_continuations(so_far_BW: Array, logits_BWV: Array, count: int, search: 
     allowed_BWV = logits_BWV + np.where(banned_V, -np.inf, 0).astype("float32")
     padded = jnp.pad(allowed_BWV, [(0, 0), (0, 0), (0, -vocabulary % _BLOCK)], constant_values=-jnp.inf)
     blocks = padded.reshape(rows, width, -1, _BLOCK)
-    maxima = blocks.max(-1)
+    maxima = jax.lax.optimization_barrier(blocks.max(-1))  # Or XLA reads all the logits again for the next line.
     highest_BW = maxima.max(-1)
     normaliser_BW = jnp.log(jnp.exp(blocks - highest_BW[..., None, None]).sum((-2, -1)))
     if search.rules and width > 1 and not search.renormalise:

@@ -40,5 +40,7 @@ def random_run(seed=0, **changes):
         model=model,
         params=jax.tree.map(lambda x: generator.normal(0, 0.5, x.shape).astype(np.float32), shapes),
         tokenizer=VocabularyPair(source, target),
-        search=Search(start_id=PAD_ID, end_id=END_ID, max_length=10, beam_size=3, banned_ids=(PAD_ID,)),
+        search=Search(
+            start_id=PAD_ID, end_id=END_ID, max_length=10, beam_size=3, banned_ids=(PAD_ID,), early_stopping=True
+        ),
     )

@@ -95,6 +95,7 @@ def _generation_settings(search: Search) -> dict[str, Any]:
         "max_length": search.max_length + 1,  # transformers counts the start token.
         "num_beams": search.beam_size,
         "length_penalty": search.length_penalty,
+        "early_stopping": search.early_stopping,
         "bad_words_ids": [[banned] for banned in search.banned_ids] or None,
         "forced_bos_token_id": search.first_id,
         "renormalize_logits": search.renormalise,

@@ -85,6 +85,7 @@ def _search(decoding: Settings, ids: dict[str, int], start_id: int) -> Search:
         beam_size=decoding.integer("beam-size", Search.beam_size),
         length_penalty=decoding.number("normalize", 0),
         word_penalty=decoding.number("word-penalty", 0),
+        early_stopping="marian",
         banned_ids=(*(ids[piece] for piece in (UNKNOWN, *_LINE_ENDS) if piece in ids), start_id),
         other_method=" and ".join(others) or None,
     )

@@ -30,6 +30,7 @@ _PACKAGES = (
 )
 _TYPES = {
     **dict.fromkeys(["flags", "inputs", "versions", "contents", "data", "evaluations", "signatures", "models"], dict),
+    "early_stopping": dict,
     **dict.fromkeys(["runs", "checksums", "settings"], dict),
     **dict.fromkeys(["files", "units", "folders", "calls", "checkpoint_steps"], list),
     **dict.fromkeys(["command", "kind"], str),

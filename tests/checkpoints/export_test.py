@@ -82,7 +82,7 @@ def test_a_model_that_samples_loads_but_translates_only_with_a_chosen_beam(expor
 def test_results_from_before_a_rule_was_applied_count_as_another_models(exported):
     ruled = load_pretrained(with_generation(exported, min_length=4))
     assert model_digest(ruled) != model_digest(dataclasses.replace(ruled, search=None))
-    plain = load_pretrained(with_generation(exported, min_length=0))
+    plain = load_pretrained(with_generation(exported, min_length=0, early_stopping=False))
     assert model_digest(plain) == model_digest(dataclasses.replace(plain, search=None))
 
 

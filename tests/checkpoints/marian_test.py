@@ -85,6 +85,23 @@ def test_measure_makes_a_study_of_a_run(shared, golden, tmp_path, capsys):
     assert "gives other weights" in capsys.readouterr().err
 
 
+@pytest.mark.slow
+def test_a_study_stops_as_marian_does_unless_it_began_under_another_rule(copy, tmp_path):
+    copy("post-norm")
+    (tmp_path / "models.csv").write_text("task,run,step,model\nt,a,1,run/model.npz\n")
+    (tmp_path / "test.tsv").write_text("one two\tthree four\n")
+    flags = [f"--study={tmp_path / 'out'}", f"--models={tmp_path / 'models.csv'}", f"--test={tmp_path / 'test.tsv'}"]
+    file = tmp_path / "out/manifest.json"
+    for rule in ("marian", False):
+        assert cli.run(["measure", *flags, "--scheme=sublayer", "--beam_size=2"]) == 0
+        manifest = json.loads(file.read_text())
+        assert manifest["early_stopping"] == {"a": rule}
+        # As a release left it, with a checkpoint still to measure.
+        newer = ("stops_as_marian", "decoding_rules", "early_stopping")
+        file.write_text(json.dumps({name: value for name, value in manifest.items() if name not in newer}))
+        (tmp_path / "out/measurements/a-0000001.json").replace(tmp_path / "out/measurements/b-0000001.json")
+
+
 def test_a_folder_is_a_run_with_checkpoints(copy, tmp_path):
     last = copy("post-norm")
     assert [one.location for one in find_models(last.parent).models] == [str(last)]

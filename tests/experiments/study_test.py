@@ -71,6 +71,7 @@ def test_a_study_writes_the_fixed_files(study):
     listed = {*manifest["checksums"], *json.loads((study / ".report.json").read_text())["checksums"], "manifest.json"}
     written = {str(path.relative_to(study)) for path in study.rglob("*") if path.is_file()}
     assert {name for name in written if not name.startswith((".", "checkpoints/"))} == listed
+    assert manifest["early_stopping"] == dict.fromkeys(quality["run"], True)
     assert "nw:2" in manifest["signatures"]["chrf"]
     assert "&lt;far&gt;" in (study / "report.html").read_text()
 

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import itertools
 import re
 
@@ -105,3 +106,38 @@ def test_attention_has_no_loop_with_a_traced_count_on_an_accelerator_and_finds_t
     at_once = jax.jit(lambda: beam_search(*arguments))()
     np.testing.assert_array_equal(at_once.ids, by_page.ids)
     np.testing.assert_allclose(at_once.scores, by_page.scores, atol=1e-5)
+
+
+def searched_plainly(chances_after, width, longest, narrows):
+    """The best translation, by a search that stops once `width` have ended. If it `narrows`, each takes up a place."""
+    beams, ended = [(0.0, [])], []
+    while beams and len(ended) < width:
+        places = width - narrows * len(ended)
+        if len(beams[0][1]) + 1 == longest:
+            candidates = [(total, [*ids, END]) for total, ids in beams]
+        else:
+            candidates = [(total + p, [*ids, n]) for total, ids in beams for n, p in enumerate(chances_after(ids))]
+        candidates.sort(reverse=True)
+        ended += [(total / len(ids), ids) for total, ids in candidates[:places] if ids[-1] == END]
+        beams = [one for one in (candidates[:places] if narrows else candidates) if one[1][-1] != END][:width]
+    return max(ended)[1]
+
+
+def test_the_search_stops_as_ctranslate2_or_as_marian_does():
+    model, params = random_model("post-norm translator", seed=1)
+    params["params"]["head"]["bias"][END] += 1
+    sources, longest = np.random.default_rng(0).integers(3, 19, (12, 4)).tolist(), 8
+    log_softmax = jax.jit(lambda batch: jax.nn.log_softmax(model.apply(params, batch).logits))
+
+    def chances_after(source, ids):
+        batch = Batch(Tokens.pad([[START, *ids]], (1, longest)), Tokens.pad([source]))
+        return np.asarray(log_softmax(batch))[0, len(ids)].tolist()
+
+    found = {}
+    for rule in (True, "marian"):
+        search = Search(start_id=START, end_id=END, max_length=longest, beam_size=3, early_stopping=rule)
+        best = jax.device_get(search_compiled(model, params, Tokens.pad(sources), search))
+        found[rule] = [ids[:length].tolist() for ids, length in zip(best.ids, best.lengths, strict=True)]
+        plainly = [searched_plainly(functools.partial(chances_after, x), 3, longest, rule == "marian") for x in sources]
+        assert found[rule] == plainly
+    assert found[True] != found["marian"]

@@ -45,6 +45,7 @@ class Measure(Analysis):
         runs_a_call: A call with fewer checkpoints is filled up, so that one shape compiles.
         commits: Of the models on the Hub, whose weights are recorded since their names may move.
         diverged: The runs that diverged in training, whose later checkpoints are not among `models`.
+        stops_as_marian: False in a study that began while Marian's models stopped by transformers' rule, and keeps it.
     """
 
     name, Options = "measure", MeasureOptions
@@ -55,6 +56,7 @@ class Measure(Analysis):
     runs_a_call: int = 1
     commits: Mapping[ModelReference, str | None] = dataclasses.field(default_factory=dict)
     diverged: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    stops_as_marian: bool = True
 
     def work(self) -> list[Unit]:
         """A unit needs no key beyond its name, since the study's manifest fixes the weights, text and flags."""
@@ -71,7 +73,7 @@ class Measure(Analysis):
             checkpoints = []
             for unit in call:
                 with _naming(unit.piece), _LOADING:
-                    checkpoints.append(unit.piece.load(self.options.dtype))
+                    checkpoints.append(self._load(unit.piece))
             padding = [checkpoints[0]] * (self.runs_a_call - len(call))
             with _naming(call[0].piece):
                 outputs = compute([*checkpoints, *padding], self.test, self.options)
@@ -83,7 +85,7 @@ class Measure(Analysis):
     def summarise(self, saved: Mapping[str, Saved]) -> Outcome:
         """Holds one unit at a time, since geometry.csv may be far larger than memory."""
         finite, quality, not_finite, exactness = [], [], [], Exactness()
-        signatures, at_limit, tokenizers = {}, {}, {}
+        signatures, at_limit, tokenizers, stopping = {}, {}, {}, {}
         broken: dict[str, int] = {}  # Runs that have not been finite since this step.
         for unit in self.work():
             model, record = unit.piece, saved[unit.name]
@@ -103,6 +105,7 @@ class Measure(Analysis):
             quality.append(_labels(model) | record["quality"])
             at_limit[model.run] = quality[-1].pop("at_length_limit", 0)
             signatures |= record["signatures"]
+            stopping[model.run] = record.get("early_stopping", False)
             exactness.merge(Exactness(**record["exactness"]))
             self._require_digits(exactness, str(model))
         if not finite:
@@ -113,6 +116,8 @@ class Measure(Analysis):
 
         diverged = {**self.diverged, **broken}
         facts = {"signatures": signatures, "diverged": diverged, "last_translations_at_length_limit": at_limit}
+        if "bleu" in signatures:
+            facts["early_stopping"] = stopping
         if tokenizers:
             facts["tokenizers"] = {run: tokenizers.get(run) for run in at_limit}
         if set(self.options.scheme) != {DIRECTIONAL}:
@@ -124,6 +129,12 @@ class Measure(Analysis):
             page=lambda: Page(self.name),  # The study's report is a later stage, which reads only these tables.
             sums=tuple,
         )
+
+    def _load(self, model: ModelReference) -> Checkpoint:
+        checkpoint = model.load(self.options.dtype)
+        if self.stops_as_marian or checkpoint.search is None or checkpoint.search.early_stopping != "marian":
+            return checkpoint
+        return dataclasses.replace(checkpoint, search=dataclasses.replace(checkpoint.search, early_stopping=False))
 
     def _origin(self, model: ModelReference, checkpoint: Checkpoint, outputs: Outputs) -> dict[str, Any]:
         """What tells a model that was trained elsewhere from another. A tokenizer is known by the test's tokens."""
@@ -145,6 +156,8 @@ class Measure(Analysis):
             "exactness": dataclasses.asdict(measurement.exactness),
             "geometry": geometry | {"value": [None if math.isnan(value) else value for value in geometry["value"]]},
         }
+        if checkpoint.search and checkpoint.search.early_stopping:
+            results["early_stopping"] = checkpoint.search.early_stopping
         if tables := [one._replace(series=_labelled(one.series, unit.piece)) for one in measurement.sentences]:
             parts = (part for table in tables for part in table.parts())
             results[sentence_file(unit.name)] = functools.partial(save_parquet_parts, parts)

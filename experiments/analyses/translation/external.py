@@ -56,7 +56,7 @@ def measure_external(folder: epath.Path, external: ExternalOptions, settings: Me
                 update_manifest(folder, models=identities)
         elif hosts.is_leader():
             test = _test_table(test_file, models[0].load(settings.dtype).model.config.is_encoder_decoder)
-            about = {"kind": _KIND, "models": identities, "decoding_rules": True}
+            about = {"kind": _KIND, "models": identities, "decoding_rules": True, "stops_as_marian": True}
             write_manifest(folder, flags=dataclasses.asdict(external), inputs=hashes, **about)
             save_parquet(test, folder / "test.parquet")
             record_checksums(folder, "test.parquet")

@@ -53,9 +53,9 @@ class StudyMeasurer:
         quiet: bool = False,
     ) -> None:
         """Computes the missing units of this host's share. It waits for no other host."""
-        schedule = plan_for(models, self._settings)
+        schedule, stops = plan_for(models, self._settings), "stops_as_marian" in self._manifest
         for folder, test in self._tests.items():
-            analysis = Measure(self._settings, test, models, schedule.runs, commits or {})
+            analysis = Measure(self._settings, test, models, schedule.runs, commits or {}, stops_as_marian=stops)
             _fill(measurements_in(folder), analysis, schedule.threads, quiet=quiet or not hosts.is_leader())
 
     def has(self, run: str, step: int) -> bool:

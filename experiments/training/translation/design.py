@@ -56,7 +56,7 @@ def marian(settings: TranslationOptions, target_pieces: int) -> tuple[Transforme
     )
     encoder = stack(vocabulary_size=settings.source_vocabulary, layers=settings.encoder_layers or settings.layers)
     decoder = stack(vocabulary_size=target_pieces, layers=settings.layers)
-    search = Search(start_id=PAD_ID, end_id=END_ID, max_length=positions - 1, banned_ids=(PAD_ID,))
+    search = Search(start_id=PAD_ID, end_id=END_ID, max_length=positions - 1, banned_ids=(PAD_ID,), early_stopping=True)
     return TransformerConfig(encoder=encoder, decoder=decoder, head=HeadConfig(bias=True)), search
 
 

@@ -18,6 +18,12 @@ _MODELS = {
     PRETRAINING: "Transformer language models",
 }
 _STREAMS = {"initialisation": "initial weights", "order": "data order", "dropout": "dropout masks"}
+_STOPPING = {
+    False: "when no hypothesis could still win at its present length, as transformers does by default",
+    "never": "when no hypothesis could still win at the greatest length",
+    True: "once that many hypotheses have ended, as CTranslate2 does",
+    "marian": "once that many hypotheses have ended, each of which narrows the beam, as Marian does",
+}
 _SCORES = {"bleu": "BLEU", "chrf": "chrF++"}
 _LIBRARIES = {
     "python": "Python",
@@ -139,6 +145,8 @@ def _scoring(manifest: Manifest) -> Iterator[str]:
                 yield f"The test set has {count(test[key], noun)}."
     if "bleu" in signatures and "beam_size" in manifest.get("flags", {}):
         yield f"Translations come from beam search with a beam of {manifest['flags']['beam_size']}."
+        if rules := dict.fromkeys(manifest.get("early_stopping", {}).values()):
+            yield f"It stops {' or, by model, '.join(_STOPPING[rule] for rule in rules)}."
     for name, signature in signatures.items():
         if name in _SCORES:
             yield f"{_SCORES[name]} is sacreBLEU's (Post, 2018), with the signature {signature}."
