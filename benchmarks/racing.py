@@ -23,6 +23,7 @@ class Contender:
     arguments: Sequence[Mapping[str, Any]]  # One for each process. Several work at the same time.
     share: float = 1  # Times are divided by this: the runs and steps of training.
     checkout: pathlib.Path = ROOT  # Whose geomjax it imports.
+    scripts: pathlib.Path = ROOT  # The checkout that has its module.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Timing:
     peak_mb: float | None  # While working.
     loading_mb: float | None
     result: Any
+    first_seconds: float
 
     @property
     def median(self) -> float:
@@ -53,12 +55,23 @@ def race(contenders: Sequence[Contender], rounds: int) -> list[Timing]:
         seconds = [reply["seconds"] for reply in replies]
         extra = max(first["seconds"] - statistics.median(seconds), 0)
         each = [duration / contender.share for duration in seconds]
-        timings.append(Timing(contender.label, each, extra, replies[-1]["peak_mb"], loaded, first["result"]))
+        peak, result = replies[-1]["peak_mb"], first["result"]
+        timings.append(Timing(contender.label, each, extra, peak, loaded, result, first["seconds"]))
     return timings
 
 
+def race_afresh(contenders: Sequence[Contender], rounds: int) -> tuple[list[Timing], list[Timing]]:
+    """The first and the second call of each contender, in new processes at every round."""
+    firsts, seconds = [], []
+    for own in zip(*(race(contenders, 1) for _ in range(rounds)), strict=True):
+        firsts.append(dataclasses.replace(own[0], seconds=[timing.first_seconds for timing in own]))
+        seconds.append(dataclasses.replace(own[0], seconds=[timing.median for timing in own], compile_seconds=0))
+    return firsts, seconds
+
+
 def _start(contender: Contender, arguments: Mapping[str, Any]) -> subprocess.Popen[str]:
-    command = [contender.python, "-P", str(ROOT / f"benchmarks/contenders/{contender.module}.py"), contender.setup]
+    script = contender.scripts / f"benchmarks/contenders/{contender.module}.py"
+    command = [contender.python, "-P", str(script), contender.setup]
     # Contenders share the GPU, so JAX must not take most of it at the start.
     environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONPATH": str(contender.checkout)}
     # Every contender gets the allocator settings that geomjax gives itself.

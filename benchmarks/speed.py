@@ -19,16 +19,18 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks import marian_base, workloads
-from benchmarks.racing import ROOT, Contender, Timing, race
+from benchmarks.racing import ROOT, Contender, Timing, race, race_afresh
 from geomjax.checkpoints import load_pretrained
 
 CORES = len(os.sched_getaffinity(0))
 
 FLAGS = flags.FLAGS
 flags.DEFINE_list(
-    "rows", ["training", "terms", "sentences", "gpt2", "heads", "beam", "base_beam", "cost"], "These, host and gpu."
+    "rows",
+    ["calls", "tiny", "training", "terms", "sentences", "gpt2", "heads", "beam", "base_beam", "cost"],
+    "These, and gpu.",
 )
-flags.DEFINE_string("release", None, "A checkout of commit 4303f34: for the host row, and a peer in training.")
+flags.DEFINE_string("release", None, "A checkout of commit 0e4ba47, as a further peer in the rows calls and training.")
 flags.DEFINE_string("pairs", "cldr:ru", "Parallel text, as for geomjax study.")
 flags.DEFINE_string("marian", None, "A Marian folder that translates --pairs, for the beam rows.")
 flags.DEFINE_string("wikitext", None, "WikiText-2's raw test file, for the gpt2 row.")
@@ -43,6 +45,7 @@ flags.DEFINE_list(
 flags.DEFINE_string("out", "out/benchmarks", "The folder for inputs, raw timings and the plot.")
 flags.DEFINE_integer("rounds", 5, "Timings of each contender, after one to warm up.")
 flags.DEFINE_string("gpu", "cuda", "PyTorch's device in the gpu row. cpu tries the row without a GPU.")
+flags.DEFINE_bool("gpu_compile", True, "Time torch.compile in the gpu row too, which takes minutes to compile.")
 flags.DEFINE_integer("gpu_runs", 32, "Runs in the gpu row.")
 flags.DEFINE_integer("cost_steps", 16, "Steps, over all runs, in a timing of the cost row. Use 640 on a GPU.")
 flags.DEFINE_list("run_counts", ["1", "2", "4", "8", "16", "32"], "The numbers of runs in the cost row.")
@@ -56,9 +59,12 @@ def pytorch(label: str, setup: str, *arguments: dict[str, Any], share: float = 1
     return Contender(label, FLAGS.torch_python, "pytorch", setup, arguments, share)
 
 
-def released(setup: str, share: float, **arguments: Any) -> Contender:
-    checkout = pathlib.Path(needed("release")).resolve()
-    return Contender("commit 4303f34", sys.executable, "released", setup, [arguments], share, checkout)
+def released(contender: Contender, *, with_its_script: bool) -> Iterator[Contender]:
+    """The same contender with the geomjax of --release, if that is given."""
+    if FLAGS.release:
+        checkout = pathlib.Path(FLAGS.release).resolve()
+        scripts = checkout if with_its_script else ROOT
+        yield dataclasses.replace(contender, label="commit 0e4ba47", checkout=checkout, scripts=scripts)
 
 
 def a_share_a_core(arguments: dict[str, Any]) -> list[dict[str, Any]]:
@@ -71,15 +77,32 @@ def saved(name: str, content: Any) -> str:
     return str(path)
 
 
+def calls() -> Iterator[Contender]:
+    """32 tiny seeds for 50 steps, from Python"""
+    arguments = {"seeds": 32, "steps": 50}
+    yield (mine := Contender("geomjax.train", sys.executable, "addition", "calls", [arguments]))
+    yield from released(mine, with_its_script=False)
+    yield pytorch("torch.func.vmap ensemble", "addition", arguments)
+
+
+def tiny() -> Iterator[Contender]:
+    """A step of 32 tiny seeds, from Python"""
+    seeds, steps = 32, 100
+    mine = {"seeds": seeds, "steps": 4 * steps}
+    yield Contender("geomjax.train", sys.executable, "addition", "further_steps", [mine], 4 * steps)
+    yield pytorch("torch.func.vmap ensemble", "addition", {"seeds": seeds, "steps": steps}, share=steps)
+    each = [{"seeds": seeds // CORES, "steps": steps, "parts": CORES}] * CORES
+    yield pytorch("the same, a process a core", "addition", *each, share=steps)
+
+
 def training() -> Iterator[Contender]:
     """Training, a step of one run"""
     cores, steps = CORES, 16
     runs = 2 * cores
     common = {"batches": saved("batches", workloads.training_batches(FLAGS.pairs, runs, steps))}
     common |= {"vocabulary": workloads.VOCABULARY}
-    yield ours(f", {runs} runs", "train", runs * steps, pairs=FLAGS.pairs, runs=runs, steps=steps)
-    if FLAGS.release:
-        yield released("train", runs * steps, pairs=FLAGS.pairs, runs=runs, steps=steps)
+    yield (mine := ours(f", {runs} runs", "train", runs * steps, pairs=FLAGS.pairs, runs=runs, steps=steps))
+    yield from released(mine, with_its_script=True)
     # The time of a step's matrix products alone, padding included, at the rate of large ones.
     size, repeats = 2048, 4
     as_steps = cores * repeats * 2 * size**3 / workloads.step_operations(FLAGS.pairs, runs)
@@ -89,23 +112,17 @@ def training() -> Iterator[Contender]:
     yield pytorch("PyTorch eager, a process a core", "train", *each, share=runs * steps)
 
 
-def host() -> Iterator[Contender]:
-    """The host's time for a training step of 128 runs"""
-    arguments = {"pairs": FLAGS.pairs, "runs": 128, "steps": 48}
-    yield ours("", "host", arguments["steps"], **arguments)
-    yield released("host", arguments["steps"], **arguments)
-
-
 def gpu() -> Iterator[Contender]:
     """Training on a GPU, a step of one run"""
-    runs, steps = FLAGS.gpu_runs, 20 if FLAGS.gpu == "cuda" else 2
+    runs, steps = FLAGS.gpu_runs, 32 if FLAGS.gpu == "cuda" else 2
     common = {"batches": saved("batches", workloads.training_batches(FLAGS.pairs, runs, steps)), "device": FLAGS.gpu}
     common |= {"vocabulary": workloads.VOCABULARY, "seeds": [*range(runs)]}
     mine = {"pairs": FLAGS.pairs, "runs": runs, "steps": steps, "mapping": "vmap", "dtype": "bfloat16"}
     mine |= {"needs_gpu": FLAGS.gpu == "cuda"}
     yield ours(f", {runs} runs", "train", runs * steps, **mine)
     yield pytorch("PyTorch eager, in turn", "train", common, share=runs * steps)
-    yield pytorch("torch.compile, in turn", "train", common | {"compiled": True}, share=runs * steps)
+    if FLAGS.gpu_compile:
+        yield pytorch("torch.compile, in turn", "train", common | {"compiled": True}, share=runs * steps)
     yield pytorch("torch.func.vmap ensemble", "ensemble", common, share=runs * steps)
 
 
@@ -184,7 +201,7 @@ def cost() -> Iterator[Contender]:
 
 
 ROWS: dict[str, Callable[[], Iterator[Contender]]] = {
-    row.__name__: row for row in (training, host, gpu, terms, sentences, gpt2, heads, beam, base_beam, cost)
+    row.__name__: row for row in (calls, tiny, training, gpu, terms, sentences, gpt2, heads, beam, base_beam, cost)
 }
 
 
@@ -246,11 +263,18 @@ def main(_: list[str]) -> None:
     )
     print("|---|---|---|---|---|---|")
     for name in FLAGS.rows:
-        timings = race(list(ROWS[name]()), FLAGS.rounds)
-        saved(f"timings-{name}", [dataclasses.asdict(timing) | {"result": None} for timing in timings])
-        print(*table_lines(ROWS[name].__doc__ or name, timings), sep="\n", flush=True)
+        contenders, title = list(ROWS[name]()), ROWS[name].__doc__ or name
+        if name == "calls":
+            titles = f"{title}: the first call", f"{title}: the second"
+            tables = dict(zip(titles, race_afresh(contenders, FLAGS.rounds), strict=True))
+        else:
+            tables = {title: race(contenders, FLAGS.rounds)}
+        every = [timing for timings in tables.values() for timing in timings]
+        saved(f"timings-{name}", [dataclasses.asdict(timing) | {"result": None} for timing in every])
+        for title, timings in tables.items():
+            print(*table_lines(title, timings), sep="\n", flush=True)
         if name == "cost":
-            plot_cost(timings)
+            plot_cost(every)
 
 
 if __name__ == "__main__":

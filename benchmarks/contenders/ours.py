@@ -65,18 +65,6 @@ def train(
     return work
 
 
-def host(pairs: str, runs: int, steps: int) -> Work:
-    """All that the host does for these steps: it chooses and packs their pairs, and sends that to the devices."""
-    _start(runs)
-    trainer = _trainer(pairs, runs)
-
-    def work() -> None:
-        for _, arguments in trainer.dispatches(0, steps):
-            jax.block_until_ready(arguments)
-
-    return work
-
-
 def matrix_product(size: int, repeats: int) -> Work:
     """On every device at once, in float32."""
     _start(None)
@@ -171,5 +159,5 @@ def base_beam(model: str, ids: str, longest: int) -> Work:
 
 
 if __name__ == "__main__":
-    setups = (train, host, matrix_product, forward, sentences, paragraphs, heads, beam, base_beam)
+    setups = (train, matrix_product, forward, sentences, paragraphs, heads, beam, base_beam)
     serve({setup.__name__: setup for setup in setups})

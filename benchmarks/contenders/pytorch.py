@@ -138,6 +138,46 @@ def ensemble(batches: str, seeds: list[int], vocabulary: int, device: str = "cpu
     return work
 
 
+class _Adder(torch.nn.Module):
+    """The model of `contenders/addition.py`."""
+
+    def __init__(self, vocabulary: int) -> None:
+        super().__init__()
+        linear = torch.nn.Linear
+        self.tokens, self.positions = torch.nn.Embedding(vocabulary, 32), torch.nn.Parameter(torch.randn(3, 32))
+        self.norms = torch.nn.ModuleList(torch.nn.LayerNorm(32) for _ in range(3))
+        self.project, self.output, self.up, self.down = linear(32, 96), linear(32, 32), linear(32, 128), linear(128, 32)
+        self.head, self.causal = linear(32, vocabulary, bias=False), torch.full((3, 3), -math.inf).triu(1)
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        x = self.tokens(ids) + self.positions
+        queries, keys, values = self.project(self.norms[0](x)).view(-1, 3, 3, 4, 8).permute(2, 0, 3, 1, 4)
+        weights = (queries @ keys.mT / 8**0.5 + self.causal).softmax(-1)  # The fused kernel has no rule for vmap.
+        x = x + self.output((weights @ values).transpose(1, 2).flatten(2))
+        x = x + self.down(self.up(self.norms[1](x)).relu())
+        return self.head(self.norms[2](x))
+
+
+def addition(seeds: int, steps: int, parts: int = 1, modulus: int = 23) -> Work:
+    """Tiny seeds under `torch.func.vmap`, from their initialisation. Nothing is saved."""
+    _share_cores(parts)
+    a, b = torch.cartesian_prod(*[torch.arange(modulus)] * 2).T
+    questions, answers = torch.stack([a, b, torch.full_like(a, modulus)], -1), (a + b) % modulus
+
+    def work() -> None:
+        models = [_Adder(modulus + 1) for _ in range(seeds)]
+        params, _ = torch.func.stack_module_state(models)
+        optimiser = torch.optim.AdamW(params.values(), 5e-3, fused=True)
+        logits_of = torch.func.vmap(lambda params, ids: torch.func.functional_call(models[0], params, (ids,))[:, -1])
+        for rows in torch.randint(len(answers), (steps, seeds, 128)):
+            optimiser.zero_grad()
+            logits = logits_of(params, questions[rows])
+            (seeds * functional.cross_entropy(logits.flatten(0, 1), answers[rows].flatten())).backward()
+            optimiser.step()
+
+    return work
+
+
 def sentences(ids: str, part: int = 0, parts: int = 1) -> Work:
     _share_cores(parts)
     model = _marian(512, 6, 8, 2048, 32_000).model.double().eval()
@@ -174,4 +214,4 @@ def beam(model: str, texts: str, longest: int, batch_size: int, part: int = 0, p
 
 
 if __name__ == "__main__":
-    serve({setup.__name__: setup for setup in (train, ensemble, sentences, beam)})
+    serve({setup.__name__: setup for setup in (train, ensemble, addition, sentences, beam)})

@@ -16,6 +16,10 @@ Work = Callable[[], Any]
 """Does the work to its end. Returns something to check against the other contenders, or None."""
 
 
+class Seconds(float):
+    """Work that times itself returns this."""
+
+
 def serve(setups: Mapping[str, Callable[..., Work]]) -> None:
     """Arguments: the name of a set-up, and its keyword arguments as JSON. Each line read asks for one timing."""
     replies = os.fdopen(os.dup(1), "w", buffering=1)
@@ -25,7 +29,8 @@ def serve(setups: Mapping[str, Callable[..., Work]]) -> None:
     for _ in sys.stdin:
         start = time.perf_counter()
         result = work()
-        reply = {"seconds": time.perf_counter() - start, "result": result, "peak_mb": _peak_mb()}
+        seconds, result = (result, None) if isinstance(result, Seconds) else (time.perf_counter() - start, result)
+        reply = {"seconds": seconds, "result": result, "peak_mb": _peak_mb()}
         print(json.dumps(reply), file=replies)
 
 
