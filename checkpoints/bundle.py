@@ -75,6 +75,9 @@ class Checkpoint:
     intervention: Intervention | None = dataclasses.field(default=None, repr=False)
     name: str = ""  # What `geomjax.load` was given.
     untrained: tuple[str, ...] = ()  # The layers that `with_labels` drew, such as "classifier/output".
+    # For training, by paths such as params/encoder/token_embedding: weights that are another's array, and fixed ones.
+    tied: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
+    constants: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     # The rest is known only of Hugging Face models.
     origin: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Commits and languages, for a manifest.
     start_id: int | None = None  # What stands before a text that has no context.

@@ -45,6 +45,17 @@ def has_item(folder: epath.Path, step: int, item: str) -> bool:
     return (folder / str(step) / item).exists()
 
 
+def holds(folder: epath.Path, step: int, item: str, like: Any) -> bool:
+    """Whether the item has arrays of just these names."""
+    keys = (
+        tensorstore.KvStore.open(_store(folder, step, item)).result().list().result()
+        if has_item(folder, step, item)
+        else []
+    )
+    names = {key.decode().removesuffix("/zarr.json") for key in keys if key.endswith(b"/zarr.json")}
+    return names - set(_parts(names)) == set(_stored(like))
+
+
 def kept_steps(folder: epath.Path) -> list[int]:
     """The steps whose checkpoints are to be kept whole, so that they can be forked."""
     return read_json(folder / _KEPT) if (folder / _KEPT).exists() else []
@@ -73,9 +84,7 @@ def read(folder: epath.Path, step: int, item: str, like: Any, runs: int | slice)
 
 
 def _read(folder: epath.Path, step: int, item: str, names: list[str], runs: int | slice) -> dict[str, np.ndarray]:
-    place = _absolute(folder / str(step) / item)
-    base = f"{place}/" if is_url(place) else {"driver": "file", "path": f"{place}/"}
-    store, context = {"driver": "ocdbt", "base": base}, tensorstore.Context()
+    store, context = _store(folder, step, item), tensorstore.Context()
     parts = _parts(names)
     try:
         index = tensorstore.KvStore.open(store, context=context).result()
@@ -97,6 +106,11 @@ def _read(folder: epath.Path, step: int, item: str, names: list[str], runs: int 
             f"the checkpoint {folder / str(step)} is damaged ({cause}). Restore it from a copy; or, if it is "
             "the last one, remove that folder and train again from the one before."
         ) from error
+
+
+def _store(folder: epath.Path, step: int, item: str) -> dict[str, Any]:
+    place = _absolute(folder / str(step) / item)
+    return {"driver": "ocdbt", "base": f"{place}/" if is_url(place) else {"driver": "file", "path": f"{place}/"}}
 
 
 def remove_step(folder: epath.Path, step: int) -> None:

@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 
 from geomjax.errors import InputError
 from geomjax.mapping import shard_all
+from geomjax.models.layers import LORA_FACTORS
 from geomjax.models.trained_under import TRAINED_UNDER
 from geomjax.precision import computing_in
 
@@ -80,9 +81,12 @@ class ModelReference:
         if self.languages:
             raise InputError(f"{self.run} has no tokens for languages. Leave out source_language and target_language.")
         if self.in_study:
-            checkpoint = load_run(self.location, self.run, self.step)
+            # Rounding W + A B to bfloat16 would lose most of a small adapter, so there it stays apart and wide.
+            checkpoint = load_run(self.location, self.run, self.step, merge=np.dtype(dtype) != jnp.bfloat16)
             weights = {name: part for name, part in checkpoint.params.items() if name != TRAINED_UNDER}
-            params = checkpoint.params | jax.tree.map(lambda x: jnp.asarray(x, dtype), weights)
+            params = checkpoint.params | jax.tree.map_with_path(
+                lambda path, x: jnp.asarray(x, None if path[-1].key in LORA_FACTORS else dtype), weights
+            )
         elif self.revision:
             raise InputError(f"{self.location} is a file, and has no revision. Leave the revision out.")
         else:

@@ -2,6 +2,7 @@
 
 checkpoints/model.json          the model's config, how it translates if it does, and what else it needs
 checkpoints/vocabularies/       target.spm, and source-TASK.spm for each task of translation
+checkpoints/start/              of a model that the runs started from: its tokenizer, and the frozen weights
 checkpoints/group-N/runs.json   the runs that were trained together, in the order of the run axis
 checkpoints/group-N/STEP/       their Orbax checkpoint
 """
@@ -17,14 +18,19 @@ import jax
 from etils import epath
 
 from geomjax.beam_search import Search
-from geomjax.directional.suppression import split_off_edit, with_gate
+from geomjax.decoding_rules import Rules
+from geomjax.directional.suppression import with_gate
 from geomjax.errors import InputError
 from geomjax.models import Transformer, TransformerConfig
+from geomjax.models.layers import widened_weights
+from geomjax.tuning import Division, as_tree
 
 from . import orbax_store
 from .bundle import Checkpoint, Tokenizer
+from .huggingface.conversion import note_pretrained
 from .paths import file_name, locate, matching
 from .running_text import RunningText
+from .start import StartRecord, read_frozen, read_tokenizer_fields
 from .storage import DamagedFileError, check_format, read_json, save_json, sha256, with_checksum
 from .vocabulary import Vocabulary, VocabularyPair
 from .words import Words
@@ -37,10 +43,13 @@ class Run(NamedTuple):
     seed: int
     variant: str | None = None  # What a language model suppresses. Its study has one task.
     condition: tuple[tuple[str, float], ...] = ()  # Names and values, where those differ among a study's runs.
+    fork: tuple[int, ...] = ()  # Which fork of that seed it is, then which fork of that fork, and so on.
+    streams: tuple[tuple[str, int], ...] = ()  # A fork's own seeds, of its data order and its dropout.
 
     @property
     def name(self) -> str:
-        return f"{'+'.join([self.variant or self.task, *self._settings])}-s{self.seed}"
+        forks = "".join(f"-fork{number}" for number in self.fork)  # By which `geomjax.stats` knows a cluster.
+        return f"{'+'.join([self.variant or self.task, *self._settings])}-s{self.seed}{forks}"
 
     @property
     def label(self) -> str | None:
@@ -53,7 +62,7 @@ class Run(NamedTuple):
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "Run":
-        return cls(**stored)._replace(condition=tuple(map(tuple, stored.get("condition", ()))))
+        return cls(**{name: _as_tuples(value) for name, value in stored.items()})
 
     @property
     def _settings(self) -> list[str]:
@@ -68,12 +77,13 @@ class Description(NamedTuple):
     mask_id: int | None = None
     words: Sequence[str] | None = None  # Of a user's own task, which has no SentencePiece vocabulary.
     extra: Sequence[str] | None = None  # The names of its parameters beside the model's.
+    start: StartRecord | None = None  # Of runs that began at a trained model's weights.
 
     @property
     def stored(self) -> dict[str, Any]:
         further = {name: value for name, value in self._asdict().items() if value is not None}
-        fields = {"config": dataclasses.asdict(self.config), "search": self.search and dataclasses.asdict(self.search)}
-        return {"format_version": FORMAT_VERSION, **further, **fields}
+        fields = {name: dataclasses.asdict(one) for name in ("config", "search", "start") if (one := further.get(name))}
+        return {"format_version": FORMAT_VERSION, **further, "search": None, **fields}
 
 
 class Record(NamedTuple):
@@ -117,6 +127,10 @@ class StudyCheckpoints:
     def model_file(self) -> epath.Path:
         return self.folder / "model.json"
 
+    @property
+    def start_folder(self) -> epath.Path:
+        return self.folder / "start"
+
     def vocabulary_file(self, task: str | None) -> epath.Path:
         """A task's source vocabulary, or with None the target vocabulary."""
         name = "target" if task is None else f"source-{file_name(task)}"
@@ -138,20 +152,45 @@ class StudyCheckpoints:
         """Lists the runs as tables do. Conditions stay in the order given, so the first is the baseline."""
         runs = [run for group in self.groups() for run in group.runs]
         conditions = list(dict.fromkeys(run.condition for run in runs))
-        return sorted(runs, key=lambda run: (run.task, run.variant or "", conditions.index(run.condition), run.seed))
-
-    def load(self, group: Group, run: Run, step: int) -> Checkpoint:
-        about, variant = self.description, run.variant or "none"
-        like = _shapes(about.config, variant) | ({"extra": dict.fromkeys(about.extra, 0)} if about.extra else {})
-        weights = orbax_store.read(group.folder, step, "weights", like, group.runs.index(run))
-        params, _ = split_off_edit(weights, variant, about.config.stack())
-        return Checkpoint(
-            model=Transformer(about.config),
-            params=params,
-            tokenizer=self._tokenizer(run.task),
-            search=about.search,
-            mask_id=about.mask_id,
+        return sorted(
+            runs, key=lambda run: (run.task, run.variant or "", conditions.index(run.condition), run.seed, run.fork)
         )
+
+    def load(self, group: Group, run: Run, step: int, *, merge: bool = True) -> Checkpoint:
+        """Without `merge`, adapters stay beside their kernels, and frozen weights in their own type."""
+        about, start = self.description, self.description.start
+        params = self.whole(run, self.trained(group, run, step), self.frozen)
+        if start and start.files:
+            fields = read_tokenizer_fields(self.start_folder, start)
+        else:
+            fields = {"tokenizer": self._tokenizer(run.task)}
+        if start:
+            params = widened_weights(params) if merge else params
+            note_pretrained(about.config)
+            fields |= {"tied": start.division.tied, "constants": tuple(start.constants)}
+        own = {"model": Transformer(about.config), "params": params, "search": about.search, "mask_id": about.mask_id}
+        return Checkpoint(**fields | own)
+
+    def trained(self, group: Group, run: Run, step: int) -> Any:
+        """The weights that are a run's own, as it saved them."""
+        about = self.description
+        if about.start:
+            like = as_tree(dict.fromkeys(about.start.division.trained, 0))
+        else:
+            like = _shapes(about.config, run.variant or "none")
+        extra = {"extra": dict.fromkeys(about.extra, 0)} if about.extra else {}
+        return orbax_store.read(group.folder, step, "weights", like | extra, group.runs.index(run))
+
+    @functools.cached_property
+    def frozen(self) -> Any:
+        """The weights that all runs share, or None."""
+        return read_frozen(self.start_folder) if self.description.start else None
+
+    def whole(self, run: Run, trained: Any, frozen: Any) -> Any:
+        """A run's `params`, which carry the edit that it is trained under."""
+        start = self.description.start
+        division = start.division if start else Division(variant=run.variant or "none")
+        return division.whole(self.description.config.stack(), trained, frozen)
 
     def vocabulary(self, task: str | None) -> Vocabulary:
         path = self.vocabulary_file(task)
@@ -174,8 +213,10 @@ class StudyCheckpoints:
         stored = self._stored
         further = {name: stored[name] for name in Description._field_defaults if name in stored}
         try:
-            search = stored["search"]
-            search = search and Search(**search | {"banned_ids": tuple(search["banned_ids"])})
+            if search := _as_tuples(stored["search"]):
+                search = Search(**search | {"rules": search.get("rules") and Rules(**search["rules"])})
+            if "start" in stored:
+                further["start"] = StartRecord.restored(stored["start"])
             return Description(**further | {"config": TransformerConfig.from_dict(stored["config"]), "search": search})
         except (KeyError, TypeError, AttributeError) as error:
             raise DamagedFileError(self.model_file, f"it does not describe a model ({error!r})") from error
@@ -194,7 +235,7 @@ class StudyCheckpoints:
         return VocabularyPair(self.vocabulary(task), self.vocabulary(None))
 
 
-def load_run(study: str | os.PathLike[str], run: str, step: int | None = None) -> Checkpoint:
+def load_run(study: str | os.PathLike[str], run: str, step: int | None = None, *, merge: bool = True) -> Checkpoint:
     """One run of a study, named as in its tables (`rus-eng-s0`), at a saved step: by default the last."""
     stored = StudyCheckpoints(study)
     known = {member.name: (group, member) for group in stored.groups() for member in group.runs}
@@ -210,7 +251,7 @@ def load_run(study: str | os.PathLike[str], run: str, step: int | None = None) -
     step = steps[-1] if step is None else step
     if diverged_at := group.record(step).diverged_at[group.runs.index(member)]:
         raise InputError(f"{run} diverged at step {diverged_at}. Choose an earlier step, or another run.")
-    return stored.load(group, member, step)
+    return stored.load(group, member, step, merge=merge)
 
 
 def _read_runs(path: epath.Path) -> tuple[Run, ...]:
@@ -221,6 +262,13 @@ def _read_runs(path: epath.Path) -> tuple[Run, ...]:
     if not runs or len(set(runs)) < len(runs):
         raise DamagedFileError(path, "it lists no run, or one twice")
     return runs
+
+
+def _as_tuples(value: Any) -> Any:
+    """Undoes what JSON does to them."""
+    if isinstance(value, dict):
+        return {name: _as_tuples(one) for name, one in value.items()}
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 @functools.cache

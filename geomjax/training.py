@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import traverse_util
 from jaxtyping import Array, Float, Int
@@ -124,6 +125,24 @@ def _states(optimiser_state: Any, kind: Any) -> list[Any]:
     """The states of a kind, however deep in chains and wrappers."""
     nodes = jax.tree.leaves(optimiser_state, is_leaf=lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]
+
+
+def barrier(loss: Callable[[Any], Any], first: Any, second: Any, points: int = 11) -> float:
+    """The highest `loss(params)` on the straight line between two models' params, less the mean of its two ends.
+
+    It is taken at evenly spaced points, the ends included (Frankle et al., 2020).
+
+    >>> barrier(lambda w: (w**2 - 1) ** 2, -1.0, 1.0)
+    1.0
+    """
+    shares = (number / (points - 1) for number in range(points))
+    losses = np.array([loss(_between(first, second, share)) for share in shares], float)
+    return float(losses.max() - (losses[0] + losses[-1]) / 2)
+
+
+@jax.jit
+def _between(first: Any, second: Any, share: float) -> Any:
+    return jax.tree.map(lambda a, b: a + share * (b - a), first, second)
 
 
 def cross_entropy(

@@ -6,6 +6,7 @@ import itertools
 import logging
 import math
 import re
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from jax.typing import DTypeLike
 
 from geomjax import mapping
 from geomjax.errors import InputError
-from geomjax.models import Transformer, TransformerConfig
+from geomjax.models import StackConfig, Transformer, TransformerConfig
 from geomjax.models.layers import LORA_FACTORS
 
 from ..host_memory import free_memory, return_freed_memory
@@ -29,6 +30,8 @@ _BASE_MODEL = re.compile(r"^((model|language_model|transformer|bert|roberta|dist
 _OLD_NORMS = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 _HALF_PRECISION_ROUNDING = 2**-8
 _MOST_NAMED = 5
+# By identity, since a user may well write a config that equals a pretrained model's.
+_PRETRAINED: weakref.WeakValueDictionary[int, StackConfig] = weakref.WeakValueDictionary()
 
 
 class _Part(NamedTuple):
@@ -134,7 +137,29 @@ def convert(plan: Conversion, tensors: Mapping[str, Tensor], dtype: np.dtype, sh
 
 def network(config: TransformerConfig, dtype: np.dtype) -> Transformer:
     """The model for weights of this type. It computes in float32 at least."""
+    note_pretrained(config)
     return Transformer(config, widens=dtype.itemsize < 4)
+
+
+def note_pretrained(config: TransformerConfig) -> None:
+    _PRETRAINED.update({id(stack): stack for stack in (config.encoder, config.decoder) if stack})
+
+
+def is_pretrained(config: TransformerConfig) -> bool:
+    """Whether a stack of it was taken from a pretrained model that this process loaded."""
+    return any(id(stack) in _PRETRAINED for stack in (config.encoder, config.decoder))
+
+
+def ties_of(plan: Conversion) -> dict[str, Any]:
+    """The fields `tied` and `constants` of a `Checkpoint`."""
+    firsts: dict[Stored, str] = {}
+    tied, constants = {}, []
+    for path in weight_shapes(plan.config):
+        if path in plan.computed or plan.stored(path).name == "final_logits_bias":  # In PyTorch, no parameter.
+            constants.append(f"params/{path}")
+        elif (first := firsts.setdefault(plan.stored(path), path)) != path:
+            tied[f"params/{path}"] = f"params/{first}"
+    return {"tied": tied, "constants": tuple(constants)}
 
 
 def _takes_factors(path: str, stored: Stored) -> bool:

@@ -1,6 +1,8 @@
 """From a name or a folder to a `Checkpoint`."""
 
 import contextlib
+import dataclasses
+import functools
 import os
 from collections.abc import Iterator
 
@@ -10,10 +12,11 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from geomjax.errors import InputError
+from geomjax.models import Transformer
 
 from ..bundle import Checkpoint
 from ..host_memory import return_freed_memory
-from .conversion import by_plain_name, check_memory, convert, network, weights_type
+from .conversion import by_plain_name, check_memory, convert, network, ties_of, weights_type
 from .families import make_plan
 from .families.classifiers import POOLER
 from .files import ModelFiles, find_files
@@ -22,7 +25,7 @@ from .lora import Adapter
 from .plan import Conversion
 from .settings import Settings
 from .tensors import Tensor, open_tensors
-from .tokenizer import has_tokenizer, multilingual, read_tokenizer
+from .tokenizer import TOKENIZER_FILES, has_tokenizer, multilingual, read_tokenizer
 from .tokenizer.multilingual import Languages
 from .tokenizer.options import Options
 from .tokenizer.special import mask_id, special_id
@@ -87,40 +90,56 @@ def _load(named: ModelFiles, dtype: np.dtype, languages: Languages, shard: bool)
     # All that can be refused without the weights comes before their download.
     adapter = Adapter.find(named)
     files = adapter.base if adapter else named
+    settings = Settings(files.json("config.json"))
+    check_memory(make_plan(settings, ()).config, dtype, shard)
+    outline = load_without_weights(named, languages, files)
+    plan, tensors = _open_weights(files, settings, adapter, dtype)
+    is_bert = settings.text("model_type") == "bert"
+    return dataclasses.replace(
+        outline,
+        model=network(plan.config, dtype),
+        params=convert(plan, tensors, dtype, shard),
+        pooler=_pooler(tensors, plan.config.stack().width, dtype) if is_bert else None,
+        **ties_of(plan),
+    )
+
+
+def load_without_weights(named: ModelFiles, languages: Languages, base: ModelFiles | None = None) -> Checkpoint:
+    """All that the other files say. `base` is an adapter's base model."""
+    files = base or named
     vocabulary = named if has_tokenizer(named) else files
     settings = Settings(files.json("config.json"))
     outline = make_plan(settings, ()).config
-    check_memory(outline, dtype, shard)
     model_type, options = settings.text("model_type"), Options.read(vocabulary)
     bilingual = multilingual.read(vocabulary, settings, options, languages)
     if any(languages) and not bilingual:
         raise InputError("it has no tokens for languages. Leave out source_language and target_language.")
     tokenizer, search = read_tokenizer(vocabulary, model_type, outline, bilingual), None
-    generation = generation_settings(named if GENERATION_FILE in named else files, settings)
+    homes = {"config.json": files, GENERATION_FILE: named if GENERATION_FILE in named else files}
+    homes |= dict.fromkeys(TOKENIZER_FILES, vocabulary)
+    read_from = {name: functools.partial(home.path, name) for name, home in homes.items() if name in home}
+    generation = generation_settings(homes[GENERATION_FILE], settings)
     if outline.is_encoder_decoder:
         search = read_search(generation, outline.stack(), bilingual.generation if bilingual else {})
     start_id, end_id = (special_id(tokenizer, options, model_type, role) for role in ("bos", "eos"))
     start_ids = [start_id, end_id, *token_ids(generation, "bos_token_id"), *token_ids(generation, "eos_token_id")]
     end_ids = dict.fromkeys([end_id, *token_ids(generation, "eos_token_id")])
-
-    plan, tensors = _open_weights(files, settings, adapter, dtype)
     origin = {
         "commit": named.commit,
         "base_commit": files is not named and files.commit,  # Of the model that an adapter was merged into.
         "languages": bilingual and list(bilingual.languages),
     }
     return Checkpoint(
-        model=network(plan.config, dtype),
-        params=convert(plan, tensors, dtype, shard),
-        tokenizer=tokenizer,
+        model=Transformer(outline),
+        params={},
+        tokenizer=dataclasses.replace(tokenizer, files=read_from),
         search=search,
-        mask_id=None if plan.config.decoder else mask_id(tokenizer, options),
+        mask_id=None if outline.decoder else mask_id(tokenizer, options),
         origin={name: value for name, value in origin.items() if value},
         start_id=next((one for one in start_ids if one is not None), None),
         end_ids=tuple(one for one in end_ids if one is not None),
         generation=generation,
         settings=settings,
-        pooler=_pooler(tensors, plan.config.stack().width, dtype) if model_type == "bert" else None,
     )
 
 

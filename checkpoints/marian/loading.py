@@ -1,8 +1,10 @@
 """From one of Marian's .npz files to a `Checkpoint`."""
 
+import functools
 import os
 import pathlib
 import zipfile
+from collections.abc import Sequence
 
 import numpy as np
 from jax.typing import DTypeLike
@@ -11,7 +13,7 @@ from geomjax.beam_search import Search
 from geomjax.errors import InputError
 
 from ..bundle import Checkpoint
-from ..huggingface.conversion import check_memory, convert, network, weights_type
+from ..huggingface.conversion import check_memory, convert, network, ties_of, weights_type
 from ..huggingface.generation import DEFAULT_LENGTH
 from ..huggingface.loading import loading
 from ..huggingface.settings import Settings
@@ -49,8 +51,7 @@ def _load(file: pathlib.Path, dtype: np.dtype) -> Checkpoint:
     check_memory(plan.config, dtype)
 
     companions, sizes = find_companions(file), vocabulary_sizes(settings)
-    splitters = companions.splitters or (None, None)
-    (source, _), (target, ids) = map(read_side, companions.vocabularies, sizes, splitters)
+    tokenizer, ids = _tokenizer(companions.vocabularies, companions.splitters, sizes)
     search = _search(companions.decoding, ids, start_id=sizes[1])
 
     if "decoder_ff_logit_out_W" in arrays:  # Older versions store the unembedding the other way round.
@@ -59,9 +60,28 @@ def _load(file: pathlib.Path, dtype: np.dtype) -> Checkpoint:
     return Checkpoint(
         model=network(plan.config, dtype),
         params=convert(plan, tensors, dtype),
-        tokenizer=MarianTokenizer(source, target, *sizes),
+        tokenizer=tokenizer,
         search=search,
+        **ties_of(plan),
     )
+
+
+def read_marian_tokenizer(folder: pathlib.Path, sizes: Sequence[int]) -> MarianTokenizer:
+    """From copies of a tokenizer's `files`."""
+    return _tokenizer(sorted(folder.glob("vocabulary-*")), sorted(folder.glob("splitter-*")), sizes)[0]
+
+
+def _tokenizer(
+    vocabularies: Sequence[pathlib.Path], splitters: Sequence[pathlib.Path], sizes: Sequence[int]
+) -> tuple[MarianTokenizer, dict[str, int]]:
+    """Also the ids of the target's pieces."""
+    (source, _), (target, ids) = map(read_side, vocabularies, sizes, splitters or (None, None))
+    files = {
+        f"{kind}-{side}{path.suffix}": functools.partial(pathlib.Path, path.absolute())
+        for kind, paths in (("vocabulary", vocabularies), ("splitter", splitters))
+        for side, path in zip(("source", "target"), paths, strict=False)
+    }
+    return MarianTokenizer(source, target, sizes[0], sizes[1], files=files), ids
 
 
 def _read_arrays(file: pathlib.Path) -> dict[str, np.ndarray]:

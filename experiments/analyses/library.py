@@ -30,6 +30,7 @@ from ..inference.stacking import stacked_weights
 from ..options import LargeModelOptions, from_keywords
 from ..store.diverged import with_diverged
 from ..store.files import read_own_table
+from ..store.kinds import BARRIERS
 from ..store.manifest import read_manifest
 from .base import Analysis
 from .driver import run_analysis
@@ -86,6 +87,15 @@ class Runs:
         table = table.reset_index(drop=True)
         table.attrs["means_over_steps"] = means  # So that `variance_report` does not pass one for a final score.
         return self._with_diverged(table)
+
+    @property
+    def barriers(self) -> pd.DataFrame:
+        """Of forks, barriers.csv: how far the loss rises between two of one parent, at the study's last step."""
+        first, names = self._found.models[0], [*(model.run for model in self._found.models), *self.diverged]
+        if not first.in_study or not (path := locate(first.location) / BARRIERS).exists():
+            raise InputError("only a finished study with two forks of a parent has barriers.")
+        table = read_own_table(path)
+        return table.loc[table["first"].isin(names) & table["second"].isin(names)].reset_index(drop=True)
 
     def stacked(self, step: int | None = None) -> Any:
         """Every run's weights at one step, on a leading axis for `jax.vmap`, in the order of `table`.

@@ -25,11 +25,13 @@ def numbering_of(found: Found, matches: str = "", follow: str = "") -> Numbering
 def starts_of(models: Sequence[ModelReference]) -> dict[str, str]:
     """By run, a name that is the same for runs which are known to have had the same initial weights."""
     studies = {model.location for model in models if model.in_study}
-    varies = {study: varies_initialisation(read_manifest(study) or {}) for study in studies}
+    manifests = {study: read_manifest(study) or {} for study in studies}
 
     def start(model: ModelReference) -> str:
         if model.in_study:  # Initial weights are drawn from the task and the seed, whatever the condition.
-            return f"{model.task}, seed {model.seed if varies[model.location] else 0}"
+            manifest = manifests[model.location]
+            drawn = f"{model.task}, seed {model.seed if varies_initialisation(manifest) else 0}"
+            return manifest.get("start", {}).get("shared") or drawn
         return f"start {model.start}" if model.start else f"run {model.run}"
 
     return {model.run: start(model) for model in models}

@@ -28,7 +28,17 @@ _LOG = logging.getLogger(__name__)
 _FOLDERS = {
     "out": flag(None, "The study's folder. Give it again to resume or extend.", kind=str),
     "manifest": flag(None, "Another study's manifest.json, to run that again. Flags given here overrule it.", kind=str),
+    "fork": flag(
+        None,
+        "Another study's folder. Each of its runs goes on under --seeds new data orders, up to --steps. Its other "
+        "flags are the defaults.",
+        kind=str,
+    ),
+    "fork_step": flag(None, "The checkpoint to fork, which needs its optimiser. Default: the last.", kind=int, least=0),
+    "fork_run": flag(None, "The runs to fork, with commas. Default: all.", kind=str),
 }
+# What forks do not take from their parents' flags.
+_OF_FORKS = ("seeds", "vary", "order_seed", "condition", "keep_optimiser")
 _AFTERWARDS = {
     "paper": flag(False, PAPER),
     "analysis": flag(
@@ -58,6 +68,7 @@ class Request:
     analyses: list[list[str]]  # Command lines.
     original: dict[str, Any] | None  # The manifest that is being run again.
     paper: bool
+    fork: dict[str, Any] | None = None  # The study, runs and step.
 
     def design(self) -> "Design":
         from ..training.language.design import language_design
@@ -68,18 +79,29 @@ class Request:
         design = design_of(self.settings)
         if self.original:
             check_same_inputs(self.original, design)
+        if self.fork:
+            from ..training.forks import forked
+
+            return forked(design, **self.fork)
         return design
 
 
 def read(flag_values: flags.FlagValues, analyses: Mapping[str, Command]) -> Request:
     """`analyses` are the commands that --analysis may name."""
     kind = TRANSLATION if "task" in flag_values else LANGUAGE_MODEL if "variants" in flag_values else PRETRAINING
-    original = defaults = None
-    if flag_values.manifest:
+    original = defaults = fork = None
+    if flag_values.fork and flag_values.manifest:
+        raise InputError("--fork takes its defaults from the parents' manifest. Leave out --manifest.")
+    if not flag_values.fork and (flag_values.fork_step is not None or flag_values.fork_run):
+        raise InputError("--fork_step and --fork_run choose within a study. Name it with --fork.")
+    if flag_values.manifest or flag_values.fork:
         from ..training.rerun import read_original
 
-        original = read_original(flag_values.manifest, kind)
+        original = read_original(flag_values.manifest or flag_values.fork, kind, to_fork=bool(flag_values.fork))
         defaults = original["flags"]
+        if flag_values.fork:
+            fork = {"study": flag_values.fork, "runs": flag_values.fork_run, "step": flag_values.fork_step}
+            defaults = {name: value for name, value in defaults.items() if name not in _OF_FORKS}
     elif kind == TRANSLATION and not flag_values.task:
         demo = Command(run_training, TRAIN_FLAGS, [], "")
         defaults = demo.parse(["demo", *shipped_flags("demo")]).flag_values_dict()
@@ -93,7 +115,7 @@ def read(flag_values: flags.FlagValues, analyses: Mapping[str, Command]) -> Requ
             raise InputError(f"--variants is empty. Choose from {', '.join(VARIANTS)}.")
     lines = _analysis_lines(flag_values, analyses, has_text=kind != TRANSLATION) if "analysis" in flag_values else []
     hardware, paper = read_options(Hardware, flag_values), "paper" in flag_values and flag_values.paper
-    return Request(flag_values.out, settings, measuring, hardware, lines, original, paper)
+    return Request(flag_values.out, settings, measuring, hardware, lines, original, paper, fork)
 
 
 def run_training(flag_values: flags.FlagValues) -> None:

@@ -49,6 +49,8 @@ class Numbering:
 
 def varies_initialisation(manifest: Mapping[str, Any]) -> bool:
     """Whether the seeds of a study may have started from different weights."""
+    if "start" in manifest:  # A trained model, or the parents of forks.
+        return manifest["start"].get("varies", False)
     return "initialisation" in manifest.get("flags", {}).get("vary", ["initialisation"])
 
 

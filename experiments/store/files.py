@@ -19,7 +19,9 @@ from ...checkpoints.storage import DamagedFileError, atomic_write, save_bytes
 from ...stats import read_table
 from ...stats.writing import csv_text, unmarked
 from .checksums import check_table, is_own_table
+from .kinds import BARRIERS
 
+_OF_BARRIERS = ("parent", "first", "second", "data")
 PARQUET_OPTIONS: dict[str, Any] = {"compression": "zstd", "write_page_checksum": True}
 
 
@@ -46,16 +48,17 @@ def save_parquet_parts(parts: Iterable[pd.DataFrame], path: PathLike) -> None:
 
 
 def read_own_table(path: PathLike, numbers: type = float) -> pd.DataFrame:
-    """A study's quality.csv or training.csv. With `numbers=str` they can be written back digit for digit."""
-    types: Any = collections.defaultdict(lambda: numbers, task=str, run=str, variant=str, seed="Int64", step=int)
+    """A study's quality.csv, training.csv or barriers.csv. With `numbers=str` it is kept digit for digit."""
+    labels = ("task", "variant", *(_OF_BARRIERS if epath.Path(path).name == BARRIERS else ["run"]))
+    types: Any = collections.defaultdict(lambda: numbers, dict.fromkeys(labels, str), seed="Int64", step=int)
     check_table(path)
     try:
         content = io.BytesIO(epath.Path(path).read_bytes())
         table = pd.read_csv(content, dtype=types, keep_default_na=False, na_values=[""])
     except (ValueError, TypeError) as error:
         raise DamagedFileError(path, error) from error
-    if not {"run", "step"} <= set(table):
-        raise DamagedFileError(path, "it lacks the column run or step")
+    if not {labels[2], "step"} <= set(table):
+        raise DamagedFileError(path, f"it lacks the column {labels[2]} or step")
     for name in table.select_dtypes(exclude="number"):
         table[name] = table[name].map(unmarked, na_action="ignore")
     return table.rename(columns=unmarked)

@@ -3,6 +3,8 @@
 import dataclasses
 import itertools
 import logging
+import math
+import shutil
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,8 +12,10 @@ import jax
 from tqdm import tqdm
 
 from geomjax.errors import InputError
+from geomjax.training import RunState
 
 from ...checkpoints import orbax_store
+from ...checkpoints.paths import is_url
 from ...checkpoints.storage import save_json
 from ...checkpoints.study import Group, Run, StudyCheckpoints
 from ..inference import devices, hosts
@@ -30,18 +34,41 @@ Saved = Callable[[Group, int], None]  # Is told of each checkpoint as it begins 
 
 def runs_that_fit(data: TrainingData, hardware: Hardware) -> int:
     """How many runs to train together, from a generous estimate of their memory."""
+    smaller = "freeze more weights, train adapters" if data.description.start else "lower the model's size"
     if hardware.runs_at_once:
+        together = min(hardware.runs_at_once, len(data.runs))
+        least = data.shared_bytes + 3 * data.weight_bytes * math.ceil(together / jax.device_count())
+        if together > 1 and least > devices.device_memory():
+            raise InputError(
+                f"{together} runs at once need over {least / 2**30:.1f} GiB, and a device has "
+                f"{devices.device_memory() / 2**30:.1f}. Leave out --runs_at_once, so they take turns; or {smaller}."
+            )
         return hardware.runs_at_once
     state, working, room = _memory(data, hardware)
     if state + working / jax.device_count() > room:
         needed = (state + working) / 2**30
         raise InputError(
             f"one run needs about {needed:.1f} GiB, and a device has {room / 2**30:.1f} to spare. Lower "
-            "--batch_size or the model's size; or to try anyway, give --runs_at_once=1."
+            f"--batch_size, or {smaller}; or to try anyway, give --runs_at_once=1."
         )
     each = int((room - working) // state if loops(hardware) else room // (state + working))
     # Where not even one run fits a device, fewer runs than devices split their batches.
-    return each * jax.device_count() if each > 0 else 1
+    together = each * jax.device_count() if each > 0 else 1
+    if together < len(data.runs):
+        _LOG.info(f"{len(data.runs)} runs are too many for the memory, so they take turns, {together} at a time.")
+    return together
+
+
+def check_disk(stored: StudyCheckpoints, data: TrainingData, plan: RunOptions, checkpoints: Sequence[int]) -> None:
+    """Refuses a study whose weights alone would fill the disk."""
+    kept = [step for step in checkpoints if step % (plan.keep_every or 1) == 0 or step == plan.steps]
+    saved = sum(len(group.runs) * len(set(group.steps()) & set(kept)) for group in stored.groups())
+    needed = (len(data.runs) * len(kept) - saved) * data.weight_bytes
+    if not is_url(stored.folder) and needed > (free := shutil.disk_usage(stored.folder.parent).free):
+        raise InputError(
+            f"{len(kept)} checkpoints of {len(data.runs)} runs need {needed / 2**30:.1f} GiB more, and the disk has "
+            f"{free / 2**30:.1f} free. Raise --checkpoint_every, give --keep_every, or train fewer --seeds."
+        )
 
 
 def fitted(hardware: Hardware, data: TrainingData) -> Hardware:
@@ -108,10 +135,8 @@ def train_group(
     on = _devices_for(group, data, hardware)
     trainer = Trainer(data.objective(group.variant), data.feed, group.runs, plan, hardware, data.evaluations, on)
     trainer.compile_ahead(done)
-    if steps:
-        state = trainer.restore(group, done)
-    else:
-        state = trainer.fork(data.parents, done) if data.parents else trainer.start()
+    state = trainer.restore(group, done) if steps else first_state(trainer, data)
+    orbax_store.keep_steps(group.folder, (step for step in checkpoints if {"all", str(step)} & {*plan.keep_optimiser}))
     ahead = [step for step in checkpoints if step > done or not steps]
     label = f"Training {len(group.runs)} runs" if len(group.runs) > 1 else "Training 1 run"
     label += f" of {group.variant}" if group.variant else ""
@@ -131,6 +156,10 @@ def train_group(
             if step > done:
                 bar.set_postfix_str(f"loss {scalars['loss'][diverged_at == 0].mean():.3g}", refresh=False)
             done = step
+
+
+def first_state(trainer: Trainer, data: TrainingData) -> RunState:
+    return trainer.fork(data.parents, data.first_step) if data.parents else trainer.start()
 
 
 def drop_weights(group: Group, keep_every: int | None, plan_steps: int, is_measured: Callable[[int], bool]) -> None:

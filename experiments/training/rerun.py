@@ -16,15 +16,24 @@ _LOG = logging.getLogger(__name__)
 _COMMANDS = {TRANSLATION: "study", LANGUAGE_MODEL: "suppress", PRETRAINING: "pretrain"}
 
 
-def read_original(name: str, kind: str) -> dict[str, Any]:
+def read_original(name: str, kind: str, *, to_fork: bool = False) -> dict[str, Any]:
     """A manifest, or the one in a folder, which must be of this kind of study."""
     path = locate(name) / "manifest.json" if locate(name).is_dir() else locate(name)
     manifest = read_manifest_file(path)
+    if to_fork and manifest.get("kind") not in _COMMANDS:
+        raise InputError(f"{name} is not of a built-in task. Fork it in Python: geomjax.train(geomjax.load_runs(...)).")
     if manifest.get("kind") not in _COMMANDS:
         raise InputError(f"{path} is not of a built-in task. Only study, suppress and pretrain can be run from one.")
     if manifest["kind"] != kind:
         command = _COMMANDS[manifest["kind"]]
-        raise InputError(f"{path} is of another kind of study. Run geomjax {command} --manifest={name}.")
+        raise InputError(
+            f"{path} is of another kind of study. Run geomjax {command} --{'fork' if to_fork else 'manifest'}={name}."
+        )
+    if not to_fork and "step" in manifest.get("start", {}):
+        parents = f"--fork={manifest['start']['name']} --fork_step={manifest['start']['step']}"
+        raise InputError(
+            f"{path} is of forks, which begin at other runs' weights. Give {parents} in place of --manifest."
+        )
     return manifest
 
 

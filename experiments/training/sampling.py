@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt32
 
 from ...checkpoints.study import Run
-from ..conditions import ORDER_SEED
+from ..conditions import DROPOUT_SEED, ORDER_SEED
 from .settings import RunOptions
 
 Item = TypeVar("Item")
@@ -20,8 +20,9 @@ VOCABULARY_SAMPLE = 100_000
 
 def stream_seed(run: Run, stream: str, vary: Collection[str], order_seed: int | None = None) -> int:
     """A stream that the study does not vary is that of seed 0. No variant enters, so variants are paired."""
-    fixed = dict(run.condition).get(ORDER_SEED, order_seed)
-    if stream == "order" and fixed is not None:
+    condition = dict(run.condition)
+    given = {"order": condition.get(ORDER_SEED, order_seed), "dropout": condition.get(DROPOUT_SEED)}
+    if (fixed := (given | dict(run.streams)).get(stream)) is not None:
         return int(fixed)
     return run.seed if stream in vary else 0
 

@@ -9,12 +9,13 @@ from typing import Any, ClassVar
 
 from geomjax.errors import InputError
 
-from ..conditions import ORDER_SEED, parse_conditions
+from ..conditions import DROPOUT_SEED, ORDER_SEED, STREAM_SEEDS, parse_conditions
 from ..options import check_rules, flag, repeats
 from ..store.kinds import MAIN_SET
 
 STREAMS = ("initialisation", "order", "dropout")
-CONDITIONS = ("learning_rate", "dropout", "weight_decay", "label_smoothing", ORDER_SEED)
+CONDITIONS = ("learning_rate", "dropout", "weight_decay", "label_smoothing", *STREAM_SEEDS)
+ADAPTED = ("query", "value")
 
 
 def sized(help: str, kind: type = int, least: float = 1) -> Any:
@@ -45,14 +46,34 @@ class RunOptions:
         least=1,
         decides=False,
     )
+    keep_optimiser: tuple[str, ...] = flag(
+        (),
+        "Checkpoints to keep whole, so that they can be forked: steps, or all. The last two always are.",
+        decides=False,
+    )
     tensorboard: bool = flag(False, "Write curves to tensorboard/. Needs the extra of that name.", decides=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "vary", tuple(stream for stream in STREAMS if stream in self.vary))
-        is_order_fixed = self.order_seed is not None or ORDER_SEED in self.grid
-        idle = {"order": is_order_fixed, "dropout": not self._has_dropout()}
-        if self.seeds > 1 and all(idle.get(stream) for stream in self.vary):
+        if self.seeds > 1 and not self._varied_streams:
             raise InputError("nothing would differ between seeds. Name a stream in --vary, or use --seeds=1.")
+        for step in set(self.keep_optimiser) - {"all", *map(str, self.checkpoint_steps)}:
+            raise InputError(f"--keep_optimiser has {step}, which is no checkpoint's step. See --checkpoint_every.")
+
+    def check_seeds_differ_after_start(self, reason: str) -> None:
+        """For runs that begin at the same weights."""
+        if self.seeds > 1 and self._varied_streams == ["initialisation"]:
+            raise InputError(
+                f"nothing would differ between seeds, as {reason}. Name order or dropout in --vary, or use --seeds=1."
+            )
+
+    @property
+    def _varied_streams(self) -> list[str]:
+        idle = {
+            "order": self.order_seed is not None or ORDER_SEED in self.grid,
+            "dropout": not self._has_dropout() or DROPOUT_SEED in self.grid,
+        }
+        return [stream for stream in self.vary if not idle.get(stream)]
 
     @property
     def grid(self) -> dict[str, list[float]]:
@@ -74,6 +95,26 @@ class RunOptions:
     def _has_dropout(self) -> bool:
         """Whether the third random stream is used."""
         return True
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StartOptions:
+    """Which weights of a trained model go on learning."""
+
+    freeze: tuple[str, ...] = flag(
+        (),
+        "Weights that stay as they are, by parts of their names, such as *embedding*,blocks/1-4. A ! before one takes "
+        "weights back. They are held and stored once for all seeds.",
+    )
+    adapter_rank: int = flag(0, "Freeze the model, and train low-rank adapters (LoRA) of this rank.", least=0)
+    adapter_alpha: float | None = flag(
+        None, "Adapters are scaled by this over their rank. Default: the rank.", kind=float, least=1e-6
+    )
+    adapt: tuple[str, ...] = flag(ADAPTED, "The kernels that get adapters, named as in --freeze.")
+
+    def check_adapters(self) -> None:
+        if not self.adapter_rank and (self.adapter_alpha or tuple(self.adapt) != ADAPTED):
+            raise InputError("--adapt and --adapter_alpha are for adapters. Give --adapter_rank too.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -21,9 +21,11 @@ from ..reports.kit.publishing import mark_out_of_date
 from ..store.checksums import record_files
 from ..store.folders import changed_flags, own_manifest, refuse_mixing, with_defaults
 from ..store.manifest import read_manifest_file, update_manifest, write_manifest
+from .barriers import save_barriers
 from .curves import Curves
 from .design import Design, TrainingData
-from .groups import Saved, fitted, form_groups, runs_that_fit, train_group
+from .forks import check_optimisers
+from .groups import Saved, check_disk, fitted, form_groups, runs_that_fit, train_group
 from .log import TrainingLog
 from .settings import LearningOptions, RunOptions
 
@@ -50,14 +52,21 @@ def train(folder: epath.Path, design: Design, hardware: Hardware, saved: Saved, 
         if manifest:
             furthest = max((step for group in stored.groups() for step in group.steps()), default=0)
             try:
+                _check_same_start(manifest.get("start", {}), data.facts.get("start", {}))
                 data.check_resumed(manifest, furthest)
             except InputError as error:
                 raise InputError(f"{folder} cannot go on: {error}") from None
+        if data.parents:
+            begun = {run for group in stored.groups() if group.steps() for run in group.runs}
+            check_optimisers(data, [run for run in data.runs if run not in begun])
         hardware = fitted(hardware, data)
         at_once = runs_that_fit(data, hardware)
         # An earlier last step stays a checkpoint, so that runs which are added later have it too.
-        checkpoints = sorted({*settings.checkpoint_steps, *(manifest["checkpoint_steps"] if manifest else ())})
+        checkpoints = {*settings.checkpoint_steps, *(manifest["checkpoint_steps"] if manifest else ())}
+        first = [data.first_step] if settings.checkpoint_start else []
+        checkpoints = first + sorted(step for step in checkpoints if step > data.first_step)
         if hosts.is_leader():
+            check_disk(stored, data, settings, checkpoints)
             if manifest and _grows(manifest, settings, data):
                 _mark_reports(folder)
             _record(folder, manifest, settings, design, data, checkpoints)
@@ -75,6 +84,26 @@ def train(folder: epath.Path, design: Design, hardware: Hardware, saved: Saved, 
     hosts.wait_for_all()
     if hosts.is_leader() and (diverged := models_in_study(folder)[1]):
         update_manifest(folder, diverged=diverged)
+    if hosts.is_leader() and data.parents:
+        save_barriers(folder, data, settings.steps)
+
+
+def _check_same_start(before: dict[str, Any], now: dict[str, Any]) -> None:
+    """Weights are known by their digests, so they may move. Forks may gain parents."""
+
+    def described(start: dict[str, Any]) -> str:
+        if "step" in start:
+            return f"forks of {start['name']} at step {start['step']}"
+        return f"the weights of {start['name'] or 'a loaded model'}" if start else "random weights"
+
+    if bool(before) != bool(now) or before.get("step") != now.get("step"):
+        raise InputError(f"it began as {described(before)}, not as {described(now)}. Give that, or another --out.")
+    for name, weights in before.get("weights", {}).items():
+        if now["weights"].get(name) != weights:
+            what = "has other weights, or another tokenizer" if name in now["weights"] else "is not among those given"
+            raise InputError(
+                f"it began as {described(before)}, and {name} now {what}. Restore it, or choose another --out."
+            )
 
 
 def _grows(manifest: dict[str, Any], settings: RunOptions, data: TrainingData) -> bool:

@@ -77,9 +77,9 @@ class Linear(nn.Module):
 
     def setup(self) -> None:
         kernel = self.param("kernel", weight_initializer(self.config), (self.inputs, self.outputs))
-        if self.has_variable("params", LORA_FACTORS[0]):
-            kernel = _merged(kernel, *(self.get_variable("params", name) for name in LORA_FACTORS))
-        self.kernel = kernel
+        self.base = kernel
+        self.factors = [self.get_variable("params", name) for name in LORA_FACTORS if self.has_variable("params", name)]
+        self.kernel = _merged(kernel, *self.factors) if self.factors else kernel
         if self.use_bias:
             self.bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
         else:
@@ -90,7 +90,11 @@ class Linear(nn.Module):
 
     def linear(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         # As one matrix product: XLA's CPU backend transposes operands that have more axes.
-        return (x.reshape(-1, self.inputs) @ self.kernel).reshape(*x.shape[:-1], self.outputs)
+        rows = x.reshape(-1, self.inputs)
+        y = rows @ self.base
+        if self.factors:  # Apart, so that a run which trains them needs neither its own kernel nor that one's gradient.
+            y += (rows @ self.factors[0]) @ self.factors[1]
+        return y.reshape(*x.shape[:-1], self.outputs)
 
 
 class Norm(nn.Module):

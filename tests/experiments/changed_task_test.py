@@ -159,11 +159,13 @@ def test_programs_are_the_same_in_another_process_on_other_devices():
     script = """
 import jax, optax
 from geomjax.experiments.training.own import objective, programs
+from geomjax.checkpoints.study import Description
+from geomjax.experiments.training.start import Beginning
 from tests import own_task
 batch, rate = own_task.data(jax.random.key(0)), {"learning_rate": jax.numpy.float32(0.1)}
 loss = lambda model, *given: jax.checkpoint(lambda *given: own_task.loss(model, *given))(*given)
 make = lambda learning_rate: optax.MultiSteps(optax.contrib.muon(learning_rate), 2)
-found = objective.objective_of(own_task.CONFIG, loss, make, 0.1, None, rate, batch)
+found = objective.objective_of(Beginning(Description(own_task.CONFIG)), loss, make, 0.1, None, rate, batch)
 print(programs.programs_of(found, batch, rate, {"dev": batch}))
 """
 

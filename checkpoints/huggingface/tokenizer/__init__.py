@@ -3,7 +3,6 @@
 from geomjax.errors import InputError
 from geomjax.models import TransformerConfig
 
-from ...bundle import Tokenizer
 from ..files import ModelFiles
 from . import pipeline, sentence_piece
 from .multilingual import Bilingual
@@ -11,6 +10,11 @@ from .options import Options
 from .sides import Side, SidedTokenizer
 
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", *sentence_piece.FILES)
+TOKENIZER_FILES = (
+    *_VOCABULARIES,
+    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "merges.txt"),
+    *("source.spm", "target.spm", "target_vocab.json"),
+)
 
 
 def has_tokenizer(files: ModelFiles) -> bool:
@@ -19,7 +23,7 @@ def has_tokenizer(files: ModelFiles) -> bool:
 
 def read_tokenizer(
     files: ModelFiles, model_type: str, config: TransformerConfig, bilingual: Bilingual | None = None
-) -> Tokenizer:
+) -> SidedTokenizer:
     if bilingual:
         source, target = bilingual.source, bilingual.target
     else:

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 from geomjax.errors import InputError
 
@@ -31,6 +31,8 @@ class SidedTokenizer:
     target: Side
     source_size: int  # Rows of the embedding table, which may be more or fewer than the tokens.
     target_size: int
+    # By name, a function that finds each file which it can be read from again. A study keeps copies of them.
+    files: Mapping[str, Callable[[], Any]] = dataclasses.field(default_factory=dict, compare=False, kw_only=True)
 
     def encode(self, texts: Sequence[str], *, source: bool = False) -> list[list[int]]:
         if isinstance(texts, str):

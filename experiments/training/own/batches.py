@@ -22,10 +22,10 @@ _FILE = "batches.json"
 class RecordedFeed:
     """A feed that saves its digests as it goes, before the checkpoints that they belong to."""
 
-    def __init__(self, feed: Feed, group: Group, checkpoints: Collection[int]) -> None:
+    def __init__(self, feed: Feed, group: Group, checkpoints: Collection[int], first_step: int) -> None:
         self.shared, self.batch = feed.shared, feed.batch
         self._feed, self._path, self._checkpoints = feed, group.folder / _FILE, checkpoints
-        self._done = max(group.steps(), default=0)
+        self._first, self._done = first_step + 1, max(group.steps(), default=0)
         self._latest, self._last_step = "", 0
         self._by_step: dict[str, str] = {}
 
@@ -33,11 +33,11 @@ class RecordedFeed:
         """Draws again the batches that the runs have trained on. Returns the first stretch that was otherwise then."""
         recorded = read_json(self._path) if self._path.exists() else {}
         with tqdm(desc="Checking the data", total=self._done, unit="step", delay=3, leave=False) as bar:
-            for first in range(1, self._done + 1, STEPS_A_DISPATCH):
+            for first in range(self._first, self._done + 1, STEPS_A_DISPATCH):
                 for steps, draws in self._feed.draws(range(first, min(first + STEPS_A_DISPATCH, self._done + 1))):
                     self._add(steps, draws)
                     bar.update(len(steps))
-        first = 1
+        first = self._first
         for step, now in self._by_step.items():
             if recorded.get(step, now) != now:
                 return range(first, int(step) + 1)

@@ -35,9 +35,13 @@ class Source:
         return jax.device_get(jax.jit(feed.batch)(feed.shared, jax.tree.map(lambda x: x[0, 0], draws), np.int32(1)))
 
 
-def source_of(data: Any, tasks: Sequence[str] | None, batch_size: int | None, plan: RunOptions) -> Source:
+def source_of(
+    data: Any, tasks: Sequence[str] | None, batch_size: int | None, plan: RunOptions, usual_tasks: Sequence[str] = ()
+) -> Source:
     is_by_task = isinstance(data, Mapping) and bool(data) and (tasks is not None or all(map(callable, data.values())))
-    names = [tasks] if isinstance(tasks, str) else list(tasks or (data if is_by_task else [DEFAULT_TASK]))
+    names = (
+        [tasks] if isinstance(tasks, str) else list(tasks or (data if is_by_task else usual_tasks or [DEFAULT_TASK]))
+    )
     if len(set(names)) < len(names) or not all(isinstance(name, str) and name.strip() for name in names):
         raise InputError(f"tasks are named by distinct strings, not {names}.")
     if is_by_task and set(data) != set(names):

@@ -1,6 +1,7 @@
 """A user's own task, as the shared stages see it."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,6 @@ import jax
 import numpy as np
 
 from geomjax.errors import InputError
-from geomjax.models import TransformerConfig
 from geomjax.training import Objective
 
 from ....checkpoints.digests import digest
@@ -20,6 +20,7 @@ from ..design import TrainingData
 from ..feeds import Feed
 from ..sampling import typed_key
 from ..settings import RunOptions
+from ..start import NOTHING_TO_TRAIN, Beginning
 from ..trainer import scalars_of
 from .batches import RecordedFeed
 from .data import Source
@@ -40,8 +41,7 @@ _CHANGES = {
 
 @dataclasses.dataclass(frozen=True)
 class OwnTask:
-    config: TransformerConfig
-    words: list[str]
+    beginning: Beginning
     source: Source
     runs: list[Run]
     batch: Any  # The first.
@@ -49,14 +49,18 @@ class OwnTask:
     evaluations: dict[str, Any]
     hardware: Hardware
     verify: bool
+    has_default_optimiser: bool
 
     def prepare(self, stored: StudyCheckpoints, settings: RunOptions) -> TrainingData:
         key, condition = typed_key(np.zeros(2, np.uint32)), scalars_of(self.runs[0])
-        params = jax.eval_shape(self.objective.initial, key)
-        description = Description(self.config, words=self.words, extra=list(params.get("extra", ())) or None)
+        params = jax.eval_shape(self.objective.first_params, key, self.objective.inherited)
+        if not jax.tree.leaves(params):
+            raise InputError(NOTHING_TO_TRAIN)
+        description = self.beginning.description._replace(extra=list(params.get("extra", ())) or None)
         facts: dict[str, Any] = {
             "data": {task: {} for task in self.source.tasks},
             "arrays": self.source.digest,
+            "default_optimiser": self.has_default_optimiser,
             "evaluate": {name: digest(*jax.tree.leaves(batch)) for name, batch in self.evaluations.items()},
         }
         checkpoints = set(settings.checkpoint_steps)
@@ -71,23 +75,31 @@ class OwnTask:
         resumed: dict[Sequence[Run], RecordedFeed] = {}
 
         def recorded_feed(runs: Sequence[Run], row_multiple: int) -> Feed:
-            (group,) = (group for group in stored.groups() if group.runs == runs)
-            return resumed.get(runs) or RecordedFeed(self.source.feed(runs, row_multiple), group, checkpoints)
+            group = next((group for group in stored.groups() if group.runs == runs), None)
+            if group and group.runs in resumed:
+                return resumed[group.runs]
+            feed = self.source.feed(runs, row_multiple)
+            return RecordedFeed(feed, group, checkpoints, data.first_step) if group else feed
 
         def check_resumed(manifest: dict[str, Any], furthest: int) -> None:
             if self.verify and trained:
                 self._check_programs(stored, manifest, data, settings)
             for group in trained if self.source.is_on_host else ():
-                resumed[group.runs] = RecordedFeed(self.source.feed(group.runs, 1), group, checkpoints)
+                resumed[group.runs] = RecordedFeed(self.source.feed(group.runs, 1), group, checkpoints, data.first_step)
                 if (steps := resumed[group.runs].catch_up()) and self.verify:
                     raise InputError(f"data now gives other batches, within steps {steps[0]} to {steps[-1]}. {_HINT}")
             for feed in resumed.values():
                 feed.save()
 
-        def loss(params: Any) -> Any:
-            return self.objective.loss(params, self.batch, key, condition)
+        def backward(params: Any, frozen: Any) -> Any:
+            loss = functools.partial(
+                self.objective.loss_of, frozen=frozen, batch=self.batch, key=key, condition=condition
+            )
+            return jax.vjp(loss, params, has_aux=True)[1]
 
-        for_backward = jax.eval_shape(lambda params: jax.vjp(loss, params, has_aux=True)[1], params)
+        shared = {weight.shape for weight in jax.tree.leaves(self.objective.frozen)}
+        saved = jax.tree.leaves(jax.eval_shape(backward, params, self.objective.frozen))
+        for_backward = [array for array in saved if array.shape not in shared]
         data = TrainingData(
             description=description,
             runs=self.runs,
@@ -99,6 +111,7 @@ class OwnTask:
             check_resumed=check_resumed,
             evaluations=self.evaluations,
         )
+        data = self.beginning.completing(data, settings)
         return dataclasses.replace(data, feed=recorded_feed) if self.source.is_on_host else data
 
     def _check_programs(

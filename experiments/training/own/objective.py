@@ -1,5 +1,6 @@
 """A user's loss and optimiser as an `Objective`, with their mistakes refused before anything is compiled."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,15 +10,16 @@ import jax.numpy as jnp
 import optax
 
 from geomjax.errors import InputError
-from geomjax.models import Transformer, TransformerConfig
-from geomjax.training import Condition, Objective
+from geomjax.training import Condition, Objective, skips_bad_steps
+
+from ..start import Beginning
 
 _RESERVED = ("task", "run", "variant", "seed", "step", "loss")
 _RETURNS = "Return a scalar, or a scalar and a dict of scalars to log."
 
 
 def objective_of(
-    config: TransformerConfig,
+    beginning: Beginning,
     loss: Callable[..., Any],
     optimiser: Any,
     dropout: float,
@@ -38,35 +40,41 @@ def objective_of(
         )
 
     def initial(key: jax.Array) -> Any:
-        params = Transformer(config).initial_params(key)
+        params = plain.initial(key)
         return {**params, "extra": _extra(extra_params(jax.random.fold_in(key, 1)))} if extra_params else params
 
     def checked_loss(params: Any, batch: Any, key: jax.Array, condition: Condition) -> tuple[Any, dict[str, Any]]:
-        model = Transformer(config, condition.get("dropout", dropout))
+        model = beginning.transformer(condition.get("dropout", dropout))
         return _scalars(loss(model, params, batch, key, **{name: condition[name] for name in for_loss}))
 
     def own_optimiser(condition: Condition) -> Any:
         make: Any = optimiser
         return optimiser if is_fixed else make(**{name: condition[name] for name in for_optimiser})
 
-    params, key = jax.eval_shape(initial, jax.random.key(0)), jax.random.key(0)
+    plain, key = beginning.objective(checked_loss, own_optimiser), jax.random.key(0)
+    objective = dataclasses.replace(plain, initial=initial)
+    params = jax.eval_shape(objective.first_params, key, objective.inherited)
     traced = {"dropout": jnp.float32(dropout), **condition} if dropout else dict(condition)
-    program, (_, logs) = jax.make_jaxpr(checked_loss, return_shape=True)(params, batch, key, traced)
+    program, (_, logs) = jax.make_jaxpr(objective.loss_of, return_shape=True)(
+        params, objective.frozen, batch, key, traced
+    )
     if "dropout" in traced and not _is_used(program, sorted(traced).index("dropout") - len(traced)):
         raise InputError("dropout would do nothing. In the loss, call model.apply(params, batch, dropout_key=key).")
-    return Objective(initial=initial, loss=checked_loss, optimiser=own_optimiser, logs=tuple(logs))
+    return dataclasses.replace(objective, logs=tuple(logs))
 
 
 def check_trainable(objective: Objective, batch: Any, condition: Condition) -> None:
     """Takes the loss and its gradient once, so that a mistake is not reported as runs that diverged."""
 
-    def first_step(batch: Any, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        loss_and_gradient = jax.value_and_grad(objective.loss, has_aux=True)
-        (loss, _), gradients = loss_and_gradient(objective.initial(key), batch, key, condition)
-        return loss, optax.tree.norm(gradients)
+    def first_step(inherited: Any, frozen: Any, batch: Any, key: jax.Array) -> tuple[jax.Array, jax.Array, bool]:
+        params = objective.first_params(key, inherited)
+        (loss, _), gradients = jax.value_and_grad(objective.loss_of, has_aux=True)(
+            params, frozen, batch, key, condition
+        )
+        return loss, optax.tree.norm(gradients), skips_bad_steps(objective.optimiser(condition).init(params))
 
-    loss, norm = jax.jit(first_step)(batch, jax.random.key(0))
-    if not jnp.isfinite(loss + norm):
+    loss, norm, skips = jax.jit(first_step)(objective.inherited, objective.frozen, batch, jax.random.key(0))
+    if not jnp.isfinite(loss + norm) and not skips:
         raise InputError(
             "the loss or its gradient is not finite before any training. Check that every id is below the config's "
             "vocabulary_size, and that no sequence is longer than its max_positions."

@@ -14,6 +14,7 @@ from ....checkpoints.study import Group, StudyCheckpoints
 from ...inference.hardware import Hardware
 from ...store.files import read_own_table
 from ..design import TrainingData
+from ..groups import first_state
 from ..sampling import typed_key
 from ..settings import RunOptions
 from ..trainer import Snapshot, Trainer, scalars_of
@@ -30,15 +31,17 @@ def first_difference(
     """
     log = read_own_table(stored.folder.parent / "training.csv").set_index(["run", "step"])
     for group in stored.groups():
-        runs = [run for run in group.runs if run.seed == 0]
+        runs = [run for run in group.runs if run.seed == data.runs[0].seed and not any(run.fork[-1:])]
         if not runs or not group.steps():
             continue
         last = group.steps()[-1]
         # Whole runs on each device round as they did among the other seeds. No other host takes part.
         devices = jax.local_devices()[: len(runs)]
-        trainer = Trainer(data.objective(None), data.feed, runs, plan, hardware, data.evaluations, devices)
+        trainer = Trainer(data.objective(group.variant), data.feed, runs, plan, hardware, data.evaluations, devices)
         with tqdm(desc="Training seed 0 again", total=last, unit="step", mininterval=1) as bar:
-            for snapshot in trainer.train(trainer.start(), 0, [step for step in steps if step <= last], bar.update):
+            for snapshot in trainer.train(
+                first_state(trainer, data), data.first_step, [step for step in steps if step <= last], bar.update
+            ):
                 found = _in_log(trainer, snapshot, log)
                 if found or (snapshot.step == last and (found := _in_weights(trainer, snapshot, group, batch))):
                     return found
