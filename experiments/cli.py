@@ -16,6 +16,7 @@ from absl import flags
 import geomjax
 from geomjax.errors import InputError
 
+from .analyses.ablate.options import AblateOptions
 from .analyses.compress.options import CompressOptions
 from .analyses.decompose.options import DecomposeOptions
 from .analyses.dissect.options import DissectOptions
@@ -122,9 +123,23 @@ Writes geometry.csv, shares.csv, sentences/, manifest.json, report.html and figu
 
     geomjax heads --model=gpt2 --input=prompts.jsonl --out=out/heads
     geomjax heads --model=out/suppress --run=all --input=prompts.jsonl --methods=zero,mean --out=out/heads
+    geomjax heads --model=gpt2 --input=prompts.jsonl --methods=path_queries --receivers=10.9,10.6 --out=out/paths
 
 Each line of the input is {"text": "...", "answer": " Mary", "versus": " John", "other": "..."}; the last two may be
-left out. Writes heads.csv, score.csv, manifest.json, report.html and figures/.""",
+left out. Writes heads.csv, score.csv, manifest.json, report.html and figures/. The method gradient adds neurons.csv
+(layer, neuron, gradient) and confirmed.csv (part, rank, attention, layer, head, neuron, and gradient beside patch).""",
+    ),
+    "ablate": _analysis(
+        "ablate",
+        AblateOptions,
+        ["model", "input", "heads", "out"],
+        """Ablate a translation model's heads, and measure what BLEU and chrF++ lose.
+
+    geomjax ablate --model=Helsinki-NLP/opus-mt-ru-en --input=pairs.tsv --heads=cross_attention.3.0 --out=out/head
+    geomjax ablate --model=out/demo --run=all --input=pairs.tsv --heads=cross_attention --out=out/heads
+
+Translates the sources once unedited, and once without each head. Writes changes.csv (attention, layer, head, metric,
+and the change with its interval), scores.csv, translations.parquet, manifest.json, report.html and figures/.""",
     ),
     "similarity": _analysis(
         "similarity",

@@ -19,9 +19,9 @@ from ..checkpoints.bundle import added_tokens
 from ..checkpoints.huggingface.generation import RULE_SETTINGS, other_methods, read_rules, token_ids
 from ..checkpoints.huggingface.settings import Settings
 from ..checkpoints.huggingface.tokenizer.special import decode_with_special
-from .analyses.evaluate.continuing import continue_until
 from .analyses.evaluate.likelihood import Continuation, log_likelihoods
 from .inference.batching import padded_length
+from .inference.continuing import continue_until
 from .inference.language_model import check_language_model, encode_open
 from .inference.model import Model, ModelLike
 

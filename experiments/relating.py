@@ -1,8 +1,8 @@
 """The public names of linear relation decoding."""
 
-from .analyses.relations.lens import Lens
 from .analyses.relations.library import attribute_lens, estimate_operator, generate_edited, predict_objects
 from .data.facts import Relation, read_relation
+from .inference.lens import Lens
 
 __all__ = [
     "Lens",

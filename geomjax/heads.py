@@ -31,6 +31,10 @@ def attention_kinds(config: TransformerConfig) -> list[str]:
     return list(_SITES) if config.is_encoder_decoder else ["self_attention"]
 
 
+def head_sites(config: TransformerConfig) -> list[str]:
+    return [_SITES[kind] for kind in attention_kinds(config)]
+
+
 def scores(
     model: Transformer, params: Any, prompts: Prompts, intervention: Intervention | None = None
 ) -> Float[Array, " B"]:
@@ -40,8 +44,7 @@ def scores(
 
 
 def head_outputs(model: Transformer, params: Any, batch: Batch) -> Float[Array, "B A L H T C"]:
-    sites = [_SITES[kind] for kind in attention_kinds(model.config)]
-    by_kind = jnp.stack([read(model, params, batch, site) for site in sites])
+    by_kind = jnp.stack([read(model, params, batch, site) for site in head_sites(model.config)])
     return jnp.moveaxis(by_kind, 2, 0)
 
 

@@ -172,7 +172,8 @@ class Replace(AtSite):
         if values is None:
             return cls(site, chosen, wanted, np.zeros((*chosen.shape, 1, 1), np.float32), channels, stack=stack)
 
-        given, values = np.shape(values), np.asarray(values) if has_heads else np.asarray(values)[:, None]
+        values = values if isinstance(values, jax.Array) else np.asarray(values)  # So that `jax.grad` can pass.
+        given, values = values.shape, values if has_heads else values[:, None]
         width = values.shape[-1] if site.endswith("weights") else _width(site, sizes)
         if values.ndim not in (3, 4) or (*values.shape[:2], values.shape[-1]) != (*chosen.shape, width):
             leading = ", ".join(map(str, chosen.shape if has_heads else chosen.shape[:1]))
@@ -291,7 +292,9 @@ class ReplaceByMean(Replace):
 
     def check_text(self, length: int, source_length: int | None) -> None:
         super().check_text(length, source_length)
-        places_T = np.asarray(places(Tokens.pad([[0] * self._text(length, source_length)[0]]), self.has_end)[0])
+        if not isinstance(self.values, np.ndarray):  # The means are being traced.
+            return
+        places_T = places_in(self._text(length, source_length)[0], self.has_end)
         if np.isnan(self.values[:, :, places_T if self.positions is None else places_T[self.positions]]).any():
             raise InputError(
                 "the texts of the mean have only first or end tokens at the chosen positions, but this text has "
@@ -315,6 +318,11 @@ class ReplaceByMean(Replace):
 def places(tokens: Tokens, has_end: bool) -> Int[Array, "B T"]:
     """Whether each token is the `FIRST` of its sequence, its `END` token, or `INSIDE` it."""
     return jnp.where(tokens.positions == 0, FIRST, jnp.where(has_end & (_from_end(tokens) == -1), END, INSIDE))
+
+
+def places_in(length: int, has_end: bool) -> Int[np.ndarray, " T"]:
+    """The `places` of one text. JAX would compile for each length."""
+    return np.array([FIRST, *[INSIDE] * (length - 2), END if has_end else INSIDE][:length])
 
 
 def check_site(site: str, config: TransformerConfig, stack: str | None) -> None:

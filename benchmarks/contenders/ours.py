@@ -13,12 +13,12 @@ from benchmarks.workloads import VOCABULARY, tokenised
 from geomjax.checkpoints import Checkpoint, load_pretrained
 from geomjax.checkpoints.study import Run
 from geomjax.decomposition import decompose
-from geomjax.experiments.analyses.heads import posing
 from geomjax.experiments.analyses.translation.reading import Texts, read_sentences
-from geomjax.experiments.data.prompts import Prompt
+from geomjax.experiments.data.prompts import prompts_from
 from geomjax.experiments.inference import devices
 from geomjax.experiments.inference.hardware import Hardware
 from geomjax.experiments.inference.loop import Inference
+from geomjax.experiments.inference.prompts import PromptSet
 from geomjax.experiments.inference.translate import translate
 from geomjax.experiments.training.built_in import recipe_of
 from geomjax.experiments.training.trainer import Trainer
@@ -132,9 +132,9 @@ def heads(model: str, prompts: str) -> Work:
     _start(None)
     checkpoint = load_pretrained(model)
     run = Inference(checkpoint).run
-    posed = [posing.pose(checkpoint, Prompt(0, **one), patching=True) for one in read(prompts)]
-    shape = len(posed), (len(posed[0].text.ids), 0)
-    batch, others = posing.prompts_of(posed, *shape), posing.batch_of([one.other for one in posed], *shape)
+    posed = PromptSet(checkpoint, prompts_from(read(prompts)), "prompt", with_others=True)
+    ((some, batch),) = posed.batches()
+    others = posed.others(some)
 
     def work() -> list[float]:
         return np.ravel([run(direct_effects, batch), run(scan_heads, batch, run(head_outputs, others))]).tolist()

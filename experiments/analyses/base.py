@@ -69,6 +69,11 @@ class Analysis:
         """Reads the inputs into `data`: once for all models, and before any is loaded."""
         return None
 
+    @classmethod
+    def flag_naming_heads(cls, options: Any) -> str:
+        """The flag that names single heads by number, if any. Runs that do not share a start are then refused."""
+        return ""
+
     def files(self) -> Iterable[str]:
         """The input files, which the manifest knows by their content."""
         return filter(None, (getattr(self.options, name) for name in flags_with(self.options, "file", True)))

@@ -176,6 +176,11 @@ class _OverRuns:
         self._folders = {model: f"runs/{file_name(model.run)}/step-{model.step}" for model in found.models}
         following = (options.matches, options.follow) if kind.follows_matches else ()
         self._numbering = numbering_of(found, *following)
+        if (naming := kind.flag_naming_heads(options)) and len(runs) > 1 and not self._numbering.keeps_numbers:
+            raise InputError(
+                f"{naming} names single heads, whose numbers mean nothing in another seed. Give whole layers, or "
+                "one --run."
+            )
 
     def run(self) -> Tables:
         refuse_twins(self._found.models)

@@ -42,6 +42,7 @@ _LOG = logging.getLogger(__name__)
 _ANALYSES = {
     "decompose": ("decompose", "Decompose"),
     "heads": ("heads", "Heads"),
+    "ablate": ("ablate", "Ablate"),
     "similarity": ("similarity", "Similarity"),
     "dissect": ("dissect", "Dissect"),
     "probe": ("probe", "Probe"),

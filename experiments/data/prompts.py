@@ -2,13 +2,14 @@
 
 import difflib
 import os
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from geomjax.errors import InputError
 
 from .records import Record, read_records
 
-_LAYOUT = 'Write each line as {"text": "...", "answer": " Mary", "versus": " John", "other": "..."}.'
+_LAYOUT = 'Write each prompt as {"text": "...", "answer": " Mary", "versus": " John", "other": "..."}.'
 
 
 class Prompt(NamedTuple):
@@ -23,13 +24,25 @@ class Prompt(NamedTuple):
 
 def read_prompts(path: str | os.PathLike[str]) -> list[Prompt]:
     """Further keys are ignored, unless they look misspelt. White space is kept, since it is part of a token."""
-    prompts = [_prompt(record, number, f"{path}, line {number}") for number, record in read_records(path, _LAYOUT)]
+    return _prompts(read_records(path, _LAYOUT), str(path), f"{path}, line")
+
+
+def prompts_from(given: Any) -> list[Prompt]:
+    """From a dict, or a list of dicts, with the keys of a file's lines."""
+    records = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(record, Mapping) for record in records):
+        raise InputError(f"prompts are a dict, or a list of dicts. {_LAYOUT}")
+    return _prompts(enumerate(map(dict, records)), "the list", "prompt")
+
+
+def _prompts(records: Iterable[tuple[int, Record]], name: str, where: str) -> list[Prompt]:
+    prompts = [_prompt(record, number, f"{where} {number}") for number, record in records]
     if not prompts:
-        raise InputError(f"{path} holds no prompts. {_LAYOUT}")
+        raise InputError(f"{name} holds no prompts. {_LAYOUT}")
     for key in Prompt._field_defaults:
         lacking = [one.line for one in prompts if getattr(one, key) is None]
         if 0 < len(lacking) < len(prompts):
-            raise InputError(f"{path}, line {lacking[0]}: {key} is missing. Give it on every line, or on none.")
+            raise InputError(f"{where} {lacking[0]}: {key} is missing. Give it for every prompt, or for none.")
     return prompts
 
 

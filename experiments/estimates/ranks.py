@@ -42,7 +42,7 @@ def by_rank(together: Sequence[pd.DataFrame]) -> Ranked:
     Parts that tie share their ranks equally, so that their numbers decide nothing.
     """
     if any(RANK in sums for sums in together):
-        raise InputError(f"tables over runs have a column {RANK!r} of their own. Give that key another name.")
+        return _beside_own_ranks(together)
     rows, names = _in_families(stacked(dict(enumerate(together)), _MEMBER))
     numbered = rows.dropna(subset=_PART)
     cells = added_within(numbered, [_FAMILY, _MEMBER, _PART, "unit"])
@@ -68,6 +68,21 @@ def by_rank(together: Sequence[pd.DataFrame]) -> Ranked:
     holders = first.merge(second, on=[_FAMILY, RANK], suffixes=("", "_swapped"))
     holders = holders.loc[:, [_FAMILY, RANK, *names, *(f"{name}_swapped" for name in names)]]
     return Ranked(sums, labels.merge(holders).drop(columns=[_FAMILY, *TRAITS]))
+
+
+def _beside_own_ranks(together: Sequence[pd.DataFrame]) -> Ranked:
+    """Rows that an analysis has ranked itself, and that so name no part, stay as they are."""
+    own = [sums.loc[sums[RANK].notna()] for sums in together]
+    if any(map(parts_in, own)):
+        raise InputError(f"tables over runs have a column {RANK!r} of their own. Give that key another name.")
+    ranked, holders = by_rank([sums.loc[sums[RANK].isna()].drop(columns=RANK) for sums in together])
+    both = zip(ranked, own, strict=True)
+    return Ranked([pd.concat([sums, rows.loc[:, list(sums)]], ignore_index=True) for sums, rows in both], holders)
+
+
+def halves_of(units: int) -> np.ndarray:
+    """The half, 0 or 1, of each of so many units, for an analysis that ranks parts itself."""
+    return _halves(pd.DataFrame({_FAMILY: 0, "unit": range(units), "weight": 1}))
 
 
 def with_layer_sums(sums: pd.DataFrame) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from geomjax.errors import InputError
 
-from ...checkpoints.bundle import Checkpoint, added_tokens
+from ...checkpoints.bundle import Checkpoint, Tokenizer, added_tokens
 
 
 def check_language_model(checkpoint: Checkpoint) -> None:
@@ -25,3 +25,15 @@ def encode_open(checkpoint: Checkpoint, texts: Sequence[str]) -> list[list[int]]
     # A text that spells the end token has it still when more follows.
     longer = tokenizer.encode([f"{text} a" for text in texts])
     return [ids if more[: len(ids)] == ids else ids[: -len(closing)] for ids, more in zip(rows, longer, strict=True)]
+
+
+def decode_after(tokenizer: Tokenizer, prompt: Sequence[int], written: Sequence[int]) -> str:
+    """Decodes in context, since SentencePiece drops the space that opens a text."""
+    before, whole = tokenizer.decode(prompt), tokenizer.decode([*prompt, *written])
+    return whole[len(before) :] if whole.startswith(before) else tokenizer.decode(written)
+
+
+def token_text(tokenizer: Tokenizer, token: int) -> str:
+    """A token's text; for a special token or part of a character, its name."""
+    text = tokenizer.decode([token])
+    return text if text and "\ufffd" not in text else tokenizer.pieces([token])[0]

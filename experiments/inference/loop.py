@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from geomjax.errors import InputError
 from geomjax.mapping import map_rows, replicate
 from geomjax.models import Tokens, Transformer
 from geomjax.precision import computing_in, dtype_of
@@ -37,6 +38,19 @@ def computing(checkpoint: Checkpoint) -> Iterator[None]:
         yield
 
 
+def is_traced(*trees: Any) -> bool:
+    """Whether a call is under `jax.grad`, `jit` or `vmap` of any of these."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def refuse_traced(*trees: Any) -> None:
+    if is_traced(*trees):
+        raise InputError(
+            "this call cannot run under jax.grad or jit. Use model.logits, read or log_probability; or for terms, "
+            "model.apply(batch, scheme=...)."
+        )
+
+
 class Job(NamedTuple):
     """One batch of one run."""
 
@@ -60,6 +74,7 @@ class Inference:
 
         Rows lead every array of `by_row` and of the result, and are dealt among the devices.
         """
+        refuse_traced(shared)
         with computing(self.checkpoint):
             return map_rows(_call, (function, self.checkpoint.model, static), (self._params, shared), *by_row)
 
@@ -109,6 +124,7 @@ class Inference:
 
     @functools.cached_property
     def _params(self) -> Any:
+        refuse_traced(self.checkpoint.params)
         return replicate(self.checkpoint.params)
 
     @functools.cached_property

@@ -7,8 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from geomjax.errors import InputError
-from geomjax.interventions import INSIDE, PLACES, SITES, Replace, ReplaceByMean, places
-from geomjax.models import Tokens
+from geomjax.interventions import INSIDE, PLACES, SITES, Replace, ReplaceByMean, places_in
 
 from ...checkpoints.bundle import Checkpoint
 from .activations import read_texts
@@ -39,7 +38,7 @@ def mean_ablation(checkpoint: Checkpoint, text: Any, target: Any, zero: Replace)
             length = values.shape[-2]
             zero.check_text(length, length)
             chosen = range(length) if zero.positions is None else zero.positions % length
-            places_T = np.asarray(places(Tokens.pad([[0] * length]), has_end)[0])
+            places_T = places_in(length, has_end)
             yield _Text(values.reshape(*zero.chosen.shape, length, -1), places_T, np.isin(range(length), chosen))
 
     # A head that is mostly silent has long outputs just where it matters, so heads have no outliers.

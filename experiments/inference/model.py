@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
@@ -24,21 +25,26 @@ from ...checkpoints.classifiers import with_labels
 from ...checkpoints.references import find_models
 from .activations import LOGITS, read_texts
 from .averaging import Exactness
+from .lens import Lens, logit_lens
 from .loop import Inference, computing
 from .means import mean_ablation
+from .patching import estimates_table, path_table
+from .scoring import log_probabilities
 from .terms.attribution import Attribution, scheme_for
 from .terms.budget import Budget
 from .terms.locating import Question, locate_logit
-from .terms.preparing import Translator, tokenize
+from .terms.preparing import tokenize
 from .terms.request import FurtherIndicators, LogitChoice, Request, Sentence
 from .terms.result import Result, exactness_of
 from .terms.splitting import Splitter
 from .terms.texts import check_intervention, sentences_of
 from .tokens import TokenFinder
+from .writing import generate, translate_sentences
 
 __all__ = ["Model", "load"]
 
 _LENGTH_FACTOR = 2.0
+Texts = str | Sequence[str]
 
 
 def load(
@@ -183,14 +189,81 @@ class Model(Checkpoint):
         return Attribution.at(result.logits, position, self.logit_names(named))
 
     def logits(
-        self, text: str, target: str | None = None, *, intervention: Intervention | None = None
-    ) -> Float[np.ndarray, "T V"]:
-        """The logits at each token of a text, or of an encoder-decoder's target. `token_id` finds a column.
+        self, text: Texts, target: Texts | None = None, *, intervention: Intervention | None = None
+    ) -> Float[np.ndarray, "T V"] | list[Float[np.ndarray, "T V"]]:
+        """The logits at each token of a text, or of an encoder-decoder's target. A list gives a list.
 
-        A classifier has one for each of `labels`: of the text, or of each token. Its `target` makes a pair with `text`.
+        `token_id` finds a column. A classifier has one for each of `labels`: of the text, or of each token. Its
+        `target` makes a pair with `text`. `jax.grad` passes through this, `read` and `log_probability`.
         """
+        return _like(text, read_texts(self, text, target, LOGITS, None, intervention))
+
+    def log_probability(
+        self,
+        text: Texts,
+        target: Texts | None = None,
+        *,
+        by_token: bool = False,
+        intervention: Intervention | None = None,
+    ) -> Any:
+        """The natural logarithm of a text's probability, or of a target's given the text. A list gives a list.
+
+        Args:
+            text: Without a target, each of its tokens is scored but the first, which nothing predicts. If the
+                tokenizer adds no start token, as GPT-2's does not, spell one to have the first word scored.
+            target: The text's continuation, with any space before it; or its translation, whose end token counts.
+            by_token: Give an array with each token's, and not their sum.
+            intervention: Score the edited model. A continuation is edited as if `generate` wrote it.
+        """
+        found = log_probabilities(self, text, target, intervention)
+        return _like(text, found if by_token else (each.sum() for each in found))
+
+    def lens(
+        self, text: str, target: str | None = None, *, top: int = 3, intervention: Intervention | None = None
+    ) -> Lens:
+        """The logit lens: the `top` likeliest tokens when the final norm and the head read each layer's stream."""
         _check_one(text)
-        return next(read_texts(self, text, target, LOGITS, None, intervention))
+        return logit_lens(self, text, target, top, intervention)
+
+    def chat_prompt(self, messages: Any, *, add_generation_prompt: bool = True, **variables: Any) -> str:
+        """A conversation as the model's chat template writes it. Every method takes that, and adds no token to it.
+
+        Args:
+            messages: A list of dicts with "role" and "content", or the text of one message from the user.
+            add_generation_prompt: End with the opening of the model's reply.
+            **variables: For the template, such as `tools` or `enable_thinking`.
+        """
+        if (template := getattr(self.tokenizer, "chat", None)) is None:
+            raise InputError("this model has no chat template. Give it plain text.")
+        return template.render(messages, add_generation_prompt=add_generation_prompt, **variables)
+
+    def generate(
+        self,
+        text: Texts,
+        max_tokens: int = 20,
+        intervention: Intervention | None = None,
+        *,
+        seed: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+    ) -> str | list[str]:
+        """The text's continuation: greedy, unless a keyword asks for sampling. A list gives a list.
+
+        It follows the model's own rules, such as a repetition penalty, and stops at an end token.
+
+        Args:
+            text: The prompt; or an encoder-decoder's source, which is only decoded greedily.
+            max_tokens: The most that are written.
+            intervention: Applied throughout. Negative positions count from the prompt's end, and a patch without
+                positions covers the prompt alone.
+            seed: Samples; by default from 0. Each place in a list has draws of its own.
+            temperature: Samples, with the logits divided by this; by default 1. At 0 it is greedy.
+            top_k: Samples among so many of the likeliest tokens.
+            top_p: Samples among the fewest likeliest tokens that have so much probability.
+        """
+        drawing = {"seed": seed, "temperature": temperature, "top_k": top_k, "top_p": top_p}
+        return _like(text, generate(self, text, max_tokens, intervention, **drawing))
 
     def with_labels(self, labels: Sequence[str], *, per_token: bool = False, seed: int = 0) -> "Model":
         """A classifier to fine-tune: this encoder or decoder, with the new head that transformers would give it.
@@ -212,26 +285,25 @@ class Model(Checkpoint):
     def read(
         self,
         site: str,
-        text: str,
-        target: str | None = None,
+        text: Texts,
+        target: Texts | None = None,
         *,
         stack: str | None = None,
         intervention: Intervention | None = None,
-    ) -> Float[np.ndarray, "layers *H T X"]:
+    ) -> Float[np.ndarray, "layers *H T X"] | list[Float[np.ndarray, "layers *H T X"]]:
         """The values at a site. The first is of layer 1, or for the stream of layer 0, which is what block 1 reads.
 
         Args:
-            site: "stream"; a branch, "self_attention", "cross_attention" or "feed_forward"; each head's output,
-                "heads" or "cross_heads"; attention's weights, "weights" or "cross_weights"; or the feed-forward
-                activations, "neurons".
-            text: What the model reads; for an encoder-decoder, the source.
+            site: "stream"; a branch, "self_attention", "cross_attention" or "feed_forward"; the feed-forward
+                activations, "neurons"; or of attention, "queries", "keys", "values", "weights" or each head's output,
+                "heads". Cross-attention's begin with "cross_".
+            text: What the model reads; for an encoder-decoder, the source. A list gives a list.
             target: What an encoder-decoder's decoder reads.
             stack: "encoder" or "decoder"; by default the last.
             intervention: Read the edited model.
         """
-        _check_one(text)
         check_site(site, self.model.config, stack)
-        return next(read_texts(self, text, target, site, stack, intervention))
+        return _like(text, read_texts(self, text, target, site, stack, intervention))
 
     def ablation(
         self,
@@ -250,7 +322,7 @@ class Model(Checkpoint):
         Args:
             site: As in `read`.
             layers: From 1, or from 0 for the stream; by default all.
-            heads: From 0; by default all.
+            heads: From 0; by default all. At keys and values, these are the key-value heads.
             neurons: At the site neurons, from 0; by default all.
             positions: From 0, or from -1 backwards; by default all.
             mean_of: Texts. Each head or channel gets its mean over their tokens at those positions. Tokens that
@@ -278,10 +350,30 @@ class Model(Checkpoint):
 
         Without `positions`, the text that it is applied to must have as many tokens as this one.
         """
+        _check_one(text)
         values, config = self.read(site, text, target, stack=stack), self.model.config
         return Replace.of(
             site, config, values, layers=layers, heads=heads, neurons=neurons, positions=positions, stack=stack
         )
+
+    def patch_paths(self, prompts: Any, site: str, receivers: Any, *, senders: Any = None) -> pd.DataFrame:
+        """Path patching: the mean change in the score when only the receivers see a head's output on the other text.
+
+        Args:
+            prompts: A dict, or a list of them, as `geomjax heads` reads them: text, answer, other, and any versus.
+            site: What the receivers get: "queries", "keys", "values" or "cross_queries".
+            receivers: (layer, head) pairs, with layers from 1.
+            senders: Likewise; by default every head. Each has a row: attention, layer, head and effect.
+        """
+        return path_table(Inference(self), prompts, site, receivers, senders)
+
+    def estimate_patching(self, prompts: Any, site: str = "heads", *, confirm: int = 5) -> pd.DataFrame:
+        """The mean effect of patching each of the "heads" or "neurons", estimated from one backward pass.
+
+        The prompts are as in `patch_paths`. Rows come strongest first, with the estimate in `gradient`. The first
+        `confirm` are also patched for real, and have that effect in `patch`.
+        """
+        return estimates_table(Inference(self), prompts, site, confirm)
 
     def translate(
         self,
@@ -289,6 +381,7 @@ class Model(Checkpoint):
         *,
         beam_size: int | None = None,
         length_factor: float = _LENGTH_FACTOR,
+        intervention: Intervention | None = None,
     ) -> str | list[str]:
         """An encoder-decoder's best translation by beam search. A list gives a list.
 
@@ -296,13 +389,14 @@ class Model(Checkpoint):
             text: The source.
             beam_size: The beam's width; by default the model's own.
             length_factor: A translation that never ends is cut at this many tokens per source token, plus 8.
+            intervention: Translate with the edited model. In the decoder, positions count from 0.
         """
         request = Request.of(self.model.config, "sublayer")
         if not request.has_source:
             raise InputError("only an encoder-decoder can translate.")
         sentences = tokenize(self, request, sentences_of(request, text, None))
-        translated = self._translated(sentences, self._budget(request, None), beam_size, length_factor)
-        return translated[0].text if isinstance(text, str) else [one.text for one in translated]
+        translated = self._translated(sentences, self._budget(request, None), beam_size, length_factor, intervention)
+        return _like(text, (one.text for one in translated))
 
     def apply(
         self, batch: Batch, *, scheme: str | Scheme | None = None, intervention: Intervention | None = None
@@ -350,10 +444,16 @@ class Model(Checkpoint):
         return Budget(request=request, itemsize=self.dtype.itemsize, gigabytes=memory_gb)
 
     def _translated(
-        self, sentences: list[Sentence], budget: Budget, beam_size: int | None, length_factor: float
+        self,
+        sentences: list[Sentence],
+        budget: Budget,
+        beam_size: int | None,
+        length_factor: float,
+        intervention: Intervention | None = None,
     ) -> list[Sentence]:
-        translator = Translator(Inference(self), budget, beam_size, length_factor)
-        translated = translator.translate(sentences)
+        translated, translator = translate_sentences(
+            Inference(self), budget, sentences, intervention, beam_size, length_factor
+        )
         translator.warn()
         return translated
 
@@ -374,6 +474,11 @@ class Model(Checkpoint):
 
 ModelLike = Checkpoint | str | os.PathLike[str]
 _apply: Any = jax.jit(Transformer.apply, static_argnums=0, static_argnames="scheme")
+
+
+def _like(text: Texts, results: Iterable[Any]) -> Any:
+    """One result for one text, and a list for a list."""
+    return next(iter(results)) if isinstance(text, str) else list(results)
 
 
 def _check_one(text: Any) -> None:

@@ -286,7 +286,7 @@ def test_the_logit_lens_ends_in_the_model_s_own_probabilities(decoder, operator,
 
 def test_an_edit_of_rank_0_changes_nothing_at_layer_0(decoder, operator, monkeypatch):
     patches = []
-    monkeypatch.setattr(library, "continue_greedily", lambda *given: patches.append(given[-1]) or [np.array([END])])
+    monkeypatch.setattr(library, "continue_texts", lambda *given: patches.append(given[-1]) or [np.array([END])])
     relating.generate_edited(decoder, operator, "{} ist", subject="sie", target="Buch", rank=0)
     text = "<|endoftext|> sie ist"
     np.testing.assert_allclose(decoder.logits(text, intervention=patches[0]), decoder.logits(text), atol=1e-5)

@@ -169,7 +169,7 @@ def test_facts_are_planted_at_spread_depths_and_only_the_one_asked_for_counts(mo
         assert abs(text.index(one.answer) / len(text) - depth) < 0.1
         replies.append([f" {one.answer}. ", f": {one.answer}\n", f" {one.answer}7.", f" {facts.popitem()[1]}. "])
     written = np.array(CHECKPOINT.tokenizer.encode([kinds[n] for n, kinds in enumerate(replies)]))
-    monkeypatch.setattr(retrieval, "continue_greedily", lambda *_: written)
+    monkeypatch.setattr(retrieval, "continue_texts", lambda *_: written)
     assert retrieval.score_haystacks(CHECKPOINT, haystacks, batch_size=4)["correct"].tolist() == [1, 1, 0, 0]
     with pytest.raises(InputError, match="Raise --retrieval, or lower --facts"):
         retrieval.plant(CHECKPOINT, [TEXT], length=100, examples=1)

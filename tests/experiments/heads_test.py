@@ -8,7 +8,9 @@ import pytest
 
 from geomjax.errors import InputError
 from geomjax.experiments import cli
+from geomjax.experiments.analyses.heads.confirming import Strongest
 from geomjax.experiments.inference.model import Model
+from geomjax.interventions import Replace, chain
 from tests.experiments.tiny_checkpoints import quick_compiling, tiny  # noqa: F401
 from tests.stand_ins import serve, skip_drawing
 
@@ -100,6 +102,48 @@ def test_the_command_gives_the_means_of_what_python_gives_for_each_prompt(model,
         found = [table.estimate[method, layer, head] for method in ("direct", "zero", "patch")]
         np.testing.assert_allclose(found, np.mean(expected, 0), atol=1e-5)
     assert (tmp_path / "out/figures/heads-patch-self_attention.png").exists()
+
+
+def test_a_path_is_two_patches_one_after_the_other(model, heads, tmp_path):
+    def by_hand(prompt, sender):
+        held = chain(
+            model.patch("heads", prompt["text"]), model.patch("heads", prompt["other"], layers=1, heads=sender)
+        )
+        seen = model.read("values", prompt["text"], intervention=held)
+        edit = Replace.of("values", model.transformer.config, seen, layers=2, heads=1)
+        return difference(model, prompt, edit) - difference(model, prompt)
+
+    expected = [np.mean([by_hand(prompt, sender) for prompt in PROMPTS]) for sender in (0, 1)]
+    assert min(map(abs, expected)) > 1e-4
+    assert heads(PROMPTS, "--methods=path_values", "--receivers=2.1") == 0
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "out/heads.csv").estimate, [*expected, 0, 0], atol=1e-6)
+    np.testing.assert_allclose(model.patch_paths(PROMPTS, "values", (2, 1)).effect, [*expected, 0, 0], atol=1e-6)
+    with pytest.raises(InputError, match="no sender comes before"):
+        model.patch_paths(PROMPTS, "values", (2, 1), senders=(2, 0))
+
+
+def test_the_strongest_estimates_are_set_beside_real_patching(model, heads, tmp_path):
+    assert heads(PROMPTS, "--methods=gradient", "--confirm=2") == 0
+    confirmed, neurons = (pd.read_csv(tmp_path / f"out/{name}.csv") for name in ("confirmed", "neurons"))
+    found = model.estimate_patching(PROMPTS, "neurons", confirm=2)
+    assert found.patch.notna().tolist() == [True] * 2 + [False] * 22
+    np.testing.assert_allclose(found.gradient.abs(), np.sort(neurons.gradient.abs())[::-1], atol=1e-6)
+    np.testing.assert_allclose(confirmed.query("part == 'neurons'")[list(found)], found.head(2), atol=1e-6)
+    layer, neuron = found.layer[0], found.neuron[0]
+    edits = [model.patch("neurons", prompt["other"], layers=layer, neurons=neuron) for prompt in PROMPTS]
+    changes = [difference(model, one, edit) - difference(model, one) for one, edit in zip(PROMPTS, edits, strict=True)]
+    assert found.patch[0] == pytest.approx(np.mean(changes), abs=1e-6)
+
+
+def test_over_runs_the_strongest_of_noise_is_nothing_and_a_real_one_is_found():
+    config, noise = tiny("decoder", layers=2).model.config, np.random.default_rng(0).normal(size=(50, 40, 24))
+
+    def mean_of_first(values):
+        strongest = Strongest(config, "neurons", lambda: [values], len(values), 1)
+        return strongest.sums(values[:, strongest.parts[:, 1:] @ [12, 1]])[1].total.mean()
+
+    assert abs(np.mean([mean_of_first(one) for one in noise])) < 0.08  # Chosen on all the prompts, it is 0.35.
+    assert np.mean([mean_of_first(one - 2 * (np.arange(24) == 7)) for one in noise[:10]]) == pytest.approx(2, abs=0.15)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def here(tmp_path, monkeypatch):
     serve(monkeypatch, lambda name: model_and_orders(name)[0])
     skip_drawing(monkeypatch)
     pathlib.Path("texts.txt").write_text("\n".join(TEXTS))
-    prompts = [{"text": text, "answer": "e", "versus": "t"} for text in TEXTS]
+    prompts = [{"text": text, "answer": "e", "versus": "t", "other": text[::-1]} for text in TEXTS]
     pathlib.Path("prompts.jsonl").write_text("\n".join(map(json.dumps, prompts)))
 
 
@@ -79,7 +79,7 @@ class Activity(Analysis):
 @pytest.mark.parametrize(
     ("analysis", "options", "part"),
     [
-        ("heads", {"input": "prompts.jsonl", "methods": "direct,mean"}, "head"),
+        ("heads", {"input": "prompts.jsonl", "methods": "direct,mean,gradient"}, "head"),
         ("decompose", {"input": "texts.txt", "scheme": "heads"}, "head"),
         ("decompose", {"input": "texts.txt", "scheme": "experts"}, "expert"),
         ("edit", {"input": "texts.txt", "site": "value", "window": 16, "audit_windows": 2}, None),
@@ -109,6 +109,11 @@ def test_copies_of_a_model_agree_on_its_strongest_head_and_none_lies_apart(monke
     assert "pooled by rank" in page
     assert found["outliers"].empty
     assert "No run lies further from the others" in page
+
+
+def test_receivers_are_not_named_by_number_in_runs_of_different_starts():
+    with pytest.raises(InputError, match="--receivers names single heads"):
+        geomjax.analyse("heads", table_of("0-0", "1-0"), input="prompts.jsonl", methods="path_queries", receivers="2.1")
 
 
 def test_a_table_may_say_that_its_runs_share_a_start():

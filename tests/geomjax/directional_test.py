@@ -15,7 +15,7 @@ from geomjax.directional import audit, diagonal, measuring
 from geomjax.directional.edits import SITES, Edit, Gate
 from geomjax.directional.parts import split
 from geomjax.errors import InputError
-from geomjax.generation import continue_greedily
+from geomjax.generation import continue_texts
 from geomjax.models import Batch, Tokens
 from geomjax.models.sites import Intervention, Visit, chain
 from tests.tiny_models import batch_for, random_model
@@ -178,7 +178,7 @@ def test_edits_hold_during_cached_generation():
         diagonal.RemoveDiagonal(np.array([False, False, True]), renormalise=True),
     )
     prompts = Tokens.from_mask(np.array([[0, 0, 3, 4], [6, 7, 8, 9]]), np.array([[0, 0, 1, 1], [1, 1, 1, 1]]))
-    written = np.asarray(continue_greedily(MODEL, PARAMS, prompts, 6, steps))
+    written = np.asarray(continue_texts(MODEL, PARAMS, prompts, 6, steps))
     whole = Tokens.from_mask(np.hstack([prompts.ids, written]), np.hstack([prompts.mask, np.ones_like(written)]))
     predict = jax.jit(lambda steps: MODEL.apply(PARAMS, Batch(whole), intervention=steps).logits.argmax(-1)[:, 3:-1])
     assert_array_equal(written, predict(steps))

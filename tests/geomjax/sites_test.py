@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from geomjax.generation import continue_greedily
+from geomjax.generation import continue_texts
 from geomjax.interventions import Replace
 from geomjax.models import Batch, Tokens
 from geomjax.models.sites import Intervention, Patch, Visit
@@ -67,7 +67,7 @@ def test_each_head_is_given_its_own_value_and_diagonal():
 )
 def test_cached_generation_matches_reading_the_whole_text_again(intervention):
     prompts = Tokens.from_mask(np.array([ROWS[0], [0, *ROWS[1]]]), np.array([[1] * 6, [0] + [1] * 5]))
-    continued = continue_greedily(MODEL, PARAMS, prompts, 5, intervention).tolist()
+    continued = continue_texts(MODEL, PARAMS, prompts, 5, intervention).tolist()
     texts = Tokens.pad([row + more for row, more in zip(ROWS, continued, strict=True)])
     likeliest = call(Batch(texts), intervention=intervention, method="__call__").logits.argmax(-1)
     assert [likeliest[0, 5:10].tolist(), likeliest[1, 4:9].tolist()] == continued

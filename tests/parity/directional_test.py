@@ -12,7 +12,7 @@ from geomjax.directional.edits import Edit
 from geomjax.directional.measuring import measure_parts
 from geomjax.experiments.analyses.evaluate.perplexity import score_windows
 from geomjax.experiments.analyses.evaluate.windows import Window
-from geomjax.generation import continue_greedily
+from geomjax.generation import continue_texts
 from geomjax.models import Batch, Tokens
 from tests.parity.comparing import batch_of, stacks_of, transformers_outputs
 from tests.parity.tiny_models import VOCABULARY, build, save
@@ -93,7 +93,7 @@ def test_loss_and_cached_generation_under_an_exclude_self_edit(tmp_path, monkeyp
     scores = score_windows(checkpoint, [Window(IDS, 1, 1, 0, 0)], intervention=edit)
     assert (scores["nll"] / scores["tokens"]).item() == pytest.approx(reference(ids, labels=ids).loss.item(), rel=1e-5)
     theirs = reference.generate(ids, max_new_tokens=10, do_sample=False, eos_token_id=None, use_cache=True)
-    ours = continue_greedily(checkpoint.model, checkpoint.params, Tokens.pad([IDS]), 10, edit)
+    ours = continue_texts(checkpoint.model, checkpoint.params, Tokens.pad([IDS]), 10, edit)
     assert ours.tolist() == theirs[:, len(IDS) :].tolist()
 
 

@@ -5,6 +5,7 @@ from geomjax.models import TransformerConfig
 
 from ..files import ModelFiles
 from . import pipeline, sentence_piece
+from .chat import ChatTemplate
 from .multilingual import Bilingual
 from .options import Options
 from .sides import Side, SidedTokenizer
@@ -24,12 +25,13 @@ def has_tokenizer(files: ModelFiles) -> bool:
 def read_tokenizer(
     files: ModelFiles, model_type: str, config: TransformerConfig, bilingual: Bilingual | None = None
 ) -> SidedTokenizer:
+    options = Options.read(files)
     if bilingual:
         source, target = bilingual.source, bilingual.target
     else:
-        source, target = _read_sides(files, model_type, Options.read(files))
+        source, target = _read_sides(files, model_type, options)
     sizes = (config.encoder or config.stack()).vocabulary_size, config.stack().vocabulary_size
-    return SidedTokenizer(source, target, *sizes)
+    return SidedTokenizer(source, target, *sizes, ChatTemplate.read(files, model_type, options))
 
 
 def _read_sides(files: ModelFiles, model_type: str, options: Options) -> tuple[Side, Side]:

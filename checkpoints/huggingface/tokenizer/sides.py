@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from geomjax.errors import InputError
 
 from ...spans import Span, Spelling, align
+from .chat import ChatTemplate, Verbatim
 
 
 class Side(Protocol):
@@ -31,6 +32,7 @@ class SidedTokenizer:
     target: Side
     source_size: int  # Rows of the embedding table, which may be more or fewer than the tokens.
     target_size: int
+    chat: ChatTemplate | None = dataclasses.field(default=None, compare=False)
     # By name, a function that finds each file which it can be read from again. A study keeps copies of them.
     files: Mapping[str, Callable[[], Any]] = dataclasses.field(default_factory=dict, compare=False, kw_only=True)
 
@@ -38,7 +40,7 @@ class SidedTokenizer:
         if isinstance(texts, str):
             raise InputError("encode takes a list of texts. Put the text in a list.")
         side, size = (self.source, self.source_size) if source else (self.target, self.target_size)
-        rows = [ids[self._without_repeats(ids, source)] for ids in side.encode(texts)]
+        rows = [ids[self._kept(text, ids, source)] for text, ids in zip(texts, side.encode(texts), strict=True)]
         highest = max((max(row, default=0) for row in rows), default=0)
         if highest >= size:
             raise InputError(
@@ -60,7 +62,7 @@ class SidedTokenizer:
         side = self.source if source else self.target
         (ids,), (before, after) = side.encode([text]), map(len, self._added[source])
         inner = align(text, [side.spelling(number) for number in ids[before : len(ids) - after]])
-        return ([(0, 0)] * before + inner + [(0, 0)] * after)[self._without_repeats(ids, source)]
+        return ([(0, 0)] * before + inner + [(0, 0)] * after)[self._kept(text, ids, source)]
 
     def pieces(self, ids: Sequence[int], *, source: bool = False) -> list[str]:
         side = self.source if source else self.target
@@ -69,9 +71,11 @@ class SidedTokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return self.target.decode([int(number) for number in ids])
 
-    def _without_repeats(self, ids: list[int], source: bool) -> slice:
-        """Leaves out the added tokens that the text has itself."""
+    def _kept(self, text: str, ids: list[int], source: bool) -> slice:
+        """Leaves out the added tokens that the text has itself, and all of them for a chat."""
         before, after = self._added[source]
+        if isinstance(text, Verbatim):
+            return slice(len(before), len(ids) - len(after))
         inner = ids[len(before) : len(ids) - len(after)]
         start = len(before) if inner[: len(before)] == before else 0
         end = len(after) if inner[start:][-len(after) :] == after else 0

@@ -22,12 +22,18 @@ _WITHOUT_DEFAULTS = ("PreTrainedTokenizer", "TokenizersBackend")
 
 def special_id(tokenizer: Tokenizer, options: Options, model_type: str, role: str) -> int | None:
     """The tokenizer's `bos_token_id` or `eos_token_id` in transformers, for the role "bos" or "eos"."""
+    text = special_text(options, model_type, role)
+    return _id_of(tokenizer, text) if text else None
+
+
+def special_text(options: Options, model_type: str, role: str) -> str:
+    """The text of the token with this role, or "" if there is none."""
     if f"{role}_token" in options.nulls:
-        return None
+        return ""
     usual = next((tokens for family, tokens in _USUAL.items() if model_type.startswith(family)), {})
     if options.text("tokenizer_class", "").startswith(_WITHOUT_DEFAULTS):
         usual = {}
-    return _id_of(tokenizer, options.token(role, usual.get(role, "")))
+    return options.token(role, usual.get(role, ""))
 
 
 def mask_id(tokenizer: Tokenizer, options: Options) -> int | None:

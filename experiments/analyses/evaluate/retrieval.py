@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from geomjax.errors import InputError
-from geomjax.generation import continue_greedily
+from geomjax.generation import continue_texts
 from geomjax.models import Tokens, Transformer
 from geomjax.models.sites import Intervention
 
@@ -88,7 +88,7 @@ def score_haystacks(
 
 
 def _answer(model: Transformer, params: Any, intervention: Intervention | None, prompts: Tokens) -> Any:
-    return continue_greedily(model, params, prompts, _ANSWER_TOKENS, intervention)
+    return continue_texts(model, params, prompts, _ANSWER_TOKENS, intervention)
 
 
 def _haystack(

@@ -9,26 +9,28 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from geomjax.errors import InputError
 from geomjax.heads import Prompts, attention_kinds, direct_effects, head_outputs, scan_heads, scores
 from geomjax.interventions import PLACES, places
 from geomjax.models import Batch, Transformer
+from geomjax.patching import Parts, Receivers
 
 from ....checkpoints.bundle import Checkpoint
 from ...data.prompts import Prompt, read_prompts
 from ...estimates.estimate import estimate, make_sums
 from ...estimates.frames import long_table
-from ...inference.loop import rows_at_once
-from ...inference.tokens import TokenFinder, has_end_token
-from ..base import Analysis, Outcome, Saved, Unit
-from .options import METHODS, HeadsOptions
-from .posing import TokenisedPrompt, batch_of, pose, prompts_of
+from ...inference import patching
+from ...inference.patching import HEADS, NEURONS, every_part, labels_of
+from ...inference.prompts import MOST_ROWS, PromptSet, TokenisedPrompt
+from ...inference.tokens import has_end_token
+from ..base import Analysis, Measured, Outcome, Saved, Unit
+from .confirming import Strongest, joined
+from .options import METHODS, PATHS, HeadsOptions
 from .report import make_page
-
-_PROMPTS_A_PART = 64  # Saved together.
 
 
 class Heads(Analysis):
+    """A unit is one method on `MOST_ROWS` prompts."""
+
     name = "heads"
     Options = HeadsOptions
     headline = (("table", "heads"),)
@@ -39,47 +41,62 @@ class Heads(Analysis):
     def read(cls, options: Any) -> list[Prompt]:
         return read_prompts(options.input)
 
+    @classmethod
+    def flag_naming_heads(cls, options: Any) -> str:
+        return "--receivers" if any("." in name for name in options.receivers) else ""
+
     def __init__(self, options: Any, data: list[Prompt], checkpoint: Checkpoint) -> None:
         super().__init__(options, data, checkpoint)
-        if checkpoint.model.config.head is None:
-            raise InputError("this model has no language-model head, and so no logits.")
         has_others = data[0].other is not None or data[0].other_source is not None
         asked = options.methods or ("direct", "patch" if has_others else "mean")
         self._methods = [method for method in METHODS if method in asked]
-        self._posed: list[TokenisedPrompt] = []
-        finder, self._has_end = TokenFinder(checkpoint), has_end_token(checkpoint)
-        for prompt in data:
-            try:
-                self._posed.append(pose(checkpoint, finder, prompt, "patch" in asked))
-            except InputError as error:
-                raise InputError(f"{options.input}, line {prompt.line}: {error}") from None
-        texts = [text for one in self._posed for text in (one.text, one.other) if text]
-        self._widths = max(len(one.ids) for one in texts), max(len(one.source or ()) for one in texts)
-        self._rows = min(rows_at_once(max(self._widths), options.batch_size), len(data), _PROMPTS_A_PART)
+        patches = not {"direct", "zero", "mean"}.issuperset(asked)
+        where = f"{options.input}, line"
+        self._prompts = PromptSet(checkpoint, data, where, with_others=patches, batch_size=options.batch_size)
+        self._config, self._has_end = checkpoint.model.config, has_end_token(checkpoint)
+        named = [name.partition(".") for name in options.receivers]
+        every = range(self._config.stack().heads)
+        ends = [(int(layer), one) for layer, _, head in named for one in ([int(head)] if head else every)]
+        self._receivers = {
+            method: Receivers.of(PATHS[method], ends, self._config) for method in asked if method in PATHS
+        }
+
+    def shared_settings(self) -> dict[str, Any]:
+        """Without the flags of methods that were not asked for, which decide nothing."""
+        idle = {"confirm": "gradient" not in self._methods, "receivers": not self._receivers}
+        return {name: value for name, value in super().shared_settings().items() if not idle.get(name)}
 
     def work(self) -> Iterator[Unit]:
-        firsts = range(0, len(self._posed), _PROMPTS_A_PART)
-        pieces = [(method, first) for method in self._methods for first in firsts]
+        pieces = [(method, first) for method in self._methods for first in self._firsts]
         for method, first in tqdm(pieces, desc="Scanning heads", delay=3, mininterval=1):
             yield Unit(f"{method}-{first:06}", (method, first))
 
-    def measure(self, piece: tuple[str, int]) -> pd.DataFrame:
+    def measure(self, piece: tuple[str, int]) -> Measured:
         method, first = piece
-        posed, config = self._posed[first : first + _PROMPTS_A_PART], self.checkpoint.model.config
-        effects_NALH = np.concatenate([self._of_batch(method, *batch) for batch in self._batches(posed)])
+        prompts, stack, estimates = self._prompts.part(first), self._config.stack(), {}
+        if method == "gradient":
+            found = list(patching.estimates(self.inference, prompts))
+            estimates = {which: np.concatenate([one[which] for one in found]) for which in (HEADS, NEURONS)}
+            effects = estimates[HEADS]
+        elif method in PATHS:
+            senders = every_part(self._config, HEADS)
+            effects = patching.path_effects(self.inference, prompts, self._receivers[method], senders)
+        else:
+            effects = np.concatenate([self._of_batch(method, *batch) for batch in prompts.batches()])
         axes = [
-            {"unit": range(first, first + len(posed))},
-            {"attention": attention_kinds(config)},
-            {"layer": range(1, config.stack().layers + 1)},
-            {"head": range(config.stack().heads)},
+            {"unit": range(first, first + len(prompts))},
+            {"attention": attention_kinds(self._config)},
+            {"layer": range(1, stack.layers + 1)},
+            {"head": range(stack.heads)},
         ]
-        table = long_table(axes, total=effects_NALH.astype(float)).to_pandas().assign(method=method, weight=1.0)
-        return table.loc[:, ["method", "attention", "layer", "head", "unit", "total", "weight"]]
+        effects_PALH = effects.reshape(len(prompts), -1, stack.layers, stack.heads).astype(float)
+        table = long_table(axes, total=effects_PALH).to_pandas().assign(method=method, weight=1.0)
+        return {"sums": table.loc[:, ["method", "attention", "layer", "head", "unit", "total", "weight"]], **estimates}
 
     def summarise(self, saved: Mapping[str, Saved]) -> Outcome:
-        effects = [one["sums"] for one in saved.values()]
+        effects = [one["sums"] for one in saved.values() if "sums" in one]
         found = np.concatenate(
-            [self.inference.run(scores, prompts)[: len(some)] for some, prompts in self._batches(self._posed)]
+            [self.inference.run(scores, batch)[: len(some)] for some, batch in self._prompts.batches()]
         )
         sums = {
             "heads": make_sums(pd.concat(effects, ignore_index=True), "prompts", is_change=True, table="heads"),
@@ -87,44 +104,71 @@ class Heads(Analysis):
         }
         tables = {name: estimate(one, by_label=True).drop(columns=["table", "metric"]) for name, one in sums.items()}
         tables["score"] = tables["score"].drop(columns="p")
-        ids = [one for one in (self._posed[0].answer, self._posed[0].versus) if one is not None]
-        page = functools.partial(make_page, self.options, self.checkpoint.tokenizer.pieces(ids), **tables)
-        return Outcome(tables, page, sums.values)
+        if "gradient" in self._methods:
+            further, sums["confirmed"] = self._confirmed([saved[f"gradient-{first:06}"] for first in self._firsts])
+            tables |= further
+        first = self._prompts.tokenised[0]
+        labels = self.checkpoint.tokenizer.pieces([one for one in (first.answer, first.versus) if one is not None])
+        return Outcome(tables, functools.partial(make_page, self.options, labels, tables), sums.values)
 
-    def _of_batch(self, method: str, posed: list[TokenisedPrompt], prompts: Prompts) -> np.ndarray:
+    @property
+    def _firsts(self) -> range:
+        return range(0, len(self._prompts), MOST_ROWS)
+
+    def _confirmed(self, estimates: list[Saved]) -> tuple[dict[str, pd.DataFrame], pd.DataFrame]:
+        """The tables of the neurons' estimates and of the strongest parts, and the latter's sums."""
+
+        def choose(which: str) -> Strongest:
+            def read() -> Iterator[np.ndarray]:
+                return (one[which] for one in estimates)
+
+            return Strongest(self._config, which, read, len(self._prompts), self.options.confirm)
+
+        def patch(piece: tuple[int, Parts]) -> Measured:
+            return {"patched": patching.patched(self.inference, self._prompts.part(piece[0]), piece[1])}
+
+        heads, neurons = choose(HEADS), choose(NEURONS)
+        parts = np.concatenate([heads.parts, neurons.parts])
+        units = [
+            Unit(f"confirm-{first:06}", (first, parts), [self._usual_key, parts.tolist()]) for first in self._firsts
+        ]
+        patched_PW = np.concatenate([self.fetch(unit, patch)["patched"] for unit in units])
+        each = list(zip((heads, neurons), np.split(patched_PW, [len(heads.parts)], 1), strict=True))
+        tables = {
+            "neurons": labels_of(self._config, every_part(self._config, NEURONS), NEURONS).assign(
+                gradient=neurons.means
+            ),
+            "confirmed": joined([one.table(patched) for one, patched in each]),
+        }
+        return tables, pd.concat([sums for one, patched in each for sums in one.sums(patched)], ignore_index=True)
+
+    def _of_batch(self, method: str, some: list[TokenisedPrompt], prompts: Prompts) -> np.ndarray:
         if method == "direct":
-            return self.inference.run(direct_effects, prompts)[: len(posed)]
+            return self.inference.run(direct_effects, prompts)[: len(some)]
         config, (rows, width) = self.checkpoint.model.config, prompts.batch.tokens.ids.shape
         stack = config.stack()
         shape = (rows, len(attention_kinds(config)), stack.layers, stack.heads, width, stack.head_width)
         if method == "patch":
-            outputs = self.inference.run(
-                head_outputs, batch_of([one.other or one.text for one in posed], rows, self._widths)
-            )
+            outputs = self.inference.run(head_outputs, self._prompts.others(some))
         elif method == "mean":
             outputs = np.moveaxis(self._means[:, :, :, places(prompts.batch.tokens, self._has_end)], 3, 0)
         else:
             outputs = 0
         # One shape for all three, so that they share one program.
         outputs = np.broadcast_to(np.asarray(outputs, self.checkpoint.dtype), shape)
-        return self.inference.run(scan_heads, prompts, outputs)[: len(posed)]
+        return self.inference.run(scan_heads, prompts, outputs)[: len(some)]
 
     @functools.cached_property
     def _means(self) -> np.ndarray:
         """By kind of attention, layer, head, place and channel. First tokens would swamp the others' mean."""
         total_ALHNC, count_N = 0, np.zeros(len(PLACES))
-        for _, prompts in self._batches(self._posed):
+        for _, prompts in self._prompts.batches():
             tokens = prompts.batch.tokens
             places_BT = np.asarray(places(tokens, self._has_end))
             counted_BNT = (places_BT[:, None] == np.c_[PLACES]) & tokens.mask[:, None]
             total_ALHNC += self.inference.run(_summed_outputs, prompts.batch, counted_BNT).sum(0, float)
             count_N += counted_BNT.sum((0, 2))
         return np.asarray(total_ALHNC) / np.maximum(count_N, 1)[:, None]
-
-    def _batches(self, posed: list[TokenisedPrompt]) -> Iterator[tuple[list[TokenisedPrompt], Prompts]]:
-        for first in range(0, len(posed), self._rows):
-            some = posed[first : first + self._rows]
-            yield some, prompts_of(some, self._rows, self._widths)
 
 
 def _summed_outputs(model: Transformer, params: Any, batch: Batch, counted_BNT: Any) -> Any:

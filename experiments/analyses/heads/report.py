@@ -5,9 +5,23 @@ from typing import Any
 import pandas as pd
 
 from ...reports.heat_maps import heat_map
-from ...reports.kit import Finding, Page, Section, Table, count, interval_of, join
+from ...reports.kit import (
+    Answer,
+    Figure,
+    Page,
+    Points,
+    Section,
+    Table,
+    count,
+    interval,
+    interval_of,
+    join,
+    number,
+    verdict,
+)
+from .options import PATHS
 
-_NAMED, _LISTED = 3, 10
+_LISTED, _ANSWERS = 10, 5
 _METHODS = {
     "direct": ("Direct effect", "What each head's own output adds to the score. Later layers' use of it is left out."),
     "zero": ("Zero ablation", "The change in the score when a head's output is 0 at every position."),
@@ -17,41 +31,97 @@ _METHODS = {
         "of their own, and so have an encoder's end tokens.",
     ),
     "patch": ("Patching", "The change in the score when a head gives its output on the other text, at every position."),
+    "gradient": (
+        "Gradient estimate",
+        "A first-order estimate of patching: the change in a head's output, times the score's gradient there.",
+    ),
+} | {
+    method: (
+        f"Path to {site.replace('_', '-')}",
+        f"The change in the score when only the receivers' {site.replace('_', '-')} see a head's output on the other "
+        "text. On the way, other heads are held fixed, and feed-forward layers respond.",
+    )
+    for method, site in PATHS.items()
 }
 
 
-def make_page(options: Any, first_tokens: list[str], *, heads: pd.DataFrame, score: pd.DataFrame) -> Page:
+def make_page(options: Any, first_tokens: list[str], tables: dict[str, pd.DataFrame]) -> Page:
     """`first_tokens` are the labels of the first prompt's answer, and of any rival."""
-    (whole,) = score.to_dict("records")
-    baseline = "that of its rival" if len(first_tokens) > 1 else "the mean logit"
+    (whole,) = tables["score"].to_dict("records")
+    baseline = "its rival's" if len(first_tokens) > 1 else "the mean logit"
+    said = verdict(whole["low"], whole["high"], side="above", units="prompts")
     text = (
-        f"The score is the logit of the answer, less {baseline}. Over {count(int(whole['n_units']), 'prompt')} it is "
-        f"{interval_of(whole)}. In the first, the answer is the token {' against '.join(map(repr, first_tokens))}."
+        f"The score is the answer's logit, less {baseline}. In the first prompt, the answer is the token "
+        f"{' against '.join(map(repr, first_tokens))}. Layers count from 1, and heads from 0."
     )
-    findings = [Finding(text)]
-    sections = []
-    for method, rows in heads.groupby("method", sort=False):
+    sections = [Section("The score", [text])]
+    meaning = f"its logit less {baseline}, over {count(int(whole['n_units']), 'prompt')}"
+    answers = [Answer("Does the model favour the answer?", said, interval_of(whole), meaning, section=sections[0])]
+    pictures = []
+    for method, rows in tables["heads"].groupby("method", sort=False):
         title, meaning = _METHODS[str(method)]
+        meaning += f" The receivers are {join(options.receivers)}." if method in PATHS else ""
         largest = rows.sort_values("estimate", key=lambda x: -abs(x), kind="stable").head(_LISTED)
         caption = "The largest, with 95% intervals over prompts, each for that head alone. All are in heads.csv."
         listed = Table(largest.loc[:, ["attention", "layer", "head", "estimate", "low", "high"]], caption)
-        maps = [_map(str(method), str(kind), own) for kind, own in rows.groupby("attention", sort=False)]
-        sections.append(Section(title, [f"{meaning} Layers count from 1, and heads from 0.", *maps, listed]))
-        named = [
-            f"{row['attention']}.{row['layer']}.{row['head']} at {interval_of(row)}"
-            for row in largest.head(_NAMED).to_dict("records")
+        maps = {kind: _map(str(method), str(kind), own) for kind, own in rows.groupby("attention", sort=False)}
+        sections.append(Section(title, [meaning, *maps.values(), listed]))
+        best = largest.to_dict("records")[0]
+        pictures.append(maps[best["attention"]])
+        question = f"{title}: which head is strongest?"
+        answers.append(Answer(question, _name(best), interval_of(best), _scale(str(method)), section=sections[-1]))
+    answers = answers[:_ANSWERS]
+    if "confirmed" in tables:
+        sections.append(_confirmed(tables["confirmed"]))
+        best = tables["confirmed"].query("part == 'neurons'").to_dict("records")[0]
+        meaning = f"when really patched, against an estimate of {number(best['gradient'])}"
+        question = "Which neuron has the strongest estimate?"
+        answers.append(Answer(question, _name(best), _ends(best, "patch"), meaning, section=sections[-1]))
+    return Page("Heads", subtitle=options.short_name, answers=answers, picture=pictures[0], sections=sections)
+
+
+def _confirmed(table: pd.DataFrame) -> Section:
+    text = (
+        "A gradient can be far off, so the strongest were patched for real. They were chosen on these same prompts, "
+        "which flatters them where prompts are few. Every neuron's estimate is in neurons.csv."
+    )
+    names: Any = {"xlabel": "gradient estimate", "ylabel": "change when really patched"}
+    panels = [
+        Points(rows, "gradient", value="patch", has_intervals=True, has_diagonal=True, title=str(part), **names)
+        for part, rows in table.groupby("part", sort=False)
+    ]
+    shown = pd.DataFrame(
+        [
+            {"part": _name(row), "gradient estimate": _ends(row, "gradient"), "really patched": _ends(row, "patch")}
+            for row in table.to_dict("records")
         ]
-        findings.append(Finding(f"The largest are {join(named)}.", label=title, section=sections[-1]))
-    return Page("Heads", subtitle=options.short_name, findings=findings, sections=sections)
+    )
+    figure = Figure("confirmed", "The strongest estimates against real patching. On the line they agree.", panels)
+    caption = "The change in the score, with 95% intervals over prompts, as in confirmed.csv."
+    return Section("Estimates against real patching", [text, figure, Table(shown, caption)])
 
 
-def _map(method: str, kind: str, rows: pd.DataFrame) -> Any:
+def _ends(row: Any, name: str) -> str:
+    return interval(row[name], row[f"{name}_low"], row[f"{name}_high"])
+
+
+def _name(row: Any) -> str:
+    if row.get("part") == "neurons":
+        return f"Layer {row['layer']}, neuron {row['neuron']}"
+    return f"Layer {row['layer']}, {'cross-attention ' * (row['attention'] == 'cross_attention')}head {row['head']}"
+
+
+def _scale(method: str) -> str:
+    return "contribution to the score" if method == "direct" else "change in the score"
+
+
+def _map(method: str, kind: str, rows: pd.DataFrame) -> Figure:
     grid = rows.pivot(index="layer", columns="head", values="estimate")
     return heat_map(
         f"heads-{method}-{kind}",
-        f"{_METHODS[method][0]} of each head of {kind.replace('_', '-')}: the mean over prompts.",
+        f"{_METHODS[method][0]}, for each head of {kind.replace('_', '-')}: the mean over prompts.",
         grid.to_numpy(),
         rows=("layer", list(map(str, grid.index))),
         columns=("head", list(map(str, grid.columns))),
-        scale="contribution to the score" if method == "direct" else "change in the score",
+        scale=_scale(method),
     )

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from ...inference.lens import token_label
 from ...reports.kit import Figure, HeatMap, Names, drawable, shortened
-from ..relations.lens import token_label
 
 _TOKENS_A_FIGURE = 16
 _LAYERS_A_COLUMN = 5  # Of a paper.

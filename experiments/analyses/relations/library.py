@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from geomjax.errors import InputError
-from geomjax.generation import continue_greedily
+from geomjax.generation import continue_texts
 from geomjax.models import Tokens
 from geomjax.models.sites import Patch
 from geomjax.relations import Operator
@@ -16,10 +16,11 @@ from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.operators import weights_checksum
 from ...data.facts import Relation, checked_templates
 from ...inference.batching import check_fits, padded_length
+from ...inference.lens import Lens
 from ...inference.loop import computing
 from ...inference.model import Model, ModelLike
 from . import trials
-from .lens import Lens, look
+from .lens import look
 from .options import BETA, EXAMPLES
 from .prompts import Encoded, few_shot
 from .runner import Runner
@@ -125,7 +126,7 @@ def generate_edited(
         patch = Patch(jnp.int32(operator.layer), jnp.array([opening.subject]), edited)
         padded = Tokens.pad([opening.ids], (1, padded_length(len(opening.ids))))
         checkpoint = runner.checkpoint
-        generated = np.asarray(continue_greedily(checkpoint.model, checkpoint.params, padded, tokens, patch))
+        generated = np.asarray(continue_texts(checkpoint.model, checkpoint.params, padded, tokens, patch))
         return runner.tokenizer.continuation(opening.ids, generated[0].tolist())
 
 

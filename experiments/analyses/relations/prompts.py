@@ -10,7 +10,7 @@ from geomjax.errors import InputError
 from ....checkpoints.bundle import Checkpoint, added_tokens, token_spans
 from ...data.facts import SLOT, Fact, Relation
 from ...inference.batching import check_fits
-from ...inference.language_model import encode_open
+from ...inference.language_model import decode_after, encode_open, token_text
 
 _START_TOKENS = ("<|endoftext|>", "<s>")  # For tokenizers that add none themselves.
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)*")
@@ -98,14 +98,10 @@ class PromptTokenizer:
         return is_prefix(self.text(int(token)), target)
 
     def label(self, token: int) -> str:
-        """A token's text; for a special token or part of a character, its name."""
-        text = self.text(token)
-        return text if text and "\ufffd" not in text else self._tokenizer.pieces([token])[0]
+        return token_text(self._tokenizer, token)
 
     def continuation(self, prompt: Sequence[int], generated: Sequence[int]) -> str:
-        """Decoded in context, since SentencePiece drops the space that opens a text."""
-        before, whole = self._tokenizer.decode(prompt), self._tokenizer.decode([*prompt, *generated])
-        return whole[len(before) :] if whole.startswith(before) else self._tokenizer.decode(generated)
+        return decode_after(self._tokenizer, prompt, generated)
 
     def _first_token(self, target: str) -> int:
         """The object's first token, after any gap."""

@@ -50,13 +50,32 @@ def check_tokenizer(name: str) -> None:
 
 def score(hypotheses: Sequence[str], references: Sequence[str], tokenizer: str = "13a") -> Scores:
     """Both are flat lists, with one reference for each hypothesis. The references are prepared only the first time."""
+    scorer, tokenized = _prepared(hypotheses, references, tokenizer)
+    return scorer.score(tokenized)
+
+
+def pseudo_values(hypotheses: Sequence[str], references: Sequence[str], tokenizer: str) -> dict[str, np.ndarray]:
+    """For each metric, the jackknife's value for each sentence, shifted so that their mean is the corpus's score.
+
+    A corpus score is no mean of its sentences' own. Resampling these stands for resampling it, to first order.
+    """
+    scorer, tokenized = _prepared(hypotheses, references, tokenizer)
+    found, metrics = {}, {"bleu": functools.partial(_bleu, is_sentence=False), "chrf": _chrf}
+    for (name, metric), counts in zip(metrics.items(), scorer.counts(tokenized), strict=True):
+        without = np.array([metric(*rest) for rest in (counts.sum(0) - counts).tolist()])
+        found[name] = metric(*counts.sum(0).tolist()) + (len(counts) - 1) * (without.mean() - without)
+    return found
+
+
+def _prepared(
+    hypotheses: Sequence[str], references: Sequence[str], tokenizer: str
+) -> tuple["_Scorer", list[Tokenized]]:
     pairs = list(zip(hypotheses, references, strict=True))
     if not all(isinstance(text, str) for pair in pairs for text in pair):
         raise TypeError("hypotheses and references must be flat lists of strings")
     with _ONE_AT_A_TIME:  # MeCab's tagger cannot be shared between threads.
         scorer = _scorer(tuple(references), tokenizer)
-        tokenized = scorer.tokenize(hypotheses)
-    return scorer.score(tokenized)
+        return scorer, scorer.tokenize(hypotheses)
 
 
 class _Scorer:
@@ -78,12 +97,15 @@ class _Scorer:
             [_chrf_words(text) for text in texts],
         ]
 
-    def score(self, hypotheses: list[Tokenized]) -> Scores:
+    def counts(self, hypotheses: list[Tokenized]) -> tuple[np.ndarray, np.ndarray]:
+        """BLEU's and chrF's, both [sentences, 3, orders]."""
         bleu, *chrf = map(NGrams.match, self._references, hypotheses)
         in_hypothesis, in_reference, shared = map(np.hstack, zip(*chrf, strict=True))
-        # Both are [sentences, 3, orders]. chrF leaves out an order that the reference is too short for.
-        of_bleu = np.stack(bleu, 1)
-        of_chrf = np.stack([np.where(in_reference, in_hypothesis, 0), in_reference, shared], 1)
+        # chrF leaves out an order that the reference is too short for.
+        return np.stack(bleu, 1), np.stack([np.where(in_reference, in_hypothesis, 0), in_reference, shared], 1)
+
+    def score(self, hypotheses: list[Tokenized]) -> Scores:
+        of_bleu, of_chrf = self.counts(hypotheses)
         return Scores(
             {"bleu": _bleu(*of_bleu.sum(0).tolist(), is_sentence=False), "chrf": _chrf(*of_chrf.sum(0).tolist())},
             {

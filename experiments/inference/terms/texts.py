@@ -1,11 +1,12 @@
 """The texts of a Python call, as checked sentences of ids."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from geomjax.errors import InputError
-from geomjax.models import Batch, Intervention, Tokens
+from geomjax.models import Batch, Intervention, Tokens, TransformerConfig
 from geomjax.models.sites import chain
 
 from ....checkpoints.bundle import Checkpoint
@@ -37,8 +38,7 @@ def check_intervention(request: Request, sentence: Sentence, intervention: Inter
     """Refuses one that names a position which the sentence lacks, and so would quietly change nothing."""
     if intervention is None:
         return
-    if not isinstance(intervention, Intervention):
-        raise InputError(f"an intervention is a geomjax.models.Intervention, not a {type(intervention).__name__}.")
+    _check_type(intervention)
     if request.has_source and not sentence.ids:
         raise InputError("give a target: the model's own translation would be made without the intervention.")
     source_length = len(sentence.source_ids) if sentence.source_ids else None
@@ -50,6 +50,41 @@ def check_intervention(request: Request, sentence: Sentence, intervention: Inter
             step.check_text(source_length, None)
         else:
             raise InputError("the intervention acts on the decoder. For the encoder, make it with stack='encoder'.")
+
+
+class Sizes(NamedTuple):
+    """The arguments of `Intervention.while_writing`."""
+
+    prompt: int
+    longest: int
+    source_length: int | None
+
+
+def forms_of(config: TransformerConfig, intervention: Any, sizes: Sequence[Sizes]) -> Iterator[tuple[Any, list[int]]]:
+    """Each form that it takes while these texts are written, with their numbers. It is checked against all at once."""
+    _check_type(intervention)
+    steps, forms = chain(intervention).steps, {}
+
+    def form_of(step: Intervention, of_text: Sizes) -> Intervention:
+        step.within(step.stack or config.last_stack, config)
+        if step.stack != "encoder":
+            return step.while_writing(*of_text)
+        step.check_text(of_text.source_length or 0, None)
+        return step
+
+    keys = {}
+    for of_text in dict.fromkeys(sizes):
+        own = [form_of(step, of_text) for step in steps]
+        keys[of_text] = key = None if all(new is old for new, old in zip(own, steps, strict=True)) else of_text
+        forms[key] = (chain(*own) if own else None, [])
+    for number, of_text in enumerate(sizes):
+        forms[keys[of_text]][1].append(number)
+    return iter(forms.values())
+
+
+def _check_type(intervention: Any) -> None:
+    if not isinstance(intervention, Intervention | None):
+        raise InputError(f"an intervention is a geomjax.models.Intervention, not a {type(intervention).__name__}.")
 
 
 def batch_of(checkpoint: Checkpoint, request: Request, sentence: Sentence) -> Batch:

@@ -1,4 +1,4 @@
-"""Greedy continuations of prompts of any length, each ended where its caller says."""
+"""Continuations of prompts of any length, each ended where its caller says."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from geomjax.decoding_rules import Rules
-from geomjax.generation import continue_greedily
+from geomjax.generation import Sampling, continue_texts
 from geomjax.models import Intervention, Tokens, Transformer
 
-from ....checkpoints.bundle import Checkpoint
-from ...inference.batching import Ids, padded_length
-from ...inference.loop import Inference, padded_rows
+from ...checkpoints.bundle import Checkpoint
+from .batching import Ids, padded_length
+from .loop import Inference, padded_rows
 
-_STEPS = 32  # After so many tokens, the finished texts are dropped and the others are read again.
+STEPS = 32  # After so many tokens, the finished texts are dropped and the others are read again.
 
 
 def continue_until(
@@ -24,8 +24,13 @@ def continue_until(
     intervention: Intervention | None = None,
     batch_size: int | None = None,
     rules: Rules | None = None,
+    sampling: Sampling | None = None,
+    steps: int = STEPS,
 ) -> list[list[int]]:
-    """The tokens that follow each prompt, up to the first at which `is_finished(number of the prompt, tokens)`."""
+    """The tokens that follow each prompt, up to the first at which `is_finished(number of the prompt, tokens)`.
+
+    They are the likeliest, unless `sampling` has a key for each prompt.
+    """
     inference, positions = Inference(checkpoint), checkpoint.model.config.stack().max_positions
     written: list[list[int]] = [[] for _ in prompts]
 
@@ -43,7 +48,8 @@ def continue_until(
             for some, tokens in padded_rows(numbers, so_far, width, batch_size):
                 counts = np.zeros(len(tokens.ids), np.int32)
                 counts[: len(some)] = [len(written[number]) for number in some]
-                found = inference.run(_next, tokens, counts, static=(rules,), shared=(intervention,))
+                of_rows = sampling and sampling.replace(keys=sampling.keys[np.resize(some, len(counts))])
+                found = inference.run(_next, tokens, counts, of_rows, static=(rules, steps), shared=(intervention,))
                 for number, ids in zip(some, found.tolist(), strict=False):
                     for token in ids:
                         written[number].append(token)
@@ -55,6 +61,6 @@ def continue_until(
 
 
 def _next(
-    model: Transformer, rules: Rules | None, params: Any, intervention: Any, prompts: Tokens, written: Any
+    model: Transformer, rules: Rules | None, steps: int, params: Any, intervention: Any, prompts: Tokens, *by_row: Any
 ) -> Any:
-    return continue_greedily(model, params, prompts, _STEPS, intervention, rules, written)
+    return continue_texts(model, params, prompts, steps, intervention, rules, *by_row)

@@ -1,0 +1,1 @@
+"""`geomjax ablate`: what a translation model loses without a head."""
