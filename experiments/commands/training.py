@@ -133,12 +133,13 @@ def run_study(flag_values: flags.FlagValues, analyses: Mapping[str, Command]) ->
     from ..training import stages
 
     stages.run_study(request.out, request.design(), request.measuring, request.hardware, paper=request.paper)
-    for line in request.analyses if hosts.is_leader() else ():
-        command = analyses[line[0]]
-        if _is_behind(command.parse(line).flag_values_dict(), request.out):
-            line = [*line, "--overwrite"]
-        _LOG.info(f"geomjax {shlex.join(line)}")
-        command.run(command.parse(line))
+    with hosts.sharing_failure():  # The others stay, or JAX would end the first host five minutes after they left.
+        for line in request.analyses if hosts.is_leader() else ():
+            command = analyses[line[0]]
+            if _is_behind(command.parse(line).flag_values_dict(), request.out):
+                line = [*line, "--overwrite"]
+            _LOG.info(f"geomjax {shlex.join(line)}")
+            command.run(command.parse(line))
 
 
 def _is_behind(given: Mapping[str, Any], study: str) -> bool:

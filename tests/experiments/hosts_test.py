@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import types
 
 import jax
 import pytest
@@ -54,6 +55,23 @@ def test_one_task_on_a_node_undoes_the_single_gpu_that_jax_gives_it(monkeypatch)
     monkeypatch.setattr(jax.distributed, "initialize", lambda: jax.config.update("jax_cuda_visible_devices", "0"))
     hosts.join(Hardware(coordinator="auto"))
     assert jax.config.values["jax_cuda_visible_devices"] == "all"
+
+
+@pytest.mark.parametrize(
+    ("backend", "count", "cache", "is_used"),
+    [("gpu", 2, "home/cache", False), ("gpu", 2, "gs://b", True), ("gpu", 1, "home", True), ("tpu", 2, "home", True)],
+)
+def test_hosts_with_gpus_use_no_cache_that_only_the_first_might_see(monkeypatch, backend, count, cache, is_used):
+    settings = {"jax_compilation_cache_dir": cache, "jax_enable_compilation_cache": True}
+    joined = types.SimpleNamespace(
+        distributed=types.SimpleNamespace(is_initialized=lambda: True),
+        config=types.SimpleNamespace(values=settings, update=settings.__setitem__),
+        process_count=lambda: count,
+        default_backend=lambda: backend,
+    )
+    monkeypatch.setattr(hosts, "jax", joined)
+    hosts.join(Hardware())
+    assert settings["jax_enable_compilation_cache"] == is_used
 
 
 @pytest.mark.parametrize(
@@ -113,20 +131,49 @@ signal.raise_signal(signal.SIGTERM)
 """
 
 
-@pytest.mark.cluster
-def test_hosts_wait_for_the_leader_and_learn_of_each_others_failures(tmp_path):
+def run_on_two_hosts(script, *arguments):
+    """The lines that each printed. Both must end well."""
     with socket.socket() as spare:
         spare.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{spare.getsockname()[1]}"
     options = {"env": os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1"}, "stdout": subprocess.PIPE}
-    processes = [subprocess.Popen([sys.executable, "-c", HOST, address, n, tmp_path / "note"], **options) for n in "01"]
+    processes = [subprocess.Popen([sys.executable, "-c", script, address, n, *arguments], **options) for n in "01"]
     try:
         said = [process.communicate(timeout=120)[0].decode().splitlines() for process in processes]
     finally:
         for process in processes:
             process.kill()
-    first, second = ([line for line in lines if not line.startswith("[Gloo]")] for lines in said)
+    assert [process.returncode for process in processes] == [0, 0]
+    return [[line for line in lines if not line.startswith("[Gloo]")] for lines in said]
+
+
+@pytest.mark.cluster
+def test_hosts_wait_for_the_leader_and_learn_of_each_others_failures(tmp_path):
+    first, second = run_on_two_hosts(HOST, tmp_path / "note")
     own, late = "the disk is füll", "another host has stopped. Its own messages say why."
     assert first == ["written", own, f"on host 1: {own}", late, "told to stop"]
     assert second == ["written", f"on host 0: {own}", own, own, "told to stop"]
-    assert [process.returncode for process in processes] == [0, 0]
+
+
+STUDY = """
+import pathlib, sys, time
+from geomjax.experiments import cli
+from geomjax.experiments.analyses import driver
+from geomjax.experiments.commands import training
+from geomjax.experiments.inference import hosts
+from geomjax.experiments.training import stages
+
+address, index, folder = sys.argv[1:]
+note = pathlib.Path(folder, "analysed")
+training.Request.design = lambda _: None
+stages.run_study = lambda out, design, measuring, hardware, paper: (hosts.join(hardware), hosts.wait_for_all())
+driver.run_analysis = lambda *_: (time.sleep(2), note.touch())
+cluster = [f"--coordinator={address}", "--process_count=2", f"--process_index={index}"]
+print(cli.run(["pretrain", f"--out={folder}", "--input=text.txt", "--analysis=edit", *cluster]), note.exists())
+"""
+
+
+@pytest.mark.cluster
+def test_no_host_leaves_before_the_leaders_analyses_have_ended(tmp_path):
+    """JAX would end the leader five minutes later."""
+    assert run_on_two_hosts(STUDY, tmp_path) == [["0 True"], ["0 True"]]
