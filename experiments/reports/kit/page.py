@@ -15,6 +15,7 @@ from . import style
 from .blocks import Page, Section
 from .looks import BESIDE, PAGE
 from .outline import columns_of, figures_of, safe_names, walk
+from .parallel import in_parallel
 from .wording import tone
 
 
@@ -25,7 +26,8 @@ def write_page(page: Page, out: str | os.PathLike[str]) -> epath.Path:
     figures = figures_of(page)
     anchors = safe_names({id(section): section.title for section in sections})
     stems = safe_names({id(figure): figure.name for figure in figures})
-    rendered = {id(figure): style.render(figure, BESIDE if figure is page.picture else PAGE) for figure in figures}
+    drawn = in_parallel(style.render, [(figure, BESIDE if figure is page.picture else PAGE) for figure in figures])
+    rendered = dict(zip(map(id, figures), drawn, strict=True))
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = (epath.Path(__file__).parent / "templates" / "page.html").read_text(encoding="utf-8")

@@ -7,6 +7,7 @@ import pandas as pd
 from ..... import stats
 from ....estimates.frames import where
 from ....reports.kit import Block, Details, Finding, Note, Section, Table, count, percent
+from ....reports.kit.parallel import in_parallel
 from . import figures, missing, own_run, verdicts
 from .answer import Answer
 from .corpus_statistics import other_seeds
@@ -42,22 +43,9 @@ class _Correlator:
         self._rows = rows.drop(columns="other").astype({"task": "category", "run": "category"})
         self._values = sentences.values
 
-    def __call__(self, labels: verdicts.Row, confidence: float = 0.95, y: str = "score") -> verdicts.Row:
+    def __call__(self, labels: verdicts.Row, confidence: float = 0.95) -> verdicts.Row:
         table = self._rows.assign(value=self._values[tuple(labels[name] for name in SERIES)])
-        is_along = labels["across"] == "checkpoints"
-        result = stats.correlate(
-            table if is_along else table.loc[self._is_last],
-            x="value",
-            y=y,
-            run="run",
-            task="task",
-            sentence="sentence",
-            along="step" if is_along else None,
-            partial="length" if labels["partial"] == "length" else None,
-            confidence=confidence,
-            resamples=_RESAMPLES,
-        )
-        return {**labels, **result.iloc[0].to_dict()}
+        return _correlate(table, self._is_last, labels, confidence)
 
     def commonest_last_score(self) -> tuple[float, float]:
         """The score that most sentences have at the last checkpoints, and their share."""
@@ -65,16 +53,42 @@ class _Correlator:
         return shares.index[0], shares.iloc[0]
 
     def everything(self) -> pd.DataFrame:
-        results = []
         varies = self._values.max() > self._values.min()
-        for series in self._values.columns[varies] if varies.any() else self._values.columns:
-            for across, partial in _DESIGNS:
-                labels = {"across": across, "partial": partial, **dict(zip(SERIES, series, strict=True))}
-                result = self(labels)
-                has_control = (across, partial) != ("checkpoints", "length") and pd.notna(result["estimate"])
-                control = self(labels, y="other_score")["estimate"] if has_control else float("nan")
-                results.append({**result, "other_seed": control})
-        return stats.adjust_p_values(pd.DataFrame(results), by=["across", "partial", "scheme"])
+        chosen = self._values.columns[varies] if varies.any() else self._values.columns
+        of_series = functools.partial(_under_each_design, self._rows, self._is_last)
+        found = in_parallel(of_series, [(series, self._values[series]) for series in chosen])
+        results = pd.DataFrame([row for rows in found for row in rows])
+        return stats.adjust_p_values(results, by=["across", "partial", "scheme"])
+
+
+def _under_each_design(rows: pd.DataFrame, is_last: pd.Series, series: tuple, values: pd.Series) -> list[verdicts.Row]:
+    table, results = rows.assign(value=values), []
+    for across, partial in _DESIGNS:
+        labels = {"across": across, "partial": partial, **dict(zip(SERIES, series, strict=True))}
+        result = _correlate(table, is_last, labels)
+        has_control = (across, partial) != ("checkpoints", "length") and pd.notna(result["estimate"])
+        control = _correlate(table, is_last, labels, y="other_score")["estimate"] if has_control else float("nan")
+        results.append({**result, "other_seed": control})
+    return results
+
+
+def _correlate(
+    table: pd.DataFrame, is_last: pd.Series, labels: verdicts.Row, confidence: float = 0.95, y: str = "score"
+) -> verdicts.Row:
+    is_along = labels["across"] == "checkpoints"
+    result = stats.correlate(
+        table if is_along else table.loc[is_last],
+        x="value",
+        y=y,
+        run="run",
+        task="task",
+        sentence="sentence",
+        along="step" if is_along else None,
+        partial="length" if labels["partial"] == "length" else None,
+        confidence=confidence,
+        resamples=_RESAMPLES,
+    )
+    return {**labels, **result.iloc[0].to_dict()}
 
 
 def sentence_quality(study: Study, asked: str | None) -> Answer:

@@ -13,6 +13,7 @@ from .. import style
 from ..blocks import Page, Table
 from ..looks import COLUMN
 from ..outline import figures_of, safe_names, walk
+from ..parallel import in_parallel
 from . import latex
 from .methods import methods_paragraph
 from .tables import table_floats
@@ -47,13 +48,14 @@ def write_paper(page: Page, manifest: Mapping[str, Any], out: epath.Path) -> Non
 def _figure_files(page: Page) -> Iterator[tuple[str, bytes]]:
     above = {id(block): headings[:1] for block, headings in walk(page.sections)}
     found = [(part, above.get(id(figure), ())) for figure in figures_of(page) for part in figure.parts or [figure]]
-    for (figure, headings), name in zip(found, _names([figure.name for figure, _ in found]), strict=True):
-        medium = style.medium_for_print(figure)
+    media = [(figure, style.medium_for_print(figure)) for figure, _ in found]
+    names, pdfs = _names([figure.name for figure, _ in found]), in_parallel(style.printed, media)
+    for (figure, headings), (_, medium), name, pdf in zip(found, media, names, pdfs, strict=True):
         body = [
             rf"\includegraphics[width=\linewidth,height=0.82\textheight,keepaspectratio]{{figures/{name}.pdf}}",
             latex.captioned(_caption(headings, figure.caption), f"fig:{name}"),
         ]
-        yield f"figures/{name}.pdf", style.printed(figure, medium)
+        yield f"figures/{name}.pdf", pdf
         yield f"figures/{name}.csv", csv_bytes(figure.table())
         yield (
             f"figures/{name}.tex",
