@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from . import checks
+from . import checks, forks
 from .arrays import Floats
 from .codes import group_codes, label_codes
 from .errors import TableError
@@ -176,20 +176,27 @@ def _direction(rows: pd.DataFrame, value: str, threshold: float) -> str:
 
 def _median(runs: pd.DataFrame, direction: str, confidence: float) -> _Median:
     outcome = runs["outcome"].to_numpy()
-    n, has_reached, is_censored = len(runs), outcome == "reached", outcome == "censored"
+    has_reached, is_censored = outcome == "reached", outcome == "censored"
+    parent = forks.parent_codes(runs["run"])
+    # A parent's forks share its weight of 1, so that if they arrive together they are one run.
+    weights = np.ones(len(runs)) if parent is None else 1 / np.bincount(parent)[parent]
+    n = round(weights.sum())
     # Each run's time lies between these two, whatever the reason that it stopped.
     earliest = np.where(outcome == "failed", np.inf, runs["after"].fillna(runs["start"]))
     latest = np.where(has_reached, runs["time"], np.inf)
-    estimate = _kaplan_meier_median(np.where(is_censored, earliest, latest), has_reached)
+    estimate = _kaplan_meier_median(np.where(is_censored, earliest, latest), has_reached, weights)
 
     rank = int(np.sum(special.bdtr(np.arange(n), n, 0.5) <= (1 - confidence) / 2))
-    low, high = (np.sort(earliest)[rank - 1], np.sort(latest)[-rank]) if rank else (runs["start"].iloc[0], np.inf)
+    low, high = runs["start"].iloc[0], np.inf
+    if rank:
+        low, high = _ranked(earliest, weights, rank), -_ranked(-latest, weights, rank)
     needed = math.ceil(1 - math.log2(1 - confidence))
 
     def named(mask: Any, what: str) -> str:
         return f"{what}: {listed(runs.loc[mask, 'name'].tolist())}" if mask.any() else ""
 
     note = join_notes(
+        forks.note_of(len(runs), n),
         named(is_censored, "not yet arrived"),
         named(outcome == "failed", "counted as never arriving"),
         named(has_reached & runs["after"].isna().to_numpy(), "there already at the first checkpoint"),
@@ -198,12 +205,22 @@ def _median(runs: pd.DataFrame, direction: str, confidence: float) -> _Median:
         "" if rank else f"it takes {needed} runs to bound a median with {100 * confidence:g}% confidence",
         "too few arrived to bound the median from above" if rank and math.isinf(high) and estimate < high else "",
     )
-    counts: dict[str, Any] = {"n_reached": int(has_reached.sum()), "n_censored": int(is_censored.sum()), "n_runs": n}
+    counts: dict[str, Any] = {
+        "n_reached": int(has_reached.sum()),
+        "n_censored": int(is_censored.sum()),
+        "n_runs": len(runs),
+    }
     return _Median(estimate=estimate, low=float(low), high=float(high), direction=direction, note=note, **counts)
 
 
-def _kaplan_meier_median(times: Floats, has_reached: np.ndarray) -> float:
-    steps, arrivals = np.unique(times[has_reached], return_counts=True)
-    at_risk = len(times) - np.searchsorted(np.sort(times), steps)
+def _ranked(times: Floats, weights: Floats, rank: int) -> float:
+    """The earliest of the times that make up this rank."""
+    order = np.argsort(times)
+    return times[order][np.argmax(np.cumsum(weights[order]) > rank - 1 + 1e-9)]
+
+
+def _kaplan_meier_median(times: Floats, has_reached: np.ndarray, weights: Floats) -> float:
+    steps = np.unique(times[has_reached])
+    arrivals, at_risk = ((times == steps[:, None]) & has_reached) @ weights, (times >= steps[:, None]) @ weights
     still_waiting = np.cumprod(1 - arrivals / at_risk)
     return float(steps[still_waiting <= 0.5 + 1e-12].min(initial=np.inf))

@@ -40,7 +40,7 @@ class Contrast:
         group = self.group
         by_cell = tasks == "fixed" and group.model is None
         strata = self.cell_of_run if by_cell else group.task_of_run
-        design = designs.over_runs(strata, tasks, group.model_of_run, self.side_of_run)
+        design = designs.over_runs(strata, tasks, group.model_of_run, self.side_of_run, group.parent_of_run)
         if sentences:
             design = designs.over_sentences(group.n_sentences, design)
         if by_cell and not self.paired:
@@ -113,8 +113,9 @@ def _contrast(group: Group, other: int, paired: bool | None) -> Contrast:
     run = renumber(group.run * 2 + is_other)
     order = np.argsort(run, kind="stable")
     model = None if group.model is None else group.model * 2 + is_other
+    parent = None if group.parent is None else group.parent * 2 + is_other
     values = group.values * np.where(is_other, 2, -2)
-    signed = dataclasses.replace(group, run=run, model=model, values=values).select(order)
+    signed = dataclasses.replace(group, run=run, model=model, parent=parent, values=values).select(order)
     cell = renumber(signed.task * 2 + is_other[order])
     note = f"{n_shared} shared runs treated as independent" if n_shared else ""
     return Contrast(signed, cell[signed.run_starts], False, note)

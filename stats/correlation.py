@@ -64,7 +64,8 @@ def correlate(
       resamples: how many to draw, where there is no closed form.
       runs: `separate` where each task trains its own runs, or `shared` where one model is scored on every task.
         Such tables look alike, so by default runs of one label are averaged over tasks, which holds for both.
-        `rows` says that rows are independent, though a column seems to group them.
+        `rows` says that rows are independent, though a column seems to group them. Runs named PARENT-forkN count
+        as their parent, unless this is `forks`.
       drop_failed: give p and the next seed's interval although runs failed. They are then of the survivors alone.
 
     Returns:

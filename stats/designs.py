@@ -12,6 +12,7 @@ import numpy as np
 
 from . import autocorrelation
 from .arrays import Floats, Ints, renumber
+from .codes import combined
 from .groups import Group
 
 TASKS = ("fixed", "sampled")
@@ -69,6 +70,7 @@ class Design:
     note: str = ""
     is_crossed: bool = False  # whether the strata draw the same runs in two ways: by task, and by model
     is_balanced: bool = True  # whether every shared model has every task
+    parent_of_run: Ints | None = None  # where runs are forks: the strata then draw these, on an axis of their own
 
     def inflation(self, stratum: Units) -> float:
         """What turns a stratum's bootstrap variance into its part of the estimate's variance.
@@ -87,7 +89,7 @@ class Design:
 
 def over_group(group: Group, tasks: str, *, sentences: bool = False) -> Design:
     """A group's runs or tasks, and perhaps its sentences."""
-    runs = over_runs(group.task_of_run, tasks, group.model_of_run)
+    runs = over_runs(group.task_of_run, tasks, group.model_of_run, parent_of_run=group.parent_of_run)
     return over_sentences(group.n_sentences, runs) if sentences else runs
 
 
@@ -106,12 +108,21 @@ def over_checkpoints(series: Sequence[Floats]) -> Design:
 
 
 def over_runs(
-    task_of_run: Ints, tasks: str, model_of_run: Ints | None = None, side_of_run: Ints | None = None
+    task_of_run: Ints,
+    tasks: str,
+    model_of_run: Ints | None = None,
+    side_of_run: Ints | None = None,
+    parent_of_run: Ints | None = None,
 ) -> Design:
     """Whole runs within each task, or whole tasks where they are a sample.
 
     Where tasks share their runs, each model is drawn with all its tasks: within its side, for two unpaired conditions.
     """
+    if parent_of_run is not None:
+        unit = combined(task_of_run, parent_of_run, *([] if side_of_run is None else [side_of_run]))
+        first = np.unique(unit, return_index=True)[1]
+        model, side = (None if codes is None else codes[first] for codes in (model_of_run, side_of_run))
+        return dataclasses.replace(over_runs(task_of_run[first], tasks, model, side), parent_of_run=unit)
     if model_of_run is not None:
         return _over_shared_runs(task_of_run, tasks, model_of_run, side_of_run)
     sizes = np.bincount(task_of_run)

@@ -25,10 +25,11 @@ class Tally:
     n_failed: int
     n_runs: int  # With the failed ones.
     condition: str | None = None
+    forks_a_parent: float = 1  # They may well fail together, so the interval counts only the parents.
 
     def __str__(self) -> str:
         whose = "" if self.condition is None else f" of {self.condition}"
-        low, high = rate_interval(self.n_failed, self.n_runs)
+        low, high = rate_interval(self.n_failed / self.forks_a_parent, self.n_runs / self.forks_a_parent)
         return (
             f"{self.n_failed} of {self.n_runs} runs{whose} failed ({listed(self.names)}), "
             f"a rate of {self.n_failed / self.n_runs:.0%} [{low:.0%}, {high:.0%}]"
@@ -60,7 +61,7 @@ class Failures:
         return dataclasses.replace(self, tallies=tuple(one for one in self.tallies if one.condition in conditions))
 
 
-def rate_interval(n_failed: int, n_runs: int) -> tuple[float, float]:
+def rate_interval(n_failed: float, n_runs: float) -> tuple[float, float]:
     """The exact 95% interval of the failure rate (Clopper and Pearson, 1934)."""
     low = special.betaincinv(n_failed, n_runs - n_failed + 1, 0.025) if n_failed else 0.0
     high = special.betaincinv(n_failed + 1, n_runs - n_failed, 0.975) if n_failed < n_runs else 1.0

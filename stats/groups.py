@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from . import checks, clustering, failures
+from . import checks, clustering, failures, forks
 from .arrays import Floats, Ints, renumber, segment_means, segment_starts
 from .codes import combined, group_codes, label_codes
 from .errors import TableError
@@ -17,6 +17,7 @@ from .roles import Roles, failed_rows, is_a_run_per_row, numbers_of, trained_run
 
 _SEPARATE = "runs taken as separate for each task"
 _SHARED = "runs taken as shared by all tasks"
+_FORKS = "forks taken as separate runs, so this is of new forks of these parents, and not of new seeds"
 _EITHER = "runs of one label averaged over tasks, which holds whether they are shared or separate"
 
 
@@ -34,6 +35,7 @@ class Group:
     model: Ints | None = None  # The trained model of each row, where tasks share their runs.
     notes: tuple[str, ...] = ()  # What was assumed of the table's structure.
     failures: Failures = dataclasses.field(default_factory=Failures)  # The runs that have no rows here for that reason.
+    parent: Ints | None = None  # Where runs are forks: the label of each row's parent.
 
     @property
     def n_rows(self) -> int:
@@ -60,9 +62,15 @@ class Group:
         return None if self.model is None else self.model[self.run_starts]
 
     @property
+    def parent_of_run(self) -> Ints | None:
+        """Numbers the parents, which like runs are known by their task and their label together."""
+        return None if self.parent is None or not self.n_rows else combined(self.task, self.parent)[self.run_starts]
+
+    @property
     def n_models(self) -> int:
-        """The trained models: a run that several tasks share counts once."""
-        return self.n_runs if self.model is None else len(np.unique(self.model))
+        """The trained models: a run that several tasks share counts once, and so do the forks of a parent."""
+        units = self.parent_of_run if self.model is None else self.model
+        return self.n_runs if units is None else len(np.unique(units))
 
     def at_shared_steps(self) -> np.ndarray:
         """A mask of the rows at steps that every run has."""
@@ -80,7 +88,19 @@ class Group:
         n_dropped = self.n_dropped + self.n_rows - len(rows)
         model = None if self.model is None else renumber(self.model[selected])
         values, along = self.values[:, selected], self.along[selected]
-        return Group(values, rows, task, run, sentence, along, n_dropped, model, self.notes, self.failures)
+        parent = None if self.parent is None else self.parent[selected]
+        return Group(values, rows, task, run, sentence, along, n_dropped, model, self.notes, self.failures, parent)
+
+    def averaged_over_forks(self) -> "Group":
+        """A run for each parent, with the mean of its forks at each point."""
+        if (parents := self.parent_of_run) is None:
+            return self
+        run = parents[self.run]
+        point = combined(run, self.sentence, renumber(self.along))
+        first = np.unique(point, return_index=True)[1]
+        values = np.array([segment_means(column, point) for column in self.values])
+        changes = {"values": values, "run": run[first], "n_dropped": self.n_dropped, "parent": None}
+        return dataclasses.replace(self.select(first), **changes)
 
     def noting(self, note: str) -> "Group":
         return dataclasses.replace(self, notes=(*self.notes, note))
@@ -139,6 +159,8 @@ def split(
     is_labelled = np.isfinite(along) & (task >= 0) & (label >= 0) & (sentence >= 0)
     run = task * (label.max() + 1) + label
     group = group_codes(table, by)
+    parent = None if roles.run is None else forks.parent_codes(table.loc[:, roles.run])
+    are_forks, parent = parent is not None, None if roles.runs == "forks" else parent
 
     is_failed = is_labelled & failed_rows(table, outcomes, roles, by, along_conditions=conditions is not None)
     if is_failed.any():
@@ -166,6 +188,12 @@ def split(
         is_shared = reading in (_SHARED, _EITHER)
         counted = whole[is_counted[whole]]
         tallies = _tallies(table, counted, is_failed[counted], roles, conditions, is_shared=is_shared)
+        notes = [reading, _FORKS if are_forks and parent is None else ""]
+        if parent is not None and len(counted):
+            own = (run, combined(task[counted], parent[counted])) if not is_shared else (label, parent[counted])
+            n_runs, n_parents = len(np.unique(own[0][counted])), len(np.unique(own[1]))
+            notes.append(forks.note_of(n_runs, n_parents))
+            tallies = tuple(dataclasses.replace(tally, forks_a_parent=n_runs / n_parents) for tally in tallies)
         return Group(
             values=numbers[:, piece],
             rows=piece,
@@ -174,9 +202,10 @@ def split(
             sentence=renumber(sentence[piece]),
             along=along[piece],
             n_dropped=len(whole) - len(piece),
-            model=renumber(label[piece]) if is_shared else None,
-            notes=(reading,) if reading else (),
+            model=renumber((label if parent is None else parent)[piece]) if is_shared else None,
+            notes=tuple(filter(None, notes)),
             failures=Failures(tallies, roles.drop_failed),
+            parent=None if parent is None else parent[piece],
         )
 
     _, first_rows, sizes = np.unique(group, return_index=True, return_counts=True)

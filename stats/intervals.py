@@ -54,6 +54,8 @@ def infer(statistic: Statistic, design: Design, options: Options) -> Result:
 
     An average over runs also gets the next seed's interval.
     """
+    if design.parent_of_run is not None:
+        statistic = statistic.over_parents(design.parent_of_run)
     result = Result(estimate=statistic.estimate, generalises_over=design.generalises_over, note=design.note)
     if not design.strata and design.points is None:
         return dataclasses.replace(result, n_units=1)
@@ -143,6 +145,9 @@ def _with_next_seed(
     if options.tasks == "sampled" and (within := Spread(*statistic.variance_within_tasks())).df:
         of_next.append(within.variance)  # The next run is then one of a new task.
         of_difference.append(within)
+    if (of_forks := Spread(*statistic.variance_within_parents(tasks_are_sampled=options.tasks == "sampled"))).df:
+        of_next.append(of_forks.variance)  # The next seed is one run, and no mean of forks.
+        of_difference.append(of_forks)
     sd = math.sqrt(sum(of_next))
     if not sd > ROUNDING * statistic.scale:
         return result

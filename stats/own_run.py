@@ -93,7 +93,7 @@ def own_run_test(
     labels, groups = split(table, [x, y], roles, by, one_row_each=True)
     stream = label_codes(table, None if any(group.model is not None for group in groups) else task)
     names = _Names(stream, label_codes(table, run))
-    prepared = [_prepare(group, (x, y), names, in_order=along is not None) for group in groups]
+    prepared = [_prepare(group.averaged_over_forks(), (x, y), names, in_order=along is not None) for group in groups]
 
     layouts = {series.layout for _, series in prepared if series}
     draws = Draws(seed, resamples, may_list_all=len(layouts) == 1)

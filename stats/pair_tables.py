@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import checks, failures
+from . import checks, failures, forks
 from .arrays import Floats, Ints, renumber
 from .codes import combined, group_codes
 from .errors import TableError
@@ -43,6 +43,26 @@ class Pairs:
     @property
     def n_missing(self) -> int:
         return int(np.isnan(self.scores).sum() - self.n_runs) // 2
+
+    @property
+    def parent_of_run(self) -> Ints | None:
+        parent = forks.parent_codes(self.names)
+        return None if parent is None else combined(self.task_codes, parent)
+
+    def of_parents(self) -> tuple["Pairs", Floats]:
+        """The mean scores of two parents' forks; and of two forks of each parent, which are far more alike."""
+        if (parent := self.parent_of_run) is None:
+            return self, np.zeros(0)
+        means, first = forks.averaging(parent), np.unique(parent, return_index=True)[1]
+        is_finite = np.isfinite(self.scores)
+        with np.errstate(invalid="ignore"):
+            scores = (means @ np.where(is_finite, self.scores, 0) @ means.T) / (means @ is_finite @ means.T)
+        scores[means @ np.isinf(self.scores) @ means.T > 0] = np.inf
+        siblings = np.diag(scores).copy()
+        np.fill_diagonal(scores, np.nan)
+        names, tasks = [forks.parent_of(self.names[run]) for run in first], [self.tasks[run] for run in first]
+        note = join_notes(self.note, forks.note_of(self.n_runs, len(first)))
+        return Pairs(scores, names, tasks, self.n_dropped, note, self.failures), siblings[~np.isnan(siblings)]
 
 
 def split_pairs(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from . import checks
+from . import checks, forks
 from .arrays import FLOAT32_ROUNDING, Floats
 from .bounds import Bounds
 from .intervals import Options, Spread, with_t_interval
@@ -38,6 +38,9 @@ def pair_interval(
     a run's score with itself is left out. Pairs may be missing. A run that has no finite score has failed. Two runs
     get their score without an interval. `bounds` is as in `mean_interval`.
 
+    Forks count as their parent, and the score is that of two parents' forks. A table with only pairs of one parent's
+    forks, such as barriers.csv, gets the mean of those, with its interval over parents.
+
     Returns:
       The columns of `mean_interval`, and n_pairs. next_low and next_high hold a new seed's mean score against these.
 
@@ -48,7 +51,9 @@ def pair_interval(
     options = Options(confidence=confidence)
     labels, groups = split_pairs(table, value, first, second, by, drop_failed=drop_failed)
     limits = Bounds.of_column(bounds, table, value)
-    results = result_table(labels, [_mean(pairs, options) for pairs in groups], [pairs.failures for pairs in groups])
+    results = result_table(
+        labels, [_of_forks(pairs, options) for pairs in groups], [pairs.failures for pairs in groups]
+    )
     n_pairs = [math.comb(pairs.n_runs, 2) - pairs.n_missing for pairs in groups]
     return limits.applied(results, "t").assign(n_pairs=n_pairs)
 
@@ -80,6 +85,7 @@ def compare_pairs(
     options = Options(confidence=confidence, resamples=resamples, seed=seed)
     checks.one_of("closer", closer, CLOSER)
     labels, groups = split_pairs(table, value, first, second, by, task=task, drop_failed=drop_failed)
+    groups = [pairs.of_parents()[0] for pairs in groups]
     sign = -1 if closer == "higher" else 1
     tests = [_test(pairs, sign, options) for pairs in groups]
     results = result_table(labels, tests, [pairs.failures for pairs in groups])
@@ -89,6 +95,31 @@ def compare_pairs(
     results.insert(len(labels.columns) + 1, "low", ends[:, 0])
     results.insert(len(labels.columns) + 2, "high", ends[:, 1])
     return results
+
+
+def _of_forks(pairs: Pairs, options: Options) -> Result:
+    """`_mean`, where the runs may be forks."""
+    parents, siblings = pairs.of_parents()
+    if len(siblings) and np.isnan(parents.scores).all():
+        result = Result(estimate=float(siblings.mean()), n_runs=len(siblings), n_units=1, n_dropped=pairs.n_dropped)
+        result = result.noting(parents.note, "each pair is two forks of one parent")
+        if len(siblings) == 1 or np.isinf(siblings).any():
+            return dataclasses.replace(result, generalises_over="these runs")
+        spread = Spread(float(siblings.var(ddof=1)) / len(siblings), len(siblings) - 1)
+        result = dataclasses.replace(result, generalises_over="new seeds")
+        return with_t_interval(result, [spread], options, float(np.abs(siblings).max()))
+    result, parent = _mean(parents, options), pairs.parent_of_run
+    if len(siblings):
+        result = result.noting(f"two forks of one parent score {siblings.mean():.3g} on average, and are left out")
+    if parent is None or math.isnan(result.seed_sd):
+        return result
+    # The next seed is one run, whose mean score varies more than that of a parent's forks.
+    own = pd.DataFrame(np.where(parent == parent[:, None], np.nan, pairs.scores)).mean().to_numpy()
+    means = forks.averaging(parent)
+    scatter = float(np.nan_to_num(np.mean(means @ (own - (means @ own)[parent]) ** 2)))
+    sd = math.sqrt(result.seed_sd**2 + scatter)
+    half = (result.next_high - result.estimate) * sd / result.seed_sd
+    return dataclasses.replace(result, next_low=result.estimate - half, next_high=result.estimate + half, seed_sd=sd)
 
 
 def _mean(pairs: Pairs, options: Options) -> Result:

@@ -124,6 +124,9 @@ def _plan_comparison(contrast: Contrast, goal: _Goal) -> _Plan:
 
 def _plan(group: Group, cell: Ints, side: Ints, plans_for: str, goal: _Goal) -> _Plan:
     over = "new seeds, these tasks" if group.task.any() else "new seeds"
+    if (parents := group.parent_of_run) is not None:  # The seeds that are needed then have as many forks each.
+        first = np.unique(parents, return_index=True)[1]
+        group, cell, side = group.averaged_over_forks(), cell[first], side[first]
     if group.model is not None:
         side_of_model = side[np.unique(group.model, return_index=True)[1]]
         group, cell = dataclasses.replace(group, task=cell).averaged_over_tasks(), side_of_model

@@ -8,6 +8,7 @@ import numpy as np
 
 from .arrays import Floats, Ints, batches, segment_means
 from .designs import Design, Units
+from .forks import averaging
 
 _MOST_JACKKNIFE_PARTS = 2_000
 
@@ -31,6 +32,21 @@ class Statistic(abc.ABC):
         """The bootstrap variance when only points are drawn, and the share of resamples with no value."""
         values = replicates(self, (), design.points, rng, resamples)
         return finite_variance(values), float(np.mean(~np.isfinite(values)))
+
+    def over_parents(self, parent_of_run: Ints) -> "Statistic":
+        """The same statistic, on an axis of parents in place of that of their forks."""
+        return _OfParents(self, parent_of_run)
+
+
+class _OfParents(Statistic):
+    """A parent is drawn with all its forks."""
+
+    def __init__(self, of_runs: Statistic, parent_of_run: Ints) -> None:
+        self._of_runs, self._parent_of_run = of_runs, parent_of_run
+        self.estimate, self.scale, self.width = of_runs.estimate, of_runs.scale, of_runs.width
+
+    def __call__(self, run_counts: Floats | None, point_counts: Floats | None) -> Floats:
+        return self._of_runs(None if run_counts is None else run_counts[:, self._parent_of_run], point_counts)
 
 
 class RunAverage(Statistic):
@@ -72,6 +88,13 @@ class RunAverage(Statistic):
             variance -= design.inflation(stratum) * np.trace(of_units)
         return float(np.maximum(variance, 0)), undefined
 
+    def over_parents(self, parent_of_run: Ints) -> "RunAverage":
+        return _ParentAverage(self, parent_of_run)
+
+    def variance_within_parents(self, *, tasks_are_sampled: bool) -> tuple[float, int]:
+        """By how much one fork's result varies more than the mean of a parent's forks; and the degrees of freedom."""
+        return 0.0, 0
+
     def variance_within_tasks(self) -> tuple[float, int]:
         """By how much one run of a task varies more than the mean of its runs does; and the degrees of freedom."""
         sizes = np.bincount(self._task_of_run)
@@ -103,6 +126,28 @@ class RunAverage(Statistic):
             weights = weights * np.sqrt(sizes / np.maximum(sizes - 1, 1) * stratum.df / stratum.n)
         np.add.at(shares, stratum.unit_of[drawn], (weights * values.T).T[drawn])
         return shares - shares.mean(axis=0)
+
+
+class _ParentAverage(RunAverage):
+    """Each parent's value is the mean of its forks', so parents count equally however many forks they have."""
+
+    def __init__(self, of_runs: RunAverage, parent_of_run: Ints) -> None:
+        self._of_runs, self._means_PR = of_runs, averaging(parent_of_run)
+        values, first = self._means_PR @ of_runs._values, np.unique(parent_of_run, return_index=True)[1]
+        each = of_runs._resampled
+        resampled = each and (lambda counts: each(counts) @ self._means_PR.T)
+        super().__init__(values, of_runs._task_of_run[first], resampled, of_runs.width)
+        self.scale = of_runs.scale
+        self._scatter = self._means_PR @ (of_runs._values - values[parent_of_run]) ** 2
+
+    def variance_within_parents(self, *, tasks_are_sampled: bool) -> tuple[float, int]:
+        n_tasks = 1 if tasks_are_sampled else self._task_of_run.max() + 1
+        n_parents, n_runs = self._means_PR.shape
+        return float(self._weights @ self._scatter / n_tasks), n_runs - n_parents
+
+    def _covariance(self, points: Units, rng: np.random.Generator, resamples: int) -> tuple[Floats, float]:
+        covariance, undefined = self._of_runs._covariance(points, rng, resamples)
+        return self._means_PR @ covariance @ self._means_PR.T, undefined
 
 
 def replicates(

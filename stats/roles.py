@@ -11,7 +11,7 @@ from .arrays import Floats, Ints
 from .codes import combined, group_codes
 from .errors import TableError
 
-RUNS = ("separate", "shared", "rows")
+RUNS = ("separate", "shared", "rows", "forks")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import checks, grids, kinds, matching
+from . import checks, forks, grids, kinds, matching
 from .arrays import COPIES_DIFFER, Floats
 from .errors import TableError
 from .failures import Failures
@@ -160,11 +160,15 @@ def _rows(cloud: _Cloud, alpha: float) -> pd.DataFrame:
                 one[np.ix_(runs, runs)] for one in (cloud.distances, cloud.distances_for_outliers)
             )
             found["distance"][runs] = distances.sum(axis=1) / (len(runs) - 1 or np.nan)
-            found["outlier"][runs[outlying_points(for_outliers, alpha)]] = True
-            usual = np.flatnonzero(~found["outlier"][runs])
-            found["kind"][runs] = 0
-            found["kind"][runs[usual]] = kinds.kinds_of(distances[np.ix_(usual, usual)], alpha)
-            notes[runs] = _untested(distances, len(usual), cloud.runs["run"].iloc[runs].tolist())
+            names = cloud.runs["run"].iloc[runs].to_numpy(object)
+            unit = forks.tested_units(names)
+            distances, for_outliers = (forks.between_centres(one, unit) for one in (distances, for_outliers))
+            usual = np.setdiff1d(np.arange(len(distances)), outlying_points(for_outliers, alpha))
+            kind = np.zeros(len(distances), int)
+            kind[usual] = kinds.kinds_of(distances[np.ix_(usual, usual)], alpha)
+            found["outlier"][runs], found["kind"][runs] = ~np.isin(unit, usual), kind[unit]
+            untested = _untested(distances, len(usual), names[np.unique(unit, return_index=True)[1]].tolist())
+            notes[runs] = join_notes(forks.note_of(len(runs), len(distances)), untested)
     rows = cloud.runs.assign(**found, note=[join_notes(cloud.failures.note, cloud.note, note) for note in notes])
     if n == 0:  # The group keeps a row, for its note.
         rows = pd.DataFrame({"outlier": [False], "kind": 0, "note": join_notes(cloud.failures.note, cloud.note)})

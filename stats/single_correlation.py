@@ -29,7 +29,7 @@ def along_one_run(values: Floats, r: float, coefficient: Coefficient, options: O
 
 def across_rows(group: Group, coefficient: Coefficient, options: Options, *, are_runs: bool) -> Result:
     """Each row is a point. Where there are tasks, each is centred first."""
-    note = ""
+    group, note = group.averaged_over_forks(), ""
     if group.model is not None:
         if options.tasks == "sampled":
             raise TableError(

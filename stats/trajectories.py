@@ -47,7 +47,7 @@ def compare_trajectories(
         checks.column(table, name)
     roles = Roles(task=task, run=run, along=along, drop_failed=drop_failed)
     labels, groups = split(table, [value], roles, by, one_row_each=True)
-    tests = [_test(*_standardised(group, value), seed, resamples) for group in groups]
+    tests = [_test(*_standardised(group.averaged_over_forks(), value), seed, resamples) for group in groups]
     return result_table(labels, tests, [group.failures for group in groups])
 
 

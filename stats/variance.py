@@ -70,6 +70,7 @@ def variance_components(
     checks.column(table, task)
     roles = Roles(task=task, run=run, runs=runs, drop_failed=drop_failed)
     labels, groups = split(table, [value], roles, by, one_row_each=run is not None)
+    groups = [group.averaged_over_forks() for group in groups]
     for group in groups:
         if runs == "shared" or _p_of_separate_runs(group) < _FALSE_ALARMS / len(groups):
             raise TableError(

@@ -91,10 +91,12 @@ _ARGUMENTS: Flags = {
     "interval": flag("t", "Percentile and BCa need 30 units or more.", choices=("t", "percentile", "bca")),
     "runs": _choice(
         "separate where each task trains its own runs; shared where one model is scored on every task. The default "
-        "holds for both. Without --run, rows says that every row is independent.",
+        "holds for both. Without --run, rows says that every row is independent. A parent's forks count as one "
+        "run, unless this is forks.",
         "separate",
         "shared",
         "rows",
+        "forks",
     ),
     "drop_failed": flag(False, "Give p-values and next-seed intervals although runs failed: of the survivors."),
     "confidence": flag(0.95, "The level of the intervals."),
