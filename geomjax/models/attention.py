@@ -71,9 +71,25 @@ def behind(view: View) -> Int[Array, "B T S"]:
 
 def masked_softmax(scores: Array, visible: Array) -> Array:
     """Hidden keys weigh exactly 0 however low the real scores are, also in a row that sees nothing."""
-    wide = widened(scores)
-    weights = jax.nn.softmax(jnp.where(visible, wide, jnp.finfo(wide.dtype).min))
-    return jnp.where(visible, weights, 0).astype(scores.dtype)
+    # On a CPU, XLA would compute `visible` anew for every head in every loop that reads it, but not a logarithm.
+    visible = jnp.log(visible.astype(jnp.float32)) == 0
+    return _softmax_or_zeros(jnp.where(visible, widened(scores), -jnp.inf)).astype(scores.dtype)
+
+
+@jax.custom_jvp
+def _softmax_or_zeros(scores: Array) -> Array:
+    highest = jnp.maximum(scores.max(-1, keepdims=True), jnp.finfo(scores.dtype).min)
+    weights = jnp.exp(scores - highest)
+    # The highest score weighs 1, so only a row that sees nothing has less.
+    return weights * (1 / jnp.maximum(weights.sum(-1, keepdims=True), 1))
+
+
+@_softmax_or_zeros.defjvp
+def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """From the weights alone, so a backward pass keeps nothing else."""
+    weights = _softmax_or_zeros(*primals)
+    weighted = weights * tangents[0]
+    return weights, weighted - weights * weighted.sum(-1, keepdims=True)
 
 
 class Attention(nn.Module):
