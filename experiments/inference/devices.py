@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import importlib
 import os
 import platform
@@ -25,6 +26,7 @@ def start(hardware: Hardware | None = None, runs: int | None = None) -> None:
     """Call before JAX first computes; later, it keeps the devices that it has."""
     hardware = hardware or Hardware()
     keep_freed_memory()
+    _set_imports_aside()
     for name, value in _cache_settings().items():
         jax.config.update(name, value)
     if not _is_count_chosen() and not hardware.coordinator:
@@ -32,6 +34,12 @@ def start(hardware: Hardware | None = None, runs: int | None = None) -> None:
             jax.config.update("jax_num_cpu_devices", cpu_devices(runs))
     hosts.join(hardware)
     _hide_false_alarms(True)
+
+
+@functools.cache
+def _set_imports_aside() -> None:
+    """Every full collection of garbage would otherwise walk through all that is imported, with all threads stopped."""
+    gc.freeze()
 
 
 @contextlib.contextmanager

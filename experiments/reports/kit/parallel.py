@@ -13,6 +13,8 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+import pyarrow
+
 from ....checkpoints import host_memory
 
 Result = TypeVar("Result")
@@ -98,6 +100,8 @@ class _SharedLoop:
 
 
 def _start_worker() -> "subprocess.Popen[bytes]":
+    host_memory.return_freed_memory()  # After a study, this frees more than a worker takes.
+    pyarrow.default_memory_pool().release_unused()
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     command = [sys.executable, "-P", "-c", _WORKER]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
