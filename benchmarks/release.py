@@ -1,6 +1,6 @@
 """Whole commands against the same commands of a released checkout. Run it on a quiet machine:
 
-git worktree add ../release 4303f34
+git worktree add ../release 0e4ba47
 python -m benchmarks.release --release=../release --pairs=rus-eng.tsv.gz
 
 Each command starts with an empty cache, so it compiles everything. `benchmarks.speed` has the rows for training.
@@ -17,6 +17,7 @@ from absl import app, flags
 
 from benchmarks.commands import Cost, run_command
 from benchmarks.racing import ROOT
+from geomjax import stats
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("release", None, "A checkout of the release.", required=True)
@@ -55,6 +56,13 @@ def largest_difference(one: pathlib.Path, other: pathlib.Path, file: str, value:
     return float((first - second).abs().max())
 
 
+def last_bleu(study: pathlib.Path) -> str:
+    """The mean over runs, with its 95% interval."""
+    table = pd.read_csv(study / "quality.csv").query("step == step.max()")
+    found = stats.mean_interval(table, value="bleu", run="run", task="task").iloc[0]
+    return f"{found['estimate']:.1f} [{found['low']:.1f}, {found['high']:.1f}]"
+
+
 def main(_: list[str]) -> None:
     print("| Command | Seconds | The release's | Ratio | Peak MB | The release's | Largest differences |")
     print("|---|---|---|---|---|---|---|")
@@ -71,6 +79,8 @@ def main(_: list[str]) -> None:
                     f"loss {largest_difference(new, old, 'quality.csv', 'loss'):.0e}, "
                     f"BLEU {largest_difference(new, old, 'quality.csv', 'bleu'):.0e}"
                 )
+                if row is demo:  # Each side trained its own weights, and rounded in its own way.
+                    differences = f"last BLEU {last_bleu(new)} and {last_bleu(old)}"
                 times = f"{now.seconds:.1f} | {before.seconds:.1f} | {before.seconds / now.seconds:.2f}"
                 print(
                     f"| {row.__doc__} | {times} | {now.peak_mb:.0f} | {before.peak_mb:.0f} | {differences} |",

@@ -16,6 +16,7 @@ from typing import Any
 
 import matplotlib.figure
 import numpy as np
+import sacrebleu
 from absl import app, flags
 
 from benchmarks import marian_base, workloads
@@ -161,7 +162,7 @@ def beam() -> Iterator[Contender]:
     """Beam 4 over the held-out sentences"""
     common = {
         "model": needed("marian"),
-        "texts": saved("sources", workloads.held_out_sources(FLAGS.pairs)),
+        "texts": saved("sources", workloads.held_out(FLAGS.pairs)),
         "longest": 47,
     }
     yield ours("", "beam", **common)
@@ -174,7 +175,7 @@ def base_beam() -> Iterator[Contender]:
     """Beam 4 over the held-out sentences, Marian base"""
     small, folder = load_pretrained(needed("marian")), pathlib.Path(FLAGS.out, "marian-base")
     marian_base.save(marian_base.enlarged(small), folder)
-    ids = saved("source-ids", small.tokenizer.encode(workloads.held_out_sources(FLAGS.pairs), source=True))
+    ids = saved("source-ids", small.tokenizer.encode(workloads.held_out(FLAGS.pairs), source=True))
     common = {"model": str(folder), "ids": ids, "longest": 47}
     yield ours("", "base_beam", **common)
     for choice in FLAGS.ctranslate2_settings:
@@ -239,6 +240,11 @@ def table_lines(title: str, timings: Sequence[Timing]) -> Iterator[str]:
         yield f"| {' | '.join(cells)} |"
 
 
+def bleu(translations: Sequence[list[int]]) -> float:
+    decode = load_pretrained(needed("marian")).tokenizer.decode
+    return sacrebleu.corpus_bleu(list(map(decode, translations)), [workloads.held_out(FLAGS.pairs, "reference")]).score
+
+
 def plot_cost(timings: Sequence[Timing]) -> None:
     figure, counts = matplotlib.figure.Figure((6, 3.2), dpi=150, layout="constrained"), list(map(int, FLAGS.run_counts))
     axes = figure.subplots()
@@ -275,6 +281,8 @@ def main(_: list[str]) -> None:
             print(*table_lines(title, timings), sep="\n", flush=True)
         if name == "cost":
             plot_cost(every)
+        if name == "base_beam":
+            print(*(f"| {one.label} | | | | | BLEU {bleu(one.result):.2f} |" for one in every), sep="\n")
 
 
 if __name__ == "__main__":

@@ -54,8 +54,8 @@ def step_operations(pairs: str, runs: int) -> float:
     return 3 * 2 * batches.usual_rows * (settings.layers * layer + target * width * VOCABULARY)
 
 
-def held_out_sources(pairs: str) -> list[str]:
-    return [pair.source for pair in hold_out([CorpusFile.parse(pairs)], 40, 1000)]
+def held_out(pairs: str, side: str = "source") -> list[str]:
+    return [getattr(pair, side) for pair in hold_out([CorpusFile.parse(pairs)], 40, 1000)]
 
 
 def paragraphs(path: str, count: int) -> list[str]:

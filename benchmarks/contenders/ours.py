@@ -154,7 +154,8 @@ def beam(model: str, texts: str, longest: int) -> Work:
 def base_beam(model: str, ids: str, longest: int) -> Work:
     _start(None)
     checkpoint, sources = marian_base.load(pathlib.Path(model)), read(ids)
-    inference, search = Inference(checkpoint), dataclasses.replace(checkpoint.search, beam_size=4, max_length=longest)
+    inference = Inference(checkpoint)
+    search = dataclasses.replace(checkpoint.search, beam_size=4, max_length=longest, early_stopping=True)  # A study's.
     return lambda: translate(inference, sources, search)
 
 
