@@ -27,11 +27,21 @@ hypothesis.settings.load_profile("seeded")
 def pytest_runtest_protocol(item):
     """Drawing takes longer than all the rest, so figures are blank unless a test is marked `drawing`.
 
-    This is a hook, and no fixture, so that it also holds while the fixtures of a module are made.
+    This is a hook, and no fixture, so that it also holds while the fixtures of a module are made. Every
+    report that a test writes is checked too.
     """
     from geomjax.experiments.reports.kit import style
+    from geomjax.experiments.store.results import PAGE, Store
+    from tests.page_checks import check_page
+
+    def finish(store, *, unchecked=Store.finish, **facts):
+        has_page = (store.results / PAGE).exists()
+        unchecked(store, **facts)
+        if has_page and store.folder.is_dir() and "://" not in str(store.folder):
+            check_page(store.folder)
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Store, "finish", finish)
         if not item.get_closest_marker("drawing"):
             patch.setattr(style, "render", blank_figure)
             patch.setattr(style, "printed", lambda *_: b"%PDF")

@@ -17,6 +17,7 @@ from ..estimates.estimate import estimate, make_sums
 from ..inference.loop import Inference
 from ..options import AnalysisOptions, flag, flags_with
 from ..reports.kit import Page, Section, Table
+from ..reports.one_model import page_of_estimates
 from ..store.results import Store
 from ..store.units import Measured, Saved, Unit
 
@@ -115,13 +116,14 @@ class Analysis:
         table = estimate(sums, by_label=True).drop(columns=["metric", "p"])
         return Outcome(
             {self.name: table},
-            lambda: Page(self.name, subtitle=self.options.short_name, sections=self.sections(table)),
+            lambda: page_of_estimates(self.name, self.options.short_name, self.units, table, self.sections(table)),
             lambda: [sums],
         )
 
     def sections(self, table: pd.DataFrame) -> list[Section]:
         """The report's sections, given the table of estimates."""
-        return [Section("Results", [Table(table, f"With 95% intervals. All are in {self.name}.csv.", digits=3)])]
+        caption = f"Each result, with its 95% interval over {self.units}, as in {self.name}.csv."
+        return [Section("Results", [Table(table, caption, digits=3)])]
 
     def find(self, unit: Unit) -> Saved | None:
         """What a unit measured, if the folder has it."""

@@ -11,8 +11,8 @@ from ..estimates.differences import ADJUSTMENT, against_baseline, by_seed, paire
 from ..estimates.over_runs import PAIRED
 from .crossed import CROSSED_METHOD, initialisation_against_order
 from .differences import report_differences
-from .kit import Finding, Page, covers
-from .spread import MOST_SENTENCES, series_name
+from .kit import Page, covers
+from .shapes import series_name
 
 
 def with_conditions(
@@ -27,12 +27,10 @@ def with_conditions(
     orders = [condition_of(variant).get(ORDER_SEED) for variant in final["variant"]]
     final = final.assign(variant=final["variant"].map(without_order), **{ORDER_SEED: orders})
 
-    findings, sections, tables, methods = [], [], {}, [*page.methods]
+    answers, sections, tables, methods = [], [], {}, [*page.methods]
     if final.loc[:, ORDER_SEED].nunique() > 1:
-        sentences, section, tables["crossed"] = initialisation_against_order(final, value, value, [*by, "variant"])
-        findings.append(
-            Finding("\n".join(sentences[:MOST_SENTENCES]), label="Initialisation or order?", section=section)
-        )
+        answer, section, tables["crossed"] = initialisation_against_order(final, value, value, [*by, "variant"])
+        answers.append(answer)
         sections.append(section)
         methods.append(CROSSED_METHOD)
     if final.loc[:, "variant"].nunique() > 1:
@@ -52,10 +50,11 @@ def with_conditions(
             "p is adjusted for all of these by Holm's method. Where data orders were crossed, each seed is first "
             "averaged over them, and intervals speak of new initialisations on those orders."
         )
-        finding, section = report_differences(paired, about, text)
-        findings.append(finding)
+        spread: Any = by_seed(final, value, keys).groupby([*keys, "variant"], dropna=False)[value].std()
+        seed_sd = spread.rename("sd").reset_index().rename(columns={"variant": "baseline"})
+        more, section = report_differences(paired, about, text, paired.merge(seed_sd, "left")["sd"])
+        answers = [*more, *answers]
         sections.append(section)
         methods.append(f"Conditions are paired by seed, in two-sided t-tests with {ADJUSTMENT}; {covers(paired)}.")
-    first, *rest = page.findings
-    findings, sections = [first, *findings, *rest], [*page.sections, *sections]
-    return dataclasses.replace(page, findings=findings, sections=sections, methods=methods), tables
+    answers, sections = [*answers, *page.answers], [*sections, *page.sections]
+    return dataclasses.replace(page, answers=answers, sections=sections, methods=methods), tables

@@ -1,24 +1,66 @@
-"""Paired differences between conditions, as a finding and a section."""
+"""Paired differences between conditions, as answers and a section."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
 
-from .kit import Finding, Section, Table, count, interval_of, next_seed_clause, p_cell, p_value, span, survives
-from .spread import MOST_SENTENCES, digits_for, failure_clause
+from .kit import (
+    RUNS_FAILED,
+    TOO_FEW,
+    Answer,
+    Section,
+    Table,
+    count,
+    interval_of,
+    overall,
+    p_cell,
+    span,
+    survives,
+)
+from .spread import LEVEL, digits_for, runs_cell
+
+_MOST_ANSWERS = 2
 
 
-def report_differences(paired: pd.DataFrame, about: Callable[[Any], str], text: str) -> tuple[Finding, Section]:
-    """`paired` has rows of paired.csv. `about` says what a row is a difference in, and `text` how they were made."""
+def report_differences(
+    paired: pd.DataFrame, about: Callable[[Any], str], text: str, seed_sd: Any
+) -> tuple[list[Answer], Section]:
+    """`paired` has rows of paired.csv. `about` says what a row is a difference in, and `text` how they were made.
+
+    `seed_sd` has the standard deviation between seeds under each row's baseline.
+    """
+    paired = paired.assign(margin=list(seed_sd))
     rows = paired.to_dict("records")
     names = [", ".join(filter(None, [f"{row['condition']} − {row['baseline']}", about(row)])) for row in rows]
-    section = Section("Paired differences", [text, Table(difference_table(paired, names), "All are in paired.csv.")])
-    largest = paired.loc[:, "estimate"].abs().fillna(-1).reset_index(drop=True).nlargest(MOST_SENTENCES).index
-    lines = [f"Of {len(rows):,} differences, these are the largest."] if len(rows) > MOST_SENTENCES else []
-    lines += [_sentence(names[n], rows[n]) for n in sorted(largest)]
-    verdict = "\n".join(lines) or "No seed has a value under two conditions."
-    return Finding(verdict, label="Paired by seed.", section=section), section
+    caption = "Each condition less its baseline."
+    section = Section("Paired differences", [text, Table(difference_table(paired, names), caption)])
+    if len(rows) <= _MOST_ANSWERS:
+        return [difference_answer(row, about(row), section) for row in rows], section
+    sizes = paired.assign(is_clear=paired["p_adjusted"] < LEVEL, size=paired["estimate"].abs()).reset_index(drop=True)
+    place = sizes.sort_values(["is_clear", "size"], ascending=False).index[0]
+    top, verdict = rows[place], overall([difference_verdict(row) for row in rows])
+    meaning = f"the largest difference: {names[place]}"
+    return [Answer("Do the conditions differ?", verdict, _size(top), meaning, section=section)], section
+
+
+def difference_verdict(row: Any) -> str:
+    """A difference is denied only if its interval lies within the row's `margin`: what a change of seed does."""
+    if pd.isna(row["p_adjusted"]):
+        return RUNS_FAILED if row["n_failed"] else TOO_FEW
+    if row["p_adjusted"] < LEVEL:
+        side = "lower" if row["estimate"] < 0 else "higher"
+        return f"Yes: {side}, in the next seed too" if survives(row) else f"Yes: {side} on average"
+    is_small = max(-row["low"], row["high"]) < row.get("margin", math.nan)
+    return "No, less than seeds do" if is_small else TOO_FEW
+
+
+def difference_answer(row: Any, about: str, section: Section) -> Answer:
+    question = f"Does {row['condition']} differ from {row['baseline']}" + (f" in {about}?" if about else "?")
+    meaning = f"the mean difference over {count(int(row['n_runs']), 'seed')}"
+    meaning += f"; {count(int(row['n_failed']), 'run')} failed" if row["n_failed"] else ""
+    return Answer(question, difference_verdict(row), _size(row), meaning, section=section)
 
 
 def difference_table(paired: pd.DataFrame, names: list[str], digits: int | None = None) -> pd.DataFrame:
@@ -28,23 +70,18 @@ def difference_table(paired: pd.DataFrame, names: list[str], digits: int | None 
         n = digits or digits_for(row)
         return {
             "difference": name,
-            "pairs": int(row["n_runs"]),
+            "differs?": difference_verdict(row),
+            "seeds": runs_cell(row),
             "mean [95%]": interval_of(row, n),
             **({"joint interval": span(row["joint_low"], row["joint_high"], n)} if "joint_low" in row else {}),
             "next seed": span(row["next_low"], row["next_high"], n),
             "adjusted p": p_cell(row["p_adjusted"]),
+            "over": row["generalises_over"],
             "note": row["note"],
         }
 
     return pd.DataFrame(map(cells, names, paired.to_dict("records")))
 
 
-def _sentence(name: str, row: Any) -> str:
-    digits = digits_for(row)
-    size = interval_of(row, digits) + (" in the logarithm" if "logarithms" in row["note"] else "")
-    if pd.isna(row["p_adjusted"]):
-        return f"{name}: {size}, with no test ({row['note']})."
-    over = f"{row['generalises_over']} ({count(int(row['n_runs']), 'pair')})"
-    test = p_value(row["p_adjusted"], "adjusted p") + next_seed_clause(row, digits)
-    lasts = "; that survives a change of seed" if survives(row) else ""
-    return f"{name}: {size} over {over}, {test}{lasts}{failure_clause(row)}."
+def _size(row: Any) -> str:
+    return interval_of(row, digits_for(row)) + (" (log)" if "logarithms" in row["note"] else "")

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ...stats.failures import RECORD
@@ -13,25 +14,23 @@ from ..estimates.numbering import Numbering
 from ..estimates.over_runs import OVER_RUNS, AtStep
 from ..estimates.ranks import SUM
 from . import run_map
-from .aligning import INTERPOLATED, common_last_step, last_steps
+from .aligning import CELL, INTERPOLATED, common_last_step, last_steps
 from .differences import report_differences
-from .kit import (
-    Block,
-    Details,
-    Finding,
-    Page,
-    Section,
-    count,
-    covers,
-    join,
-)
-from .ranks import extreme_ranks, pooling_method, strongest_findings
-from .spread import BOUNDED_METHOD, READING, Spread, series_name
+from .holding import HOLDING_METHOD, findings_of, holding_sections
+from .kit import YES, Answer, Block, Details, Page, Section, count, covers, join
+from .outlying import outlier_section
+from .ranks import extreme_ranks, pooling_method
+from .shapes import QUANTITIES, names_of, quantities_of, varying
+from .spread import BOUNDED_METHOD, Spread, at_most
 from .whole_curves import curve_map, difference_section
 
 _LABELS = ("task", "run", "seed", "step", "variant")
 # An edit's label says all of these.
 _SPELT_OUT = ("site", "parallel", "perpendicular", "layers", "heads_per_group", "control")
+# What the plain estimates of the built-in tables are.
+_QUANTITIES = {"shares": "share", "heads": "effect", "differences": "score less the whole embedding's"}
+_MOST_ANSWERS = 6
+_NEGLIGIBLE = 0.05  # Of the largest result of its kind. No seeds are planned for a smaller one.
 
 
 def report_over_runs(
@@ -51,41 +50,38 @@ def report_over_runs(
     by_run = by_run.sort_values("run", key=lambda runs: runs.map(order), kind="stable", ignore_index=True)
     labels = by_run.loc[:, keys].drop_duplicates(ignore_index=True)
     labels["series"] = group_numbers(labels, keys)
-    leading = where(labels, **{key: value for key, value in headline.items() if key in labels})
-    leading = leading if len(leading) else labels
-    leading = extreme_ranks(leading) if parts and numbering.is_by_rank else leading
+    everything = _spread(by_run, variance, nulls.drop_duplicates(), labels, command, has_curves=len(steps) > 1)
+    headed = where(labels, **{key: value for key, value in headline.items() if key in labels})
+    headed = headed if len(headed) else labels
+    leading = extreme_ranks(headed) if parts and numbering.is_by_rank else headed
+    main = _part_of(everything, leading)
+    outliers, plans = main.outliers(), _sizeable(main).seeds_needed(None)
 
-    everything = _spread(by_run, variance, nulls.drop_duplicates(), labels, has_curves=len(steps) > 1)
-    names = {row.pop("series"): _name(row, headline) for row in leading.to_dict("records")}
-    quantity = join(dict.fromkeys(filter(None, map(_quantity, leading.to_dict("records")))), most=3)
-    main = dataclasses.replace(everything.only(leading["series"]), names=names, quantity=quantity or command)
-    outliers, plans = main.outliers(), main.seeds_needed(None)
-
-    sections = list(main.sections())
-    findings = [Finding(text, label="Caution.") for text in _gaps(main)]
-    findings += strongest_findings(main, leading, parts) if parts else []
-    findings.append(Finding("\n".join(main.sentences()), label=f"{quantity or command}.", section=sections[-1]))
-    if len(paired):
-        finding, section = _differences(paired.merge(leading), main)
-        findings.append(finding)
+    # A probe's findings are its differences from the whole, and not its scores.
+    effects = where(labels, table="differences") if "table" in labels else labels.iloc[:0]
+    findings = findings_of(_part_of(everything, effects) if len(effects) else main)
+    answers, sections = holding_sections(findings)
+    drawn = _starred(_part_of(everything, headed), findings)
+    sections += drawn.sections()
+    answers += main.answers(sections[-1], most=1 if answers else 4)
+    if len(paired) and len(compared := paired.merge(leading)):
+        more, section = _differences(compared, main)
+        answers += more
         sections.append(section)
-    apart, section = main.outlier_section(outliers)
+    apart, section = outlier_section(main, outliers)
+    answers.append(apart)
     sections += [main.planning_section(plans), section]
-    findings.append(apart)
     if len(mapped := curve_map(main)):
-        finding, section = difference_section(main, mapped)
-        findings.append(finding)
+        answer, section = difference_section(main, mapped)
+        answers.append(answer)
         sections.append(section)
+    pooling = [pooling_method(numbering, parts)] if parts else []
     sections.append(_other_tables(everything, labels))
-    findings += [*main.failure_findings(diverged), *main.matching_findings()]
     left_out = [
         f"{run} diverged at step {step:,}, and is counted as failed from there on." for run, step in diverged.items()
     ]
-    if left_out := [*left_out, *(f"{model}: {why}" for model, why in failures.items())]:
-        findings.append(Finding("\n".join(left_out), label="No result."))
-    pooling = [pooling_method(numbering, parts)] if parts else []
-    findings += [Finding(text, label="Which is which.") for text in pooling]
-    findings.append(Finding(READING, label="Reading these."))
+    left_out += [f"{model} gave no result: {why}" for model, why in failures.items()]
+    cautions = [*_gaps(main), *main.cautions(diverged), *filter(None, [" ".join(left_out)]), *pooling]
 
     def labelled(result: pd.DataFrame) -> pd.DataFrame:
         if "variant" in by_run and by_run.loc[:, "task"].nunique() == 1:
@@ -99,14 +95,23 @@ def report_over_runs(
     by_run = by_run.drop(columns=RECORD)
     tables = {"by_run": by_run, "variance": variance, "outliers": labelled(outliers), "seeds_needed": labelled(plans)}
     tables |= {"map": labelled(mapped)} if len(mapped) else {}
+    tables |= {"findings": labelled(findings.drop(columns=["question", "where"]))} if len(findings) else {}
     models = len(by_run.loc[:, ["run", "step"]].drop_duplicates())
     sizes = f"{count(len(order), 'run')}, {count(models, 'model')} in all."
-    methods = [*main.methods(), BOUNDED_METHOD, *pooling, *left_out]
+    methods = [*main.methods(), BOUNDED_METHOD, *([HOLDING_METHOD] if len(findings) else []), *pooling, *left_out]
     if len(mapped):
         methods.append(run_map.METHOD)
     if len(paired):
         methods.append(f"Conditions are paired by seed, with {ADJUSTMENT} of p at each step; {covers(paired)}.")
-    page = Page(f"{command} over seeds", subtitle=sizes, findings=findings, sections=sections, methods=methods)
+    page = Page(
+        f"{command} over seeds",
+        subtitle=sizes,
+        answers=at_most(answers, _MOST_ANSWERS),
+        picture=drawn.picture(),
+        cautions=cautions,
+        sections=sections,
+        methods=methods,
+    )
     return tables | ({"paired": paired} if len(paired) else {}), page
 
 
@@ -123,7 +128,13 @@ def _gaps(main: Spread) -> list[str]:
 
 
 def _spread(
-    by_run: pd.DataFrame, variance: pd.DataFrame, nulls: pd.DataFrame, labels: pd.DataFrame, *, has_curves: bool
+    by_run: pd.DataFrame,
+    variance: pd.DataFrame,
+    nulls: pd.DataFrame,
+    labels: pd.DataFrame,
+    command: str,
+    *,
+    has_curves: bool,
 ) -> Spread:
     def placed(table: pd.DataFrame) -> pd.DataFrame:
         table = table.merge(labels, "left")
@@ -132,24 +143,52 @@ def _spread(
     values = placed(by_run).loc[:, ["series", "task", "run", "step", "value", RECORD]]
     values = values.loc[values[RECORD] | values["value"].notna()].assign(**{INTERPOLATED: False})
     intervals = placed(variance.merge(nulls, "left")).loc[:, ["series", "task", "step", *OVER_RUNS, "null"]]
-    names = {row.pop("series"): _name(row, {"table": None}) for row in labels.to_dict("records")}
     last = last_steps(values)
     common = common_last_step(values)
     # Nothing is interpolated here, so a cell that lacks the common step is given at its own.
     last.loc[last.index.isin(values.loc[values["step"] == common].set_index(["series", "task"]).index)] = common
-    return Spread(values, intervals.astype({"null": float}), last, names, "value", "step" if has_curves else None)
+    keys = labels.set_index("series")
+    for name in keys.filter(_SPELT_OUT) if "edit" in keys else ():
+        keys[name] = keys[name].astype(object).mask(keys["edit"].notna())
+    keys["metric"] = [_quantity(row, command) for row in labels.to_dict("records")]
+    keys = keys.drop(columns="table", errors="ignore")
+    return Spread(values, intervals.astype({"null": float}), last, {}, command, "step" if has_curves else None, keys)
 
 
-def _name(labels: Mapping[Any, Any], known: Mapping[str, Any]) -> str:
-    """Without what the heading says already."""
-    hidden = {*known, *(_SPELT_OUT if isinstance(labels.get("edit"), str) else ())}
-    if labels["metric"] in ("estimate", "value"):
-        hidden.add("metric")
-    return series_name({key: cell for key, cell in labels.items() if key not in hidden})
+def _quantity(labels: Mapping[Any, Any], command: str) -> str:
+    """What a result's metric is called. That is "value" where another of its keys names the quantity."""
+    table, metric = str(labels.get("table", command)), labels["metric"]
+    if metric not in ("estimate", "value", SUM):
+        return metric.replace("_", " ")
+    is_named = any(pd.notna(labels.get(key)) for key in QUANTITIES if key != "metric") and table not in _QUANTITIES
+    quantity = "value" if is_named else _QUANTITIES.get(table, table)
+    return f"layer's summed {quantity}" if metric == SUM else quantity
 
 
-def _quantity(labels: Mapping[Any, Any]) -> str:
-    return labels.get("table", "") if labels["metric"] in ("estimate", "value", SUM) else labels["metric"]
+def _part_of(everything: Spread, labels: pd.DataFrame) -> Spread:
+    """Some series, named by what tells them apart."""
+    keys = everything.labels.loc[labels["series"]].dropna(axis=1, how="all")
+    quantities = quantities_of(keys, everything.quantity)
+    quantity = join(dict.fromkeys(one for one in quantities if not one.startswith("layer's")), most=3)
+    told = varying(keys.drop(columns=list(QUANTITIES), errors="ignore").assign(quantity=quantities))
+    names = dict(zip(keys.index, names_of(told), strict=True))
+    return dataclasses.replace(everything.only(keys.index), names=names, quantity=quantity, labels=keys)
+
+
+def _sizeable(main: Spread) -> Spread:
+    rows = main.final_intervals
+    sizes = rows["estimate"].abs()
+    largest: Any = sizes.groupby(np.array(quantities_of(main.labels_of(rows), main.quantity))).transform("max")
+    is_ratio = rows["null"] == 1
+    return main.only(rows.loc[is_ratio | ~(sizes < _NEGLIGIBLE * largest), "series"])
+
+
+def _starred(spread: Spread, findings: pd.DataFrame) -> Spread:
+    """With a star for each effect whose sign holds."""
+    held = pd.MultiIndex.from_frame(findings.loc[findings["holds"] == YES, CELL])
+    rows = spread.intervals
+    is_starred = pd.MultiIndex.from_frame(rows.loc[:, CELL]).isin(held) & rows["null"].notna()
+    return dataclasses.replace(spread, intervals=rows.assign(starred=is_starred))
 
 
 def _last(paired: pd.DataFrame) -> pd.DataFrame:
@@ -160,16 +199,18 @@ def _last(paired: pd.DataFrame) -> pd.DataFrame:
     return common.loc[common["step"].isna() | (common["step"] == common.groupby(keys)["step"].transform("max"))]
 
 
-def _differences(paired: pd.DataFrame, main: Spread) -> tuple[Finding, Section]:
+def _differences(paired: pd.DataFrame, main: Spread) -> tuple[list[Answer], Section]:
     def about(row: Any) -> str:
-        name = main.names[row["series"]]
-        return f"{name} at step {row['step']:,}".lstrip() if main.along else name
+        name = main.names[row["series"]] or main.quantity
+        return f"{name} at step {row['step']:,}" if main.along else name
 
     text = (
         "Runs of two conditions that share a seed are a pair, and each pair gives one difference. The intervals hold "
         "one at a time."
     )
-    return report_differences(_last(paired), about, text)
+    last = _last(paired)
+    seed_sd = main.final_intervals.loc[:, [*CELL, "seed_sd"]].rename(columns={"task": "baseline"})
+    return report_differences(last, about, text, last.loc[:, ["series", "baseline"]].merge(seed_sd, "left")["seed_sd"])
 
 
 def _other_tables(everything: Spread, labels: pd.DataFrame) -> Section:
@@ -177,6 +218,6 @@ def _other_tables(everything: Spread, labels: pd.DataFrame) -> Section:
         "by_run.csv has each model's numbers, and variance.csv their intervals. Each model's own tables are in runs/. "
         "For its own page, give the same command its --run and --step, with that folder as --out."
     ]
-    for name, own in labels.groupby("table", sort=False) if "table" in labels else ():
-        blocks.append(Details(f"{name}.csv", [everything.only(own["series"]).listing()]))
+    tables = list(labels.groupby("table", sort=False)) if "table" in labels else []
+    blocks += [Details(f"Every result: {name}", [_part_of(everything, own).listing()]) for name, own in tables]
     return Section("Every result", blocks)

@@ -3,11 +3,8 @@
 import pandas as pd
 
 from ..estimates.numbering import Numbering
-from ..estimates.ranks import PARTS, RANK
-from .kit import Finding, join
-from .spread import Spread
-
-_NAMED = 3
+from ..estimates.ranks import RANK
+from .kit import join
 
 
 def extreme_ranks(labels: pd.DataFrame) -> pd.DataFrame:
@@ -15,15 +12,6 @@ def extreme_ranks(labels: pd.DataFrame) -> pd.DataFrame:
     family = [name for name in labels if name not in (RANK, "series")]
     lowest = labels.groupby(family, dropna=False)[RANK].transform("max")
     return labels.loc[labels[RANK].isna() | (labels[RANK] == 1) | (labels[RANK] == lowest)]
-
-
-def strongest_findings(main: Spread, labels: pd.DataFrame, parts: list[str]) -> list[Finding]:
-    """The leading results of single parts that lie furthest from zero. It is empty if there are none."""
-    is_part = labels.filter([RANK, *PARTS]).notna().any(axis=1)
-    rows = main.only(labels.loc[is_part, "series"]).final_intervals.dropna(subset="estimate")
-    largest = rows.sort_values("estimate", key=lambda x: -abs(x), kind="stable")["series"].unique()[:_NAMED]
-    lines = [line for series in largest for line in main.only([series]).sentences()]
-    return [Finding("\n".join(lines), label=f"The strongest {_plural(parts)}.")] if lines else []
 
 
 def pooling_method(numbering: Numbering, parts: list[str]) -> str:

@@ -1,16 +1,33 @@
 """A map of the runs, and what its outliers and kinds mean in words. For `stats.map_curves` and `stats.map_pairs`."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .kit import Block, Figure, Finding, Note, Points, Section, count, join, palette, percent
+from .kit import (
+    CANNOT_TELL,
+    NO,
+    TOO_FEW,
+    YES,
+    Answer,
+    Block,
+    Figure,
+    Note,
+    Points,
+    Section,
+    Table,
+    count,
+    join,
+    palette,
+    percent,
+)
 from .spread import MOST_SENTENCES
 
 MOST_MAPS = 6
+_ENOUGH_RUNS = 8  # With fewer, a search that finds nothing says little.
 _MOST_NAMED = 32  # On a map with more runs, only the outliers are named.
 METHOD = (
     "Runs are mapped by classical multidimensional scaling. Outliers were sought by a generalised ESD test of the "
@@ -19,7 +36,7 @@ METHOD = (
 )
 
 
-def map_section(rows: pd.DataFrame, about: str, more: Sequence[Block] = ()) -> tuple[Finding, Section]:
+def map_section(rows: pd.DataFrame, about: str, more: Sequence[Block] = ()) -> tuple[Answer, Section]:
     """Names the outliers and kinds, and draws the map.
 
     `about` says what the distances are of. If `rows` has several groups, its column `panel` holds their titles.
@@ -27,26 +44,24 @@ def map_section(rows: pd.DataFrame, about: str, more: Sequence[Block] = ()) -> t
     rows = rows.assign(**{name: rows[name].fillna("") if name in rows else "" for name in ("panel", "task")})
     rows = rows.assign(run=rows["run"].map(run_label, na_action="ignore"))
     cells = [own for _, own in rows.groupby(["panel", "task"], sort=False)]
-    lines = [line for own in cells for line in _sentences(own)]
-    if len(lines) > MOST_SENTENCES:
-        lines[MOST_SENTENCES:] = [f"The table of the map has {len(lines) - MOST_SENTENCES:,} more such findings."]
+    found = [one for own in cells for one in _findings(own)]
     notes = [note for note in dict.fromkeys("; ".join(rows["note"]).split("; ")) if note]
-    most: Any = max(own["distance"].count() for own in cells)
-    if lines:
-        lines.insert(0, f"By {about}:")
-    elif most < 3:
-        lines = [f"There are too few comparable runs to tell by {about}."]
-    else:
-        caveat = " So few runs can hide much." if most < 8 else ""
-        lines = [f"By {about}, the tests find no outlier and no distinct kinds of run.{caveat}"]
-    lines += [f"Note: {note}." for note in notes if "tie" in note.split()][:MOST_SENTENCES]
-
-    blocks: list[Block] = [Finding("\n".join(lines))]
+    blocks: list[Block] = [Table(pd.DataFrame(found), f"What sets runs apart, by {about}.")] if found else []
     if len(placed := rows.dropna(subset="shown").loc[lambda some: some["n_runs"] >= 3]):
         blocks.append(_figure(placed, about))
     blocks += [*more, METHOD, *([Note(f"Notes: {'; '.join(notes[:MOST_SENTENCES])}.")] if notes else [])]
     section = Section("Which seed is different?", blocks)
-    return Finding("\n".join(lines), label="Which seed is different?", section=section), section
+
+    fewest = min(len(own.dropna(subset="distance")) for own in cells)
+    if found:
+        verdict = f"Yes: {found[0]['runs']}" if len(found[0]["runs"]) < 30 else YES
+        meaning = ", ".join(filter(None, [found[0]["finding"], found[0]["where"]]))
+        meaning += f"; and {len(found) - 1:,} more" if len(found) > 1 else ""
+    else:
+        verdict = CANNOT_TELL if any("tie" in note.split() for note in notes) else NO
+        verdict = verdict if fewest >= _ENOUGH_RUNS else TOO_FEW
+        meaning = f"no outlier and no distinct kinds were found among {count(fewest, 'run')}"
+    return Answer(f"Does any seed stand apart by {about}?", verdict, meaning=meaning, section=section), section
 
 
 def run_label(run: object) -> str:
@@ -64,21 +79,16 @@ def notable_first(rows: pd.DataFrame) -> list[str]:
     return is_plain.sort_values(kind="stable").index.tolist()
 
 
-def _sentences(rows: pd.DataFrame) -> list[str]:
+def _findings(rows: pd.DataFrame) -> Iterator[dict[str, str]]:
     place = ", ".join(str(part) for part in (rows["panel"].iloc[0], rows["task"].iloc[0]) if part != "")
-    where = f" in {place}" if place else ""
-    lines = []
     for row in rows.loc[rows["outlier"]].to_dict("records"):
         at = row.get("furthest_at", math.nan)
-        lines.append(
-            f"{row['run']} is an outlier{where}" + ("." if math.isnan(at) else f", furthest off at {at:,.10g}.")
-        )
+        finding = "an outlier" + ("" if math.isnan(at) else f", furthest off at {at:,.10g}")
+        yield {"runs": row["run"], "finding": finding, "where": place}
     kinds = [join(in_order(own["run"])) for _, own in rows.loc[rows["kind"] > 0].groupby("kind")]
     if len(kinds) > 1:
-        lines.append(
-            f"The runs{where} are of {count(len(kinds), 'kind')} ({'; '.join(kinds)}), so their mean may describe none."
-        )
-    return lines
+        finding = f"{count(len(kinds), 'kind')} of run, so their mean may describe none"
+        yield {"runs": "; ".join(kinds), "finding": finding, "where": place}
 
 
 def _figure(rows: pd.DataFrame, about: str) -> Figure:
@@ -98,7 +108,8 @@ def _figure(rows: pd.DataFrame, about: str) -> Figure:
             hollow="outlier" if has_tasks else None,
             named="name",
             title=title,
-            xlabel=f"both axes: {percent(own['shown'].iloc[0])} of the spread",
+            xlabel=f"distance (both axes show {percent(own['shown'].iloc[0])} of the spread)",
+            ylabel="distance",
             settings={"aspect": "equal", "adjustable": "datalim", "xmargin": 0.15, "ymargin": 0.15},
         )
         panels.append(panel)

@@ -1,9 +1,9 @@
-"""How a value spreads over seeds: the tables, figures and sentences that both kinds of variance page share."""
+"""How a value spreads over seeds: the tables, figures and answers that the pages over runs share."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,35 +11,38 @@ import pandas as pd
 
 from ... import stats
 from ...stats.failures import RECORD, Tally
-from ...stats.outliers import odd_one_out, outlying
-from ..estimates.frames import stacked, where
+from ...stats.outliers import outlying
+from ..estimates.frames import ENDS, stacked, where
 from .aligning import CELL, INTERPOLATED
 from .kit import (
+    CANNOT_TELL,
+    RUNS_FAILED,
+    TOO_FEW,
+    Answer,
     Block,
     Curves,
     Figure,
-    Finding,
-    Intervals,
-    Names,
     Note,
     Section,
     Table,
     count,
     covers,
+    interval,
     interval_of,
     join,
-    next_seed_clause,
     number,
     palette,
     percent,
     span,
-    survives,
 )
+from .shapes import quantities_of, shaped
 
 LEVEL = 0.05
-MOST_PANELS, MOST_ROWS, MOST_SENTENCES = 12, 48, 6
+MOST_PANELS, MOST_SENTENCES = 12, 6
 _MOST_COLORS = 8  # With more tasks, bands and a legend would hide the curves.
-_DIFFERENCES = (0.01, 0.02, 0.05)  # Of the mean, where the user names none.
+_DIFFERENCES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)  # Of the mean, where the user names none.
+_PLANS = 3  # For each result.
+_SMALLEST_EFFECT = 0.2  # In standard deviations between seeds: Cohen's "small", which takes 394 seeds to find.
 READING = (
     "Brackets hold 95% intervals. That of the mean narrows as seeds are added. The next-seed interval does not: it "
     "holds what one new seed would give, if seeds spread normally and no rare kind of run is missing from these."
@@ -60,6 +63,7 @@ class Spread:
         names: Each series' name.
         quantity: What the values are, for axes.
         along: What the steps are called, or None where there is one.
+        labels: The keys of each series, by its number. They decide the shape of the figures.
     """
 
     values: pd.DataFrame
@@ -68,6 +72,7 @@ class Spread:
     names: Mapping[int, str]
     quantity: str
     along: str | None
+    labels: pd.DataFrame
 
     @functools.cached_property
     def at_last_step(self) -> pd.DataFrame:
@@ -98,31 +103,53 @@ class Spread:
         return pd.concat(rows) if rows else self.final.iloc[:0].assign(others_mean=[], others_sd=[])
 
     def seeds_needed(self, difference: float | None) -> pd.DataFrame:
-        """series, task, difference, and the seeds with which a t-test finds it between two unpaired conditions."""
-        rows = self.at_last_step
-        size: Any = rows.groupby(CELL)["value"].transform("mean").abs()
-        plans = []
-        for step in [pd.Series(difference, size.index)] if difference else [share * size for share in _DIFFERENCES]:
-            scaled = rows.assign(difference=step, value=rows["value"] / step.where(step > 0))
-            plans.append(stats.seeds_needed(scaled, value="value", run="run", by=[*CELL, "difference"], difference=1))
-        table = pd.concat(plans).sort_values([*CELL, "difference"], ignore_index=True)
-        return table.loc[:, [*CELL, "difference", "seeds", "low", "high", "n_runs", "note", "n_failed"]]
+        """series, task, difference, and the seeds with which a t-test finds it between two unpaired conditions.
+
+        The default differences are the first few shares of the mean that are not lost in the noise between seeds.
+        """
+        rows = self.at_last_step.loc[:, [*CELL, "run", "value", RECORD]]
+        cells: Any = rows.groupby(CELL)["value"].agg(["mean", "std"]).reset_index()
+        if difference:
+            asked = cells.assign(difference=difference)
+        else:
+            asked = cells.merge(pd.DataFrame({"share": _DIFFERENCES}), "cross")
+            asked = asked.assign(difference=asked["share"] * asked["mean"].abs())
+            is_lost = asked["difference"] < _SMALLEST_EFFECT * asked["std"]
+            asked = asked.loc[(asked["difference"] > 0) & ~is_lost].groupby(CELL).head(_PLANS)
+        rows = rows.merge(asked.loc[:, [*CELL, "difference"]])
+        columns = [*CELL, "difference", "seeds", "low", "high", "n_runs", "note", "n_failed"]
+        if rows.empty:
+            return pd.DataFrame(columns=columns)
+        scaled = rows.assign(value=rows["value"] / rows["difference"])
+        table = stats.seeds_needed(scaled, value="value", run="run", by=[*CELL, "difference"], difference=1)
+        return table.sort_values([*CELL, "difference"], ignore_index=True).loc[:, columns]
+
+    def labels_of(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The keys and then the task of these rows, which have the columns of CELL."""
+        labels = self.labels.rename(columns={"task": "task "}).loc[rows["series"]].reset_index(drop=True)
+        return labels.assign(task=rows["task"].to_numpy())
 
     def name_of(self, row: Any) -> str:
         parts = [self.names[row["series"]], row["task"] if self.values.loc[:, "task"].nunique() > 1 else ""]
         return ", ".join(part for part in parts if part) or self.quantity
 
-    def sentences(self) -> list[str]:
-        """How large, how sure and over what: for each cell, or for the few whose seeds spread most."""
+    def answers(self, section: Section | None, most: int = 4) -> list[Answer]:
+        """What the next seed will give: in each cell, or if there are more than `most`, where seeds spread most."""
         rows = self.final_intervals
-        lead = []
-        if len(rows) > MOST_SENTENCES:
-            lead = [f"Of {len(rows):,} results, these {MOST_SENTENCES} vary most between seeds."]
-            rows = rows.sort_values("seed_sd", ascending=False, kind="stable").head(MOST_SENTENCES).sort_index()
-        return lead + [self._sentence(row) for row in rows.to_dict("records")]
+        if len(rows) <= most:
+            return [self._answer(row, section) for row in rows.to_dict("records")]
+        row = rows.loc[rows["seed_sd"].fillna(-1).idxmax()].to_dict()
+        size = interval(row["estimate"], row["next_low"], row["next_high"], digits_for(row))
+        meaning = "its mean" + ("" if math.isnan(row["next_low"]) else ", with the next seed's interval")
+        question = f"Which of {len(rows):,} results varies most between seeds?"
+        said = TOO_FEW if math.isnan(row["seed_sd"]) else self.name_of(row)
+        return [Answer(question, said, size, meaning, section=section)]
 
-    def failure_findings(self, diverged_at: Mapping[str, int] | None = None) -> list[Finding]:
-        """Names the runs that failed, with their rate. It is empty if none did."""
+    def cautions(self, diverged_at: Mapping[str, int] | None = None) -> list[str]:
+        """Names the runs that failed or stop early, and says what was done to set like beside like."""
+        return [" ".join(lines) for lines in (self._failures(diverged_at or {}), self._matching()) if lines]
+
+    def _failures(self, diverged_at: Mapping[str, int]) -> list[str]:
         lines, seen = [], set()
         has_failed = self.values.groupby(CELL)[RECORD].transform("any")
         for (series, task), own in self.values.loc[has_failed].groupby(CELL):  # pyright: ignore
@@ -130,14 +157,14 @@ class Spread:
             if (cell := (task, *failed.index)) in seen:  # One run fails in all its series.
                 continue
             seen.add(cell)
-            names = tuple(self._failed_run(str(run), step, diverged_at or {}) for run, step in failed.items())
+            names = tuple(self._failed_run(str(run), step, diverged_at) for run, step in failed.items())
             tally = Tally(names, len(failed), own.loc[:, "run"].nunique())
             lines.append(f"{self.name_of({'series': series, 'task': task})}: {tally}.")
         if not lines:
             return []
         if len(lines) > MOST_SENTENCES:
             lines[MOST_SENTENCES:] = [f"Runs failed in {len(lines) - MOST_SENTENCES:,} more results: see variance.csv."]
-        return [Finding("\n".join([*lines, "Estimates are of the survivors."]), label="Failed runs.")]
+        return [*lines, "Estimates are of the survivors."]
 
     def _failed_run(self, run: str, step: float, diverged_at: Mapping[str, int]) -> str:
         name = f"run {run}" if run.isdigit() else run
@@ -145,8 +172,7 @@ class Spread:
             return f"{name} at step {diverged_at[run]:,}"
         return f"{name} by {self.along} {step:,.10g}" if self.along else name
 
-    def matching_findings(self) -> list[Finding]:
-        """Says what was done to set like beside like. It is empty if nothing was."""
+    def _matching(self) -> list[str]:
         lines = []
         cells = (
             self.values.loc[:, CELL]
@@ -167,14 +193,30 @@ class Spread:
             lines.append(f"Each result is at its own last {self.along}, so they are not to be compared.")
         if self.values.loc[:, INTERPOLATED].any():
             lines.append(f"Where runs logged at different values of {self.along}, they are interpolated linearly.")
-        return [Finding("\n".join(lines), label="Like with like.")] if lines else []
+        runs = self.values.loc[:, [*CELL, "run"]].drop_duplicates().merge(self.final_intervals.loc[:, CELL])
+        lacking = runs.merge(self.at_last_step, "left").loc[lambda rows: rows["step"].isna()]
+        has_tasks: Any = self.values.groupby("run")["task"].nunique().max() > 1
+        if early := dict.fromkeys(lacking["run"] + " of " + lacking["task"] if has_tasks else lacking["run"]):
+            lines.append(f"Left out for lack of a last value: {count(len(early), 'run')} ({join(early)}).")
+        return lines
+
+    @property
+    def has_curves(self) -> bool:
+        return bool(self.along and self.values.loc[:, "step"].nunique() > 1)
+
+    def picture(self) -> Figure | None:
+        """For the first screen: the curves of one or two series, and otherwise the last values."""
+        is_few = self.values.loc[:, "series"].nunique() <= 2
+        if self.has_curves and (is_few or self.final.empty):
+            return self.curves_figure()
+        return self._last_values[1] if len(self.final) else None
 
     def sections(self) -> Iterator[Section]:
         """Each seed's curve, and its last value beside both intervals."""
-        if self.along and self.values.loc[:, "step"].nunique() > 1:
-            yield Section("Each seed's curve", [self._curves_figure()])
-        blocks = [self._seeds_figure(), self.listing()] if len(self.final_intervals) else [Note("No run has a value.")]
-        yield Section("The mean and the next seed", blocks)
+        if self.has_curves:
+            yield Section("Each seed's curve", [self.curves_figure()])
+        blocks: list[Block] = [self.seeds_figure()] if len(self.final) else [Note("No run has a value.")]
+        yield Section("The mean and the next seed", [*blocks, self.listing(), READING])
 
     def methods(self) -> list[str]:
         """For a paper: how many runs there are, and how they were summed up."""
@@ -192,57 +234,14 @@ class Spread:
         return [*sentences, "Outlying runs were sought by Rosner's generalised ESD test at 5%, and none was removed."]
 
     def listing(self) -> Table:
-        return Table(
-            pd.DataFrame(map(self._cells, self.final_intervals.to_dict("records"))), "All are in variance.csv."
-        )
-
-    def outlier_section(self, outliers: pd.DataFrame) -> tuple[Finding, Section]:
-        """Names the runs that lie apart, and those that stop early."""
-        runs = self.values.loc[:, [*CELL, "run"]].drop_duplicates().merge(self.final_intervals.loc[:, CELL])
-        lacking = runs.merge(self.at_last_step, "left").loc[lambda rows: rows["step"].isna()]
-        has_tasks: Any = (
-            self.values.loc[:, "task"].nunique() > 1 and self.values.groupby("run")["task"].nunique().max() > 1
-        )
-        unfinished = list(dict.fromkeys(lacking["run"] + " of " + lacking["task"] if has_tasks else lacking["run"]))
-        most: Any = self.final.groupby(CELL).size().max() if len(self.final) else 0
-        if len(outliers):
-            lines = [
-                f"{row['run']} lies apart: {self.name_of(row)} is {row['value']:.4g}, where the other runs have "
-                f"{row['others_mean']:.4g} with a standard deviation of {row['others_sd']:.2g}."
-                for row in outliers.drop_duplicates(["task", "run"]).head(MOST_SENTENCES).to_dict("records")
-            ]
-            lines.append("Outlying runs stay in every interval, which they make less trustworthy.")
-        else:
-            caveat = ", though so few runs can hide much" if most < 5 else ""
-            when = f" at the last {self.along}" if self.along else ""
-            lines = [f"No run lies further from the others than chance allows{when}{caveat}."]
-        untested = [
-            own.iloc[place]
-            for _, own in self.final.groupby(CELL)
-            if len(own) < 10 and (place := odd_one_out(own["value"].to_numpy(float))) is not None
-        ]
-        if untested and not len(outliers):
-            lines = []
-        lines += [
-            f"{row['run']} alone differs: {self.name_of(row)} is {row['value']:.4g}. "
-            "The other runs tie, so no test applies."
-            for row in untested[:MOST_SENTENCES]
-        ]
-        if unfinished:
-            lines.append(f"Left out for lack of a last value: {count(len(unfinished), 'run')} ({join(unfinished)}).")
-        blocks: list[Block] = [
-            Finding("\n".join(lines)),
-            "The test is Rosner's generalised ESD, at 5% over all results together. It sets aside up to a fifth of the "
-            "runs in turn, and two among seven or more. More failures than that can hide each other.",
-        ]
-        if len(outliers):
-            named = outliers.assign(series=[self.name_of(row) for row in outliers.to_dict("records")])
-            blocks.append(Table(named.drop(columns=["task", "step"]), "All are in outliers.csv.", digits=4))
-        section = Section("Outlying seeds", blocks)
-        return Finding("\n".join(lines), label="Outlying seeds.", section=section), section
+        steps = list(set(self.final_intervals["step"]))
+        when = f" at {self.along} {steps[0]:,.10g}" if self.along and len(steps) == 1 else ""
+        caption = f"The mean {self.quantity} over runs{when}, with the standard deviation between seeds."
+        rows = pd.DataFrame(map(self._cells, self.final_intervals.to_dict("records")))
+        return Table(rows if len(steps) > 1 else rows.drop(columns="at", errors="ignore"), caption)
 
     def planning_section(self, plans: pd.DataFrame) -> Section:
-        plans = plans.dropna(subset="difference").astype(dict.fromkeys(["seeds", "low", "high"], float))
+        plans = plans.astype(dict.fromkeys(["seeds", "low", "high"], float))
         rows = [
             {
                 "result": self.name_of(row),
@@ -253,34 +252,39 @@ class Spread:
                 ),
             }
             for row in plans.to_dict("records")
-            if row["difference"]
         ]
-        text = (
+        blocks: list[Block] = [
             "With this many seeds in each of two unpaired conditions that spread like these runs, a t-test finds the "
-            f"difference four times in five. Unless one was given, differences are {join(map(percent, _DIFFERENCES))} "
-            "of the mean. Conditions that share their seeds often need fewer."
-        )
-        return Section("Seeds needed", [text, Table(pd.DataFrame(rows), "All are in seeds_needed.csv.")])
+            "difference four times in five. Conditions that share their seeds often need fewer. Unless a difference "
+            f"was given, they are the first {_PLANS} of {join(map(percent, _DIFFERENCES))} of the mean that reach a "
+            "fifth of the standard deviation between seeds."
+        ]
+        if rows:
+            blocks.append(Table(pd.DataFrame(rows), "The seeds to train, as in seeds_needed.csv."))
+        if unplanned := len(self.final_intervals) - len(plans.drop_duplicates(CELL)):
+            blocks.append(Note(f"There is no plan for {count(unplanned, 'result')} with a mean near zero, or none."))
+        return Section("Seeds needed", blocks)
 
-    def _sentence(self, row: Any) -> str:
-        when = f" at {self.along} {row['step']:,.10g}" if self.along else ""
-        digits, runs = digits_for(row), count(int(row["n_runs"]), "run")
-        size = f"{self.name_of(row)}{when}: {interval_of(row, digits)}"
-        if row["n_failed"] and not row["n_runs"]:
-            return f"{self.name_of(row)}{when}: every run failed."
-        if math.isnan(row["low"]):
-            return f"{size} in {runs}, with no interval ({row['note']})."
-        size += f" over {row['generalises_over']} ({runs}){next_seed_clause(row, digits)}"
-        null = row.get("null", math.nan)
-        if survives({end: row[end] - null for end in ("next_low", "next_high")}):
-            size += f"; that it is {'above' if row['estimate'] > null else 'below'} {null:g} survives a change of seed"
-        return f"{size}{failure_clause(row)}."
+    def _answer(self, row: Any, section: Section | None) -> Answer:
+        question, digits = f"What will the next seed give for {self.name_of(row)}?", digits_for(row)
+        if not row["n_runs"]:
+            return Answer(question, "Every run failed" if row["n_failed"] else CANNOT_TELL, section=section)
+        meaning = f"the mean of {count(int(row['n_runs']), 'run')}"
+        meaning += f" at {self.along} {row['step']:,.10g}" if self.along else ""
+        if not math.isnan(row["next_low"]):
+            said = f"{number(row['next_low'], digits)} to {number(row['next_high'], digits)}"
+        elif row["n_failed"]:
+            said, meaning = RUNS_FAILED, f"{meaning}; {row['n_failed']:.0f} more failed"
+        else:
+            said, meaning = TOO_FEW if row["n_runs"] < 2 else CANNOT_TELL, f"{meaning}; {row['note']}"
+        return Answer(question, said, interval_of(row, digits), meaning, section=section)
 
     def _cells(self, row: Any) -> dict[str, Any]:
         digits = digits_for(row)
         return {
             "result": self.name_of(row),
-            "runs": f"{row['n_runs']:.0f} (+{row['n_failed']:.0f} failed)" if row["n_failed"] else int(row["n_runs"]),
+            "at": f"{self.along} {row['step']:,.10g}",
+            "runs": runs_cell(row),
             "mean [95%]": interval_of(row, digits),
             "next seed": span(row["next_low"], row["next_high"], digits),
             "sd": f"{number(row['seed_sd'], 3)} (log)"
@@ -290,16 +294,32 @@ class Spread:
             "note": row["note"],
         }
 
-    def _curves_figure(self) -> Figure:
-        looks, shown = palette(self.values["task"]), list(dict.fromkeys(self.values["series"]))
-        has_runs = len(looks) <= _MOST_COLORS
-        caption = "Thin lines are single runs. Bands hold 95% intervals of the mean, and dashes those of the next seed."
-        if not has_runs:
-            caption = "Each line is the mean of one task's runs. variance.csv has their intervals."
-        if len(shown) > MOST_PANELS:
-            caption += f" These are the last {MOST_PANELS} of {len(shown)} series."
+    def curves_figure(self) -> Figure:
+        """Each run's curve, under the mean of its task."""
+        return self._curves
+
+    def seeds_figure(self) -> Figure:
+        """The last values, in the shape that their labels have."""
+        return self._last_values[0]
+
+    @functools.cached_property
+    def _curves(self) -> Figure:
+        looks, labels = palette(self.values["task"]), self.labels.loc[self.values["series"].unique()]
+        has_runs, n_series = len(looks) <= _MOST_COLORS, len(labels)
+        if n_series > MOST_PANELS and "layer" in labels:
+            labels = labels.loc[labels["layer"] == labels["layer"].max()]
+        labels = labels.head(MOST_PANELS)
+        caption = f"The mean {self.quantity} by {self.along}. "
+        if has_runs:
+            caption += (
+                "Thin lines are single runs. Bands hold 95% intervals of the mean, and dashes those of the next seed."
+            )
+        else:
+            caption += "Each line is the mean of one task's runs."
+        if len(labels) < n_series:
+            caption += f" Of {n_series:,} results, these are {len(labels)}{' in the last layer' * ('layer' in labels)}."
         panels = []
-        for series in shown[-MOST_PANELS:]:
+        for series, quantity in zip(labels.index, quantities_of(labels, self.quantity), strict=True):
             one = self.only([series])
             rows = self._marks(one.values, one.intervals)
             panel = Curves(
@@ -308,31 +328,19 @@ class Spread:
                 series="task",
                 run="run",
                 outer="next",
-                title=self.names[series],
+                title="" if self.names[series] == quantity else self.names[series],
                 xlabel=self.along or "",
-                ylabel=self.quantity,
+                ylabel=quantity,
             )
             panels.append(panel)
         return Figure("curves", caption, panels, looks=looks, has_legend=has_runs and len(looks) > 1)
 
-    def _seeds_figure(self) -> Figure:
-        caption = (
-            "Dots are single runs. Thick lines are 95% intervals of the mean, and thin ones those of the next seed."
-        )
-        if len(self.final_intervals) > MOST_ROWS:
-            caption += f" These are the last {MOST_ROWS} of {len(self.final_intervals):,} results."
-        means = self.final_intervals.tail(MOST_ROWS)
-        means = means.assign(row=range(len(means)), result=list(map(self.name_of, means.to_dict("records"))))
-        panel = Intervals(
-            self._marks(self.final.merge(means.loc[:, [*CELL, "row", "result"]]), means),
-            Names("row", "result"),
-            series="task",
-            run="run",
-            outer="next",
-            rules=dict.fromkeys(means["null"].dropna() if "null" in means else (), ""),
-            xlabel=self.quantity,
-        )
-        return Figure("seeds", caption, [panel], looks=palette(self.values["task"]), has_legend=False)
+    @functools.cached_property
+    def _last_values(self) -> tuple[Figure, Figure]:
+        means = self.final_intervals
+        runs = self.final.merge(means.loc[:, CELL].assign(row=range(len(means)))).loc[:, ["row", "run", "value"]]
+        results = means.filter([*ENDS, "next_low", "next_high", "null", "starred"])
+        return shaped("seeds", self.labels_of(means), results, self.quantity, "seeds", runs)
 
     def _marks(self, values: pd.DataFrame, intervals: pd.DataFrame) -> pd.DataFrame:
         """Means and single runs in one table, with their series by name."""
@@ -359,12 +367,16 @@ def diverged_sentence(diverged: Mapping[str, int]) -> str:
     return f"{count(len(diverged), 'run')} diverged: {named}. Later estimates are of the survivors."
 
 
-def failure_clause(row: Any) -> str:
-    """To end a sentence on a result from `stats`."""
-    if not row["n_failed"]:
-        return ""
-    barred = ", and says nothing of the next seed" if math.isnan(row["next_low"]) else ""
-    return f"; {count(int(row['n_failed']), 'run')} failed, so this is of the survivors{barred}"
+def at_most(answers: Sequence[Answer], most: int) -> list[Answer]:
+    """Keeps a first screen short. The last answers that are left open go first, as their sections say no more."""
+    is_open = [answer.verdict in (TOO_FEW, CANNOT_TELL) for answer in answers]
+    kept = sorted(range(len(answers)), key=lambda n: (is_open[n] and n >= most // 2, n))[:most]
+    return [answers[n] for n in sorted(kept)]
+
+
+def runs_cell(row: Any) -> str | int:
+    """How many runs stand behind a result from `stats`, and how many more failed."""
+    return f"{row['n_runs']:.0f} (+{row['n_failed']:.0f} failed)" if row["n_failed"] else int(row["n_runs"])
 
 
 def digits_for(row: Any) -> int:
@@ -372,12 +384,3 @@ def digits_for(row: Any) -> int:
     width = row["high"] - row["low"]
     size = width if width > 0 else abs(row["estimate"]) / 10
     return int(np.clip(1 - math.floor(math.log10(size)), 0, 8)) if 0 < size < math.inf else 2
-
-
-def series_name(labels: Mapping[Any, Any]) -> str:
-    """Such as "layer 2, bias, cosine". Empty labels are left out."""
-    known = {name: cell for name, cell in labels.items() if pd.notna(cell)}
-    numbers = {
-        name: f"{name} {cell:.10g}" if isinstance(cell, float) else f"{name} {cell}" for name, cell in known.items()
-    }
-    return ", ".join(cell if isinstance(cell, str) else numbers[name] for name, cell in known.items())

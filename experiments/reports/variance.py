@@ -22,11 +22,16 @@ from ..store.results import open_store
 from . import run_map
 from .aligning import CELL, lined_up, run_keys
 from .conditions import with_conditions
-from .kit import Finding, Note, Page, Section, Table, count, covers, join, percent, write_page, write_paper
-from .spread import BOUNDED_METHOD, MOST_PANELS, READING, Spread, series_name
+from .crossed import share_answer, share_table
+from .holding import HOLDING_METHOD, findings_of, holding_sections
+from .kit import Answer, Note, Page, Section, count, covers, write_page, write_paper
+from .outlying import outlier_section
+from .shapes import series_name
+from .spread import BOUNDED_METHOD, MOST_PANELS, Spread, at_most
 from .whole_curves import ARRIVAL_METHOD, arrival_section, curve_map, difference_section
 
 _LOG = logging.getLogger(__name__)
+_MOST_ANSWERS = 7
 
 
 def variance_report(
@@ -115,21 +120,25 @@ def variance_report(
         "outliers": labelled(outliers, step=True),
         **{name: labelled(result) for name, result in (("shares", shares), ("overall", overall)) if len(result)},
     }
-    page = _page(spread, shares, overall, outliers, plans, known_of_runs.get("diverged", {}))
+    findings = findings_of(spread)
+    tables |= {"findings": labelled(findings.drop(columns=["question", "where"]))} if len(findings) else {}
+    page = _page(spread, findings, shares, overall, outliers, plans, known_of_runs.get("diverged", {}))
     if threshold is not None and along is not None:
         medians, times = _arrivals(table, value, run, task, along, by, threshold=threshold, direction=direction)
-        page = _with_part(page, *arrival_section(spread, medians, times, threshold), ARRIVAL_METHOD, place=1)
+        answers, section = arrival_section(spread, medians, times, threshold)
+        page = _with_part(page, [*answers, *page.answers], section, ARRIVAL_METHOD)
         tables |= {"time_to_reach": labelled(medians), "arrivals": labelled(times)}
     if len(mapped := curve_map(spread)):
-        page = _with_part(page, *difference_section(spread, mapped), run_map.METHOD, place=-1)
+        answer, section = difference_section(spread, mapped)
+        page = _with_part(page, [*page.answers, answer], section, run_map.METHOD)
         tables["map"] = labelled(mapped)
     if is_training_mean:
         meaning = (
             f"Each value of {value} is a mean over the training batches since the checkpoint before. For the score of "
             "the weights at that step, give geomjax.train a batch to evaluate."
         )
-        findings = [Finding(meaning, label="Not final scores."), *page.findings]
-        page = dataclasses.replace(page, findings=findings, methods=[*page.methods, meaning])
+        cautions = [f"Not final scores. {meaning}", *page.cautions]
+        page = dataclasses.replace(page, cautions=cautions, methods=[*page.methods, meaning])
     if bounds:
         page = dataclasses.replace(page, methods=[*page.methods, BOUNDED_METHOD])
     if has_variants and "seed" in table:
@@ -137,6 +146,7 @@ def variance_report(
         final = _final_rows(spread, table, value, run, task, by)
         page, more = with_conditions(page, final, value, keys, along, drop_failed=drop_failed)
         tables |= more
+    page = dataclasses.replace(page, answers=at_most(page.answers, _MOST_ANSWERS))
     flags = {"value": value, "run": run, "task": task, "along": along, "by": by, "runs": runs, "bounds": bounds}
     flags |= {"drop_failed": drop_failed, "match": match, "threshold": threshold, "direction": direction}
     with open_store(out, "report") as store:
@@ -166,11 +176,9 @@ def _arrivals(
     return medians, times.astype({"run": str})
 
 
-def _with_part(page: Page, finding: Finding, section: Section, method: str, *, place: int) -> Page:
-    """`place` is the finding's among the others."""
-    findings = [*page.findings[:place], finding, *page.findings[place:]]
+def _with_part(page: Page, answers: list[Answer], section: Section, method: str) -> Page:
     return dataclasses.replace(
-        page, findings=findings, sections=[*page.sections, section], methods=[*page.methods, method]
+        page, answers=answers, sections=[*page.sections, section], methods=[*page.methods, method]
     )
 
 
@@ -217,8 +225,9 @@ def spread_of(
     place = [*CELL, "step"]
     limits = bounds or Bounds()
     intervals = stats.mean_interval(values, value="value", run="run", by=place, bounds=limits, drop_failed=drop_failed)
-    names = {series: series_name(row) for series, row in _series_labels(table, by).to_dict("index").items()}
-    return Spread(values, intervals.loc[:, [*place, *OVER_RUNS]], last, names, str(value), along)
+    labels = _series_labels(table, by)
+    names = {series: series_name(row) for series, row in labels.to_dict("index").items()}
+    return Spread(values, intervals.loc[:, [*place, *OVER_RUNS]], last, names, str(value), along, labels)
 
 
 def _overall(spread: Spread, **options: Any) -> pd.DataFrame:
@@ -251,28 +260,35 @@ def _shares(spread: Spread, *, are_shared: bool) -> pd.DataFrame:
 
 def _page(
     spread: Spread,
+    findings: pd.DataFrame,
     shares: pd.DataFrame,
     overall: pd.DataFrame,
     outliers: pd.DataFrame,
     plans: pd.DataFrame,
     diverged: Mapping[str, int],
 ) -> Page:
-    sections = list(spread.sections())
-    findings = [Finding("\n".join(spread.sentences()), label="How large, and how sure.", section=sections[-1])]
-    caveats = [*spread.failure_findings(diverged), *spread.matching_findings()]
-    findings += caveats
+    answers, sections = holding_sections(findings)
+    sections += spread.sections()
+    means = sections[-1]
     if len(overall):
         last = spread.at_last_step.assign(task="all tasks", step=0)
-        steps: Any = last.groupby(CELL)["step"].max()
-        pooled = Spread(last, overall.assign(task="all tasks", step=0), steps, spread.names, spread.quantity, None)
-        notes = [f"Note: {note}." for note in dict.fromkeys("; ".join(overall["note"]).split("; ")) if note]
-        findings.append(Finding("\n".join([*pooled.sentences(), *notes]), label="Averaged over tasks."))
-    sections.append(_share_section(spread, shares))
-    if len(shares) and shares.loc[:, "share"].notna().any():
-        findings.append(Finding(_share_sentence(spread, shares), label="Shares of variance.", section=sections[-1]))
-    apart, section = spread.outlier_section(outliers)
+        pooled = dataclasses.replace(
+            spread,
+            values=last,
+            intervals=overall.assign(task="all tasks", step=0),
+            last=last.groupby(CELL)["step"].max(),
+            names={series: f"{name or spread.quantity}, averaged over tasks" for series, name in spread.names.items()},
+            along=None,
+        )
+        sections.append(Section("Averaged over tasks", [pooled.listing()]))
+        answers += pooled.answers(sections[-1]) if len(overall) == 1 else []
+    answers += spread.answers(means, most=2 if answers else 4)
+    named = shares.assign(result=[spread.names[series] or spread.quantity for series in shares.get("series", ())])  # pyright: ignore
+    sections.append(_share_section(spread, named))
+    answers += [share_answer("Where does the variance come from?", named, sections[-1])] if len(shares) else []
+    apart, section = outlier_section(spread, outliers)
     sections += [spread.planning_section(plans), section]
-    findings += [apart, Finding(READING, label="Reading these.")]
+    cautions = spread.cautions(diverged)
     values = spread.values
     sizes = [count(len(values.loc[:, ["task", "run"]].drop_duplicates()), "run")]
     if values.loc[:, "task"].nunique() > 1:
@@ -285,38 +301,22 @@ def _page(
         methods.append(f"For the mean over tasks, {covers(overall)}.")
     if len(shares):
         methods.append("Variance is split by restricted maximum likelihood, with profile-likelihood intervals.")
-    methods += [finding.text.replace("\n", " ") for finding in caveats]
+    methods += [HOLDING_METHOD] if len(findings) else []
     return Page(
         f"How {spread.quantity} varies with the seed",
         subtitle=f"{', '.join(sizes)}.",
-        findings=findings,
+        answers=[*answers, apart],
+        picture=spread.picture(),
+        cautions=cautions,
         sections=sections,
-        methods=methods,
+        methods=[*methods, *cautions],
     )
-
-
-def _share_sentence(spread: Spread, shares: pd.DataFrame) -> str:
-    medians: Any = shares.groupby("factor", sort=False)["share"].median()
-    which = "In the median series, the" if shares.loc[:, "series"].nunique() > 1 else "The"
-    parts = join(f"{percent(share)} {factor}" for factor, share in medians.items())
-    return f"{which} variance of {spread.quantity} is {parts}."
 
 
 def _share_section(spread: Spread, shares: pd.DataFrame) -> Section:
     if shares.empty:
         note = "With one task and one checkpoint, all variance within a series is the seed's."
         return Section("Shares of variance", [Note(note)])
-
-    def cells(row: Any) -> dict[str, Any]:
-        return {
-            "series": spread.names[row["series"]] or spread.quantity,
-            "factor": row["factor"],
-            "share": percent(row["share"]),
-            "variance": f"{row['variance']:.3g}".replace("nan", "–"),
-            "95% interval": f"[{row['low']:.3g}, {row['high']:.3g}]".replace("[nan, nan]", "–"),
-            "note": row["note"],
-        }
-
     text = (
         "A random-effects model, fitted by restricted maximum likelihood. With several tasks it splits their last "
         "values. With one, it splits all checkpoints: the seed's share is then a lasting lead or lag."
@@ -324,5 +324,6 @@ def _share_section(spread: Spread, shares: pd.DataFrame) -> Section:
     if shares.loc[:, "series"].nunique() < spread.values.loc[:, "series"].nunique():
         text += f" These are the last {MOST_PANELS} series; geomjax variance --factors fits any others."
     return Section(
-        "Shares of variance", [text, Table(pd.DataFrame(map(cells, shares.to_dict("records"))), "Also in shares.csv.")]
+        "Shares of variance",
+        [text, share_table(shares, "Each result's shares sum to 100%. They are also in shares.csv.")],
     )

@@ -8,11 +8,12 @@ import pandas as pd
 from ... import stats
 from ...stats.failures import RECORD
 from .aligning import CELL
-from .kit import COLORS, Block, Curves, Figure, Finding, Section, Table, count, palette
+from .kit import COLORS, Answer, Block, Curves, Figure, Section, Table, count, palette
 from .run_map import MOST_MAPS, in_order, map_section, notable_first, run_label
-from .spread import MOST_SENTENCES, Spread
+from .spread import Spread
 
 _DASHES = ("-", "--", ":")
+_MOST_ANSWERS = 2
 _MOST_NAMED = len(COLORS) * len(_DASHES)
 ARRIVAL_METHOD = (
     "A run's time is its first checkpoint at or past the threshold. A run that has not arrived is censored at its last "
@@ -34,48 +35,63 @@ def curve_map(spread: Spread) -> pd.DataFrame:
     return rows.drop(columns="n_failed").join(n_failed.rename("n_failed"), on=CELL)
 
 
-def difference_section(spread: Spread, rows: pd.DataFrame) -> tuple[Finding, Section]:
+def difference_section(spread: Spread, rows: pd.DataFrame) -> tuple[Answer, Section]:
     """The map that `curve_map` gave, and each run's curve by name."""
     rows = _with_titles(spread, rows)
     curves = _with_titles(spread, spread.values.loc[~spread.values[RECORD]])
     outliers = rows.loc[rows["outlier"], "run"].tolist()
-    figure = _named_curves(
-        "runs", "Each run's curve.", spread, curves, notable_first(rows), outliers, str(spread.along)
-    )
-    return map_section(rows.drop(columns="task"), f"the whole curves of {spread.quantity}", [figure])
+    caption = f"Each run's {spread.quantity}, by name."
+    figure = named_curves("runs", caption, curves, notable_first(rows), outliers, (str(spread.along), spread.quantity))
+    return map_section(rows.drop(columns="task"), "its whole curve", [figure])
 
 
 def arrival_section(
     spread: Spread, medians: pd.DataFrame, times: pd.DataFrame, threshold: float
-) -> tuple[Finding, Section]:
+) -> tuple[list[Answer], Section]:
     """From `stats.time_to_reach` and `stats.arrival_times` for each cell."""
     goal = f"{'rise' if medians['direction'].iloc[0] == 'rising' else 'fall'} to {threshold:g}"
-    lines = [_arrival_sentence(spread, row, goal) for row in medians.to_dict("records")]
-    if len(lines) > MOST_SENTENCES:
-        lines[MOST_SENTENCES:] = [f"time_to_reach.csv has {len(lines) - MOST_SENTENCES:,} more results."]
+    results = [
+        {
+            "result": spread.name_of(row),
+            "arrived": f"{row['n_reached']} of {count(row['n_runs'], 'run')}",
+            "median [95%]": _median(row),
+            "note": row["note"],
+        }
+        for row in medians.to_dict("records")
+    ]
     listing = [
         {"result": spread.name_of(row), "run": row["run"], "outcome": _outcome(row, str(spread.along))}
         for row in times.sort_values([*CELL, "time"]).to_dict("records")
     ]
-    blocks: list[Block] = [Finding("\n".join(lines)), ARRIVAL_METHOD]
-    curves = spread.values.loc[~spread.values[RECORD]].merge(times.dropna(subset="time").loc[:, [*CELL, "run", "time"]])
-    if len(curves):
-        curves = _with_titles(spread, curves.assign(step=curves["step"] - curves["time"]))
+    caption = f"The {spread.along} at which runs {goal}, as in time_to_reach.csv."
+    blocks: list[Block] = [Table(pd.DataFrame(results), caption), ARRIVAL_METHOD]
+    curves = _with_titles(spread, spread.values.loc[~spread.values[RECORD]])
+    curves = curves.merge(times.loc[:, [*CELL, "run", "time"]], "left")
+    if titles := list(dict.fromkeys(curves.dropna(subset="time")["panel"])):
         caption = "The runs that arrived, lined up at their own arrival. A mean curve would blur a sudden change."
-        titles, xlabel = list(dict.fromkeys(curves["panel"])), f"{spread.along} since arrival"
-        blocks.append(_named_curves("arrival", caption, spread, curves, titles, [], xlabel, threshold))
-    blocks.append(Table(pd.DataFrame(listing), "All are in arrivals.csv."))
+        curves, axes = (
+            curves.assign(step=curves["step"] - curves["time"]),
+            (f"{spread.along} since arrival", spread.quantity),
+        )
+        blocks.append(named_curves("arrival", caption, curves, titles, [], axes, threshold))
+    blocks.append(Table(pd.DataFrame(listing), "When each run arrived, as in arrivals.csv."))
     section = Section("When each seed gets there", blocks)
-    return Finding("\n".join(lines), label="When.", section=section), section
+    answers = [
+        Answer(
+            f"When does {row['result']} {goal}?",
+            f"{row['arrived']} do",
+            row["median [95%]"],
+            f"the median {spread.along}" + (f"; {len(results):,} results are below" * (len(results) > _MOST_ANSWERS)),
+            section=section,
+        )
+        for row in results[: 1 if len(results) > _MOST_ANSWERS else None]
+    ]
+    return answers, section
 
 
-def _arrival_sentence(spread: Spread, row: Any, goal: str) -> str:
-    if not row["n_runs"]:
-        return f"{spread.name_of(row)}: {row['note']}."
-    arrived = f"{spread.name_of(row)}: {row['n_reached']} of {count(row['n_runs'], 'run')} {goal}."
+def _median(row: Any) -> str:
     estimate, low, high = (f"{row[end]:,.10g}".replace("inf", "∞") for end in ("estimate", "low", "high"))
-    median = f"The median {spread.along} is {estimate}" if math.isfinite(row["estimate"]) else "The median is unknown"
-    return f"{arrived} {median} [{low}, {high}]" + (f" ({row['note']})." if row["note"] else ".")
+    return f"{estimate if math.isfinite(row['estimate']) else 'unknown'} [{low}, {high}]" if row["n_runs"] else "–"
 
 
 def _outcome(row: Any, along: str) -> str:
@@ -92,21 +108,20 @@ def _with_titles(spread: Spread, rows: pd.DataFrame) -> pd.DataFrame:
     return rows.merge(cells.assign(panel=list(map(spread.name_of, cells.to_dict("records"))) if len(cells) > 1 else ""))
 
 
-def _named_curves(
+def named_curves(
     name: str,
     caption: str,
-    spread: Spread,
     curves: pd.DataFrame,
     titles: list[str],
     outliers: list[str],
-    xlabel: str,
+    axes: tuple[str, str],
     threshold: float | None = None,
 ) -> Figure:
-    """Draws as many of these panels as a legend can name the runs of. Of too many runs, it names the outliers."""
-    shown = titles[:MOST_MAPS]
-    every = _with_titles(
-        spread, spread.values.loc[:, [*CELL, "run"]].drop_duplicates()
-    )  # So that a run keeps its look.
+    """Draws as many of these panels as a legend can name the runs of. Of too many runs, it names the outliers.
+
+    `curves` has panel, run, step and value. A run whose steps are empty is not drawn, but keeps its look.
+    """
+    shown, every = titles[:MOST_MAPS], curves.loc[:, ["panel", "run"]].drop_duplicates()
     while len(shown) > 1 and every.loc[every["panel"].isin(shown), "run"].nunique() > _MOST_NAMED:
         shown.pop()
     if len(shown) < len(titles):
@@ -119,7 +134,7 @@ def _named_curves(
         label: look._replace(linestyle=_DASHES[place // len(COLORS)])
         for place, (label, look) in enumerate(palette(map(run_label, runs)).items())
     }
-    curves = curves.assign(run=curves["run"].map(run_label))
+    curves = curves.assign(run=curves["run"].map(run_label)).dropna(subset="step")
     panels = [
         Curves(
             curves.loc[curves["panel"] == title, ["run", "step", "value"]],
@@ -128,8 +143,8 @@ def _named_curves(
             run="run",
             rules={} if threshold is None else {threshold: "threshold"},
             title=title,
-            xlabel=xlabel,
-            ylabel=spread.quantity,
+            xlabel=axes[0],
+            ylabel=axes[1],
         )
         for title in shown
     ]

@@ -259,7 +259,7 @@ def test_an_unchanged_copy_has_no_error_and_still_a_report(home, tmp_path):
     same = pd.read_csv(tmp_path / "out/compression.csv").set_index("method").loc["same"]
     assert same["block_total"] == 0
     assert same["perplexity_ratio"] == pytest.approx(1)
-    assert "No block has any error." in (tmp_path / "out/report.html").read_text()
+    assert "No block has any error" in (tmp_path / "out/report.html").read_text()
     assert json.loads((tmp_path / "out/manifest.json").read_text())["warnings"] == {}
 
 

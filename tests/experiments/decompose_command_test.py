@@ -145,7 +145,7 @@ def test_the_report_of_an_encoder_decoder(decompose):
     assert "$кот$ &lt;s&gt; 猫 → $a$ &lt;b&gt;" in page
     assert "<s>" not in page
     shares = pd.read_csv("out/shares.csv").query("layer == 1")
-    assert f"the largest share is {shares.term[shares.estimate.idxmax()]}, {shares.estimate.max():.3f}" in page
+    assert re.search(f'"plain">{shares.term[shares.estimate.idxmax()]}.*\n.*>{shares.estimate.max():.3f}', page)
     figures = {path.stem for path in pathlib.Path("out/figures").iterdir()}
     assert figures >= {"shares", "parts", "sentence-1", "sentence-1-source"}
 

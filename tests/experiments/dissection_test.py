@@ -291,7 +291,7 @@ def test_the_dissect_command(command, tmp_path, capsys):
     saved = pd.read_csv(out / "importance.csv").query("model == 'tuned1'")
     np.testing.assert_allclose(saved["estimate"], dissection.importance(tiny(1), TEXT)["estimate"])
     assert json.loads((out / "manifest.json").read_text())["max_reconstruction_error"] < 1e-5
-    assert "tuned1 less &lt;b&gt;$0" in (out / "report.html").read_text()
+    assert "tuned1 differ from &lt;b&gt;$0" in (out / "report.html").read_text()
 
     assert command(*flags) == 2
     assert "--overwrite" in capsys.readouterr().err

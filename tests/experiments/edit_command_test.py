@@ -73,7 +73,7 @@ def test_edits_csv_has_a_row_for_each_point_of_the_grid(swept):
         edit = Edit.of(row.site, 2, parallel=row.parallel, perpendicular=row.perpendicular, layers=[2])
         assert_allclose(row.perplexity, perplexity(edit), rtol=1e-5)
     assert_allclose(edits["perplexity"] / edits["perplexity_ratio"], perplexity(None), rtol=1e-5)
-    assert "Without the parallel part." in (swept / "report.html").read_text()
+    assert "Does removing the parallel part raise" in (swept / "report.html").read_text()
     assert json.loads((swept / "manifest.json").read_text())["flags"]["layers"] == ["2"]
 
 

@@ -116,7 +116,7 @@ def test_losses_are_not_compared_between_tokenizers(hub, tmp_path, capsys):
     for count in (1, 2):
         assert measure(tmp_path, *rows[:count]) == cli.run(report) == 0
         page = (tmp_path / "out/report.html").read_text()
-        assert ("mean held-out loss is" in page, "their losses are not compared" in page) == (count == 1, count == 2)
+        assert ("To a held-out loss of" in page, "their losses are not compared" in page) == (count == 1, count == 2)
     assert measure(tmp_path, *rows, "t,a,2,other/name") == 2
     assert "a at step 2 has another tokenizer" in capsys.readouterr().err
 

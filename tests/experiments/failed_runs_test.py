@@ -55,7 +55,7 @@ def test_a_report_does_not_fall_back_to_the_step_before_most_runs_failed(tmp_pat
     assert (paired.step, paired.n_failed, paired.estimate) == (3, 3, pytest.approx((wide.b - wide.a).mean()))
     assert np.isnan(paired.p)
     assert "3 of 5 runs failed (b0 by step 2, b1 by step 2, b2 by step 2), a rate of 60% [15%, 95%]" in page
-    assert "survives a change" not in page
+    assert "in the next seed too" not in page
 
 
 def test_tasks_are_compared_at_one_step(tmp_path):
@@ -186,8 +186,8 @@ def test_a_studys_variant_does_not_win_by_its_survivors(older_study, drop_failed
     answer = compare_variants(read_study(older_study, None, drop_failed=drop_failed))
     difference = answer.tables["variant_differences"].iloc[0]
     assert (difference.n_failed, difference.estimate) == (1, pytest.approx(-1, abs=0.03))
-    assert pd.notna(difference.p) == ("survives a change of seed" in answer.sentences[0]) == drop_failed
-    assert "1 run failed" in answer.sentences[0]
+    assert pd.notna(difference.p) == ("in the next seed too" in answer.answers[0].verdict) == drop_failed
+    assert "1 run failed" in answer.answers[0].meaning
 
 
 @pytest.mark.slow

@@ -46,6 +46,7 @@ def page():
     return html.unescape(pathlib.Path("out/report.html").read_text())
 
 
+@pytest.mark.usefixtures("drawing")  # So that each kind of page is checked, for one model and for several.
 @pytest.mark.parametrize("command", [command for command in ANALYSES if command != "lens"])
 def test_each_runs_numbers_are_those_of_that_run_alone(command):
     assert run(command, "--run=all") == run(command, "--out=alone") == 0
@@ -93,7 +94,7 @@ def test_variants_are_paired_by_seed_at_every_step():
         assert row.estimate == pytest.approx(differences.mean())
         assert row.low <= low + 1e-12 < high - 1e-12 <= row.high
     assert "value − none" in page()
-    assert "over new seeds and windows (2 runs), next seed [" in page()
+    assert ">new seeds and windows<" in page()
     assert pathlib.Path("out/figures/curves.pdf").exists()
     assert set(pd.read_csv("out/map.csv")["run"]) == set(pd.read_csv("out/by_run.csv")["run"])
 
@@ -255,7 +256,7 @@ def test_the_manuals_new_analysis_gets_everything_from_the_seams():
     names = {"__name__": __name__}
     exec(module + use.replace('"out/lm"', '"suppression_v1"').replace("out/entropy", "out"), names)
     assert len(names["tables"]["variance"]) == 3 * (2 + 1)  # Variants; ranks and their sum.
-    assert "over new seeds and sentences (2 runs)" in page()
+    assert ">new seeds and sentences<" in page()
     assert json.loads(pathlib.Path("out/runs/none-s0/step-40/manifest.json").read_text())["units"] == ["part-000000"]
 
     # Where keys are zero, attention is even, and the entropy at position t is log(t + 1).
@@ -283,7 +284,7 @@ def test_a_variant_that_is_behind_is_paired_at_its_own_step(step, monkeypatch):
     loss = pd.read_csv("out/by_run.csv").query("table == 'scores' and step == 20").groupby("variant")["value"].mean()
     (paired,) = pd.read_csv("out/paired.csv").query("table == 'scores'").itertuples()
     assert (paired.step, paired.estimate) == (20, pytest.approx(loss["value"] - loss["none"]))
-    assert bool(re.search("value − none, [^:<]* at step 20:", page())) == (step == "all")
+    assert bool(re.search("value − none, [^:<]* at step 20<", page())) == (step == "all")
 
 
 def test_runs_are_compared_at_a_step_that_they_share_or_as_asked(capsys):

@@ -106,7 +106,7 @@ def test_its_runs_are_analysed_and_reported_like_any(folder, tmp_path, capsys):
     with pytest.raises(InputError, match="no word '35'"):
         geomjax.load(folder, run="task-s0").decompose("35")
     assert cli.run(["report", f"--study={folder}", f"--out={tmp_path / 'report'}"]) == 0
-    assert "dev_accuracy at step 40" in (tmp_path / "report/report.html").read_text()
+    assert "next seed give for dev_accuracy?" in (tmp_path / "report/report.html").read_text()
     assert cli.run(["measure", f"--study={folder}"]) == 2
     assert "runs.measure" in capsys.readouterr().err
 

@@ -89,8 +89,8 @@ def test_the_folder_has_the_fixed_columns_an_operator_and_an_escaped_report(copy
 
 def test_the_report_takes_the_oracle_for_no_baseline_and_names_a_choice_of_layer_0(copy):
     page = pathlib.Path("out/report.html").read_text()
-    assert "The best baseline, oracle" not in page
-    assert "(oracle) scores 1.00" in page
+    assert " for oracle" not in page
+    assert '>oracle</td><td class="number">1.00' in page
     assert "edits are made at layer 0" in page
 
 

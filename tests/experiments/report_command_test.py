@@ -38,7 +38,7 @@ def test_the_command_writes_everything_without_jax(tmp_path):
     )
 
     page = (tmp_path / "out" / "report.html").read_text()
-    assert page.index("mean BLEU is") < page.index("<img")
+    assert page.index("To a BLEU of") < page.index("<img")
     assert "&lt;i&gt;$a^$" in page
     assert "<i>" not in page
     assert "Left out" not in page
@@ -72,12 +72,12 @@ def test_a_study_of_one_checkpoint_is_drawn(tmp_path):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"tasks": 1, "seeds": 1}, "across sentences in the runs at hand"),
+        ({"tasks": 1, "seeds": 1}, "Yes, in the runs at hand"),
         ({"tasks": 1}, "this needs two tasks"),
-        ({"seeds": 1}, "too few runs to tell whether any of 1 series follows BLEU"),
-        ({"steps": 1}, "no series can be correlated with BLEU (fewer than 3 points)"),
+        ({"seeds": 1}, "2 runs, with no interval"),
+        ({"steps": 1}, "fewer than 3 points"),
         ({"tasks": 1, "seeds": 1, "steps": 1}, "1 task, 1 run, 1 checkpoint a run"),
-        ({"quality": lambda run: 0 * run.progress}, "(bleu is constant)"),
+        ({"quality": lambda run: 0 * run.progress}, "bleu is constant"),
     ],
 )
 def test_small_studies_get_a_report(tmp_path, options, expected):
@@ -93,14 +93,15 @@ def test_series_that_say_nothing(tmp_path, value):
     series = {"sublayer": lambda run: np.full(run.quality.shape, value)}
     write_study(tmp_path, series, forced={"sublayer": lambda run, beam: beam}, seeds=2, steps=4, terms=1)
     write_sentences(tmp_path, series, sentences=5)
-    assert "ρ =" not in text_of(write_report(tmp_path))
+    assert ">Yes" not in text_of(write_report(tmp_path))
 
 
 def test_a_language_model_has_only_loss_and_forced_decoding(tmp_path):
     write_study(tmp_path, SERIES, score="loss", quality=lambda run: 90 - 60 * run.progress + run.noise(), terms=1)
     edit(tmp_path / "geometry.csv", lambda table: table.assign(decoding="forced"))
     page = text_of(write_report(tmp_path))
-    assert "1 of 1 series follows held-out loss" in page
+    assert "Yes: 1 of 1 series" in page
+    assert "follow held-out loss over training" in page
     assert "Left out, as geometry.csv does not have both decodings." in page
     assert "at matched held-out loss" in page
 

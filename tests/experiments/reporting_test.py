@@ -8,6 +8,7 @@ from etils import epath
 
 from geomjax.experiments.reports import kit as reporting
 from geomjax.experiments.reports.kit import Answer, Details, Figure, Note, Page, Section, Table
+from tests.page_checks import check_page
 
 MARKUP = '<b>"a" & b</b> costs $5^$ or $\\6'
 
@@ -98,7 +99,23 @@ def test_a_no_must_rule_out_every_effect_that_matters(low, high, options, expect
     assert reporting.verdict(low, high, **options) == expected
 
 
+@pytest.mark.parametrize(
+    ("blocks", "message"),
+    [(["word " * 251, Figure("f", "", PANELS)], "words before"), (["All are in absent.csv."], "names absent.csv")],
+)
+def test_the_check_of_every_report_can_fail(tmp_path, blocks, message):
+    reporting.write_page(Page("T", sections=[Section("S", blocks)]), tmp_path)
+    with pytest.raises(AssertionError, match=message):
+        check_page(tmp_path)
+
+
 def test_wording():
+    assert reporting.percents([1 / 3] * 3) == ["34%", "33%", "33%"]
+    assert [reporting.overall(said) for said in (["Yes", "No"], ["No", "Too few"], ["No"] * 2)] == [
+        "Yes, in 1 of 2",
+        "Too few",
+        "No",
+    ]
     assert reporting.interval(-0.001, -0.3, 0.3) == "0.00 [−0.30, 0.30]"
     assert reporting.interval(0.5, math.nan, math.nan) == "0.50"
     assert [reporting.percent(x) for x in (0, 0.014, 0.61, 0.999, 1)] == [

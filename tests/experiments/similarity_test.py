@@ -177,7 +177,7 @@ def test_tasks_steps_and_a_failed_run(runs_of, text, tmp_path):
     assert where(tables["similarity"], condition="a", **keys)[["n_runs", "n_failed"]].values.tolist() == [[4, 1]]
     assert where(tables["tasks"], **keys)["p"].isna().all()
     assert "a-4 failed" in (out / "report.html").read_text()
-    assert "b: The 4 runs are more alike than untrained" in (out / "report.html").read_text()
+    assert '>b</td><td class="word">cka</td><td class="word">Yes<' in (out / "report.html").read_text()
     assert set(tables["map"]["run"].dropna()) >= {f"{task}-{seed}" for task in "ab" for seed in range(4)}
     history = where(tables["history"], **keys | {"step": 5})
     assert len(history) == 8

@@ -12,14 +12,16 @@ from geomjax import stats
 from geomjax.experiments.analyses.translation.report import (
     corpus,
     decodings,
-    learning,
     matching,
     own_run,
     seeds,
     sentences,
 )
 from geomjax.experiments.analyses.translation.report.corpus_statistics import correlate_corpus
+from geomjax.experiments.analyses.translation.report.report import answer_questions
 from geomjax.experiments.analyses.translation.report.study import SERIES, read_study
+from geomjax.experiments.reports.kit import Table
+from geomjax.experiments.reports.kit.outline import walk
 from tests.experiments.planted_study import write_sentences, write_study
 
 pytestmark = pytest.mark.slow
@@ -41,6 +43,17 @@ def planted(folder, sublayer, tokenwise, **options):
     return read_study(write_study(folder, {"sublayer": sublayer, "tokenwise": tokenwise}, **options), None)
 
 
+def facts(section, place=0):
+    """One of a section's tables of facts, with a column for each scheme or decoding."""
+    tables = [block.rows for block, _ in walk([section]) if isinstance(block, Table) and "" in block.rows]
+    return tables[place].set_index("")
+
+
+def said(part):
+    (answer,) = part.answers
+    return answer.verdict
+
+
 def with_chrf(folder, noise=1.0):
     quality = pd.read_csv(folder / "quality.csv")
     jitter = np.random.default_rng(2).normal(0, noise, len(quality))
@@ -53,38 +66,49 @@ def test_only_an_indicator_of_its_own_run_passes_the_own_run_test(tmp_path):
     planted(tmp_path, own_quality, trend, forced=forced)
     study = with_chrf(tmp_path)
     answer = own_run.own_run(study)
-    beam, forced = answer.sentences
-    assert beam.startswith("Under beam decoding, 3 of 6 series follow their own run's BLEU: the strongest link is 0.9")
-    assert forced.startswith("Under forced decoding, none of 6 series is shown to follow its own run's BLEU")
-    for sentence in answer.sentences:
-        assert "over new seeds, these tasks (8 runs, 20 checkpoints)" in sentence
-        assert "The positive control, a run's own chrF++, is found at 0.9" in sentence
-        assert "would be found four times in five" in sentence
+    known = facts(answer.section)
+    assert (said(answer), known.loc["that pass"].tolist()) == ("Yes: 3 of 6 series", [3, 0])
+    assert answer.answers[0].number.startswith("0.9")
+    assert known.at["answer", "forced decoding"].lower() in answer.answers[0].meaning
+    assert set(known.loc["over"]) == {"new seeds, these tasks (8 runs, 20 checkpoints)"}
+    assert known.loc["the control's link [95%]"].str.startswith("0.9").all()
 
     links = answer.tables["own_run"]
     table = study.shown.merge(study.quality)
     alone = stats.own_run_test(table, x="value", y="bleu", run="run", along="step", task="task", by=SERIES)
     pd.testing.assert_frame_equal(links.query("decoding == 'beam'")[list(alone)], alone, check_dtype=False)
 
-    followed, signs = corpus.corpus_quality(study, links)
+    followed, signs = corpus.corpus_quality(study, answer.tables)
     exceeding = followed.tables["correlations"].query("exceeds_other_seed")
     assert set(zip(exceeding["decoding"], exceeding["scheme"], strict=True)) == {("beam", "sublayer")}
-    assert all("3 of 3 series follow BLEU, and in 3 that survives a change of seed" in s for s in followed.sentences)
-    assert signs.sentences == ["Seeds of one task agree on the sign of ρ with BLEU in each of 6 series."]
+    assert said(followed) == "Yes: 6 of 6 series"
+    assert facts(followed.section).loc["and do so in the next seed"].tolist() == [3, 3]
+    assert (said(signs), signs.answers[0].meaning) == ("Yes", "in each of 6 series")
+    assert followed.picture.table().query("link > 0.8")["scheme"].tolist() == ["sublayer"] * 3
+
+
+def test_no_link_is_denied_only_by_a_study_that_would_have_found_it(tmp_path):
+    def verdict(name, **design):
+        planted(tmp_path / name, trend, trend, **design)
+        return said(own_run.own_run(with_chrf(tmp_path / name)))
+
+    assert verdict("small", seeds=3, steps=8) == "Too few runs to tell"
+    assert verdict("large", seeds=6, steps=40) == "No"
 
 
 @pytest.mark.parametrize("size", [{"seeds": 1}, {"seeds": 3, "steps": 8}, {"seeds": 3, "steps": 20}])
 def test_a_failed_control_asks_for_a_design_in_which_it_passes(tmp_path, size):
     def verdict(name, **design):
         planted(tmp_path / name, trend, trend, tasks=1, **design)
-        return own_run.own_run(with_chrf(tmp_path / name, noise=6)).sentences[0]
+        return facts(own_run.own_run(with_chrf(tmp_path / name, noise=6)).section)["beam decoding"]
 
     small = verdict("small", **size)
-    assert "there are too few runs to tell" in small
-    n_seeds, steps = map(int, re.search(r"takes about (\d+) seeds a task and (\d+) checkpoints", small).groups())
+    assert small["answer"] == "Too few runs to tell"
+    n_seeds, steps = map(int, re.match(r"about (\d+) seeds a task and (\d+) checkp", small["what it takes"]).groups())
     large = verdict("large", seeds=n_seeds, steps=steps)
-    assert "none of 6 series is shown" in large
-    assert float(re.search(r"a link of ([\d.]+) would be found", large)[1]) == pytest.approx(0.3, abs=0.08)
+    assert large["that pass"] == 0
+    assert float(large["the control's family p"].lstrip("< ")) <= 0.05
+    assert float(large["link found four times in five"]) == pytest.approx(0.3, abs=0.08)
 
 
 def test_a_mean_that_is_clear_of_zero_need_not_survive_a_change_of_seed(tmp_path):
@@ -92,34 +116,33 @@ def test_a_mean_that_is_clear_of_zero_need_not_survive_a_change_of_seed(tmp_path
         return run.rng.normal(1, 1) * run.progress + run.noise(0.5)
 
     study = read_study(write_study(tmp_path, {"sublayer": fickle}, tasks=1, seeds=30, terms=1), None)
-    (sentence,) = corpus.corpus_quality(study)[0].sentences
-    assert "1 of 1 series follows BLEU, though in each the next seed may disagree" in sentence
-    assert "surviv" not in sentence
+    known = facts(corpus.corpus_quality(study)[0].section)["sublayer"]
+    assert known[["answer", "that follow it", "and do so in the next seed"]].tolist() == ["Yes", 1, 0]
 
 
 def test_the_difficulty_of_sentences_is_not_a_runs_own(tmp_path):
     study = planted(tmp_path, trend, trend, steps=2, terms=1, seeds=4)
     write_sentences(tmp_path, {"sublayer": own_quality, "tokenwise": lambda run: run.length + run.noise(6)})
     answer = sentences.sentence_quality(study, None)
-    assert answer.sentences[0].startswith("Under beam decoding, 1 of 2 series follows its own run's chrF++")
+    assert said(answer) == "Yes: 1 of 2 series"
     assert answer.tables["own_run_sentences"].query("p_family <= 0.05")["scheme"].tolist() == ["sublayer"]
     row = answer.tables["sentence_correlations"].query("scheme == 'tokenwise' and across == 'sentences'").iloc[0]
     assert row["high"] < -0.4
     assert row["other_seed"] == pytest.approx(row["estimate"], abs=0.05)
-    assert f"and {-row['other_seed']:.2f} with another seed's" in answer.sentences[2]
+    assert facts(answer.section, 1).at["and with another seed's", "tokenwise"] == f"{-row['other_seed']:.2f}"
 
 
 @pytest.mark.parametrize(
     ("size", "verdict"),
     [
-        ({"seeds": 8, "steps": 60}, "none of 3 series follows BLEU more than weakly"),
-        ({"seeds": 2, "steps": 6}, "too few runs to tell"),
-        ({"seeds": 1, "steps": 20}, "with no interval"),
+        ({"seeds": 8, "steps": 60}, "No"),
+        ({"seeds": 2, "steps": 6}, "Too few runs to tell"),
+        ({"seeds": 1, "steps": 20}, "Too few runs to tell"),
     ],
 )
 def test_no_effect_is_told_from_too_little_evidence(tmp_path, size, verdict):
     study = read_study(write_study(tmp_path, {"sublayer": noise}, **size), None)
-    assert verdict in corpus.corpus_quality(study)[0].sentences[0]
+    assert said(corpus.corpus_quality(study)[0]) == verdict
 
 
 def test_the_strongest_of_many_null_series_is_not_a_finding(tmp_path):
@@ -127,7 +150,7 @@ def test_the_strongest_of_many_null_series_is_not_a_finding(tmp_path):
     answer = corpus.corpus_quality(study)[0]
     levels = answer.tables["correlations"].query("transform == 'levels'")
     assert (levels["p"] < 0.05).any()
-    assert "too few runs to tell whether any of 80 series" in answer.sentences[0]
+    assert said(answer) == "Too few runs to tell"
 
     top = levels.loc[levels["estimate"].abs().idxmax()]
     z = np.arctanh(
@@ -136,13 +159,14 @@ def test_the_strongest_of_many_null_series_is_not_a_finding(tmp_path):
         )["estimate"]
     )
     low, high = np.tanh(scipy.stats.ttest_1samp(z, 0).confidence_interval(1 - 0.05 / 80))
-    assert f"or [{low:.2f}, {high:.2f}] allowing for the pick".replace("-", "−") in answer.sentences[0]
+    assert answer.answers[0].number.endswith(f"[{low:.2f}, {high:.2f}]".replace("-", "−"))
 
 
 def test_seeds_that_disagree_in_sign_are_pointed_out(tmp_path):
     study = planted(tmp_path, lambda run: trend(run) * (-1 if (run.task, run.seed) == (1, 0) else 1), trend)
     signs = corpus.corpus_quality(study)[1]
-    assert "in 3 of 6 series, in 3 of them beyond ±0.3" in signs.sentences[0]
+    assert (said(signs), signs.answers[0].number) == ("Not always", "3 of 6")
+    assert "3 of them beyond ±0.3" in signs.answers[0].meaning
     assert set(signs.tables["sign_disagreements"].query("transform == 'levels'")["task"]) == {"t1"}
 
 
@@ -169,19 +193,18 @@ def test_controls_equal_scipy_on_ragged_runs(tmp_path):
 
 def test_rounding_noise_is_not_correlated(tmp_path):
     study = planted(tmp_path, lambda run: 1 + 1e-7 * run.progress, lambda run: 1 + 1e-4 * trend(run))
-    flat, small = corpus.corpus_quality(study)[0].sentences
-    assert "no series can be correlated with BLEU (the indicator is constant)" in flat
-    assert "3 of 3 series follow BLEU" in small
+    known = facts(corpus.corpus_quality(study)[0].section)
+    assert known.loc[["answer", "note"], "sublayer"].tolist() == ["Cannot tell", "the indicator is constant"]
+    assert known.at["that follow it", "tokenwise"] == 3
 
 
 def test_length_explains_one_sentence_effect_and_not_the_other(tmp_path):
     study = planted(tmp_path, trend, trend, steps=5, terms=1, seeds=3)
     write_sentences(tmp_path, {"sublayer": own_quality, "tokenwise": lambda run: run.length + run.noise(6)})
     answer = sentences.sentence_quality(study, None)
-    _, own, of_length = answer.sentences
-    assert all("1 of 1 series follows chrF++ across sentences" in sentence for sentence in (own, of_length))
-    assert "with length partialled out, 1 does" in own
-    assert "with length partialled out, none is shown to" in of_length
+    known = facts(answer.section, 1)
+    assert known.loc["that follow it"].tolist() == [1, 1]
+    assert known.loc["that follow it, length partialled out"].tolist() == [1, 0]
 
     results = answer.tables["sentence_correlations"].set_index(["scheme", "across", "partial"])
     assert results.loc[("sublayer", "checkpoints", "none"), "low"] > 0.9
@@ -208,7 +231,7 @@ def test_scores_at_their_ceiling_are_pointed_out(tmp_path):
     for path in tmp_path.glob("sentences/*"):
         table = pd.read_parquet(path)
         table.assign(chrf=table["chrf"].mask(table["sentence"] >= 5, 100)).to_parquet(path)
-    assert "75% of sentences tie at a chrF++ of 100" in sentences.sentence_quality(study, None).sentences[-1]
+    assert "75% of sentences tie at a chrF++ of 100" in sentences.sentence_quality(study, None).cautions[0]
 
 
 def test_a_term_that_is_zero_throughout_is_left_out(tmp_path):
@@ -224,8 +247,7 @@ def test_forced_against_beam(tmp_path):
         "tokenwise": lambda run, beam: run.noise(),
     }
     answer = decodings.forced_against_beam(planted(tmp_path, trend, trend, forced=forced))
-    assert answer.sentences[0].endswith(": they move alike.")
-    assert answer.sentences[1].endswith(": they differ.")
+    assert (facts(answer.section).loc["answer"].tolist(), said(answer)) == (["Yes", "No"], "No")
     assert answer.tables["decodings"].query("scheme == 'sublayer'")["gap"].between(0.08, 0.12).all()
 
 
@@ -234,7 +256,7 @@ def test_three_checkpoints_cannot_show_that_decodings_disagree(tmp_path):
         return beam[[1, 0, 2]] if (run.task, run.seed) == (0, 0) else beam
 
     study = write_study(tmp_path, {"sublayer": trend}, forced={"sublayer": swap_once}, steps=3, seeds=3)
-    assert "too few checkpoints" in decodings.forced_against_beam(read_study(study, None)).sentences[0]
+    assert "Too few checkpoints" in said(decodings.forced_against_beam(read_study(study, None)))
 
 
 def test_a_slower_task_differs_by_step_but_not_at_matched_quality(tmp_path):
@@ -248,17 +270,21 @@ def test_a_slower_task_differs_by_step_but_not_at_matched_quality(tmp_path):
         return np.sin(run.quality / 5 + 2 * run.task) + 5 * run.task + run.noise(0.05)
 
     answer = seeds.seeds_against_tasks(planted(tmp_path, of_task, of_quality, quality=quality, seeds=5, steps=40))
-    assert "seeds are closer in 3 of 3 series, and at matched quality they are closer in 3" in answer.sentences[0]
-    assert "seeds are closer in 3 of 3 series, but at matched quality none is beyond chance" in answer.sentences[1]
+    known = facts(answer.section).loc[["in which they are shown to be", "and at matched quality"]]
+    assert (known.to_numpy().tolist(), said(answer)) == ([[3, 3], [3, 0]], "Yes: 6 of 6 series")
     shares = answer.tables["variance_shares"].query("matched_on == 'quality'").groupby("scheme")["low"]
     assert shares.min()["sublayer"] > 0.9
     assert shares.max()["tokenwise"] < 0.1
 
 
-@pytest.mark.parametrize(("n", "verdict"), [(2, "nothing below p = 0.33"), (7, "not shown to be closer")])
-def test_seeds_against_tasks_without_an_effect(tmp_path, n, verdict):
+@pytest.mark.parametrize(("n", "least_p"), [(2, "0.333"), (7, "< 0.001")])
+def test_seeds_against_tasks_without_an_effect(tmp_path, n, least_p):
     study = read_study(write_study(tmp_path, {"sublayer": trend}, seeds=n), None)
-    assert verdict in seeds.seeds_against_tasks(study).sentences[0]
+    answer = seeds.seeds_against_tasks(study)
+    assert (said(answer), facts(answer.section).at["smallest possible p", "sublayer"]) == (
+        "Too few runs to tell",
+        least_p,
+    )
 
 
 def test_matching_reads_a_falling_loss_at_its_first_crossing():
@@ -272,17 +298,28 @@ def test_matching_reads_a_falling_loss_at_its_first_crossing():
     assert matching.at_matched_quality(geometry, apart, "loss").empty
 
 
-def test_a_diverged_run_is_named_and_does_not_cut_the_others_short(tmp_path):
-    write_study(tmp_path, {"sublayer": trend})
+@pytest.mark.parametrize("drop_failed", [False, True])
+def test_a_diverged_run_is_named_cuts_no_other_short_and_bars_every_test(tmp_path, drop_failed):
+    write_study(
+        tmp_path, {"sublayer": own_quality}, terms=1, steps=8, forced={"sublayer": lambda run, beam: beam + run.noise()}
+    )
     for name in ("geometry.csv", "quality.csv"):
         pd.read_csv(tmp_path / name).query("run != 't0-s1' or step < 300").to_csv(tmp_path / name, index=False)
     (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 1, "diverged": {"t0-s1": 250}}))
-    study = read_study(tmp_path, None)
-    how_far, stopped = learning.learning_curves(study).sentences
-    mean = study.quality.query("task == 't0' and step == 2000")["bleu"].mean()
-    assert f"(step 2,000), mean BLEU is {mean:.1f} for t0 (3 runs" in how_far
-    assert "1 run diverged: t0-s1 at step 250" in stopped
-    assert "at step 2,000" in seeds.seeds_against_tasks(study).sentences[0]
+    write_sentences(tmp_path, {"sublayer": own_quality}, sentences=12)
+    study = read_study(tmp_path, None, drop_failed=drop_failed)
+    trained, _, *asked = answer_questions(study, None)
+    assert trained.answers[0].meaning == "over 7 runs, at step 800"
+    assert "1 run diverged: t0-s1 at step 250" in trained.cautions[0]
+    assert "at step 800" in asked[-1].section.blocks[0].caption
+
+    tables = {name: table for part in asked for name, table in part.tables.items()}
+    tested = {
+        name for name, table in tables.items() if table.filter(regex="^(excess_)?p($|_adj|_fam)|^next_").count().any()
+    }
+    assert len(tested) == 9 * drop_failed
+    assert tables["correlations"]["exceeds_other_seed"].notna().any() == drop_failed
+    assert [said(part) for part in asked].count("Cannot tell: runs failed") == (0 if drop_failed else 5)
 
 
 def test_the_last_layer_of_the_published_study(shared, tmp_path):
@@ -305,4 +342,4 @@ def test_the_last_layer_of_the_published_study(shared, tmp_path):
     by_step = answer.tables["seeds_against_tasks"].query("matched_on == 'step'")
     assert by_step.query("estimate > 0")["scheme"].value_counts().to_dict() == {"sublayer": 7, "tokenwise": 1}
     assert np.isclose(by_step.query("scheme == 'sublayer'")["p"], 0.05).sum() == 4
-    assert all("too few runs to tell" in sentence for sentence in answer.sentences)
+    assert set(facts(answer.section).loc["answer"]) == {"Too few runs to tell"}

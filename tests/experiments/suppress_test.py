@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import shutil
 
 import jax
@@ -134,8 +135,9 @@ def test_differences_are_paired_t_tests_adjusted_for_all_pairs(tmp_path):
         assert (row.joint_low, row.joint_high) == pytest.approx(test.confidence_interval(1 - 0.05 / 6))
         assert row.p == pytest.approx(test.pvalue)
     assert found.p_adjusted.min() == pytest.approx(6 * found.p.min())
-    for sentence in ("value has lower", "residual has higher", "gated is not shown to differ", "gated-s5 at step 2"):
-        assert sentence in page
+    said = dict(re.findall(r"Does (\w+) differ from none.*\n.*?>(Yes: \w+|No)", page))
+    assert said == {"value": "Yes: lower", "residual": "Yes: higher", "gated": "No"}
+    assert "gated-s5 at step 2" in page
 
 
 @pytest.mark.parametrize(

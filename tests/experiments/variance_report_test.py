@@ -1,6 +1,7 @@
 """The variance report of any table, and its test for outlying runs."""
 
 import html
+import re
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ import geomjax
 from geomjax import stats
 from geomjax.experiments import cli
 from geomjax.stats.outliers import outlying
+from tests import page_checks
 
 pytestmark = pytest.mark.slow
 
@@ -30,6 +32,10 @@ def table():
 
 def text_of(page):
     return html.unescape(page.read_text())
+
+
+def words_of(page):
+    return " ".join(page_checks.text_of(page.read_text()).split())
 
 
 def test_the_tables_and_the_page(table, tmp_path):
@@ -52,11 +58,12 @@ def test_the_tables_and_the_page(table, tmp_path):
     assert pd.read_csv(tmp_path / "outliers.csv")[["task", "run"]].values.tolist() == [["plain", 7]]
 
     assert "<b>$x" not in page.read_text()
-    for words in ("7 lies apart: plain is 0.25", "for lack of a last value", "shared or separate", "next seed ["):
+    for words in ("Yes: run 7", "0.25</span> for plain", "for lack of a last value", "shared or separate"):
         assert words in text_of(page)
     assert "surviv" not in text_of(page)
     assert {path.name for path in (tmp_path / "figures").glob("*.pdf")} == {
         "curves.pdf",
+        "each-run.pdf",
         "seeds.pdf",
         "map.pdf",
         "runs.pdf",
@@ -72,15 +79,15 @@ def test_a_threshold_counts_every_run(table, tmp_path):
     counts = ["estimate", "low", "n_reached", "n_censored", "n_failed", "n_runs"]
     assert medians.loc["plain", counts].tolist() == [300, 200, 8, 1, 1, 10]
     assert pd.read_csv(tmp_path / "arrivals.csv").query("outcome != 'reached'").run.tolist() == [0, 2, 7]
-    assert "plain: 8 of 10 runs rise to 0.68. The median step is 300 [200, ∞]" in text_of(tmp_path / "report.html")
+    assert "When does plain rise to 0.68? 8 of 10 runs do 300 [200, ∞]" in words_of(tmp_path / "report.html")
 
 
 def test_a_run_that_dips_and_recovers_is_named(tmp_path):
     table = pd.MultiIndex.from_product([range(8), range(20)], names=["run", "step"]).to_frame(index=False)
     table["v"] = np.random.default_rng(0).normal(size=160) - 15 * ((table.run == 5) & (table.step == 9))
-    text = text_of(geomjax.variance_report(table, value="v", out=tmp_path))
-    assert "run 5 is an outlier, furthest off at 9" in text
-    assert "than chance allows at the last step" in text
+    text = words_of(geomjax.variance_report(table, value="v", out=tmp_path))
+    assert "Yes: run 5 an outlier, furthest off at 9" in text
+    assert "end apart from the others? No" in text
     assert pd.read_csv(tmp_path / "map.csv").query("outlier").run.tolist() == [5]
 
 
@@ -109,7 +116,7 @@ def test_the_command_loads_no_jax_and_replaces_only_its_own_files(table, tmp_pat
         (lambda t: t.query("run == 1"), "a single run gives no interval"),
         (lambda t: t.assign(accuracy=0.0), "the spread is unknown"),
         (lambda t: t.query("step == 100 and task == 'plain'")[["run", "accuracy"]], "within a series is the seed's"),
-        (lambda t: t.assign(accuracy=t.accuracy.mask(t.task == "plain")), "over new seeds (9 runs)"),
+        (lambda t: t.assign(accuracy=t.accuracy.mask(t.task == "plain")), "the mean of 9 runs"),
     ],
 )
 def test_thin_tables_get_a_page(table, tmp_path, change, words):
@@ -167,9 +174,55 @@ def test_runs_that_share_no_step_are_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("values", "words"),
-    [([1.0] * 8 + [0.02], "8 alone differs"), ([0.9, 0.91, 0.89, 0.905, 0.895, 0.9, 0.902, 0.1, 0.12], "8 lies apart")],
+    [([1.0] * 8 + [0.02], "the others tie"), ([0.9, 0.91, 0.89, 0.905, 0.895, 0.9, 0.902, 0.1, 0.12], "and 1 more")],
 )
 def test_failed_runs_among_few_get_no_all_clear(values, words, tmp_path):
     text = text_of(geomjax.variance_report(pd.DataFrame({"run": range(9), "v": values}), value="v", out=tmp_path))
     assert words in text
     assert "No run lies further" not in text
+
+
+def layered(**formulas):
+    """Eight runs of three layers. A formula gives a term's value from the run's number."""
+    index = pd.MultiIndex.from_product([range(8), [1, 2, 3], formulas], names=["run", "layer", "term"])
+    table = index.to_frame(index=False)
+    values = [formulas[term](run, layer) for run, layer, term in index]
+    return table.assign(share=values + np.random.default_rng(0).normal(0, 0.01, len(table)))
+
+
+def test_the_highest_term_holds_only_where_its_lead_does_in_the_next_seed(tmp_path):
+    leads = {1: lambda run: 0.3, 2: lambda run: 0.3 - 0.4 * (run == 0), 3: lambda run: 0.04 + 0.6 * (run % 2)}
+    table = layered(a=lambda run, layer: 0.2 + leads[layer](run), b=lambda run, layer: 0.2, c=lambda run, layer: 0)
+    page = geomjax.variance_report(table, value="share", by=["layer", "term"], out=tmp_path, paper=True)
+    findings = pd.read_csv(tmp_path / "findings.csv").set_index("layer").sort_index()
+    assert findings["holds"].tolist() == ["Yes", "No", "Too few runs to tell"]
+    assert findings["n_agreeing"].tolist() == [8, 7, 8]
+    wide = table.query("layer == 1").pivot(index="run", columns="term", values="share")
+    lead = wide.a - wide.b
+    expected = lead.mean() - scipy.stats.t.ppf(0.975, 7) * lead.std() * np.sqrt(1 + 1 / 8)
+    assert (findings.at[1, "quantity"], findings.at[1, "next_low"]) == ("lead over b", pytest.approx(expected))
+    text = words_of(page)
+    assert re.findall(r"For layer (\d): will a have the highest share in the next seed\? (\w+)", text) == [
+        ("1", "Yes"),
+        ("2", "No"),
+    ]
+    drawn = pd.read_csv(tmp_path / "paper/figures/seeds.csv").query("mark == 'mean'")
+    assert drawn.groupby("line")["layer"].agg(list).to_dict() == {term: [1, 2, 3] for term in "abc"}
+
+
+def test_no_seeds_are_planned_for_a_difference_that_is_lost_in_the_noise(tmp_path):
+    table = layered(large=lambda run, layer: 0.5, nothing=lambda run, layer: 0.05 * (-1) ** run)
+    geomjax.variance_report(table, value="share", by=["layer", "term"], out=tmp_path)
+    plans = pd.read_csv(tmp_path / "seeds_needed.csv")
+    assert (set(plans["term"]), len(plans)) == ({"large"}, 9)
+    assert plans["seeds"].max() < 400
+
+
+def test_the_shares_that_stand_together_are_of_one_result(table, tmp_path):
+    table = pd.concat([table.assign(v=table.accuracy + k * table.run / 50, k=k) for k in range(3)])
+    text = words_of(
+        geomjax.variance_report(table.query("task == 'plain' and run != 7"), value="v", by="k", out=tmp_path)
+    )
+    *shown, k = map(int, re.search(r"(\d+)% step, (\d+)% seed, (\d+)% seed by step of k (\d)", text).groups())
+    assert sum(shown) == 100
+    assert shown == pytest.approx(100 * pd.read_csv(tmp_path / "shares.csv").query(f"k == {k}")["share"], abs=1)

@@ -9,6 +9,18 @@ from ...reports.kit import Curves, Figure, Intervals, Names, Points, scale_for
 from .correlations import PARTS
 
 
+def cost(models: pd.DataFrame) -> Figure:
+    panel = Intervals(
+        models.sort_values("perplexity_ratio"),
+        Names("method"),
+        value="perplexity_ratio",
+        rules={1: ""},
+        xlabel="perplexity ÷ the dense model's",
+        settings={"xscale": scale_for(models["perplexity_ratio"], 10)},
+    )
+    return Figure("cost", "What each compressed model loses in perplexity, with paired 95% intervals.", [panel])
+
+
 def tracking(caption: str, models: pd.DataFrame, errors: pd.DataFrame) -> Figure:
     """The rise in loss against each part of the error. `errors` holds one site's means."""
     points = models.loc[:, ["method", "loss_change", "loss_change_low", "loss_change_high"]].merge(errors)

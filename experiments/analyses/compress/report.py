@@ -1,7 +1,7 @@
 """The page of `geomjax compress`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -10,9 +10,10 @@ from geomjax.compression.errors import SITES, isotropic_shares
 
 from ...estimates.frames import where
 from ...reports.kit import (
+    YES,
+    Answer,
     Block,
     Details,
-    Finding,
     Note,
     Page,
     Section,
@@ -23,14 +24,27 @@ from ...reports.kit import (
     interval_of,
     join,
     number,
+    overall,
     p_value,
+    too_few,
+    verdict,
 )
 from . import figures
 from .correlations import CORRELATIONS, DIFFERENCES, FEWEST_MODELS, OVER_MODELS
 from .options import CompressOptions
 from .tables import DENSE, Tables
 
-_SITE = "block"  # Of the findings. The tables have every site.
+_SITE = "block"  # Of the answers. The tables have every site.
+_SMALL = 0.1  # A smaller difference between two correlations is of no interest.
+_MEASURES = (
+    "total",
+    "perpendicular",
+    "parallel",
+    "isotropic_parallel",
+    "alpha",
+    "perpendicular_share",
+    "parallel_share",
+)
 _COEFFICIENTS = {"spearman": "Spearman", "pearson_of_logs": "Pearson, of logarithms"}
 _QUALITIES = {
     "loss": "the rise in loss",
@@ -59,59 +73,62 @@ def make_page(summary: Summary) -> Page:
     return Page(
         f"Compression error in {summary.options.short_name}",
         subtitle=f"{count(len(models), 'compressed model')}, on {count(summary.data['scored']['tokens'], 'token')}",
-        findings=[
-            Finding(_cost(models), label="What does compression cost?", section=quality),
-            Finding(_shares(errors, summary.width), label="Which way does the error point?", section=direction),
-            Finding(
-                "\n".join([_verdict(tables.correlations), *summary.warnings]),
-                label="Which part tracks quality?",
-                section=tracking,
-            ),
+        answers=[
+            _cost(models, quality),
+            _leaning(errors, summary.width, direction),
+            *_which_tracks(tables.correlations, tracking),
         ],
+        picture=figures.cost(models),
+        cautions=summary.warnings,
         sections=[quality, direction, tracking, Section("Layer by layer", [layers]), _method(summary)],
         methods=_methods(summary),
     )
 
 
-def _cost(models: pd.DataFrame) -> str:
-    ordered = models.sort_values("perplexity_ratio").to_dict("records")
-    ends = ordered if len(ordered) < 3 else [ordered[0], ordered[-1]]
-    ratios = [f"{_ratio(row)} under {row['method']}" for row in ends]
-    if len(ordered) < 3:
-        return f"Perplexity is multiplied by {join(ratios)}."
-    return f"Perplexity is multiplied by between {join(ratios)}."
+def _cost(models: pd.DataFrame, section: Section) -> Answer:
+    ordered = models.sort_values("perplexity_ratio", na_position="last").to_dict("records")
+    ends = " to ".join(dict.fromkeys(number(row["perplexity_ratio"]) for row in (ordered[0], ordered[-1])))
+    meaning = f"{'the least, ' * (len(ordered) > 1)}under {ordered[0]['method']}"
+    return Answer("What does compression cost?", f"Perplexity × {ends}", _ratio(ordered[0]), meaning, section=section)
 
 
-def _shares(errors: pd.DataFrame, width: int) -> str:
-    spans = {}
-    for part in ("perpendicular", "parallel"):
-        shares = where(errors, site=_SITE, measure=f"{part}_share")["estimate"].dropna().tolist()
-        if not shares:
-            return "No block has any error."
-        spans[part] = " to ".join(dict.fromkeys(number(share, 3) for share in (min(shares), max(shares))))
-    control = {part: number(share, 3) for part, share in isotropic_shares(width).items()}
-    return (
-        f"At a block's output, the perpendicular part is {spans['perpendicular']} times the total error and the "
-        f"parallel part {spans['parallel']} times. An error in a random direction would give "
-        f"{control['perpendicular']} and {control['parallel']}."
+def _leaning(errors: pd.DataFrame, width: int, section: Section) -> Answer:
+    question, control = (
+        "Is the error more parallel to the update than a random one?",
+        isotropic_shares(width)["parallel"],
     )
+    shares = where(errors, site=_SITE, measure="parallel_share").dropna(subset="estimate")
+    if shares.empty:
+        return Answer(question, "No block has any error", section=section)
+    rows = shares.sort_values("estimate").to_dict("records")
+    said = overall([verdict(row["low"], row["high"], null=control, side="above", units="windows") for row in rows])
+    meaning = f"the parallel share under {rows[-1]['method']}{', the largest' * (len(rows) > 1)}"
+    meaning += f", against {number(control, 3)}"
+    return Answer(question, said, interval_of(rows[-1], 3), meaning, section=section)
 
 
-def _verdict(correlations: pd.DataFrame) -> str:
+def _which_tracks(correlations: pd.DataFrame, section: Section) -> Iterator[Answer]:
+    question = "Does the perpendicular error track the rise in loss"
     if correlations.empty:
-        return f"A correlation needs at least {FEWEST_MODELS} compressed models, and an interval over models 8."
+        meaning = f"a correlation needs {FEWEST_MODELS} compressed models, and an interval over models 8"
+        yield Answer(f"{question}?", too_few("models"), meaning=meaning, section=section)
+        return
     chosen = where(correlations, quality="loss", site=_SITE, positions="all", coefficient="spearman", over=OVER_MODELS)
     rows = {row["statistic"]: row for row in chosen.to_dict("records")}
-    each = [f"{_estimate(rows[part])} for the {part} error" for part in ("perpendicular", "parallel", "total")]
-    lines = [f"Over {rows['total']['n_runs']} models, Spearman's correlation with the rise in loss is {join(each)}."]
+
+    def said(row: Mapping[Any, Any]) -> str:
+        if not math.isnan(row["low"]):
+            return verdict(row["low"], row["high"], side="above", margin=_SMALL, units="models")
+        return YES if row["p"] < 0.05 and row["estimate"] > 0 else too_few("models")
+
+    own = rows["perpendicular"]
+    meaning = f"Spearman's correlation over {own['n_runs']} models"
+    yield Answer(f"{question}?", said(own), _estimate(own), meaning, section=section)
     for statistic, (_, other) in DIFFERENCES.items():
-        row = rows[statistic]
-        if row["low"] > 0 or row["high"] < 0:
-            verdict = f"tracks it {'better' if row['low'] > 0 else 'worse'} than"
-        else:
-            verdict = "is not shown to track it better than"
-        lines.append(f"The perpendicular error {verdict} the {other} error: the difference is {_estimate(row)}.")
-    return "\n".join(lines)
+        row, meaning = rows[statistic], "the difference between their correlations"
+        yield Answer(
+            f"Does it do so better than the {other} error?", said(row), _estimate(row), meaning, section=section
+        )
 
 
 def _quality(summary: Summary) -> Section:
@@ -125,7 +142,7 @@ def _quality(summary: Summary) -> Section:
             "over the dense model's": ["–" if row["method"] == DENSE else _ratio(row) for row in rows],
         }
     )
-    blocks: list[Block] = [*map(Note, summary.warnings), Table(shown, "Perplexity a token, with paired 95% intervals.")]
+    blocks: list[Block] = [Table(shown, "Perplexity a token, with paired 95% intervals.")]
     if not scores.empty:
         accuracy = pd.DataFrame({"model": models["method"]})
         for task, of_task in scores.groupby("task", sort=False):
@@ -140,16 +157,18 @@ def _direction(errors: pd.DataFrame, width: int) -> Section:
     def table(site: str) -> Table:
         of_site = where(errors, site=site)
         columns = {"model": list(dict.fromkeys(of_site["method"]))}
-        for measure in ("total", "perpendicular", "parallel", "isotropic_parallel", "alpha"):
+        for measure in _MEASURES:
             rows = where(of_site, measure=measure).to_dict("records")
             columns[measure.replace("_", " ")] = [interval_of(row, 3) for row in rows]
         return Table(pd.DataFrame(columns), f"Errors at the {site} site: means over tokens and layers.")
 
+    control = {part: number(share, 3) for part, share in isotropic_shares(width).items()}
     caption = "The parallel part's share of the error, with 95% intervals."
     return Section(
         "The direction of the error",
         [
-            f"In {width} dimensions a random error is almost wholly perpendicular, so a large perpendicular part "
+            f"In {width} dimensions a random error has a perpendicular share of {control['perpendicular']} and a "
+            f"parallel share of {control['parallel']}, so a large perpendicular part "
             "says little. What tells errors apart is how far the parallel part exceeds that of the isotropic control, "
             "an error of the same size in a random direction. A negative alpha means that the update shrank.",
             figures.direction(caption, errors, isotropic_shares(width)["parallel"]),

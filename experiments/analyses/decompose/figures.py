@@ -12,7 +12,7 @@ def shares(caption: str, table: pd.DataFrame) -> Figure:
 
 def indicators(caption: str, geometry: pd.DataFrame) -> Figure:
     panels = [
-        Curves(rows, "layer", value="value", series="term", title=str(indicator), xlabel="layer")
+        Curves(rows, "layer", value="value", series="term", xlabel="layer", ylabel=str(indicator))
         for indicator, rows in geometry.groupby("indicator", sort=False)
     ]
     return Figure("indicators", caption, panels)

@@ -1,7 +1,6 @@
-"""The page: findings, each term's share by layer, and heat maps of a few sentences."""
+"""The page: answers, each term's share by layer, and heat maps of a few sentences."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -12,24 +11,30 @@ from ...inference.terms.request import Request
 from ...reports.heat_maps import heat_map
 from ...reports.kit import (
     COLORS,
+    Answer,
     Block,
     Details,
-    Finding,
+    Figure,
     Note,
     Page,
     Section,
     Table,
     count,
+    facts,
     interval_of,
     interval_table,
-    join,
     number,
+    verdict,
 )
+from ...reports.leading import exactness, gap, leader
 from ...reports.notebook import visible
 from . import figures
 from .examples import Example
 from .options import DecomposeOptions
 from .totals import MOST_BUNDLES
+
+_SMALL_SHARE = 0.01
+_LISTED = 10
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,18 +55,22 @@ class Summary:
 
 def make_page(summary: Summary) -> Page:
     options = summary.options
+    picture = _share_figure(summary)
     shares = Section("Shares by layer", list(_share_blocks(summary)))
     sections = [shares]
     if len(set(summary.geometry["term"])) <= len(COLORS) and not summary.request.terms_vary:
         sections.append(_other_indicators(summary.geometry))
-    findings = [Finding(text, label="Caution.") for text in summary.warnings]
-    findings += [_last_layer(summary.shares, shares), _over_depth(summary.shares, shares)]
+    last = summary.shares.query("layer == layer.max()")
+    meaning = f"its share of layer {last['layer'].max()}"
+    answers = [leader("Which term makes up most of the last layer?", last, "term", meaning, shares)]
+    answers += _over_depth(summary.shares, shares)
     if parts := _parts(summary.geometry, summary.request):
-        findings.append(parts)
-        sections += [parts.section] if parts.section else []
-    findings.append(_exactness(summary.exactness, "float64" if options.dtype == "float64" else "float32"))
+        answers.append(parts[0])
+        sections.append(parts[1])
     if summary.examples or summary.note_on_examples:
         sections.append(Section("Token by token", list(_example_blocks(summary))))
+    sections.append(_exactness(summary.exactness, "float64" if options.dtype == "float64" else "float32"))
+    answers.append(exactness(dataclasses.astuple(summary.exactness)[0], sections[-1]))
     reading = {"forced": ", reading the given targets", "beam": ", reading its own translations", None: ""}
     subtitle = (
         f"The {summary.request.stack}{reading[options.decoding]}, under the {options.scheme} scheme: "
@@ -70,46 +79,36 @@ def make_page(summary: Summary) -> Page:
     name = options.short_name
     version = options.revision or (options.step and f"step {options.step}")
     title = f"What the embeddings of {name}{f' ({version})' if version else ''} are made of"
-    return Page(title, subtitle=subtitle, findings=findings, sections=sections)
-
-
-def _last_layer(shares: pd.DataFrame, section: Section) -> Finding:
-    layer = shares["layer"].max()
-    rows = shares.loc[shares["layer"] == layer].sort_values("estimate", ascending=False)
-    first, *rest = (f"{row['term']}, {interval_of(row, 3)}" for _, row in rows.iterrows())
-    others = f"; then {'; '.join(rest[:7])}" if rest else ""
-    close = bool(rest) and rows["low"].iloc[0] <= rows["high"].iloc[1]
-    doubt = " The first two intervals overlap, so other sentences might order them otherwise." if close else ""
-    text = f"At layer {layer} the largest share is {first}{others}.{doubt}"
-    return Finding(text, label="Last layer.", section=section)
-
-
-def _over_depth(shares: pd.DataFrame, section: Section) -> Finding:
-    defined = shares.dropna(subset="estimate")
-    leaders = defined.loc[defined.groupby("layer")["estimate"].idxmax()]
-    spans = []
-    for term, pairs in itertools.groupby(zip(leaders["term"], leaders["layer"], strict=True), lambda x: x[0]):
-        first, *later = (layer for _, layer in pairs)
-        spans.append(f"{term} at layers {first} to {later[-1]}" if later else f"{term} at layer {first}")
-    own = shares.loc[(shares["term"] == shares["term"].iloc[0]) & (shares["layer"] > 0)]
-    start, end = own.iloc[0], own.iloc[-1]
-    text = f"On these sentences the largest share is {join(spans)}."
-    if len(own) > 1:
-        text += (
-            f" The share of {start['term']} goes from {interval_of(start, 3)} at layer 1 to "
-            f"{interval_of(end, 3)} at layer {end['layer']}."
-        )
-    return Finding(text, label="Over depth.", section=section)
-
-
-def _exactness(exactness: Exactness, dtype: str) -> Finding:
-    error, over_terms, cancellation = dataclasses.astuple(exactness)
-    text = (
-        f"In {dtype}, the terms' sum misses the model's own embedding by at most {error:.1e} of its length, "
-        f"and {over_terms:.1e} of their summed lengths. Those come to at most "
-        f"{number(cancellation, 1)} times its own."
+    return Page(
+        title, subtitle=subtitle, answers=answers, picture=picture, cautions=summary.warnings, sections=sections
     )
-    return Finding(text, label="Exactness.")
+
+
+def _over_depth(shares: pd.DataFrame, section: Section) -> list[Answer]:
+    """Of the first term, which is the input's in most schemes. It is empty for a model of one layer."""
+    own = shares.loc[(shares["term"] == shares["term"].iloc[0]) & (shares["layer"] > 0)].to_dict("records")
+    if len(own) < 2:
+        return []
+    start, end = own[0], own[-1]
+    said = verdict(*gap(end, start), side="below", margin=_SMALL_SHARE, units="sentences")
+    meaning = f"at layer {end['layer']}, from {number(start['estimate'], 3)} at layer {start['layer']}"
+    return [
+        Answer(
+            f"Does the share of {start['term']} fall with depth?", said, interval_of(end, 3), meaning, section=section
+        )
+    ]
+
+
+def _exactness(measured: Exactness, dtype: str) -> Section:
+    error, over_terms, cancellation = dataclasses.astuple(measured)
+    largest = {
+        "error ÷ the embedding's length": f"{error:.1e}",
+        "error ÷ the terms' summed lengths": f"{over_terms:.1e}",
+        "the terms' summed lengths ÷ the embedding's": number(cancellation, 1),
+    }
+    return Section(
+        "Exactness", [facts({"at most": largest}, f"The terms' sum against the model's own embedding, in {dtype}.")]
+    )
 
 
 def _share_blocks(summary: Summary) -> Iterator[Block]:
@@ -121,13 +120,20 @@ def _share_blocks(summary: Summary) -> Iterator[Block]:
     )
     if summary.sentences == 1:
         yield Note("One sentence gives no interval.")
+    table = interval_table(summary.shares, ["layer"], "term", 3)
+    defined = summary.shares.dropna(subset="estimate")
+    leaders = defined.loc[defined.groupby("layer")["estimate"].idxmax()].set_index("layer")["term"]
+    table.insert(1, "the largest", table["layer"].map(leaders), allow_duplicates=True)
+    yield Table(table, "Each term's share by layer, with 95% intervals over sentences, as in shares.csv.")
+
+
+def _share_figure(summary: Summary) -> Figure:
     bundled = f", resampled in {MOST_BUNDLES:,} bundles" if summary.sentences > MOST_BUNDLES else ""
     caption = (
-        f"Each term's share by layer. Bands are 95% intervals over sentences{bundled}: they speak of other "
-        "sentences like these, and not of other seeds of the model."
+        f"Each term's share of the embedding, by layer. Bands are 95% intervals over sentences{bundled}: they speak of "
+        "other sentences like these, and not of other seeds of the model."
     )
-    yield figures.shares(caption, summary.shares)
-    yield Details("The numbers", [Table(interval_table(summary.shares, ["layer"], "term", 3), "Also in shares.csv.")])
+    return figures.shares(caption, summary.shares)
 
 
 def _other_indicators(geometry: pd.DataFrame) -> Section:
@@ -139,7 +145,7 @@ def _other_indicators(geometry: pd.DataFrame) -> Section:
     return Section("Other indicators", [figures.indicators(caption, rest)])
 
 
-def _parts(geometry: pd.DataFrame, request: Request) -> Finding | None:
+def _parts(geometry: pd.DataFrame, request: Request) -> tuple[Answer, Section] | None:
     """For terms named kind.layer or kind.layer.head: what each leaves in the last layer."""
     last = geometry.query("indicator == 'importance' and layer == layer.max()").set_index("term")["value"]
     parts = last.index.to_series().str.extract(r"^(\w+)\.(\d+)(\.\d+)?$").dropna(subset=1).fillna("")
@@ -154,9 +160,12 @@ def _parts(geometry: pd.DataFrame, request: Request) -> Finding | None:
         rows=("", list(grid.index)),
         columns=("layer that wrote it", list(map(str, grid.columns))),
     )
-    top = join(f"{term} ({number(value, 3)})" for term, value in parts["value"].nlargest(3).items())
-    text = f"Of {count(len(parts), 'part')}, the largest shares of the last layer are those of {top}."
-    return Finding(text, label="Single parts.", section=Section("Single parts", [figure]))
+    top = parts["value"].nlargest(_LISTED).rename_axis("part").rename("share").reset_index()
+    section = Section(
+        "Single parts", [figure, Table(top, "The parts with the largest shares of the last layer.", digits=3)]
+    )
+    question = f"Which of {count(len(parts), 'part')} wrote most of the last layer?"
+    return Answer(question, top["part"].iloc[0], number(top["share"].iloc[0], 3), "its share", section=section), section
 
 
 def _example_blocks(summary: Summary) -> Iterator[Block]:
@@ -182,14 +191,22 @@ def _heat_maps(example: Example, request: Request) -> Iterator[Block]:
     columns = ("position, by the token it reads", tokens)
     if request.has_source:
         columns = ("position, by the target token it is to predict", list(map(visible, example.predicts)))
-        rows, caption = ("source token", sources), f"Source to target. {error}"
+        rows, caption = (
+            ("source token", sources),
+            f"The importance of each source token at each position of line {example.line}. {error}",
+        )
         yield heat_map(
             f"{name}-source", caption, importance[length : length + len(sources)], rows=rows, columns=columns
         )
-    rows, caption = ("input token", tokens), f"Token to token. {error}"
+    rows, caption = (
+        ("input token", tokens),
+        f"The importance of each input token at each position of line {example.line}. {error}",
+    )
     own = heat_map(name, caption, importance[:length], rows=rows, columns=columns)
     yield Details("What the target's own tokens give", [own]) if request.has_source else own
     numbers = pd.DataFrame(importance.astype(np.float64), columns=columns[1])
     numbers.insert(0, "token", [visible(result.term_tokens.get(term, "")) for term in result.terms], True)
     numbers.insert(0, "term", list(result.terms), True)
-    yield Details("The numbers", [Table(numbers, digits=3)])
+    yield Details(
+        "The numbers", [Table(numbers, f"Each term's importance at each position of line {example.line}.", digits=3)]
+    )

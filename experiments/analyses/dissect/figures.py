@@ -74,3 +74,12 @@ def probe_scores(name: str, caption: str, scores: pd.DataFrame, differences: pd.
         ),
     ]
     return Figure(name, caption, panels, looks=looks)
+
+
+def terms_alone(caption: str, scores: pd.DataFrame, metric: str) -> Figure:
+    """One probe's score on each term, and on their sum."""
+    real = where(scores, condition="real").set_index("subset").loc[[WHOLE, *TERMS]]
+    rows = real.rename(index={WHOLE: "embedding"}).reset_index()
+    rules = {where(scores, condition="majority")["estimate"].item(): "majority baseline"}
+    panel = Intervals(rows, Names("subset"), rules=rules, xlabel=metric)
+    return Figure("terms-alone", caption, [panel])

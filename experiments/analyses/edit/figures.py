@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from geomjax.directional.edits import VALUE_SITES
@@ -20,7 +21,7 @@ _MEASURES = {
 }
 
 
-def perplexity(caption: str, edits: pd.DataFrame) -> Figure:
+def perplexity(name: str, caption: str, edits: pd.DataFrame) -> Figure:
     panel = Intervals(
         edits,
         Names("edit"),
@@ -31,7 +32,20 @@ def perplexity(caption: str, edits: pd.DataFrame) -> Figure:
         xlabel=_RATIO,
         settings={"xscale": scale_for(edits["perplexity_ratio"], 10)},
     )
-    return Figure("perplexity", caption, [panel], looks=_SITE_LOOKS, has_legend=False)
+    return Figure(name, caption, [panel], looks=_SITE_LOOKS)
+
+
+def accuracy(scores: pd.DataFrame) -> Figure:
+    names = Names("edit", blocks="task") if scores.loc[:, "edit"].nunique() > 1 else Names("task")
+    panel = Intervals(scores, names, xlabel="accuracy", settings={"xlim": (-0.03, 1.03)})
+    return Figure("accuracy", "The share of right answers, with 95% intervals.", [panel])
+
+
+def windows(scores: pd.DataFrame) -> Figure:
+    rows = scores.loc[:, ["window"]].assign(loss=scores["nll"] / scores["tokens"])
+    rules = {float(np.sum(scores["nll"]) / np.sum(scores["tokens"])): "the whole text"}
+    panel = Curves(rows, "window", value="loss", rules=rules, xlabel="window", ylabel="loss (nats a token)")
+    return Figure("windows", "The loss in each window of the text. Perplexity is its exponential.", [panel])
 
 
 def scales(caption: str, edits: pd.DataFrame) -> Iterator[Figure]:
@@ -70,9 +84,9 @@ def parts(caption: str, table: pd.DataFrame) -> Figure:
                 "layer",
                 series="site",
                 rules=dict.fromkeys(rows["isotropic"] if measure == "parallel_energy" else (), "a random direction"),
-                title=title,
+                title="value space" if is_value else "residual stream",
                 xlabel="layer",
-                ylabel="value space" if is_value else "residual stream",
+                ylabel=title,
                 settings={"yscale": "log" if has_outlier else "linear"},
             )
             panels.append(panel)

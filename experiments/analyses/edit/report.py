@@ -10,22 +10,32 @@ import pandas as pd
 from geomjax.directional.audit import AUDIT_MEASURES
 from geomjax.directional.measuring import MEASURES
 
+from .... import stats
 from ...estimates.differences import ADJUSTMENT
+from ...estimates.frames import where
 from ...reports.kit import (
+    NO,
+    YES,
+    Answer,
     Block,
     Details,
-    Finding,
+    Figure,
     Note,
     Page,
     Section,
     Table,
     count,
     covers,
+    facts,
     interval,
     interval_of,
     interval_table,
     join,
     number,
+    overall,
+    percent,
+    too_few,
+    verdict,
 )
 from ..evaluate.options import EvaluateOptions
 from ..evaluate.perplexity import independent_units
@@ -37,29 +47,35 @@ Tables = Mapping[str, pd.DataFrame]
 
 _MOST_DRAWN = 80
 _FEW_UNITS = 10
+_MOST_AT_A_GLANCE = 14
+_MOST_TASKS = 2  # On the first screen.
+_COSTLY = 1.01  # A smaller rise in perplexity is of no interest.
 _CONTRASTS = {
-    "part": ("Perpendicular against parallel.", "Scaling the perpendicular part", "scaling the parallel part alike"),
-    "site": ("Exclude-self against other sites.", "The exclude-self edit", "the same scales elsewhere"),
-    "control": ("Edits against their controls.", "The edit", "a random change as long"),
+    "part": ("Perpendicular against parallel", "Does scaling the perpendicular part cost more than the parallel?"),
+    "site": ("Exclude-self against other sites", "Does the exclude-self edit cost more than the same elsewhere?"),
+    "control": ("Edits against their controls", "Does an edit cost more than a random change as long?"),
 }
 
 
 def make_page(options: EvaluateOptions, tables: Tables, units: Tables) -> Page:
     scores = tables["scores"]
-    findings, sections = [], []
+    answers, sections = [], [Section("Scores", [_unedited(scores, units)])]
     if "edits" in tables:
         sections.append(Section("Perplexity", list(_perplexity_blocks(tables["edits"]))))
-        findings += _extremes(tables["edits"], sections[-1])
+        answers += _costs(tables["edits"], sections[-1])
     if "contrasts" in tables:
         sections.append(Section("One edit against another", list(_contrast_blocks(tables["contrasts"]))))
-        findings += _contrast_findings(tables["contrasts"], sections[-1])
+        answers += _contrast_answers(tables["contrasts"], sections[-1])
     if set(scores["task"]) != {TEXT}:
         sections.append(Section("Questions and retrieval", list(_accuracy_blocks(scores))))
+        answers += _accuracy_changes(scores, sections[-1])
+    if not answers:
+        answers += _levels(scores, sections[0])
     if "audit" in tables:
         sections.append(_audit(tables["audit"], units["audit"]))
     if "parts" in tables:
         sections.append(_parts(tables["parts"]))
-        findings.append(_parallel_share(tables["parts"], sections[-1]))
+        answers.append(_parallel_share(tables["parts"], sections[-1]))
     name = options.short_name
     title = f"Directional edits of {name}" if "edits" in tables else f"Scores of {name}"
     subtitle, cautions = _about(scores, units)
@@ -68,11 +84,33 @@ def make_page(options: EvaluateOptions, tables: Tables, units: Tables) -> Page:
         methods.append("Changes are paired with the unedited model, and not adjusted for their number.")
     if "contrasts" in tables:
         methods.append(f"Differences between edits also have p-values with {ADJUSTMENT}.")
-    findings = [*cautions, _unedited(scores, units), *findings]
-    return Page(title, subtitle=subtitle, findings=findings, sections=sections, methods=methods)
+    return Page(
+        title,
+        subtitle=subtitle,
+        answers=answers,
+        picture=_picture(tables, units),
+        cautions=cautions,
+        sections=sections,
+        methods=methods,
+    )
 
 
-def _about(scores: pd.DataFrame, units: Tables) -> tuple[str, list[Finding]]:
+def _picture(tables: Tables, units: Tables) -> Figure | None:
+    if "edits" in tables and len(finite := tables["edits"].loc[np.isfinite(tables["edits"]["perplexity_ratio"])]):
+        removals = pd.concat(_removals(finite).values()) if len(finite) > _MOST_AT_A_GLANCE else finite
+        shown = (removals if len(removals) else finite).head(_MOST_AT_A_GLANCE)
+        caption = (
+            "Perplexity under each edit, over the unedited model's. In brackets are the shares that it keeps of the "
+            "parallel and the perpendicular part."
+        )
+        caption += f" These are {len(shown)} of {len(finite)} edits." if len(shown) < len(finite) else ""
+        return figures.perplexity("perplexity", caption, shown)
+    if len(accuracy := tables["scores"].query("metric == 'accuracy'").dropna(subset="estimate")):
+        return figures.accuracy(_pooled(accuracy).head(_MOST_AT_A_GLANCE))
+    return figures.windows(_unedited_rows(units["text"])) if "text" in units else None
+
+
+def _about(scores: pd.DataFrame, units: Tables) -> tuple[str, list[str]]:
     subtitle, cautions = "Brackets hold 95% intervals, for this model on new data.", []
     if "text" in units:
         windows = _unedited_rows(units["text"])
@@ -89,40 +127,62 @@ def _about(scores: pd.DataFrame, units: Tables) -> tuple[str, list[Finding]]:
             )
     if len(broken := scores.loc[scores["estimate"].isna(), "edit"].unique()):
         cautions.append(f"The model's outputs were not finite under {join(broken)}, so these have no score.")
-    return subtitle, [Finding(text, label="Caution.") for text in cautions]
+    return subtitle, cautions
 
 
 def _unedited_rows(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.loc[rows["edit"] == UNEDITED.edit]
 
 
-def _unedited(scores: pd.DataFrame, units: Tables) -> Finding:
-    lines = []
+def _level(row: Mapping[str, Any]) -> str:
+    if row["metric"] != "loss":
+        return _points(row)
+    with np.errstate(all="ignore"):
+        return _ratio(*np.exp([row["estimate"], row["low"], row["high"]]))
+
+
+def _unedited(scores: pd.DataFrame, units: Tables) -> Table:
+    known = {}
     for row in _unedited_rows(scores).to_dict("records"):
         if row["metric"] == "loss":
             nll, words = _unedited_rows(units["text"])[["nll", "words"]].to_numpy().sum(0)
             with np.errstate(all="ignore"):
-                per_token, per_word = np.exp([row["estimate"], row["low"], row["high"]]), np.exp(nll / words)
-            lines.append(f"Perplexity is {_ratio(*per_token)} per token, and {_ratio(per_word)} per word.")
+                known |= {"perplexity per token": _level(row), "perplexity per word": _ratio(np.exp(nll / words))}
         elif row["metric"] == "accuracy":
-            lines.append(f"Accuracy on {row['task']} is {_points(row)} percent, of {row['units']}.")
-    return Finding("\n".join(lines), label="Unedited." if len(set(scores["edit"])) > 1 else "Scores.")
+            known[f"accuracy on {row['task']}, in percent of {row['units']}"] = _level(row)
+    return facts({"score [95%]": known}, "The unedited model's scores.")
 
 
-def _extremes(edits: pd.DataFrame, section: Section) -> Iterator[Finding]:
-    real = edits.loc[~edits["control"] & ((edits["parallel"] != 1) | (edits["perpendicular"] != 1))]
-    removals = {"parallel": (0, 1), "perpendicular": (1, 0)}
-    groups = {
-        f"Without the {part} part.": real.loc[(real["parallel"] == a) & (real["perpendicular"] == b)]
-        for part, (a, b) in removals.items()
+def _levels(scores: pd.DataFrame, section: Section) -> Iterator[Answer]:
+    rows = _pooled(_unedited_rows(scores))
+    for row in rows.loc[rows["metric"] == "loss"].to_dict("records"):
+        said = f"Perplexity of {_level(row).split()[0]}"
+        yield Answer("How well does it predict the text?", said, _level(row), "per token", section=section)
+    for row in rows.loc[rows["metric"] == "accuracy"].head(2 * _MOST_TASKS).to_dict("records"):
+        question, meaning = f"How often is it right on {row['task']}?", f"percent of {row['units']}"
+        yield Answer(question, percent(row["estimate"]), _level(row), meaning, section=section)
+
+
+def _removals(edits: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """By part, the edits that remove it and keep the other."""
+    real = edits.loc[~edits["control"]]
+    return {
+        part: real.loc[(real[part] == 0) & (real[other] == 1)]
+        for part, other in (("parallel", "perpendicular"), ("perpendicular", "parallel"))
     }
-    groups = {label: rows for label, rows in groups.items() if len(rows)} or {"Edits.": real}
-    for label, rows in groups.items():
+
+
+def _costs(edits: pd.DataFrame, section: Section) -> Iterator[Answer]:
+    groups = {f"removing the {part} part": rows for part, rows in _removals(edits).items() if len(rows)}
+    real = edits.loc[~edits["control"] & ((edits["parallel"] != 1) | (edits["perpendicular"] != 1))]
+    for what, rows in (groups or {"an edit": real}).items():
         ordered = rows.dropna(subset="perplexity_ratio").sort_values("perplexity_ratio").to_dict("records")
-        said = [f"{_with_ends(row, 'perplexity_ratio')} under {row['edit']}" for row in ordered]
-        if said:
-            span = said[0] if len(said) == 1 else f"between {said[0]}, and {said[-1]}"
-            yield Finding(f"Perplexity is multiplied by {span}.", label=label, section=section)
+        if ordered:
+            ends = [(row["perplexity_ratio_low"], row["perplexity_ratio_high"]) for row in ordered]
+            said = overall([verdict(*pair, null=_COSTLY, side="above", units="windows") for pair in ends])
+            size = f"× {_with_ends(ordered[0], 'perplexity_ratio')}"
+            meaning = f"{'at the least, ' * (len(ordered) > 1)}under {ordered[0]['edit']}"
+            yield Answer(f"Does {what} raise perplexity by over 1%?", said, size, meaning, section=section)
 
 
 def _perplexity_blocks(edits: pd.DataFrame) -> Iterator[Block]:
@@ -131,9 +191,9 @@ def _perplexity_blocks(edits: pd.DataFrame) -> Iterator[Block]:
         "(0, 1) removes the parallel part. Intervals are paired, since every edit is scored on the same windows."
     )
     finite = edits.loc[np.isfinite(edits["perplexity_ratio"])]
-    if 0 < len(finite) <= _MOST_DRAWN:
+    if _MOST_AT_A_GLANCE < len(finite) <= _MOST_DRAWN:
         caption = "Perplexity per token, over the unedited model's. A hollow point is a control in random directions."
-        yield figures.perplexity(caption, finite)
+        yield figures.perplexity("perplexity-of-every-edit", caption, finite)
     yield from figures.scales("Perplexity as one part is scaled, and the other is kept.", finite)
     rows = [
         {
@@ -145,21 +205,32 @@ def _perplexity_blocks(edits: pd.DataFrame) -> Iterator[Block]:
         }
         for row in edits.to_dict("records")
     ]
-    yield Details("Every edit's perplexity", [Table(pd.DataFrame(rows), "From edits.csv.")])
+    yield Table(pd.DataFrame(rows), "Each edit's perplexity, with paired 95% intervals, as in edits.csv.")
 
 
-def _contrast_findings(contrasts: pd.DataFrame, section: Section) -> Iterator[Finding]:
-    for name, (label, first, second) in _CONTRASTS.items():
+def _contrast_answers(contrasts: pd.DataFrame, section: Section) -> Iterator[Answer]:
+    for name, (_, question) in _CONTRASTS.items():
         rows = contrasts.loc[(contrasts["contrast"] == name) & (contrasts["task"] == TEXT)].dropna(subset="low")
         if len(rows):
-            more, less = int((rows["low"] > 0).sum()), int((rows["high"] < 0).sum())
-            text = (
-                f"{first} gives a higher perplexity than {second} in {more} of {count(len(rows), 'comparison')}, "
-                f"and a lower one in {less}."
-            )
-            if unclear := len(rows) - more - less:
-                text += f" The interval leaves {unclear} open."
-            yield Finding(text, label=label, section=section)
+            is_more = (rows["p_adjusted"] < 0.05) & (rows["estimate"] > 0)
+            said = np.select([is_more, rows["high"] < math.log(_COSTLY)], [YES, NO], too_few("windows")).tolist()
+            middle = rows.sort_values("estimate").iloc[(len(rows) - 1) // 2]
+            meaning = "nats a token more" + ", in the median comparison" * (len(rows) > 1)
+            yield Answer(question, overall(said), interval_of(middle, 3), meaning, section=section)
+
+
+def _accuracy_changes(scores: pd.DataFrame, section: Section) -> Iterator[Answer]:
+    edited = scores.loc[
+        (scores["metric"] == "accuracy") & (scores["edit"] != UNEDITED.edit) & ~scores["control"].eq(True)
+    ]
+    if len(edited := _pooled(edited).dropna(subset="change")):
+        tested = stats.adjust_p_values(edited, p="change_p", method="holm")
+        is_lower = (tested["p_adjusted"] < 0.05) & (tested["change"] < 0)
+        said = np.select([is_lower, tested["change_low"] > -0.01], [YES, NO], too_few("questions")).tolist()
+        worst = edited.loc[edited["change"].idxmin()]
+        size = interval(*(100 * worst[f"change{end}"] for end in ("", "_low", "_high")), digits=0)
+        meaning = f"points at the worst, under {worst['edit']} on {worst['task']}"
+        yield Answer("Does an edit lower accuracy?", overall(said), size, meaning, section=section)
 
 
 def _contrast_blocks(contrasts: pd.DataFrame) -> Iterator[Block]:
@@ -169,9 +240,20 @@ def _contrast_blocks(contrasts: pd.DataFrame) -> Iterator[Block]:
         f"p_adjusted has {ADJUSTMENT}."
     )
     caption = "The first less the second, in nats a token on the text, and elsewhere in points. From contrasts.csv."
+    counts = {
+        _CONTRASTS[str(name)][0]: {
+            "comparisons": len(rows),
+            "higher": sum(rows["low"] > 0),
+            "lower": sum(rows["high"] < 0),
+            "left open": len(rows) - sum((rows["low"] > 0) | (rows["high"] < 0)),
+        }
+        for name, rows in contrasts.loc[contrasts["task"] == TEXT].groupby("contrast", sort=False)
+    }
+    if counts:
+        yield facts(counts, "How often the first edit's perplexity is higher or lower, by each interval alone.")
     for name, rows in contrasts.groupby("contrast", sort=False):
         table = interval_table(_pooled(rows), ["edit", "against"], "task", _difference)
-        yield Details(_CONTRASTS[str(name)][0].removesuffix("."), [Table(table, caption)])
+        yield Details(_CONTRASTS[str(name)][0], [Table(table, caption)])
 
 
 def _difference(row: Mapping[str, Any]) -> str:
@@ -207,29 +289,38 @@ def _audit(audit: pd.DataFrame, sums: pd.DataFrame) -> Section:
         "input: ‖y′ − y‖/‖y‖, its square, and ‖y′‖/‖y‖. Means over tokens and edited layers, in percent, on "
         f"{count(len(set(sums['window'])), 'window')}."
     )
-    return Section("The size of each edit", [text, Table(table.rename(columns=_spaced), "In percent. From audit.csv.")])
+    return Section(
+        "The size of each edit",
+        [
+            text,
+            Table(table.rename(columns=_spaced), "How far each edit moves the update, in percent, as in audit.csv."),
+        ],
+    )
 
 
 def _parts(parts: pd.DataFrame) -> Section:
-    overall = parts.loc[parts["layer"].isna()]
-    table = interval_table(overall.assign(site=overall.apply(_site, axis=1)), ["site"], "measure", 3)
+    means = parts.loc[parts["layer"].isna()]
+    table = interval_table(means.assign(site=means.apply(_site, axis=1)), ["site"], "measure", 3)
     caption = (
         "Each update y against its reference r in the unedited model, as a mean over tokens. The parallel part is α r. "
         "Value space is shown for the smallest groups of heads that were measured."
     )
     figure = figures.parts(caption, parts)
-    means = Table(table[["site", *MEASURES]].rename(columns=_spaced), "Means over all layers. From parts.csv.")
-    return Section("The parts of each update", [figure, means])
+    table = table[["site", *MEASURES]].rename(columns=_spaced)
+    table["parallel energy of a random direction"] = where(means, measure="parallel_energy")["isotropic"].to_numpy()
+    listed = Table(table, "The parts of each site's update, as means over all layers, from parts.csv.", digits=3)
+    return Section("The parts of each update", [figure, listed])
 
 
-def _parallel_share(parts: pd.DataFrame, section: Section) -> Finding:
-    rows = parts.loc[parts["layer"].isna() & (parts["measure"] == "parallel_energy")]
-    lines = [
-        f"{_site(row)}: {_points(row)}, against {number(100 * row['isotropic'], 1)} for a random direction"
-        for row in rows.drop_duplicates("site").to_dict("records")
-    ]
-    return Finding(
-        "\n".join(lines), label="The parallel part's share of an update's energy, in percent.", section=section
+def _parallel_share(parts: pd.DataFrame, section: Section) -> Answer:
+    rows = parts.loc[parts["layer"].isna() & (parts["measure"] == "parallel_energy")].drop_duplicates("site")
+    rows = rows.to_dict("records")
+    said = overall(
+        [verdict(row["low"], row["high"], null=row["isotropic"], side="above", units="windows") for row in rows]
+    )
+    meaning = f"percent of the energy at {_site(rows[0])}, against {number(100 * rows[0]['isotropic'], 1)}"
+    return Answer(
+        "Are updates more parallel than a random direction?", said, _points(rows[0]), meaning, section=section
     )
 
 

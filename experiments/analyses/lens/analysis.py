@@ -15,7 +15,7 @@ from ...data.corpus import CorpusFile
 from ...reports.kit import Page, Section
 from ..base import Analysis, Outcome, Saved, Unit
 from ..relations.library import attribute_lens, check_operator
-from .figures import figures
+from .figures import answers, figures, last_tokens
 from .options import LensOptions
 
 
@@ -68,6 +68,10 @@ class Lenses(Analysis):
             if operator.relation:
                 subtitle += " It reads each prompt after a start token, as its relation's prompts were read."
         page = Page(
-            "The logit lens" if operator is None else "The attribute lens", subtitle=subtitle, sections=sections
+            "The logit lens" if operator is None else "The attribute lens",
+            subtitle=subtitle,
+            answers=answers(tables, sections, None if operator is None else operator.layer),
+            picture=last_tokens(tables[0]),
+            sections=sections,
         )
         return Outcome({"lens": table.reset_index("prompt")}, lambda: page, list, {"prompts": prompts})

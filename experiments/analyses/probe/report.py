@@ -3,7 +3,25 @@
 import pandas as pd
 
 from ...estimates.differences import ADJUSTMENT
-from ...reports.kit import Block, Details, Finding, Note, Page, Section, Table, count, covers, interval_of, join
+from ...reports.kit import (
+    NO,
+    YES,
+    Answer,
+    Block,
+    Details,
+    Note,
+    Page,
+    Section,
+    Table,
+    count,
+    covers,
+    interval_of,
+    number,
+    p_cell,
+    too_few,
+    verdict,
+)
+from ...reports.leading import gap, leader
 from ..dissect import figures
 from ..dissect.encoder import TERMS
 from .tables import WHOLE
@@ -13,18 +31,18 @@ _TASKS = {"words": "Masked words", "senses": "Word senses", "labels": "Token lab
 _PROBES = {"head": "The model's own head", "learned": "A learned linear probe", "neighbours": "Nearest neighbours"}
 _METRICS = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
 _FEW_WORDS = 1000
+_SMALL = 0.01  # A smaller gain in score is of no interest.
 
 
 def make_page(probes: Probes, model: str, task: str) -> Page:
     parts = [_one_probe(probes, name) for name in dict.fromkeys(probes.scores["probe"])]
-    findings, settings = [finding for _, finding in parts], probes.settings
+    cautions, settings = [], probes.settings
     train, _, test = probes.data.to_dict("records")
     if test["words_learned"] < _FEW_WORDS:
-        text = (
+        cautions.append(
             f"The learned probe has {count(train['words_learned'], 'training word')} for "
             f"{count(train['labels'], 'label')}, and is scored on only {test['words_learned']:,}."
         )
-        findings.append(Finding(text, label="Thin data."))
     about: list[Block] = [
         Table(probes.data.rename(columns=lambda name: name.replace("_", " ")), "What each split holds."),
         *map(Note, probes.notes),
@@ -50,10 +68,21 @@ def make_page(probes: Probes, model: str, task: str) -> Page:
         f"Differences from the whole embedding are paired, with {ADJUSTMENT} for each probe.",
     ]
     title = f"{_TASKS[task]} in the terms of {model}"
-    return Page(title, subtitle=subtitle, findings=findings, sections=sections, methods=methods)
+    first = probes.scores.loc[probes.scores["probe"] == probes.scores["probe"].iloc[0]]
+    metric = _METRICS[first["metric"].iloc[0]]
+    caption = f"{_PROBES[first['probe'].iloc[0]]}: its {metric} on the whole embedding, and on each term alone."
+    return Page(
+        title,
+        subtitle=subtitle,
+        answers=[answer for _, answers in parts for answer in answers],
+        picture=figures.terms_alone(caption, first, metric),
+        cautions=cautions,
+        sections=sections,
+        methods=methods,
+    )
 
 
-def _one_probe(probes: Probes, name: str) -> tuple[Section, Finding]:
+def _one_probe(probes: Probes, name: str) -> tuple[Section, list[Answer]]:
     scores, differences, trials = (
         table.loc[table["probe"] == name] for table in (probes.scores, probes.differences, probes.tuning)
     )
@@ -67,29 +96,37 @@ def _one_probe(probes: Probes, name: str) -> tuple[Section, Finding]:
     listed = pd.DataFrame(
         {title: table.apply(interval_of, axis=1, digits=3) for title, table in columns.items()}, index=real.index
     )
+    listed["adjusted p"], usual = gaps["p_adjusted"].map(p_cell), interval_of(majority.iloc[0], 3)
     caption = f"{_PROBES[name]}, on each subset of the terms. The bottom row is the whole embedding."
     blocks: list[Block] = [
         figures.probe_scores(name, caption, scores, differences, metric),
-        Details("Every subset", [Table(listed.fillna("–").reset_index())]),
+        Table(listed.fillna("–").reset_index(), f"Each subset's {metric}. The majority baseline has {usual}."),
     ]
     if len(trials):
         chosen = trials.loc[trials["chosen"]].drop(columns=["probe", "chosen"]).dropna(axis=1)
-        blocks.append(Details("What tuning chose", [Table(chosen, digits=4)]))
+        blocks.append(
+            Details(
+                "What tuning chose",
+                [Table(chosen, "The settings that did best on the development sentences.", digits=4)],
+            )
+        )
     section = Section(_PROBES[name], blocks)
 
-    alone = real.loc[list(TERMS)].sort_values("estimate", ascending=False)
-    clear = gaps.loc[gaps["p_adjusted"] < 0.05]
-    better = clear.loc[clear["estimate"] > 0].sort_values("estimate", ascending=False)
-    verdict = "none clearly beats it"
-    if len(better):
-        margins = [f"{subset}, by {interval_of(row, 3)}" for subset, row in better.iterrows()]
-        verdict = f"it is beaten by {join(margins, 3)}"
-    whole, usual, control = (interval_of(row, 3) for row in (real.loc[WHOLE], majority.iloc[0], shuffled.loc[WHOLE]))
-    lines = [
-        f"The whole embedding's {metric} is {whole}, against {usual} for the majority baseline and {control} with "
-        "shuffled labels.",
-        f"Alone: {'; '.join(f'{term} {interval_of(row, 3)}' for term, row in alone.iterrows())}.",
-        f"Allowing for {len(gaps)} comparisons, the whole clearly beats {count(len(clear) - len(better), 'subset')}, "
-        f"and {verdict}.",
-    ]
-    return section, Finding("\n".join(lines), label=f"{_PROBES[name]}.", section=section)
+    whole, probe = real.loc[WHOLE], _PROBES[name].lower()
+    floor = max(majority.iloc[0], shuffled.loc[WHOLE], key=lambda row: row["estimate"])
+    said = verdict(*gap(whole, floor), side="above", margin=_SMALL, units="sentences")
+    meaning = f"its {metric}, against {number(floor['estimate'], 3)} by the majority or shuffled labels"
+    reads = Answer(f"Can {probe} read the embedding?", said, interval_of(whole, 3), meaning, section=section)
+    alone = leader(
+        "Which term alone does it read best?", real.loc[list(TERMS)].reset_index(), "subset", f"its {metric}", section
+    )
+
+    better = gaps.loc[(gaps["p_adjusted"] < 0.05) & (gaps["estimate"] > 0)]
+    top = (better if len(better) else gaps).loc[:, "estimate"].idxmax()
+    is_ruled_out = (gaps["high"] <= _SMALL).all()
+    said = f"{YES}: {len(better)} of {len(gaps)}" if len(better) else NO if is_ruled_out else too_few("sentences")
+    meaning = f"{top}, less the whole"
+    beats = Answer(
+        "Does a subset of the terms beat the whole?", said, interval_of(gaps.loc[top], 3), meaning, section=section
+    )
+    return section, [reads, alone, beats]

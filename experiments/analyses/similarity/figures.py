@@ -10,13 +10,38 @@ _TITLES = {"cka": "CKA", "cka_in_context": "CKA in context", "procrustes": "Proc
 _BANDS = "Bands are 95% intervals over seeds, and dashed lines are the floors of untrained models."
 
 
+def at_a_glance(means: pd.DataFrame) -> Figure | None:
+    rows = where(means, measure="cka")
+    caption = f"The CKA of two runs' embeddings, by layer: 1 means the same space. {_BANDS}"
+    return _curves("cka", caption, rows, "layer") if len(rows) else None
+
+
+def universal(shares: pd.DataFrame) -> Figure:
+    kinds = shares["kind"].where(shares["attention"] != "cross_attention", "cross-attention head")
+    panels = [
+        Curves(
+            rows,
+            "layer",
+            value="universal",
+            series="condition",
+            title=f"{kind}s",
+            xlabel="layer",
+            ylabel="share that is universal",
+            sharey=True,
+            settings={"ylim": (-0.03, 1.03)},
+        )
+        for kind, rows in shares.groupby(kinds, sort=False)
+    ]
+    return Figure("universal", "The share of each layer's units that most other runs have too.", panels)
+
+
 def by_layer(means: pd.DataFrame) -> Figure:
     rows = means.loc[means["measure"].isin(OF_SPACES)]
     return _curves("layers", f"How alike two runs' embeddings are, by layer. {_BANDS}", rows, "layer")
 
 
 def by_step(means: pd.DataFrame) -> Figure:
-    return _curves("steps", f"The same over training, in the last layer. {_BANDS}", means, "step")
+    return _curves("steps", f"How alike two runs are over training, in the last layer. {_BANDS}", means, "step")
 
 
 def by_term(means: pd.DataFrame) -> Figure:
@@ -50,5 +75,5 @@ def _curves(name: str, caption: str, means: pd.DataFrame, along: str) -> Figure:
         scores = rows.loc[:, ["condition", along, "estimate", "low", "high"]].assign(untrained=False)
         floors = rows.loc[:, ["condition", along]].assign(estimate=rows["floor"], untrained=True)
         both, title = pd.concat([scores, floors], ignore_index=True), _TITLES.get(measure) or str(measure).capitalize()
-        panels.append(Curves(both, along, series="condition", hollow="untrained", title=title, xlabel=along))
+        panels.append(Curves(both, along, series="condition", hollow="untrained", xlabel=along, ylabel=title))
     return Figure(name, caption, panels)

@@ -9,25 +9,35 @@ import pandas as pd
 from ...estimates.frames import where
 from ...reports import run_map
 from ...reports.kit import (
+    CANNOT_TELL,
+    NO,
+    RUNS_FAILED,
+    TOO_FEW,
+    YES,
+    Answer,
     Details,
-    Finding,
+    Figure,
     Page,
     Section,
     Table,
     count,
+    interval,
     interval_of,
     interval_table,
     join,
     number,
-    p_value,
+    overall,
     percent,
-    span,
+    verdict,
 )
+from ...reports.leading import gap
 from . import figures
 from .activations import EMBEDDING, PROBED_ROWS
 from .tables import BETWEEN, at_last_step
 
-Part = tuple[Finding, Section]
+_SMALL = 0.05  # A smaller lead over the floor is of no interest.
+
+Part = tuple[Answer, Section]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,130 +54,154 @@ class About:
 
 
 def make_page(about: About, tables: Mapping[str, pd.DataFrame]) -> Page:
-    parts = []
+    parts, picture = [], None
     if "similarity" in tables:
         means = tables["similarity"].dropna(subset="estimate")
         of_seeds = means.loc[means["condition"] != BETWEEN]
         means = of_seeds if len(of_seeds) else means
         parts += [_spaces(means), *_terms(means), *_predictions(means)]
+        picture = figures.at_a_glance(where(at_last_step(means), term=EMBEDDING))
     if "tasks" in tables:
         parts.append(_tasks(tables["tasks"]))
     if "map" in tables:
-        parts.append(run_map.map_section(tables["map"], about="the CKA of the last layer"))
+        parts.append(run_map.map_section(tables["map"], about="the last layer's CKA"))
     if "universal" in tables:
         parts.append(_units(tables["universal"]))
     if "history" in tables:
-        parts.append(_history(tables["history"]))
-    findings, sections = [finding for finding, _ in parts], [section for _, section in parts]
-    if about.failed:
-        text = f"{join(about.failed)} failed. Every score from there on is of the survivors."
-        findings.insert(1, Finding(text, label="Failed runs"))
+        past = figures.history(_last_layer(tables["history"], "cka"))
+        parts.append(_history(tables["history"], past))
+        picture = picture or past
+    answers, sections = [answer for answer, _ in parts], [section for _, section in parts]
+    failed = f"{join(about.failed)} failed. Every score from there on is of the survivors."
     methods = _methods(about) + ([run_map.METHOD] if "map" in tables else [])
     sample = f"{count(about.rows, 'word' if about.by_word else 'token')} of {count(about.texts, 'text')}"
     sections.append(Section("Method", _methods(about)))
-    return Page("How alike are the runs?", subtitle=sample, findings=findings, sections=sections, methods=methods)
+    return Page(
+        "How alike are the runs?",
+        subtitle=sample,
+        answers=answers,
+        picture=picture,
+        cautions=[failed] if about.failed else [],
+        sections=sections,
+        methods=methods,
+    )
 
 
 def _last_layer(table: pd.DataFrame, measure: str) -> Any:
     return where(table, layer=table["layer"].max(), term=EMBEDDING, measure=measure)
 
 
-def _by_condition(table: pd.DataFrame) -> list[tuple[str, Any]]:
-    """Each condition's rows, after the words that open its sentence."""
-    groups = list(table.groupby("condition", sort=False))
-    return [(f"{name}: " if len(groups) > 1 else "", rows) for name, rows in groups]
-
-
-def _beside_floor(row: Any) -> str:
-    return f"{interval_of(row)}, against {number(row['floor'])} untrained"
-
-
-def _with_verdict(score: str, row: Any) -> str:
+def _above_floor(row: Any) -> str:
     """The floor is an estimate too, so a difference is claimed only where the two intervals do not overlap."""
+    if row["n_failed"] and pd.isna(row["next_low"]):
+        return RUNS_FAILED
     if pd.isna(row["low"]):
-        return f"{score} Note: {row['note']}."
-    if pd.isna(row["floor_low"]):
-        return score
-    if row["low"] > row["floor_high"] or row["high"] < row["floor_low"]:
-        side = "more" if row["estimate"] > row["floor"] else "less"
-        return f"The {row['n_runs']} runs are {side} alike than untrained models. {score}"
-    floor = span(row["floor_low"], row["floor_high"])
-    return f"The {row['n_runs']} runs are not shown to differ from the floor, which may be in {floor}. {score}"
+        return TOO_FEW
+    floor = {"estimate": row["floor"], "low": row["floor_low"], "high": row["floor_high"]}
+    return verdict(*gap(row, floor), side="above", margin=_SMALL)
+
+
+def _against_floor(question: str, rows: pd.DataFrame, meaning: str, section: Section) -> Answer:
+    """Of all conditions, with the number of the one that is least above its floor."""
+    if rows.empty:
+        return Answer(question, CANNOT_TELL, meaning="the last layer does not vary", section=section)
+    records = rows.assign(gain=rows["estimate"] - rows["floor"]).sort_values("gain").to_dict("records")
+    least, said = records[0], overall(list(map(_above_floor, records)))
+    meaning += f" in {least['condition']}" * (len(rows) > 1) + f", against {number(least['floor'])} untrained"
+    return Answer(question, said, interval_of(least), meaning, section=section)
+
+
+def _beside_floors(rows: pd.DataFrame, caption: str, *, has_verdicts: bool = True) -> Table:
+    listed = pd.DataFrame(
+        {
+            "condition": row["condition"],
+            "measure": row["measure"],
+            "above the floor?": _above_floor(row),
+            "runs": row["n_runs"],
+            "mean [95%]": interval_of(row, 3),
+            "floor [95%]": interval(row["floor"], row["floor_low"], row["floor_high"], 3),
+            "note": row["note"],
+        }
+        for row in rows.to_dict("records")
+    )
+    return Table(listed if has_verdicts else listed.drop(columns="above the floor?", errors="ignore"), caption)
 
 
 def _spaces(means: pd.DataFrame) -> Part:
-    last, lines = at_last_step(means), []
-    for opening, rows in _by_condition(last):
-        for row in _last_layer(rows, "cka").to_dict("records"):
-            score = f"The last layer's CKA is {_beside_floor(row)}."
-            in_context = _last_layer(rows, "cka_in_context").to_dict("records")
-            score += "".join(f" In context it is {_beside_floor(one)}." for one in in_context)
-            lines.append(opening + _with_verdict(score, row))
-    blocks: list[Any] = [figures.by_layer(where(last, term=EMBEDDING))]
+    last = where(at_last_step(means), term=EMBEDDING)
+    deepest = where(last, layer=last["layer"].max())
+    blocks: list[Any] = [
+        figures.by_layer(last),
+        _beside_floors(
+            deepest.loc[deepest["measure"].isin(figures.OF_SPACES)], "The last layer, against untrained models."
+        ),
+    ]
     if means.loc[:, "step"].nunique() > 1:
         blocks.append(figures.by_step(where(means, term=EMBEDDING, layer=means["layer"].max())))
-    section = Section("Spaces", blocks)
-    return Finding("\n".join(lines) or "The last layer does not vary.", label="Spaces", section=section), section
+    section, question = Section("Spaces", blocks), "Are the runs more alike than untrained models?"
+    return _against_floor(question, where(deepest, measure="cka"), "the last layer's CKA", section), section
 
 
 def _terms(means: pd.DataFrame) -> list[Part]:
     last = where(at_last_step(means), measure="cka")
     terms = where(last, layer=last["layer"].max()).dropna(subset="floor")
-    lines = []
-    for opening, rows in _by_condition(terms.loc[terms["term"] != EMBEDDING]):
-        ranked = rows.assign(gain=rows["estimate"] - rows["floor"]).sort_values("gain").to_dict("records")
-        lines.append(
-            f"{opening}In the last layer, CKA stands highest against its floor for {ranked[-1]['term']} "
-            f"({_beside_floor(ranked[-1])}), and lowest for {ranked[0]['term']} ({_beside_floor(ranked[0])})."
-        )
+    terms = terms.loc[terms["term"] != EMBEDDING]
+    if terms.empty:
+        return []
     index = [*(["condition"] if last["condition"].nunique() > 1 else []), "layer", "term"]
     every = at_last_step(means)
     every = every.loc[every["measure"].isin(figures.OF_SPACES)]
     table = interval_table(every, index, "measure", lambda row: f"{interval_of(row)} ({number(row['floor'])})")
     caption = "Means over pairs, with 95% intervals over seeds, and floors in brackets. All are in similarity.csv."
     section = Section("Terms", [figures.by_term(last), Details("Every measure", [Table(table, caption)])])
-    return [(Finding("\n".join(lines), label="Terms", section=section), section)] if lines else []
+    gains = (terms["estimate"] - terms["floor"]).groupby(terms["term"]).mean().sort_values()
+    top = where(terms, term=gains.index[-1]).iloc[0]
+    meaning = f"its CKA in {top['condition']}" if terms["condition"].nunique() > 1 else "its CKA"
+    meaning += f", against {number(top['floor'])} untrained; the least is {gains.index[0]}"
+    return [
+        (
+            Answer(
+                "Which term stands highest above its floor?", top["term"], interval_of(top), meaning, section=section
+            ),
+            section,
+        )
+    ]
 
 
 def _predictions(means: pd.DataFrame) -> list[Part]:
     last = at_last_step(means)
     last = last.loc[last["measure"].isin(["agreement", "divergence"])]
-    lines = [
-        f"{opening}Two runs predict the same token in {interval_of(row, 0, times=100)} places of 100, "
-        f"against {number(100 * row['floor'], 0)} untrained."
-        for opening, rows in _by_condition(last)
-        for row in where(rows, measure="agreement").to_dict("records")
-    ]
-    caption = "Divergence is Jensen–Shannon's, in bits. Untrained models may diverge less, by being unsure of all."
-    table = Table(last.loc[:, ["condition", "measure", "estimate", "low", "high", "floor"]], caption, digits=3)
-    section = Section("Predictions", [table])
-    return [(Finding("\n".join(lines), label="Predictions", section=section), section)] if lines else []
+    if where(last, measure="agreement").empty:
+        return []
+    caption = (
+        "The share of equal predictions, and the Jensen–Shannon divergence in bits. Untrained models may diverge less, "
+        "by being unsure of all."
+    )
+    section = Section("Predictions", [_beside_floors(last, caption, has_verdicts=False)])
+    question = "Do they predict the same token more often?"
+    return [(_against_floor(question, where(last, measure="agreement"), "the share of places", section), section)]
 
 
 def _tasks(tests: pd.DataFrame) -> Part:
     last = at_last_step(tests)
     last = where(last, layer=last["layer"].max(), measure="cka")
-    text = "The last layer does not vary."
-    for row in where(last, term=EMBEDDING).to_dict("records"):
-        verdict = "Seeds are closer" if row["p"] < 0.05 else "Seeds are not shown to be closer"
-        test = join(filter(None, ["" if pd.isna(row["p"]) else p_value(row["p"]), row["note"]]))
-        text = (
-            f"{verdict} to each other than to the runs of other conditions. The last layer's CKA is "
-            f"{number(row['within'])} within a condition and {number(row['across'])} across ({test})."
-        )
-    columns = ["term", "within", "across", "estimate", "low", "high", "p", "p_adjusted"]
+    columns = ["term", "within", "across", "estimate", "low", "high", "p", "p_adjusted", "note"]
     caption = "CKA in the last layer. Labels are permuted over runs, and p_adjusted allows for every row of tasks.csv."
     section = Section("Seeds against tasks", [Table(last.loc[:, columns], caption, digits=3)])
-    return Finding(text, label="Seeds against tasks", section=section), section
+    question = "Are seeds closer than runs of other conditions?"
+    for row in where(last, term=EMBEDDING).to_dict("records"):
+        if pd.isna(row["p"]):
+            said = RUNS_FAILED if row["n_failed"] else TOO_FEW
+        else:
+            said = YES if row["p"] < 0.05 else NO if row["high"] < _SMALL else TOO_FEW
+        return Answer(
+            question, said, interval_of(row), "CKA within a condition, less that across", section=section
+        ), section
+    return Answer(question, CANNOT_TELL, meaning="the last layer does not vary", section=section), section
 
 
 def _units(universal: pd.DataFrame) -> Part:
-    last, lines = at_last_step(universal), []
-    for opening, rows in _by_condition(last):
-        shares = rows.groupby("kind", sort=False)["universal"].mean()
-        said = join(f"{percent(share)} of {kind}s" for kind, share in shares.items())
-        others = "the other run" if rows["n_runs"].max() == 2 else "most other runs"
-        lines.append(f"{opening}{said} have a match that beats the floor in {others}.")
+    last = at_last_step(universal)
     keys = ["condition", "kind", "attention", "layer"]
     by_layer = last.fillna({"attention": ""}).groupby(keys, sort=False, as_index=False)
     table = by_layer.agg(universal=("universal", "mean"), score=("score", "mean"), floor=("floor", "mean"))
@@ -175,19 +209,22 @@ def _units(universal: pd.DataFrame) -> Part:
         "The share of units that are universal in these runs, the mean correlation of matches on the texts that did "
         "not choose them, and the floor: the 99th percentile for untrained models. universal.csv has each unit."
     )
-    section = Section("Heads and neurons", [Table(table, caption)])
-    return Finding("\n".join(lines), label="Universal units", section=section), section
+    section = Section("Heads and neurons", [figures.universal(table), Table(table, caption)])
+    shares = last.groupby("kind", sort=False)["universal"].mean()
+    said = ", ".join(f"{percent(share)} of {kind}s" for kind, share in shares.items())
+    meaning = (
+        f"have a match that beats the floor in {'the other run' if last['n_runs'].max() == 2 else 'most other runs'}"
+    )
+    return Answer("How many units do the runs share?", said, meaning=meaning, section=section), section
 
 
-def _history(history: pd.DataFrame) -> Part:
+def _history(history: pd.DataFrame, figure: Figure) -> Part:
     rows = _last_layer(history, "cka")
-    latest = rows.loc[rows["step"] == rows.groupby("run")["step"].transform("max")]
-    earliest = rows.loc[rows["step"] == rows.groupby("run")["step"].transform("min")]
-    text = "Against its own last checkpoint, a run's last layer has a mean CKA of "
-    text += f"{number(earliest['value'].mean())} at the first step compared"
-    text += f", and {number(latest['value'].mean())} at the last but one." if len(rows) > len(latest) else "."
-    section = Section("A run and its own past", [figures.history(rows)])
-    return Finding(text, label="Over training", section=section), section
+    means = rows.groupby("step", as_index=False)["value"].mean().rename(columns={"value": "mean CKA"})
+    section = Section("A run and its own past", [figure, Table(means, "The last layer against its last checkpoint.")])
+    step, first = means["step"].iloc[0], means["mean CKA"].iloc[0]
+    question = f"How like its final self is a run at step {step:,}?"
+    return Answer(question, f"CKA of {number(first)}", section=section), section
 
 
 def _methods(about: About) -> list[str]:

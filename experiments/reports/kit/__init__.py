@@ -14,7 +14,7 @@ Every string is shown as typed: none is read as HTML or as mathematics. Nothing 
 """
 
 from ...store.files import save_table
-from .blocks import Answer, Block, Details, Figure, Finding, Note, Page, Section, Table
+from .blocks import Answer, Block, Details, Figure, Note, Page, Section, Table, facts
 from .lettering import drawable
 from .looks import COLORS, GREY, INK, Look, palette
 from .named_panels import HeatMap, Intervals, Names
@@ -24,6 +24,7 @@ from .paper.folder import write_paper
 from .wording import (
     CANNOT_TELL,
     NO,
+    RUNS_FAILED,
     TOO_FEW,
     YES,
     count,
@@ -32,14 +33,16 @@ from .wording import (
     interval_of,
     interval_table,
     join,
-    next_seed_clause,
     number,
+    overall,
     p_cell,
     p_value,
     percent,
+    percents,
     shortened,
     span,
     survives,
+    too_few,
     verdict,
 )
 
@@ -49,6 +52,7 @@ __all__ = [
     "GREY",
     "INK",
     "NO",
+    "RUNS_FAILED",
     "TOO_FEW",
     "YES",
     "Answer",
@@ -56,7 +60,6 @@ __all__ = [
     "Curves",
     "Details",
     "Figure",
-    "Finding",
     "HeatMap",
     "Intervals",
     "Look",
@@ -70,21 +73,24 @@ __all__ = [
     "count",
     "covers",
     "drawable",
+    "facts",
     "interval",
     "interval_of",
     "interval_table",
     "join",
-    "next_seed_clause",
     "number",
+    "overall",
     "p_cell",
     "p_value",
     "palette",
     "percent",
+    "percents",
     "save_table",
     "scale_for",
     "shortened",
     "span",
     "survives",
+    "too_few",
     "verdict",
     "write_page",
     "write_paper",

@@ -1,12 +1,13 @@
 """The parts of a page, as plain data."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from .looks import Looks
 from .panels import Panel
+from .wording import MISSING
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +54,14 @@ class Table:
     max_rows: int = 500
 
 
+def facts(columns: Mapping[str, Mapping[str, object]], caption: str) -> Table:
+    """A table with a row for each named fact, and a column for each of a few things. Empty rows are left out."""
+    names = dict.fromkeys(name for known in columns.values() for name in known)
+    rows = [[name, *(known.get(name, "") for known in columns.values())] for name in names]
+    rows = [row for row in rows if any(str(cell) not in ("", MISSING) for cell in row[1:])]
+    return Table(pd.DataFrame(rows, columns=pd.Index(["", *columns]), dtype=object), caption)
+
+
 @dataclasses.dataclass(frozen=True)
 class Note:
     """A paragraph set apart: a caveat, or why something is left out."""
@@ -76,23 +85,7 @@ class Section:
     blocks: Sequence["Block"]
 
 
-@dataclasses.dataclass(frozen=True)
-class Finding:
-    """A result in plain sentences, for the top of the page or as a block.
-
-    Attributes:
-        text: The result. Where it has several lines, each is shown on its own.
-        label: A few words set in bold before it, such as the question that it answers.
-        section: The section of the same page that holds the evidence, to link to.
-    """
-
-    text: str
-    _: dataclasses.KW_ONLY
-    label: str = ""
-    section: Section | None = None
-
-
-Block = str | Figure | Table | Note | Details | Section | Finding  # A string is a paragraph.
+Block = str | Figure | Table | Note | Details | Section  # A string is a paragraph.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,6 +124,5 @@ class Page:
     answers: Sequence[Answer] = ()
     picture: Figure | None = None
     cautions: Sequence[str] = ()
-    findings: Sequence[Finding] = ()
     sections: Sequence[Section] = ()
     methods: Sequence[str] = ()

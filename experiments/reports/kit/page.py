@@ -22,7 +22,9 @@ from .wording import tone
 def write_page(page: Page, out: str | os.PathLike[str]) -> epath.Path:
     """Writes OUT/figures/ and a self-contained OUT/report.html, and returns the path of the page."""
     out = epath.Path(out)
-    sections = [block for block, _ in walk(page.sections) if isinstance(block, Section)]
+    # A section that has nothing but the first screen's picture would be empty.
+    top_sections = [one for one in page.sections if any(block is not page.picture for block in one.blocks)]
+    sections = [block for block, _ in walk(top_sections) if isinstance(block, Section)]
     figures = figures_of(page)
     anchors = safe_names({id(section): section.title for section in sections})
     stems = safe_names({id(figure): figure.name for figure in figures})
@@ -33,6 +35,7 @@ def write_page(page: Page, out: str | os.PathLike[str]) -> epath.Path:
     template = (epath.Path(__file__).parent / "templates" / "page.html").read_text(encoding="utf-8")
     html = environment.from_string(template).render(
         page=page,
+        top_sections=top_sections,
         version=geomjax.__version__,
         kind=lambda block: "Paragraph" if isinstance(block, str) else type(block).__name__,
         anchor=lambda section: anchors.get(id(section)),

@@ -162,6 +162,7 @@ class Points(Panel):
     def draw(self, axes: Axes, medium: Medium, width: float, looks: Looks) -> Looks:
         if self.has_diagonal:
             axes.axline((0, 0), slope=1, color=GREY, linewidth=0.7)
+        rules = self._draw_rules(axes.axhline)
         crowded: dict[str, Any] = {"markersize": 2.6, "alpha": 0.6} if len(self.rows) > 100 else {}
         for _, look, rows in self._by_look(self.rows, looks):
             x, y = floats(rows, self.x), floats(rows, self.value)
@@ -169,7 +170,7 @@ class Points(Panel):
             if self.has_intervals:
                 axes.hlines(y, *ends(rows, self.x), color=look.color, linewidth=0.8)
                 axes.vlines(x, *ends(rows, self.value), color=look.color, linewidth=0.8)
-        entries = self._legend(looks, linestyle="")
+        entries = self._legend(looks, linestyle="") | rules
         for number, row in enumerate(self.rows.to_dict("records") if self.numbered else (), 1):
             axes.annotate(str(number), (row[self.x], row[self.value]), (3, 3), textcoords="offset points", size=6.5)
             entries[f"{number}  {row[self.numbered]}"] = Look(marker="", linestyle="")

@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
 MISSING = "–"
 YES, NO, TOO_FEW, CANNOT_TELL = "Yes", "No", "Too few runs to tell", "Cannot tell"
+RUNS_FAILED = f"{CANNOT_TELL}: runs failed"
 
 
 def verdict(
@@ -31,7 +33,21 @@ def verdict(
     least, most = {"above": above, "below": below, "either": tuple(map(max, above, below))}[side]
     if least > 0:
         return YES
-    return NO if most <= margin else TOO_FEW.replace("runs", units)
+    return NO if most <= margin else too_few(units)
+
+
+def too_few(units: str) -> str:
+    return TOO_FEW.replace("runs", units)
+
+
+def overall(verdicts: Sequence[str]) -> str:
+    """Whether any of several things is so: Yes, in 2 of 6. It is no only if it is no for all."""
+    tones = list(map(tone, verdicts))
+    if len(set(verdicts)) == 1:
+        return verdicts[0]
+    if "yes" in tones:
+        return YES if set(tones) == {"yes"} else f"{YES}, in {tones.count('yes'):,} of {len(tones):,}"
+    return next((said for said in verdicts if tone(said) != "no"), NO if verdicts else CANNOT_TELL)
 
 
 def tone(said: str) -> str:
@@ -56,11 +72,6 @@ def interval(estimate: float, low: float, high: float, digits: int = 2) -> str:
 def span(low: float, high: float, digits: int = 2) -> str:
     """[0.30, 0.52], or a dash."""
     return MISSING if math.isnan(low) or math.isnan(high) else f"[{number(low, digits)}, {number(high, digits)}]"
-
-
-def next_seed_clause(row: Any, digits: int = 2) -> str:
-    """To follow an estimate: what one new seed would give, if that is known."""
-    return "" if math.isnan(row["next_low"]) else f", next seed {span(row['next_low'], row['next_high'], digits)}"
 
 
 def covers(results: pd.DataFrame) -> str:
@@ -99,6 +110,16 @@ def percent(share: float) -> str:
     if 0 < share < 0.001:
         return "under 0.1%"
     return f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
+
+
+def percents(shares: Iterable[float]) -> list[str]:
+    """Shares of one whole, rounded so that they still sum to 100%."""
+    exact = 100 * np.array(list(shares), float)
+    if np.isnan(exact).any():
+        return [MISSING] * len(exact)
+    whole = np.floor(exact)
+    whole[np.argsort(whole - exact, kind="stable")[: round(100 - whole.sum())]] += 1
+    return [f"{part:.0f}%" for part in whole]
 
 
 def p_value(p: float, name: str = "p") -> str:

@@ -14,28 +14,31 @@ from ...conditions import ORDER_SEED
 from ...estimates.differences import ADJUSTMENT, against_baseline, paired_differences
 from ...estimates.frames import groups_of, labelled, stacked, where
 from ...reports.crossed import CROSSED_METHOD, initialisation_against_order
+from ...reports.differences import report_differences
 from ...reports.kit import (
+    RUNS_FAILED,
+    TOO_FEW,
+    YES,
+    Answer,
     Block,
     Details,
     Figure,
-    Finding,
     HeatMap,
     Intervals,
     Names,
+    Note,
     Page,
     Section,
     Table,
     count,
     interval_of,
     join,
-    next_seed_clause,
-    p_value,
-    survives,
+    span,
     write_page,
     write_paper,
 )
 from ...reports.kit.publishing import publishing
-from ...reports.spread import BOUNDED_METHOD, failure_clause, mean_method
+from ...reports.spread import BOUNDED_METHOD, mean_method, runs_cell
 from ...store.diverged import with_diverged
 from ...store.files import read_any_table, read_own_table, read_parquet, save_table
 from ...store.manifest import read_manifest
@@ -43,9 +46,10 @@ from .grid import Point
 
 
 class _Part(NamedTuple):
-    findings: list[str]
-    section: Section
+    answers: list[Answer]
+    sections: list[Section]
     method: str
+    picture: Figure | None = None
 
 
 def write_sweep_report(folder: epath.Path, points: Sequence[Point], *, paper: bool = False) -> None:
@@ -64,34 +68,39 @@ def _write(folder: epath.Path, points: Sequence[Point], *, paper: bool) -> None:
     score = "bleu" if "bleu" in quality else "loss"
     final = final.assign(task=groups_of(final))
 
-    findings, sections, methods = [], [], []
+    cautions = []
     tests = [read_parquet(point.folder / "test.parquet") for point in finished]
     if not all(test.equals(tests[0]) for test in tests):
-        findings.append(Finding("The studies were scored on different test text, so their scores are not compared."))
+        cautions.append("The studies were scored on different test text, so their scores are not compared.")
         final = final.iloc[:0]
     elif (
         score == "loss" and len({StudyCheckpoints(point.folder).vocabulary(None).serialised for point in finished}) > 1
     ):
-        findings.append(Finding("The studies have different vocabularies, so their losses are not compared."))
+        cautions.append("The studies have different vocabularies, so their losses are not compared.")
         final = final.iloc[:0]
     elif len({(read_manifest(point.folder) or {})["flags"].get("objective") for point in finished}) > 1:
-        findings.append(Finding("The studies have different objectives, so their losses are not compared."))
+        cautions.append("The studies have different objectives, so their losses are not compared.")
         final = final.iloc[:0]
-    parts = [_crossed(folder, final, score), _quality(folder, final, score), _correlations(folder, finished, score)]
-    for found, section, method in filter(None, parts):
-        methods.append(method)
-        findings += [Finding(text, section=section) for text in found]
-        sections.append(section)
+    parts = [_quality(folder, final, score), _crossed(folder, final, score), _correlations(folder, finished, score)]
+    parts = list(filter(None, parts))
+    methods = [part.method for part in parts]
     if unfinished := [point.label for point in points if point not in finished]:
-        findings.append(Finding(f"Not finished, and left out: {'; '.join(unfinished)}."))
-        methods.append(findings[-1].text)
+        cautions.append(f"Not finished, and left out: {'; '.join(unfinished)}.")
+        methods.append(cautions[-1])
     for point in finished:
         if diverged := (read_manifest(point.folder) or {}).get("diverged"):
-            findings.append(Finding(f"With {point.label}, {join(diverged)} diverged: its means are over the rest."))
+            cautions.append(f"With {point.label}, {join(diverged)} diverged: its means are over the rest.")
     listing = pd.DataFrame([{**point.values, "report": f"{point.folder.name}/report.html"} for point in finished])
-    sections.append(Section("The studies", [Table(listing)]))
-    subtitle = f"{len(finished)} of {count(len(points), 'study', 'studies')}, over {join(points[0].values)}."
-    page = Page("A sweep", subtitle=subtitle, findings=findings, sections=sections, methods=methods)
+    studies = Section("The studies", [Table(listing, "Each study has a report of its own.")])
+    page = Page(
+        "A sweep",
+        subtitle=f"{len(finished)} of {count(len(points), 'study', 'studies')}, over {join(points[0].values)}.",
+        answers=[answer for part in parts for answer in part.answers],
+        picture=next(filter(None, (part.picture for part in parts)), None),
+        cautions=cautions,
+        sections=[*(section for part in parts for section in part.sections), studies],
+        methods=methods,
+    )
     if paper:
         write_paper(page, _shared_manifest(finished), folder)
     write_page(page, folder)
@@ -125,11 +134,11 @@ def _crossed(folder: epath.Path, final: pd.DataFrame, score: str) -> _Part | Non
     if final.empty or column not in final:
         return None
     by = ["task", *(name for name in final if name.startswith("flag_") and name != column)]
-    sentences, section, table = initialisation_against_order(
+    answer, section, table = initialisation_against_order(
         final.rename(columns={column: ORDER_SEED}), score, f"final {score_name(score)}", by
     )
     save_table(table, folder / "sweep_crossed.csv")
-    return _Part(sentences, section, CROSSED_METHOD)
+    return _Part([answer], [section], CROSSED_METHOD)
 
 
 def _quality(folder: epath.Path, final: pd.DataFrame, score: str) -> _Part | None:
@@ -143,19 +152,22 @@ def _quality(folder: epath.Path, final: pd.DataFrame, score: str) -> _Part | Non
     means = stats.mean_interval(final, **roles, by="study")
     means = means.set_index("study").loc[labels].reset_index()
     save_table(means, folder / "sweep_means.csv")
-    best, end = (
-        means.sort_values("estimate", na_position="first" if score == "bleu" else "last").iloc[
-            -1 if score == "bleu" else 0
-        ],
-        "highest" if score == "bleu" else "lowest",
+    listing = pd.DataFrame(
+        {"study": row["study"], "runs": runs_cell(row), "mean [95%]": interval_of(row, digits)}
+        | {"next seed": span(row["next_low"], row["next_high"], digits), "over": row["generalises_over"]}
+        for row in means.to_dict("records")
     )
-    found = [f"Final {name}, averaged over tasks, is {end} with {best['study']}: {_size(best, digits)}."]
+    sections = [Section("Quality", [Table(listing, f"Final {name}, averaged over tasks, as in sweep_means.csv.")])]
+    best, *others = means.sort_values("estimate", ascending=score != "bleu").to_dict("records")
+    is_clear = all(best["low"] > row["high"] or best["high"] < row["low"] for row in others)
+    meaning = "averaged over tasks" + ("" if is_clear else "; its interval does not set it apart from all the others")
+    question = f"Which study has the {'highest' if score == 'bleu' else 'lowest'} final {name}?"
+    answers = [Answer(question, best["study"], interval_of(best, digits), meaning, section=sections[0])]
     caption = f"Final {name}, averaged over tasks, with 95% intervals over seeds. Grey dots are single runs."
     runs = final.loc[:, ["study", "task", "run"]].assign(value=final[score])
     panel = Intervals(
         stacked({"mean": means, "one run": runs}, "mark"), Names("study"), run="run", xlabel=f"final {name}"
     )
-    blocks: list[Block] = [Figure(f"sweep-{score}", caption, [panel])]
     method = f"Final {name} is averaged over tasks. {mean_method(means)}"
     if score == "bleu":
         method += f" {BOUNDED_METHOD}"
@@ -163,37 +175,12 @@ def _quality(folder: epath.Path, final: pd.DataFrame, score: str) -> _Part | Non
         method += f" Studies are compared with the first by two-sided t-tests, with {ADJUSTMENT}."
         changes = paired_differences(final, against_baseline(labels), condition="study", paired=None, **roles)
         save_table(changes, folder / "sweep_comparisons.csv")
-        found.append(_verdict(changes, labels[0], name, digits))
-        columns = ["condition", "estimate", "low", "high", "next_low", "next_high", "p_adjusted", "paired", "note"]
-        blocks.append(Table(changes.loc[:, columns], f"Final {name}, less that with {labels[0]}.", digits=3))
-    return _Part(found, Section("Quality", blocks), method)
-
-
-def _verdict(changes: pd.DataFrame, baseline: str, name: str, digits: int) -> str:
-    if (has_failures := changes["n_failed"].to_numpy() > 0).any():
-        untested = (
-            f"Runs failed, so there is no test of {join(changes.loc[has_failures, 'condition'])} against {baseline}."
-        )
-        others = changes.loc[~has_failures]
-        return f"{untested} Of the others: {_verdict(others, baseline, name, digits)}" if len(others) else untested
-    if changes["p_adjusted"].isna().to_numpy().all():
-        return f"There are too few runs to tell whether any study differs from {baseline}."
-    clear = changes.loc[changes["p_adjusted"] < 0.05].to_dict("records")
-    if not clear:
-        top = changes.loc[changes["estimate"].abs().idxmax()]
-        largest = f"{_size(top, digits)}, with {top['condition']}"
-        return f"No study is shown to differ from {baseline}: the largest change in final {name} is {largest}."
-    listed = [
-        f"{row['condition']} by {_size(row, digits)}, {p_value(row['p_adjusted'], 'adjusted p')}"
-        + (", which survives a change of seed" if survives(row) else "")
-        for row in clear
-    ]
-    return f"Against {baseline}, final {name} differs with {'; '.join(listed)}."
-
-
-def _size(row: Any, digits: int) -> str:
-    clauses = next_seed_clause(row, digits) + failure_clause(row)
-    return f"{interval_of(row, digits)} over {row['generalises_over']}{clauses}"
+        text = "Each study is set against the first. Seeds are paired where the studies share them."
+        own = final.loc[final["study"] == labels[0]].groupby("seed")[score].mean()
+        more, section = report_differences(changes, lambda _: f"final {name}", text, [own.std()] * len(changes))
+        answers += more
+        sections.append(section)
+    return _Part(answers, sections, method, Figure(f"sweep-{score}", caption, [panel]))
 
 
 def _correlations(folder: epath.Path, finished: Sequence[Point], score: str) -> _Part | None:
@@ -209,25 +196,30 @@ def _correlations(folder: epath.Path, finished: Sequence[Point], score: str) -> 
         return None
     clear = shown.loc[shown["p_adjusted"] < 0.05].groupby(SERIES)["estimate"]
     studies, same_sign = len(finished), clear.min() * clear.max() > 0
-    found = [
-        f"Of {len(shown.drop_duplicates(SERIES))} series, {int(((clear.size() == studies) & same_sign).sum())} follow "
-        f"{name} in one direction in every study, and {int((~same_sign).sum())} in opposite directions in two studies "
-        "(at a false discovery rate of 5% in each). Any two curves that rise and level off correlate: each study's "
-        "own report has the controls."
+    n_series, alike = len(shown.drop_duplicates(SERIES)), int(((clear.size() == studies) & same_sign).sum())
+    opposed = int((~same_sign).sum())
+    blocks: list[Block] = [
+        f"A series follows {name} in a study at a false discovery rate of 5%. Any two curves that rise and level off "
+        "correlate: each study's own report has the controls."
     ]
     if without := [point.label for point in finished if point.label not in set(shown["study"])]:
-        found.append(
-            f"There are no correlations with {name} for {'; '.join(without)}, where it did not change in a run."
+        blocks.append(
+            Note(f"There are no correlations with {name} for {'; '.join(without)}, where it did not change in a run.")
         )
     last = shown.loc[shown["layer"] == shown.groupby("study")["layer"].transform("max")]
-    blocks: list[Block] = []
+    figures = {}
     for indicator, rows in last.groupby("indicator"):
         caption = f"Spearman's ρ of the last layer's {indicator} with {name} over training, pooled over runs."
-        panel = HeatMap(rows, Names("study"), Names("term", blocks="scheme"), scale="ρ", has_numbers=True)
-        figure = Figure(f"sweep-{indicator}", caption, [panel])
+        panel = HeatMap(rows, Names("study"), Names("term", blocks="scheme"), scale=f"ρ with {name}", has_numbers=True)
+        figure = figures[indicator] = Figure(f"sweep-{indicator}", caption, [panel])
         blocks.append(figure if indicator == "cosine" else Details(str(indicator), [figure]))
     method = "Spearman's ρ is taken along each run's checkpoints, and pooled over runs on Fisher's z scale."
-    return _Part(found, Section("Geometry against quality", blocks), method)
+    section = Section("Geometry against quality", blocks)
+    is_barred = ((shown["n_failed"] > 0) & shown["p"].isna() & shown["low"].notna()).any()
+    said = RUNS_FAILED if is_barred else f"{YES}: {alike} of {n_series} series" if alike else TOO_FEW
+    meaning = "" if is_barred else f"{opposed} go in opposite directions in two studies"
+    answer = Answer(f"Does an indicator follow {name} one way in every study?", said, meaning=meaning, section=section)
+    return _Part([answer], [section], method, figures.get("cosine") or next(iter(figures.values())))
 
 
 def _labelled(table: pd.DataFrame, point: Point) -> pd.DataFrame:

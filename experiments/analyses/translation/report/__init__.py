@@ -1,4 +1,4 @@
-"""From a study's tables to statistics, findings and figures. Nothing here loads JAX."""
+"""From a study's tables to statistics, answers and figures. Nothing here loads JAX."""
 
 from .report import write_report
 

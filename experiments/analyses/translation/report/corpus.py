@@ -1,17 +1,22 @@
 """Question 2: does an indicator move with corpus-level quality over training?"""
 
+import dataclasses
+from collections.abc import Mapping
+
 import pandas as pd
 
 from ....estimates.frames import where
-from ....reports.kit import Block, Details, Figure, Finding, Note, Points, Section, Table, palette, percent, survives
+from ....reports.kit import Block, Details, Figure, Note, Points, Section, Table, palette, percent, survives
 from . import figures, missing, verdicts
-from .answer import Answer
 from .corpus_statistics import KEYS, TRANSFORMS, correlate_corpus
+from .own_run import is_found
+from .part import Part
 from .signs import sign_disagreements
-from .study import Study, has, score_name
+from .study import SERIES, Study, has, score_name
 
 _TITLE = "Corpus-level quality"
-_LABEL = "Does an indicator follow quality over training?"
+_QUESTION = "Does an indicator follow quality over training?"
+_UNFOUND = "link not shown"
 _COLUMNS = {
     "p_adjusted": "adjusted p",
     "step_control": "against step",
@@ -19,18 +24,28 @@ _COLUMNS = {
 }
 
 
-def corpus_quality(study: Study, links: pd.DataFrame | None = None) -> list[Answer]:
-    """`links` is the own-run test's table."""
+def corpus_quality(study: Study, own: Mapping[str, pd.DataFrame] | None = None) -> list[Part]:
+    """`own` has the tables of the own-run test."""
     if reason := missing.corpus_tables(study):
-        return [Answer.left_out(_TITLE, reason, _LABEL)]
-    corpus = correlate_corpus(study, links)
+        return [Part.left_out(_TITLE, reason, _QUESTION)]
+    corpus = correlate_corpus(study, own["own_run"] if own else None)
     tables = {"correlations": corpus.pooled, "correlations_by_run": corpus.runs}
     pooled, runs = (table.loc[table["decoding"] == study.decoding] for table in tables.values())
     score = score_name(str(study.score))
-    sentences = [_verdict(scheme, family, runs, score) for scheme, family in verdicts.schemes(pooled)]
-    blocks: list[Block] = [Finding(sentence) for sentence in sentences]
+    levels, single = (where(table, transform="levels") for table in (pooled, runs))
+    among, repool = int(levels["low"].count()), verdicts.repool(runs, KEYS)
+    families = {
+        scheme: verdicts.with_control(
+            verdicts.follows(family, repool, among, is_barred=study.bars_claims), where(single, scheme=scheme), score
+        )
+        for scheme, family in verdicts.schemes(levels)
+    }
+    blocks: list[Block] = [verdicts.table_of(families, f"Whether series follow {score} over training, by scheme.")]
+    section = Section(_TITLE, blocks)
+    meaning = "the strongest ρ, allowing for the pick. Any two rising curves correlate"
+    part = Part(section, [verdicts.answer_of(_QUESTION, families.values(), meaning, section)], tables)
     if not has(pooled, "estimate"):
-        return [Answer(Section(_TITLE, blocks), sentences, _LABEL, tables)]
+        return [part]
 
     blocks.append(
         f"Spearman's ρ between each series ({study.decoding} decoding) and {score} is taken within a run: of "
@@ -44,14 +59,36 @@ def corpus_quality(study: Study, links: pd.DataFrame | None = None) -> list[Answ
         Table(_summary(pooled, runs), _SUMMARY_CAPTION),
         Section("The two controls", _controls(pooled, runs, score)),
     ]
-    answer = Answer(Section(_TITLE, blocks), sentences, _LABEL, tables)
-    return [answer, sign_disagreements(runs, score)]
+    picture = None
+    if own:
+        links, controls = (where(own[name], decoding=study.decoding) for name in ("own_run", "own_run_control"))
+        picture = _picture(levels, links, controls, score)
+    return [dataclasses.replace(part, picture=picture), sign_disagreements(runs, score)]
 
 
-def _verdict(scheme: str, pooled: pd.DataFrame, runs: pd.DataFrame, score: str) -> str:
-    levels = pooled.loc[pooled["transform"] == "levels"]
-    control = verdicts.against_other_seed(where(runs, scheme=scheme, transform="levels"), score)
-    return f"Under {scheme}, {verdicts.follows(levels, score, verdicts.repool(runs, KEYS))}{control}."
+def _picture(levels: pd.DataFrame, links: pd.DataFrame, controls: pd.DataFrame, score: str) -> Figure | None:
+    """Both main answers at once: each series' correlation over training, against its link in the own-run test."""
+    own = links.loc[:, SERIES].assign(link=links["estimate"], **{_UNFOUND: ~is_found(links)})
+    rows = levels.loc[:, [*SERIES, "estimate"]].rename(columns={"estimate": "rho"}).merge(own).dropna()
+    if rows.empty:
+        return None
+    control = controls["estimate"].iloc[0]
+    panel = Points(
+        rows,
+        "rho",
+        value="link",
+        series="scheme",
+        hollow=_UNFOUND,
+        rules={0: "", **({} if pd.isna(control) else {control: "the positive control"})},
+        xlabel=f"ρ with {score} over training",
+        ylabel=f"link to its own run's {score}",
+        settings={"xlim": (-1.05, 1.05), "ylim": (-1.05, 1.05)},
+    )
+    caption = (
+        "Each point is a series: one indicator of one term of the embedding, such as their cosine, at one layer. Far "
+        f"to the left or right, it moves with {score} over training. Far up or down, it tells which seed is ahead."
+    )
+    return Figure("follows-quality", caption, [panel], looks=palette(figures.ordered(rows["scheme"])))
 
 
 def _by_transform(pooled: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -80,13 +117,14 @@ def _summary(pooled: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         for transform, family in _by_transform(of_scheme).items():
             single = verdicts.rows_of(runs, family.iloc[0].to_dict(), ["scheme", "transform"])
             sizes = single["estimate"].dropna().abs()
+            lasting = sum(map(survives, family.to_dict("records")))
             rows.append(
                 {
                     "scheme": scheme,
                     "transform": transform,
                     "series": family["estimate"].count(),
-                    "clear of zero": sum(verdicts.is_clear(family)),
-                    "next seed clear of zero": sum(map(survives, family.to_dict("records"))),
+                    "clear of zero": sum(verdicts.is_clear(family)) if has(family, "p") else None,
+                    "next seed clear of zero": lasting if has(family, "next_low") else None,
                     "median size": sizes.median(),
                     "largest": sizes.max(),
                     "above 0.9": percent(sum(sizes > 0.9) / len(sizes)),
@@ -95,7 +133,7 @@ def _summary(pooled: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
                     "own, in those runs": verdicts.median_size(single.dropna(subset="other_seed")),
                 }
             )
-    return pd.DataFrame(rows).drop(columns=[] if _has_lone_runs(runs) else "own, in those runs")
+    return pd.DataFrame(rows, dtype=object).drop(columns=[] if _has_lone_runs(runs) else "own, in those runs")
 
 
 def _has_lone_runs(runs: pd.DataFrame) -> bool:
@@ -120,7 +158,9 @@ def _controls(pooled: pd.DataFrame, runs: pd.DataFrame, score: str) -> list[Bloc
     if panels := _by_transform(verdicts.last_layer(pooled)):
         blocks.append(figures.intervals("corpus-intervals", caption, panels, "ρ", controls=controls, runs=runs))
     for transform, family in _by_transform(pooled).items():
-        table = Table(verdicts.listing(family, _COLUMNS), "All of them are in correlations.csv.")
+        table = Table(
+            verdicts.listing(family, _COLUMNS), f"Each series' ρ with {score} ({transform}), as in correlations.csv."
+        )
         blocks.append(Details(f"Every series: {transform}", [table]))
     return blocks
 

@@ -55,6 +55,7 @@ def correlate_corpus(study: Study, links: pd.DataFrame | None = None) -> Corpus:
             pooled = pooled.merge(of_runs.loc[:, [*KEYS, *columns]].rename(columns=renamed), "left", KEYS)
 
     pooled["excess_p_adjusted"] = stats.adjust_p_values(pooled, p="excess_p", by=["decoding", "scheme"])["p_adjusted"]
+    pooled = study.counting_failed(pooled)
     pooled["exceeds_other_seed"] = pd.Series(pd.NA, pooled.index, "boolean")  # Untested is not no.
     if links is not None:
         tested = pooled.loc[:, KEYS].merge(links, "left", ["decoding", *SERIES])

@@ -4,29 +4,36 @@ import numpy as np
 import pandas as pd
 
 from ..... import stats
+from ....estimates.frames import where
 from ....reports.kit import (
+    CANNOT_TELL,
+    NO,
+    RUNS_FAILED,
+    TOO_FEW,
+    YES,
+    Answer,
     Block,
     Curves,
     Details,
     Figure,
-    Finding,
     Section,
     Table,
     number,
     palette,
     percent,
+    too_few,
 )
 from . import figures, missing, verdicts
-from .answer import Answer
+from .part import Part
 from .study import SERIES, Study, has
 
 _TITLE = "Forced against beam"
-_LABEL = "Do forced and beam decoding give the same series?"
+_QUESTION = "Do forced and beam decoding give the same series?"
 _CLOSE = 0.9  # Two series with a correlation above this are said to move alike.
 _KEYS = ["transform", *SERIES]
 
 
-def forced_against_beam(study: Study) -> Answer:
+def forced_against_beam(study: Study) -> Part:
     sides = [
         study.geometry.loc[study.geometry["decoding"] == name].drop(columns="decoding").rename(columns={"value": name})
         for name in ("forced", "beam")
@@ -34,7 +41,7 @@ def forced_against_beam(study: Study) -> Answer:
     keys = ["task", "run", "step", *SERIES]
     table = sides[0].loc[:, [*keys, "forced"]].merge(sides[1].loc[:, [*keys, "beam"]], on=keys)
     if table.empty:
-        return Answer.left_out(_TITLE, missing.both_decodings(study), _LABEL)
+        return Part.left_out(_TITLE, missing.both_decodings(study), _QUESTION)
 
     runs = pd.concat([_per_run(table, transform) for transform in ("levels", "successive")], ignore_index=True)
     runs = runs.merge(_gaps(table), on=[*SERIES, "run"])
@@ -42,11 +49,17 @@ def forced_against_beam(study: Study) -> Answer:
     pooled = pooled.merge(runs.groupby(_KEYS)["gap"].median().reset_index(), on=_KEYS)
     tables = {"decodings": pooled, "decodings_by_run": runs}
     levels, level_runs = (rows.loc[rows["transform"] == "levels"] for rows in (pooled, runs))
-    sentences = [_verdict(scheme, family, level_runs) for scheme, family in verdicts.schemes(levels)]
-    blocks: list[Block] = [Finding(sentence) for sentence in sentences]
+    families = {
+        scheme: _verdict(study, family, where(level_runs, scheme=scheme)) for scheme, family in verdicts.schemes(levels)
+    }
+    blocks: list[Block] = [verdicts.table_of(families, "Whether the two decodings' series move alike, by scheme.")]
     if has(levels, "estimate"):
         blocks += _evidence(study, table, pooled, runs)
-    return Answer(Section(_TITLE, blocks), sentences, _LABEL, tables)
+    section = Section(_TITLE, blocks)
+    # They give the same series only if they do under every scheme, so the weakest answers.
+    scheme, weakest = max(families.items(), key=lambda pair: (not pair[1].said.startswith(YES), pair[1].size))
+    meaning = f"the mean ρ between them, under {scheme}" if weakest.number else str(weakest.facts["note"])
+    return Part(section, [Answer(_QUESTION, weakest.said, weakest.number, meaning, section=section)], tables)
 
 
 def _per_run(table: pd.DataFrame, transform: str) -> pd.DataFrame:
@@ -65,38 +78,41 @@ def _gaps(table: pd.DataFrame) -> pd.DataFrame:
     return spans.loc[:, [*SERIES, "run"]].assign(gap=spans["gap"] / span.where(span > 0))
 
 
-def _verdict(scheme: str, family: pd.DataFrame, runs: pd.DataFrame) -> str:
-    runs = runs.loc[runs["scheme"] == scheme]
+def _verdict(study: Study, family: pd.DataFrame, runs: pd.DataFrame) -> verdicts.Verdict:
+    """Its size is how far the mean ρ falls short of 1."""
     defined = family.dropna(subset="estimate")
     if defined.empty:
-        return f"Under {scheme}, no series can be compared ({verdicts.usual_note(runs)})."
+        return verdicts.Verdict(CANNOT_TELL, {"note": verdicts.usual_note(runs)})
 
     # One average for each run, so that the verdict picks no series.
     runs = runs.dropna(subset="estimate")
     z = stats.fisher_z(runs["estimate"].to_numpy(), runs["n_points"].to_numpy())
     means = runs.assign(z=z).pivot_table("z", ["scheme", "task", "run"], aggfunc="mean").reset_index()
-    mean = verdicts.pool_z(means, ["scheme"]).iloc[0]
-    if mean["low"] > _CLOSE:
-        answer = "they move alike" + ("" if all(defined["low"] > _CLOSE) else " on average")
+    (mean,) = study.counting_failed(verdicts.pool_z(means, ["scheme"])).to_dict("records")
+    if study.bars_claims:
+        said = RUNS_FAILED
+    elif mean["low"] > _CLOSE:
+        said = YES if all(defined["low"] > _CLOSE) else f"{YES}, on average"
     elif len(means) > 1 and all(runs["estimate"] > 1 - 1e-9):
-        answer = "they rank the checkpoints identically in every run"
+        said = f"{YES}, in every run"
     elif np.tanh(stats.fisher_z(np.ones(len(runs)), runs["n_points"].to_numpy()).mean()) <= _CLOSE:
-        answer = "there are too few checkpoints to tell whether they move alike"  # Even ρ = 1 is capped below that.
+        said = too_few("checkpoints")  # Even ρ = 1 is capped below that.
     elif mean["high"] < _CLOSE:
-        answer = "they agree only in part" if mean["low"] > 0 else "they differ"
+        said = f"{NO}, only in part" if mean["low"] > 0 else NO
     else:
-        answer = "there are too few runs to tell whether they move alike"
-    return (
-        f"Under {scheme}, ρ averages {verdicts.with_interval(mean.to_dict())} in {len(defined)} series"
-        f"{verdicts.next_seed(mean.to_dict())}, {verdicts.over(mean.to_dict())}, and the median gap is "
-        f"{percent(np.median(runs['gap']))} of a series' range: {answer}."
-    )
-
-
-def _weakest(scheme: str, family: pd.DataFrame, runs: pd.DataFrame) -> str:
-    weakest = verdicts.largest(family, -family["estimate"])
-    result = verdicts.picked(weakest, len(family), verdicts.repool(runs, _KEYS))
-    return f"The weakest under {scheme} is {verdicts.name(weakest)}: ρ = {result}."
+        said = TOO_FEW
+    weakest = verdicts.largest(defined, -defined["estimate"])
+    known = {
+        "series": len(defined),
+        "mean ρ [95%]": verdicts.with_interval(mean),
+        "next seed": verdicts.next_seed(mean),
+        "over": verdicts.over(mean),
+        "median gap, of a series' range": percent(np.median(runs["gap"])),
+        "the weakest": verdicts.name(weakest),
+        "its ρ [95%]": verdicts.with_interval(weakest),
+        "allowing for the pick": verdicts.picked(weakest, len(defined), verdicts.repool(runs, _KEYS)),
+    }
+    return verdicts.Verdict(said, known, verdicts.with_interval(mean), 1 - mean["estimate"])
 
 
 def _evidence(study: Study, table: pd.DataFrame, pooled: pd.DataFrame, runs: pd.DataFrame) -> list[Block]:
@@ -112,7 +128,6 @@ def _evidence(study: Study, table: pd.DataFrame, pooled: pd.DataFrame, runs: pd.
         "said to move alike. As ρ ignores an offset, the gap gives their mean absolute difference too. Among "
         f"the last layer's {len(last)} series of single runs, the median ρ is {number(np.median(last), 3)} "
         f"and the lowest {number(min(last), 3)}. {verdicts.generalises(levels)}",
-        " ".join(_weakest(scheme, family, single) for scheme, family in verdicts.schemes(levels)),
         *figures.overviews(
             "decodings-overview",
             "ρ between forced and beam decoding, pooled over runs. Successive changes are the sterner test, "
@@ -121,7 +136,9 @@ def _evidence(study: Study, table: pd.DataFrame, pooled: pd.DataFrame, runs: pd.
             scale="ρ, forced with beam",
         ),
         _examples(table, levels, study.tasks),
-        Details("Every series: levels", [Table(listing, "All of them are in decodings.csv.")]),
+        Details(
+            "Every series: levels", [Table(listing, "Each series' ρ between the two decodings, as in decodings.csv.")]
+        ),
     ]
 
 
@@ -135,6 +152,17 @@ def _examples(table: pd.DataFrame, levels: pd.DataFrame, tasks: dict[str, str]) 
             rows = rows.melt(["task", "run", "step"], ["beam", "forced"], "decoding")
             rows["forced"] = rows["decoding"] == "forced"
             title = f"{scheme}, {kind}\n{verdicts.name(series)}"
-            panels.append(Curves(rows, "step", series="task", run="run", hollow="forced", title=title, xlabel="step"))
+            panels.append(
+                Curves(
+                    rows,
+                    "step",
+                    series="task",
+                    run="run",
+                    hollow="forced",
+                    title=title,
+                    xlabel="step",
+                    ylabel=series["indicator"],
+                )
+            )
     caption = "The series of median and of weakest agreement, for one seed of each task. Solid lines are beam decoding."
     return Figure("decodings-examples", caption, panels, looks=palette(tasks.values()))

@@ -1,17 +1,37 @@
 """How far each task got, and how its indicators moved on the way."""
 
+import dataclasses
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from .....stats.failures import rate_interval
 from ....estimates.frames import where
-from ....reports.kit import Block, Curves, Details, Figure, Finding, Note, Section, Table, count, join, number, palette
+from ....reports.kit import (
+    CANNOT_TELL,
+    Answer,
+    Block,
+    Curves,
+    Details,
+    Figure,
+    Note,
+    Section,
+    Table,
+    count,
+    join,
+    number,
+    palette,
+)
+from ....reports.whole_curves import named_curves
 from ....store.kinds import DIRECTIONAL, LANGUAGE_MODEL
 from . import missing
-from .answer import Answer
 from .figures import ordered
+from .part import Part
 from .study import Study, score_name
 
+LEARNING_PICTURE = "quality-over-training"
+_HOW_FAR = "How far did training get?"
 _MOST_FOLDED_LAYERS = 6
 _MOST_TERMS = 8
 _TERMS = (
@@ -26,22 +46,39 @@ _PARTS = (
 )
 
 
-def learning_curves(study: Study) -> Answer:
+def learning_curves(study: Study) -> Part:
     title = "Learning curves"
-    stopped = _stopped(study)
+    cautions = list(filter(None, [_stopped(study)]))
     if study.score is None:
-        note = f"Learning curves are left out, as {missing.scores(study)}."
-        return Answer(Section(title, [Note(note)]), [f"{note} {stopped}".strip()], label="Training.")
+        return Part(Section(title, [Note(f"Left out, as {missing.scores(study)}.")]), cautions=cautions)
 
-    final = _final_scores(study, study.score)
+    final, score = _final_scores(study, study.score), score_name(study.score)
+    finished = final.loc[~final["run"].isin(list(study.diverged))]
+    names = {name: score_name(name) for name in study.scores}
+    each = final.rename(columns={"task": study.grouping, "step": "last step", **names})
     figure = _learning_figure(study)
-    names = {score: score_name(score) for score in study.scores}
-    table = final.rename(columns={"task": study.grouping, "step": "last step", **names})
     blocks: list[Block] = [figure] if figure.panels else []
-    blocks.append(Details("Each run's last scores", [Table(table)]))
-    blocks += [Note(stopped)] if stopped else []
-    sentences = [_how_far(final, study), *([stopped] if stopped else [])]
-    return Answer(Section(title, [Finding(sentences[0]), *blocks]), sentences, label="How far training got.")
+    by_name: list[Block] = [Table(each, "Each run's scores at its last checkpoint.")]
+    section, picture = Section(title, blocks), None
+    if study.score == "loss" and not study.has_one_tokenizer:
+        answer = Answer(
+            _HOW_FAR, CANNOT_TELL, meaning="the runs have different tokenizers, so their losses are not compared"
+        )
+    else:
+        own = next(panel for panel in figure.panels if panel.ylabel == score)
+        picture = Figure(
+            LEARNING_PICTURE,
+            f"Each line is one run's {score}, marked by its {study.grouping}.",
+            [dataclasses.replace(own, title="")],
+            looks=figure.looks,
+        )
+        curves = own.rows.assign(panel=own.rows["task"] if own.rows.loc[:, "task"].nunique() > 1 else "")
+        titles = list(dict.fromkeys(curves["panel"]))
+        by_name.insert(0, named_curves("runs", f"Each run's {score}, by name.", curves, titles, [], ("step", score)))
+        answer = _how_far(finished, study, section)
+        blocks += [_means(finished, study)] if len(finished) else []
+    blocks.append(Details("Each run by name", by_name))
+    return Part(section, [answer], picture=picture, cautions=cautions)
 
 
 def _final_scores(study: Study, score: str) -> pd.DataFrame:
@@ -49,25 +86,28 @@ def _final_scores(study: Study, score: str) -> pd.DataFrame:
     return last.loc[:, ["task", "run", "step", *study.scores]]
 
 
-def _how_far(final: pd.DataFrame, study: Study) -> str:
-    score = str(study.score)
-    if score == "loss" and not study.has_one_tokenizer:
-        return "The runs have different tokenizers, so their losses are not compared."
-    finished = final.loc[~final["run"].isin(list(study.diverged))]
+def _how_far(finished: pd.DataFrame, study: Study, section: Section) -> Answer:
     if finished.empty:
-        return "No run finished its training."
-    digits = 1 if finished[score].abs().max() >= 10 else 2
-    parts = []
-    for task, runs in finished.groupby("task"):
-        values = runs[score].to_numpy(float)
-        spread = f", {number(values.min(), digits)} to {number(values.max(), digits)}" if len(values) > 1 else ""
-        parts.append(f"{number(values.mean(), digits)} for {task} ({count(len(values), 'run')}{spread})")
-    first, last = finished["step"].min(), finished["step"].max()
+        return Answer(_HOW_FAR, "No run finished", section=section)
+    scores: Any = finished[study.score]
+    ends = dict.fromkeys(number(end, _digits(scores)) for end in (scores.min(), scores.max()))
+    first, last = finished["step"].agg(["min", "max"])
     when = f"step {last:,.0f}" if first == last else f"steps {first:,.0f} to {last:,.0f}"
-    text = f"At the last checkpoint ({when}), mean {score_name(score)} is {join(parts)}."
+    said = f"To a {score_name(str(study.score))} of {number(scores.mean(), _digits(scores))}"
+    return Answer(_HOW_FAR, said, " to ".join(ends), f"over {count(len(scores), 'run')}, at {when}", section=section)
+
+
+def _means(finished: pd.DataFrame, study: Study) -> Table:
+    score = str(study.score)
+    rows = finished.groupby("task")[score].agg(runs="size", mean="mean", lowest="min", highest="max")
+    caption = f"The {score_name(score)} of the runs that finished, at their last checkpoints."
     if score == "loss" and (unigram := study.manifest.get("test", {}).get("unigram_loss")):
-        text += f" The frequencies of tokens alone give {number(unigram, digits)}."
-    return text
+        caption += f" The frequencies of tokens alone give {number(unigram)}."
+    return Table(rows.rename_axis(study.grouping).reset_index(), caption, digits=_digits(finished[score]))
+
+
+def _digits(scores: Any) -> int:
+    return 1 if scores.abs().max() >= 10 else 2
 
 
 def _stopped(study: Study) -> str:
@@ -78,10 +118,10 @@ def _stopped(study: Study) -> str:
         consequence = "Comparisons are of the seeds that survived under both variants."
     else:
         consequence = (
-            "Checkpoints before a divergence enter the correlations, but tests between runs are of the survivors."
+            "Checkpoints before a divergence enter the correlations, but comparisons between runs are of the survivors."
         )
     if not study.drop_failed:
-        consequence += " No claim is made about the next seed, unless --drop_failed asks for one among survivors."
+        consequence += " There is no p-value or next-seed interval, unless --drop_failed asks for them among survivors."
     n_runs = len({*study.tasks, *study.diverged})
     low, high = rate_interval(len(runs), n_runs)
     rate = f"That is {len(runs) / n_runs:.0%} [{low:.0%}, {high:.0%}] of {n_runs} runs."
@@ -97,15 +137,15 @@ def _learning_figure(study: Study) -> Figure:
     for title, (table, column) in sources.items():
         groups = table["run"].map(tasks.get).fillna(table["task"])  # The training log has no variants in that column.
         rows = table.loc[:, ["task", "run", "step"]].assign(task=groups, value=table[column]).dropna(subset="value")
-        panels.append(Curves(rows, "step", series="task", run="run", title=title, xlabel="step"))
-    caption = f"Each line is one run, marked by its {study.grouping}."
+        panels.append(Curves(rows, "step", series="task", run="run", title=title, xlabel="step", ylabel=title))
+    caption = f"Scores over training. Each line is one run, marked by its {study.grouping}."
     return Figure("learning-curves", caption, panels, looks=palette(tasks.values()))
 
 
-def trajectories(study: Study) -> Answer:
+def trajectories(study: Study) -> Part:
     title = "Indicator trajectories"
     if study.geometry.empty:
-        return Answer.left_out(title, missing.geometry(study))
+        return Part.left_out(title, missing.geometry(study))
     shown = study.shown
     schemes = set(shown["scheme"])
     blocks: list[Block] = [_TERMS] if schemes - {DIRECTIONAL} else []
@@ -121,7 +161,7 @@ def trajectories(study: Study) -> Answer:
         if folded := [earlier[place] for place in spread]:
             figures = [_trajectory_figure(study, table, layer, for_papers=False) for layer in folded]
             blocks.append(Details(f"{scheme}: {'layers' if len(folded) > 1 else 'layer'} {join(folded)}", figures))
-    return Answer(Section(title, blocks))
+    return Part(Section(title, blocks))
 
 
 def _trajectory_figure(study: Study, table: pd.DataFrame, layer: int, *, for_papers: bool) -> Figure:
@@ -131,7 +171,7 @@ def _trajectory_figure(study: Study, table: pd.DataFrame, layer: int, *, for_pap
         ordered(table["term"].unique()),
         ordered(table["indicator"].unique()),
     )
-    caption = f"{scheme}, layer {layer}, {study.decoding} decoding. Each line is one seed."
+    caption = f"in layer {layer} over training ({scheme} scheme, {study.decoding} decoding). Each line is one seed."
     if len(terms) > _MOST_TERMS:
         caption += f" These are the first {_MOST_TERMS} of {len(terms)} terms."
         terms = terms[:_MOST_TERMS]
@@ -145,6 +185,14 @@ def _trajectory_figure(study: Study, table: pd.DataFrame, layer: int, *, for_pap
             )
             for term in terms
         ]
-        parts.append(Figure(f"{name}-{indicator}", f"Each term's {indicator} under {caption}", panels, looks=looks))
+        parts.append(Figure(f"{name}-{indicator}", f"Each term's {indicator} {caption}", panels, looks=looks))
     panels = [panel for part in parts for panel in part.panels]
-    return Figure(name, caption, panels, looks=looks, abreast=len(terms), for_papers=for_papers, parts=parts)
+    return Figure(
+        name,
+        f"Each term's indicators {caption}",
+        panels,
+        looks=looks,
+        abreast=len(terms),
+        for_papers=for_papers,
+        parts=parts,
+    )

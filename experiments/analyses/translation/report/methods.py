@@ -28,6 +28,7 @@ def study_methods(study: Study, tables: Tables, variant: str | None) -> list[str
         *_own_run(tables),
         *_correlations(study, tables),
         *_tasks(tables),
+        "Since runs diverged, we give no p-values." if study.bars_claims else "",
     ]
     if any("next_low" in table and has(table, "next_low") for table in tables.values()):
         sentences.append(NEXT_SEED_METHOD)
@@ -53,7 +54,7 @@ def _own_run(tables: Tables) -> Iterator[str]:
         ("own_run", "Over checkpoints"),
         ("own_run_sentences", "Over the last checkpoint's sentences"),
     ):
-        if name in tables and len(tested := tables[name].dropna(subset="p")):
+        if name in tables and len(tested := tables[name].dropna(subset="low")):
             yield (
                 f"{points}, we tested whether a seed's deviation from its task's mean in a series goes with its "
                 f"deviation in {score_name(tested['quality'].iloc[0])} (two-sided, by "

@@ -12,14 +12,28 @@ from ..... import stats
 from .....stats.own_run import POWER
 from ....estimates.frames import stacked, where
 from ....estimates.geometry import flatten_rounding
-from ....reports.kit import Block, Details, Finding, Section, Table, count, number, p_cell, p_value
+from ....reports.kit import (
+    CANNOT_TELL,
+    NO,
+    RUNS_FAILED,
+    TOO_FEW,
+    YES,
+    Answer,
+    Block,
+    Details,
+    Section,
+    Table,
+    count,
+    number,
+    p_cell,
+)
 from . import figures, missing, verdicts
-from .answer import Answer
+from .part import Part
 from .study import SERIES, Study, has, score_name
-from .verdicts import LEVEL, WEAK, Row
+from .verdicts import LEVEL, WEAK, Row, Verdict
 
 _TITLE = "The own-run test"
-_LABEL = "Does an indicator follow its own run's quality better than another seed's?"
+_QUESTION = "Does an indicator follow its own run's quality better than another seed's?"
 _CONTROL = {"scheme": "", "layer": -1, "term": "", "indicator": ""}
 _ENOUGH_SEEDS = 5  # The fewest with which a single task has 100 permutations.
 
@@ -34,6 +48,7 @@ class OwnRun:
         score: What the series were set against.
         control: The score that stood in for an indicator.
         unit: What the runs were compared at: "checkpoint" or "sentence".
+        is_barred: Whether runs diverged, so that there are no p-values.
     """
 
     series: pd.DataFrame
@@ -41,18 +56,31 @@ class OwnRun:
     score: str
     control: str
     unit: str
+    is_barred: bool
 
     def tables(self, name: str) -> dict[str, pd.DataFrame]:
         controls = self.controls.assign(control=self.control)
         return {name: self.series.assign(quality=self.score), f"{name}_control": controls.assign(quality=self.score)}
 
-    def verdicts(self) -> list[str]:
-        """A line for each decoding."""
-        return [
-            f"Under {control['decoding']} decoding, "
-            + self._verdict(where(self.series, decoding=control["decoding"]), control)
+    def by_decoding(self) -> dict[str, Verdict]:
+        return {
+            f"{control['decoding']} decoding": self._verdict(where(self.series, decoding=control["decoding"]), control)
             for control in self.controls.to_dict("records")
-        ]
+        }
+
+    def summary(self) -> Table:
+        caption = (
+            f"Whether series follow their own run's {score_name(self.score)}. The positive control is "
+            f"{self._control_name()}, tested as one more series."
+        )
+        return verdicts.table_of(self.by_decoding(), caption)
+
+    def answer(self, question: str, section: Section) -> Answer:
+        """Under the decoding that the page shows, with any other that answers otherwise."""
+        (_, shown), *others = self.by_decoding().items()
+        meaning = "the strongest link" + (f"; all lie within ±{WEAK}" if shown.said == NO else "")
+        meaning += "".join(f". Under {name}: {one.said.lower()}" for name, one in others if one.said != shown.said)
+        return verdicts.answer_of(question, [shown], meaning, section)
 
     def evidence(self, name: str) -> list[Block]:
         """`name` is that of its tables."""
@@ -64,67 +92,64 @@ class OwnRun:
         score, stem = score_name(self.score), name.replace("_", "-")
         caption = f"Each series' link to its own run's {score}. A star marks a family p of at most 0.05."
         last = {title: verdicts.last_layer(rows) for title, rows in panels.items()}
-        controls = pd.DataFrame(
-            {
-                "decoding": self.controls["decoding"],
-                "link [95%]": [verdicts.with_interval(row) for row in self.controls.to_dict("records")],
-                "family p": self.controls["p_family"].map(p_cell),
-                "found": is_found(self.controls),
-            }
-        )
         columns = {"p_family": "family p", "detectable": "detectable"}
         return [
             *figures.overviews(f"{stem}-overview", caption, panels, scale=f"link to own {score}"),
-            Table(controls, f"The positive control, {self._control_name()}, tested as one more series of the family."),
             Details(
                 "The last layer, with intervals",
                 [figures.intervals(f"{stem}-intervals", "The last layer's links.", last, "link", controls={})],
             ),
             *(
-                Details(f"Every link: {title}", [Table(verdicts.listing(rows, columns), f"All are in {name}.csv.")])
+                Details(
+                    f"Every link: {title}",
+                    [
+                        Table(
+                            verdicts.listing(rows, columns),
+                            f"Each series' link to its own run's {score}, as in {name}.csv.",
+                        )
+                    ],
+                )
                 for title, rows in panels.items()
             ),
         ]
 
-    def _verdict(self, family: pd.DataFrame, control: Row) -> str:
-        score, tested = score_name(self.score), family.dropna(subset="p_family")
+    def _verdict(self, family: pd.DataFrame, control: Row) -> Verdict:
+        tested = family.dropna(subset="estimate" if self.is_barred else "p_family")
         if tested.empty:
-            if pd.notna(control["p_family"]):
-                return f"no series can be tested ({verdicts.usual_note(family)})."
-            return f"there are too few runs to tell ({verdicts.usual_note(family)}): {self._needs(family)}."
+            if pd.notna(control["estimate" if self.is_barred else "p_family"]):
+                return Verdict(CANNOT_TELL, {"note": verdicts.usual_note(family)})
+            return Verdict(TOO_FEW, {"note": verdicts.usual_note(family), **self._needs(family)})
 
-        found, series = tested.loc[is_found(tested)], count(len(tested), "series", "series")
+        found = tested.loc[is_found(tested)]
         candidates = found if len(found) else tested
         top = verdicts.largest(candidates, candidates["estimate"].abs())
-        size = (
-            f"the strongest link is {verdicts.with_interval(top)} ({top['scheme']} {verdicts.name(top)}, "
-            f"{p_value(top['p_family'], 'family p')}), over {top['generalises_over']} "
-            f"({count(top['n_runs'], 'run')}, {count(top['n_points'], self.unit)})"
-        )
-        detectable = tested.loc[:, "detectable"].median()
-        reach = "no link could have been found"
-        if detectable < 1:
-            reach = f"a link of {number(detectable)} would be found four times in five"
-        result = verdicts.with_interval(control)
-        if not control["p_family"] <= LEVEL:
-            passing = f", though {len(found)} of {series} pass" if len(found) else ""
-            return (
-                f"there are too few runs to tell{passing}: {size}. The positive control, {self._control_name()}, is "
-                f"not found ({result}, {p_value(control['p_family'], 'family p')}), and {reach}; {self._needs(tested)}."
-            )
-        if len(found):
-            verb = "follows its" if len(found) == 1 else "follow their"
-            claim = f"{len(found)} of {series} {verb} own run's {score}"
+        if self.is_barred:
+            said = RUNS_FAILED
+        elif not control["p_family"] <= LEVEL:
+            said = TOO_FEW
         else:
-            claim = f"none of {series} is shown to follow its own run's {score}"
-        return f"{claim}: {size}. The positive control, {self._control_name()}, is found at {result}, and {reach}."
+            said = YES if len(found) else NO if verdicts.is_weak(tested) else TOO_FEW
+        detectable = tested.loc[:, "detectable"].median()
+        known = {
+            "series": len(tested),
+            "that pass": "" if self.is_barred else len(found),
+            "the strongest": f"{top['scheme']} {verdicts.name(top)}",
+            "its link [95%]": verdicts.with_interval(top),
+            "its family p": p_cell(top["p_family"]),
+            "the control's link [95%]": verdicts.with_interval(control),
+            "the control's family p": p_cell(control["p_family"]),
+            "link found four times in five": number(detectable) if detectable < 1 else "none",
+            "over": f"{top['generalises_over']} ({count(top['n_runs'], 'run')}, {count(top['n_points'], self.unit)})",
+            **(self._needs(tested) if said == TOO_FEW else {}),
+        }
+        return Verdict(said, known, verdicts.with_interval(top), abs(top["estimate"]), len(found), len(tested))
 
     def _control_name(self) -> str:
         if self.control == self.score:
             return f"{score_name(self.score)} against itself, for want of a second score"
         return f"a run's own {score_name(self.control)}"
 
-    def _needs(self, family: pd.DataFrame) -> str:
+    def _needs(self, family: pd.DataFrame) -> dict[str, str]:
         """The design that finds a modest link. What can be found falls with the root of Σ (seeds - 1) (points - 1)."""
         n_tasks, n_runs, n_points = (
             max(int(family.loc[:, name].max()), 1) for name in ("n_tasks", "n_runs", "n_points")
@@ -140,7 +165,7 @@ class OwnRun:
         design = f"{seeds} seeds a task and {count(points, self.unit)}"
         if points > n_points > 2:
             design += f", or {math.ceil(needed / (n_tasks * (n_points - 1))) + 1} seeds and the present {n_points}"
-        return f"to find a link of {number(target)} takes about {design}"
+        return {"what it takes": f"about {design}, to find a link of {number(target)}"}
 
 
 def is_found(results: pd.DataFrame) -> pd.Series:
@@ -154,7 +179,7 @@ def control_for(score: str, scores: list[str]) -> str:
 
 
 def run_test(
-    tables: Mapping[str, pd.DataFrame], scores: pd.DataFrame, score: str, control: str, *, point: str
+    study: Study, tables: Mapping[str, pd.DataFrame], scores: pd.DataFrame, score: str, control: str, *, point: str
 ) -> OwnRun:
     """`tables` has each decoding's task, run, `point`, SERIES and value; `scores` has task, run, `point` and both."""
     place = ["task", "run", point]
@@ -173,30 +198,30 @@ def run_test(
         for decoding, table in tables.items()
     }
     unit = "checkpoint" if point == "step" else point
-    return OwnRun(stacked(series, "decoding"), stacked(controls, "decoding"), score, control, unit)
+    series, controls = (study.counting_failed(stacked(results, "decoding")) for results in (series, controls))
+    return OwnRun(series, controls, score, control, unit, study.bars_claims)
 
 
-def own_run(study: Study) -> Answer:
+def own_run(study: Study) -> Part:
     if reason := missing.corpus_tables(study):
-        return Answer.left_out(_TITLE, reason, _LABEL)
+        return Part.left_out(_TITLE, reason, _QUESTION)
     # A diverged run would cut every other seed of its task short.
     geometry, quality = (
         table.loc[~table["run"].isin(list(study.diverged))] for table in (study.geometry, study.quality)
     )
     if geometry.empty:
-        return Answer.left_out(_TITLE, missing.seeds("a run that did not diverge"), _LABEL)
+        return Part.left_out(_TITLE, missing.seeds("a run that did not diverge"), _QUESTION)
     geometry = geometry.assign(value=flatten_rounding(geometry, ["task", "decoding", *SERIES]))
     score = str(study.score)
     tables = {decoding: where(geometry, decoding=decoding) for decoding in study.decodings}
     tables = {decoding: table for decoding, table in tables.items() if len(table)}
-    result = run_test(tables, quality, score, control_for(score, study.scores), point="step")
-    sentences = result.verdicts()
+    result = run_test(study, tables, quality, score, control_for(score, study.scores), point="step")
     on_decodings = (
         " Under beam decoding the indicator and the score come from the same translations, so a link may only reflect "
         "what was written. Under forced decoding every seed reads the same references."
     )
     blocks: list[Block] = [
-        *map(Finding, sentences),
+        result.summary(),
         "All seeds of a task rise along much the same curve, which makes almost anything correlate with quality. This "
         "test removes that curve. The link is the correlation between how far a seed is ahead of its siblings in "
         f"{score_name(score)} and how far in the indicator, with slow drifts damped and each stretch of training "
@@ -206,9 +231,5 @@ def own_run(study: Study) -> Answer:
         + (on_decodings if "beam" in tables else ""),
         *result.evidence("own_run"),
     ]
-    return Answer(
-        Section(_TITLE, blocks),
-        sentences,
-        _LABEL,
-        {name: study.counting_failed(table) for name, table in result.tables("own_run").items()},
-    )
+    section = Section(_TITLE, blocks)
+    return Part(section, [result.answer(_QUESTION, section)], result.tables("own_run"))

@@ -11,11 +11,11 @@ from ....conditions import ORDER_SEED, condition_of, without_order
 from ....estimates.frames import groups_of, where
 from ....estimates.over_runs import OVER_RUNS
 from ....reports.crossed import initialisation_against_order
-from ....reports.kit import Finding, Section, Table, count, interval_of, join, next_seed_clause
-from ....reports.spread import diverged_sentence, failure_clause
+from ....reports.kit import Answer, Section, Table, count, interval_of, join, number, span
+from ....reports.spread import diverged_sentence, runs_cell
 from ....reports.variance import spread_of
 from ....store.files import read_own_table
-from .answer import Answer
+from .part import Part
 from .study import Study, score_name
 
 _LABELS = ("task", "run", "variant", "seed", "step")
@@ -42,12 +42,12 @@ def unfinished(study: Study) -> str:
     return f"This study is not finished: it {join(parts)}. Every figure here may yet change." if parts else ""
 
 
-def training_log(study: Study) -> Answer:
+def training_log(study: Study) -> Part:
     """The logged scalars over seeds, for a study that has no measurements."""
     log = study.training.drop(columns="learning_rate", errors="ignore")
     names = [name for name in log if name not in _LABELS]
     if log.loc[:, names].isna().to_numpy().all():
-        return Answer.left_out("Training log", "no run has trained yet")
+        return Part.left_out("Training log", "no run has trained yet")
     log = study.with_failed(log)
     rows = log.assign(task=groups_of(log)).melt(["task", "run", "step", RECORD], names, "scalar", "value")
     rows = rows.loc[rows[RECORD] | rows["value"].notna()]
@@ -59,14 +59,13 @@ def training_log(study: Study) -> Answer:
     spread = dataclasses.replace(spread, intervals=pd.concat(bounded))
     table = spread.intervals.assign(scalar=spread.intervals["series"].map(spread.names.get))
     tables = {"training_variance": table.loc[:, ["scalar", "task", "step", *OVER_RUNS]]}
-    sentences = spread.sentences()
-    if study.diverged:
-        sentences.append(diverged_sentence(study.diverged))
     text = "Training scalars are means over the steps since the checkpoint before. Nothing else has been measured."
-    return Answer(Section("Training log", [text, *spread.sections()]), sentences, "The training log.", tables)
+    section = Section("Training log", [text, *spread.sections()])
+    cautions = [diverged_sentence(study.diverged)] if study.diverged else []
+    return Part(section, spread.answers(section, most=6), tables, picture=spread.picture(), cautions=cautions)
 
 
-def evaluation_sets(study: Study) -> Answer | None:
+def evaluation_sets(study: Study) -> Part | None:
     path = study.folder / "evaluations.csv"
     if study.score is None or not path.exists() or study.score not in (table := read_own_table(path, str)):
         return None
@@ -75,24 +74,24 @@ def evaluation_sets(study: Study) -> Answer | None:
     final = table.loc[table["step"] == table["step"].max()]
     means = stats.mean_interval(final, value=study.score, run="run", by=["set", "task"], drop_failed=study.drop_failed)
     means = means.loc[:, ["set", "task", *OVER_RUNS]]
-    sentences = [
-        f"On {name}, {score_name(study.score)} is "
-        + "; ".join(
-            f"{interval_of(row, 2)} for {row['task']}{next_seed_clause(row, 2)}{failure_clause(row)}"
-            for row in rows.to_dict("records")
-        )
-        + "."
-        for name, rows in means.groupby("set", sort=False)
-    ]
+    listing = pd.DataFrame(
+        {"set": row["set"], study.grouping: row["task"], "runs": runs_cell(row), "mean [95%]": interval_of(row)}
+        | {"next seed": span(row["next_low"], row["next_high"]), "note": row["note"]}
+        for row in means.to_dict("records")
+    )
     text = (
         "The rest of this page is about the set named test. Each other set has the same tables in evaluations/NAME, "
         "and geomjax report --study takes that folder too."
     )
-    section = Section("Evaluation sets", [*map(Finding, sentences), text, Table(means, digits=3)])
-    return Answer(section, sentences, "At the last checkpoint.", {"evaluation_means": means})
+    score = score_name(study.score)
+    caption = f"The {score} on each set at the last checkpoint, as in evaluation_means.csv."
+    section = Section("Evaluation sets", [Table(listing, caption), text])
+    ends = " to ".join(dict.fromkeys(number(end) for end in means["estimate"].agg(["min", "max"])))
+    answer = Answer(f"What is {score} on all {count(len(set(means['set'])), 'set')}?", ends, section=section)
+    return Part(section, [answer], {"evaluation_means": means})
 
 
-def crossed_orders(study: Study) -> Answer | None:
+def crossed_orders(study: Study) -> Part | None:
     table, score = study.quality, study.score
     if score is None or "variant" not in table:
         return None
@@ -102,8 +101,8 @@ def crossed_orders(study: Study) -> Answer | None:
         return None
     group = [without_order(task.replace(", ", "+")) or "all" for task in final["task"]]
     final = final.assign(**{ORDER_SEED: orders}, group=group)
-    sentences, section, shares = initialisation_against_order(final, score, f"final {score_name(score)}", ["group"])
-    return Answer(section, sentences, "Initialisation or data order?", {"crossed": shares})
+    answer, section, shares = initialisation_against_order(final, score, f"final {score_name(score)}", ["group"])
+    return Part(section, [answer], {"crossed": shares})
 
 
 def _span(steps: pd.Series) -> str:

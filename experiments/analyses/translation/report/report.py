@@ -1,4 +1,4 @@
-"""Puts the answers together as one page."""
+"""Puts the parts together as one page."""
 
 import collections
 import logging
@@ -14,29 +14,16 @@ from .....checkpoints.paths import locate
 from .....stats.results import NEXT_SEED
 from ....conditions import without_order
 from ....estimates.frames import last
-from ....reports.kit import (
-    Block,
-    Details,
-    Finding,
-    Page,
-    Section,
-    Table,
-    count,
-    join,
-    save_table,
-    write_page,
-    write_paper,
-)
+from ....reports.kit import Block, Details, Page, Section, Table, count, join, save_table, write_page, write_paper
 from ....reports.kit.publishing import publishing
-from ....reports.spread import READING
 from ....store.folders import refuse_overwriting
 from ....store.kinds import LANGUAGE_MODEL, PRETRAINING
-from .answer import Answer
 from .corpus import corpus_quality
 from .decodings import forced_against_beam
-from .learning import learning_curves, trajectories
+from .learning import LEARNING_PICTURE, learning_curves, trajectories
 from .methods import study_methods
 from .own_run import own_run
+from .part import Part
 from .progress import crossed_orders, evaluation_sets, training_log, unfinished
 from .seeds import seeds_against_tasks
 from .sentences import sentence_quality
@@ -65,7 +52,7 @@ def write_report(
             chrf, comet and loss that changes during every run, and chrf for single sentences.
         variant: Of a study with several variants or conditions, the one to report on as if it were alone.
         paper: Also write paper/: LaTeX tables, figures one column wide, and a methods paragraph.
-        drop_failed: Test variants and speak of the next seed although runs diverged: of the survivors.
+        drop_failed: Give p-values and next-seed intervals although runs diverged: of the survivors.
     """
     if variant is not None and out is None:
         raise InputError("a report on one variant needs a folder of its own. Give --out.")
@@ -88,36 +75,31 @@ def write_report(
 
 def _page(tables: Study, quality: str | None, variant: str | None) -> tuple[Page, dict[str, pd.DataFrame]]:
     """With the tables behind it, by name."""
-    answers = list(answer_questions(tables, quality))
-    findings = [
-        Finding("\n".join(a.sentences), label=a.label, section=a.section if a.has_evidence else None)
-        for a in answers
-        if a.sentences
-    ]
-    if caution := unfinished(tables):
-        findings.insert(0, Finding(caution, label="Unfinished."))
-    if tables.omits_heads:
-        findings.append(Finding(_HEADS, label="Left out."))
+    parts = list(answer_questions(tables, quality))
+    cautions = [unfinished(tables), *(text for part in parts for text in part.cautions)]
     if not tables.is_measured:
-        title, reading = "Training so far" if caution else "Training", READING
+        title, reading = "Training so far" if cautions[0] else "Training", []
     elif tables.grouping == "variant":
         is_suppression = tables.manifest.get("kind") == LANGUAGE_MODEL
-        title, reading = "Training with suppression" if is_suppression else "Conditions of training", _READING_PAIRS
+        title, reading = "Training with suppression" if is_suppression else "Conditions of training", [_READING_PAIRS]
     else:
-        title, reading = "Geometry and quality over training", _READING + _borrowing(tables)
-    findings.append(Finding(reading, label="Reading these."))
-    results = {name: table for answer in answers for name, table in answer.tables.items()}
+        title, reading = "Geometry and quality over training", [_READING + _borrowing(tables)]
+    # The learning curves are the picture only if no question has one.
+    pictures = sorted(filter(None, (part.picture for part in parts)), key=lambda one: one.name == LEARNING_PICTURE)
+    results = {name: table for part in parts for name, table in part.tables.items()}
     page = Page(
         title,
         subtitle=f"{tables.folder.resolve().name}: {_size(tables)}.",
-        findings=findings,
-        sections=[*(answer.section for answer in answers), _about(tables, answers)],
+        answers=[answer for part in parts for answer in part.answers],
+        picture=next(iter(pictures), None),
+        cautions=list(filter(None, [*cautions, _HEADS if tables.omits_heads else ""])),
+        sections=[*(part.section for part in parts), _about(tables, list(results), reading)],
         methods=[f"The results cover {_size(tables)}.", *study_methods(tables, results, variant)],
     )
     return page, results
 
 
-def answer_questions(study: Study, quality: str | None) -> Iterator[Answer]:
+def answer_questions(study: Study, quality: str | None) -> Iterator[Part]:
     if not study.is_measured:
         yield training_log(study)
         return
@@ -131,7 +113,7 @@ def answer_questions(study: Study, quality: str | None) -> Iterator[Answer]:
     yield from filter(None, [learning_curves(study), evaluation_sets(study)])
     yield trajectories(study)
     yield first
-    yield from corpus_quality(study, first.tables.get("own_run"))
+    yield from corpus_quality(study, first.tables)
     sentences = sentence_quality(study, quality)
     if study.manifest.get("kind") != PRETRAINING:
         yield from (sentences, forced_against_beam(study), seeds_against_tasks(study))
@@ -140,8 +122,8 @@ def answer_questions(study: Study, quality: str | None) -> Iterator[Answer]:
 
 
 _HEADS = (
-    "The terms of single heads and experts are in geometry.csv, but not on this page, since their numbers are "
-    "accidents of a seed. To pool them by rank, give geomjax decompose this study, --run=all and the same --scheme."
+    "The terms of single heads and experts are in the study's geometry.csv, but not on this page, since their numbers "
+    "are accidents of a seed. To pool them by rank, give geomjax decompose this study, --run=all and the same --scheme."
 )
 _READING = (
     "A series is one indicator of one term at one layer; ρ is Spearman's, and brackets hold 95% intervals. "
@@ -180,9 +162,9 @@ def _size(study: Study) -> str:
     return ", ".join(parts)
 
 
-def _about(study: Study, answers: list[Answer]) -> Section:
-    blocks: list[Block] = []
-    if files := [f"{name}.csv" for answer in answers for name in answer.tables]:
+def _about(study: Study, tables: list[str], reading: list[str]) -> Section:
+    blocks: list[Block] = [*reading]
+    if files := [f"{name}.csv" for name in tables]:
         blocks.append(f"The numbers behind this page are saved beside it, in {join(files, most=len(files))}.")
     manifest = study.manifest
     if not manifest:
@@ -199,7 +181,7 @@ def _about(study: Study, answers: list[Answer]) -> Section:
     for key, title in titles.items():
         if isinstance(entries := manifest.get(key), dict) and entries:
             rows = pd.DataFrame({"name": list(entries), "value": [_spelt(value) for value in entries.values()]})
-            blocks.append(Details(title, [Table(rows)]))
+            blocks.append(Details(title, [Table(rows, f"{title}, as the study recorded them.")]))
     return Section("About this study", blocks)
 
 

@@ -1,5 +1,6 @@
 """Question 5: are trajectories closer between seeds of one task than between tasks?"""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,28 +10,32 @@ from ..... import stats
 from ....estimates.frames import stacked, where
 from ....estimates.geometry import flatten_rounding
 from ....reports.kit import (
+    CANNOT_TELL,
+    RUNS_FAILED,
+    TOO_FEW,
+    YES,
+    Answer,
     Block,
     Details,
     Figure,
-    Finding,
     Note,
     Points,
     Section,
     Table,
     count,
     number,
-    p_value,
+    p_cell,
     palette,
     percent,
 )
 from . import figures, missing, verdicts
-from .answer import Answer
 from .matching import at_matched_quality
+from .part import Part
 from .study import SERIES, Study, has, score_name
 
 _TITLE = "Seeds against tasks"
-_LABEL = "Are seeds of one task closer than different tasks?"
-_UNCLEAR = "adjusted p not below 0.05"
+_QUESTION = "Are seeds of one task closer than different tasks?"
+_UNCLEAR = "not shown to be closer"
 _UNMATCHED = (
     "The comparison at matched quality is left out: it needs a range of quality that every run passes "
     "through, over at least three checkpoints."
@@ -47,20 +52,23 @@ class _View(NamedTuple):
     end_title: str
 
 
-def seeds_against_tasks(study: Study) -> Answer:
+def seeds_against_tasks(study: Study) -> Part:
     if study.geometry.empty:
-        return Answer.left_out(_TITLE, missing.geometry(study), _LABEL)
+        return Part.left_out(_TITLE, missing.geometry(study), _QUESTION)
     if not study.has_one_tokenizer:
         reason = "the runs have different tokenizers, so their means over tokens are not compared"
-        return Answer.left_out(_TITLE, reason, _LABEL)
+        return Part.left_out(_TITLE, reason, _QUESTION)
     table = study.shown.loc[lambda rows: ~rows["run"].isin(list(study.diverged))]
     seeds = table.groupby("task")["run"].nunique()
     if len(seeds) < 2 or seeds.max() < 2:
-        sentence = (
+        need = (
             "Too few runs to tell: this needs two tasks, and two seeds of one of them, in geometry.csv. geomjax study "
             "trains them, given a --task for each and --seeds."
         )
-        return Answer(Section(_TITLE, [Note(sentence)]), [sentence], _LABEL)
+        section = Section(_TITLE, [Note(need)])
+        return Part(
+            section, [Answer(_QUESTION, TOO_FEW, meaning="this needs two tasks and two seeds", section=section)]
+        )
 
     views = dict(_views(study, table))
     roles = {"value": "value", "run": "run", "task": "task", "by": SERIES}
@@ -71,16 +79,22 @@ def seeds_against_tasks(study: Study) -> Answer:
         shares[on] = stats.variance_components(end, **roles)
     distances, shares = (study.counting_failed(_stack(results, study.decoding)) for results in (distances, shares))
 
-    sentences = [
-        f"Under {scheme}, {_median_share(shares, scheme, views['step'].end_title)}{_closeness(family)}."
+    families = {
+        scheme: _closeness(family, where(shares, scheme=scheme, matched_on="step"), is_barred=study.bars_claims)
         for scheme, family in verdicts.schemes(distances)
-    ]
-    blocks: list[Block] = [Finding(sentence) for sentence in sentences]
+    }
+    caption = f"Whether seeds are closer than tasks, by scheme. Shares of variance are {views['step'].end_title}."
+    blocks: list[Block] = [verdicts.table_of(families, caption)]
     blocks += [] if "quality" in views else [Note(_UNMATCHED)]
     blocks += _distance_evidence(_panels(distances, {on: view.title for on, view in views.items()}))
     blocks += _share_evidence(_panels(shares, {on: view.end_title for on, view in views.items()}))
     tables = {"seeds_against_tasks": distances, "variance_shares": shares}
-    return Answer(Section(_TITLE, blocks), sentences, _LABEL, tables)
+    section, meaning = Section(_TITLE, blocks), "the task's share of variance, in the median series"
+    by_step, matched = (verdicts.is_clear(where(distances, matched_on=on)).sum() for on in ("step", "quality"))
+    meaning += f". At matched quality: {matched} series" if "quality" in views and (by_step or matched) else ""
+    answer = verdicts.answer_of(_QUESTION, families.values(), meaning, section)
+    share = _median_share(where(shares, matched_on="step"))
+    return Part(section, [dataclasses.replace(answer, number=share, meaning=meaning) if share else answer], tables)
 
 
 def _views(study: Study, table: pd.DataFrame) -> Iterator[tuple[str, _View]]:
@@ -102,38 +116,33 @@ def _stack(results: dict[str, pd.DataFrame], decoding: str) -> pd.DataFrame:
     return stats.adjust_p_values(table, by=["matched_on", "scheme"])
 
 
-def _closeness(distances: pd.DataFrame) -> str:
-    tested, matched = (where(distances, matched_on=on).dropna(subset="p") for on in ("step", "quality"))
-    if tested.empty:
-        return f"no trajectories can be compared ({verdicts.usual_note(distances)})"
-    clear, still = verdicts.is_clear(tested).sum(), verdicts.is_clear(matched).sum()
-    floor = min(tested["p_min"])
-    series = f"{len(tested)} series"
-    too_few = f"there are too few runs to tell: seeds look closer in {sum(tested['estimate'] > 0)} of {series}"
-    if clear:
-        clause = f"seeds are closer in {clear} of {series}"
-    elif floor >= verdicts.LEVEL:
-        clause = f"{too_few}, but these runs allow nothing below {p_value(floor)}"
-    elif floor * len(tested) >= verdicts.LEVEL:  # A lone series could not have stood out.
-        clause = f"{too_few}, none beyond chance"
-    else:
-        clause = f"seeds are not shown to be closer in any of {series}"
-    ratio = number(float((tested["within"] / tested["across"]).median()))
-    runs = count(int(max(tested["n_runs"])), "run")
-    clause = f"seeds typically lie {ratio} times as far apart as tasks do, and over new seeds ({runs}) {clause}"
-    if still:
-        return f"{clause}, {'and' if clear else 'but'} at matched quality they are closer in {still}"
-    return f"{clause}, but at matched quality none is beyond chance" if clear and len(matched) else clause
+def _closeness(distances: pd.DataFrame, shares: pd.DataFrame, *, is_barred: bool) -> verdicts.Verdict:
+    """The test gives no interval, and so can never rule a difference out."""
+    compared, matched = (where(distances, matched_on=on).dropna(subset="estimate") for on in ("step", "quality"))
+    if compared.empty:
+        return verdicts.Verdict(CANNOT_TELL, {"note": verdicts.usual_note(distances)})
+    clear, still = (int(verdicts.is_clear(rows).sum()) for rows in (compared, matched))
+    known = {
+        "series": len(compared),
+        "in which seeds look closer": sum(compared["estimate"] > 0),
+        "in which they are shown to be": clear if has(compared, "p") else "",
+        "and at matched quality": still if has(matched, "p") else "",
+        "smallest possible p": p_cell(compared["p_min"].min()),
+        "median distance of seeds ÷ that of tasks": number(float((compared["within"] / compared["across"]).median())),
+        "over": f"new seeds ({count(int(max(compared['n_runs'])), 'run')})",
+        "the task's share of the median series' variance": _median_share(shares),
+    }
+    said = RUNS_FAILED if is_barred else YES if clear else TOO_FEW
+    return verdicts.Verdict(said, known, found=clear, tried=len(compared))
 
 
-def _median_share(shares: pd.DataFrame, scheme: str, when: str) -> str:
-    defined = where(shares, scheme=scheme, matched_on="step").dropna(subset="estimate")
+def _median_share(shares: pd.DataFrame) -> str:
+    defined = shares.dropna(subset="estimate")
     if defined.empty:
         return ""
     middle = defined.sort_values("estimate").iloc[(len(defined) - 1) // 2]
     bounds = "" if pd.isna(middle["low"]) else f" [{percent(middle['low'])}, {percent(middle['high'])}]"
-    share = percent(middle["estimate"]) + bounds
-    return f"the task accounts for {share} of the median series' variance {when}, over new tasks; "
+    return percent(middle["estimate"]) + bounds
 
 
 def _panels(table: pd.DataFrame, titles: dict[str, str]) -> dict[str, pd.DataFrame]:
@@ -153,8 +162,8 @@ def _distance_evidence(panels: dict[str, pd.DataFrame]) -> list[Block]:
             "layers": layers,
             "series": len(rows),
             "seeds look closer": sum(rows["estimate"] > 0),
-            "p ≤ 0.05": sum(rows["p"] <= verdicts.LEVEL),
-            "adjusted p < 0.05": sum(rows["starred"]),
+            "p ≤ 0.05": sum(rows["p"] <= verdicts.LEVEL) if has(rows, "p") else None,
+            "adjusted p < 0.05": sum(rows["starred"]) if has(rows, "p") else None,
             "smallest possible p": rows["p_min"].min(),
         }
         for title, table in panels.items()
@@ -167,7 +176,11 @@ def _distance_evidence(panels: dict[str, pd.DataFrame]) -> list[Block]:
         "slowly differs for that reason alone, so runs are also compared at matched quality: each is read "
         "where it first reaches the same scores.",
         _distance_figure(panels),
-        Table(pd.DataFrame(summary), "Every series is in seeds_against_tasks.csv.", digits=4),
+        Table(
+            pd.DataFrame(summary, dtype=object),
+            "How many series have closer seeds. seeds_against_tasks.csv has each.",
+            digits=4,
+        ),
     ]
 
 
@@ -208,6 +221,6 @@ def _share_evidence(panels: dict[str, pd.DataFrame]) -> list[Block]:
     ]
     for title, table in panels.items():
         rows = verdicts.listing(table, {"p_adjusted": "adjusted p"})
-        listing = Table(rows, "All of them are in variance_shares.csv.")
+        listing = Table(rows, f"The task's share of each series' variance {title}, as in variance_shares.csv.")
         blocks.append(Details(f"Every share, with its interval: {title}", [listing]))
     return [Section("Variance shares", blocks)]

@@ -6,16 +6,17 @@ import pandas as pd
 
 from ..... import stats
 from ....estimates.frames import where
-from ....reports.kit import Block, Details, Finding, Note, Section, Table, count, percent
+from ....reports.kit import Block, Details, Note, Section, Table, count, percent
 from ....reports.kit.parallel import in_parallel
 from . import figures, missing, own_run, verdicts
-from .answer import Answer
 from .corpus_statistics import other_seeds
+from .part import Part
 from .sentence_table import Sentences, read_sentences
 from .study import SERIES, Study, has, score_name
 
 _TITLE = "Sentence-level quality"
-_LABEL = "Does an indicator follow the quality of single sentences?"
+_QUESTION = "Does an indicator follow the quality of single sentences?"
+_OWN_QUESTION = "Does one follow its own run's quality on single sentences?"
 _RESAMPLES = 300  # The default interval needs only their standard deviation, which these give within 4%.
 _DESIGNS = {
     ("sentences", "none"): "across sentences",
@@ -91,11 +92,11 @@ def _correlate(
     return {**labels, **result.iloc[0].to_dict()}
 
 
-def sentence_quality(study: Study, asked: str | None) -> Answer:
+def sentence_quality(study: Study, asked: str | None) -> Part:
     sentences = None if study.geometry.empty else read_sentences(study, asked, study.decoding)
     if sentences is None or not has(sentences.rows, "score"):
-        return Answer.left_out(
-            _TITLE, missing.geometry(study) if study.geometry.empty else missing.sentences(study), _LABEL
+        return Part.left_out(
+            _TITLE, missing.geometry(study) if study.geometry.empty else missing.sentences(study), _QUESTION
         )
     correlator = _Correlator(sentences, study.tasks)
     results = study.counting_failed(correlator.everything())
@@ -105,35 +106,32 @@ def sentence_quality(study: Study, asked: str | None) -> Answer:
     score = score_name(sentences.score)
 
     links = _own_run(study, sentences, asked)
-    headlines = links.verdicts() if links else []
-    blocks: list[Block] = [Finding(sentence) for sentence in headlines]
-    for scheme, table in verdicts.schemes(results):
-        family = functools.partial(_family, table)
-        across, along = (
-            _verdict(family(design, "none"), family(design, "length"), what, score, correlator)
-            for design, what in [
-                ("sentences", f"{score} across sentences"),
-                ("checkpoints", f"a sentence's {score} across checkpoints"),
-            ]
-        )
-        headlines.append(f"Under {scheme}, {across}.")
-        blocks.append(Finding(f"{headlines[-1]}\nAlong each sentence's checkpoints, {along}."))
+    families = {across: _verdicts(results, across, score, correlator, study) for across in ("sentences", "checkpoints")}
+    blocks: list[Block] = []
+    cautions = []
     commonest, share = correlator.commonest_last_score()
     if share > 0.5:
-        headlines.append(
+        cautions.append(
             f"At the last checkpoint {percent(share)} of sentences tie at a {score} of {commonest:g}, "
             "which leaves little to correlate across them."
         )
-        blocks.append(Note(headlines[-1]))
     if asked and asked != sentences.score:
         blocks.append(Note(f"Sentences have no {score_name(asked)}, so this section uses {score}."))
     tables = {"sentence_correlations": results}
     if links:
-        blocks.append(Section("A run's own sentences", [_OWN_RUN, *links.evidence("own_run_sentences")]))
-        tables |= {name: study.counting_failed(table) for name, table in links.tables("own_run_sentences").items()}
-    if has(results, "estimate"):
-        blocks.append(Section("Correlations", _evidence(results, score, len(set(sentences.rows["sentence"])))))
-    return Answer(Section(_TITLE, blocks), headlines, _LABEL, tables)
+        evidence = [links.summary(), _OWN_RUN, *links.evidence("own_run_sentences")]
+        blocks.append(Section("A run's own sentences", evidence))
+        tables |= links.tables("own_run_sentences")
+    captions = {"sentences": f"{score} across sentences", "checkpoints": f"a sentence's {score} across checkpoints"}
+    summaries = [verdicts.table_of(families[key], f"Whether series follow {what}.") for key, what in captions.items()]
+    evidence = _evidence(results, score, len(set(sentences.rows["sentence"]))) if has(results, "estimate") else []
+    section = Section(_TITLE, [*blocks, Section("Correlations", [*summaries, *evidence])])
+    if links and has(links.series, "estimate"):
+        answer = links.answer(_OWN_QUESTION, section)
+    else:
+        meaning = "the strongest ρ, allowing for the pick"
+        answer = verdicts.answer_of(_QUESTION, families["sentences"].values(), meaning, section)
+    return Part(section, [answer], tables, cautions=cautions)
 
 
 def _own_run(study: Study, sentences: Sentences, asked: str | None) -> own_run.OwnRun | None:
@@ -151,19 +149,25 @@ def _own_run(study: Study, sentences: Sentences, asked: str | None) -> own_run.O
             scores = place.assign(**{found.control: ranked["control"]}).assign(**{found.score: ranked["score"]})
     if scores.empty:
         return None
-    return own_run.run_test(tables, scores, sentences.score, sentences.control, point="sentence")
+    return own_run.run_test(study, tables, scores, sentences.score, sentences.control, point="sentence")
 
 
 def _family(table: pd.DataFrame, across: str, partial: str) -> pd.DataFrame:
     return where(table, across=across, partial=partial)
 
 
-def _verdict(plain: pd.DataFrame, partial: pd.DataFrame, what: str, score: str, correlator: _Correlator) -> str:
-    verdict, clear = verdicts.follows(plain, what, correlator), int(verdicts.is_clear(partial).sum())
-    if has(partial, "p") and (clear or any(verdicts.is_clear(plain))):
-        does = {0: "none is shown to", 1: "1 does"}.get(clear, f"{clear} do")
-        verdict += f"; with length partialled out, {does}"
-    return verdict + verdicts.against_other_seed(plain, score)
+def _verdicts(
+    results: pd.DataFrame, across: str, score: str, correlator: _Correlator, study: Study
+) -> dict[str, verdicts.Verdict]:
+    """By scheme."""
+    found, among = {}, len(_family(results, across, "none").dropna(subset="low"))
+    for scheme, table in verdicts.schemes(results):
+        plain, partial = (_family(table, across, name) for name in ("none", "length"))
+        verdict = verdicts.follows(plain, correlator, among, is_barred=study.bars_claims)
+        still = int(verdicts.is_clear(partial).sum()) if has(partial, "p") else ""
+        verdict = verdict._replace(facts={**verdict.facts, "that follow it, length partialled out": still})
+        found[scheme] = verdicts.with_control(verdict, plain, score)
+    return found
 
 
 def _evidence(results: pd.DataFrame, score: str, n_sentences: int) -> list[Block]:
@@ -191,7 +195,12 @@ def _evidence(results: pd.DataFrame, score: str, n_sentences: int) -> list[Block
         *(
             Details(
                 f"Every series: {title}",
-                [Table(verdicts.listing(table, columns), "All of them are in sentence_correlations.csv.")],
+                [
+                    Table(
+                        verdicts.listing(table, columns),
+                        f"Each series' ρ with {score} {title}, as in sentence_correlations.csv.",
+                    )
+                ],
             )
             for title, table in panels.items()
         ),

@@ -3,46 +3,42 @@
 import numpy as np
 import pandas as pd
 
-from ....reports.kit import Block, Details, Finding, Section, Table, number
+from ....reports.kit import YES, Answer, Block, Details, Section, Table, count
 from . import missing
-from .answer import Answer
 from .corpus_statistics import KEYS
+from .part import Part
 from .study import SERIES
-from .verdicts import WEAK, name
+from .verdicts import WEAK
 
 _TITLE = "Disagreements in sign"
-_LABEL = "Do seeds agree in sign?"
+_QUESTION = "Do these seeds agree on the sign of ρ?"
 
 
-def sign_disagreements(runs: pd.DataFrame, score: str) -> Answer:
+def sign_disagreements(runs: pd.DataFrame, score: str) -> Part:
     levels = runs.loc[runs["transform"] == "levels"].dropna(subset="estimate")
     comparable = len(levels.loc[levels.duplicated([*SERIES, "task"])].drop_duplicates(SERIES))
     if not comparable:
-        return Answer.left_out(_TITLE, missing.seeds("two runs of one task"))
+        return Part.left_out(_TITLE, missing.seeds("two runs of one task"))
     everything = _opposed(runs)
     found = everything.loc[everything["transform"] == "levels"].drop(columns=["decoding", "transform"])
     tables = {"sign_disagreements": everything}
     if found.empty:
-        sentence = f"Seeds of one task agree on the sign of ρ with {score} in each of {comparable} series."
-        return Answer(Section(_TITLE, [Finding(sentence)]), [sentence], _LABEL, tables)
+        section = Section(_TITLE, [f"Seeds of one task agree on the sign of ρ with {score} in every series."])
+        agreeing = f"in each of {count(comparable, 'series', 'series')}"
+        return Part(section, [Answer(_QUESTION, YES, meaning=agreeing, section=section)], tables)
 
-    top = found.iloc[0].to_dict()
     some, marked = (len(rows.drop_duplicates(SERIES)) for rows in (found, found.loc[found["marked"]]))
-    sentence = (
-        f"Seeds of one task disagree on the sign of ρ with {score} in {some} of {comparable} series, in "
-        f"{marked or 'none'} of them beyond ±{WEAK} on both sides; of these runs, the starkest is "
-        f"{top['scheme']} {name(top)} in {top['task']}, from {number(top['lowest'])} to {number(top['highest'])}."
-    )
     titles = {"lowest": "lowest ρ", "highest": "highest ρ", "n_runs": "seeds", "marked": f"beyond ±{WEAK}"}
-    table = Table(found.rename(columns=titles), "Levels. All transforms are in sign_disagreements.csv.")
+    caption = f"The lowest and highest ρ with {score} (levels) in a task. sign_disagreements.csv has every transform."
+    table = Table(found.rename(columns=titles), caption)
     blocks: list[Block] = [
-        Finding(sentence),
         "For these series, a study of one seed could have reported either direction. This describes the runs "
         "at hand and is not a test: a series unrelated to quality disagrees by chance, the more often the "
         "more seeds there are.",
         Details("The series that disagree, starkest first", [table]),
     ]
-    return Answer(Section(_TITLE, blocks), [sentence], _LABEL, tables)
+    section, meaning = Section(_TITLE, blocks), f"series have both signs, {marked or 'none'} of them beyond ±{WEAK}"
+    return Part(section, [Answer(_QUESTION, "Not always", f"{some} of {comparable}", meaning, section=section)], tables)
 
 
 def _opposed(runs: pd.DataFrame) -> pd.DataFrame:

@@ -27,6 +27,7 @@ from ....store.manifest import read_manifest
 
 SCORES = {"bleu": "BLEU", "chrf": "chrF++", "comet": "COMET", "loss": "held-out loss"}  # By preference.
 _LABELS = ["task", "run", "decoding", "scheme", "term", "indicator"]
+_CLAIMS = ["p", "p_adjusted", "p_family", "excess_p", "excess_p_adjusted", "next_low", "next_high"]
 _EXTENSIONS = ["csv", "csv.gz", "tsv", "tsv.gz", "parquet"]
 
 
@@ -44,7 +45,7 @@ class Study:
         score: The one that indicators are compared with, if there is any.
         grouping: What the column `task` holds: "task", or "variant" in a study that compares variants.
         failed: The labels of the diverged runs, which have no rows in the tables above from there on.
-        drop_failed: Whether to make claims about the next seed, and test variants, although runs diverged.
+        drop_failed: Whether to give p-values and next-seed intervals although runs diverged.
         omits_heads: Whether `geometry` lacks the terms of single heads or experts, whose numbers differ between runs.
     """
 
@@ -99,12 +100,15 @@ class Study:
         """A table of runs and steps, with the empty rows by which `stats` knows the diverged runs."""
         return with_empty_rows(table, self.failed.filter(list(table)), self.diverged)
 
+    @property
+    def bars_claims(self) -> bool:
+        """Whether there may be no p-value and no next-seed interval, since runs diverged."""
+        return bool(len(self.failed)) and not self.drop_failed
+
     def counting_failed(self, results: pd.DataFrame) -> pd.DataFrame:
         """Results from `stats` over runs that were cut short or left out where they diverged."""
-        results = results.assign(n_failed=len(self.failed))
-        if len(self.failed) and not self.drop_failed and "next_low" in results:
-            return results.assign(next_low=np.nan, next_high=np.nan)
-        return results
+        barred = results.columns.intersection(_CLAIMS) if self.bars_claims else ()
+        return results.assign(n_failed=len(self.failed), **dict.fromkeys(barred, np.nan))
 
 
 def has(table: pd.DataFrame, column: str) -> bool:

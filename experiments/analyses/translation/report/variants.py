@@ -7,41 +7,24 @@ from .....stats.bounds import Bounds
 from ....conditions import without_order
 from ....estimates.differences import against_baseline, by_seed, every_pair, paired_differences
 from ....estimates.frames import stacked
-from ....reports.differences import difference_table
-from ....reports.kit import (
-    Block,
-    Curves,
-    Figure,
-    Finding,
-    Intervals,
-    Names,
-    Note,
-    Section,
-    Table,
-    count,
-    interval_of,
-    next_seed_clause,
-    number,
-    p_value,
-    palette,
-    survives,
-)
-from ....reports.spread import failure_clause
+from ....reports.differences import difference_answer, difference_table
+from ....reports.kit import Block, Curves, Figure, Intervals, Names, Note, Section, Table, interval_of, palette
 from ....store.kinds import VARIANTS
 from . import missing
-from .answer import Answer
-from .study import Study, has, score_name
+from .part import Part
+from .study import Study, score_name
 from .verdicts import LEVEL, Row
 
 _TITLE = "Paired differences"
-_LABEL = "Does a variant change the result by more than the seed does?"
+_QUESTION = "Do the variants differ?"
 _DIGITS = 4
+_MOST_ANSWERS = 5
 _MOST_COMPARED = 4  # With more variants, each is compared with the first alone.
 
 
-def compare_variants(study: Study) -> Answer:
+def compare_variants(study: Study) -> Part:
     if study.score is None:
-        return Answer.left_out(_TITLE, missing.scores(study), _LABEL)
+        return Part.left_out(_TITLE, missing.scores(study), _QUESTION)
     table = study.quality.dropna(subset=study.score)
     last = table["step"].max()
     table = study.with_failed(table).assign(value=lambda rows: rows[study.score])
@@ -52,7 +35,7 @@ def compare_variants(study: Study) -> Answer:
     variants = sorted(dict.fromkeys(final["variant"]), key=_place)
     if len(variants) < 2:
         reason = f"only one variant has reached step {last:,.0f} in quality.csv. The same command resumes the others"
-        return Answer.left_out(_TITLE, reason, _LABEL)
+        return Part.left_out(_TITLE, reason, _QUESTION)
 
     score, baseline = score_name(study.score), variants[0]
     differences = _last_differences(final, variants, drop_failed=study.drop_failed)
@@ -67,25 +50,34 @@ def compare_variants(study: Study) -> Answer:
     for result in tables.values():
         result.insert(0, "quality", study.score)
 
-    from_baseline = differences.loc[differences["baseline"] == baseline]
-    sentences = [_verdict(row, score) for row in from_baseline.to_dict("records")]
-    sentences += filter(None, [_noise(final, from_baseline, score)])
+    seed_sd = final.groupby("variant")["value"].std()
+    judged = differences.assign(margin=differences["baseline"].map(seed_sd.get))
     family = (
         f" The {len(differences)} comparisons at the last step are one family: p is adjusted by Holm's method, and the "
         "joint intervals are Bonferroni's."
     )
-    listing = difference_table(differences, list(map(_name, differences.to_dict("records"))), _DIGITS)
+    listing = difference_table(judged, list(map(_name, judged.to_dict("records"))), _DIGITS)
+    listing.insert(len(listing.columns) - 2, "sd of one seed's", differences["sd"].to_numpy())
+    own = pd.DataFrame(
+        {"variant": row["variant"], "mean [95%]": interval_of(row, _DIGITS), "sd": seed_sd[row["variant"]]}
+        for row in means.to_dict("records")
+    )
+    last_step, over_training = _figures(final, differences, by_step, score)
     blocks: list[Block] = [
-        *map(Finding, sentences),
+        Table(listing, f"The {score} at step {last:,.0f}, of one variant less another's.", digits=_DIGITS),
         "Runs of one seed start from the same weights and see the same batches, so each seed gives one difference "
         "between two variants. Intervals are Student's t over those, and speak of new seeds on this training and "
         f"test text, at this size.{family if len(differences) > 1 else ''}",
-        _figure(final, differences, by_step, score),
-        Table(listing, f"The {score} at step {last:,.0f}, of one variant less another's."),
+        over_training,
+        Table(own, f"Each variant's {score}, with its standard deviation between seeds.", digits=_DIGITS),
     ]
     if is_averaged:
         blocks.append(Note("Each seed's score is first averaged over the tasks and any crossed data orders."))
-    return Answer(Section(_TITLE, blocks), sentences, _LABEL, tables)
+    section, from_baseline = Section(_TITLE, blocks), judged.loc[judged["baseline"] == baseline]
+    largest = from_baseline["estimate"].abs().fillna(-1).nlargest(_MOST_ANSWERS).index.sort_values()
+    answers = [difference_answer(row, score, section) for row in from_baseline.loc[largest].to_dict("records")]
+    cut = f"Of {len(from_baseline)} differences from {baseline}, the first screen has the {len(answers)} largest."
+    return Part(section, answers, tables, picture=last_step, cautions=[cut] * (len(answers) < len(from_baseline)))
 
 
 def _place(variant: str) -> int:
@@ -110,43 +102,14 @@ def _seed_differences(final: pd.DataFrame, variant: str, baseline: str) -> pd.Se
     return (wide.loc[:, variant] - wide.loc[:, baseline]).dropna()
 
 
-def _verdict(row: Row, score: str) -> str:
-    variant, baseline = row["condition"], row["baseline"]
-    if pd.isna(row["estimate"]):
-        failed = f": {count(row['n_failed'], 'run')} failed" if row["n_failed"] else ""
-        return f"No seed has finished under both {variant} and {baseline}{failed}."
-    size = f"{interval_of(row, _DIGITS)} over {count(row['n_runs'], 'seed')}"
-    if pd.isna(row["p_adjusted"]) and row["n_failed"]:
-        untested = f"The variant {variant} is not tested against {baseline}"
-        return f"{untested}. In {score} it differs by {size}{failure_clause(row)}."
-    if pd.isna(row["p_adjusted"]):
-        return f"There are too few runs to tell whether {variant} differs from {baseline} in {score}: {size}."
-    size += f", {p_value(row['p_adjusted'], 'adjusted p')}{next_seed_clause(row, _DIGITS)}"
-    if row["p_adjusted"] >= LEVEL:
-        return f"The variant {variant} is not shown to differ from {baseline} in {score}: {size}{failure_clause(row)}."
-    side = "lower" if row["estimate"] < 0 else "higher"
-    lasts = "so that survives a change of seed" if survives(row) else "so one seed may show the opposite"
-    return f"The variant {variant} has {side} {score} than {baseline}: {size}, {lasts}{failure_clause(row)}."
-
-
-def _noise(final: pd.DataFrame, from_baseline: pd.DataFrame, score: str) -> str:
-    if not has(from_baseline, "sd"):
-        return ""
-    baseline = from_baseline["baseline"].iloc[0]
-    own = final.loc[final["variant"] == baseline, "value"]
-    least, most = (number(value, _DIGITS) for value in from_baseline["sd"].agg(["min", "max"]))
-    return (
-        f"Under {baseline}, {score} is {number(own.mean(), _DIGITS)}, with a standard deviation of "
-        f"{number(own.std(), _DIGITS)} between seeds. That of one seed's paired difference is "
-        f"{least if least == most else f'{least} to {most}'}."
-    )
-
-
 def _name(row: Row) -> str:
     return f"{row['condition']} − {row['baseline']}"
 
 
-def _figure(final: pd.DataFrame, differences: pd.DataFrame, by_step: pd.DataFrame, score: str) -> Figure:
+def _figures(
+    final: pd.DataFrame, differences: pd.DataFrame, by_step: pd.DataFrame, score: str
+) -> tuple[Figure, Figure]:
+    """The differences at the last step, and over training."""
     rows, baseline = differences.to_dict("records"), differences["baseline"].iloc[0]
     seeds = {_name(row): _seed_differences(final, row["condition"], row["baseline"]).to_frame("value") for row in rows}
     single = pd.concat(seeds, names=["comparison"]).reset_index()
@@ -170,9 +133,13 @@ def _figure(final: pd.DataFrame, differences: pd.DataFrame, by_step: pd.DataFram
             ylabel=f"{score}, less that of {baseline}",
         ),
     ]
-    caption = (
-        f"First panel: the difference in {score} at step {final['step'].iloc[0]:,.0f}. Dots are single seeds, thick "
-        "lines 95% intervals, and thin lines those that hold for all comparisons at once. Second panel: the difference "
-        f"from {baseline} over training, with 95% intervals that hold one at a time."
+    at_last = (
+        f"The difference in {score} at step {final['step'].iloc[0]:,.0f}. Dots are single seeds, thick lines 95% "
+        "intervals, and thin lines those that hold for all comparisons at once."
     )
-    return Figure("variant-differences", caption, panels, looks=palette([baseline, *by_step["condition"]]))
+    over_training = f"The difference from {baseline} over training, with 95% intervals that hold one at a time."
+    looks = palette([baseline, *by_step["condition"]])
+    return (
+        Figure("variant-differences", at_last, panels[:1], looks=looks, has_legend=False),
+        Figure("variant-differences-by-step", over_training, panels[1:], looks=looks),
+    )

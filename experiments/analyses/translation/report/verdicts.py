@@ -1,17 +1,35 @@
-"""Sentences that claim no more than their intervals support.
+"""Verdicts that claim no more than their intervals support.
 
 A family is a table with a row for each series that was tried: its SERIES labels and a result from `stats`.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from ..... import stats
 from ....estimates.frames import ENDS, where
-from ....reports.kit import count, interval_of, next_seed_clause, number, p_cell, span, survives
+from ....reports.kit import (
+    CANNOT_TELL,
+    NO,
+    RUNS_FAILED,
+    TOO_FEW,
+    YES,
+    Answer,
+    Section,
+    Table,
+    count,
+    facts,
+    interval_of,
+    number,
+    overall,
+    p_cell,
+    span,
+    survives,
+    too_few,
+)
 from .figures import ordered
 from .study import SERIES, has
 
@@ -21,6 +39,43 @@ WEAK = 0.3  # A correlation smaller than this is called weak.
 Row: TypeAlias = Mapping[Any, Any]
 # Estimates one series of a family again, at another confidence.
 Reestimate: TypeAlias = Callable[[Row, float], Row]
+
+
+class Verdict(NamedTuple):
+    """What one family shows.
+
+    Attributes:
+        said: In plain words.
+        facts: Its column of the section's table.
+        number: Its leading result, with an interval.
+        size: Of that result, to choose among families.
+        found: How many series pass, of `tried`.
+    """
+
+    said: str
+    facts: Mapping[str, object]
+    number: str = ""
+    size: float = -1
+    found: int = 0
+    tried: int = 0
+
+
+def table_of(families: Mapping[str, Verdict], caption: str) -> Table:
+    return facts({title: {"answer": one.said, **one.facts} for title, one in families.items()}, caption)
+
+
+def answer_of(question: str, families: Iterable[Verdict], meaning: str, section: Section) -> Answer:
+    """Whether any series of any family passes, with the strongest result."""
+    families = list(families)
+    passing = [one for one in families if one.said.startswith(YES)]
+    top = max(passing or families, key=lambda one: one.size)
+    said = overall([one.said for one in families])
+    if passing:
+        found, tried = sum(one.found for one in passing), sum(one.tried for one in families)
+        said = f"{top.said}: {found:,} of {count(tried, 'series', 'series')}"
+    return Answer(
+        question, said, top.number, meaning if top.number else str(top.facts.get("note", "")), section=section
+    )
 
 
 def name(series: Row) -> str:
@@ -57,12 +112,8 @@ def repool(runs: pd.DataFrame, by: list[str], how: Callable[..., pd.DataFrame] =
 
 
 def picked(series: Row, among: int, reestimate: Reestimate) -> str:
-    """A series' result, and then a Bonferroni interval, which holds however it was picked among that many."""
-    usual = reestimate(series, 1 - LEVEL)
-    if among == 1 or pd.isna(usual["low"]):
-        return with_interval(usual)
-    wide = reestimate(series, 1 - LEVEL / among)
-    return f"{with_interval(usual)}, or {span(wide['low'], wide['high'], _digits(usual))} allowing for the pick"
+    """A series' result with a Bonferroni interval, which holds however it was picked among that many."""
+    return interval_of(reestimate(series, 1 - LEVEL / among), _digits(series))
 
 
 def with_interval(result: Row) -> str:
@@ -70,13 +121,13 @@ def with_interval(result: Row) -> str:
 
 
 def next_seed(result: Row) -> str:
-    return next_seed_clause(result, _digits(result))
+    return span(result["next_low"], result["next_high"], _digits(result))
 
 
 def over(result: Row) -> str:
     """What a result's interval covers, and how many runs stand behind it."""
     runs = count(int(result["n_runs"]), "run")
-    return f"over {result['generalises_over']} ({runs})" if pd.notna(result["low"]) else f"in {runs}"
+    return f"{result['generalises_over']} ({runs})" if pd.notna(result["low"]) else f"{runs}, with no interval"
 
 
 def _digits(result: Row) -> int:
@@ -109,53 +160,46 @@ def usual_note(family: pd.DataFrame) -> str:
     return str(notes.mode().iloc[0]).split("; ")[-1] if len(notes) else "no reason was given"
 
 
-def follows(family: pd.DataFrame, what: str, reestimate: Reestimate) -> str:
-    """Says how closely the strongest series follows `what`, how sure that is and over what; then how many do."""
+def follows(family: pd.DataFrame, reestimate: Reestimate, among: int, *, is_barred: bool) -> Verdict:
+    """Whether any series follows a score, and how closely the strongest does: the pick of `among`."""
     defined = family.dropna(subset="estimate")
     if defined.empty:
-        return f"no series can be correlated with {what} ({usual_note(family)})"
-    series = count(len(defined), "series", "series")
-    tested = defined.dropna(subset="p")
-    if tested.empty:
-        top = largest(defined, defined["estimate"].abs())
-        claim = f"there are too few runs to tell whether any of {series} follows {what}"
-        if "same value" in usual_note(defined):
-            claim = f"all runs give the same correlation with {what} in {series}"
-        return f"ρ reaches {number(top['estimate'])} with no interval ({name(top)}); {claim}"
-
-    covers = tested["generalises_over"].mode().iloc[0]
-    what += "" if "seeds" in covers else " in the runs at hand"
-    clear = tested.loc[is_clear(tested)]
-    if len(clear):
-        claim = f"{len(clear)} of {series} {'follows' if len(clear) == 1 else 'follow'} {what}"
-        if is_weak(defined):
-            claim += ", though only weakly"
-        if lasting := sum(map(survives, clear.to_dict("records"))):
-            claim += f", and in {lasting} that survives a change of seed"
-            claim += " (on average over tasks)" if "tasks" in covers else ""
-        elif clear["n_failed"].any():
-            claim += ", though runs diverged"
-        elif "seeds" in covers:
-            claim += ", though in each the next seed may disagree"
-    elif is_weak(defined):
-        claim = f"none of {series} follows {what} more than weakly"
-    else:
-        units = "runs or sentences" if "sentences" in covers else "runs"
-        claim = f"there are too few {units} to tell whether any of {series} follows {what}"
-    if len(tested) < len(defined):
-        claim += f" ({len(defined) - len(tested)} could not be tested)"
-    candidates = clear if len(clear) else tested
+        return Verdict(CANNOT_TELL, {"note": usual_note(family)})
+    bounded = defined.dropna(subset="low")
+    clear = defined.loc[is_clear(defined)]
+    candidates = next(rows for rows in (clear, bounded, defined) if len(rows))
     top = largest(candidates, candidates["estimate"].abs())
-    return f"ρ reaches {picked(top, len(tested), reestimate)}{next_seed(top)}, for {name(top)}, {over(top)}; {claim}"
+    covers = "" if bounded.empty else bounded["generalises_over"].mode().iloc[0]
+    if is_barred:
+        said = RUNS_FAILED
+    elif bounded.empty:
+        said = CANNOT_TELL if "same value" in usual_note(defined) else TOO_FEW
+    elif len(clear):
+        said = YES + (", weakly" if is_weak(defined) else "") + ("" if "seeds" in covers else ", in the runs at hand")
+    else:
+        said = NO if is_weak(defined) else too_few("runs or sentences" if "sentences" in covers else "runs")
+    is_tested = has(defined, "p")
+    strongest = picked(top, among, reestimate) if len(bounded) else with_interval(top)
+    known = {
+        "series": len(defined),
+        "that follow it": len(clear) if is_tested else "",
+        "and do so in the next seed": sum(map(survives, clear.to_dict("records"))) if has(defined, "next_low") else "",
+        "that could not be tested": len(defined) - len(bounded) or "",
+        "the strongest": name(top),
+        "its ρ [95%]": with_interval(top),
+        "allowing for the pick": strongest if len(bounded) else "",
+        "next seed": next_seed(top),
+        "over": over(top),
+        "note": usual_note(defined) if bounded.empty else "",
+    }
+    return Verdict(said, known, strongest, abs(top["estimate"]), len(clear), len(defined))
 
 
-def against_other_seed(table: pd.DataFrame, what: str) -> str:
-    """A clause that sets the typical correlation beside its control, where there is one."""
+def with_control(verdict: Verdict, table: pd.DataFrame, score: str) -> Verdict:
+    """Adds the typical correlation beside its control, where there is one."""
     both = table.dropna(subset=["estimate", "other_seed"])
-    if both.empty:
-        return ""
-    own, other = (number(median_size(both, column)) for column in ("estimate", "other_seed"))
-    return f"; the median size of ρ is {own} with a run's own {what}, and {other} with another seed's"
+    sizes = {f"median |ρ| with a run's own {score}": "estimate", "and with another seed's": "other_seed"}
+    return verdict._replace(facts={**verdict.facts, **{k: number(median_size(both, v)) for k, v in sizes.items()}})
 
 
 def generalises(family: pd.DataFrame) -> str:
@@ -177,7 +221,7 @@ def listing(table: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
     rows = table.dropna(subset="estimate")
     result = rows.loc[:, SERIES].assign(**{"estimate [95%]": [with_interval(row) for row in rows.to_dict("records")]})
     if "next_low" in rows and has(rows, "next_low"):
-        result["next seed"] = [span(row["next_low"], row["next_high"], _digits(row)) for row in rows.to_dict("records")]
+        result["next seed"] = list(map(next_seed, rows.to_dict("records")))
     for column, title in columns.items():
         result[title] = rows[column].map(p_cell) if column in ("p_adjusted", "p_family") else rows[column]
     return result

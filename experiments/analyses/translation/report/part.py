@@ -6,24 +6,26 @@ from typing import Self
 
 import pandas as pd
 
-from ....reports.kit import Note, Section
+from ....reports.kit import Answer, Figure, Note, Section
 
 
 @dataclasses.dataclass(frozen=True)
-class Answer:
-    """A section, the sentences that it adds to the findings under `label`, and its tables by file name."""
+class Part:
+    """A section, what it adds to the first screen, and its tables by file name."""
 
     section: Section
-    sentences: Sequence[str] = ()
-    label: str = ""
+    answers: Sequence[Answer] = ()
     tables: Mapping[str, pd.DataFrame] = dataclasses.field(default_factory=dict)
+    _: dataclasses.KW_ONLY
+    picture: Figure | None = None
+    cautions: Sequence[str] = ()
 
     @property
     def has_evidence(self) -> bool:
         return not all(isinstance(block, Note) for block in self.section.blocks)
 
     @classmethod
-    def left_out(cls, title: str, reason: str, label: str = "") -> Self:
+    def left_out(cls, title: str, reason: str, question: str = "") -> Self:
         """`reason` says what is missing, and how to make it: see `missing`."""
-        note = f"Left out, as {reason}."
-        return cls(Section(title, [Note(note)]), [note] if label else [], label)
+        section = Section(title, [Note(f"Left out, as {reason}.")])
+        return cls(section, [Answer(question, "Not measured", section=section)] if question else [])
