@@ -28,7 +28,20 @@ CORES = len(os.sched_getaffinity(0))
 FLAGS = flags.FLAGS
 flags.DEFINE_list(
     "rows",
-    ["calls", "tiny", "training", "terms", "sentences", "gpt2", "heads", "beam", "base_beam", "cost"],
+    [
+        "calls",
+        "tiny",
+        "training",
+        "terms",
+        "sentences",
+        "gpt2",
+        "heads",
+        "attribution",
+        "long_attribution",
+        "beam",
+        "base_beam",
+        "cost",
+    ],
     "These, and gpu.",
 )
 flags.DEFINE_string("release", None, "A checkout of commit 0e4ba47, as a further peer in the rows calls and training.")
@@ -158,6 +171,19 @@ def heads() -> Iterator[Contender]:
     yield Contender("TransformerLens", FLAGS.lens_python, "lens", "heads", [arguments])
 
 
+def attribution(length: int = 128) -> Iterator[Contender]:
+    """One logit of GPT-2 by token, over 128 tokens"""
+    arguments = {"model": "openai-community/gpt2", "text": " one two three four" * (length // 4), "token": " five"}
+    yield ours("", "attribution", **arguments)
+    yield ours(", a forward pass to that logit alone", "one_logit", **arguments)
+    yield pytorch("PyTorch, gradient × input, with frozen weights", "gradient", arguments)
+
+
+def long_attribution() -> Iterator[Contender]:
+    """The same over 1,024 tokens"""
+    return attribution(1024)
+
+
 def beam() -> Iterator[Contender]:
     """Beam 4 over the held-out sentences"""
     common = {
@@ -202,7 +228,22 @@ def cost() -> Iterator[Contender]:
 
 
 ROWS: dict[str, Callable[[], Iterator[Contender]]] = {
-    row.__name__: row for row in (calls, tiny, training, gpu, terms, sentences, gpt2, heads, beam, base_beam, cost)
+    row.__name__: row
+    for row in (
+        calls,
+        tiny,
+        training,
+        gpu,
+        terms,
+        sentences,
+        gpt2,
+        heads,
+        attribution,
+        long_attribution,
+        beam,
+        base_beam,
+        cost,
+    )
 }
 
 

@@ -19,6 +19,7 @@ MODULES = {
     "geomjax.models": "the Flax module, its configs and inputs, and the sites of [an intervention](interventions.md)",
     "geomjax.interventions": "[ablating, patching and reading](interventions.md) on token ids",
     "geomjax.decomposition": "[terms](decompose.md) as pure functions, for `jit`, `vmap` and `grad`",
+    "geomjax.attribution": "[a logit by token or by neuron](attribution.md), as pure functions",
     "geomjax.schemes": "the [built-in schemes](decompose.md#schemes)",
     "geomjax.ledger": "[a scheme of your own](extending.md#a-scheme), and what it is told",
     "geomjax.indicators": "[how a term lies against its embedding](decompose.md#indicators)",
@@ -39,6 +40,7 @@ RETURNED = (
     "geomjax.experiments.inference.terms.result.Result",
     "geomjax.experiments.inference.terms.result.LogitTerms",
     "geomjax.experiments.inference.terms.attribution.Attribution",
+    "geomjax.experiments.inference.terms.explanation.Explanation",
     "geomjax.models.transformer.Output",
 )
 _INTERNAL = ("replace", "within", "choosing", "resume", "read_prefix", "decode_state", "held_logit")  # Methods.

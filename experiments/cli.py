@@ -17,6 +17,7 @@ import geomjax
 from geomjax.errors import InputError
 
 from .analyses.ablate.options import AblateOptions
+from .analyses.attribute.options import AttributeOptions
 from .analyses.compress.options import CompressOptions
 from .analyses.decompose.options import DecomposeOptions
 from .analyses.dissect.options import DissectOptions
@@ -114,6 +115,20 @@ _ANALYSES = {
 
 Reads a sentence a line; for an encoder-decoder, sources alone, or pairs in any form that study reads.
 Writes geometry.csv, shares.csv, sentences/, manifest.json, report.html and figures/.""",
+    ),
+    "attribute": _analysis(
+        "attribute",
+        AttributeOptions,
+        ["model", "input", "out"],
+        """Trace each answer to the words of its input, and test by masking whether that is faithful.
+
+    geomjax attribute --model=gpt2 --input=prompts.txt --out=out/why
+    geomjax attribute --model=out/study --run=all --input=pairs.tsv --out=out/why
+
+The answer is a predicted label or masked token, a translation, or a continuation. Writes contributions/ (each input to
+each part of each answer), words.parquet (each given word to its whole answer), sentences.csv, the means in logit.csv
+and source_share.csv, the test in aopc.csv, lead.csv and masking.csv, manifest.json, report.html and figures/.
+The seeds' agreement is in agreement.csv, and each pair's in pairs.csv.""",
     ),
     "heads": _analysis(
         "heads",

@@ -7,12 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
+import geomjax
 from benchmarks import marian_base
 from benchmarks.contenders.worker import Work, read, serve
 from benchmarks.workloads import VOCABULARY, tokenised
 from geomjax.checkpoints import Checkpoint, load_pretrained
 from geomjax.checkpoints.study import Run
-from geomjax.decomposition import decompose
+from geomjax.decomposition import decompose, logit_difference
 from geomjax.experiments.analyses.translation.reading import Texts, read_sentences
 from geomjax.experiments.data.prompts import prompts_from
 from geomjax.experiments.inference import devices
@@ -142,6 +143,25 @@ def heads(model: str, prompts: str) -> Work:
     return work
 
 
+def attribution(model: str, text: str, token: str) -> Work:
+    _start(None)
+    loaded = geomjax.load(model)
+    return lambda: [loaded.attribute(text, token, by="token").logit]
+
+
+def one_logit(model: str, text: str, token: str) -> Work:
+    _start(None)
+    loaded = geomjax.load(model)
+    batch, ids = Batch(Tokens.pad(loaded.tokenizer.encode([text]))), np.array([loaded.token_id(token)])
+
+    @jax.jit
+    def logit(params: Any, batch: Batch, ids: Any) -> jax.Array:
+        last = loaded.transformer.apply(params, batch).embedding[:, -1]
+        return logit_difference(loaded.transformer, params, last, ids, None)
+
+    return lambda: logit(loaded.params, batch, ids).tolist()
+
+
 def beam(model: str, texts: str, longest: int) -> Work:
     _start(None)
     checkpoint = load_pretrained(model)
@@ -160,5 +180,5 @@ def base_beam(model: str, ids: str, longest: int) -> Work:
 
 
 if __name__ == "__main__":
-    setups = (train, matrix_product, forward, sentences, paragraphs, heads, beam, base_beam)
+    setups = (train, matrix_product, forward, sentences, paragraphs, heads, attribution, one_logit, beam, base_beam)
     serve({setup.__name__: setup for setup in setups})

@@ -191,6 +191,21 @@ def sentences(ids: str, part: int = 0, parts: int = 1) -> Work:
     return work
 
 
+def gradient(model: str, text: str, token: str) -> Work:
+    """One forward and one backward pass. Only the last position has logits, and no weight has a gradient."""
+    network = transformers.AutoModelForCausalLM.from_pretrained(model, attn_implementation="sdpa").requires_grad_(False)
+    ids, (chosen,) = transformers.AutoTokenizer.from_pretrained(model)([text, token]).input_ids
+    direction = network.lm_head.weight[chosen] - network.lm_head.weight.mean(0)
+
+    def work() -> list[float]:
+        embeddings = network.get_input_embeddings()(torch.tensor([ids])).requires_grad_()
+        logit = network.base_model(inputs_embeds=embeddings, use_cache=False).last_hidden_state[0, -1] @ direction
+        torch.linalg.vecdot(torch.autograd.grad(logit, embeddings)[0], embeddings)
+        return [logit.item()]
+
+    return work
+
+
 def beam(model: str, texts: str, longest: int, batch_size: int, part: int = 0, parts: int = 1) -> Work:
     _share_cores(parts)
     tokenizer = transformers.MarianTokenizer.from_pretrained(model)
@@ -214,4 +229,4 @@ def beam(model: str, texts: str, longest: int, batch_size: int, part: int = 0, p
 
 
 if __name__ == "__main__":
-    serve({setup.__name__: setup for setup in (train, ensemble, addition, sentences, beam)})
+    serve({setup.__name__: setup for setup in (train, ensemble, addition, sentences, gradient, beam)})

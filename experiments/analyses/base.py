@@ -12,6 +12,7 @@ from geomjax.errors import InputError
 
 from ...checkpoints.bundle import Checkpoint
 from ...checkpoints.digests import tokenizer_digest
+from ...checkpoints.references import Found, ModelReference
 from ..data.corpus import content_of, formats_of
 from ..estimates.estimate import estimate, make_sums
 from ..inference.loop import Inference
@@ -124,6 +125,13 @@ class Analysis:
         """The report's sections, given the table of estimates."""
         caption = f"Each result, with its 95% interval over {self.units}, as in {self.name}.csv."
         return [Section("Results", [Table(table, caption, digits=3)])]
+
+    @classmethod
+    def between_runs(
+        cls, found: Found, folder_of: Callable[[ModelReference], epath.Path], tables: dict[str, Any], page: Page
+    ) -> tuple[dict[str, pd.DataFrame], Page]:
+        """The tables and the page of a set of runs. Override it to add what compares the models' own folders."""
+        return tables, page
 
     def find(self, unit: Unit) -> Saved | None:
         """What a unit measured, if the folder has it."""

@@ -208,6 +208,9 @@ class _OverRuns:
                 failures,
                 self._numbering,
             )
+            tables, page = self._kind.between_runs(
+                self._found, lambda one: store.nested(self._folders[one]), tables, page
+            )
             store.save_tables(tables)
             write_page(page, store.results)
             store.manifest["inputs"] = next(iter(facts.values()))["inputs"]

@@ -41,6 +41,7 @@ _LOG = logging.getLogger(__name__)
 # Each command's module of this package, and its class there.
 _ANALYSES = {
     "decompose": ("decompose", "Decompose"),
+    "attribute": ("attribute", "Attribute"),
     "heads": ("heads", "Heads"),
     "ablate": ("ablate", "Ablate"),
     "similarity": ("similarity", "Similarity"),

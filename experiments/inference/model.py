@@ -30,14 +30,17 @@ from .loop import Inference, computing
 from .means import mean_ablation
 from .patching import estimates_table, path_table
 from .scoring import log_probabilities
-from .terms.attribution import Attribution, scheme_for
+from .terms import answers
+from .terms.attribution import BY_BACKWARD_PASS, Attribution, scheme_for
+from .terms.backward import NEURONS, Query, check_rule, split_logits
 from .terms.budget import Budget
+from .terms.explanation import Explanation
 from .terms.locating import Question, locate_logit
 from .terms.preparing import tokenize
 from .terms.request import FurtherIndicators, LogitChoice, Request, Sentence
 from .terms.result import Result, exactness_of
 from .terms.splitting import Splitter
-from .terms.texts import check_intervention, sentences_of
+from .terms.texts import check_intervention, sentences_of, texts_of
 from .tokens import TokenFinder
 from .writing import generate, translate_sentences
 
@@ -159,6 +162,7 @@ class Model(Checkpoint):
         *,
         versus: str | int | None = None,
         by: str = "head",
+        rule: str = "secant",
         position: int | None = None,
         target: str | None = None,
         intervention: Intervention | None = None,
@@ -168,25 +172,61 @@ class Model(Checkpoint):
         Args:
             text: What the model reads; for an encoder-decoder, the source.
             token: Whose logit to split: its text as it would stand there, with any space before it; its label; or
-                its id.
+                its id. For a classifier, one of `labels`.
             versus: Subtract this token's logit in place of the mean.
-            by: "term" for the kinds of sublayer, "branch" for each layer's, "head", "expert", or "token".
+            by: "term" for the kinds of sublayer, "branch" for each layer's, "head", "expert" or "neuron"; or through
+                all the layers, and any encoder, to the input's "token" or "word".
+            rule: For tokens and words, the slope of an activation f: "secant" is f(x) / x, and "tangent" f'(x).
             position: Where the logit is read; by default after the text, at a masked model's mask token, or where
                 a whole translation has the token.
-            target: What an encoder-decoder's decoder reads; by default its own translation.
+            target: What an encoder-decoder's decoder reads; by default its own translation. Or a pair's second text.
             intervention: Split the edited model's logit.
         """
         _check_one(text)
-        is_edited = intervention is not None or self.intervention is not None
-        request = Request.of(self.model.config, scheme_for(by), logits=True, is_edited=is_edited)
-        budget = self._budget(request, None)
+        check_rule(rule)
+        budget = self._budget_for_logits(by, intervention)
         (sentence,) = self._sentences(budget, text, target, intervention)
-        question = Question(token, versus, position, is_own_translation=request.has_source and target is None)
+        question = Question(token, versus, position, is_own_translation=budget.request.has_source and target is None)
         position, choice = locate_logit(self, self._finder, sentence, question)
+        if by in BY_BACKWARD_PASS:
+            query = Query(sentence, [position], [choice.token_id or 0], choice.versus_id)
+            (split,) = split_logits(Inference(self), budget, [query], NEURONS if by == "neuron" else rule, intervention)
+            return Attribution.of_split(self, query, split, by)
         (result,) = self._split([sentence], budget, choice, intervention)
         assert result.logits is not None
         named = [one for one in (choice.token_id, choice.versus_id) if one is not None]
         return Attribution.at(result.logits, position, self.logit_names(named))
+
+    def explain(
+        self,
+        text: Texts,
+        target: Texts | None = None,
+        *,
+        by: str = "word",
+        rule: str = "secant",
+        max_tokens: int = 20,
+        intervention: Intervention | None = None,
+    ) -> Explanation | list[Explanation]:
+        """Traces every token of an answer to the input, as `attribute` does one. A list gives a list.
+
+        Args:
+            text: A source, a prompt, a classifier's text, or a text with mask tokens.
+            target: The translation, or the continuation with any space before it; by default the model's own. For a
+                classifier, whose answer is what it predicts, a pair's second text.
+            by: "word" or "token", for the input and the answer alike.
+            rule: As in `attribute`.
+            max_tokens: The most that a language model writes.
+            intervention: Explain the edited model.
+        """
+        answers.check_explaining(by, rule, max_tokens)
+        inference, budget = Inference(self), self._budget_for_logits(by, intervention)
+        if answers.continues(self):
+            targets = None if target is None else texts_of("target", target)
+            prompts = sentences_of(budget.request, text, None)
+            found = answers.continuations(self, prompts, targets, max_tokens, intervention)
+        else:
+            found = answers.answers_to(inference, self._sentences(budget, text, target, intervention), intervention)
+        return _like(text, answers.explain(inference, budget, found, by, rule, intervention))
 
     def logits(
         self, text: Texts, target: Texts | None = None, *, intervention: Intervention | None = None
@@ -439,6 +479,10 @@ class Model(Checkpoint):
             exactness.merge(exactness_of(result))
         exactness.warn(budget.float64_option, self.dtype)
         return results
+
+    def _budget_for_logits(self, by: str, intervention: Intervention | None) -> Budget:
+        is_edited = intervention is not None or self.intervention is not None
+        return self._budget(Request.of(self.model.config, scheme_for(by), logits=True, is_edited=is_edited), None)
 
     def _budget(self, request: Request, memory_gb: float | None) -> Budget:
         return Budget(request=request, itemsize=self.dtype.itemsize, gigabytes=memory_gb)

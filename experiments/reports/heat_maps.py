@@ -37,8 +37,27 @@ def heat_map(
     return Figure(name, caption, [panel])
 
 
+def answer_figure(name: str, caption: str, cells: pd.DataFrame) -> Figure:
+    """An explanation's matrix: what was read runs down, and what was predicted runs across."""
+    largest = float(cells["contribution"].abs().max()) or 1
+    panel = HeatMap(
+        cells,
+        Names("position", "input", "side" if cells["side"].nunique() > 1 else None),
+        Names("column", "predicted"),
+        value="contribution",
+        scale="contribution to the logit less the mean",
+        limits=(-largest, largest),
+        xlabel="predicted",
+        ylabel="read",
+    )
+    return Figure(name, caption, [panel])
+
+
 def contributions_figure(table: pd.DataFrame, scale: str) -> Figure:
-    """Terms of layers as a grid, with the rest written below it; any others as bars."""
+    """Terms of layers as a grid, with the rest written below it; the strongest neurons, or any others, as bars."""
+    if "neuron" in table:
+        strongest = table["contribution"].abs().where(table["neuron"].notna()).nlargest(20).index
+        table = table.loc[strongest].drop(columns="layer")
     if "layer" not in table:
         labels = table["token"].fillna(table["term"]) if "token" in table else table["term"]
         bars = Intervals(

@@ -1,7 +1,8 @@
-"""Shaded tables for notebooks. Every token is escaped, and kept from MathJax."""
+"""Shaded tables and text for notebooks. Every token is escaped, and kept from MathJax."""
 
 import html
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,15 @@ RED, BLUE = "214,96,77", "67,147,195"
 _MOST_ROWS, _MOST_COLUMNS = 80, 80
 _PLAIN = 'class="tex2jax_ignore mathjax_ignore"'
 _CELL = "padding:2px 6px;text-align:right;white-space:pre"
+
+
+class Line(NamedTuple):
+    """Words, each to be shaded by its value."""
+
+    label: str
+    words: Sequence[str] | np.ndarray
+    values: Sequence[float] | np.ndarray
+    divide: int | None = None  # A bar stands before the word of this number.
 
 
 def visible(token: str) -> str:
@@ -27,6 +37,22 @@ def shaded_table(caption: str, values: np.ndarray, rows: Sequence[str], columns:
     largest = float(np.abs(np.nan_to_num(values)).max()) or 1
     cells = [[_signed(value, largest) for value in row] for row in values]
     return table(caption, cells, rows, columns)
+
+
+def shaded_text(lines: Sequence[Line]) -> str:
+    """Each line has a scale of its own. A word shows its value when it is pointed at."""
+    rows = []
+    for label, words, values, divide in lines:
+        largest = float(np.abs(values).max(initial=0)) or 1
+        spans = [
+            f'{"<b>|</b> " * (number == divide)}<span title="{value:+z.2f}" style="padding:1px 2px;white-space:nowrap;'
+            f'background:rgba({RED if value > 0 else BLUE},{0.8 * abs(value) / largest:.2f})">{_escaped(word)}</span>'
+            for number, (word, value) in enumerate(zip(words, values, strict=True))
+        ]
+        rows.append(f'<tr>{_heading(label)}<td style="text-align:left" dir="auto">{" ".join(spans)}</td></tr>')
+    return (
+        f'<div {_PLAIN} style="margin-bottom:1em"><table style="border-collapse:collapse">{"".join(rows)}</table></div>'
+    )
 
 
 def table(

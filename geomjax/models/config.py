@@ -160,6 +160,11 @@ class TransformerConfig:
         return self.head is not None or self.classifier is not None
 
     @property
+    def has_softmax(self) -> bool:
+        """Whether its logits count only against each other, so that their mean is taken from each."""
+        return self.classifier is None or self.classifier.softmax
+
+    @property
     def is_encoder_decoder(self) -> bool:
         return self.encoder is not None and self.decoder is not None
 

@@ -180,7 +180,7 @@ class Transformer(nn.Module):
         if self.config.classifier:
             logits = self.classifier(embedding, rule=rule)
             chosen = jnp.take_along_axis(logits, ids[..., None], -1)[..., 0]
-            return chosen - logits.mean(-1) if centred and self.config.classifier.softmax else chosen
+            return chosen - logits.mean(-1) if centred and self.config.has_softmax else chosen
         return self._head()(embedding, self._last_stack().token_embedding, ids, centred, rule)
 
     @nn.nowrap

@@ -31,6 +31,9 @@ def write_models(folder):
     config = transformers.BertConfig(hidden_size=8, num_hidden_layers=2, num_attention_heads=2, intermediate_size=8)
     for name in ("google-bert/bert-base-uncased", "google-bert/bert-base-cased", "dslim/bert-base-NER"):
         _save(transformers.BertForMaskedLM(config), tokenizer, folder, name)
+    config.id2label = {0: "NEGATIVE", 1: "POSITIVE"}
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    _save(transformers.BertForSequenceClassification(config), tokenizer, folder, name)
 
     config = transformers.T5Config(d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2, decoder_start_token_id=0)
     tokenizer = transformers.AutoTokenizer.from_pretrained("google-t5/t5-small")

@@ -19,6 +19,7 @@ _TEXT = "--input=results_v1/scored.txt --windows=4"
 # The set of runs, one of them, and the other flags.
 ANALYSES = {
     "decompose": ("study_v1", "numbers-s1", "--input=pairs.tsv --heat_maps=0"),
+    "attribute": ("study_v1", "numbers-s1", "--input=pairs.tsv --examples=0 --masked=2"),
     "dissect": ("study_v1", "numbers-s1", "--input=sources.txt"),
     "probe": ("study_v1", "numbers-s1", "--task=labels --input=words.conll --trials=1 --epochs=1 --seeds=2"),
     "relations": (

@@ -10,14 +10,19 @@ import numpy as np
 import pandas as pd
 from etils import epath
 
+from geomjax.attribution import Contributions
 from geomjax.errors import InputError
 from geomjax.ledger import Scheme
-from geomjax.schemes import Components, PerToken, Sublayer
+from geomjax.schemes import Components, Sublayer, Tokenwise
 
+from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.paths import locate
 from ....checkpoints.storage import save_bytes
 from ...reports import notebook
+from .answers import decoder_units, units_of
+from .backward import Query
 from .result import LogitTerms
+from .words import Words
 
 # Terms are centred. A LayerNorm discards what a term adds equally to every channel, so that earns it no credit.
 _SCHEMES = {
@@ -25,14 +30,16 @@ _SCHEMES = {
     "branch": Components(centred=True),
     "head": Components(per_head=True, centred=True),
     "expert": Components(per_expert=True, centred=True),
-    "token": PerToken(),
 }
+BY_BACKWARD_PASS = ("neuron", "token", "word")
+_ORDER = ("input", "self_attention", "cross_attention", "feed_forward", "bias", "intervention")
 
 
 def scheme_for(by: str) -> Scheme:
-    if by not in _SCHEMES:
-        raise InputError(f"there is no attribution by {by!r}. Choose from {', '.join(_SCHEMES)}.")
-    return _SCHEMES[by]
+    """The scheme whose terms are the contributions; for the backward pass, one that needs as little memory."""
+    if by not in (choices := (*_SCHEMES, *BY_BACKWARD_PASS)):
+        raise InputError(f"there is no attribution by {by!r}. Choose from {', '.join(choices)}.")
+    return _SCHEMES.get(by, Tokenwise())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -44,7 +51,7 @@ class Attribution:
         position: Where it was read, from 0.
         logit: That difference, from the ordinary forward pass.
         contributions: By the terms' names. They sum to `logit`.
-        term_tokens: The token that each term stands for, where it is split by token.
+        term_tokens: The token or word that each term stands for. A word's term has its first token's number.
     """
 
     of: tuple[str, ...]
@@ -60,11 +67,32 @@ class Attribution:
         logit, term_tokens = float(terms.logits[column]), dict(terms.term_tokens)
         return cls(of=tuple(of), position=position, logit=logit, contributions=values, term_tokens=term_tokens)
 
+    @classmethod
+    def of_split(cls, checkpoint: Checkpoint, query: Query, split: Contributions, by: str) -> "Attribution":
+        parts = {name: np.asarray(part[0]) for name, part in split.parts.items()}
+        values, term_tokens = {}, {}
+        for side, words in ({} if by == "neuron" else _inputs(checkpoint, query, by)).items():
+            terms = [f"{side}.{start}" for start in words.starts]
+            values |= zip(terms, words.summed(parts.pop(side)), strict=True)
+            term_tokens |= zip(terms, words.labels, strict=True)
+        for name in (name for name in _ORDER if name in parts):
+            kind = "neuron" if name == "feed_forward" else name
+            for place, value in np.ndenumerate(parts[name]):  # Layers count from 1.
+                values[".".join([kind, *(str(number + (axis == 0)) for axis, number in enumerate(place))])] = value
+        return cls(
+            of=tuple(checkpoint.logit_names([one for one in (*query.ids, query.versus) if one is not None])),
+            position=query.positions[0],
+            logit=float(split.logits[0]),
+            contributions=pd.Series(values, name="contribution").rename_axis("term"),
+            term_tokens=term_tokens,
+        )
+
     def to_frame(self) -> pd.DataFrame:
-        """A row for each term: term, kind and contribution, and those of layer, head, expert and token that apply."""
+        """A row for each term: term, kind, any layer, head, expert, neuron, position and token, and contribution."""
         rows = [{"term": term, **self._about(str(term))} for term in self.contributions.index]
         table = pd.DataFrame(rows).assign(contribution=self.contributions.to_numpy())
-        return table.astype({name: "Int64" for name in ("layer", "head", "expert", "position") if name in table})
+        numbers = ("layer", "head", "expert", "neuron", "position")
+        return table.astype({name: "Int64" for name in numbers if name in table})
 
     def save(self, path: str | os.PathLike[str]) -> epath.Path:
         """Draws it, to a .png or a .pdf file."""
@@ -92,7 +120,7 @@ class Attribution:
         kind, *numbers = term.split(".")
         if term in self.term_tokens:
             return {"kind": kind, "position": int(numbers[0]), "token": self.term_tokens[term]}
-        names = ("layer", "expert" if kind == "feed_forward" else "head")
+        names = ("layer", {"feed_forward": "expert", "neuron": "neuron"}.get(kind, "head"))
         return {"kind": kind, **dict(zip(names, map(int, numbers), strict=False))}
 
     def _pictures(self) -> dict[str, bytes]:
@@ -100,3 +128,12 @@ class Attribution:
         from ...reports.kit.style import render
 
         return render(contributions_figure(self.to_frame(), self._title()))
+
+
+def _inputs(checkpoint: Checkpoint, query: Query, by: str) -> dict[str, Words]:
+    sentence = query.sentence
+    target = units_of(checkpoint, sentence.ids, sentence.text, by)
+    if sentence.source is None:
+        return {"target": target}
+    source = units_of(checkpoint, sentence.source_ids or (), sentence.source, by, source=True)
+    return {"target": decoder_units(checkpoint, target), "source": source}

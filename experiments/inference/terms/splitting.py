@@ -196,7 +196,7 @@ def _compute(
         whole = jnp.take_along_axis(logits_BTV, chosen[..., None], -1)
         if versus is not None:
             whole -= jnp.take_along_axis(logits_BTV, versus[..., None], -1)
-        elif classifier is None or classifier.softmax:
+        elif model.config.has_softmax:
             whole -= logits_BTV.mean(-1, keepdims=True)
         logits = contributions.swapaxes(0, 1), chosen, whole[..., 0]
     values = jax.tree.map(lambda x_LKBT: jnp.moveaxis(x_LKBT, 2, 0), split.values)

@@ -14,7 +14,7 @@ Every string is shown as typed: none is read as HTML or as mathematics. Nothing 
 """
 
 from ...store.files import save_table
-from .blocks import Answer, Block, Details, Figure, Note, Page, Section, Table, facts
+from .blocks import Answer, Block, Details, Figure, Note, Page, Section, Shaded, Table, facts
 from .lettering import drawable
 from .looks import COLORS, GREY, INK, Look, palette
 from .named_panels import HeatMap, Intervals, Names
@@ -69,6 +69,7 @@ __all__ = [
     "Panel",
     "Points",
     "Section",
+    "Shaded",
     "Table",
     "count",
     "covers",

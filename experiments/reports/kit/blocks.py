@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
+from ..notebook import Line
 from .looks import Looks
 from .panels import Panel
 from .wording import MISSING
@@ -63,6 +64,14 @@ def facts(columns: Mapping[str, Mapping[str, object]], caption: str) -> Table:
 
 
 @dataclasses.dataclass(frozen=True)
+class Shaded:
+    """Lines of text whose words are shaded by their values. A paper leaves it out."""
+
+    lines: Sequence[Line]
+    caption: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
 class Note:
     """A paragraph set apart: a caveat, or why something is left out."""
 
@@ -85,7 +94,7 @@ class Section:
     blocks: Sequence["Block"]
 
 
-Block = str | Figure | Table | Note | Details | Section  # A string is a paragraph.
+Block = str | Figure | Table | Shaded | Note | Details | Section  # A string is a paragraph.
 
 
 @dataclasses.dataclass(frozen=True)

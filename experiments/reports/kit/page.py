@@ -11,6 +11,7 @@ from PIL import Image
 import geomjax
 
 from ....checkpoints.storage import save_bytes
+from ..notebook import shaded_text
 from . import style
 from .blocks import Page, Section
 from .looks import BESIDE, PAGE
@@ -44,6 +45,7 @@ def write_page(page: Page, out: str | os.PathLike[str]) -> epath.Path:
         inches=lambda figure: Image.open(io.BytesIO(rendered[id(figure)]["png"])).width / style.DPI,
         columns=columns_of,
         tone=tone,
+        shaded=shaded_text,
     )
 
     for figure in figures:
