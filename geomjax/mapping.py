@@ -18,9 +18,11 @@ def map_rows(function: Callable[..., Any], static: tuple[Any, ...], params: Any,
     rows, devices, sharded = len(jax.tree.leaves(by_row)[0]), jax.local_device_count(), is_sharded(params)
     if sharded:
         devices = min(devices, rows)
+    elif rows == 1:  # Other devices could only repeat it, and on a CPU would take its cores.
+        devices, params = 1, jax.tree.map(lambda x: x.addressable_data(0) if isinstance(x, jax.Array) else x, params)
     # Dealt like cards, so that rows sorted by length load the devices evenly. Extra rows repeat real ones.
     dealt = np.arange(math.ceil(rows / devices) * devices).reshape(-1, devices).T.ravel()
-    compiled = _compiled_in_turn(function, static, devices) if sharded else _compiled_by_row(function, static)
+    compiled = _compiled_in_turn(function, static, devices) if sharded else _compiled_by_row(function, static, devices)
     result = compiled(params, jax.tree.map(lambda x: x[dealt % rows], by_row))
     return jax.tree.map(lambda x: np.asarray(x)[np.argsort(dealt)[:rows]], result)
 
@@ -68,11 +70,11 @@ def _compiled_in_turn(function: Callable[..., Any], static: tuple[Any, ...], sha
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled_by_row(function: Callable[..., Any], static: tuple[Any, ...]) -> Callable[..., Any]:
+def _compiled_by_row(function: Callable[..., Any], static: tuple[Any, ...], devices: int) -> Callable[..., Any]:
     def call(params: Any, by_row: Any) -> Any:
         return function(*static, params, *by_row)
 
-    if jax.local_device_count() == 1:
+    if devices == 1:
         return jax.jit(call)
     rows = PartitionSpec("rows")
     shared = jax.shard_map(call, mesh=_local_mesh(), in_specs=(PartitionSpec(), rows), out_specs=rows, check_vma=False)
