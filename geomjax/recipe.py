@@ -12,7 +12,9 @@ from jaxtyping import Array, Bool, Int
 
 from geomjax.directional.suppression import split_off_edit, with_gate
 from geomjax.models import Batch, Transformer, TransformerConfig
-from geomjax.training import Condition, Objective, Scalar, cross_entropy
+from geomjax.models.head import Head
+from geomjax.token_loss import total_loss
+from geomjax.training import Condition, Objective, Scalar
 
 
 class Examples(NamedTuple):
@@ -79,11 +81,18 @@ class Recipe:
         narrow = jax.tree.map_with_path(
             lambda path, weight: weight if path[-1].key.endswith("_embedding") else weight.astype(self.dtype), params
         )
-        model = Transformer(config, self.dropout)
+        model = Transformer(config, self.dropout).without_head()
         output: Any = model.apply(narrow, examples.batch, dropout_key=key, intervention=edit)
-        losses_BT = cross_entropy(output.logits, examples.labels, self.label_smoothing)
         scored_BT = examples.batch.tokens.mask if examples.scored is None else examples.scored
-        return jnp.where(scored_BT, losses_BT, 0).sum() / jnp.maximum(scored_BT.sum(), 1), {}
+        assert config.head is not None
+        head = Head(config.head, config.stack())
+
+        def logits_of(weights: Any, x: Array) -> Any:
+            return head.apply({"params": weights[0]}, x, weights[1])
+
+        of_head = narrow["params"].get("head", {}), narrow["params"][config.last_stack]["token_embedding"]
+        total = total_loss(logits_of, of_head, output.embedding, examples.labels, scored_BT, self.label_smoothing)
+        return total / jnp.maximum(scored_BT.sum(), 1), {}
 
     def _zero_embedding(self, config: TransformerConfig, params: Any) -> Any:
         """Inside the loss, this also gives that embedding no gradient."""

@@ -15,6 +15,7 @@ from geomjax.precision import full_precision
 
 Scalar = Float[Array, ""]
 Condition = Mapping[str, Any]  # The scalars that differ among the runs of one call, such as the learning rate.
+GRADIENT_NORM = "|gradient|"  # Its name among a step's scalars.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,10 +83,11 @@ def train_step(
     rule = objective.optimiser(condition)
     updates, optimiser = update(rule, gradients, state.optimiser, state.params, loss, lambda at: loss_at(at)[0])
     params = optax.apply_updates(state.params, updates)
-    size = optax.tree.norm(params) if skips_bad_steps(optimiser) else loss + optax.tree.norm(gradients)
+    norm = optax.tree.norm(gradients)
+    size = optax.tree.norm(params) if skips_bad_steps(optimiser) else loss + norm
     breaks_now = (state.progress.diverged_at == 0) & ~jnp.isfinite(size)
     progress = Progress(step, jnp.where(breaks_now, step, state.progress.diverged_at))
-    return RunState(params, optimiser, progress), {"loss": loss, **logs}
+    return RunState(params, optimiser, progress), {"loss": loss, **logs, GRADIENT_NORM: norm}
 
 
 def update(

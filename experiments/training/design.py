@@ -32,6 +32,7 @@ class TrainingData:
         shared_bytes: Of what a device holds once for all its runs: frozen weights.
         parents: For forks, where each run's first state is stored.
         first_step: The step at which they were forked.
+        is_untried: Whether the loss is a user's, and has trained no run yet.
     """
 
     description: Description
@@ -49,6 +50,7 @@ class TrainingData:
     shared_bytes: int = 0
     parents: Mapping[Run, tuple[Group, Run]] = dataclasses.field(default_factory=dict)
     first_step: int = 0
+    is_untried: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -142,7 +142,7 @@ def train_group(
     label += f" of {group.variant}" if group.variant else ""
     bar = tqdm(desc=label, total=plan.steps, initial=done, unit="step", disable=not hosts.is_leader(), mininterval=1)
     with bar, orbax_store.Writer(group.folder) as writer:
-        for snapshot in trainer.train(state, done, ahead, bar.update):
+        for snapshot in trainer.train(state, done, ahead, bar.update, data.is_untried):
             step, scalars, diverged_at = snapshot.step, snapshot.scalars, snapshot.diverged_at
             log.add(group.runs, step, scalars, diverged_at)  # First, so that no checkpoint lacks its rows.
             trainer.save(writer, snapshot)

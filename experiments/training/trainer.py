@@ -9,9 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
+from geomjax.errors import InputError
 from geomjax.models.stack import rematerialising
 from geomjax.run_mesh import RunMesh
-from geomjax.training import Objective, Progress, RunState, initial_state, is_schedule_free, scored_params, train_step
+from geomjax.training import (
+    GRADIENT_NORM,
+    Objective,
+    Progress,
+    RunState,
+    initial_state,
+    is_schedule_free,
+    scored_params,
+    train_step,
+)
 
 from ...checkpoints import orbax_store
 from ...checkpoints.study import Group, Record, Run
@@ -23,6 +33,10 @@ from .sampling import stream_keys, typed_key
 from .settings import RunOptions
 
 STEPS_A_DISPATCH = 16
+
+
+class UntrainableError(InputError):
+    """No run can learn anything, whatever the learning rate."""
 
 
 class Snapshot(NamedTuple):
@@ -127,11 +141,17 @@ class Trainer:
         return carry[0], summary
 
     def train(
-        self, state: RunState, done: int, checkpoints: Sequence[int], advanced: Callable[[int], Any] = lambda _: None
+        self,
+        state: RunState,
+        done: int,
+        checkpoints: Sequence[int],
+        advanced: Callable[[int], Any] = lambda _: None,
+        is_untried: bool = False,
     ) -> Iterator[Snapshot]:
         """Uses up `state`. A snapshot comes once the steps after it are under way, so saving it holds no device up.
 
-        `advanced` is told each time how many more steps are finished.
+        `advanced` is told each time how many more steps are finished. If the objective `is_untried`, a mistake in it is
+        refused after the first dispatch, and not reported as runs that diverged.
         """
         waiting: Callable[[], Snapshot] | None = None
         running: list[tuple[int, Any]] = []
@@ -139,6 +159,9 @@ class Trainer:
             summaries = []
             for steps, arguments in self.dispatches(done, last):
                 state, summary = self.advance(state, *arguments)
+                if is_untried:
+                    _refuse_untrainable(*self.mesh.fetch(summary), done + 1)
+                    is_untried = False
                 summaries.append(summary)
                 running.append((len(steps), summary))
                 if len(running) > 1:  # The host gets no further ahead than this.
@@ -166,7 +189,7 @@ class Trainer:
             if steps:
                 with np.errstate(invalid="ignore"):
                     totals = np.sum([totals for totals, _ in fetched], 0, float)
-                    means = totals[:, :-1] / totals[:, -1:]
+                    means = totals[:, :-2] / totals[:, -1:]
                 diverged_at = fetched[-1][1]
             scalars = dict(zip(self._names, means.astype(np.float32).T, strict=True))
             for name, values in zip(self._evaluation_names, self.mesh.fetch(evaluated), strict=True):
@@ -182,7 +205,7 @@ class Trainer:
         return self._shared, self._frozen, self._numbers[number]
 
     def _no_totals(self) -> jax.Array:
-        return self.mesh.place(np.zeros((len(self.runs), len(self._names) + 1), np.float32))
+        return self.mesh.place(np.zeros((len(self.runs), len(self._names) + 2), np.float32))
 
     def _start_one(self, key: jax.Array, condition: Any, inherited: Any) -> tuple[RunState, None]:
         return initial_state(self.objective, typed_key(key), condition, inherited), None
@@ -199,7 +222,7 @@ class Trainer:
                 state, scalars = train_step(self.objective, state, batch, typed_key(key), condition, frozen)
             # The last entry counts the steps. One that the optimiser skipped would spoil the means.
             is_skipped = ~jnp.isfinite(scalars["loss"]) & (state.progress.diverged_at == 0)
-            added = jnp.array([*(scalars[name] for name in self._names), 1], jnp.float32)
+            added = jnp.array([*(scalars[name] for name in (*self._names, GRADIENT_NORM)), 1], jnp.float32)
             return state, totals + jnp.where(is_skipped, 0, added)
 
         state, totals = (
@@ -223,6 +246,18 @@ def scalars_of(run: Run) -> dict[str, np.float32]:
 
 def loops(hardware: Hardware) -> bool:
     return devices.on_cpu() if hardware.run_mapping == "auto" else hardware.run_mapping == "loop"
+
+
+def _refuse_untrainable(totals: np.ndarray, diverged_at: np.ndarray, first_step: int) -> None:
+    if (diverged_at == first_step).all():
+        raise UntrainableError(
+            "the loss or its gradient is not finite before any training. Check that every id is below the config's "
+            "vocabulary_size, and that no sequence is longer than its max_positions."
+        )
+    if (totals[:, -2] == 0).all() and totals[:, -1].any():
+        raise UntrainableError(
+            "the loss has no gradient. Compute it from the params that it is given, by smooth functions."
+        )
 
 
 def _stacked(*of_runs: Any) -> Any:

@@ -81,6 +81,7 @@ def train(folder: epath.Path, design: Design, hardware: Hardware, saved: Saved, 
         if hardware.runs_at_once and len(group.runs) > at_once and settings.steps not in group.steps():
             _LOG.warning(f"{len(group.runs)} runs began together, and go on together whatever --runs_at_once says.")
         train_group(group, data, settings, checkpoints, hardware, log, saved)
+        data = dataclasses.replace(data, is_untried=False)
     hosts.wait_for_all()
     if hosts.is_leader() and (diverged := models_in_study(folder)[1]):
         update_manifest(folder, diverged=diverged)

@@ -19,6 +19,7 @@ from geomjax.models.positions import rotate
 
 LONGEST_WHOLE = 1024  # Queries. Longer rows attend a block at a time.
 QUERY_BLOCK = 128
+_FEWEST_TOKENS = 4  # With no more than these, as in a + b =, calling a matrix product costs more than its arithmetic.
 
 
 class KeysValues(NamedTuple):
@@ -256,8 +257,14 @@ class Attention(nn.Module):
         """Head h meets key-value head h // R: the R heads of a group pass as R times as many queries."""
         rows, heads, length, last = per_head.shape
         per_group = jnp.broadcast_to(per_group, (rows, *per_group.shape[1:]))
-        product = jnp.einsum(subscripts, per_head.reshape(rows, self.config.groups, -1, last), per_group)
-        return product.reshape(rows, heads, length, -1)
+        grouped = per_head.reshape(rows, self.config.groups, -1, last)
+        if max(length, per_group.shape[subscripts.split(",")[1].index("s")]) > _FEWEST_TOKENS:
+            return jnp.einsum(subscripts, grouped, per_group).reshape(rows, heads, length, -1)
+        if subscripts == "bgtc,bgsc->bgts":
+            product = (widened(grouped)[:, :, :, None] * per_group[:, :, None]).sum(-1)
+        else:
+            product = (widened(grouped)[..., None] * per_group[:, :, None]).sum(-2)
+        return product.astype(jnp.result_type(grouped, per_group)).reshape(rows, heads, length, -1)
 
     def _rotated(self, x_BHTC: Array, view: View) -> Array:
         if self.config.rotary is None or view.frequencies is None:

@@ -175,3 +175,33 @@ print(programs.programs_of(found, batch, rate, {"dev": batch}))
 
     assert "optimiser" in (first := printed("1"))
     assert printed("3") == first
+
+
+def test_after_an_upgrade_rounding_that_training_magnifies_is_not_taken_for_a_change(tmp_path, monkeypatch, caplog):
+    def chaotic(rate):
+        """Under this loss, a step of gradient descent is the logistic map."""
+
+        def own(model, params, batch, key):
+            a = params["extra"]["a"].sum()
+            return 1 + a**2 / 2 - rate * (a**2 / 2 - a**3 / 3)
+
+        start = {"a": np.float32([0.3])}
+        return {"loss": own, "optimiser": optax.sgd(1.0), "extra_params": lambda key: start, "steps": 60, "seeds": 1}
+
+    train(tmp_path / "often", **chaotic(3.9))
+    train(tmp_path / "seldom", **chaotic(3.9), checkpoint_every=60)
+    environment = design.tracing_environment()
+    monkeypatch.setattr(design, "tracing_environment", lambda: environment | {"geomjax": "next"})
+    with pytest.raises(InputError, match="loss of task-s0 at step 2"):
+        train(tmp_path / "often", **chaotic(3.89))
+    train(tmp_path / "often", **chaotic(3.9000003))
+    assert "too much to compare them beyond step" in caplog.text
+    with pytest.raises(InputError, match=r"beyond step 0.*verify=False"):
+        train(tmp_path / "seldom", **chaotic(3.9000003), checkpoint_every=60)
+
+
+@pytest.mark.parametrize(("factor", "message"), [(np.nan, "not finite before any"), (0.0, "has no gradient")])
+def test_a_loss_that_trains_no_run_is_refused_and_leaves_the_folder_free(tmp_path, factor, message):
+    with pytest.raises(InputError, match=message):
+        train(tmp_path, loss=lambda *given: factor * loss(*given), checkpoint_start=True)
+    assert [path.name for path in tmp_path.iterdir() if path.name[0] != "."] == []

@@ -118,8 +118,8 @@ def test_an_accelerators_dispatch_never_waits_for_the_host(platform, mapping, mo
     assert not re.search(r"callback|stablehlo\.(case|if)", text)
 
 
-def test_a_cpus_dispatch_is_one_loop_of_any_length():
-    assert len(traced_loops(lowered("cpu", Hardware()))) == 1
+def test_a_cpus_dispatch_has_loops_of_any_length():
+    assert len(traced_loops(lowered("cpu", Hardware()))) == 2  # Over steps, and over the loss's chunks.
 
 
 def test_neither_checking_nor_training_imports_babel():

@@ -6,8 +6,10 @@ import optax
 import pytest
 
 from geomjax.models import HeadConfig, Tokens, Transformer, TransformerConfig
+from geomjax.models.attention import masked_softmax
 from geomjax.recipe import Examples, Recipe
 from geomjax.run_mesh import RunMesh
+from geomjax.token_loss import total_loss
 from geomjax.training import cross_entropy, initial_state, train_step
 from tests.tiny_models import TARGETS, batch_for, stack
 
@@ -95,3 +97,31 @@ def test_dropout_masks_differ_by_step():
         return train_step(objective, moved, EXAMPLES, jax.random.key(1), {})[1]["loss"]
 
     assert loss_at(0) == loss_at(0) != loss_at(1)
+
+
+def test_the_loss_in_chunks_has_optax_s_value_and_gradients():
+    draw = np.random.default_rng(0)
+    weights, x = (draw.normal(size=shape).astype(np.float32) for shape in ((5, 7), (3, 100, 5)))
+    labels = draw.integers(0, 7, (3, 100))
+    scored = draw.random((4, 3, 100)) < np.array([0, 0.1, 0.6, 1])[:, None, None]  # From no chunk to three.
+
+    def ours(weights, x, scored, smoothing):
+        return 3 * total_loss(lambda weights, x: x @ weights, weights, x, labels, scored, smoothing)
+
+    def theirs(weights, x, scored, smoothing):
+        targets = optax.smooth_labels(jax.nn.one_hot(labels, 7), smoothing)
+        return 3 * (optax.softmax_cross_entropy(x @ weights, targets) * scored).sum()
+
+    each = [jax.jit(jax.vmap(jax.value_and_grad(loss, (0, 1)), (None, None, 0, 0))) for loss in (ours, theirs)]
+    found, expected = (one(weights, x, scored, np.float32([0, 0.1, 0.2, 0])) for one in each)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4), found, expected)
+
+
+def test_masked_softmax_has_the_gradient_of_a_softmax_over_what_is_visible():
+    scores, upstream = np.random.default_rng(0).normal(size=(2, 2, 4)).astype(np.float32)
+    visible = np.array([[True, False, True, True], [False] * 4])
+    scores[:, 1] = np.inf
+    found = jax.vjp(lambda x: masked_softmax(x, visible), scores)[1](upstream)[0]
+    expected = jax.vjp(jax.nn.softmax, scores[0, visible[0]])[1](upstream[0, visible[0]])[0]
+    np.testing.assert_allclose(found[visible], expected, rtol=1e-5)
+    assert not found[~visible].any()

@@ -24,9 +24,8 @@ from ..start import NOTHING_TO_TRAIN, Beginning
 from ..trainer import scalars_of
 from .batches import RecordedFeed
 from .data import Source
-from .objective import check_trainable
 from .programs import programs_of, tracing_environment
-from .replay import first_difference
+from .replay import Horizon, first_difference
 
 _LOG = logging.getLogger(__name__)
 _HINT = "Restore it, or choose another out. If you are sure that the runs so far would be the same, pass verify=False."
@@ -68,8 +67,6 @@ class OwnTask:
             _refuse_changes(stored, description, facts, manifest)
             checkpoints.update(manifest["checkpoint_steps"])
         trained = [group for group in stored.groups() if group.steps()]
-        if not trained:
-            check_trainable(self.objective, self.batch, condition)
         programs = programs_of(self.objective, self.batch, condition, self.evaluations)
         facts |= {"programs": {"data": self.source.programs, **programs}, "traced_with": tracing_environment()}
         resumed: dict[Sequence[Run], RecordedFeed] = {}
@@ -110,6 +107,7 @@ class OwnTask:
             facts=facts,
             check_resumed=check_resumed,
             evaluations=self.evaluations,
+            is_untried=not trained,
         )
         data = self.beginning.completing(data, settings)
         return dataclasses.replace(data, feed=recorded_feed) if self.source.is_on_host else data
@@ -128,7 +126,14 @@ class OwnTask:
             raise InputError(f"{_CHANGES[changed[0]]}. {_HINT}")
         since = f"{' and '.join(upgraded)} changed after the runs began"
         _LOG.info(f"As {since}, seed 0 is trained again to check your functions, once. verify=False skips that.")
-        if found := first_difference(stored, data, self.batch, settings, self.hardware, manifest["checkpoint_steps"]):
+        found = first_difference(stored, data, self.batch, settings, self.hardware, manifest["checkpoint_steps"])
+        if isinstance(found, Horizon):
+            beyond = f"rounding alone changes the runs too much to compare them beyond step {found.step}"
+            # The model's code is no part of these two programs.
+            if found.step == data.first_step or {"data", "optimiser"} & {*before} & {*changed}:
+                raise InputError(f"{since}, and {beyond}. If your functions are as they were, pass verify=False.")
+            _LOG.warning(f"Your functions train as they did, as far as can be told: {beyond}.")
+        elif found:
             raise InputError(
                 f"when it is trained again, {found}. Either the data, the loss or the optimiser has changed, or "
                 f"rounding has, as {since}. {_HINT}"

@@ -35,7 +35,7 @@ from ..groups import drop_weights
 from ..settings import ADAPTED, STREAMS, RunOptions, StartOptions
 from ..stages import leader_changing_tables, working_in
 from ..start import Beginning, Start
-from ..trainer import scalars_of
+from ..trainer import UntrainableError, scalars_of
 from .data import as_arrays, source_of
 from .design import OwnTask
 from .objective import objective_of
@@ -80,6 +80,7 @@ def train(
     run_mapping: str = "auto",
     runs_at_once: int | None = None,
     verify: bool = True,
+    rematerialise: bool = False,
 ) -> Runs:
     """Trains a Transformer on your task with many seeds at once, on all devices, and returns the set of runs.
 
@@ -124,6 +125,7 @@ def train(
         tensorboard: Write the log as curves to `out/tensorboard`.
         run_mapping: How a device takes its runs: "vmap", "loop", or "auto", which is the loop on a CPU.
         runs_at_once: The most runs to train together; by default what fits.
+        rematerialise: Save memory by computing each block's activations twice. Always done where a run would not fit.
         verify: On resuming, refuse functions that have changed. False takes them to be the same, and records them.
     """
     parents = Parents(config._found) if isinstance(config, Runs) else None
@@ -152,7 +154,9 @@ def train(
     try:
         settings = from_keywords(_Settings, flags)
         settings = settings if vary else dataclasses.replace(settings, vary=())
-        hardware = from_keywords(Hardware, {"run_mapping": run_mapping, "runs_at_once": runs_at_once})
+        hardware = from_keywords(
+            Hardware, {"run_mapping": run_mapping, "runs_at_once": runs_at_once, "rematerialise": rematerialise}
+        )
         if not all(0 <= rate < 1 for rate in settings.grid.get("dropout", ())):
             raise InputError("every dropout in conditions must be at least 0 and below 1.")
         if isinstance(config, TransformerConfig) and is_pretrained(config) and not from_scratch:
@@ -240,7 +244,13 @@ def _train(out: PathLike, task: OwnTask, settings: RunOptions, hardware: Hardwar
             for group in StudyCheckpoints(folder).groups():
                 drop_weights(group, settings.keep_every, settings.steps, is_measured=lambda _: True)
 
-        training_stage.train(folder, design, hardware, drop, Curves(folder) if settings.tensorboard else None)
+        try:
+            training_stage.train(folder, design, hardware, drop, Curves(folder) if settings.tensorboard else None)
+        except UntrainableError:
+            if hosts.is_leader():  # It has no checkpoint, and would refuse a mended config.
+                StudyCheckpoints(folder).folder.rmtree()
+                (folder / "manifest.json").unlink()
+            raise
         drop()
         hosts.wait_for_all()
 

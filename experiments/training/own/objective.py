@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from geomjax.errors import InputError
-from geomjax.training import Condition, Objective, skips_bad_steps
+from geomjax.training import Condition, Objective
 
 from ..start import Beginning
 
@@ -39,6 +39,7 @@ def objective_of(
             f"makes the optimiser, as in optimiser=lambda {name}: optax.adamw(...)."
         )
 
+    @jax.jit  # So that it is traced only once.
     def initial(key: jax.Array) -> Any:
         params = plain.initial(key)
         return {**params, "extra": _extra(extra_params(jax.random.fold_in(key, 1)))} if extra_params else params
@@ -61,26 +62,6 @@ def objective_of(
     if "dropout" in traced and not _is_used(program, sorted(traced).index("dropout") - len(traced)):
         raise InputError("dropout would do nothing. In the loss, call model.apply(params, batch, dropout_key=key).")
     return dataclasses.replace(objective, logs=tuple(logs))
-
-
-def check_trainable(objective: Objective, batch: Any, condition: Condition) -> None:
-    """Takes the loss and its gradient once, so that a mistake is not reported as runs that diverged."""
-
-    def first_step(inherited: Any, frozen: Any, batch: Any, key: jax.Array) -> tuple[jax.Array, jax.Array, bool]:
-        params = objective.first_params(key, inherited)
-        (loss, _), gradients = jax.value_and_grad(objective.loss_of, has_aux=True)(
-            params, frozen, batch, key, condition
-        )
-        return loss, optax.tree.norm(gradients), skips_bad_steps(objective.optimiser(condition).init(params))
-
-    loss, norm, skips = jax.jit(first_step)(objective.inherited, objective.frozen, batch, jax.random.key(0))
-    if not jnp.isfinite(loss + norm) and not skips:
-        raise InputError(
-            "the loss or its gradient is not finite before any training. Check that every id is below the config's "
-            "vocabulary_size, and that no sequence is longer than its max_positions."
-        )
-    if norm == 0:
-        raise InputError("the loss has no gradient. Compute it from the params that it is given, by smooth functions.")
 
 
 def _taken(function: Callable[..., Any], condition: Condition, call: str, by_place: int) -> list[str]:
