@@ -186,18 +186,18 @@ def test_after_an_upgrade_rounding_that_training_magnifies_is_not_taken_for_a_ch
             return 1 + a**2 / 2 - rate * (a**2 / 2 - a**3 / 3)
 
         start = {"a": np.float32([0.3])}
-        return {"loss": own, "optimiser": optax.sgd(1.0), "extra_params": lambda key: start, "steps": 60, "seeds": 1}
+        return {"loss": own, "optimiser": optax.sgd(1.0), "extra_params": lambda key: start, "steps": 40, "seeds": 1}
 
-    train(tmp_path / "often", **chaotic(3.9))
-    train(tmp_path / "seldom", **chaotic(3.9), checkpoint_every=60)
+    train(tmp_path / "often", **chaotic(3.9), checkpoint_every=8)
+    train(tmp_path / "seldom", **chaotic(3.9), checkpoint_every=40)
     environment = design.tracing_environment()
     monkeypatch.setattr(design, "tracing_environment", lambda: environment | {"geomjax": "next"})
-    with pytest.raises(InputError, match="loss of task-s0 at step 2"):
-        train(tmp_path / "often", **chaotic(3.89))
-    train(tmp_path / "often", **chaotic(3.9000003))
+    with pytest.raises(InputError, match="loss of task-s0 at step 8"):
+        train(tmp_path / "often", **chaotic(3.89), checkpoint_every=8)
+    train(tmp_path / "often", **chaotic(3.9000003), checkpoint_every=8)
     assert "too much to compare them beyond step" in caplog.text
     with pytest.raises(InputError, match=r"beyond step 0.*verify=False"):
-        train(tmp_path / "seldom", **chaotic(3.9000003), checkpoint_every=60)
+        train(tmp_path / "seldom", **chaotic(3.9000003), checkpoint_every=40)
 
 
 @pytest.mark.parametrize(("factor", "message"), [(np.nan, "not finite before any"), (0.0, "has no gradient")])

@@ -115,7 +115,7 @@ def test_an_accelerators_dispatch_never_waits_for_the_host(platform, mapping, mo
     assert "xbf16>" in text
     assert "stablehlo.while" in text  # Over layers.
     assert traced_loops(text) == []
-    assert not re.search(r"callback|stablehlo\.(case|if)", text)
+    assert not re.search(r"callback|\}, \{\n", text)  # Nor a choice between branches.
 
 
 def test_a_cpus_dispatch_has_loops_of_any_length():

@@ -23,7 +23,7 @@ from ..trainer import Snapshot, Trainer, scalars_of
 
 _ROUNDING, _NEAR_ZERO = 1e-4, 1e-6  # Relative and absolute. Other devices and versions round otherwise.
 # Training magnifies that. A twin whose weights are nudged shows by how much, and the log may differ by a multiple.
-_NUDGE, _MARGIN, _WIDEST = 1e-6, 10, 0.2
+_NUDGE, _MARGIN, _WIDEST = 4e-6, 10, 0.2
 _COUNTS = 0.02  # For logged scalars such as an accuracy, which the least rounding can make jump.
 
 
@@ -72,7 +72,7 @@ def _nudged(state: RunState, trainer: Trainer) -> RunState:
     generator = np.random.default_rng(0)
 
     def nudge(weight: np.ndarray) -> np.ndarray:
-        return (weight * generator.normal(1, _NUDGE, weight.shape)).astype(weight.dtype)
+        return (weight * generator.choice([1 - _NUDGE, 1 + _NUDGE], weight.shape)).astype(weight.dtype)
 
     return state._replace(params=trainer.mesh.place(jax.tree.map(nudge, trainer.mesh.fetch(state.params))))
 
@@ -90,7 +90,7 @@ def _in_log(trainer: Trainer, snapshot: Snapshot, twin: Snapshot, log: pd.DataFr
         if unknown := [name for name in snapshot.scalars if name not in row]:
             return f"it logs {unknown[0]}, which the log lacks"
         for name in log.columns.difference(["task", "variant", "seed"]):
-            if name != "loss" and name in snapshot.scalars and allowed[place] > 2 * _ROUNDING:
+            if name != "loss" and name in snapshot.scalars and allowed[place] > 10 * _ROUNDING:
                 continue  # Once the runs drift, only a mean over many steps is steady enough.
             before = float(row[name])
             now, other = (
