@@ -61,11 +61,18 @@ class RunMesh:
 
         return jax.tree.map(split, batch)
 
-    def map(self, function: Callable[[Any, Any, Any], tuple[Any, Any]], *, loop: bool, donate: bool = False) -> Any:
+    def map(
+        self,
+        function: Callable[[Any, Any, Any], tuple[Any, Any]],
+        *,
+        loop: bool,
+        donate: bool = False,
+        options: Any = None,
+    ) -> Any:
         """Compiles `function(state, by_run, shared) -> (state, summary)` over a run axis, which leads all but `shared`.
 
         Each device takes its runs one after another if `loop`, else together. `donate` reuses the state's memory.
-        The summary should be small, as every host gets all of it.
+        The summary should be small, as every host gets all of it. `options` are the compiler's.
         """
 
         def in_turn(state: Any, by_run: Any, shared: Any) -> Any:
@@ -78,7 +85,7 @@ class RunMesh:
             mapped = jax.vmap(function, (0, 0, None), spmd_axis_name="runs")
         summary = _WHOLE if self.mesh.is_multi_process else _BY_RUN  # One host's devices need not wait for each other.
         shardings = NamedSharding(self.mesh, _BY_RUN), NamedSharding(self.mesh, summary)
-        return jax.jit(mapped, out_shardings=shardings, donate_argnums=(0,) if donate else ())
+        return jax.jit(mapped, out_shardings=shardings, donate_argnums=(0,) if donate else (), compiler_options=options)
 
     def _put(self, tree: Any, spec: PartitionSpec) -> Any:
         """Each host reads its own parts. `device_put` would first compare the hosts' arrays, and so wait for all."""

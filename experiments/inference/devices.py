@@ -43,8 +43,11 @@ def _set_imports_aside() -> None:
 
 
 @contextlib.contextmanager
-def caching_programs() -> Iterator[None]:
-    """Lets a call from Python use the commands' cache of compiled programs, and then restores JAX's settings."""
+def as_in_a_command() -> Iterator[None]:
+    """Gives a call from Python what `start` gives a command, but for its devices, and then restores JAX's settings."""
+    keep_freed_memory()
+    was_frozen = gc.get_freeze_count()
+    gc.freeze()
     before = {name: jax.config.values[name] for name in _cache_settings()}
 
     def apply(settings: dict[str, Any]) -> None:
@@ -60,6 +63,8 @@ def caching_programs() -> Iterator[None]:
     finally:
         apply(before)
         _hide_false_alarms(False)
+        if not was_frozen:
+            gc.unfreeze()
 
 
 def _cache_settings() -> dict[str, Any]:
@@ -79,6 +84,13 @@ def _hide_false_alarms(hide: bool) -> None:
     if is_usual and on_cpu():
         with contextlib.suppress(ImportError, AttributeError):
             importlib.import_module("jaxlib.utils").absl_set_min_log_level(3 if hide else 1)
+
+
+def compiler_options(*, runs_once: bool = False) -> dict[str, Any] | None:
+    """A CPU's programs compile sooner at level 1, and run as fast. Level 0 would round initial weights otherwise."""
+    if not on_cpu() or "optimization_level" in os.environ.get("XLA_FLAGS", ""):
+        return None
+    return {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": runs_once}
 
 
 def for_runs(runs: int, most: int) -> Sequence[Any]:

@@ -1,6 +1,9 @@
 """However the trainer lays its work out, a seed trains alike."""
 
 import dataclasses
+import os
+import subprocess
+import sys
 import types
 
 import jax
@@ -19,6 +22,7 @@ from geomjax.experiments.training.trainer import Trainer
 from geomjax.models import Batch, HeadConfig, Transformer, TransformerConfig
 from geomjax.training import Objective
 from tests.tiny_models import stack
+from tests.tiny_study import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -63,3 +67,29 @@ def test_a_run_that_would_not_fit_is_rematerialised_before_it_is_refused(memory,
     else:
         assert hardware == dataclasses.replace(Hardware(), rematerialise=rematerialises)
         assert groups.runs_that_fit(data, hardware) >= 1
+
+
+def test_from_python_all_cores_train_and_programs_are_cached_but_jax_is_left_as_it_was(tmp_path):
+    script = """
+import jax
+from geomjax.experiments.inference import devices
+from geomjax.experiments.training import groups
+from tests import own_task
+
+jax.numpy.zeros(1)
+before, events, used, trainer = dict(jax.config.values), [], [], groups.Trainer
+devices.cpu_devices = lambda runs: 2
+groups.Trainer = lambda *given: used.append(len(given[-1])) or trainer(*given)
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event.split("/")[-1]))
+first = own_task.train("first", seeds=2, steps=2).log
+compiled = events.count("cache_misses")
+assert own_task.train("second", seeds=2, steps=2).log.equals(first)
+assert events.count("cache_misses") == compiled >= events.count("cache_hits") >= 2
+assert (used, jax.device_count(), dict(jax.config.values)) == ([2, 2], 1, before)
+"""
+    unset = ("JAX_NUM_CPU_DEVICES", "JAX_COMPILATION_CACHE_DIR")
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
+    environment |= {"PYTHONPATH": str(ROOT), "GEOMJAX_CACHE": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "SIGILL" not in done.stderr

@@ -237,8 +237,7 @@ def _parents_optimiser(parents: Parents, steps: int) -> Any:
 
 def _train(out: PathLike, task: OwnTask, settings: RunOptions, hardware: Hardware) -> None:
     design = Design(kind=OWN_TASK, settings=settings, prepare=task.prepare, runs_together=len(task.runs))
-    devices.keep_freed_memory()
-    with devices.caching_programs(), working_in(out) as folder, leader_changing_tables(folder):
+    with devices.as_in_a_command(), working_in(out) as folder, leader_changing_tables(folder):
 
         def drop(*_: Any) -> None:
             for group in StudyCheckpoints(folder).groups():
