@@ -183,7 +183,7 @@ def test_after_an_upgrade_rounding_that_training_magnifies_is_not_taken_for_a_ch
 
         def own(model, params, batch, key):
             a = params["extra"]["a"].sum()
-            return 1 + a**2 / 2 - rate * (a**2 / 2 - a**3 / 3)
+            return 0.5 + a**2 / 2 - rate * (a**2 / 2 - a**3 / 3)
 
         start = {"a": np.float32([0.3])}
         return {"loss": own, "optimiser": optax.sgd(1.0), "extra_params": lambda key: start, "steps": 40, "seeds": 1}

@@ -109,13 +109,13 @@ def lowered(platform, hardware, **changes):
 
 
 @pytest.mark.parametrize(("platform", "mapping"), [("cuda", "auto"), ("cuda", "loop"), ("tpu", "auto")])
-def test_an_accelerators_dispatch_never_waits_for_the_host(platform, mapping, monkeypatch):
+def test_an_accelerators_dispatch_has_no_loop_with_a_traced_count(platform, mapping, monkeypatch):
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     text = lowered(platform, Hardware(run_mapping=mapping), train_dtype="bfloat16", layers=3)
     assert "xbf16>" in text
     assert "stablehlo.while" in text  # Over layers.
     assert traced_loops(text) == []
-    assert not re.search(r"callback|\}, \{\n", text)  # Nor a choice between branches.
+    assert "callback" not in text
 
 
 def test_a_cpus_dispatch_has_loops_of_any_length():

@@ -23,7 +23,7 @@ from ..trainer import Snapshot, Trainer, scalars_of
 
 _ROUNDING, _NEAR_ZERO = 1e-4, 1e-6  # Relative and absolute. Other devices and versions round otherwise.
 # Training magnifies that. A twin whose weights are nudged shows by how much, and the log may differ by a multiple.
-_NUDGE, _MARGIN, _WIDEST = 4e-6, 10, 0.2
+_NUDGE, _MARGIN, _WIDEST = 4e-6, 10, 0.05
 _COUNTS = 0.02  # For logged scalars such as an accuracy, which the least rounding can make jump.
 
 
