@@ -114,5 +114,5 @@ def _on_hub(name: str, revision: str | None) -> ModelFiles:
             raise InputError(f"there is no such folder or earlier download, and {problem}") from problem.__cause__
         _LOG.info("Using the earlier download of %s, at commit %s, since %s", name, folder.name, problem)
         return in_folder(folder, name, folder.name)
-    fetch, check_room = (functools.partial(one, name, revision, commit) for one in (hub.download, hub.check_room))
-    return ModelFiles(name, listed, fetch, commit, check_room)
+    fetch = functools.partial(hub.download, name, revision, commit)
+    return ModelFiles(name, listed, fetch, commit, functools.partial(hub.check_room, name, commit))

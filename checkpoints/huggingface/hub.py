@@ -37,13 +37,13 @@ def download(name: str, revision: str | None, commit: str, file: str) -> pathlib
     return path
 
 
-def check_room(name: str, revision: str | None, commit: str, files: Collection[str]) -> None:
+def check_room(name: str, commit: str, files: Collection[str]) -> None:
     """Refuses files that would not all fit in the cache. The library only warns, and then fills the disk."""
-    try:
-        asked = [huggingface_hub.hf_hub_download(name, file, revision=commit, dry_run=True) for file in files]
-    except Exception as error:
-        raise InputError(f"its weights did not download: {_explain(error, revision)}") from error
-    need, cache = sum(one.file_size for one in asked if one.will_download), pathlib.Path(constants.HF_HUB_CACHE)
+    need, cache = 0, pathlib.Path(constants.HF_HUB_CACHE)
+    for file in files:
+        with contextlib.suppress(Exception):  # The download itself will say what is wrong.
+            asked = huggingface_hub.hf_hub_download(name, file, revision=commit, dry_run=True)
+            need += (asked.file_size or 0) * asked.will_download
     free = shutil.disk_usage(next(folder for folder in (cache, *cache.parents) if folder.exists())).free
     if need > free:
         raise InputError(
