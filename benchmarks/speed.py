@@ -36,6 +36,7 @@ flags.DEFINE_list(
         "sentences",
         "gpt2",
         "heads",
+        "paths",
         "attribution",
         "long_attribution",
         "beam",
@@ -171,6 +172,15 @@ def heads() -> Iterator[Contender]:
     yield Contender("TransformerLens", FLAGS.lens_python, "lens", "heads", [arguments])
 
 
+def paths() -> Iterator[Contender]:
+    """GPT-2 on 4 prompts: the path from each head of layers 7 to 10 to the name movers' queries"""
+    prompts = list(map(json.loads, (ROOT / "benchmarks/indirect_objects.jsonl").read_text().splitlines()))[:4]
+    arguments = {"model": "openai-community/gpt2", "prompts": saved("four-prompts", prompts)}
+    arguments |= {"senders": list(np.ndindex(11, 12))[7 * 12 :], "receivers": [(10, 9), (10, 6), (11, 0)]}
+    yield ours("", "paths", **arguments)
+    yield Contender("TransformerLens", FLAGS.lens_python, "lens", "paths", [arguments])
+
+
 def attribution(length: int = 128) -> Iterator[Contender]:
     """One logit of GPT-2 by token, over 128 tokens"""
     arguments = {"model": "openai-community/gpt2", "text": " one two three four" * (length // 4), "token": " five"}
@@ -238,6 +248,7 @@ ROWS: dict[str, Callable[[], Iterator[Contender]]] = {
         sentences,
         gpt2,
         heads,
+        paths,
         attribution,
         long_attribution,
         beam,

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+from typing import Any
 
 import torch
 from transformer_lens import TransformerBridge
@@ -45,21 +46,31 @@ def paragraphs(model: str, texts: str, batch_size: int) -> Work:
     return work
 
 
+class _Prompts:
+    """The model, the prompts' ids, and their scores."""
+
+    def __init__(self, model: str, prompts: str) -> None:
+        self.lens = lens = TransformerBridge.boot_transformers(model, device="cpu").eval()
+        self.ids = {
+            key: torch.tensor(lens.tokenizer([one[key] for one in read(prompts)], add_special_tokens=False).input_ids)
+            for key in ("text", "other", "answer", "versus")
+        }
+        self.outputs = [f"blocks.{layer}.attn.hook_z" for layer in range(lens.cfg.n_layers)]
+        self.direction = (lens.W_U[:, self.ids["answer"][:, 0]] - lens.W_U[:, self.ids["versus"][:, 0]]).T
+
+    def score(self, stream: torch.Tensor) -> torch.Tensor:
+        return torch.linalg.vecdot(self.lens.ln_final(stream[:, -1:])[:, 0], self.direction)
+
+
+def put(z: torch.Tensor, hook: object, head: int | slice, new: torch.Tensor) -> torch.Tensor:
+    z[:, :, head] = new[:, :, head]
+    return z
+
+
 def heads(model: str, prompts: str) -> Work:
-    lens = TransformerBridge.boot_transformers(model, device="cpu").eval()
-    ids = {
-        key: torch.tensor(lens.tokenizer([one[key] for one in read(prompts)], add_special_tokens=False).input_ids)
-        for key in ("text", "other", "answer", "versus")
-    }
-    layers, outputs = lens.cfg.n_layers, [f"blocks.{layer}.attn.hook_z" for layer in range(lens.cfg.n_layers)]
-    direction = (lens.W_U[:, ids["answer"][:, 0]] - lens.W_U[:, ids["versus"][:, 0]]).T
-
-    def score(stream: torch.Tensor) -> torch.Tensor:
-        return torch.linalg.vecdot(lens.ln_final(stream[:, -1:])[:, 0], direction)
-
-    def put(z: torch.Tensor, hook: object, head: int, new: torch.Tensor) -> torch.Tensor:
-        z[:, :, head] = new[:, :, head]
-        return z
+    given = _Prompts(model, prompts)
+    lens, ids, outputs, direction, score = given.lens, given.ids, given.outputs, given.direction, given.score
+    layers = len(outputs)
 
     @torch.inference_mode()
     def work() -> list[float]:
@@ -79,10 +90,37 @@ def heads(model: str, prompts: str) -> Work:
     return work
 
 
+def paths(model: str, prompts: str, senders: list[list[int]], receivers: list[list[int]]) -> Work:
+    """Layers count from 1. `start_at_layer` would save nothing, since the earlier blocks still run."""
+    given = _Prompts(model, prompts)
+    lens, text, outputs = given.lens, given.ids["text"], given.outputs
+    queries, last = [(f"blocks.{layer - 1}.attn.hook_q", head) for layer, head in receivers], max(receivers)[0]
+
+    def hook(name: str, head: int | slice, cache: Any) -> tuple[str, Any]:
+        return name, functools.partial(put, head=head, new=cache[name])
+
+    @torch.inference_mode()
+    def work() -> list[float]:
+        stream, mine = lens.run_with_cache(text, names_filter=outputs, stop_at_layer=len(outputs))
+        _, theirs = lens.run_with_cache(given.ids["other"], names_filter=outputs, stop_at_layer=last)
+        effects, seen = [], {}
+        records = [(name, lambda q, hook, name=name: seen.update({name: q.clone()})) for name in dict(queries)]
+        for layer, head in senders:
+            held = [*(hook(name, slice(None), mine) for name in outputs[:last]), hook(outputs[layer - 1], head, theirs)]
+            lens.run_with_hooks(text, fwd_hooks=held + records, stop_at_layer=last)
+            edited = lens.run_with_hooks(
+                text, fwd_hooks=[hook(*one, seen) for one in queries], stop_at_layer=len(outputs)
+            )
+            effects.append(float((given.score(edited) - given.score(stream)).mean()))
+        return effects
+
+    return work
+
+
 def _indicators(z: torch.Tensor, e: torch.Tensor) -> tuple[torch.Tensor, ...]:
     dot, of_z, of_e = torch.linalg.vecdot(z, e), z.norm(dim=-1), e.norm(dim=-1)
     return dot / (of_z * of_e), of_z / of_e, dot / of_e**2, (z - e).norm(dim=-1)
 
 
 if __name__ == "__main__":
-    serve({"paragraphs": paragraphs, "heads": heads})
+    serve({"paragraphs": paragraphs, "heads": heads, "paths": paths})

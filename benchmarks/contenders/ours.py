@@ -143,6 +143,12 @@ def heads(model: str, prompts: str) -> Work:
     return work
 
 
+def paths(model: str, prompts: str, senders: list[list[int]], receivers: list[list[int]]) -> Work:
+    _start(None)
+    loaded, given = geomjax.load(model), read(prompts)
+    return lambda: loaded.patch_paths(given, "queries", receivers, senders=senders)["effect"].tolist()
+
+
 def attribution(model: str, text: str, token: str) -> Work:
     _start(None)
     loaded = geomjax.load(model)
@@ -180,5 +186,17 @@ def base_beam(model: str, ids: str, longest: int) -> Work:
 
 
 if __name__ == "__main__":
-    setups = (train, matrix_product, forward, sentences, paragraphs, heads, attribution, one_logit, beam, base_beam)
+    setups = (
+        train,
+        matrix_product,
+        forward,
+        sentences,
+        paragraphs,
+        heads,
+        paths,
+        attribution,
+        one_logit,
+        beam,
+        base_beam,
+    )
     serve({setup.__name__: setup for setup in setups})
