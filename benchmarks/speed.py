@@ -185,6 +185,7 @@ def attribution(length: int = 128) -> Iterator[Contender]:
     """One logit of GPT-2 by token, over 128 tokens"""
     arguments = {"model": "openai-community/gpt2", "text": " one two three four" * (length // 4), "token": " five"}
     yield ours("", "attribution", **arguments)
+    yield ours(", a forward pass", "all_logits", **arguments)
     yield ours(", a forward pass to that logit alone", "one_logit", **arguments)
     yield pytorch("PyTorch, gradient × input, with frozen weights", "gradient", arguments)
 

@@ -155,6 +155,18 @@ def attribution(model: str, text: str, token: str) -> Work:
     return lambda: [loaded.attribute(text, token, by="token").logit]
 
 
+def all_logits(model: str, text: str, token: str) -> Work:
+    _start(None)
+    loaded = geomjax.load(model)
+    batch, column = Batch(Tokens.pad(loaded.tokenizer.encode([text]))), loaded.token_id(token)
+
+    def work() -> list[float]:
+        last = np.asarray(loaded.apply(batch).logits)[0, -1]
+        return [float(last[column] - last.mean())]
+
+    return work
+
+
 def one_logit(model: str, text: str, token: str) -> Work:
     _start(None)
     loaded = geomjax.load(model)
@@ -195,6 +207,7 @@ if __name__ == "__main__":
         heads,
         paths,
         attribution,
+        all_logits,
         one_logit,
         beam,
         base_beam,
