@@ -82,6 +82,14 @@ def test_a_continuation_is_explained_under_an_edit():
     assert (np.tril(found.contributions[5:8]) == 0).all(), "no token acts before it is read"
 
 
+def test_narrow_weights_are_computed_again_to_the_same_contributions():
+    model = model_of("decoder")
+    narrow = jax.tree.map(lambda x: x.astype(jax.numpy.bfloat16), model.params)
+    model = dataclasses.replace(model, model=model.model.clone(widens=True), params=narrow)
+    found, expected = (one.explain("a cat", " sat").contributions for one in (model, model.widened()))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
 def test_neurons_sum_to_their_branch():
     model = classifier(0)
     neurons, branches = (model.attribute("a cat", "yes", by=by) for by in ("neuron", "branch"))

@@ -25,6 +25,7 @@ _SHARE = (
     "For each token of an answer, the source's share is Σ|source| / (Σ|source| + Σ|prefix|) over the contributions of "
     "single tokens. The source is the given text, and the prefix is the answer so far. A sentence has their mean."
 )
+_SHADING = "Red raises the logit of what stands on the left, and blue lowers it. Each line has a scale of its own."
 _AGREEMENT = (
     "In each sentence of three words or more, each run ranks the words by the size of their contribution to its whole "
     "answer. Two runs get their mean Spearman correlation, and how often they put the same word first. The 95% "
@@ -55,7 +56,7 @@ def make_page(options: Any, about: About, tables: Tables) -> Page:
         methods.append(_SHARE)
     blocks: list[Block] = []
     for number, one in enumerate(about.examples, 1):
-        blocks.append(Shaded(lines_of(one), "Red raises the logit of what stands on the left, and blue lowers it."))
+        blocks.append(Shaded(lines_of(one), _SHADING))
         if len(one.predicted) > 1:
             blocks.append(answer_figure(f"example-{number}", f"{one.text} → {one.answer}", matrix_rows(one)))
     sections += [Section("Examples", blocks)] if blocks else []
@@ -112,7 +113,7 @@ def _faithfulness(tables: Tables, text: str) -> tuple[Figure, Section]:
     ]
     figure = Figure("masking", "A faithful order lowers the probability most. Bands are 95% intervals.", panels[:2])
     columns = ["task", "variant", "order", "estimate", "low", "high"]
-    areas = Table(tables["aopc"].filter(columns), "AOPC.", digits=3)
+    areas = Table(tables["aopc"].filter(columns), "The AOPC of each order.", digits=3)
     leads = Table(tables["lead"].filter(columns), f"The lead of {OURS} over each other order, by sentence.", digits=3)
     return figure, Section("Faithfulness", [text, figure, areas, leads])
 
