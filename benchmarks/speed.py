@@ -43,12 +43,13 @@ flags.DEFINE_list(
         "base_beam",
         "cost",
     ],
-    "These, and gpu.",
+    "These, finetune and gpu.",
 )
 flags.DEFINE_string("release", None, "A checkout of commit 0e4ba47, as a further peer in the rows calls and training.")
 flags.DEFINE_string("pairs", "cldr:ru", "Parallel text, as for geomjax study.")
 flags.DEFINE_string("marian", None, "A Marian folder that translates --pairs, for the beam rows.")
 flags.DEFINE_string("wikitext", None, "WikiText-2's raw test file, for the gpt2 row.")
+flags.DEFINE_string("sst2", None, "SST-2's training sentences as TSV, for the finetune row.")
 flags.DEFINE_string("torch_python", ".venv-parity/bin/python", "A Python with torch and transformers.")
 flags.DEFINE_string("lens_python", ".venv-lens/bin/python", "A Python with transformer-lens.")
 flags.DEFINE_string("ctranslate2_python", ".venv-ctranslate2/bin/python", "A Python with ctranslate2.")
@@ -125,6 +126,19 @@ def training() -> Iterator[Contender]:
     yield pytorch("PyTorch eager, in turn", "train", common | {"seeds": [*range(runs)]}, share=runs * steps)
     each = [common | {"seeds": [*range(core, runs, cores)], "threads": 1} for core in range(cores)]
     yield pytorch("PyTorch eager, a process a core", "train", *each, share=runs * steps)
+
+
+def finetune() -> Iterator[Contender]:
+    """Fine-tuning all-MiniLM-L6-v2 on SST-2, a step of one run"""
+    steps = 4
+    common = {"model": "sentence-transformers/all-MiniLM-L6-v2", "sentences": needed("sst2"), "steps": steps}
+    yield ours(f", {CORES} runs", "finetune", CORES * steps, runs=CORES, **common)
+    for parts in (1, 3):
+        each = [common | {"parts": parts, "seed": core, "processes": CORES} for core in range(CORES)]
+        yield pytorch(
+            f"PyTorch eager, a process a core, parts of a batch: {parts}", "finetune", *each, share=CORES * steps
+        )
+    yield pytorch("PyTorch eager, in turn, parts of a batch: 2", "finetune", common | {"parts": 2}, share=steps)
 
 
 def gpu() -> Iterator[Contender]:
@@ -244,6 +258,7 @@ ROWS: dict[str, Callable[[], Iterator[Contender]]] = {
         calls,
         tiny,
         training,
+        finetune,
         gpu,
         terms,
         sentences,

@@ -28,7 +28,7 @@ from .analyses.lens.options import LensOptions
 from .analyses.probe.options import ProbeOptions
 from .analyses.relations.options import RelationsOptions
 from .analyses.similarity.options import SimilarityOptions
-from .commands import check, export, measure, report, score, statistics, sweep, training
+from .commands import check, export, finetune, measure, report, score, statistics, sweep, training
 from .commands.command import Command, Flags, flags_of, read_options
 from .commands.statistics import INTERVAL, PERMUTATIONS, print_result, table_flags
 
@@ -302,6 +302,7 @@ Then: geomjax edit --model=out/mine --run=value-s0 --input=valid.txt --out=out/m
 }
 _MANY_SEEDS = {
     **_STUDIES,
+    "finetune": finetune.COMMAND,
     "train": Command(
         training.run_training,
         training.TRAIN_FLAGS,

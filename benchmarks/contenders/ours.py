@@ -12,7 +12,7 @@ from benchmarks import marian_base
 from benchmarks.contenders.worker import Work, read, serve
 from benchmarks.workloads import VOCABULARY, tokenised
 from geomjax.checkpoints import Checkpoint, load_pretrained
-from geomjax.checkpoints.study import Run
+from geomjax.checkpoints.study import Run, StudyCheckpoints
 from geomjax.decomposition import decompose, logit_difference
 from geomjax.experiments.analyses.translation.reading import Texts, read_sentences
 from geomjax.experiments.data.prompts import prompts_from
@@ -22,6 +22,9 @@ from geomjax.experiments.inference.loop import Inference
 from geomjax.experiments.inference.prompts import PromptSet
 from geomjax.experiments.inference.translate import translate
 from geomjax.experiments.training.built_in import recipe_of
+from geomjax.experiments.training.finetuning.design import finetuning_design
+from geomjax.experiments.training.finetuning.settings import FinetuneOptions
+from geomjax.experiments.training.finetuning.task import read_task
 from geomjax.experiments.training.trainer import Trainer
 from geomjax.experiments.training.translation.batches import Batches
 from geomjax.experiments.training.translation.design import marian
@@ -57,6 +60,22 @@ def train(
     if needs_gpu and devices.on_cpu():
         raise SystemExit("JAX finds no GPU. Install geomjax with its cuda extra.")
     trainer = _trainer(pairs, runs, mapping, dtype)
+    state = trainer.start()
+
+    def work() -> None:
+        nonlocal state
+        state = jax.block_until_ready(next(trainer.train(state, 0, [steps])).state)
+
+    return work
+
+
+def finetune(model: str, sentences: str, runs: int, steps: int) -> Work:
+    """Packing on the host is inside the timing."""
+    _start(runs)
+    settings = FinetuneOptions(model=model, input=sentences, seeds=runs)
+    design, nowhere = finetuning_design(settings, read_task(settings), {}), StudyCheckpoints("nowhere")
+    data = design.prepare(nowhere, dataclasses.replace(design.settings, train_dtype="float32"))
+    trainer = Trainer(data.objective(None), data.feed, data.runs, design.settings, Hardware())
     state = trainer.start()
 
     def work() -> None:

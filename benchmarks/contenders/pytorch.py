@@ -9,6 +9,7 @@ import torch
 import transformers
 from torch.nn import functional
 
+from benchmarks import finetuning
 from benchmarks.contenders.worker import Work, read, serve
 
 PAD = 2
@@ -94,6 +95,20 @@ def train(
                 loss_of(*batch).backward()
                 update()
         _finish(device)
+
+    return work
+
+
+def finetune(model: str, sentences: str, steps: int, parts: int, seed: int = 0, processes: int = 1) -> Work:
+    """One run, with each batch in so many parts of like lengths."""
+    _share_cores(processes)
+    table = finetuning.read(sentences)
+    run = finetuning.Run(model, seed, table["label"].nunique(), steps=1000)
+    batches = list(finetuning.batches(transformers.AutoTokenizer.from_pretrained(model), table, steps, parts))
+
+    def work() -> None:
+        for batch in batches:
+            run.step(batch)
 
     return work
 
@@ -229,4 +244,4 @@ def beam(model: str, texts: str, longest: int, batch_size: int, part: int = 0, p
 
 
 if __name__ == "__main__":
-    serve({setup.__name__: setup for setup in (train, ensemble, addition, sentences, gradient, beam)})
+    serve({setup.__name__: setup for setup in (train, finetune, ensemble, addition, sentences, gradient, beam)})

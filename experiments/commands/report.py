@@ -14,6 +14,7 @@ from absl import flags
 from geomjax.errors import InputError
 
 from ..options import PAPER, flag
+from ..store.kinds import FINETUNING
 from . import statistics
 from .command import Command
 
@@ -41,11 +42,7 @@ def run(flag_values: flags.FlagValues) -> None:
         if flag_values[name].present and name not in _OF_BOTH and (name in _OF_A_STUDY) != (source == "study"):
             raise InputError(f"--{name} is for a report on a {other}, not on a {source}. Leave it out.")
     if source == "study":
-        from ..analyses.translation.report import write_report
-
-        chosen = {"quality": flag_values.quality or None, "variant": flag_values.variant or None}
-        switches = {"paper": flag_values.paper, "drop_failed": flag_values.drop_failed}
-        write_report(flag_values.study, flag_values.out or None, **chosen, **switches)
+        _of_study(flag_values)
         return
     for name in ("value", "out"):
         if not flag_values[name].value:
@@ -55,6 +52,27 @@ def run(flag_values: flags.FlagValues) -> None:
 
     table, arguments = statistics.read(flag_values, skip=_OF_A_STUDY)
     variance_report(table, **{name: value for name, value in arguments.items() if value is not None})
+
+
+def _of_study(flag_values: flags.FlagValues) -> None:
+    from ..store.manifest import read_manifest
+
+    folders = flag_values.study, flag_values.out or None
+    chosen = {
+        "quality": flag_values.quality or None,
+        "paper": flag_values.paper,
+        "drop_failed": flag_values.drop_failed,
+    }
+    if (read_manifest(flag_values.study) or {}).get("kind") != FINETUNING:
+        from ..analyses.translation.report import write_report
+
+        write_report(*folders, variant=flag_values.variant or None, **chosen)
+    elif flag_values.variant:
+        raise InputError("the report of a fine-tuning covers all its conditions. Leave out --variant.")
+    else:
+        from ..training.finetuning.report import write_report
+
+        write_report(*folders, **chosen)
 
 
 COMMAND = Command(run, _FLAGS, ["study|table"], str(__doc__))

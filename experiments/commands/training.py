@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _LOG = logging.getLogger(__name__)
 
-_FOLDERS = {
+FOLDERS = {
     "out": flag(None, "The study's folder. Give it again to resume or extend.", kind=str),
     "manifest": flag(None, "Another study's manifest.json, to run that again. Flags given here overrule it.", kind=str),
     "fork": flag(
@@ -48,9 +48,9 @@ _AFTERWARDS = {
         repeated=True,
     ),
 }
-TRAIN_FLAGS = _FOLDERS | flags_of(TranslationOptions, Hardware)
+TRAIN_FLAGS = FOLDERS | flags_of(TranslationOptions, Hardware)
 STUDY_FLAGS = TRAIN_FLAGS | _AFTERWARDS | flags_of(MeasureOptions)
-_LANGUAGE_FLAGS = _FOLDERS | flags_of(LanguageModelOptions, Hardware) | _AFTERWARDS
+_LANGUAGE_FLAGS = FOLDERS | flags_of(LanguageModelOptions, Hardware) | _AFTERWARDS
 PRETRAIN_FLAGS = {name: field for name, field in _LANGUAGE_FLAGS.items() if name != "variants"}
 SUPPRESS_FLAGS = {name: field for name, field in _LANGUAGE_FLAGS.items() if name != "objective"} | {
     "variants": flag(VARIANTS, **_LANGUAGE_FLAGS["variants"].metadata)
@@ -89,20 +89,8 @@ class Request:
 def read(flag_values: flags.FlagValues, analyses: Mapping[str, Command]) -> Request:
     """`analyses` are the commands that --analysis may name."""
     kind = TRANSLATION if "task" in flag_values else LANGUAGE_MODEL if "variants" in flag_values else PRETRAINING
-    original = defaults = fork = None
-    if flag_values.fork and flag_values.manifest:
-        raise InputError("--fork takes its defaults from the parents' manifest. Leave out --manifest.")
-    if not flag_values.fork and (flag_values.fork_step is not None or flag_values.fork_run):
-        raise InputError("--fork_step and --fork_run choose within a study. Name it with --fork.")
-    if flag_values.manifest or flag_values.fork:
-        from ..training.rerun import read_original
-
-        original = read_original(flag_values.manifest or flag_values.fork, kind, to_fork=bool(flag_values.fork))
-        defaults = original["flags"]
-        if flag_values.fork:
-            fork = {"study": flag_values.fork, "runs": flag_values.fork_run, "step": flag_values.fork_step}
-            defaults = {name: value for name, value in defaults.items() if name not in _OF_FORKS}
-    elif kind == TRANSLATION and not flag_values.task:
+    original, defaults, fork = read_earlier(flag_values, kind)
+    if kind == TRANSLATION and not original and not flag_values.task:
         demo = Command(run_training, TRAIN_FLAGS, [], "")
         defaults = demo.parse(["demo", *shipped_flags("demo")]).flag_values_dict()
     if kind == TRANSLATION:
@@ -116,6 +104,24 @@ def read(flag_values: flags.FlagValues, analyses: Mapping[str, Command]) -> Requ
     lines = _analysis_lines(flag_values, analyses, has_text=kind != TRANSLATION) if "analysis" in flag_values else []
     hardware, paper = read_options(Hardware, flag_values), "paper" in flag_values and flag_values.paper
     return Request(flag_values.out, settings, measuring, hardware, lines, original, paper, fork)
+
+
+def read_earlier(flag_values: flags.FlagValues, kind: str) -> tuple[Any, Any, Any]:
+    """The manifest of the study that is run again or forked, the defaults that it gives, and what to fork."""
+    original = defaults = fork = None
+    if flag_values.fork and flag_values.manifest:
+        raise InputError("--fork takes its defaults from the parents' manifest. Leave out --manifest.")
+    if not flag_values.fork and (flag_values.fork_step is not None or flag_values.fork_run):
+        raise InputError("--fork_step and --fork_run choose within a study. Name it with --fork.")
+    if flag_values.manifest or flag_values.fork:
+        from ..training.rerun import read_original
+
+        original = read_original(flag_values.manifest or flag_values.fork, kind, to_fork=bool(flag_values.fork))
+        defaults = original["flags"]
+        if flag_values.fork:
+            fork = {"study": flag_values.fork, "runs": flag_values.fork_run, "step": flag_values.fork_step}
+            defaults = {name: value for name, value in defaults.items() if name not in _OF_FORKS}
+    return original, defaults, fork
 
 
 def run_training(flag_values: flags.FlagValues) -> None:

@@ -8,12 +8,12 @@ from geomjax.errors import InputError
 
 from ...checkpoints.paths import locate
 from ..store.folders import changed_flags, with_defaults
-from ..store.kinds import LANGUAGE_MODEL, PRETRAINING, TRANSLATION
+from ..store.kinds import FINETUNING, LANGUAGE_MODEL, PRETRAINING, TRANSLATION
 from ..store.manifest import read_manifest_file
 from .design import Design
 
 _LOG = logging.getLogger(__name__)
-_COMMANDS = {TRANSLATION: "study", LANGUAGE_MODEL: "suppress", PRETRAINING: "pretrain"}
+_COMMANDS = {TRANSLATION: "study", LANGUAGE_MODEL: "suppress", PRETRAINING: "pretrain", FINETUNING: "finetune"}
 
 
 def read_original(name: str, kind: str, *, to_fork: bool = False) -> dict[str, Any]:
@@ -23,7 +23,7 @@ def read_original(name: str, kind: str, *, to_fork: bool = False) -> dict[str, A
     if to_fork and manifest.get("kind") not in _COMMANDS:
         raise InputError(f"{name} is not of a built-in task. Fork it in Python: geomjax.train(geomjax.load_runs(...)).")
     if manifest.get("kind") not in _COMMANDS:
-        raise InputError(f"{path} is not of a built-in task. Only study, suppress and pretrain can be run from one.")
+        raise InputError(f"{path} is not of a built-in task. Only {', '.join(_COMMANDS.values())} can be run from one.")
     if manifest["kind"] != kind:
         command = _COMMANDS[manifest["kind"]]
         raise InputError(

@@ -14,6 +14,7 @@ SMALL = {
     "study": [*_SMALL_MODEL, "--max_test_pairs=4", "--scheme=sublayer", "--checkpoint_every=500", "--beam_size=2"],
     "suppress": [*_SMALL_MODEL, "--steps=4", "--checkpoint_every=2", "--seeds=2"],
     "pretrain": [*_SMALL_MODEL, "--holdout_one_in=10", "--steps=4", "--checkpoint_every=2", "--seeds=2"],
+    "finetune": ["--steps=4", "--checkpoint_every=4", "--seeds=2", "--batch_size=4", "--max_length=24"],
     "probe": ["--trials=2", "--epochs=1"],
     "relations": ["--trials=2", "--layers=10", "--ranks=4", "--betas=1", "--max_distracted=0"],
     "edit": ["--window=32", "--windows=2", "--audit_windows=1"],

@@ -60,6 +60,9 @@ def write_texts(folder):
     words = [word for sentence in sentences(40) for word in [*sentence.split(), ""]]
     write("train.conll", [word and f"{word}\t{'B-animal' if word in NOUNS else 'O'}" for word in words])
 
+    for name, count in {"reviews.tsv": 40, "reviews-dev.tsv": 10}.items():
+        write(name, ["text\tlabel", *(f"{text}\t{number % 2}" for number, text in enumerate(sentences(count)))])
+
     write_corpora(folder)
     pairs = [line.split("\t") for line in (folder / "a.tsv").read_text().splitlines()]
     for name, part in (("train", pairs[4:]), ("test", pairs[:4])):

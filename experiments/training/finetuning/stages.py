@@ -1,0 +1,60 @@
+"""`geomjax finetune`, once its flags are read: train, measure and report."""
+
+from typing import Any
+
+from ....checkpoints.references import models_in_study
+from ...inference import devices, hosts
+from ...inference.hardware import Hardware
+from ...store.folders import own_manifest
+from ...store.kinds import FINETUNING
+from ..alongside import MeasuringAlongside, add_quality, drop_measured_weights
+from ..curves import Curves
+from ..forks import forked
+from ..rerun import check_same_inputs
+from ..stages import leader_changing_tables, working_in
+from ..training_stage import train
+from .design import finetuning_design
+from .measurer import FinetuningMeasurer
+from .report import write_report
+from .settings import FinetuneOptions
+from .task import read_task
+
+_WRITES = ("predictions", "predictions.parquet", "test.parquet", "texts", "evaluations", "evaluations.csv")
+
+
+def finetune(
+    out: str,
+    settings: FinetuneOptions,
+    hardware: Hardware,
+    *,
+    original: dict[str, Any] | None,
+    fork: dict[str, Any] | None,
+    paper: bool,
+) -> None:
+    """`original` is the manifest of a study that is run again or forked, and `fork` holds the arguments of `forked`."""
+    runs = len(settings.runs([FINETUNING]))
+    devices.start(hardware, min(runs, hardware.runs_at_once or runs))
+    with working_in(out) as folder:
+        with hosts.leader_first():
+            earlier = own_manifest(folder, FINETUNING, _WRITES)
+            task = read_task(settings)
+        design = finetuning_design(settings, task, earlier["flags"] if earlier else {})
+        if original:
+            check_same_inputs(original, design)
+        if fork:
+            design = forked(design, **fork)
+        curves = Curves(folder) if settings.tensorboard else None
+        measurer = FinetuningMeasurer(folder, task)
+        with leader_changing_tables(folder):
+            with MeasuringAlongside(folder, lambda: measurer, curves) as alongside:
+                train(folder, design, hardware, alongside.saved, curves)
+            hosts.wait_for_all()
+            measurer.measure(models_in_study(folder)[0])
+            hosts.wait_for_all()
+            if hosts.is_leader():
+                measurer.gather()
+            add_quality(curves, measurer)
+            drop_measured_weights(folder, measurer)
+        if hosts.is_leader():
+            write_report(out, paper=paper)
+        hosts.wait_for_all()
