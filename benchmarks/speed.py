@@ -130,15 +130,12 @@ def training() -> Iterator[Contender]:
 
 def finetune() -> Iterator[Contender]:
     """Fine-tuning all-MiniLM-L6-v2 on SST-2, a step of one run"""
-    steps = 4
+    steps = 3
     common = {"model": "sentence-transformers/all-MiniLM-L6-v2", "sentences": needed("sst2"), "steps": steps}
     yield ours(f", {CORES} runs", "finetune", CORES * steps, runs=CORES, **common)
-    for parts in (1, 3):
-        each = [common | {"parts": parts, "seed": core, "processes": CORES} for core in range(CORES)]
-        yield pytorch(
-            f"PyTorch eager, a process a core, parts of a batch: {parts}", "finetune", *each, share=CORES * steps
-        )
-    yield pytorch("PyTorch eager, in turn, parts of a batch: 2", "finetune", common | {"parts": 2}, share=steps)
+    # Three parts of like lengths are PyTorch's fastest way through a batch, of one to four.
+    each = [common | {"parts": 3, "seed": core, "processes": CORES} for core in range(CORES)]
+    yield pytorch("PyTorch eager, a process a core", "finetune", *each, share=CORES * steps)
 
 
 def gpu() -> Iterator[Contender]:

@@ -219,6 +219,7 @@ def base_beam(model: str, ids: str, longest: int) -> Work:
 if __name__ == "__main__":
     setups = (
         train,
+        finetune,
         matrix_product,
         forward,
         sentences,
