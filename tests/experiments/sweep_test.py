@@ -1,5 +1,8 @@
+import math
 import os
+import pathlib
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -7,7 +10,9 @@ import pytest
 import scipy.stats
 
 from geomjax.experiments import cli
-from geomjax.experiments.training.sweeps.grid import expand
+from geomjax.experiments.training.sweeps.grid import Point, expand
+from geomjax.experiments.training.sweeps.report import write_sweep_report
+from tests import page_checks
 from tests.tiny_study import ROOT, finish, start, table
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -79,3 +84,20 @@ def test_a_sweep_survives_preemption_skips_what_is_finished_and_reports(commands
         ((fast - slow).mean(), scipy.stats.ttest_rel(fast, slow).pvalue)
     )
     assert "learning_rate=0.01" in (out / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_report_names_the_better_study_and_tests_none_with_a_diverged_run(stored_study, tmp_path):
+    shutil.rmtree(stored_study / "sentences")
+    points = [Point(str(tmp_path / "sweep"), {"dropout": value}, []) for value in ("0.1", "0.2", "0.3")]
+    for point, gain in zip(points, ([0, 0], [10, 10.01], [5, math.nan]), strict=True):
+        quality = table(shutil.copytree(stored_study, pathlib.Path(point.folder)), "quality")
+        quality["bleu"] += quality["seed"].map(dict(enumerate(gain)))
+        quality.to_csv(point.folder / "quality.csv", index=False)
+        (point.folder / "report.html").touch()
+        point.mark_finished()
+    write_sweep_report(points[0].folder.parent, points)
+    words = " ".join(page_checks.text_of((tmp_path / "sweep/report.html").read_text()).split())
+    assert "highest final BLEU? dropout=0.2" in words
+    assert "dropout=0.2 differ from dropout=0.1 in final BLEU? Yes: higher" in words
+    assert "dropout=0.3 differ from dropout=0.1 in final BLEU? Cannot tell: runs failed" in words
