@@ -58,7 +58,7 @@ def difference_verdict(row: Any) -> str:
 
 def difference_answer(row: Any, about: str, section: Section) -> Answer:
     question = f"Does {row['condition']} differ from {row['baseline']}" + (f" in {about}?" if about else "?")
-    meaning = f"the mean difference over {count(int(row['n_runs']), 'seed')}"
+    meaning = f"the mean difference over {count(int(row['n_runs']), 'seed' if row.get('paired', True) else 'run')}"
     meaning += f"; {count(int(row['n_failed']), 'run')} failed" if row["n_failed"] else ""
     return Answer(question, difference_verdict(row), _size(row), meaning, section=section)
 
@@ -72,6 +72,7 @@ def difference_table(paired: pd.DataFrame, names: list[str], digits: int | None 
             "difference": name,
             "differs?": difference_verdict(row),
             "seeds": runs_cell(row),
+            **({"paired?": row["paired"]} if "paired" in row else {}),
             "mean [95%]": interval_of(row, n),
             **({"joint interval": span(row["joint_low"], row["joint_high"], n)} if "joint_low" in row else {}),
             "next seed": span(row["next_low"], row["next_high"], n),

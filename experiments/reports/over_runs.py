@@ -29,6 +29,7 @@ _LABELS = ("task", "run", "seed", "step", "variant")
 _SPELT_OUT = ("site", "parallel", "perpendicular", "layers", "heads_per_group", "control")
 # What the plain estimates of the built-in tables are.
 _QUANTITIES = {"shares": "share", "heads": "effect", "differences": "score less the whole embedding's"}
+_SUMMED = "layer's summed"
 _MOST_ANSWERS = 6
 _NEGLIGIBLE = 0.05  # Of the largest result of its kind. No seeds are planned for a smaller one.
 
@@ -60,6 +61,7 @@ def report_over_runs(
     # A probe's findings are its differences from the whole, and not its scores.
     effects = where(labels, table="differences") if "table" in labels else labels.iloc[:0]
     findings = findings_of(_part_of(everything, effects) if len(effects) else main)
+    findings = findings.sort_values("quantity", key=lambda x: x.str.startswith(_SUMMED), kind="stable")
     answers, sections = holding_sections(findings)
     drawn = _starred(_part_of(everything, headed), findings)
     sections += drawn.sections()
@@ -150,6 +152,7 @@ def _spread(
     keys = labels.set_index("series")
     for name in keys.filter(_SPELT_OUT) if "edit" in keys else ():
         keys[name] = keys[name].astype(object).mask(keys["edit"].notna())
+    keys = keys.replace({"subset": {r"\+": " + "}}, regex=True)  # So that a long one can be broken into lines.
     keys["metric"] = [_quantity(row, command) for row in labels.to_dict("records")]
     keys = keys.drop(columns="table", errors="ignore")
     return Spread(values, intervals.astype({"null": float}), last, {}, command, "step" if has_curves else None, keys)
@@ -162,14 +165,14 @@ def _quantity(labels: Mapping[Any, Any], command: str) -> str:
         return metric.replace("_", " ")
     is_named = any(pd.notna(labels.get(key)) for key in QUANTITIES if key != "metric") and table not in _QUANTITIES
     quantity = "value" if is_named else _QUANTITIES.get(table, table)
-    return f"layer's summed {quantity}" if metric == SUM else quantity
+    return f"{_SUMMED} {quantity}" if metric == SUM else quantity
 
 
 def _part_of(everything: Spread, labels: pd.DataFrame) -> Spread:
     """Some series, named by what tells them apart."""
     keys = everything.labels.loc[labels["series"]].dropna(axis=1, how="all")
     quantities = quantities_of(keys, everything.quantity)
-    quantity = join(dict.fromkeys(one for one in quantities if not one.startswith("layer's")), most=3)
+    quantity = join(dict.fromkeys(one for one in quantities if not one.startswith(_SUMMED)), most=3)
     told = varying(keys.drop(columns=list(QUANTITIES), errors="ignore").assign(quantity=quantities))
     names = dict(zip(keys.index, names_of(told), strict=True))
     return dataclasses.replace(everything.only(keys.index), names=names, quantity=quantity, labels=keys)

@@ -310,10 +310,10 @@ class Spread:
             labels = labels.loc[labels["layer"] == labels["layer"].max()]
         labels = labels.head(MOST_PANELS)
         caption = f"The mean {self.quantity} by {self.along}. "
+        has_next = len(looks) == 1  # Several tasks' dashes would hide the curves.
         if has_runs:
-            caption += (
-                "Thin lines are single runs. Bands hold 95% intervals of the mean, and dashes those of the next seed."
-            )
+            caption += "Thin lines are single runs. Bands hold 95% intervals of the mean"
+            caption += ", and dashes those of the next seed." if has_next else "."
         else:
             caption += "Each line is the mean of one task's runs."
         if len(labels) < n_series:
@@ -327,7 +327,7 @@ class Spread:
                 "step",
                 series="task",
                 run="run",
-                outer="next",
+                outer="next" if has_next else None,
                 title="" if self.names[series] == quantity else self.names[series],
                 xlabel=self.along or "",
                 ylabel=quantity,

@@ -81,7 +81,8 @@ def arrival_section(
             f"When does {row['result']} {goal}?",
             f"{row['arrived']} do",
             row["median [95%]"],
-            f"the median {spread.along}" + (f"; {len(results):,} results are below" * (len(results) > _MOST_ANSWERS)),
+            f"the median {spread.along}"
+            + (f", in the first of {len(results):,} results" * (len(results) > _MOST_ANSWERS)),
             section=section,
         )
         for row in results[: 1 if len(results) > _MOST_ANSWERS else None]

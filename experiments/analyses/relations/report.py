@@ -140,10 +140,20 @@ def _metric(tables: Tables, metric: str) -> Told:
         ],
     )
     own, rival = overall.loc["lre"], overall.loc[best]
-    said = verdict(*gap(own, rival), side="above", margin=_SMALL, units="relations" if len(lre) > 1 else "facts")
+    said = _beats(own, rival, "relations" if len(lre) > 1 else "facts")
     scope = f"over {count(len(lre), 'relation')}" if len(lre) > 1 else f"on {lre['relation'].item()}"
     meaning = f"its {metric} {scope}, against {number(rival['estimate'])} for {best}"
     return [Answer(_QUESTIONS[metric], said, interval_of(own), meaning, section=section)], section
+
+
+def _beats(own: Any, rival: Any, units: str) -> str:
+    if pd.isna(own["low"]):  # Every outcome was the same, so there is no interval.
+        return (
+            f"{YES}, on these {units}"
+            if own["estimate"] > rival[["estimate", "high"]].max()
+            else f"Not on these {units}"
+        )
+    return verdict(*gap(own, rival), side="above", margin=_SMALL, units=units)
 
 
 def _correlations(tables: Tables) -> Iterator[Told]:
@@ -217,7 +227,7 @@ def _distraction(tables: Tables, options: RelationsOptions) -> Iterator[Told]:
     answers = [
         Answer(
             f"Under a misleading {kind}, does the lens know better than the model?",
-            verdict(*gap(first.loc["lens"], first.loc["model"]), side="above", margin=_SMALL, units=units),
+            _beats(first.loc["lens"], first.loc["model"], units),
             interval_of(first.loc["lens"]),
             f"its recall@1, against {number(first.at['model', 'estimate'])}",
             section=section,
