@@ -24,16 +24,16 @@ from .kit import (
     span,
 )
 from .shapes import QUANTITIES, names_of, quantities_of, series_name, varying
-from .spread import LEVEL, Spread, digits_for
+from .spread import LEVEL, ROUNDING, Spread, digits_for
 
 HOLDING_METHOD = (
-    "A finding holds in the next seed if its next-seed interval excludes no effect, and its t-test over seeds passes "
-    "at a false discovery rate of 5% among all findings. Otherwise it does not hold if a run at hand contradicts it."
+    "A finding holds in the next seed if its next-seed interval excludes zero, or for a ratio one, and its t-test over "
+    "seeds passes at a false discovery rate of 5% among all findings. Otherwise it is said not to hold only if a run "
+    "at hand contradicts it."
 )
 _RIVALS = ("term", "relation", "layer")  # The first of these keys that varies is the one whose highest is sought.
 _NUMBERS = [*ENDS, "next_low", "next_high"]
 _COLUMNS = ["finding", "where", "holds", "quantity", *_NUMBERS, "n_agreeing", "n_runs", "p_adjusted", "n_failed"]
-_ROUNDING = 1e-6
 
 
 def findings_of(spread: Spread) -> pd.DataFrame:
@@ -150,7 +150,7 @@ def _tests(values: pd.DataFrame) -> pd.DataFrame:
     """Of each cell's values against zero. A cell `is_fixed` if its runs agree to rounding, as at layer 0."""
     tests = stats.mean_interval(values.loc[:, [*CELL, "run", "value"]], value="value", run="run", by=CELL)
     cells: Any = values.assign(agrees=values["value"] > 0).groupby(CELL)
-    is_fixed = cells["value"].std() <= _ROUNDING * cells["value"].mean().abs()
+    is_fixed = cells["value"].std() <= ROUNDING * cells["value"].mean().abs()
     return tests.join(cells["agrees"].sum().rename("n_agreeing"), on=CELL).join(is_fixed.rename("is_fixed"), on=CELL)
 
 

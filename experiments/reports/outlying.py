@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from scipy import special
 
@@ -26,7 +25,7 @@ from .kit import (
 )
 from .run_map import run_label
 from .shapes import names_of, quantities_of, varying
-from .spread import LEVEL, Spread
+from .spread import LEVEL, ROUNDING, Spread
 
 _FAR = 5  # In standard deviations. The answer is no only if a run so far off would have been found.
 _HOPELESS = 20
@@ -91,7 +90,8 @@ def _runs_figure(spread: Spread) -> Figure:
     """Each run's last values, or where there are many results, its distance from the mean in each."""
     rows = spread.final.assign(name=spread.final["run"].map(run_label))
     cells: Any = rows.groupby(CELL)["value"]
-    rows["distance"] = (rows["value"] - cells.transform("mean")) / cells.transform("std").replace(0, np.nan)
+    mean, sd = cells.transform("mean"), cells.transform("std")
+    rows["distance"] = (rows["value"] - mean) / sd.where(sd > ROUNDING * mean.abs())
     cut = ""
     for keys, most, what in ((["task", "run"], _MOST_RUNS, "runs"), (["series"], _MOST_RESULTS, "results")):
         furthest: Any = rows.assign(size=rows["distance"].abs().fillna(0)).groupby(keys)["size"].max()

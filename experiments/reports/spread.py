@@ -32,12 +32,12 @@ from .kit import (
     join,
     number,
     palette,
-    percent,
     span,
 )
 from .shapes import quantities_of, shaped
 
 LEVEL = 0.05
+ROUNDING = 1e-6  # Runs that differ by less than this share of their mean do not vary.
 MOST_PANELS, MOST_SENTENCES = 12, 6
 _MOST_COLORS = 8  # With more tasks, bands and a legend would hide the curves.
 _DIFFERENCES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)  # Of the mean, where the user names none.
@@ -115,7 +115,8 @@ class Spread:
             asked = cells.merge(pd.DataFrame({"share": _DIFFERENCES}), "cross")
             asked = asked.assign(difference=asked["share"] * asked["mean"].abs())
             is_lost = asked["difference"] < _SMALLEST_EFFECT * asked["std"]
-            asked = asked.loc[(asked["difference"] > 0) & ~is_lost].groupby(CELL).head(_PLANS)
+            is_fixed = asked["std"] <= ROUNDING * asked["mean"].abs()
+            asked = asked.loc[(asked["difference"] > 0) & ~is_lost & ~is_fixed].groupby(CELL).head(_PLANS)
         rows = rows.merge(asked.loc[:, [*CELL, "difference"]])
         columns = [*CELL, "difference", "seeds", "low", "high", "n_runs", "note", "n_failed"]
         if rows.empty:
@@ -256,13 +257,13 @@ class Spread:
         blocks: list[Block] = [
             "With this many seeds in each of two unpaired conditions that spread like these runs, a t-test finds the "
             "difference four times in five. Conditions that share their seeds often need fewer. Unless a difference "
-            f"was given, they are the first {_PLANS} of {join(map(percent, _DIFFERENCES))} of the mean that reach a "
+            f"was given, they are the first {_PLANS} of {join(map('{:.0%}'.format, _DIFFERENCES))} of the mean that reach a "
             "fifth of the standard deviation between seeds."
         ]
         if rows:
             blocks.append(Table(pd.DataFrame(rows), "The seeds to train, as in seeds_needed.csv."))
         if unplanned := len(self.final_intervals) - len(plans.drop_duplicates(CELL)):
-            blocks.append(Note(f"There is no plan for {count(unplanned, 'result')} with a mean near zero, or none."))
+            blocks.append(Note(f"Left out for being near zero or constant: {count(unplanned, 'result')}."))
         return Section("Seeds needed", blocks)
 
     def _answer(self, row: Any, section: Section | None) -> Answer:
@@ -382,5 +383,5 @@ def runs_cell(row: Any) -> str | int:
 def digits_for(row: Any) -> int:
     """Enough decimals to show two figures of the interval's width, or three of an estimate that has none."""
     width = row["high"] - row["low"]
-    size = width if width > 0 else abs(row["estimate"]) / 10
+    size = width if width > ROUNDING * abs(row["estimate"]) else abs(row["estimate"]) / 10
     return int(np.clip(1 - math.floor(math.log10(size)), 0, 8)) if 0 < size < math.inf else 2
