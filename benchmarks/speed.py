@@ -103,9 +103,9 @@ def calls() -> Iterator[Contender]:
 
 def tiny() -> Iterator[Contender]:
     """A step of 32 tiny seeds, from Python"""
-    seeds, steps = 32, 100
-    mine = {"seeds": seeds, "steps": 4 * steps}
-    yield Contender("geomjax.train", sys.executable, "addition", "further_steps", [mine], 4 * steps)
+    seeds, steps = 32, 50
+    mine = {"seeds": seeds, "steps": 8 * steps}
+    yield Contender("geomjax.train", sys.executable, "addition", "further_steps", [mine], 8 * steps)
     yield pytorch("torch.func.vmap ensemble", "addition", {"seeds": seeds, "steps": steps}, share=steps)
     each = [{"seeds": seeds // CORES, "steps": steps, "parts": CORES}] * CORES
     yield pytorch("the same, a process a core", "addition", *each, share=steps)
