@@ -27,7 +27,7 @@ SMALL = [
 
 @pytest.fixture(autouse=True)
 def no_figures(monkeypatch):
-    monkeypatch.setattr(style, "render", lambda *_: {"png": (ROOT / "docs/figures/cost-per-run.png").read_bytes()})
+    monkeypatch.setattr(style, "render", lambda *_: {"png": (ROOT / "docs/figures/heads-direct.png").read_bytes()})
 
 
 def test_a_masked_model_learns_from_context_and_is_dissected_over_seeds(tmp_path):

@@ -20,7 +20,7 @@ MINE = "A sentence of my own.\n"
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    picture = (ROOT / "docs/figures/cost-per-run.png").read_bytes()
+    picture = (ROOT / "docs/figures/heads-direct.png").read_bytes()
     monkeypatch.setattr(style, "render", lambda *_: {"png": picture})
     monkeypatch.setattr(paper, "_figure_files", lambda _: [])
 
