@@ -91,7 +91,7 @@ class Recipe:
             return head.apply({"params": weights[0]}, x, weights[1])
 
         of_head = narrow["params"].get("head", {}), narrow["params"][config.last_stack]["token_embedding"]
-        total = total_loss(logits_of, of_head, output.embedding, examples.labels, scored_BT, self.label_smoothing)
+        total: Any = total_loss(logits_of, of_head, output.embedding, examples.labels, scored_BT, self.label_smoothing)
         return total / jnp.maximum(scored_BT.sum(), 1), {}
 
     def _zero_embedding(self, config: TransformerConfig, params: Any) -> Any:

@@ -160,7 +160,8 @@ class Trainer:
             for steps, arguments in self.dispatches(done, last):
                 state, summary = self.advance(state, *arguments)
                 if is_untried:
-                    _refuse_untrainable(*self.mesh.fetch(summary), done + 1)
+                    totals, diverged_at = self.mesh.fetch(summary)
+                    _refuse_untrainable(totals, diverged_at, done + 1)
                     is_untried = False
                 summaries.append(summary)
                 running.append((len(steps), summary))
