@@ -14,7 +14,7 @@ from geomjax.directional.suppression import split_off_edit, with_gate
 from geomjax.models import Batch, Transformer, TransformerConfig
 from geomjax.models.head import Head
 from geomjax.token_loss import total_loss
-from geomjax.training import Condition, Objective, Scalar
+from geomjax.training import Condition, Objective, Scalar, cross_entropy
 
 
 class Examples(NamedTuple):
@@ -81,10 +81,13 @@ class Recipe:
         narrow = jax.tree.map_with_path(
             lambda path, weight: weight if path[-1].key.endswith("_embedding") else weight.astype(self.dtype), params
         )
-        model = Transformer(config, self.dropout).without_head()
+        model = Transformer(config, self.dropout)
+        model = model.without_head() if config.head else model
         output: Any = model.apply(narrow, examples.batch, dropout_key=key, intervention=edit)
         scored_BT = examples.batch.tokens.mask if examples.scored is None else examples.scored
-        assert config.head is not None
+        if config.head is None:  # A classifier, whose few logits need no chunks.
+            losses_BT = cross_entropy(output.logits, examples.labels, self.label_smoothing)
+            return jnp.where(scored_BT, losses_BT, 0).sum() / jnp.maximum(scored_BT.sum(), 1), {}
         head = Head(config.head, config.stack())
 
         def logits_of(weights: Any, x: Array) -> Any:
