@@ -254,10 +254,11 @@ class Spread:
             }
             for row in plans.to_dict("records")
         ]
+        shares = join(f"{share:.0%}" for share in _DIFFERENCES)
         blocks: list[Block] = [
             "With this many seeds in each of two unpaired conditions that spread like these runs, a t-test finds the "
             "difference four times in five. Conditions that share their seeds often need fewer. Unless a difference "
-            f"was given, they are the first {_PLANS} of {join(map('{:.0%}'.format, _DIFFERENCES))} of the mean that reach a "
+            f"was given, they are the first {_PLANS} of {shares} of the mean that reach a "
             "fifth of the standard deviation between seeds."
         ]
         if rows:
