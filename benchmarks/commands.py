@@ -23,9 +23,11 @@ def run_command(*arguments: object, checkout: pathlib.Path = ROOT) -> Cost:
     with tempfile.TemporaryFile("w+") as messages:
         environment = os.environ | {"PYTHONPATH": str(checkout)}
         process, together = psutil.Popen(command, stdout=messages, stderr=messages, env=environment), 0
+        next_look = start
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-            together = max(together, _with_workers(process))
-            time.sleep(0.1)
+            if time.perf_counter() > next_look:  # Listing processes takes from the cores that are being timed.
+                together, next_look = max(together, _with_workers(process)), time.perf_counter() + 0.5
+            time.sleep(0.05)
         _, status, usage = ended
         if status:
             messages.seek(0)
