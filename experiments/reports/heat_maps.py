@@ -39,10 +39,10 @@ def heat_map(
 
 def answer_figure(name: str, caption: str, cells: pd.DataFrame) -> Figure:
     """An explanation's matrix: what was read runs down, and what was predicted runs across."""
-    largest = float(cells["contribution"].abs().max()) or 1
+    largest = float(np.abs(cells["contribution"].to_numpy()).max()) or 1
     panel = HeatMap(
         cells,
-        Names("position", "input", "side" if cells["side"].nunique() > 1 else None),
+        Names("position", "input", "side" if len(set(cells["side"])) > 1 else None),
         Names("column", "predicted"),
         value="contribution",
         scale="contribution to the logit less the mean",
@@ -56,7 +56,7 @@ def answer_figure(name: str, caption: str, cells: pd.DataFrame) -> Figure:
 def contributions_figure(table: pd.DataFrame, scale: str) -> Figure:
     """Terms of layers as a grid, with the rest written below it; the strongest neurons, or any others, as bars."""
     if "neuron" in table:
-        strongest = table["contribution"].abs().where(table["neuron"].notna()).nlargest(20).index
+        strongest = table.dropna(subset="neuron").sort_values("contribution", key=abs, ascending=False).index[:20]
         table = table.loc[strongest].drop(columns="layer")
     if "layer" not in table:
         labels = table["token"].fillna(table["term"]) if "token" in table else table["term"]

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,7 @@ def agreement_tables(found: Found, words_of: Callable[[ModelReference], pd.DataF
             for measure, (value, chance) in values.items():
                 pair = {"first": first.run, "second": second.run}
                 rows.append(labels | pair | {"measure": measure, "value": value, "chance": chance})
-    pairs = pd.DataFrame(rows)
+    pairs: Any = pd.DataFrame(rows)
     if not rows or pairs["value"].isna().all():
         return {}
     pairs = pairs.astype({"step": "Int64"})
@@ -48,7 +49,7 @@ def compare(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, tuple[float,
 
     Sizes, since two classifiers that predict opposite labels for the same reasons give opposite signs.
     """
-    sizes = _on_shared_words(first, second).abs()
+    sizes: Any = _on_shared_words(first, second).abs()
     sizes = sizes.loc[sizes.groupby("sentence")["first"].transform("size") >= _FEWEST_WORDS]
     ranks, counts = sizes.groupby("sentence").rank(), sizes.groupby("sentence").size()
     ranks -= ranks.groupby("sentence").transform("mean")
@@ -72,4 +73,4 @@ def _on_shared_words(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
     both = pd.DataFrame(each).sort_index()
     is_shared = both.notna().all(axis=1)
     word = (is_shared.cumsum() - is_shared).rename("word")
-    return both.groupby(["sentence", word]).sum()
+    return pd.DataFrame(both.groupby(["sentence", word]).sum())

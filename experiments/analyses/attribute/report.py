@@ -9,7 +9,20 @@ import pandas as pd
 from ...estimates.frames import groups_of, where
 from ...inference.terms.explanation import Explanation, lines_of, matrix_rows
 from ...reports.heat_maps import answer_figure
-from ...reports.kit import Answer, Block, Curves, Figure, Page, Section, Shaded, Table, count, interval_of, verdict
+from ...reports.kit import (
+    RUNS_FAILED,
+    Answer,
+    Block,
+    Curves,
+    Figure,
+    Page,
+    Section,
+    Shaded,
+    Table,
+    count,
+    interval_of,
+    verdict,
+)
 from .agreement import RANKS, TOP
 from .faithfulness import GRADIENT, OURS, RANDOM
 
@@ -79,7 +92,7 @@ def page_over_runs(tables: Tables, page: Page) -> Page:
         )
         sections.append(Section("Do seeds agree?", [_AGREEMENT, Table(shown, "Each pair's values are in pairs.csv.")]))
         for suffix, row in _by_task(where(rows, measure=RANKS)):
-            said = verdict(row["low"], row["high"], side="above", margin=_LEAST_AGREEMENT)
+            said = _is_positive(row, _LEAST_AGREEMENT, "runs")
             question, meaning = (
                 f"Do seeds rank words alike, beyond chance{suffix}?",
                 "rank correlation within a sentence",
@@ -94,7 +107,7 @@ def page_over_runs(tables: Tables, page: Page) -> Page:
         picture, section = _faithfulness(of_table, f"{_MASKING} Intervals are over new seeds and sentences.")
         answers += _leads(of_table["lead"], section, "runs")
         sections.append(section)
-    if len(shares := of_table.get("source_share", variance.iloc[:0])):
+    if (shares := of_table.get("source_share")) is not None:
         listed = Table(shares.filter(["task", "variant", "estimate", "low", "high"]), "Over new seeds and sentences.")
         sections.append(Section("Source and prefix", [_SHARE, listed]))
         answers += [_share(shares.iloc[0], sections[-1])] if len(shares) == 1 else []
@@ -106,7 +119,7 @@ def page_over_runs(tables: Tables, page: Page) -> Page:
 def _faithfulness(tables: Tables, text: str) -> tuple[Figure, Section]:
     masking = tables["masking"]
     tasks = groups_of(masking) if "task" in masking else pd.Series("", masking.index)
-    labels = {"xlabel": "tokens masked, %", "ylabel": "fall in the answer's probability"}
+    labels: Any = {"xlabel": "tokens masked, %", "ylabel": "fall in the answer's probability"}
     panels = [
         Curves(rows, "percent", series="order", title=str(task) if tasks.nunique() > 1 else "", **labels)
         for task, rows in masking.groupby(tasks, sort=False)
@@ -122,10 +135,16 @@ def _leads(leads: pd.DataFrame, section: Section, units: str) -> list[Answer]:
     answers = []
     for order, name in ((GRADIENT, GRADIENT), (RANDOM, "a random order")):
         for suffix, row in _by_task(where(leads, order=order)):
-            said = verdict(row["low"], row["high"], side="above", margin=_LEAST_LEAD, units=units)
+            said = _is_positive(row, _LEAST_LEAD, units)
             question = f"Is it more faithful than {name}{suffix}?"
             answers.append(Answer(question, said, interval_of(row), "lead in AOPC", section=section))
     return answers
+
+
+def _is_positive(row: Any, margin: float, units: str) -> str:
+    if row.get("n_failed"):
+        return RUNS_FAILED
+    return verdict(row["low"], row["high"], side="above", margin=margin, units=units)
 
 
 def _share(row: Any, section: Section) -> Answer:

@@ -62,7 +62,7 @@ def answers_to(inference: Inference, sentences: Sequence[Sentence], intervention
     places = [answer_positions(checkpoint, one) for one in sentences]
     queries = [Query(one, positions, [0] * len(positions)) for one, positions in zip(sentences, places, strict=True)]
     return [
-        Answer(query._replace(ids=ids.tolist()), len(query.sentence.ids), " ".join(checkpoint.logit_names(ids)))
+        Answer(query._replace(ids=ids.tolist()), len(query.sentence.ids), " ".join(checkpoint.logit_names(list(ids))))
         for query, ids in zip(queries, predictions(inference, queries, intervention), strict=True)
     ]
 

@@ -137,7 +137,7 @@ class Splitter:
                 chosen=tuple(self._checkpoint.logit_names(chosen[row, at].tolist())),
                 terms=terms,
                 term_tokens=term_tokens,
-                contributions=contributions[row][np.ix_(numbers, at)],
+                contributions=contributions[row, numbers][:, at],
                 logits=whole[row, at],
             )
         indicators, vectors = split.values
