@@ -195,7 +195,7 @@ class Model(Checkpoint):
         (result,) = self._split([sentence], budget, choice, intervention)
         assert result.logits is not None
         named = [one for one in (choice.token_id, choice.versus_id) if one is not None]
-        return Attribution.at(result.logits, position, self.logit_names(named))
+        return Attribution.at(result.logits, position, self.logit_names(named), self.model.config.has_softmax)
 
     def explain(
         self,

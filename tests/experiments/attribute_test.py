@@ -80,6 +80,7 @@ def test_a_continuation_is_explained_under_an_edit():
     centred = logits[range(4), [PIECES.index(piece) for piece in " sat"]] - logits.mean(1)
     np.testing.assert_allclose(found.contributions.sum(0), centred, atol=1e-5)
     assert (np.tril(found.contributions[5:8]) == 0).all(), "no token acts before it is read"
+    assert model.explain("a cat", max_tokens=3).answer == model.generate("a cat", 3)
 
 
 def test_narrow_weights_are_computed_again_to_the_same_contributions():

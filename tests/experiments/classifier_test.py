@@ -52,6 +52,16 @@ def test_a_tokens_logit_splits_into_terms():
         model.attribute("a cat", "maybe")
 
 
+@pytest.mark.parametrize("by", ["branch", "token"])
+def test_no_mean_is_taken_from_logits_that_stand_alone(by):
+    model = classifier("encoder")
+    config = model.transformer.config
+    config = dataclasses.replace(config, classifier=dataclasses.replace(config.classifier, softmax=False))
+    split = dataclasses.replace(model, model=model.transformer.clone(config=config)).attribute("a cat", "yes", by=by)
+    np.testing.assert_allclose([split.logit, split.contributions.sum()], model.logits("a cat")[2], atol=1e-5)
+    assert "mean" not in repr(split)
+
+
 def test_only_the_new_head_is_drawn():
     base = Model.of(tiny("encoder"))
     model = base.with_labels(LABELS, seed=3)

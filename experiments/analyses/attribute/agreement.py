@@ -41,7 +41,10 @@ def agreement_tables(found: Found, words_of: Callable[[ModelReference], pd.DataF
         for measure, least in ((RANKS, -1), (TOP, 0))
     ]
     chances = pairs.groupby(keys, as_index=False)["chance"].mean()
-    return {"pairs": pairs, "agreement": pd.concat(intervals, ignore_index=True).drop(columns="p").merge(chances)}
+    return {
+        "pairs": pairs,
+        "agreement": pd.concat(intervals, ignore_index=True).drop(columns=["p", "p_adjusted"]).merge(chances),
+    }
 
 
 def compare(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, tuple[float, float]]:

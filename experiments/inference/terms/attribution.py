@@ -52,6 +52,7 @@ class Attribution:
         logit: That difference, from the ordinary forward pass.
         contributions: By the terms' names. They sum to `logit`.
         term_tokens: The token or word that each term stands for. A word's term has its first token's number.
+        has_softmax: False for a regression's score or a multi-label logit, from which no mean is subtracted.
     """
 
     of: tuple[str, ...]
@@ -59,13 +60,21 @@ class Attribution:
     logit: float
     contributions: pd.Series
     term_tokens: dict[str, str]
+    has_softmax: bool = True
 
     @classmethod
-    def at(cls, terms: LogitTerms, position: int, of: Sequence[str]) -> "Attribution":
+    def at(cls, terms: LogitTerms, position: int, of: Sequence[str], has_softmax: bool = True) -> "Attribution":
         column = terms.positions.index(position)
         values = pd.Series(terms.contributions[:, column], pd.Index(terms.terms, name="term"), name="contribution")
         logit, term_tokens = float(terms.logits[column]), dict(terms.term_tokens)
-        return cls(of=tuple(of), position=position, logit=logit, contributions=values, term_tokens=term_tokens)
+        return cls(
+            of=tuple(of),
+            position=position,
+            logit=logit,
+            contributions=values,
+            term_tokens=term_tokens,
+            has_softmax=has_softmax,
+        )
 
     @classmethod
     def of_split(cls, checkpoint: Checkpoint, query: Query, split: Contributions, by: str) -> "Attribution":
@@ -85,6 +94,7 @@ class Attribution:
             logit=float(split.logits[0]),
             contributions=pd.Series(values, name="contribution").rename_axis("term"),
             term_tokens=term_tokens,
+            has_softmax=checkpoint.model.config.has_softmax,
         )
 
     def to_frame(self) -> pd.DataFrame:
@@ -114,7 +124,7 @@ class Attribution:
 
     def _title(self) -> str:
         named, *other = (f"logit({notebook.visible(token)})" for token in self.of)
-        return f"{named} − {other[0] if other else 'mean logit'}"
+        return f"{named} − {other[0] if other else 'mean logit'}" if other or self.has_softmax else named
 
     def _about(self, term: str) -> dict[str, Any]:
         kind, *numbers = term.split(".")
