@@ -40,7 +40,8 @@ def test_greedy_generation(name, tmp_path):
     reference, model = both(name, tmp_path)
     end = reference.generation_config.eos_token_id
     for ids, found in zip(PROMPTS, model.generate(list(map(spelt, PROMPTS)), 12), strict=True):
-        whole = reference.generate(torch.tensor([ids]), max_new_tokens=12, do_sample=False, num_beams=1)[0].tolist()
+        # Its cache fails in a T5 whose decoder is deeper than its encoder.
+        whole = reference.generate(torch.tensor([ids]), max_new_tokens=12, do_sample=False, use_cache=False)[0].tolist()
         expected = spelt(whole[1 if reference.config.is_encoder_decoder else len(ids) :]).split()
         assert [word for word in found.split() if word != f"w{end}"] == [word for word in expected if word != f"w{end}"]
 

@@ -23,7 +23,7 @@ def make_page(
     how = "zero" if options.method == "zero" else "its mean over the pairs' tokens, first and end tokens apart"
     method = (
         f"A head's output is set to {how}, at every position, during beam search. Intervals are over sentences, "
-        "paired with the unedited model's, and each holds alone."
+        "by the jackknife, paired with the unedited model's. Each holds alone."
     )
     shown = changes.assign(shown=[interval_of(row) for row in changes.to_dict("records")])
     listed = shown.pivot(index="ablated", columns="metric", values="shown").loc[order].rename(columns=_METRICS)
@@ -56,6 +56,7 @@ def make_page(
         picture=Figure("changes", "The largest falls in BLEU, with 95% intervals over sentences.", [panel]),
         cautions=cautions,
         sections=[section, examples],
+        methods=[method],
     )
 
 

@@ -57,7 +57,7 @@ def score(hypotheses: Sequence[str], references: Sequence[str], tokenizer: str =
 def pseudo_values(hypotheses: Sequence[str], references: Sequence[str], tokenizer: str) -> dict[str, np.ndarray]:
     """For each metric, the jackknife's value for each sentence, shifted so that their mean is the corpus's score.
 
-    A corpus score is no mean of its sentences' own. Resampling these stands for resampling it, to first order.
+    A corpus score is no mean of its sentences' own. An interval for the mean of these is one for it, to first order.
     """
     scorer, tokenized = _prepared(hypotheses, references, tokenizer)
     found, metrics = {}, {"bleu": functools.partial(_bleu, is_sentence=False), "chrf": _chrf}
