@@ -171,7 +171,10 @@ class Runs:
         return self._with_diverged(pd.concat(pieces, ignore_index=True).astype({"step": "Int64"}))
 
     def _with_diverged(self, table: pd.DataFrame) -> pd.DataFrame:
-        """So that `variance_report` can name even those that left no row."""
+        """So that `variance_report` can name even those that left no row; and say what the seeds drew."""
+        first = self._found.models[0]
+        if first.in_study and (drawn := (read_manifest(locate(first.location)) or {}).get("start", {}).get("drawn")):
+            table.attrs["drawn"] = drawn
         if self.diverged:
             table.attrs["diverged"] = self.diverged
         return table

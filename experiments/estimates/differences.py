@@ -10,6 +10,7 @@ import pandas as pd
 from ... import stats
 from ...stats.codes import group_codes
 from ...stats.failures import RECORD
+from ...stats.forks import with_forks_as_seeds
 from .frames import group_numbers
 
 ADJUSTMENT = "Holm's adjustment"  # As reports name it.
@@ -67,7 +68,7 @@ def by_seed(table: pd.DataFrame, value: str, keys: list[str]) -> pd.DataFrame:
 
     In `table` and in the result, RECORD marks what has failed.
     """
-    table = table.loc[table[RECORD] | table[value].notna()]
+    table = with_forks_as_seeds(table.loc[table[RECORD] | table[value].notna()])
     summary = {value: (value, "mean"), "size": (value, "size"), RECORD: (RECORD, "any")}
     cells = table.groupby([*keys, "variant", "seed"], sort=False, dropna=False).agg(**summary).reset_index()
     whole = cells.groupby(group_codes(cells, keys))["size"].transform("max")

@@ -11,6 +11,7 @@ from geomjax.errors import InputError
 
 from ... import stats
 from ...stats.failures import RECORD
+from ...stats.forks import with_forks_as_seeds
 from ...stats.results import join_notes
 from .differences import against_baseline, paired_differences, with_adjusted_p
 from .estimate import ABOUT, GROUP, NO_UNITS, TRAITS, added_within, keys_of, presented, unlogged
@@ -110,7 +111,7 @@ class OverRuns:
 
     def _paired(self) -> pd.DataFrame:
         """Each condition less its baseline, where they share seeds, paired by seed and by unit. Logs stay logs."""
-        runs = self._runs.assign(condition=groups_of(self._runs))
+        runs = with_forks_as_seeds(self._runs).assign(condition=groups_of(self._runs))
         families = [rows for _, rows in runs.groupby("task", sort=False)] if "variant" in runs else [runs]
         tables = []
         for pair in (pair for family in families for pair in against_baseline(family["condition"])):

@@ -126,7 +126,8 @@ class Start(Beginning):
 
         identity = digest(self.digest, tokenizer_digest(self._model))
         facts = {"name": self._model.name, "weights": {"the model": identity}, "shared": self.digest}
-        facts |= {"drawn": "adapters" if self._adapters else "new head", **self._model.origin}
+        drawn = {"new head": self._new, "adapters": self._adapters, "extra weights": extra}
+        facts |= {"drawn": " and ".join(name for name in drawn if drawn[name]), **self._model.origin}
         # The model that was loaded stays in memory, beside each device's copy of what is frozen.
         held = sum(x.nbytes for x in jax.tree.leaves((self._model.params, self._frozen)))
         return dataclasses.replace(data, facts=data.facts | {"start": facts}, save=save, shared_bytes=held)

@@ -6,7 +6,7 @@ from typing import Any
 
 import geomjax
 
-from ....conditions import ORDER_SEED
+from ....conditions import DROPOUT_SEED, ORDER_SEED
 from ....store.kinds import LANGUAGE_MODEL, PRETRAINING, TRANSLATION
 from ..wording import count, join
 
@@ -52,7 +52,11 @@ def _training(manifest: Manifest) -> Iterator[str]:
     if "steps" in flags:
         text += f" for {count(flags['steps'], 'step')}"
     variants, conditions = flags.get("variants") or [], flags.get("condition") or []
-    if "seeds" in flags:
+    start = manifest.get("start") or {}
+    if "step" in start:
+        text += f", as {count(flags['seeds'], 'fork')} of each of {count(len(start['weights']), 'run')} at step {start['step']:,}"
+    elif "seeds" in flags:
+        text += f" from the weights of {start['name']}" if start.get("name") else ""
         text += f", with {count(flags['seeds'], 'seed')}"
         text += " each" if len(tasks) > 1 else ""
     if len(variants) > 1:
@@ -66,8 +70,10 @@ def _training(manifest: Manifest) -> Iterator[str]:
     fixed = {name: value for name, value in flags.items() if name not in overruled and value is not None}
     if overruled & {"layers", "encoder_layers"}:
         fixed = {name: value for name, value in fixed.items() if "layers" not in name}
-    if streams := _varying(fixed, overruled):
-        yield f"Seeds differ in their {join(streams)}."
+    if streams := _varying(fixed, overruled, start.get("drawn") if start else _STREAMS["initialisation"]):
+        yield f"{'Forks' if 'step' in start else 'Seeds'} differ in their {join(streams)}."
+    if "step" in start:
+        yield "The forks of one run count as one cluster in every interval and test."
     if manifest.get("kind") in _MODELS:  # The flags of a user's own task may mean anything.
         yield from _recipe(fixed, is_translation=manifest["kind"] == TRANSLATION)
     if steps := manifest.get("checkpoint_steps"):
@@ -100,9 +106,13 @@ def _recipe(fixed: Manifest, *, is_translation: bool) -> Iterator[str]:
         yield f"Training used {join(recipe)}."
 
 
-def _varying(flags: Manifest, overruled: set[str]) -> list[str]:
-    idle = {"order": ORDER_SEED in flags or ORDER_SEED in overruled, "dropout": flags.get("dropout") == 0}
-    names = _STREAMS if "dropout" in flags else _STREAMS | {"dropout": "any dropout masks"}
+def _varying(flags: Manifest, overruled: set[str], drawn: str | None) -> list[str]:
+    """`drawn` names the weights that each seed draws, if any."""
+    idle = {"initialisation": not drawn, "order": ORDER_SEED in flags or ORDER_SEED in overruled}
+    idle["dropout"] = flags.get("dropout") == 0 or DROPOUT_SEED in overruled
+    names = (
+        _STREAMS | {"initialisation": drawn or ""} | ({} if "dropout" in flags else {"dropout": "any dropout masks"})
+    )
     streams = flags.get("vary", []) if flags.get("seeds", 1) > 1 else []
     return [names[stream] for stream in streams if not idle.get(stream)]
 
