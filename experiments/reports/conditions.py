@@ -6,17 +6,24 @@ from typing import Any
 import pandas as pd
 
 from ...stats.codes import group_codes
-from ..conditions import ORDER_SEED, condition_of, without_order
+from ..conditions import without_order
 from ..estimates.differences import ADJUSTMENT, against_baseline, by_seed, paired_differences
 from ..estimates.over_runs import PAIRED
-from .crossed import CROSSED_METHOD, initialisation_against_order
+from .crossed import CROSSED_METHOD, crossed_streams, initialisation_against_order, with_stream_seeds
 from .differences import report_differences
 from .kit import Page, covers
 from .shapes import series_name
 
 
 def with_conditions(
-    page: Page, final: pd.DataFrame, value: str, by: list[str], along: str | None, *, drop_failed: bool
+    page: Page,
+    final: pd.DataFrame,
+    value: str,
+    by: list[str],
+    along: str | None,
+    *,
+    drop_failed: bool,
+    drawn: str | None = None,
 ) -> tuple[Page, dict[str, pd.DataFrame]]:
     """`final` has variant, seed and step, and a row for each run at the step where conditions are compared."""
     final = final.dropna(subset=["variant", "seed"]).astype({"variant": str})
@@ -24,12 +31,11 @@ def with_conditions(
     if final.duplicated(["series", "variant", "seed"]).any():  # Runs that repeat a seed have no one partner.
         return page, {}
     varying = [name for name in by if final.loc[:, name].nunique() > 1]
-    orders = [condition_of(variant).get(ORDER_SEED) for variant in final["variant"]]
-    final = final.assign(variant=final["variant"].map(without_order), **{ORDER_SEED: orders})
+    final = with_stream_seeds(final).assign(variant=final["variant"].map(without_order))
 
     answers, sections, tables, methods = [], [], {}, [*page.methods]
-    if final.loc[:, ORDER_SEED].nunique() > 1:
-        answer, section, tables["crossed"] = initialisation_against_order(final, value, value, [*by, "variant"])
+    if crossed_streams(final):
+        answer, section, tables["crossed"] = initialisation_against_order(final, value, value, [*by, "variant"], drawn)
         answers.append(answer)
         sections.append(section)
         methods.append(CROSSED_METHOD)

@@ -6,30 +6,63 @@ from typing import Any
 import pandas as pd
 
 from ... import stats
-from ..conditions import ORDER_SEED
+from ...stats.forks import parent_of
+from ..conditions import DROPOUT_SEED, ORDER_SEED, STREAM_SEEDS, condition_of
 from .kit import CANNOT_TELL, TOO_FEW, Answer, Section, Table, count, percents
 from .shapes import names_of, varying
 
 CROSSED_METHOD = "Variance is split between initialisation and data order by restricted maximum likelihood."
-_FACTORS = {"seed": "initialisation", ORDER_SEED: "data order", "residual": "their interaction"}
+_STREAMS = {ORDER_SEED: "data order", DROPOUT_SEED: "dropout"}
+
+
+def with_stream_seeds(final: pd.DataFrame) -> pd.DataFrame:
+    """Adds order_seed and dropout_seed, from the column variant."""
+    conditions = [condition_of(variant) for variant in final["variant"]]
+    return final.assign(**{name: [one.get(name) for one in conditions] for name in STREAM_SEEDS})
+
+
+def crossed_streams(final: pd.DataFrame) -> list[str]:
+    return [name for name in STREAM_SEEDS if name in final and final.loc[:, name].nunique() > 1]
 
 
 def initialisation_against_order(
-    final: pd.DataFrame, value: str, name: str, by: Sequence[str]
+    final: pd.DataFrame, value: str, name: str, by: Sequence[str], drawn: str | None = None
 ) -> tuple[Answer, Section, pd.DataFrame]:
-    """With the section's table. `final` has a row for each seed and order_seed, in each group of `by`."""
-    found = stats.crossed_variance(final, value=value, factors=["seed", ORDER_SEED], by=list(by))
-    found = found.rename(columns={"estimate": "variance"}).assign(factor=found["factor"].replace(_FACTORS))
+    """With the section's table. `final` has a row for each seed and `crossed_streams`, in each group of `by`.
+
+    `drawn` is what a seed draws, such as a new head, if that is not all its initial weights.
+    """
+    streams, final = crossed_streams(final), final.assign(seed=final["seed"].map(parent_of))
+    factors = {"seed": drawn or "initialisation"} | {stream: _STREAMS[stream] for stream in streams}
+    found = stats.crossed_variance(final, value=value, factors=list(factors), by=list(by))
+    named_factors = found["factor"].replace(factors | {"residual": "their interaction"})
+    found = found.rename(columns={"estimate": "variance"}).assign(factor=named_factors)
+    levels = [
+        count(final.loc[:, one].nunique(), "dropout seed" if one == DROPOUT_SEED else "data order") for one in streams
+    ]
+    rest = [
+        f"{what.capitalize()} follows the initialisation's seed. "
+        for one, what in _STREAMS.items()
+        if one not in final or final.loc[:, one].isna().all()
+    ]
     found = found.loc[:, [*by, "factor", "variance", "low", "high", "share", "n_units", "note", "n_failed"]]
     text = (
         f"Each of {count(final.loc[:, 'seed'].nunique(), 'initialisation')} was trained on each of "
-        f"{count(final.loc[:, ORDER_SEED].nunique(), 'data order')}. The variances are those of a random-effects "
-        "model, fitted by restricted maximum likelihood. Dropout follows the initialisation's seed. With few of either "
-        "kind the intervals are wide, and the shares are rough."
+        f"{' and '.join(levels)}. The variances are those of a random-effects model, fitted by restricted maximum "
+        f"likelihood. {''.join(rest)}With few of any kind the intervals are wide, and the shares are rough."
     )
     named = found.assign(result=[one or name for one in names_of(varying(found.loc[:, list(by)]))])
-    section = Section("Initialisation against data order", [text, share_table(named, f"The variance of {name}.")])
-    return share_answer("Which matters more, initialisation or data order?", named, section), section, found
+    *others, last = factors.values()
+    section = Section(
+        f"{', '.join(others).capitalize()} against {last}", [text, share_table(named, f"The variance of {name}.")]
+    )
+    return (
+        share_answer(
+            f"Which matters {'most' if others[1:] else 'more'}, {', '.join(others)} or {last}?", named, section
+        ),
+        section,
+        found,
+    )
 
 
 def share_answer(question: str, shares: pd.DataFrame, section: Section) -> Answer:

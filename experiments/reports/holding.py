@@ -90,7 +90,7 @@ def _signs(spread: Spread, means: pd.DataFrame) -> pd.DataFrame:
         effect = values["value"].where(values["null"] == 0, np.log(values["value"]))
     values = values.assign(value=effect * np.sign(values["estimate"] - values["null"]))
     tests = _tests(values).rename(columns={"estimate": "size"})
-    rows = means.merge(tests.loc[:, [*CELL, "size", "p", "n_agreeing", "is_fixed"]])
+    rows = means.drop(columns="n_runs").merge(tests.loc[:, [*CELL, "size", "p", "n_agreeing", "n_runs", "is_fixed"]])
     rows = rows.loc[~rows["is_fixed"]].sort_values("size", ascending=False, kind="stable")
     labels = spread.labels_of(rows)
     quantities = quantities_of(labels, spread.quantity)
@@ -151,7 +151,9 @@ def _tests(values: pd.DataFrame) -> pd.DataFrame:
     tests = stats.mean_interval(values.loc[:, [*CELL, "run", "value"]], value="value", run="run", by=CELL)
     cells: Any = values.assign(agrees=values["value"] > 0).groupby(CELL)
     is_fixed = cells["value"].std() <= ROUNDING * cells["value"].mean().abs()
-    return tests.join(cells["agrees"].sum().rename("n_agreeing"), on=CELL).join(is_fixed.rename("is_fixed"), on=CELL)
+    # Any one fork can contradict a finding, though a test counts only their parents.
+    counts = cells["agrees"].agg(n_agreeing="sum", n_runs="size").assign(is_fixed=is_fixed)
+    return tests.drop(columns="n_runs").join(counts, on=CELL)
 
 
 def _telling(spread: Spread, means: pd.DataFrame) -> list[str]:

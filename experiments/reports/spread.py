@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ... import stats
+from ...stats import forks
 from ...stats.failures import RECORD, Tally
 from ...stats.outliers import outlying
 from ..estimates.frames import ENDS, stacked, where
@@ -96,8 +97,9 @@ class Spread:
         """series, task, run, step, value, and the mean and sd of the cell's other runs. All cells are one family."""
         cells, rows = [own for _, own in self.final.groupby(CELL)], []
         for own in cells:
-            values = own["value"].to_numpy(float)
-            if places := outlying(values, LEVEL / len(cells)):
+            values, unit = own["value"].to_numpy(float), forks.tested_units(own["run"])
+            if apart := outlying(np.bincount(unit, values) / np.bincount(unit), LEVEL / len(cells)):
+                places = [place for one in apart for place in np.flatnonzero(unit == one)]
                 others = np.delete(values, places)
                 rows.append(own.iloc[places].assign(others_mean=others.mean(), others_sd=others.std(ddof=1)))
         return pd.concat(rows) if rows else self.final.iloc[:0].assign(others_mean=[], others_sd=[])
@@ -148,7 +150,8 @@ class Spread:
 
     def cautions(self, diverged_at: Mapping[str, int] | None = None) -> list[str]:
         """Names the runs that failed or stop early, and says what was done to set like beside like."""
-        return [" ".join(lines) for lines in (self._failures(diverged_at or {}), self._matching()) if lines]
+        parts = (self._failures(diverged_at or {}), self._matching(), fork_cautions(self.values["run"].unique()))
+        return [" ".join(lines) for lines in parts if lines]
 
     def _failures(self, diverged_at: Mapping[str, int]) -> list[str]:
         lines, seen = [], set()
@@ -159,7 +162,10 @@ class Spread:
                 continue
             seen.add(cell)
             names = tuple(self._failed_run(str(run), step, diverged_at) for run, step in failed.items())
-            tally = Tally(names, len(failed), own.loc[:, "run"].nunique())
+            runs = own.loc[:, "run"].unique()
+            tally = Tally(
+                names, len(failed), len(runs), forks_a_parent=len(runs) / len(set(map(forks.parent_of, runs)))
+            )
             lines.append(f"{self.name_of({'series': series, 'task': task})}: {tally}.")
         if not lines:
             return []
@@ -386,3 +392,9 @@ def digits_for(row: Any) -> int:
     width = row["high"] - row["low"]
     size = width if width > ROUNDING * abs(row["estimate"]) else abs(row["estimate"]) / 10
     return int(np.clip(1 - math.floor(math.log10(size)), 0, 8)) if 0 < size < math.inf else 2
+
+
+def fork_cautions(runs: Collection[Any]) -> list[str]:
+    """Says that forks are not seeds. It is empty where no run is one."""
+    note = forks.note_of(len(runs), len(set(map(forks.parent_of, runs))))
+    return [f"The {note} in every interval and test, since forks share their parent's luck."] if note else []

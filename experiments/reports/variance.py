@@ -14,6 +14,7 @@ from ...stats import checks
 from ...stats.bounds import Bounds
 from ...stats.codes import group_codes
 from ...stats.failures import RECORD
+from ...stats.forks import parent_codes, with_forks_as_seeds
 from ...stats.groups import Roles, split
 from ...stats.results import beside
 from ..estimates.over_runs import OVER_RUNS
@@ -143,8 +144,10 @@ def variance_report(
         page = dataclasses.replace(page, methods=[*page.methods, BOUNDED_METHOD])
     if has_variants and "seed" in table:
         keys = [name for name in (task, *by[:-1]) if name]
-        final = _final_rows(spread, table, value, run, task, by)
-        page, more = with_conditions(page, final, value, keys, along, drop_failed=drop_failed)
+        final = _final_rows(spread, with_forks_as_seeds(table), value, run, task, by)
+        page, more = with_conditions(
+            page, final, value, keys, along, drop_failed=drop_failed, drawn=known_of_runs.get("drawn")
+        )
         tables |= more
     page = dataclasses.replace(page, answers=at_most(page.answers, _MOST_ANSWERS))
     flags = {"value": value, "run": run, "task": task, "along": along, "by": by, "runs": runs, "bounds": bounds}
@@ -250,6 +253,11 @@ def _shares(spread: Spread, *, are_shared: bool) -> pd.DataFrame:
         names = {"step": str(spread.along), "run": "seed", "residual": f"seed by {spread.along}"}
     else:
         return pd.DataFrame()
+    if (parents := parent_codes(rows["run"])) is not None:
+        # What was the seed's share is split between the parents and their forks.
+        names = {"run": "fork", "parent": "seed", "residual": names["residual"].replace("seed", "fork")}
+        rows = rows.assign(parent=parents)
+        factors = [factors[0], *["parent"] * bool(parents.any()), *factors[1:]]
     shown = list(dict.fromkeys(rows["series"]))[-MOST_PANELS:]  # Each fit takes a tenth of a second or more.
     found = stats.crossed_variance(rows.loc[rows["series"].isin(shown)], value="value", factors=factors, by="series")
     found = found.rename(columns={"estimate": "variance"}).assign(factor=found["factor"].replace(names))

@@ -7,16 +7,18 @@ import types
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 
 import geomjax
 from geomjax.checkpoints import orbax_store
 from geomjax.checkpoints.references import find_models
-from geomjax.checkpoints.study import StudyCheckpoints
+from geomjax.checkpoints.study import Run, StudyCheckpoints
 from geomjax.errors import InputError
 from geomjax.experiments.analyses.numbering import numbering_of
 from geomjax.experiments.inference import devices
-from geomjax.experiments.training.settings import StartOptions
+from geomjax.experiments.training.sampling import stream_seed
+from geomjax.experiments.training.settings import STREAMS, StartOptions
 from geomjax.experiments.training.start import Start
 from geomjax.experiments.training.trainer import Trainer
 from geomjax.models import Batch
@@ -175,6 +177,17 @@ def test_adapters_change_their_kernels_by_a_low_rank(model, tmp_path):
             "self_attention"
         ]["value"]
     )
+
+
+def test_a_report_tells_the_head_from_the_order_and_from_dropout(study, tmp_path):
+    runs = [Run("task", seed, None, (("order_seed", a), ("dropout_seed", b))) for seed, a, b in np.ndindex(3, 3, 3)]
+    table = pd.DataFrame([{"run": run.name, "seed": run.seed, "variant": run.label} for run in runs])
+    table.attrs = geomjax.load_runs(study).log.attrs
+    noise = np.random.default_rng(0).normal(0, 0.01, len(runs))
+    for stream, factor in [("initialisation", "new head"), ("order", "data order"), ("dropout", "dropout")]:
+        table["y"] = noise + [stream_seed(run, stream, STREAMS) for run in runs]
+        geomjax.variance_report(table, value="y", out=tmp_path / stream)
+        assert pd.read_csv(tmp_path / stream / "crossed.csv").set_index("factor")["share"][factor] > 0.99
 
 
 def test_tied_weights_stay_one_array():

@@ -5,6 +5,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+import scipy.stats
 
 import geomjax
 from geomjax.errors import InputError
@@ -88,6 +89,21 @@ def test_the_default_optimiser_does_not_replace_the_parents(parents, tmp_path):
 def test_forks_go_on_only_from_where_they_began(parents, forks):
     with pytest.raises(InputError, match=r"began as forks of .* at step 10, not as forks of .* at step 30"):
         fork(parents, forks, step=30, seeds=2)
+
+
+def test_a_report_counts_parents_and_pairs_forks_across_conditions(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.MultiIndex.from_product([["a", "b"], range(4), range(3), [1, 2]], names=["variant", "seed", "n", "step"])
+    table = table.to_frame(index=False)
+    table["run"] = table["variant"] + "-s" + table["seed"].astype(str) + "-fork" + table.pop("n").astype(str)
+    table["y"] = 5 * table["seed"] + table["step"] + rng.normal(size=len(table))
+    page = geomjax.variance_report(table, value="y", out=tmp_path)
+    last = table.query("step == 2").pivot_table("y", "seed", "variant")
+    paired = pd.read_csv(tmp_path / "paired.csv").iloc[0]
+    assert (paired["n_runs"], paired["p"]) == pytest.approx((4, scipy.stats.ttest_rel(last["b"], last["a"]).pvalue))
+    assert set(pd.read_csv(tmp_path / "variance.csv")["n_runs"]) == {4}
+    assert pd.read_csv(tmp_path / "shares.csv").groupby("factor")["share"].min()["seed"] > 0.9
+    assert "forks count as their" in page.read_text()
 
 
 def test_a_translation_study_is_forked_from_the_command_line(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .....stats.failures import rate_interval
+from .....stats.forks import parent_of
 from ....estimates.frames import where
 from ....reports.kit import (
     CANNOT_TELL,
@@ -123,7 +124,8 @@ def _stopped(study: Study) -> str:
     if not study.drop_failed:
         consequence += " There is no p-value or next-seed interval, unless --drop_failed asks for them among survivors."
     n_runs = len({*study.tasks, *study.diverged})
-    low, high = rate_interval(len(runs), n_runs)
+    n_parents = len(set(map(parent_of, {*study.tasks, *study.diverged})))
+    low, high = rate_interval(len(runs) * n_parents / n_runs, n_parents)
     rate = f"That is {len(runs) / n_runs:.0%} [{low:.0%}, {high:.0%}] of {n_runs} runs."
     return f"{count(len(runs), 'run')} diverged: {join(runs, most=len(runs))}. {rate} {consequence}"
 

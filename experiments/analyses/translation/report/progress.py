@@ -7,10 +7,10 @@ import pandas as pd
 from ..... import stats
 from .....stats.bounds import Bounds
 from .....stats.failures import RECORD
-from ....conditions import ORDER_SEED, condition_of, without_order
+from ....conditions import without_order
 from ....estimates.frames import groups_of, where
 from ....estimates.over_runs import OVER_RUNS
-from ....reports.crossed import initialisation_against_order
+from ....reports.crossed import crossed_streams, initialisation_against_order, with_stream_seeds
 from ....reports.kit import Answer, Section, Table, count, interval_of, join, number, span
 from ....reports.spread import diverged_sentence, runs_cell
 from ....reports.variance import spread_of
@@ -96,11 +96,10 @@ def crossed_orders(study: Study) -> Part | None:
     if score is None or "variant" not in table:
         return None
     final = study.with_failed(table).loc[lambda rows: rows["step"] == table["step"].max()]
-    orders = pd.Series([condition_of(variant).get(ORDER_SEED) for variant in final["variant"]], final.index)
-    if orders.nunique() < 2:
+    if not crossed_streams(final := with_stream_seeds(final)):
         return None
     group = [without_order(task.replace(", ", "+")) or "all" for task in final["task"]]
-    final = final.assign(**{ORDER_SEED: orders}, group=group)
+    final = final.assign(group=group)
     answer, section, shares = initialisation_against_order(final, score, f"final {score_name(score)}", ["group"])
     return Part(section, [answer], {"crossed": shares})
 

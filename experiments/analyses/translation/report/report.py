@@ -16,6 +16,7 @@ from ....conditions import without_order
 from ....estimates.frames import last
 from ....reports.kit import Block, Details, Page, Section, Table, count, join, save_table, write_page, write_paper
 from ....reports.kit.publishing import publishing
+from ....reports.spread import fork_cautions
 from ....store.folders import refuse_overwriting
 from ....store.kinds import LANGUAGE_MODEL, PRETRAINING
 from .corpus import corpus_quality
@@ -76,7 +77,7 @@ def write_report(
 def _page(tables: Study, quality: str | None, variant: str | None) -> tuple[Page, dict[str, pd.DataFrame]]:
     """With the tables behind it, by name."""
     parts = list(answer_questions(tables, quality))
-    cautions = [unfinished(tables), *(text for part in parts for text in part.cautions)]
+    cautions = [unfinished(tables), *fork_cautions(tables.tasks), *(text for part in parts for text in part.cautions)]
     if not tables.is_measured:
         title, reading = "Training so far" if cautions[0] else "Training", []
     elif tables.grouping == "variant":

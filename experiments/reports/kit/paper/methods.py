@@ -54,7 +54,8 @@ def _training(manifest: Manifest) -> Iterator[str]:
     variants, conditions = flags.get("variants") or [], flags.get("condition") or []
     start = manifest.get("start") or {}
     if "step" in start:
-        text += f", as {count(flags['seeds'], 'fork')} of each of {count(len(start['weights']), 'run')} at step {start['step']:,}"
+        parents = f"{count(len(start['weights']), 'run')} at step {start['step']:,}"
+        text += f", as {count(flags['seeds'], 'fork')} of each of {parents}"
     elif "seeds" in flags:
         text += f" from the weights of {start['name']}" if start.get("name") else ""
         text += f", with {count(flags['seeds'], 'seed')}"
