@@ -162,6 +162,13 @@ def first_state(trainer: Trainer, data: TrainingData) -> RunState:
     return trainer.fork(data.parents, data.first_step) if data.parents else trainer.start()
 
 
+def discard_untrained(stored: StudyCheckpoints) -> None:
+    """Removes a study whose first steps were refused. It has no checkpoint, and would refuse a mended config."""
+    if hosts.is_leader():
+        stored.folder.rmtree()
+        (stored.folder.parent / "manifest.json").unlink()
+
+
 def drop_weights(group: Group, keep_every: int | None, plan_steps: int, is_measured: Callable[[int], bool]) -> None:
     """Removes the checkpoints that --keep_every does not keep. The last two stay while training may need them."""
     if keep_every and hosts.is_leader():

@@ -12,6 +12,7 @@ from geomjax.errors import InputError
 
 from ....checkpoints.paths import PathLike, locate
 from ....stats.failures import RECORD
+from ....stats.forks import with_forks_as_seeds
 from ...estimates.frames import stacked, where
 from ...reports.conditions import with_conditions
 from ...reports.kit import (
@@ -35,7 +36,7 @@ from ...reports.kit import (
     write_paper,
 )
 from ...reports.kit.publishing import publishing
-from ...reports.spread import LEVEL, Spread, digits_for, diverged_sentence
+from ...reports.spread import LEVEL, Spread, digits_for, diverged_sentence, fork_cautions
 from ...reports.variance import spread_of
 from ...store.files import read_own_table, read_parquet
 from ...store.folders import refuse_overwriting
@@ -134,7 +135,8 @@ class _Report:
         )
         if self.by:
             final = self.final.assign(**{RECORD: self.final[self.value].isna()})
-            page, more = with_conditions(page, final, self.value, [], "step", drop_failed=self._drop_failed)
+            options = {"drop_failed": self._drop_failed, "drawn": self.manifest["start"].get("drawn")}
+            page, more = with_conditions(page, with_forks_as_seeds(final), self.value, [], "step", **options)
             tables |= more
         return page, tables
 
@@ -272,6 +274,7 @@ class _Report:
     def _cautions(self) -> Iterator[str]:
         if diverged := self.manifest.get("diverged"):
             yield diverged_sentence(diverged)
+        yield from fork_cautions(self.quality.loc[:, "run"].unique())
         n_runs, steps = self.manifest["n_runs"], self.manifest["flags"]["steps"]
         if self.step < steps or len(self.final) < n_runs:
             yield f"Unfinished: these are {len(self.final)} of {n_runs} runs, at step {self.step:,} of {steps:,}."

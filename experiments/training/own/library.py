@@ -31,7 +31,7 @@ from ..built_in import recipe_of
 from ..curves import Curves
 from ..design import Design
 from ..forks import Parents
-from ..groups import drop_weights
+from ..groups import discard_untrained, drop_weights
 from ..settings import ADAPTED, STREAMS, RunOptions, StartOptions
 from ..stages import leader_changing_tables, working_in
 from ..start import Beginning, Start
@@ -246,9 +246,7 @@ def _train(out: PathLike, task: OwnTask, settings: RunOptions, hardware: Hardwar
         try:
             training_stage.train(folder, design, hardware, drop, Curves(folder) if settings.tensorboard else None)
         except UntrainableError:
-            if hosts.is_leader():  # It has no checkpoint, and would refuse a mended config.
-                StudyCheckpoints(folder).folder.rmtree()
-                (folder / "manifest.json").unlink()
+            discard_untrained(StudyCheckpoints(folder))
             raise
         drop()
         hosts.wait_for_all()
