@@ -100,13 +100,19 @@ def test_an_entity_counts_only_whole_and_within_its_sentence():
     assert scores.macro_f1(words) == pytest.approx((2 / 3 + 0 + 2 / 3 + 0) / 4)
 
 
-@pytest.mark.parametrize(("skill", "least", "most"), [(0, 0, 0.07), (0.3, 0.8, 1)])
-def test_the_test_of_chance_has_its_level_and_power_on_skewed_labels_in_clusters(skill, least, most):
+@pytest.mark.parametrize(("skill", "least", "most"), [(0, 0.01, 0.07), (0.25, 0.9, 1)])
+def test_the_test_of_chance_has_its_level_and_power_in_clusters(skill, least, most):
     generator, found = np.random.default_rng(0), []
     for _ in range(400):
-        label, guess = generator.choice(3, (2, 200), p=[0.8, 0.15, 0.05])
+        label, guess = generator.choice(2, (2, 200))
         prediction = np.where(generator.random(200) < skill, label, guess)
         rows = pd.DataFrame({"example": range(200), "label": label, "prediction": prediction})
         found.append(scores.p_of_chance(pd.concat([rows] * 4)) < 0.05)  # A sentence's words are all alike.
     assert least <= np.mean(found) <= most
+
+
+def test_a_run_no_better_than_the_commonest_label_is_at_chance():
+    rows = pd.DataFrame({"example": range(200), "label": [0] * 180 + [1] * 20})
     assert scores.p_of_chance(rows.assign(prediction=0)) == 1
+    assert scores.p_of_chance(rows.assign(prediction=[0] * 150 + [1] * 50)) == 1
+    assert scores.p_of_chance(rows.assign(prediction=[0] * 190 + [1] * 10)) < 0.01

@@ -59,9 +59,8 @@ _NAMES = {
 _UNITS = {SENTENCES: "examples", WORDS: "words", TEXT: "texts", TRANSLATIONS: "translations"}
 _MOST_SHOWN = 25
 _CHANCE = (
-    "A run has left chance once its predictions agree with the labels more often than they would if shuffled: Cohen's "
-    "kappa above zero, by a one-sided test over sentences, at 5% over all its checkpoints. A run that always gives one "
-    "label never does. Such runs stay in every mean."
+    "A run has left chance once it is more accurate than the commonest label alone, and Cohen's kappa is above zero "
+    "by a one-sided test over sentences, at 5% over all its checkpoints. Runs at chance stay in every mean."
 )
 
 _Part = tuple[list[Answer], Section]

@@ -53,7 +53,8 @@ def macro_f1(rows: pd.DataFrame) -> float:
 def p_of_chance(rows: pd.DataFrame) -> float:
     """Tests, one-sided, whether predictions agree with their labels more often than they would if shuffled.
 
-    That is Cohen's kappa above zero, so a run that always gives one label is at chance however common the label is.
+    That is Cohen's kappa above zero. Even a random head on trained features may pass that, so p is also 1 where the
+    commonest label alone would be as accurate.
     Each row's excess is centred on both margins, and a sentence's words are summed, since they are not independent.
     """
     codes, names = pd.factorize(np.concatenate([rows["label"], rows["prediction"]]))
@@ -61,7 +62,7 @@ def p_of_chance(rows: pd.DataFrame) -> float:
     true, said = (np.bincount(side, minlength=len(names)) / len(rows) for side in (label, prediction))
     excess = (label == prediction) - true[prediction] - said[label] + true @ said
     sums = np.bincount(pd.factorize(rows["example"])[0], excess)
-    if len(sums) < 2 or sums.mean() < 1e-12:
+    if len(sums) < 2 or (label == prediction).sum() <= np.bincount(label).max():
         return 1.0
     error = sums.std(ddof=1) / np.sqrt(len(sums))
     return float(scipy.stats.t.sf(sums.mean() / max(error, 1e-300), len(sums) - 1))
