@@ -99,6 +99,8 @@ class Ablate(Analysis):
             for metric, values in of_metrics.items()
         ]
         sums = {"changes": pd.concat(changes, ignore_index=True), "scores": pd.concat(scores, ignore_index=True)}
+        if not self.options.together:  # Or beside the rows of the scores, which have no layer, it would be a float.
+            sums["changes"] = sums["changes"].astype({"layer": "Int64"})
         tables = {name: estimate(one, by_label=True).drop(columns="table") for name, one in sums.items()}
         tables["scores"] = tables["scores"].drop(columns="p")
         pairs = pd.DataFrame([pair[:2] for pair in self.data.pairs], columns=["source", "reference"])

@@ -4,7 +4,22 @@ from typing import Any
 
 import pandas as pd
 
-from ...reports.kit import Answer, Figure, Intervals, Names, Page, Section, Table, count, interval_of, join, verdict
+from ...reports.kit import (
+    NO,
+    YES,
+    Answer,
+    Figure,
+    Intervals,
+    Names,
+    Page,
+    Section,
+    Table,
+    count,
+    interval_of,
+    join,
+    number,
+    verdict,
+)
 
 _METRICS = {"bleu": "BLEU", "chrf": "chrF++"}
 _DRAWN, _EXAMPLES = 12, 8
@@ -32,12 +47,14 @@ def make_page(
     examples = _examples(tables["translations.parquet"], order[0])
 
     sentences, unedited = count(int(scores.at["bleu", "n_units"]), "sentence"), scores.loc["bleu"]
-    answers = [Answer("How well does it translate unedited?", "BLEU", interval_of(unedited), f"on {sentences}")]
+    said = f"{number(unedited['estimate'], 1)} BLEU"
+    answers = [Answer("How well does it translate unedited?", said, interval_of(unedited), f"on {sentences}")]
     if len(order) > 1:
-        meaning = f"change in BLEU; the lowest of {len(order)}, so chance adds to it"
-        answers.append(
-            Answer("Which head is missed most?", order[0], interval_of(worst.loc["bleu"]), meaning, section=section)
-        )
+        row = worst.loc["bleu"]
+        said = verdict(row["low"], row["high"], side="below", units="sentences")
+        meaning = f"change in BLEU without {order[0]}: the lowest of {len(order)}, so chance adds to it"
+        said = {YES: order[0], NO: "None is missed"}.get(said, said)
+        answers.append(Answer("Which head is missed most?", said, interval_of(row), meaning, section=section))
     for metric, row in worst.iterrows() if len(order) == 1 else ():
         said = verdict(row["low"], row["high"], side="below", margin=_MARGIN, units="sentences")
         question = f"Does {_METRICS[str(metric)]} fall without {join(options.heads, most=3)}?"
@@ -47,7 +64,7 @@ def make_page(
     panel = Intervals(drawn, Names("ablated"), rules={0: ""}, xlabel="change in BLEU")
     cautions = [f"{count(dropped, 'pair')} with an empty side left out."] if dropped else []
     if cut:
-        counts = join((f"{number:,} under {name}" for name, number in cut.items()), most=3)
+        counts = join((f"{many:,} under {name}" for name, many in cut.items()), most=3)
         cautions.append(f"Some translations never ended, and were cut: {counts}.")
     return Page(
         "Translation without a head",
