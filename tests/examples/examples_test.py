@@ -66,5 +66,5 @@ def test_the_examples_run(page, files, tmp_path, monkeypatch, request):
                 continue
             if "--table=bleurt.csv" in arguments:
                 write_scores("out/mine")
-            short = ["--checkpoint_every=150"] * ("--steps=600" in arguments)
+            short = ["--checkpoint_every=150"] * ("--steps=400" in arguments or "--steps=600" in arguments)
             assert cli.run([*arguments, *SMALL.get(arguments[0], []), *short]) == 0, arguments
