@@ -38,7 +38,7 @@ def sampling_of(count: int, seed: Any, temperature: Any, top_k: Any, top_p: Any)
     if temperature == 0 or all(one is None for one in (seed, temperature, top_k, top_p)):
         return None
     keys = [np.random.SeedSequence(seed or 0, spawn_key=[number]).generate_state(2) for number in range(count)]
-    return Sampling(np.array(keys), float(temperature or 1), top_k, top_p and float(top_p))
+    return Sampling(np.array(keys), float(temperature or 1), top_k, None if top_p is None else float(top_p))
 
 
 def generate(checkpoint: Checkpoint, text: Any, max_tokens: int, intervention: Any, **drawing: Any) -> list[str]:
