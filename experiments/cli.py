@@ -120,7 +120,7 @@ Writes geometry.csv, shares.csv, sentences/, manifest.json, report.html and figu
         "attribute",
         AttributeOptions,
         ["model", "input", "out"],
-        """Trace each answer to the words of its input, and test by masking whether that is faithful.
+        """Trace each answer to the words of its input, and test that by masking.
 
     geomjax attribute --model=gpt2 --input=prompts.txt --out=out/why
     geomjax attribute --model=out/study --run=all --input=pairs.tsv --out=out/why
