@@ -84,11 +84,11 @@ def _entries(name: str, thing: Any) -> Iterator[str]:
     """Of a function, or of a class and its own documented members. Constants and aliases of types have no docstring."""
     if not getattr(thing, "__module__", "").startswith("geomjax") or not callable(thing):
         return
-    is_class, text = inspect.isclass(thing), inspect.cleandoc(thing.__doc__ or "")
+    text = inspect.cleandoc(thing.__doc__ or "")
     if text.startswith(f"{name}("):  # Python made this one up.
         text = ""
-    yield _entry(name, _declaration(thing) if is_class else _call(name, thing), text)
-    for key in vars(thing) if is_class else ():
+    yield _entry(name, _declaration(thing) if inspect.isclass(thing) else _call(name, thing), text)
+    for key in vars(thing) if inspect.isclass(thing) else ():
         member = getattr(thing, key, None)
         if key[0] == "_" or key in _INTERNAL or not member.__doc__:
             continue
