@@ -92,6 +92,11 @@ def read_sentences(file: CorpusFile) -> list[Example]:
     if not examples:
         raise InputError(f"{path} holds no examples. Give a text and its label on each line.")
     counts, first = collections.Counter(example.label for example in examples), examples[0]
+    if "-" in counts and "+" not in counts and len(counts) > 2:
+        raise InputError(
+            f"{next(one.where for one in examples if one.label == '-')} has '-' in place of a label, as SNLI does "
+            f"where its judges disagree. Remove all {counts['-']:,} such lines, or rename that class."
+        )
     is_lone = counts[first.label] == 1 and 1 not in (counts - collections.Counter([first.label])).values()
     if is_lone and len(first.text.split()) < 4 and not columns.has_header():
         raise InputError(
@@ -188,7 +193,10 @@ class _Labelled(Columns):
         labels = [n for n in used if 2 * len(values[n]) <= len(rows) and max(len(x.split()) for x in values[n]) < 4]
         if len(used) not in (2, 3) or len(labels) != 1:
             raise InputError(f"{self.path}, line {number}: cannot tell which column holds the labels. {self._hint}")
-        return [n for n in used if n not in labels] + labels
+        texts = [n for n in used if n not in labels]
+        if len(texts) == 2 and (ids := [n for n in texts if all(len(x.split()) == 1 for x in values[n])]):
+            raise InputError(f"{self.path}: cannot tell whether column {ids[0] + 1} holds texts or ids. {self._hint}")
+        return texts + labels
 
     def _of_records(self, records: Iterator[tuple[int, Record]]) -> Iterator[tuple[int, list[str]]]:
         keys, names = [], []
@@ -248,7 +256,12 @@ def _listed_words(path: str, chosen: Sequence[str]) -> Iterator[Sentence]:
 def _label_of(value: Any, names: Sequence[str], where: str) -> str:
     if isinstance(value, list | dict):
         raise InputError(f"{where} has the label {value!r:.40}. Give each text one label.")
-    if type(value) is int and 0 <= value < len(names):
+    if type(value) is int and names:
+        if not 0 <= value < len(names):  # Hugging Face writes -1 where there is no label.
+            raise InputError(
+                f"{where} has the label {value}, which is none of the {len(names)} classes that the file names. Remove "
+                "the rows without a class."
+            )
         return names[value]
     return "" if value is None or value != value else str(value)
 

@@ -178,7 +178,7 @@ def test_one_class_and_too_many_seeds_are_refused(tmp_path, monkeypatch):
 
 
 def test_long_texts_are_cut_or_skipped_and_test_texts_are_not_trained_on(tmp_path):
-    leaked = tiny_finetuning.sentences(1, 1)[0][0].replace(" ", "  ")
+    leaked = tiny_finetuning.sentences(1, 1)[0][0].replace(" ", "  ").upper()  # It has the same tokens.
     path = with_lines(tmp_path, "train.tsv", f"{leaked}\tbad", f"good {LONG}\tgood")
     cut, skipped = (task_of(input=path, too_long=fate).training for fate in ("cut", "skip"))
     assert [cut.counts[name] for name in ("examples", "cut", "in_test")] == [201, 1, 1]

@@ -65,6 +65,14 @@ def test_numbered_labels_get_the_names_in_a_parquet_schema(tmp_path):
     assert (example.text, example.labels) == ("Oslo is", ["B-loc", "O"])
 
 
+def test_a_number_that_the_schema_does_not_name_is_no_class(tmp_path):
+    about = {"info": {"features": {"label": {"names": ["no", "yes"]}}}}
+    table = pa.table({"text": ["so dull", "so good", "so so"], "label": [0, 1, -1]})
+    pq.write_table(table.replace_schema_metadata({"huggingface": json.dumps(about)}), tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="line 3 has the label -1, which is none of the 2 classes"):
+        labelled.read_sentences(CorpusFile.parse(tmp_path / "a.parquet"))
+
+
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
@@ -73,6 +81,8 @@ def test_numbered_labels_get_the_names_in_a_parquet_schema(tmp_path):
         (["text\tlabel", "fine\t1", "dull\t"], "line 3 has an empty label"),
         (["text\tlabel", "fine\t1", "dull\tNaN"], "line 3 has 'NaN' in place of a label"),
         (["text\tlabel", "fine\t", "dull\t"], "line 2 has an empty label"),
+        (["text\tgold_label", "fine\tyes", "dull\tno", "odd\t-"], "line 4 has '-' in place of a label"),
+        ([f"t{n}\t{text}\t{label}" for n, (text, label) in enumerate(ROWS)], "whether column 1 holds texts or ids"),
         (["title\tbody\tlabel", "a\tb\t1"], "cannot tell which of title, body, label"),
     ],
 )

@@ -173,7 +173,7 @@ def _without_leaks(
     """A labelled pair leaks only whole, since its texts recur by design. A translation leaks by either side."""
 
     def marks(example: Example) -> set[object]:
-        text, second = as_read(example.text), as_read(example.second)
+        text, second = (as_read(side).casefold() for side in (example.text, example.second))  # Many models are uncased.
         if is_running_text and len(text.split()) < _FEWEST_WORDS_OF_A_LEAK:
             return set()
         return {text, second} if second and not example.label else {(text, second)}
