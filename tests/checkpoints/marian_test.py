@@ -19,6 +19,8 @@ from geomjax.checkpoints.digests import tokenizer_digest
 from geomjax.checkpoints.references import find_models
 from geomjax.errors import InputError
 from geomjax.experiments import cli
+from geomjax.experiments.analyses.decompose.analysis import Decompose
+from geomjax.experiments.analyses.driver import run_analysis
 from geomjax.models import Batch, Tokens
 
 SCORED = pathlib.Path(__file__).parent / "marian_scored"
@@ -100,6 +102,28 @@ def test_a_study_stops_as_marian_does_unless_it_began_under_another_rule(copy, t
         newer = ("stops_as_marian", "decoding_rules", "early_stopping")
         file.write_text(json.dumps({name: value for name, value in manifest.items() if name not in newer}))
         (tmp_path / "out/measurements/a-0000001.json").replace(tmp_path / "out/measurements/b-0000001.json")
+
+
+@pytest.mark.slow
+def test_decompose_takes_up_no_translations_that_stopped_by_another_rule(copy, tmp_path, monkeypatch):
+    checkpoint, rules = geomjax.load(copy("post-norm")).checkpoint, []
+    older = dataclasses.replace(checkpoint, search=dataclasses.replace(checkpoint.search, early_stopping=False))
+    (tmp_path / "test.txt").write_text("one two\n")
+    options = Decompose.Options(model="m", input=str(tmp_path / "test.txt"), out=str(tmp_path / "out"), beam_size=2)
+
+    def measure(self, piece):
+        rules.append(self.checkpoint.search.early_stopping)
+        return {"tokens": 2}
+
+    def interrupt(self, saved):
+        raise InterruptedError
+
+    monkeypatch.setattr(Decompose, "measure", measure)
+    monkeypatch.setattr(Decompose, "summarise", interrupt)
+    for model in (older, older, checkpoint, checkpoint):
+        with pytest.raises(InterruptedError):
+            run_analysis(Decompose, options, model)
+    assert rules == [False, "marian"]
 
 
 def test_a_folder_is_a_run_with_checkpoints(copy, tmp_path):
