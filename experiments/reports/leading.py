@@ -3,16 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .kit import Answer, Section, interval_of
 
 
 def leader(question: str, rows: pd.DataFrame, name: str, meaning: str, section: Section, digits: int = 3) -> Answer:
-    """The row with the highest estimate, by its column `name`, and with it the next if their intervals overlap."""
-    first, *rest = rows.sort_values("estimate", ascending=False).to_dict("records")
-    if rest and first["low"] <= rest[0]["high"]:
-        said = f"{first[name]}, or perhaps {rest[0][name]}"
+    """The row with the highest estimate, by its column `name`, and the next whose interval overlaps its own.
+
+    An estimate that has no interval is taken as exact.
+    """
+    first, *rest = rows.sort_values("estimate", ascending=False, kind="stable").to_dict("records")
+    least = np.fmin(first["low"], first["estimate"])
+    if rivals := [row for row in rest if least <= np.fmax(row["high"], row["estimate"])]:
+        said = f"{first[name]}, or perhaps {rivals[0][name]}"
         return Answer(
             question, said, interval_of(first, digits), f"{meaning}; their intervals overlap", section=section
         )

@@ -71,7 +71,8 @@ def outlier_section(spread: Spread, outliers: pd.DataFrame) -> tuple[Answer, Sec
         return Answer(
             question, verdict, f"{row['value']:.4g}", f"for {spread.name_of(row)}; {rest}", section=section
         ), section
-    return Answer(question, NO if reach <= _FAR else TOO_FEW, meaning=limit, section=section), section
+    no = f"{NO}, among the survivors" if spread.final_intervals.loc[:, "n_failed"].any() else NO
+    return Answer(question, no if reach <= _FAR else TOO_FEW, meaning=limit, section=section), section
 
 
 def _reach(n_runs: int, n_cells: int) -> float:

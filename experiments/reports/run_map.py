@@ -58,7 +58,8 @@ def map_section(rows: pd.DataFrame, about: str, more: Sequence[Block] = ()) -> t
         meaning = ", ".join(filter(None, [found[0]["finding"], found[0]["where"]]))
         meaning += f"; and {len(found) - 1:,} more" if len(found) > 1 else ""
     else:
-        verdict = CANNOT_TELL if any("tie" in note.split() for note in notes) else NO
+        no = f"{NO}, among the survivors" if rows.loc[:, "n_failed"].any() else NO
+        verdict = CANNOT_TELL if any("tie" in note.split() for note in notes) else no
         verdict = verdict if fewest >= _ENOUGH_RUNS else TOO_FEW
         meaning = f"no outlier and no distinct kinds were found among {count(fewest, 'run')}"
     return Answer(f"Does any seed stand apart by {about}?", verdict, meaning=meaning, section=section), section

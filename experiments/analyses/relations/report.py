@@ -148,11 +148,9 @@ def _metric(tables: Tables, metric: str) -> Told:
 
 def _beats(own: Any, rival: Any, units: str) -> str:
     if pd.isna(own["low"]):  # Every outcome was the same, so there is no interval.
-        return (
-            f"{YES}, on these {units}"
-            if own["estimate"] > rival[["estimate", "high"]].max()
-            else f"Not on these {units}"
-        )
+        if own["estimate"] > rival[["estimate", "high"]].max():
+            return f"{YES}, on these {units}"
+        return too_few(units) if own["estimate"] > rival["estimate"] else f"Not on these {units}"
     return verdict(*gap(own, rival), side="above", margin=_SMALL, units=units)
 
 

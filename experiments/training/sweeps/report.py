@@ -161,6 +161,7 @@ def _quality(folder: epath.Path, final: pd.DataFrame, score: str) -> _Part | Non
     best, *others = means.sort_values("estimate", ascending=score != "bleu").to_dict("records")
     is_clear = all(best["low"] > row["high"] or best["high"] < row["low"] for row in others)
     meaning = "averaged over tasks" + ("" if is_clear else "; its interval does not set it apart from all the others")
+    meaning += "; runs failed, so only survivors are ranked" if means.loc[:, "n_failed"].any() else ""
     question = f"Which study has the {'highest' if score == 'bleu' else 'lowest'} final {name}?"
     answers = [Answer(question, best["study"], interval_of(best, digits), meaning, section=sections[0])]
     caption = f"Final {name}, averaged over tasks, with 95% intervals over seeds. Grey dots are single runs."

@@ -57,9 +57,13 @@ def forced_against_beam(study: Study) -> Part:
         blocks += _evidence(study, table, pooled, runs)
     section = Section(_TITLE, blocks)
     # They give the same series only if they do under every scheme, so the weakest answers.
-    scheme, weakest = max(families.items(), key=lambda pair: (not pair[1].said.startswith(YES), pair[1].size))
+    scheme, weakest = max(families.items(), key=lambda pair: _weakness(pair[1]))
     meaning = f"the mean ρ between them, under {scheme}" if weakest.number else str(weakest.facts["note"])
     return Part(section, [Answer(_QUESTION, weakest.said, weakest.number, meaning, section=section)], tables)
+
+
+def _weakness(verdict: verdicts.Verdict) -> tuple[bool, bool, float]:
+    return not verdict.said.startswith(YES), verdict.said != YES, verdict.size
 
 
 def _per_run(table: pd.DataFrame, transform: str) -> pd.DataFrame:
