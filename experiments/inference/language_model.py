@@ -22,9 +22,12 @@ def encode_open(checkpoint: Checkpoint, texts: Sequence[str]) -> list[list[int]]
     rows = tokenizer.encode(texts)
     if not closing:
         return rows
-    # A text that spells the end token has it still when more follows.
-    longer = tokenizer.encode([f"{text} a" for text in texts])
-    return [ids if more[: len(ids)] == ids else ids[: -len(closing)] for ids, more in zip(rows, longer, strict=True)]
+    # A text that spells the end token has it still when more follows. A chat is given none, and under + stays a chat.
+    longer = tokenizer.encode([text + " a" for text in texts])
+    return [
+        ids[: -len(closing)] if ids[-len(closing) :] == closing and more[: len(ids)] != ids else ids
+        for ids, more in zip(rows, longer, strict=True)
+    ]
 
 
 def decode_after(tokenizer: Tokenizer, prompt: Sequence[int], written: Sequence[int]) -> str:

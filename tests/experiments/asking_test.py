@@ -13,6 +13,7 @@ from scipy.special import softmax
 import geomjax
 from geomjax import Model
 from geomjax.checkpoints import load_operator, save_operator
+from geomjax.checkpoints.huggingface.tokenizer.chat import Verbatim
 from geomjax.checkpoints.huggingface.tokenizer.pipeline import PipelineSide
 from geomjax.checkpoints.huggingface.tokenizer.sides import SidedTokenizer
 from geomjax.checkpoints.running_text import RunningText
@@ -165,6 +166,11 @@ def test_tokens_that_a_text_spells_are_not_added_again(masked):
     assert tokenizer.spans("<s>sie ist") == [(0, 3), (3, 6), (7, 10), (0, 0)]
     assert encode_open(masked.checkpoint, ["sie ist", "sie ist</s>"]) == [plain[:-1], plain]
     assert tokenizer.encode(["<s><s>sie"])[0].count(ID["<s>"]) == 2
+
+
+def test_a_chat_keeps_its_last_token_where_other_texts_get_an_end_token(masked):
+    plain = masked.tokenizer.encode(["sie ist"])[0]
+    assert encode_open(masked, [Verbatim("sie ist"), Verbatim("sie ist</s>")]) == [plain[1:-1], plain[1:]]
 
 
 def test_a_masked_model_is_read_at_its_mask(masked):
