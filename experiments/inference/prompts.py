@@ -45,6 +45,11 @@ class PromptSet:
         with_others: bool,
         batch_size: int | None = None,
     ) -> None:
+        if checkpoint.labels:
+            raise InputError(
+                "this model is a classifier, and a prompt's answer is a token. For its heads, use "
+                'model.attribute(text, label, by="head") or model.ablation.'
+            )
         if checkpoint.model.config.head is None:
             raise InputError("this model has no language-model head, and so no logits.")
         self.tokenised: list[TokenisedPrompt] = []
