@@ -37,7 +37,7 @@ def heat_map(
     return Figure(name, caption, [panel])
 
 
-def answer_figure(name: str, caption: str, cells: pd.DataFrame) -> Figure:
+def answer_figure(name: str, caption: str, cells: pd.DataFrame, scale: str) -> Figure:
     """An explanation's matrix: what was read runs down, and what was predicted runs across."""
     largest = float(np.abs(cells["contribution"].to_numpy()).max()) or 1
     panel = HeatMap(
@@ -45,7 +45,7 @@ def answer_figure(name: str, caption: str, cells: pd.DataFrame) -> Figure:
         Names("position", "input", "side" if len(set(cells["side"])) > 1 else None),
         Names("column", "predicted"),
         value="contribution",
-        scale="contribution to the logit less the mean",
+        scale=scale,
         limits=(-largest, largest),
         xlabel="predicted",
         ylabel="read",

@@ -57,9 +57,17 @@ def test_no_mean_is_taken_from_logits_that_stand_alone(by):
     model = classifier("encoder")
     config = model.transformer.config
     config = dataclasses.replace(config, classifier=dataclasses.replace(config.classifier, softmax=False))
-    split = dataclasses.replace(model, model=model.transformer.clone(config=config)).attribute("a cat", "yes", by=by)
+    alone = dataclasses.replace(model, model=model.transformer.clone(config=config))
+    split = alone.attribute("a cat", "yes", by=by)
     np.testing.assert_allclose([split.logit, split.contributions.sum()], model.logits("a cat")[2], atol=1e-5)
     assert "mean" not in repr(split)
+    if by == "token":
+        assert "Contribution to the logit</b>" in alone.explain("a cat", by=by)._repr_html_()
+
+
+def test_heads_are_not_scanned_by_prompts():
+    with pytest.raises(InputError, match="is a classifier"):
+        classifier("decoder").estimate_patching({"text": "a", "answer": "yes", "other": "b"})
 
 
 def test_only_the_new_head_is_drawn():

@@ -118,6 +118,7 @@ class Attribute(Analysis):
         about = About(
             examples=list(map(_restored, itertools.islice(stored, self.options.examples))),
             has_mask=self.checkpoint.mask_id is not None,
+            has_softmax=self.checkpoint.model.config.has_softmax,
             cautions=list(filter(None, [self._translator and self._translator.warn()])),
         )
         facts = {"max_reconstruction_error": max(one["error"] for one in saved.values())}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ...estimates.frames import groups_of, where
-from ...inference.terms.explanation import Explanation, lines_of, matrix_rows
+from ...inference.terms.explanation import Explanation, lines_of, matrix_rows, scale_of
 from ...reports.heat_maps import answer_figure
 from ...reports.kit import (
     RUNS_FAILED,
@@ -32,7 +32,8 @@ _LEAST_AGREEMENT = 0.1
 _MOST_TASKS = 3  # On the first screen.
 _MASKING = (
     "The 10%, 20%, ... 90% of the input's tokens that each order ranks highest are masked, special tokens aside. AOPC "
-    "is the mean fall in the answer's probability, which for several tokens is their mean probability."
+    "is the mean fall in the answer's probability, which for several tokens is their mean probability. A "
+    "regression's score or a multi-label logit has its sigmoid as its probability."
 )
 _SHARE = (
     "For each token of an answer, the source's share is Σ|source| / (Σ|source| + Σ|prefix|) over the contributions of "
@@ -49,12 +50,14 @@ _AGREEMENT = (
 class About(NamedTuple):
     examples: list[Explanation]
     has_mask: bool
+    has_softmax: bool
     cautions: list[str]
 
 
 def make_page(options: Any, about: About, tables: Tables) -> Page:
     answers, sections, picture = [], [], None
-    methods = [f"Each logit, less the mean logit, is split among the input's tokens under the {options.rule} rule."]
+    what = "Each logit, less the mean logit," if about.has_softmax else "Each logit"
+    methods = [f"{what} is split among the input's tokens under the {options.rule} rule."]
     if "aopc" in tables:
         how = "A masked token becomes the mask token." if about.has_mask else "A masked token's embedding is set to 0."
         picture, section = _faithfulness(tables, f"{_MASKING} {how}")
@@ -71,7 +74,8 @@ def make_page(options: Any, about: About, tables: Tables) -> Page:
     for number, one in enumerate(about.examples, 1):
         blocks.append(Shaded(lines_of(one), _SHADING))
         if len(one.predicted) > 1:
-            blocks.append(answer_figure(f"example-{number}", f"{one.text} → {one.answer}", matrix_rows(one)))
+            caption = f"{one.text} → {one.answer}"
+            blocks.append(answer_figure(f"example-{number}", caption, matrix_rows(one), scale_of(one)))
     sections += [Section("Examples", blocks)] if blocks else []
     subtitle = f"{options.short_name}, on {count(len(tables['sentences']), 'sentence')}"
     about_page = {"cautions": about.cautions, "sections": sections, "methods": methods}

@@ -142,6 +142,7 @@ def explanation_of(checkpoint: Checkpoint, answer: Answer, split: Contributions,
         contributions=columns.summed(rows, 1),
         logits=columns.summed(np.asarray(split.logits, float)),
         source_share=share,
+        has_softmax=config.has_softmax,
     )
 
 

@@ -34,6 +34,7 @@ class Explanation:
         logits: From the ordinary forward pass.
         source_share: Σ|source| / (Σ|source| + Σ|prefix|) over input tokens, averaged over the answer's tokens.
             None where the model writes no text.
+        has_softmax: False for a regression's score or a multi-label logit, from which no mean is subtracted.
     """
 
     text: str
@@ -44,6 +45,7 @@ class Explanation:
     contributions: Float[np.ndarray, "N Q"]
     logits: Float[np.ndarray, " Q"]
     source_share: float | None
+    has_softmax: bool = True
 
     def table(self) -> pd.DataFrame:
         """The matrix: a row for each input, and a column for each part of the answer."""
@@ -64,7 +66,8 @@ class Explanation:
             from ...reports.heat_maps import answer_figure  # Matplotlib loads only when a picture is wanted.
             from ...reports.kit.style import render
 
-            save_bytes(render(answer_figure("answer", self.answer, matrix_rows(self)))[file.suffix[1:]], file)
+            figure = answer_figure("answer", self.answer, matrix_rows(self), scale_of(self))
+            save_bytes(render(figure)[file.suffix[1:]], file)
         else:
             raise InputError(f"an explanation is saved as .png, .pdf or .html, not as {file.name}.")
         return file
@@ -76,10 +79,12 @@ class Explanation:
     def _repr_html_(self) -> str:
         share = "" if self.source_share is None else f" (the source's share is {self.source_share:.0%})"
         rows = [word if word == side else f"{side}: {word}" for side, word in zip(self.sides, self.inputs, strict=True)]
-        matrix = notebook.shaded_table(
-            "Contribution to the logit less the mean", self.contributions, rows, self.predicted
-        )
+        matrix = notebook.shaded_table(scale_of(self).capitalize(), self.contributions, rows, self.predicted)
         return notebook.paragraph(f"{self.text} → {self.answer}{share}") + notebook.shaded_text(lines_of(self)) + matrix
+
+
+def scale_of(found: Explanation) -> str:
+    return "contribution to the logit" + " less the mean" * found.has_softmax
 
 
 def lines_of(found: Explanation) -> list[notebook.Line]:
