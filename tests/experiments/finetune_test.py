@@ -114,6 +114,13 @@ def test_forks_that_keep_their_parents_streams_reproduce_them(study, tmp_path):
 
 
 @pytest.mark.slow
+def test_forks_are_not_measured_on_what_their_parents_trained_on(study, tmp_path):
+    seen = with_lines(tmp_path, "dev.tsv", "\t".join(tiny_finetuning.sentences(1, 0)[0]))
+    with pytest.raises(InputError, match="1 more of --input's examples"):
+        cli.dispatch(["finetune", f"--fork={study}", "--fork_step=32", f"--test={seen}", f"--out={tmp_path / 'out'}"])
+
+
+@pytest.mark.slow
 def test_the_report_names_a_run_at_chance_and_the_examples_in_dispute(study, tmp_path):
     folder = shutil.copytree(study, tmp_path / "study")
     quality, predictions = pd.read_csv(folder / "quality.csv"), pd.read_parquet(folder / "predictions.parquet")
