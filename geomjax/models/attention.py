@@ -73,7 +73,7 @@ def behind(view: View) -> Int[Array, "B T S"]:
 def masked_softmax(scores: Array, visible: Array) -> Array:
     """Hidden keys weigh exactly 0 however low the real scores are, also in a row that sees nothing."""
     # On a CPU, XLA would compute `visible` anew for every head in every loop that reads it, but not a logarithm.
-    visible = jnp.log(visible.astype(jnp.float32)) == 0
+    visible = jnp.log(visible.astype(jnp.float32)) > -1
     return _softmax_or_zeros(jnp.where(visible, widened(scores), -jnp.inf)).astype(scores.dtype)
 
 

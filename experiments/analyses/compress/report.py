@@ -18,13 +18,13 @@ from ...reports.kit import (
     Page,
     Section,
     Table,
+    any_above,
     count,
     covers,
     interval,
     interval_of,
     join,
     number,
-    overall,
     p_value,
     too_few,
     verdict,
@@ -101,7 +101,7 @@ def _leaning(errors: pd.DataFrame, width: int, section: Section) -> Answer:
     if shares.empty:
         return Answer(question, "No block has any error", section=section)
     rows = shares.sort_values("estimate").to_dict("records")
-    said = overall([verdict(row["low"], row["high"], null=control, side="above", units="windows") for row in rows])
+    said = any_above(rows, [control] * len(rows), "windows")
     meaning = f"the parallel share under {rows[-1]['method']}{', the largest' * (len(rows) > 1)}"
     meaning += f", against {number(control, 3)}"
     return Answer(question, said, interval_of(rows[-1], 3), meaning, section=section)

@@ -19,11 +19,11 @@ from ...reports.kit import (
     Page,
     Section,
     Table,
+    any_above,
     count,
     interval_of,
     interval_table,
     join,
-    overall,
     too_few,
     verdict,
 )
@@ -129,9 +129,7 @@ def _linearity(table: pd.DataFrame, rank: pd.DataFrame, facts: Mapping[str, Any]
         linear = Answer(question, too_few("tokens"), section=section)
     else:
         rows = table.dropna(subset="estimate").sort_values("estimate").to_dict("records")
-        said = overall(
-            [verdict(row["low"], row["high"], null=_LINEAR, side="above", units="sentences") for row in rows]
-        )
+        said = any_above(rows, [_LINEAR] * len(rows), "sentences")
         meaning = f"the highest held-out r², at layer {rows[-1]['layer']}"
         linear = Answer(question, said, interval_of(rows[-1]), meaning, section=section)
     last = rank.iloc[-1]

@@ -24,6 +24,7 @@ from ...reports.kit import (
     Page,
     Section,
     Table,
+    any_above,
     count,
     covers,
     facts,
@@ -35,7 +36,6 @@ from ...reports.kit import (
     overall,
     percent,
     too_few,
-    verdict,
 )
 from ..evaluate.options import EvaluateOptions
 from ..evaluate.perplexity import independent_units
@@ -178,8 +178,9 @@ def _costs(edits: pd.DataFrame, section: Section) -> Iterator[Answer]:
     for what, rows in (groups or {"an edit": real}).items():
         ordered = rows.dropna(subset="perplexity_ratio").sort_values("perplexity_ratio").to_dict("records")
         if ordered:
-            ends = [(row["perplexity_ratio_low"], row["perplexity_ratio_high"]) for row in ordered]
-            said = overall([verdict(*pair, null=_COSTLY, side="above", units="windows") for pair in ends])
+            ratios = rows[["perplexity_ratio", "perplexity_ratio_low", "perplexity_ratio_high"]].astype(float)
+            logs = ratios.map(np.log).set_axis(["estimate", "low", "high"], axis=1).to_dict("records")
+            said = any_above(logs, [math.log(_COSTLY)] * len(logs), "windows")
             size = f"× {_with_ends(ordered[0], 'perplexity_ratio')}"
             meaning = f"{'at the least, ' * (len(ordered) > 1)}under {ordered[0]['edit']}"
             yield Answer(f"Does {what} raise perplexity by over 1%?", said, size, meaning, section=section)
@@ -315,9 +316,7 @@ def _parts(parts: pd.DataFrame) -> Section:
 def _parallel_share(parts: pd.DataFrame, section: Section) -> Answer:
     rows = parts.loc[parts["layer"].isna() & (parts["measure"] == "parallel_energy")].drop_duplicates("site")
     rows = rows.to_dict("records")
-    said = overall(
-        [verdict(row["low"], row["high"], null=row["isotropic"], side="above", units="windows") for row in rows]
-    )
+    said = any_above(rows, [row["isotropic"] for row in rows], "windows")
     meaning = f"percent of the energy at {_site(rows[0])}, against {number(100 * rows[0]['isotropic'], 1)}"
     return Answer(
         "Are updates more parallel than a random direction?", said, _points(rows[0]), meaning, section=section

@@ -2,6 +2,7 @@
 
 import math
 import re
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
@@ -48,6 +49,15 @@ def overall(verdicts: Sequence[str]) -> str:
     if "yes" in tones:
         return YES if set(tones) == {"yes"} else f"{YES}, in {tones.count('yes'):,} of {len(tones):,}"
     return next((said for said in verdicts if tone(said) != "no"), NO if verdicts else CANNOT_TELL)
+
+
+def any_above(rows: Sequence[Any], nulls: Sequence[float], units: str) -> str:
+    """Whether any estimate lies above its null. A yes must outlast Bonferroni's widening of these 95% intervals."""
+    normal = statistics.NormalDist()
+    widening = normal.inv_cdf(1 - 0.025 / len(rows)) / normal.inv_cdf(0.975)
+    lows = [row["estimate"] - widening * (row["estimate"] - row["low"]) for row in rows]
+    ends = zip(lows, (row["high"] for row in rows), nulls, strict=True)
+    return overall([verdict(low, high, null=null, side="above", units=units) for low, high, null in ends])
 
 
 def tone(said: str) -> str:
