@@ -77,7 +77,8 @@ def test_tiny_models_with_their_tied_and_fixed_weights(name, architecture, tmp_p
         weight.requires_grad_(not (name == "marian" and "embed_positions" in weight_name))  # As it is when loaded.
     model = geomjax.load(save(reference, tmp_path / "model"))
     batches = random_batches(model)
-    compare(ours(model, batches, 3e-3, tmp_path / "out"), theirs(reference, batches, 3e-3), record_property)
+    rate = 1e-3 if name == "t5" else 3e-3  # At the higher, PyTorch's own float32 and float64 part by 5e-3 in loss.
+    compare(ours(model, batches, rate, tmp_path / "out"), theirs(reference, batches, rate), record_property)
     trained = geomjax.load(tmp_path / "out", run="task-s0").apply(batches[0][0]).logits
     expected = reference(**inputs_of(batches[0][0])).logits
     np.testing.assert_allclose(trained[:, 0] if model.labels else trained, expected, atol=5e-3)
