@@ -49,12 +49,12 @@ class StartRecord:
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "StartRecord":
-        return cls(**stored | {"division": Division(**stored["division"])})
+        return dataclasses.replace(cls(**stored), division=Division(**stored["division"]))
 
 
 def save_frozen(frozen: Any, folder: epath.Path) -> None:
-    arrays = {path: np.asarray(weight) for path, weight in by_path(frozen).items()}
-    narrow = {path + _NARROW: x.view(np.uint16) for path, x in arrays.items() if x.dtype == jnp.bfloat16}
+    arrays: dict[str, Any] = {path: np.asarray(weight) for path, weight in by_path(frozen).items()}
+    narrow: Any = {path + _NARROW: x.view(np.uint16) for path, x in arrays.items() if x.dtype == jnp.bfloat16}
     with atomic_write(folder / _FROZEN) as file:
         np.savez(file, **{path: x for path, x in arrays.items() if x.dtype != jnp.bfloat16}, **narrow)
 

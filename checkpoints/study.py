@@ -161,15 +161,16 @@ class StudyCheckpoints:
         about, start = self.description, self.description.start
         params = self.whole(run, self.trained(group, run, step), self.frozen)
         if start and start.files:
-            fields = read_tokenizer_fields(self.start_folder, start)
+            fields: dict[str, Any] = read_tokenizer_fields(self.start_folder, start)
         else:
             fields = {"tokenizer": self._tokenizer(run.task)}
         if start:
             params = widened_weights(params) if merge else params
             note_pretrained(about.config)
             fields |= {"tied": start.division.tied, "constants": tuple(start.constants)}
-        own = {"model": Transformer(about.config), "params": params, "search": about.search, "mask_id": about.mask_id}
-        return Checkpoint(**fields | own)
+        fields |= {"model": Transformer(about.config), "search": about.search, "mask_id": about.mask_id}
+        fields["params"] = params
+        return Checkpoint(**fields)
 
     def trained(self, group: Group, run: Run, step: int) -> Any:
         """The weights that are a run's own, as it saved them."""

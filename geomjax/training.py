@@ -91,7 +91,7 @@ def train_step(
 
 
 def update(
-    optimiser: Any, gradients: Any, state: Any, params: Any, loss: Scalar, loss_at: Callable[[Any], Scalar]
+    optimiser: Any, gradients: Any, state: Any, params: Any, loss: Scalar, loss_at: Callable[[Any], Any]
 ) -> tuple[Any, Any]:
     """`optimiser.update`, with what a line search or a schedule that follows the loss asks for."""
     if isinstance(optimiser, optax.GradientTransformationExtraArgs | optax.MultiSteps):

@@ -150,7 +150,7 @@ class Spread:
 
     def cautions(self, diverged_at: Mapping[str, int] | None = None) -> list[str]:
         """Names the runs that failed or stop early, and says what was done to set like beside like."""
-        parts = (self._failures(diverged_at or {}), self._matching(), fork_cautions(self.values["run"].unique()))
+        parts = (self._failures(diverged_at or {}), self._matching(), fork_cautions(set(self.values["run"])))
         return [" ".join(lines) for lines in parts if lines]
 
     def _failures(self, diverged_at: Mapping[str, int]) -> list[str]:

@@ -80,7 +80,7 @@ class _Line:
         return float(np.mean([self._loss(params, batch, key, condition) for batch in batches]))
 
     def _training_batches(self, parent: Run) -> list[Any]:
-        feed = self._data.feed([Run(parent.task, 0)], 1)
+        feed: Any = self._data.feed([Run(parent.task, 0)], 1)
         return [
             feed.batch(feed.shared, jax.tree.map(lambda x, place=place: x[0, place], draws), np.int32(step))
             for steps, draws in feed.draws(range(1, _TRAINING_BATCHES + 1))

@@ -273,7 +273,7 @@ class _Report:
     def _cautions(self) -> Iterator[str]:
         if diverged := self.manifest.get("diverged"):
             yield diverged_sentence(diverged)
-        yield from fork_cautions(self.quality.loc[:, "run"].unique())
+        yield from fork_cautions(set(self.quality["run"]))
         n_runs, steps = self.manifest["n_runs"], self.manifest["flags"]["steps"]
         if self.step < steps or len(self.final) < n_runs:
             yield f"Unfinished: these are {len(self.final)} of {n_runs} runs, at step {self.step:,} of {steps:,}."
