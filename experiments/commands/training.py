@@ -30,8 +30,8 @@ FOLDERS = {
     "manifest": flag(None, "Another study's manifest.json, to run that again. Flags given here overrule it.", kind=str),
     "fork": flag(
         None,
-        "Another study's folder. Each of its runs goes on under --seeds new data orders, up to --steps. Its other "
-        "flags are the defaults.",
+        "Another study's folder. Each of its runs goes on under --seeds new data orders, up to --steps. It keeps that "
+        "study's data, and takes its other flags as defaults.",
         kind=str,
     ),
     "fork_step": flag(None, "The checkpoint to fork, which needs its optimiser. Default: the last.", kind=int, least=0),

@@ -19,6 +19,7 @@ from ...checkpoints.references import ALL, Found, find_models
 from ...checkpoints.study import Group, Run, StudyCheckpoints
 from ..conditions import DROPOUT_SEED, ORDER_SEED
 from ..estimates.numbering import varies_initialisation
+from ..store.folders import with_defaults
 from ..store.manifest import read_manifest
 from .design import Design, TrainingData
 from .sampling import stream_seed
@@ -134,6 +135,7 @@ def forked(design: Design, study: str, runs: str | None, step: int | None) -> De
     for run, broke_at in found.diverged.items():
         _LOG.warning(f"{run} diverged at step {broke_at}, and has no forks.")
     parents = Parents(found)
+    _check_same_data(design, parents.manifest)
 
     def prepare(_: StudyCheckpoints, settings: RunOptions) -> TrainingData:
         data = design.prepare(parents.stored, settings)
@@ -147,6 +149,17 @@ def forked(design: Design, study: str, runs: str | None, step: int | None) -> De
         return parents.forking(data, settings)
 
     return dataclasses.replace(design, prepare=prepare, runs_together=len(parents.forks(design.settings)))
+
+
+def _check_same_data(design: Design, parents: dict[str, Any]) -> None:
+    """On other files or another split, forks could be measured on what their parents were trained on."""
+    before, now = with_defaults(parents["flags"], design.settings), dataclasses.asdict(design.settings)
+    splitting = [name for name in now if name.startswith(("holdout_", "max_test_")) and now[name] != before[name]]
+    if changed := [*design.changed_inputs(parents), *splitting]:
+        raise InputError(
+            f"--{changed[0]} differs from the parents'. Forks keep their parents' training and test data, so leave it "
+            "out. To go on with other data, give one run to geomjax finetune."
+        )
 
 
 def check_optimisers(data: TrainingData, runs: Sequence[Run]) -> None:

@@ -116,7 +116,7 @@ def test_forks_that_keep_their_parents_streams_reproduce_them(study, tmp_path):
 @pytest.mark.slow
 def test_forks_are_not_measured_on_what_their_parents_trained_on(study, tmp_path):
     seen = with_lines(tmp_path, "dev.tsv", "\t".join(tiny_finetuning.sentences(1, 0)[0]))
-    with pytest.raises(InputError, match="1 more of --input's examples"):
+    with pytest.raises(InputError, match="--test differs from the parents"):
         cli.dispatch(["finetune", f"--fork={study}", "--fork_step=32", f"--test={seen}", f"--out={tmp_path / 'out'}"])
 
 

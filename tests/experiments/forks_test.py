@@ -113,3 +113,5 @@ def test_a_translation_study_is_forked_from_the_command_line(tmp_path):
     cli.dispatch(["train", *flags, f"--out={first}", "--keep_optimiser=20"])
     cli.dispatch(["train", f"--fork={first}", "--fork_step=20", "--vary=initialisation", "--seeds=1", f"--out={again}"])
     np.testing.assert_equal(*jax.device_get([geomjax.load_runs(one).stacked(40) for one in (again, first)]))
+    with pytest.raises(InputError, match="--holdout_one_in differs from the parents'"):
+        cli.dispatch(["train", f"--fork={first}", "--fork_step=20", "--holdout_one_in=3", f"--out={tmp_path / 'leak'}"])

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from geomjax.errors import InputError
-
 from ....checkpoints.references import models_in_study
 from ...inference import devices, hosts
 from ...inference.hardware import Hardware
@@ -11,7 +9,6 @@ from ...store.folders import own_manifest
 from ...store.kinds import FINETUNING
 from ..alongside import MeasuringAlongside, add_quality, drop_measured_weights
 from ..curves import Curves
-from ..design import Design
 from ..forks import forked
 from ..rerun import check_same_inputs
 from ..stages import leader_changing_tables, working_in
@@ -20,7 +17,7 @@ from .design import finetuning_design
 from .measurer import FinetuningMeasurer
 from .report import write_report
 from .settings import FinetuneOptions
-from .task import Task, read_task
+from .task import read_task
 
 _WRITES = ("predictions", "predictions.parquet", "test.parquet", "texts", "evaluations", "evaluations.csv")
 
@@ -44,8 +41,7 @@ def finetune(
         design = finetuning_design(settings, task, earlier["flags"] if earlier else {})
         if original:
             check_same_inputs(original, design)
-        if fork and original:
-            _refuse_parents_leaks(original, design, task)
+        if fork:
             design = forked(design, **fork)
         curves = Curves(folder) if settings.tensorboard else None
         measurer = FinetuningMeasurer(folder, task)
@@ -62,14 +58,3 @@ def finetune(
         if hosts.is_leader():
             write_report(out, paper=paper)
         hosts.wait_for_all()
-
-
-def _refuse_parents_leaks(parents: dict[str, Any], design: Design, task: Task) -> None:
-    """Leaving a new set's examples out of the forks' training comes too late: their parents have seen them."""
-    (before,) = parents["data"].values()
-    more = task.training.counts["in_test"] - before["in_test"]
-    if more > 0 and design.contents["input"] == parents["contents"]["input"]:
-        raise InputError(
-            f"the sets to measure on hold {more:,} more of --input's examples than the parents' did, and the parents "
-            "may have trained on those. Remove them from --test and --evaluate."
-        )
