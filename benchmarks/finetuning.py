@@ -1,6 +1,6 @@
 """The recipe of `geomjax finetune` in PyTorch and transformers, for sentences with the labels 0, 1, ...
 
-.venv-parity/bin/python -m benchmarks.finetuning --input=train.tsv.gz --test=dev.tsv.gz --steps=100 --seeds=4
+.venv-parity/bin/python -m benchmarks.finetuning --input=train.tsv.gz --test=dev.tsv.gz --steps=100 --seeds=3
 
 Prints each seed's accuracy and loss. Its heads, batches and dropout masks are drawn by PyTorch, and so are not ours.
 """

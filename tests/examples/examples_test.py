@@ -25,6 +25,7 @@ SMALL = {
 NOT_RUN = (
     *("--coordinator", "--comet", "--models=", "out/pythia", 'revision="step'),
     *("data/tatoeba", "english.txt", "wiki.", "out/reanalysis", "$FLAGS", "multi30k", "--flagfile=relations"),
+    "out/sst2",
     "lm_eval",  # Its tasks come from the Hub. tests/parity/lm_eval_test.py runs one from a file.
     "out/check",  # tests/experiments/check_test.py runs it.
 )
