@@ -110,7 +110,7 @@ def _nearest(name: str, columns: Iterable[Hashable]) -> str:
 def refuse_numbered_parts(table: pd.DataFrame, by: Sequence[str]) -> None:
     """Refuses to pool heads, neurons or experts by number, over runs that `runs.measure` knows to start apart."""
     parts = [name for name in by if name in PARTS]
-    if parts and table.attrs.get(STARTS_DIFFER) and "run" not in by and "run" in table and table["run"].nunique() > 1:
+    if parts and table.attrs.get(STARTS_DIFFER) and "run" not in by and "run" in table and len(set(table["run"])) > 1:
         raise TableError(
             f"these runs began from different weights, so a {parts[0]}'s number means something else in each. Write "
             f"an Analysis, whose {parts[0]}s are pooled by rank; or, if you have ranked or matched them already, give "

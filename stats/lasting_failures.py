@@ -30,7 +30,7 @@ def with_lasting_failures(
     if not (has_gap or failures.is_recorded(table).any()):
         return table, sources
     run = run or clustering.unnamed_runs(table, keys, [*values, *named])
-    if run is None or steps.groupby(group_codes(table, [*keys, run])).nunique().max() < 2:  # No run is followed.
+    if run is None or max(steps.groupby(group_codes(table, [*keys, run])).nunique()) < 2:  # No run is followed.
         return table, sources
 
     is_failed = failed_rows(table.assign(**{step: steps.to_numpy()}), values, Roles(run=run, along=step), keys)

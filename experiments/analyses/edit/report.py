@@ -178,8 +178,8 @@ def _costs(edits: pd.DataFrame, section: Section) -> Iterator[Answer]:
     for what, rows in (groups or {"an edit": real}).items():
         ordered = rows.dropna(subset="perplexity_ratio").sort_values("perplexity_ratio").to_dict("records")
         if ordered:
-            ratios = rows[["perplexity_ratio", "perplexity_ratio_low", "perplexity_ratio_high"]].astype(float)
-            logs = ratios.map(np.log).set_axis(["estimate", "low", "high"], axis=1).to_dict("records")
+            ratios = rows[["perplexity_ratio", "perplexity_ratio_low", "perplexity_ratio_high"]].to_numpy(float)
+            logs = [dict(zip(("estimate", "low", "high"), row, strict=True)) for row in np.log(ratios)]
             said = any_above(logs, [math.log(_COSTLY)] * len(logs), "windows")
             size = f"× {_with_ends(ordered[0], 'perplexity_ratio')}"
             meaning = f"{'at the least, ' * (len(ordered) > 1)}under {ordered[0]['edit']}"
