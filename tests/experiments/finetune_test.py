@@ -1,7 +1,10 @@
 """`geomjax finetune` on tiny models. tests/parity/finetune_test.py holds it against transformers."""
 
 import html
+import multiprocessing
+import os
 import shutil
+import signal
 
 import jax
 import numpy as np
@@ -86,18 +89,26 @@ def test_the_tables_hold_what_each_loaded_run_predicts(study):
     )
 
 
-@pytest.mark.slow
-def test_a_stopped_study_resumes_exactly(study, tmp_path, monkeypatch):
+def finetune_until_killed(inputs, out):
+    """SIGKILL comes as the checkpoint of step 32 begins to be written, while an earlier one may be being measured."""
     save = orbax_store.Writer.save
 
-    def stopping(writer, step, items):
-        if step == 32:
-            raise KeyboardInterrupt
+    def killing(writer, step, items):
         save(writer, step, items)
+        if step == 32:
+            os.kill(os.getpid(), signal.SIGKILL)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(orbax_store.Writer, "save", stopping)
-        assert cli.run(["finetune", *USUAL, f"--out={tmp_path}"]) == 130
+    orbax_store.Writer.save = killing
+    os.chdir(inputs)
+    finetune(f"--out={out}")
+
+
+@pytest.mark.slow
+def test_a_killed_study_resumes_exactly(inputs, study, tmp_path):
+    process = multiprocessing.get_context("spawn").Process(target=finetune_until_killed, args=(inputs, tmp_path))
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
     with pytest.raises(InputError, match=r"--learning_rate was 0\.02"):
         finetune(f"--out={tmp_path}", "--learning_rate=0.01")
     finetune(f"--out={tmp_path}")
