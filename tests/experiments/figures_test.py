@@ -182,7 +182,7 @@ def test_figures_that_the_smallest_analyses_lack_are_legible(canvases):
         relation_figures.agreement("", scores.assign(group=["", "facts"] * 12)),
         relation_figures.curves("", curves),
         relation_figures.known(
-            "", table(relation=names).assign(trials_known=[0, 1, 1] * 2, trials_evaluated=[0, 0, 1] * 2)
+            "", table(relation=names).assign(trials_known=[0, 1, 1] * 2, trials_evaluated=[0, 0, 1] * 2), len(names)
         ),
         *edit_figures.scales("", edits),
         *(block for block in variants if isinstance(block, Figure)),

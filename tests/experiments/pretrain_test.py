@@ -9,7 +9,6 @@ import geomjax
 from geomjax.checkpoints.study import Run
 from geomjax.checkpoints.vocabulary import END_ID, Vocabulary
 from geomjax.experiments import cli
-from geomjax.experiments.reports.kit import style
 from geomjax.experiments.training.language import invented_facts
 from geomjax.experiments.training.language.settings import LanguageModelOptions
 from geomjax.experiments.training.language.windows import windows
@@ -23,11 +22,6 @@ SMALL = [
     *(f"--input={ROOT / 'tests/fixtures/counting.txt'}", "--holdout_one_in=4", "--vocabulary=40", "--context=16"),
     *("--width=16", "--layers=1", "--feed_forward=16", "--warmup_steps=5", "--seeds=3"),
 ]
-
-
-@pytest.fixture(autouse=True)
-def no_figures(monkeypatch):
-    monkeypatch.setattr(style, "render", lambda *_: {"png": (ROOT / "docs/figures/heads-direct.png").read_bytes()})
 
 
 def test_a_masked_model_learns_from_context_and_is_dissected_over_seeds(tmp_path):

@@ -162,10 +162,10 @@ def assert_same_within_rounding(folder, study):
 def test_a_diverged_seed_is_named_and_the_others_go_on(study, flags, tmp_path, monkeypatch):
     real_step, start = trainer.train_step, stream_key(Run("near", 0), "dropout", STREAMS)
 
-    def spoil_first_run(objective, state, batch, key, condition):
+    def spoil_first_run(objective, state, batch, key, *others):
         spoilt = (state.progress.step == 24) & (jax.random.key_data(key) == start).all()
         params = jax.tree.map(lambda x: jax.numpy.where(spoilt, np.inf, x), state.params)
-        return real_step(objective, state._replace(params=params), batch, key, condition)
+        return real_step(objective, state._replace(params=params), batch, key, *others)
 
     monkeypatch.setattr(trainer, "train_step", spoil_first_run)
     assert cli.run(["study", f"--out={tmp_path}", *flags]) == 0

@@ -58,8 +58,9 @@ def test_single_steps_and_rematerialising_train_alike_and_the_latter_in_less_mem
 @pytest.mark.parametrize(("memory", "rematerialises"), [(2000, False), (1000, True), (500, None)])
 def test_a_run_that_would_not_fit_is_rematerialised_before_it_is_refused(memory, rematerialises, monkeypatch):
     monkeypatch.setattr(devices, "device_memory", lambda: memory)
-    description = types.SimpleNamespace(config=CONFIG)
-    data = types.SimpleNamespace(description=description, weight_bytes=10, working_bytes=1000, shared_bytes=0)
+    description = types.SimpleNamespace(config=CONFIG, start=None)
+    sizes = {"weight_bytes": 10, "working_bytes": 1000, "shared_bytes": 0}
+    data = types.SimpleNamespace(description=description, runs=["one"], **sizes)
     hardware = groups.fitted(Hardware(), data)
     if rematerialises is None:
         with pytest.raises(InputError, match="one run needs"):

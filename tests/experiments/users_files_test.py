@@ -8,7 +8,6 @@ import pytest
 
 import geomjax
 from geomjax.experiments import cli
-from geomjax.experiments.reports.kit import style
 from geomjax.experiments.reports.kit.paper import folder as paper
 from tests.experiments.every_analysis import contents
 from tests.experiments.planted_study import write_study
@@ -20,8 +19,6 @@ MINE = "A sentence of my own.\n"
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    picture = (ROOT / "docs/figures/heads-direct.png").read_bytes()
-    monkeypatch.setattr(style, "render", lambda *_: {"png": picture})
     monkeypatch.setattr(paper, "_figure_files", lambda _: [])
 
 

@@ -140,7 +140,9 @@ def test_a_shift_of_the_diagonal_matches_a_residual_edit_along_the_stream():
 def test_removing_the_diagonal_spares_the_first_token(renormalise):
     o, own_weight = first_block("values", "o"), np.einsum("bhtt->bht", first_block("values", "A"))[..., None]
     found = first_block("values", "o", diagonal.RemoveDiagonal(np.ones(DEPTH, bool), renormalise))
-    assert_array_equal(found[:, :, 0], o[:, :, 0])
+    idle = first_block("values", "o", diagonal.RemoveDiagonal(np.zeros(DEPTH, bool), renormalise))
+    assert_array_equal(found[:, :, 0], idle[:, :, 0])  # One compiled program, so that both round alike.
+    close(idle, o)
     expected = (o - self_message())[1, :, 1:] / (1 - renormalise * own_weight[1, :, 1:])
     close(found[1, :, 1:], expected)
     close(run().readings["values"]["rows"][:, 1, :, 1:], 1)

@@ -17,8 +17,8 @@ from tests.stand_ins import overruled
 
 pytestmark = pytest.mark.slow
 
-# Tables of the studies' reports, whose methods have since been corrected.
-DERIVED = ("correlations", "decodings", "seeds_against", "sweep_means", "sweep_comp", "sweep_corr")
+# Tables of the reports, whose methods have since been corrected.
+DERIVED = ("correlations", "decodings", "seeds_", "sweep_means", "sweep_comp", "sweep_corr")
 
 
 @pytest.fixture
@@ -150,7 +150,7 @@ def test_overwriting_a_released_folder_leaves_none_of_its_files_unlisted(name, r
 def test_released_results_that_record_no_weights_are_not_replaced_by_others(command, released, monkeypatch, capsys):
     folder, _ = released(f"v1/finished/{command}")
     load = references.load_run
-    monkeypatch.setattr(references, "load_run", lambda study, _, step: load(study, "numbers-s1", step))
+    monkeypatch.setattr(references, "load_run", lambda study, _, step, **more: load(study, "numbers-s1", step, **more))
     if command == "probe":  # So small a probe gives one label whatever the weights.
         pd.read_csv(folder / "scores.csv").assign(estimate=0.9).to_csv(folder / "scores.csv", index=False)
     before = results_in(folder)
