@@ -24,7 +24,16 @@ SMALL = {
 # These need a cluster, a download or COMET. tests/manual_test.py still checks their flags.
 NOT_RUN = (
     *("--coordinator", "--comet", "--models=", "out/pythia", 'revision="step'),
-    *("data/tatoeba", "english.txt", "wiki.", "out/reanalysis", "$FLAGS", "multi30k", "--flagfile=relations"),
+    *(
+        "data/tatoeba",
+        "out/tatoeba-short",
+        "english.txt",
+        "wiki.",
+        "out/reanalysis",
+        "$FLAGS",
+        "multi30k",
+        "--flagfile=relations",
+    ),
     "out/sst2",
     "lm_eval",  # Its tasks come from the Hub. tests/parity/lm_eval_test.py runs one from a file.
     "out/check",  # tests/experiments/check_test.py runs it.
