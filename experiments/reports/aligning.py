@@ -9,7 +9,7 @@ from ...stats import checks, grids
 from ...stats.codes import group_codes
 from ...stats.errors import TableError
 from ...stats.failures import RECORD, is_number
-from ...stats.groups import Roles, failed_rows
+from ...stats.roles import Roles, failed_rows
 
 CELL = ["series", "task"]
 INTERPOLATED = "interpolated"

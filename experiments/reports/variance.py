@@ -15,8 +15,9 @@ from ...stats.bounds import Bounds
 from ...stats.codes import group_codes
 from ...stats.failures import RECORD
 from ...stats.forks import parent_codes, with_forks_as_seeds
-from ...stats.groups import Roles, split
+from ...stats.groups import split
 from ...stats.results import beside
+from ...stats.roles import Roles
 from ..estimates.over_runs import OVER_RUNS
 from ..store.manifest import new_manifest
 from ..store.results import open_store

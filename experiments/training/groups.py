@@ -172,7 +172,7 @@ def discard_untrained(stored: StudyCheckpoints) -> None:
 def drop_weights(group: Group, keep_every: int | None, plan_steps: int, is_measured: Callable[[int], bool]) -> None:
     """Removes the checkpoints that --keep_every does not keep. The last two stay while training may need them."""
     if keep_every and hosts.is_leader():
-        steps = group.steps()
+        steps, kept = group.steps(), orbax_store.kept_steps(group.folder)
         for step in steps[: -1 if plan_steps in steps else -2]:
-            if step % keep_every and step not in orbax_store.kept_steps(group.folder) and is_measured(step):
+            if step % keep_every and step not in kept and is_measured(step):
                 orbax_store.remove_step(group.folder, step)
