@@ -1,6 +1,7 @@
 """How much of the host's memory this process may use: a container or a Slurm job may allow less than there is."""
 
 import ctypes
+import os
 import pathlib
 import platform
 
@@ -35,3 +36,8 @@ def return_freed_memory() -> None:
     """glibc would keep the buffers that weights passed through, which lie between the weights."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -118,7 +118,7 @@ def _is_count_chosen() -> bool:
 
 def cpu_devices(runs: int | None) -> int:
     """Small models keep a core busy each far better than they share several, so each core becomes a device."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = host_memory.usable_cores()
     if runs is None:
         return min(cores, 8)
     # A few more devices than cores beat padding the runs to equal shares.

@@ -51,7 +51,7 @@ def in_parallel(function: Callable[..., Result], calls: Iterable[tuple[Any, ...]
 def _spare_cores() -> int:
     if not sys.executable or getattr(sys, "frozen", False):  # There is no Python to start.
         return 0
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = host_memory.usable_cores()
     return min(cores - 1, _MOST_WORKERS, host_memory.free_memory() // _ROOM_A_WORKER)
 
 
