@@ -19,6 +19,7 @@ from geomjax.models.positions import rotate
 
 LONGEST_WHOLE = 1024  # Queries. Longer rows attend a block at a time.
 QUERY_BLOCK = 128
+CAUSAL_BLOCK = 256  # Queries. In a causal row, each such block leaves out the keys after it.
 _FEWEST_TOKENS = 4  # With no more than these, as in a + b =, calling a matrix product costs more than its arithmetic.
 
 
@@ -35,6 +36,7 @@ class View(NamedTuple):
     key_positions: Int[Array, "B S"]
     score_bias: Float[Array, "B H T S"] | None = None
     frequencies: Float[Array, " P"] | None = None  # Rotary.
+    is_triangular: bool = False  # The keys are the queries' own tokens, and no query sees a later column.
 
 
 class Memory(NamedTuple):
@@ -73,12 +75,12 @@ def behind(view: View) -> Int[Array, "B T S"]:
 def masked_softmax(scores: Array, visible: Array) -> Array:
     """Hidden keys weigh exactly 0 however low the real scores are, also in a row that sees nothing."""
     # On a CPU, XLA would compute `visible` anew for every head in every loop that reads it, but not a logarithm.
-    visible = jnp.log(visible.astype(jnp.float32)) > -1
-    return _softmax_or_zeros(jnp.where(visible, widened(scores), -jnp.inf)).astype(scores.dtype)
+    return _softmax_or_zeros(widened(scores), jnp.log(visible.astype(jnp.float32))).astype(scores.dtype)
 
 
 @jax.custom_jvp
-def _softmax_or_zeros(scores: Array) -> Array:
+def _softmax_or_zeros(scores: Array, log_visible: Array) -> Array:
+    scores = jnp.where(log_visible > -1, scores, -jnp.inf)
     highest = jnp.maximum(scores.max(-1, keepdims=True), jnp.finfo(scores.dtype).min)
     weights = jnp.exp(scores - highest)
     # The highest score weighs 1, so only a row that sees nothing has less.
@@ -86,8 +88,8 @@ def _softmax_or_zeros(scores: Array) -> Array:
 
 
 @_softmax_or_zeros.defjvp
-def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """From the weights alone, so a backward pass keeps nothing else."""
+def _softmax_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """From the weights alone, so a backward pass keeps nothing else, not even the mask."""
     weights = _softmax_or_zeros(*primals)
     weighted = weights * tangents[0]
     return weights, weighted - weights * weighted.sum(-1, keepdims=True)
@@ -170,6 +172,8 @@ class Attention(nn.Module):
         scale = self.config.attention_scale or self.config.head_width**-0.5
         queries_BHTC = self._rotated(queries_BHTC, view) * scale
         keys, values = [part.keys for part in memory.parts], [part.values for part in memory.parts]
+        if view.is_triangular and CAUSAL_BLOCK < queries_BHTC.shape[2] <= LONGEST_WHOLE:
+            return self._causal_mixing(queries_BHTC, memory.parts[0], view)
         weights_BHTS = self._weights(queries_BHTC, keys, view.visible, view.score_bias)
 
         def attend(*values_BGSC: Array) -> Float[Array, "B H T C"]:
@@ -184,6 +188,23 @@ class Attention(nn.Module):
         over_pages = functools.partial(self._over_pages, queries_BHTC, memory.pages, view, layer)
         mixed_BHTC = jax.lax.platform_dependent(cpu=over_pages, default=lambda: attend(*values))
         return _Mixing(weights_BHTS, values, attend, mixed_BHTC)
+
+    def _causal_mixing(self, queries_BHTC: Array, own: KeysValues, view: View) -> _Mixing:
+        """The whole weights are put together only if a site reads them."""
+        length = queries_BHTC.shape[2]
+
+        def weights_from(first: int) -> Array:
+            end = first + CAUSAL_BLOCK
+            seen = jax.tree.map(lambda x: x[..., first:end, :end], (view.visible, view.score_bias))
+            return self._weights(queries_BHTC[:, :, first:end], [own.keys[:, :, :end]], *seen)
+
+        blocks = list(map(weights_from, range(0, length, CAUSAL_BLOCK)))
+
+        def attend(values_BGSC: Array) -> Float[Array, "B H T C"]:
+            return jnp.concatenate([self._mix(block, values_BGSC[:, :, : block.shape[3]]) for block in blocks], 2)
+
+        whole = [jnp.pad(block, [(0, 0)] * 3 + [(0, length - block.shape[3])]) for block in blocks]
+        return _Mixing(jnp.concatenate(whole, 2), [own.values], attend, attend(own.values))
 
     def _over_pages(self, queries_BHTC: Array, pages: Pages, view: View, layer: Int[Array, ""]) -> Array:
         """The heads' outputs, a page at a time. The softmax is rescaled as higher scores turn up: no weights remain."""

@@ -13,7 +13,7 @@ class Tokens(NamedTuple):
     """Rows of token ids. A token sees only the tokens of its row that have its sequence number."""
 
     ids: Integers
-    positions: Integers  # From 0 within each sequence.
+    positions: Integers  # From 0 within each sequence, rising from left to right.
     sequences: Integers  # From 1; 0 marks padding.
     types: Integers | None = None  # BERT's segment ids; all 0 if absent.
 

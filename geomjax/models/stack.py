@@ -184,7 +184,9 @@ class Stack(nn.Module):
             view = View(cache.ancestors, jnp.asarray(tokens.positions), cache.positions)
         if prefix is not None:
             view = _after_prefix(view, prefix.tokens)
-        if self.causal:
+        if self.causal and cache is None and prefix is None:
+            view = view._replace(visible=jnp.tril(view.visible), is_triangular=True)
+        elif self.causal:
             view = view._replace(visible=view.visible & (behind(view) >= 0))
         if self.config.relative_bias:
             buckets = relative_buckets(behind(view), self.config.relative_bias, self.causal)

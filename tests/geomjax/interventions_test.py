@@ -268,6 +268,22 @@ def test_attention_in_blocks_gives_the_same_terms(name, monkeypatch):
     np.testing.assert_allclose(terms()[:, :, batch.tokens.mask], whole[:, :, batch.tokens.mask], atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["pre-norm translator", DECODER])
+def test_causal_blocks_that_skip_later_keys_give_the_same_terms_weights_and_gradients(name, monkeypatch):
+    model, params = random_model(name)
+    batch = batch_for(model, [[*range(1, 8)], [5, 6, 7]], [[*range(2, 12)], [4]])
+
+    def results(params):
+        terms = decompose(model, params, batch, "tokenwise", reduce=whole_terms).values
+        gradients = jax.grad(lambda p: model.apply(p, batch).logits[batch.tokens.mask][:, 3].sum())(params)
+        return terms[:, :, batch.tokens.mask], read(model, params, batch, "weights"), gradients
+
+    whole = jax.jit(lambda p: results(p))(params)
+    monkeypatch.setattr(attention, "CAUSAL_BLOCK", 3)
+    in_blocks = jax.jit(lambda p: results(p))(params)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-4, rtol=1e-5), in_blocks, whole)
+
+
 def test_a_long_row_never_holds_all_its_weights():
     config = dataclasses.replace(CONFIGS[DECODER], decoder=dataclasses.replace(CONFIGS[DECODER].decoder, heads=16))
     model, params = random_model(config)
