@@ -2,12 +2,12 @@
 
 import math
 import re
-import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 MISSING = "–"
 YES, NO, TOO_FEW, CANNOT_TELL = "Yes", "No", "Too few runs to tell", "Cannot tell"
@@ -51,11 +51,20 @@ def overall(verdicts: Sequence[str]) -> str:
     return next((said for said in verdicts if tone(said) != "no"), NO if verdicts else CANNOT_TELL)
 
 
+def allowing_for_pick(row: Any, among: int, bounds: tuple[float, float] = (-math.inf, math.inf)) -> dict[str, Any]:
+    """A row with its 95% t interval widened, by Bonferroni, so that it holds however it was picked among so many.
+
+    Its `n_units` give the degrees of freedom. A row without them is taken to have many.
+    """
+    df = row.get("n_units", math.inf) - 1
+    widening = special.stdtrit(df, 0.025 / among) / special.stdtrit(df, 0.025)
+    ends = {end: row["estimate"] + widening * (row[end] - row["estimate"]) for end in ("low", "high")}
+    return {**row, **{end: float(np.clip(value, *bounds)) for end, value in ends.items()}}
+
+
 def any_above(rows: Sequence[Any], nulls: Sequence[float], units: str) -> str:
-    """Whether any estimate lies above its null. A yes must outlast Bonferroni's widening of these 95% intervals."""
-    normal = statistics.NormalDist()
-    widening = normal.inv_cdf(1 - 0.025 / len(rows)) / normal.inv_cdf(0.975)
-    lows = [row["estimate"] - widening * (row["estimate"] - row["low"]) for row in rows]
+    """Whether any estimate lies above its null. A yes allows for the pick; a no needs every row, and so does not."""
+    lows = [allowing_for_pick(row, len(rows))["low"] for row in rows]
     ends = zip(lows, (row["high"] for row in rows), nulls, strict=True)
     return overall([verdict(low, high, null=null, side="above", units=units) for low, high, null in ends])
 
