@@ -51,9 +51,14 @@ def _in_chunks(logits_of: Logits, weights: Any, x: Array, labels: Array, scored:
         own_x, own_labels = (array.at[chunk].get(mode="fill", fill_value=0) for array in (x_ND, labels_N))
         logits, backward = jax.vjp(logits_of, weights, own_x)
         is_real, pieces = chunk < scored.size, logits.shape[-1]
-        loss = jnp.where(is_real, cross_entropy(logits, own_labels, smoothing), 0).sum()
+        # As `cross_entropy`, but the loss and its gradient share one exponential.
+        highest = logits.max(-1)
+        weights_NV = jnp.exp(logits - highest[:, None])
+        totals, of_label = weights_NV.sum(-1), jnp.take_along_axis(logits, own_labels[:, None], -1)[:, 0]
+        losses = highest + jnp.log(totals) - (1 - smoothing) * of_label - smoothing * logits.mean(-1)
+        loss = jnp.where(is_real, losses, 0).sum()
         target = (1 - smoothing) * (own_labels[:, None] == jnp.arange(pieces)) + smoothing / pieces
-        of_weights, of_x = backward((is_real[:, None] * (jax.nn.softmax(logits) - target)).astype(logits.dtype))
+        of_weights, of_x = backward(is_real[:, None] * (weights_NV * (1 / totals)[:, None] - target))
         return total + loss, jax.tree.map(jnp.add, for_weights, of_weights), for_x.at[chunk].set(of_x, mode="drop")
 
     zeros = jax.tree.map(lambda weight: widened(jnp.zeros_like(weight)), weights)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from geomjax.ledger import Rule
 from geomjax.models.config import ClassifierConfig, HeadConfig, StackConfig
-from geomjax.models.layers import Linear, Norm, activated, dropout, weight_initializer, widened
+from geomjax.models.layers import Linear, Norm, activated, dropout, for_each_token, weight_initializer, widened
 
 _NEW_WEIGHTS = nn.initializers.normal(0.02)  # As in transformers.
 
@@ -44,7 +44,7 @@ class Head(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (stack.vocabulary_size,)) if config.bias else None
         if only is None:
             logits = (x.reshape(-1, stack.width) @ unembedding.T).reshape(*x.shape[:-1], -1)
-            return widened(logits if bias is None else logits + bias)
+            return widened(logits if bias is None else logits + for_each_token(bias, logits.shape))
 
         def chosen(by_id: Array) -> Array:
             row = jnp.take(by_id, only, axis=0)

@@ -1,6 +1,7 @@
 """The parts that act on each token alone: linear maps, norms, the feed-forward branch and dropout."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from geomjax.ledger import Branch, Rescaling, Rule, Stream
 from geomjax.models.config import Experts, StackConfig
+from geomjax.threefry import random_words
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -53,6 +55,20 @@ def widened(x: Array) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def for_each_token(vector: Float[Array, " D"], shape: tuple[int, ...]) -> Float[Array, "... D"]:
+    """Broadcasts a bias or a gain. Its gradient is a product with ones, which a CPU does far faster than a sum."""
+    return jnp.broadcast_to(vector, shape)
+
+
+@for_each_token.defjvp
+def _for_each_token_jvp(shape: tuple[int, ...], primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # With one row of ones, XLA would make a sum of the product again.
+    ones = jnp.ones((2, math.prod(shape[:-1])), tangents[0].dtype)
+    outer = jnp.einsum("kn,kd->nd", ones, jnp.pad(tangents[0][None], [(0, 1), (0, 0)]), precision="highest")
+    return for_each_token(*primals, shape), outer.reshape(shape)
+
+
 def widened_weights(params: Any) -> Any:
     """Weights that were kept narrow, in at least float32, and with an adapter's factors merged into their kernels."""
     if not isinstance(params, Mapping):
@@ -86,7 +102,8 @@ class Linear(nn.Module):
             self.bias = jnp.zeros(self.outputs, self.kernel.dtype)
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
-        return self.linear(x) + self.bias if self.use_bias else self.linear(x)
+        y = self.linear(x)
+        return y + for_each_token(self.bias, y.shape) if self.use_bias else y
 
     def linear(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         # As one matrix product: XLA's CPU backend transposes operands that have more axes.
@@ -104,7 +121,7 @@ class Norm(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> tuple[Array, Rescaling]:
-        gain = self.param("gain", nn.initializers.ones, x.shape[-1:])
+        gain = for_each_token(self.param("gain", nn.initializers.ones, x.shape[-1:]), x.shape)
         wide = widened(x)
         if self.config.norm == "rms":
             scale = gain * jax.lax.rsqrt(jnp.mean(wide**2, -1, keepdims=True) + self.config.norm_epsilon)
@@ -113,7 +130,7 @@ class Norm(nn.Module):
         mean = jnp.mean(wide, -1, keepdims=True)
         variance = jnp.mean((wide - mean) ** 2, -1, keepdims=True)
         scale = gain * jax.lax.rsqrt(variance + self.config.norm_epsilon)
-        return ((wide - mean) * scale + offset).astype(x.dtype), Rescaling(scale, mean, offset)
+        return ((wide - mean) * scale + for_each_token(offset, x.shape)).astype(x.dtype), Rescaling(scale, mean, offset)
 
 
 class FeedForward(nn.Module):
@@ -197,7 +214,6 @@ def dropout(x: Stream, rate: float | Float[Array, ""], key: Array | None) -> Str
     if key is None or (not isinstance(rate, jax.Array) and rate == 0):
         return x
     # Random bits are dear on a CPU, so each 32 decide two elements. The rate is kept to 1 part in 65,536.
-    with jax.threefry_partitionable(True):
-        words = jax.random.bits(key, (*x.shape[:-1], (x.shape[-1] + 1) // 2), jnp.uint32)
+    words = random_words(key, (*x.shape[:-1], (x.shape[-1] + 1) // 2))
     draws = jnp.concatenate([words >> 16, words & 0xFFFF], -1)[..., : x.shape[-1]]
     return jnp.where(draws >= jnp.round(rate * 2**16).astype(jnp.uint32), (x / (1 - rate)).astype(x.dtype), 0)

@@ -8,7 +8,8 @@ import pytest
 
 from geomjax.models import Batch, Tokens, Transformer, TransformerConfig
 from geomjax.models.attention import masked_softmax
-from geomjax.models.layers import dropout
+from geomjax.models.layers import dropout, for_each_token
+from geomjax.threefry import random_words
 from tests.tiny_models import CONFIGS, SOURCES, TARGETS, batch_for, random_model, stack
 
 
@@ -51,6 +52,21 @@ def test_dropout_keeps_the_mean_and_ignores_later_rows():
     assert float((long == 0).mean()) == pytest.approx(0.25, abs=0.005)
     assert float(long.mean()) == pytest.approx(1, abs=0.007)
     np.testing.assert_array_equal(short, long[:20])
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (3, 5, 9), (4, 6)])
+def test_dropout_draws_the_bits_that_jax_would(shape):
+    keys = jax.random.split(jax.random.key(5), 3)
+    expected = jnp.stack([jax.random.bits(key, shape, jnp.uint32) for key in keys])
+    np.testing.assert_array_equal(jax.vmap(lambda key: random_words(key, shape))(keys), expected)
+    np.testing.assert_array_equal(random_words(jax.random.key_data(keys[0]), shape), expected[0])
+
+
+def test_a_broadcast_bias_has_the_derivatives_of_a_plain_one():
+    bias, x = jax.random.normal(jax.random.key(0), (5,)), jax.random.normal(jax.random.key(1), (2, 3, 5))
+    ours, plain = (lambda b: jnp.sin(x * for_each_token(b, x.shape)).sum()), (lambda b: jnp.sin(x * b).sum())
+    for derivative in (jax.jacfwd, jax.grad, jax.hessian):
+        np.testing.assert_allclose(derivative(ours)(bias), derivative(plain)(bias), atol=1e-5)
 
 
 def test_dropout_masks_differ_by_run_layer_and_branch():
