@@ -45,6 +45,11 @@ class RunMesh:
         """Gives every device a whole copy of host arrays."""
         return self._put(tree, _WHOLE)
 
+    def as_if_shared(self, tree: Any) -> Any:
+        """What `share` would give, as shapes to trace a program with."""
+        sharding = NamedSharding(self.mesh, _WHOLE)
+        return jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding), tree)
+
     def fetch(self, summary: Any) -> Any:
         """The summary that a mapped function returned, as NumPy arrays. Every host has all of it."""
         return jax.tree.map(lambda array: np.asarray(array)[: self.runs], summary)

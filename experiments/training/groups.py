@@ -134,7 +134,7 @@ def train_group(
         return
     on = _devices_for(group, data, hardware)
     trainer = Trainer(data.objective(group.variant), data.feed, group.runs, plan, hardware, data.evaluations, on)
-    trainer.compile_ahead(done)
+    trainer.compile_ahead(done, will_start=not steps and not data.parents)
     state = trainer.restore(group, done) if steps else first_state(trainer, data)
     orbax_store.keep_steps(group.folder, (step for step in checkpoints if {"all", str(step)} & {*plan.keep_optimiser}))
     ahead = [step for step in checkpoints if step > done or not steps]

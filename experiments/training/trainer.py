@@ -77,30 +77,37 @@ class Trainer:
         # at every turn. There a program takes one step, and the host queues a dispatch's steps without waiting.
         self._is_stepwise = not (self._loop and devices.on_cpu())
         self._numbers = mesh.share(list(np.arange(STEPS_A_DISPATCH + 1, dtype=np.int32)))
-        self._compiling: list[concurrent.futures.Future] = []
+        self._compiling: dict[Any, concurrent.futures.Future] = {}
         self._start = mesh.map(self._start_one, loop=self._loop, options=devices.compiler_options(runs_once=True))
         self._advance = mesh.map(self._advance_one, loop=self._loop, donate=True, options=devices.compiler_options())
         self._evaluate = mesh.map(self._evaluate_one, loop=self._loop, options=devices.compiler_options())
         self._scored = mesh.map(lambda state, *_: (scored_params(state), None), loop=self._loop)
 
     def start(self) -> RunState:
+        if compiling := self._compiling.pop("start", None):
+            compiling.result()
         return self._start(*self._start_arguments(self.mesh.share(self.objective.inherited)))[0]
 
     def traced(self, done: int) -> list[Any]:
         """The programs that training after this step will call, ready to be lowered."""
-        like, _ = self._start.eval_shape(*self._start_arguments(self.objective.inherited))
+        like, _ = self._start.eval_shape(*self._start_arguments(self.mesh.as_if_shared(self.objective.inherited)))
         _, (own, count) = next(self.dispatches(done, done + 1))
         programs = [self._advance.trace((like, self._no_totals()), own, self._shared_with(count))]
         if self._evaluation_names:
             programs.append(self._evaluate.trace(like.params, self._conditions, (self._evaluations, self._frozen)))
         return programs
 
-    def compile_ahead(self, done: int) -> None:
-        """Compiles those programs in other threads, while this one makes or reads the first state."""
-        if jax.process_count() == 1:  # Hosts must compile in the same order.
-            pool = concurrent.futures.ThreadPoolExecutor()
-            self._compiling = [pool.submit(program.lower().compile) for program in self.traced(done)]
-            pool.shutdown(wait=False)
+    def compile_ahead(self, done: int, *, will_start: bool) -> None:
+        """Compiles each program in another thread, while this one traces the next or reads the first state."""
+        if jax.process_count() > 1:  # Hosts must compile in the same order.
+            return
+        pool = concurrent.futures.ThreadPoolExecutor()
+        if will_start:
+            program = self._start.trace(*self._start_arguments(self.mesh.as_if_shared(self.objective.inherited)))
+            self._compiling["start"] = pool.submit(program.lower().compile)
+        for program in self.traced(done):
+            self._compiling[program] = pool.submit(program.lower().compile)
+        pool.shutdown(wait=False)
 
     def save(self, writer: orbax_store.Writer, snapshot: Snapshot) -> None:
         state, record = snapshot.state, self.mesh.place(Record(snapshot.scalars["loss"], snapshot.diverged_at))
@@ -134,7 +141,7 @@ class Trainer:
     def advance(self, state: RunState, own: Any, count: int) -> tuple[RunState, Any]:
         """Starts a dispatch, and uses up `state`. Returns the next, and the scalars' totals with `diverged_at`."""
         while self._compiling:
-            self._compiling.pop().result()
+            self._compiling.popitem()[1].result()
         carry, summary = (state, self._no_totals()), None
         for number in range(count) if self._is_stepwise else [count]:
             carry, summary = self._advance(carry, own, self._shared_with(number))
