@@ -75,7 +75,7 @@ def _start(contender: Contender, arguments: Mapping[str, Any]) -> subprocess.Pop
     # Contenders share the GPU, so JAX must not take most of it at the start.
     environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONPATH": str(contender.checkout)}
     # Every contender gets the allocator settings that geomjax gives itself.
-    environment |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+    environment |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     return subprocess.Popen([*command, json.dumps(arguments)], env=environment, text=True, **pipes)
 

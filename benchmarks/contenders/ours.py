@@ -2,6 +2,7 @@
 
 import dataclasses
 import pathlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -33,9 +34,9 @@ from geomjax.heads import direct_effects, head_outputs, scan_heads
 from geomjax.models import Batch, Tokens, Transformer
 
 
-def _start(runs: int | None) -> None:
+def _start(runs: int | None, start: Callable[..., None] = devices.start) -> None:
     jax.config.update("jax_enable_compilation_cache", False)  # So that compile time is what a first run pays.
-    devices.start(runs=runs)
+    start(runs=runs)
 
 
 def _trainer(pairs: str, runs: int, mapping: str = "auto", dtype: str | None = None) -> Trainer:
@@ -55,7 +56,7 @@ def train(
     pairs: str, runs: int, steps: int, mapping: str = "auto", dtype: str | None = None, needs_gpu: bool = False
 ) -> Work:
     """Packing on the host is inside the timing."""
-    _start(runs)
+    _start(runs, devices.start_training)
     print(f"geomjax runs on {jax.device_count()} x {jax.devices()[0].device_kind}")
     if needs_gpu and devices.on_cpu():
         raise SystemExit("JAX finds no GPU. Install geomjax with its cuda extra.")
@@ -71,7 +72,7 @@ def train(
 
 def finetune(model: str, sentences: str, runs: int, steps: int) -> Work:
     """Packing on the host is inside the timing."""
-    _start(runs)
+    _start(runs, devices.start_training)
     settings = FinetuneOptions(model=model, input=sentences, seeds=runs)
     design, nowhere = finetuning_design(settings, read_task(settings), {}), StudyCheckpoints("nowhere")
     data = design.prepare(nowhere, dataclasses.replace(design.settings, train_dtype="float32"))

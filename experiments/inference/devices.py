@@ -24,6 +24,16 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc
 
 def start(hardware: Hardware | None = None, runs: int | None = None) -> None:
     """Call before JAX first computes; later, it keeps the devices that it has."""
+    _share_one_heap()
+    start_training(hardware, runs)
+
+
+def start_training(hardware: Hardware | None = None, runs: int | None = None) -> None:
+    """As `start`, but each thread keeps a heap of its own.
+
+    A step's kernels make thousands of small allocations. In a heap that the compiler has left in pieces, those took a
+    seventh of a small model's time.
+    """
     hardware = hardware or Hardware()
     keep_freed_memory()
     _set_imports_aside()
@@ -44,7 +54,7 @@ def _set_imports_aside() -> None:
 
 @contextlib.contextmanager
 def as_in_a_command() -> Iterator[None]:
-    """Gives a call from Python what `start` gives a command, but for its devices, and then restores JAX's settings."""
+    """Gives a call from Python what `start_training` gives, but for its devices. JAX's settings are then restored."""
     keep_freed_memory()
     was_frozen = gc.get_freeze_count()
     gc.freeze()
@@ -131,9 +141,14 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         jax.monitoring.register_event_duration_secs_listener(_trim_after_compiling)
+
+
+def _share_one_heap() -> None:
+    """Only the main heap keeps blocks of over 64 MB, and an analysis needs such a block for every batch."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _trim_after_compiling(event: str, duration_secs: float, **_: object) -> None:
