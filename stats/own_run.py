@@ -31,6 +31,8 @@ class _Test:
     high: float = math.nan
     p: float = math.nan
     p_family: float = math.nan
+    family_low: float = math.nan
+    family_high: float = math.nan
     detectable: float = math.nan
     method: str = ""
     n_runs: int = 0
@@ -72,9 +74,9 @@ def own_run_test(
 
     Returns:
       A row per group: estimate; low and high, the links that the test does not reject; p (two-sided), p_adjusted;
-      p_family, which allows for having tried every group (Westfall and Young, 1993); detectable, the size of
-      estimate that p_family finds four times in five; method; n_tasks, n_points (of the longest task), and the
-      counts and note of `correlate`.
+      p_family, which allows for having tried every group (Westfall and Young, 1993); family_low and family_high, an
+      interval that allows for that too; detectable, the size of estimate that p_family finds four times in five;
+      method; n_tasks, n_points (of the longest task), and the counts and note of `correlate`.
 
     >>> rng = np.random.default_rng(0)
     >>> curves = pd.DataFrame({"seed": np.repeat(range(5), 40), "step": np.tile(range(40), 5)})
@@ -227,7 +229,14 @@ def _within_family(test: _Test, spread: float, largest: Floats, alpha: float) ->
     if "too few runs" in test.note:
         return test
     critical = np.sort(largest)[-1 - _most_rejected(len(largest), alpha)]
-    return dataclasses.replace(test, detectable=float((critical + special.ndtri(POWER)) * spread))
+    limit = max(1, abs(test.estimate))
+    ends = np.clip(test.estimate + np.array([-critical, critical]) * spread, -limit, limit)
+    return dataclasses.replace(
+        test,
+        family_low=float(np.minimum(ends[0], test.low)),
+        family_high=float(np.maximum(ends[1], test.high)),
+        detectable=float((critical + special.ndtri(POWER)) * spread),
+    )
 
 
 def _most_rejected(arrangements: int, alpha: float) -> int:

@@ -60,6 +60,18 @@ def test_the_interval_excludes_zero_just_when_p_is_small(design):
     assert ((results.low > 0) | (results.high < 0)).tolist() == (results.p <= 0.2).tolist()
     assert ((results.low < results.estimate) & (results.estimate < results.high)).all()
     assert (results.p_family >= results.p).all()
+    assert ((results.family_low > 0) | (results.family_high < 0)).tolist() == (results.p_family <= 0.2).tolist()
+
+
+def test_the_family_interval_holds_the_strongest_link_and_its_own_interval_does_not():
+    rng, picks = np.random.default_rng(0), []
+    for number in range(60):
+        table = simulation.study(rng, Design(3, 3, 12), 0, series=16)
+        results = stats.own_run_test(table, **ROLES, by="series", seed=number)
+        picks.append(results.loc[results.estimate.abs().idxmax()])
+    picks = pd.DataFrame(picks)
+    assert ((picks.low <= 0) & (picks.high >= 0)).mean() < 0.7
+    assert ((picks.family_low <= 0) & (picks.family_high >= 0)).mean() >= 0.9
 
 
 @pytest.mark.parametrize(("design", "kind"), [((3, 3, 12), "lasting offsets"), ((1, 3, 60), "random walks")])
@@ -71,6 +83,7 @@ def test_a_planted_link_is_found_as_often_as_detectable_says():
     outcomes = simulation.outcomes(Design(4, 3, 20), 0.6, KINDS[0], 60)
     assert outcomes.estimate.mean() == pytest.approx(outcomes.detectable.median(), abs=0.03)
     assert 0.65 < outcomes.found.mean() < 0.95
+    assert (outcomes.family_low > 0).tolist() == outcomes.found.tolist()
 
 
 def test_a_curve_that_all_seeds_share_changes_nothing():

@@ -78,7 +78,9 @@ class OwnRun:
     def answer(self, question: str, section: Section) -> Answer:
         """Under the decoding that the page shows, with any other that answers otherwise."""
         (_, shown), *others = self.by_decoding().items()
-        meaning = "the strongest link" + (f"; all lie within ±{WEAK}" if shown.said == NO else "")
+        meaning = "the strongest link, allowing for the pick" + (
+            f"; all lie within ±{WEAK}" if shown.said == NO else ""
+        )
         meaning += "".join(f". Under {name}: {one.said.lower()}" for name, one in others if one.said != shown.said)
         return verdicts.answer_of(question, [shown], meaning, section)
 
@@ -130,11 +132,13 @@ class OwnRun:
         else:
             said = YES if len(found) else NO if verdicts.is_weak(tested) else TOO_FEW
         detectable = tested.loc[:, "detectable"].median()
+        picked = verdicts.with_interval({**top, "low": top["family_low"], "high": top["family_high"]})
         known = {
             "series": len(tested),
             "that pass": "" if self.is_barred else len(found),
             "the strongest": f"{top['scheme']} {verdicts.name(top)}",
             "its link [95%]": verdicts.with_interval(top),
+            "allowing for the pick": picked if pd.notna(top["family_low"]) else "",
             "its family p": p_cell(top["p_family"]),
             "the control's link [95%]": verdicts.with_interval(control),
             "the control's family p": p_cell(control["p_family"]),
@@ -142,7 +146,7 @@ class OwnRun:
             "over": f"{top['generalises_over']} ({count(top['n_runs'], 'run')}, {count(top['n_points'], self.unit)})",
             **(self._needs(tested) if said == TOO_FEW else {}),
         }
-        return Verdict(said, known, verdicts.with_interval(top), abs(top["estimate"]), len(found), len(tested))
+        return Verdict(said, known, picked, abs(top["estimate"]), len(found), len(tested))
 
     def _control_name(self) -> str:
         if self.control == self.score:
@@ -227,8 +231,8 @@ def own_run(study: Study) -> Part:
         f"{score_name(score)} and how far in the indicator, with slow drifts damped and each stretch of training "
         "weighted alike. Its p comes from pairing each seed's indicator with other seeds' scores, or with under 100 "
         "such pairings, from flipping the signs of blocks of steps. The family p allows for every series of that "
-        "decoding; the intervals hold one at a time. Noise in the score shrinks every link, the control's too."
-        + (on_decodings if "beam" in tables else ""),
+        "decoding, as does the interval that allows for the pick; the others hold one at a time. Noise in the score "
+        "shrinks every link, the control's too." + (on_decodings if "beam" in tables else ""),
         *result.evidence("own_run"),
     ]
     section = Section(_TITLE, blocks)
