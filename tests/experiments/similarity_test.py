@@ -25,6 +25,7 @@ from geomjax.experiments.data.corpus import CorpusFile
 from geomjax.experiments.estimates.frames import where
 from geomjax.experiments.inference.terms.request import Request
 from geomjax.models import HeadConfig, RelativeBias, Transformer, TransformerConfig
+from geomjax.stats.forks import parent_of
 from tests.random_run import SOURCES, TARGETS, random_run
 from tests.renumbering import renumbered
 from tests.tiny_models import stack
@@ -62,7 +63,7 @@ def runs_of(monkeypatch):
         for name, checkpoint in checkpoints.items():
             run, _, step = name.partition("@")
             one = ModelReference(
-                task=run[0], run=run, seed=int(run[2:]), step=int(step or 9), location="", in_study=True
+                task=run[0], run=run, seed=int(parent_of(run)[2:]), step=int(step or 9), location="", in_study=True
             )
             held[one] = checkpoint
             (found.models if checkpoint else found.failed).append(one)
@@ -147,6 +148,17 @@ def test_untrained_seeds_stand_at_the_floor_and_have_almost_no_universal_units(r
     means = where(tables["similarity"], term="embedding", measure="cka")
     assert (abs(means["estimate"] - means["floor"]) < 0.08).all()
     assert ((means["low"] < means["floor_high"]) & (means["floor_low"] < means["high"])).all()
+
+
+def test_forks_of_one_parent_have_one_vote_on_what_is_universal(runs_of, text):
+    def tables(forks):
+        named = {f"t-{seed}-fork{n}": nudged(fresh(seed), n, 0.001) for seed, many in forks for n in range(many)}
+        return geomjax.analyse("similarity", runs_of(named), input=text)
+
+    units = tables([(0, 4), (1, 1), (2, 1)])["universal"]
+    assert set(units["n_runs"]) == {3}
+    assert units["universal"].mean() < 0.02  # Counted as runs, three of a fork's five others would match it.
+    assert "universal" not in tables([(0, 3)])
 
 
 def test_a_planted_head_is_found_four_times_in_five(runs_of, text):

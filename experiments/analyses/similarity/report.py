@@ -36,6 +36,7 @@ from .activations import EMBEDDING, PROBED_ROWS
 from .tables import BETWEEN, at_last_step
 
 _SMALL = 0.05  # A smaller lead over the floor is of no interest.
+_SHARED = "How many units do the seeds share?"
 
 Part = tuple[Answer, Section]
 
@@ -67,6 +68,8 @@ def make_page(about: About, tables: Mapping[str, pd.DataFrame]) -> Page:
         parts.append(run_map.map_section(tables["map"], about="the last layer's CKA"))
     if "universal" in tables:
         parts.append(_units(tables["universal"]))
+    elif "matches" in tables:
+        parts.append(_units_of_one_seed())
     if "history" in tables:
         past = figures.history(_last_layer(tables["history"], "cka"))
         parts.append(_history(tables["history"], past))
@@ -212,10 +215,14 @@ def _units(universal: pd.DataFrame) -> Part:
     section = Section("Heads and neurons", [figures.universal(table), Table(table, caption)])
     shares = last.groupby("kind", sort=False)["universal"].mean()
     said = ", ".join(f"{percent(share)} of {kind}s" for kind, share in shares.items())
-    meaning = (
-        f"have a match that beats the floor in {'the other run' if last['n_runs'].max() == 2 else 'most other runs'}"
-    )
-    return Answer("How many units do the runs share?", said, meaning=meaning, section=section), section
+    others = "the other seed" if last["n_runs"].max() == 2 else "most other seeds"
+    return Answer(_SHARED, said, meaning=f"have a match that beats the floor in {others}", section=section), section
+
+
+def _units_of_one_seed() -> Part:
+    text = "Forks and conditions of one seed inherit its units, so none is called universal. matches.csv has each pair."
+    section = Section("Heads and neurons", [text])
+    return Answer(_SHARED, TOO_FEW, meaning="all runs come from one seed", section=section), section
 
 
 def _history(history: pd.DataFrame, figure: Figure) -> Part:

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from geomjax.matching import Matches, floor_of, universality
 
 from .... import stats
 from ....checkpoints.references import Found, ModelReference
+from ....stats.forks import parent_of
 from ...estimates.frames import ENDS, groups_of, labelled
 from ..base import Saved
 from ..over_pairs import pairs_of, side_by_side, step_of
@@ -150,7 +151,8 @@ class Results:
                 )
             universal += self._universal(models, tables)
         both = {"matches": self._with_own_layers(pd.concat(matches, ignore_index=True))}
-        both["universal"] = pd.concat(universal, ignore_index=True)
+        if universal:
+            both["universal"] = pd.concat(universal, ignore_index=True)
         stack = self._models.readers[0].request.stack
         return {
             name: table.astype({"step": "Int64"}).assign(
@@ -162,7 +164,7 @@ class Results:
         }
 
     def _universal(self, models: list[ModelReference], tables: Mapping[Any, pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        """Each run's units against its fellow seeds, or if it has none against all other runs."""
+        """Each run's units against its fellow seeds, or if it has none against all other seeds. Each has one vote."""
         matches: Any = collections.defaultdict(dict)
         floors: Any = collections.defaultdict(dict)
         for pair, table in tables.items():
@@ -170,19 +172,26 @@ class Results:
                 matches[key][pair] = Matches(*(rows[name].to_numpy() for name in ("unit", "match", "score")))
                 floors[key][pair] = rows["floor"].iloc[0]
         for model in models:
-            own = [pair for pair in tables if model in pair]
+            own = [pair for pair in tables if model in pair and _seed_of(pair[0]) != _seed_of(pair[1])]
             own = [pair for pair in own if len({self._conditions[one.run] for one in pair}) == 1] or own
+            by_seed = collections.defaultdict(list)
+            for pair in own:
+                by_seed[_seed_of(pair[1 - pair.index(model)])].append(pair)
             fellows = [one for one in models if self._conditions[one.run] == self._conditions[model.run]]
             labels = {"condition": self._conditions[model.run], "run": model.run}
             for (kind, layer), of_layer in matches.items() if own else ():
                 stack = self._models.stack_of(model)
                 size = stack.feed_forward_width if kind == "neuron" else stack.heads
-                score, share = universality({pair: of_layer[pair] for pair in own}, floors[kind, layer], model, size)
+                votes = [
+                    universality({pair: of_layer[pair] for pair in pairs}, floors[kind, layer], model, size)
+                    for pairs in by_seed.values()
+                ]
+                score, share = np.mean(votes, axis=0)
                 yield pd.DataFrame(
                     labels
                     | {"step": self._step(*own[0]), "kind": kind, "layer": layer, "unit": range(size), "score": score}
                     | {"floor": np.mean([floors[kind, layer][pair] for pair in own]), "share": share}
-                    | {"universal": share > 0.5, "n_runs": len(own) + 1}
+                    | {"universal": share > 0.5, "n_runs": len(by_seed) + 1}
                     | {"n_failed": sum(one not in self._models.weights for one in fellows)}
                 )
 
@@ -200,6 +209,11 @@ def at_last_step(table: pd.DataFrame, scored: pd.DataFrame | None = None) -> Any
     """The rows of the last step of `scored`, by default of the table. Empty steps are all one."""
     steps = (table if scored is None else scored)["step"].dropna()
     return table.loc[table["step"] == steps.max()] if len(steps) else table
+
+
+def _seed_of(model: ModelReference) -> Hashable:
+    """What a run has in common with its forks, and with itself under other conditions: they share their units."""
+    return (model.task, model.seed) if model.in_study else parent_of(model.run)
 
 
 def _floors(untrained: Mapping[tuple[int, int], Saved]) -> dict[tuple, tuple[float, ...]]:
