@@ -58,24 +58,25 @@ class Bounds(NamedTuple):
 
     def applied(self, results: pd.DataFrame, interval: str) -> pd.DataFrame:
         self._check(results["estimate"].to_numpy(float), "the statistic is")
-        return self.cut(self._allowing_for_skew(results) if interval == "t" else results)
+        return self.allowing_for_skew(results) if interval == "t" else self.cut(results)
 
     def of_differences(self) -> "Bounds":
         return Bounds(self.least - self.most, self.most - self.least)
 
-    def _allowing_for_skew(self, results: pd.DataFrame) -> pd.DataFrame:
+    def allowing_for_skew(self, results: pd.DataFrame) -> pd.DataFrame:
         """Moves each end of a t interval out to that of the same interval on the logit scale, where that is further.
 
-        Scores near a bound have their long tail away from it, which a few runs seldom show.
+        Scores near a bound have their long tail away from it, which a few runs or a few mistakes seldom show. The
+        result is `cut`.
         """
         span = self.most - self.least
         if math.isinf(span):
-            return results
+            return self.cut(results)
         mean, low, high = ((results[name].to_numpy(float) - self.least) / span for name in ("estimate", "low", "high"))
         with np.errstate(divide="ignore", invalid="ignore"):
             half = (high - low) / 2 / (mean * (1 - mean))
             ends = self.least + span * special.expit(special.logit(mean) + np.array([-half, half]))
-        return results.assign(low=np.fmin(results["low"], ends[0]), high=np.fmax(results["high"], ends[1]))
+        return self.cut(results.assign(low=np.fmin(results["low"], ends[0]), high=np.fmax(results["high"], ends[1])))
 
     def cut(self, results: pd.DataFrame) -> pd.DataFrame:
         """Neither a mean nor a new run lies beyond the bounds, so cutting there loses no coverage."""

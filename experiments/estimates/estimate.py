@@ -108,7 +108,7 @@ def estimate_statistic(
     found = stats.bootstrap(
         table.assign(**labels), statistic=stats.FromSums(statistic, list(table)), seed=seed, **roles
     )
-    return Bounds.of(bounds).cut(found).iloc[0].to_dict()
+    return _bounded(found, Bounds.of(bounds)).iloc[0].to_dict()
 
 
 def added_within(rows: pd.DataFrame, place: list[str]) -> pd.DataFrame:
@@ -120,15 +120,12 @@ def added_within(rows: pd.DataFrame, place: list[str]) -> pd.DataFrame:
 
 
 def presented(found: pd.DataFrame, repeats: str | None = None, *, over_seeds: bool = False) -> pd.DataFrame:
-    """Applies each row's bounds and scale, and words its notes in the analysis's terms.
-
-    Over seeds, which are few and often skewed, a bounded interval also allows for that: see `stats.mean_interval`.
-    """
+    """Applies each row's bounds and scale, and words its notes in the analysis's terms."""
     ends = [*ENDS, "next_low", "next_high"]
     found = found.astype(dict.fromkeys(ends, float))
     for (least, most), rows in found.groupby(["least", "most"]):  # pyright: ignore[reportGeneralTypeIssues]
         bounds = Bounds(least, most)
-        found.loc[rows.index, ends] = (bounds.applied(rows, "t") if over_seeds else bounds.cut(rows)).loc[:, ends]
+        found.loc[rows.index, ends] = (bounds.applied(rows, "t") if over_seeds else _bounded(rows, bounds)).loc[:, ends]
     for end in ends:
         found[end] = unlogged(found[end], found["is_log"])
     for column in ABOUT:
@@ -136,6 +133,11 @@ def presented(found: pd.DataFrame, repeats: str | None = None, *, over_seeds: bo
             _reworded(text, units, repeats) for text, units in zip(found[column], found["units"], strict=True)
         ]
     return found
+
+
+def _bounded(found: pd.DataFrame, bounds: Bounds) -> pd.DataFrame:
+    """A signed result is only cut, so that its interval holds zero just when its p-value says so."""
+    return bounds.cut(found) if bounds.least < 0 else bounds.allowing_for_skew(found)
 
 
 def unlogged(values: Any, is_log: Any) -> Any:
