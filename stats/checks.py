@@ -15,6 +15,8 @@ from .errors import TableError
 PARTS = ("head", "neuron", "expert")  # The keys whose numbers differ from seed to seed.
 STARTS_DIFFER = "starts_differ"  # In a table's `attrs`.
 
+FEWEST_RESAMPLES = 100
+
 
 def data_frame(table: object) -> pd.DataFrame:
     if not isinstance(table, pd.DataFrame):
@@ -96,7 +98,7 @@ def whole_number(option: str, value: int, *, least: int, most: float = np.inf) -
 
 
 def resamples(value: int) -> None:
-    whole_number("resamples", value, least=100, most=10_000_000)
+    whole_number("resamples", value, least=FEWEST_RESAMPLES, most=10_000_000)
 
 
 def _nearest(name: str, columns: Iterable[Hashable]) -> str:

@@ -48,7 +48,7 @@ class Result:
 
 
 NEXT_SEED = ["next_low", "next_high", "seed_sd"]
-_CLAIMS = ["p", "p_family", "detectable", "next_low", "next_high"]
+_CLAIMS = ["p", "p_family", "family_low", "family_high", "detectable", "next_low", "next_high"]
 NO_ROWS = "no row has all the values needed"
 MOSTLY_CUT = "a short run cuts off most of the others' points"
 
@@ -62,13 +62,15 @@ def result_table(labels: pd.DataFrame, rows: Sequence[Any], failures: Sequence[F
 
     Each row is told of its failed runs, and loses the claims that they bar.
     """
-    results = pd.DataFrame([vars(row) for row in rows])
-    results["note"] = [join_notes(failed.note, note) for failed, note in zip(failures, results["note"], strict=True)]
-    results["n_failed"] = [failed.n_failed for failed in failures]
-    results.loc[[failed.bar_claims for failed in failures], results.columns.intersection(_CLAIMS)] = math.nan
+    results = pd.DataFrame([_told_of(failed, vars(row)) for row, failed in zip(rows, failures, strict=True)])
     if "p" in results:
         results.insert(list(results).index("p") + 1, "p_adjusted", adjusted(results["p"].to_numpy(float)))
     return beside(labels, results)
+
+
+def _told_of(failed: Failures, row: dict[str, Any]) -> dict[str, Any]:
+    barred = {name: math.nan for name in _CLAIMS if name in row and failed.bar_claims}
+    return row | barred | {"note": join_notes(failed.note, row["note"]), "n_failed": failed.n_failed}
 
 
 def beside(labels: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:

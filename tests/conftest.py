@@ -30,7 +30,7 @@ def pytest_runtest_protocol(item):
     This is a hook, and no fixture, so that it also holds while the fixtures of a module are made. Every
     report that a test writes is checked too.
     """
-    from geomjax.experiments.reports.kit import style
+    from geomjax.experiments.reports.kit import parallel, style
     from geomjax.experiments.store.results import PAGE, Store
     from tests.page_checks import check_page
 
@@ -42,6 +42,7 @@ def pytest_runtest_protocol(item):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Store, "finish", finish)
+        patch.setattr(parallel, "_spare_cores", lambda: 0)  # The tests keep every core busy already.
         if not item.get_closest_marker("drawing"):
             patch.setattr(style, "render", blank_figure)
             patch.setattr(style, "printed", lambda *_: b"%PDF")

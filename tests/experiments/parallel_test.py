@@ -66,6 +66,22 @@ def test_a_failure_in_a_worker_is_raised_here(share, capfd):
     assert capfd.readouterr().err == ""
 
 
+def test_loops_share_a_worker_that_is_kept(share, tmp_path):
+    with parallel.keeping_workers():
+        first = share(*[(int, "1")] * 3)
+        (tmp_path / "flag").unlink()
+        second = share(*[(int, "2")] * 3)
+    assert {pid for pid, _ in first + second} == {os.getpid(), first[1][0]} != {os.getpid()}
+    assert [value for _, value in first + second] == [1, 1, 1, 2, 2, 2]
+
+
+def test_a_call_may_hold_a_loop_of_its_own(share):
+    with parallel.keeping_workers():
+        (inner,) = parallel.in_parallel(share, [[(int, "1"), (int, "2"), (int, "3")]])
+    assert [value for _, value in inner] == [1, 2, 3]
+    assert inner[0][0] == os.getpid() != inner[1][0]
+
+
 def test_a_short_loop_starts_no_process(monkeypatch):
     started = []
     monkeypatch.setattr(parallel, "_start_worker", lambda: started.append(1))

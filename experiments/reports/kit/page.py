@@ -3,6 +3,8 @@
 import base64
 import io
 import os
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jinja2
 from etils import epath
@@ -13,11 +15,17 @@ import geomjax
 from ....checkpoints.storage import save_bytes
 from ..notebook import shaded_text
 from . import style
-from .blocks import Page, Section
-from .looks import BESIDE, PAGE
+from .blocks import Figure, Page, Section
+from .looks import BESIDE, PAGE, Medium
 from .outline import columns_of, figures_of, safe_names, walk
 from .parallel import in_parallel
 from .wording import tone
+
+
+class _Picture(NamedTuple):
+    files: dict[str, bytes]
+    address: str
+    inches: float
 
 
 def write_page(page: Page, out: str | os.PathLike[str]) -> epath.Path:
@@ -29,7 +37,7 @@ def write_page(page: Page, out: str | os.PathLike[str]) -> epath.Path:
     figures = figures_of(page)
     anchors = safe_names({id(section): section.title for section in sections})
     stems = safe_names({id(figure): figure.name for figure in figures})
-    drawn = in_parallel(style.render, [(figure, BESIDE if figure is page.picture else PAGE) for figure in figures])
+    drawn = in_parallel(_picture, [(style.render, one, BESIDE if one is page.picture else PAGE) for one in figures])
     rendered = dict(zip(map(id, figures), drawn, strict=True))
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -41,8 +49,8 @@ def write_page(page: Page, out: str | os.PathLike[str]) -> epath.Path:
         kind=lambda block: "Paragraph" if isinstance(block, str) else type(block).__name__,
         anchor=lambda section: anchors.get(id(section)),
         stem=lambda figure: stems[id(figure)],
-        image=lambda figure: _data_address(rendered[id(figure)]["png"]),
-        inches=lambda figure: Image.open(io.BytesIO(rendered[id(figure)]["png"])).width / style.DPI,
+        image=lambda figure: rendered[id(figure)].address,
+        inches=lambda figure: rendered[id(figure)].inches,
         columns=columns_of,
         tone=tone,
         shaded=shaded_text,
@@ -50,15 +58,16 @@ def write_page(page: Page, out: str | os.PathLike[str]) -> epath.Path:
 
     for figure in figures:
         if figure.for_papers:
-            for extension, content in rendered[id(figure)].items():
+            for extension, content in rendered[id(figure)].files.items():
                 save_bytes(content, out / "figures" / f"{stems[id(figure)]}.{extension}")
     save_bytes(html.encode(), out / "report.html")
     return out / "report.html"
 
 
-def _data_address(png: bytes) -> str:
-    """The picture with a palette of 256 colours, which takes about a third of the space."""
-    buffer = io.BytesIO()
-    picture = Image.open(io.BytesIO(png)).convert("RGB")
+def _picture(render: Callable[..., dict[str, bytes]], figure: Figure, medium: Medium) -> _Picture:
+    """The page's own copy has a palette of 256 colours, which takes about a third of the space."""
+    files, buffer = render(figure, medium), io.BytesIO()
+    picture = Image.open(io.BytesIO(files["png"])).convert("RGB")
     picture.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(buffer, "png")
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    address = "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return _Picture(files, address, picture.width / style.DPI)

@@ -77,10 +77,12 @@ class Panel(abc.ABC):
 
     @property
     def _runs(self) -> pd.DataFrame:
-        return self.rows.drop(self._summaries.index)
+        return self.rows.loc[self.rows[self.run].notna()] if self.run else self.rows.iloc[:0]
 
     def _by_look(self, rows: pd.DataFrame, looks: Looks) -> Iterator[tuple[Any, Look, pd.DataFrame]]:
         """Each series' name, look and rows. Its hollow rows come separately."""
+        if rows.empty:
+            return
         names = rows[self.series].fillna("") if self.series else pd.Series("", rows.index)
         are_hollow = rows[self.hollow].eq(True) if self.hollow else pd.Series(False, rows.index)
         for (name, is_hollow), some in rows.groupby([names, are_hollow], sort=False):  # pyright: ignore
@@ -114,20 +116,21 @@ class Curves(Panel):
         n_points = self.rows.loc[:, self.x].nunique()
         is_marked = medium.is_print or n_points < (_MOST_MARKERS if len(summaries) and not self.run else 4)
 
-        def line(rows: pd.DataFrame, y: str, look: Look, **style: Any) -> None:
-            every = 1 if len(rows) < _MOST_MARKERS and not self.run else max(1, len(rows) // 4)
+        def line(x: np.ndarray, y: np.ndarray, look: Look, **style: Any) -> None:
+            every = 1 if len(x) < _MOST_MARKERS and not self.run else max(1, len(x) // 4)
             # Markers are staggered, so that lines which run together do not hide each other's.
             style["markevery"] = ((COLORS.index(look.color) if look.color in COLORS else 0) % every, every)
             look = look if is_marked else look._replace(marker="")
-            axes.plot(floats(rows, self.x), floats(rows, y), **look._asdict() | style)
+            axes.plot(x, y, **look._asdict() | style)
 
         faint = {"alpha": 0.5, "linewidth": 0.6, "marker": ""} if len(summaries) else {"alpha": 0.85, "linewidth": 0.9}
         for _, look, rows in self._by_look(self._runs, looks):
-            for _, curve in rows.sort_values(self.x).groupby(self.run):
-                line(curve, "value", look, **faint)
+            x, y, runs = floats(rows, self.x), floats(rows, "value"), pd.factorize(rows[self.run], sort=True)[0]
+            for curve in np.split(np.lexsort([x, runs]), np.cumsum(np.bincount(runs))[:-1]):
+                line(x[curve], y[curve], look, **faint)
         for _, look, rows in self._by_look(summaries, looks):
             rows = rows.sort_values(self.x)
-            line(rows, self.value, look)
+            line(floats(rows, self.x), floats(rows, self.value), look)
             axes.fill_between(floats(rows, self.x), *ends(rows, self.value), color=look.color, alpha=0.2, linewidth=0)
             for end in ends(rows, self.outer) if self.outer else ():
                 axes.plot(floats(rows, self.x), end, color=look.color, linewidth=0.9, linestyle="--")
@@ -193,7 +196,7 @@ class Points(Panel):
 
 
 def floats(rows: pd.DataFrame, column: str) -> np.ndarray:
-    return rows.loc[:, column].to_numpy(float, na_value=np.nan)
+    return rows[column].to_numpy(float, na_value=np.nan)
 
 
 def ends(rows: pd.DataFrame, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -220,9 +223,8 @@ def tick_scale(axis: Axis, room: float, *, is_whole: bool = False) -> None:
         axis.set_major_formatter("{x:g}")  # Matplotlib's own are mathematics, which these figures do not parse.
         axis.set_minor_locator(ticker.NullLocator())
     else:
-        axis.set_major_locator(
-            ticker.MaxNLocator(most, steps=[1, 2, 5, 10], integer=is_whole, min_n_ticks=2 - is_whole)
-        )
+        fewest = 1 if is_whole and math.floor(high) <= math.ceil(low) else 2  # A lone layer has no second tick.
+        axis.set_major_locator(ticker.MaxNLocator(most, steps=[1, 2, 5, 10], integer=is_whole, min_n_ticks=fewest))
         if is_whole:
             axis.set_major_formatter(ticker.EngFormatter(sep=""))
 

@@ -5,12 +5,14 @@
 
 import collections
 import contextlib
+import contextvars
+import dataclasses
 import os
 import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import pyarrow
@@ -24,6 +26,7 @@ _MOST_WORKERS = 7
 _ROOM_A_WORKER = 1 << 30
 # Ctrl-C is the caller's to answer.
 _WORKER = f"import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); from {__name__} import _serve; _serve()"
+_pool: contextvars.ContextVar["_Pool | None"] = contextvars.ContextVar("pool", default=None)
 
 
 def in_parallel(function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]) -> list[Result]:
@@ -32,20 +35,22 @@ def in_parallel(function: Callable[..., Result], calls: Iterable[tuple[Any, ...]
     This process works through the calls too, and makes any that a worker could not. So a failure is raised as usual,
     and nothing has to be picklable.
     """
-    shared = _SharedLoop(function, list(calls))
-    feeders = [threading.Thread(target=shared.feed_a_worker, args=[n], daemon=True) for n in range(_spare_cores())]
-    for feeder in feeders:
-        feeder.start()
+    with keeping_workers() as pool:
+        return pool.map(function, list(calls))
+
+
+@contextlib.contextmanager
+def keeping_workers() -> Iterator["_Pool"]:
+    """The loops within share their workers, which therefore import only once. None outlives it."""
+    if pool := _pool.get():
+        yield pool
+        return
+    token = _pool.set(pool := _Pool())
     try:
-        while (number := shared.take()) is not None:
-            shared.results[number] = function(*shared.calls[number])
-        with shared.changed:
-            shared.changed.wait_for(lambda: not shared.lent)
+        yield pool
     finally:
-        shared.end()
-        for feeder in feeders:
-            feeder.join()
-    return [shared.results[n] if n in shared.results else function(*one) for n, one in enumerate(shared.calls)]
+        _pool.reset(token)
+        pool.close()
 
 
 def _spare_cores() -> int:
@@ -55,47 +60,91 @@ def _spare_cores() -> int:
     return min(cores - 1, _MOST_WORKERS, host_memory.free_memory() // _ROOM_A_WORKER)
 
 
-class _SharedLoop:
-    def __init__(self, function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> None:
-        self.calls, self.results, self.changed = calls, {}, threading.Condition()
-        self.lent = 0  # Calls that workers are making.
-        self._function, self._waiting = function, collections.deque(range(len(calls)))
+@dataclasses.dataclass(eq=False)
+class _Loop:
+    function: Callable[..., Any]
+    calls: list[tuple[Any, ...]]
+    waiting: collections.deque[int]
+    results: dict[int, Any] = dataclasses.field(default_factory=dict)
+    lent: int = 0  # Calls that workers are making.
+
+
+class _Pool:
+    """A thread for each spare core, which starts a worker once a loop proves slow, and then feeds it."""
+
+    def __init__(self) -> None:
+        self._changed, self._is_closed = threading.Condition(), False
+        self._loops: list[_Loop] = []  # A call that this process makes may hold another loop.
         self._workers: list[subprocess.Popen[bytes]] = []
+        self._feeders = [threading.Thread(target=self._feed, args=[n], daemon=True) for n in range(_spare_cores())]
+        for feeder in self._feeders:
+            feeder.start()
 
-    def take(self) -> int | None:
-        with self.changed:
-            return self._waiting.popleft() if self._waiting else None
+    def map(self, function: Callable[..., Result], calls: list[tuple[Any, ...]]) -> list[Result]:
+        loop = _Loop(function, calls, collections.deque(range(len(calls))))
+        with self._changed:
+            number = self._take(loop)  # The first call is always this process's.
+            self._loops.append(loop)
+            self._changed.notify_all()
+        while number is not None:
+            loop.results[number] = function(*calls[number])
+            number = self._take(loop)
+        with self._changed:
+            self._changed.wait_for(lambda: not loop.lent)
+            self._loops.remove(loop)
+        return [loop.results[n] if n in loop.results else function(*one) for n, one in enumerate(calls)]
 
-    def end(self) -> None:
-        with self.changed:
-            self._waiting.clear()
-            self.changed.notify_all()
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
             for worker in self._workers:
                 worker.kill()
+        for feeder in self._feeders:
+            feeder.join()
 
-    def feed_a_worker(self, rank: int) -> None:
+    def _take(self, loop: _Loop) -> int | None:
+        with self._changed:
+            return loop.waiting.popleft() if loop.waiting else None
+
+    def _n_waiting(self) -> int:
+        return sum(len(loop.waiting) for loop in self._loops)
+
+    def _next_loop(self, *, more_than: int = 0) -> _Loop | None:
+        """The outermost with work, once more calls wait than that. None when the pool is closed."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_closed or self._n_waiting() > more_than)
+            return None if self._is_closed else next(loop for loop in self._loops if loop.waiting)
+
+    def _feed(self, rank: int) -> None:
         with contextlib.suppress(Exception):  # Whatever it was, the caller makes the call again and sees for itself.
-            with self.changed:
-                self.changed.wait_for(lambda: not self._waiting, (rank + 1) * _SECONDS_BETWEEN_STARTS)
-                if len(self._waiting) <= rank + 1:
-                    return
-                self._workers.append(worker := _start_worker())
-            with worker:
-                _ask(worker, self._function)  # It answers once it has imported what that needs.
-                while self._lend(worker):
-                    pass
+            if worker := self._worker_once_needed(rank):
+                with worker:
+                    while loop := self._next_loop():
+                        _ask(worker, (loop.function, None))  # It answers once it has imported what that needs.
+                        while self._lend(worker, loop):
+                            pass
 
-    def _lend(self, worker: "subprocess.Popen[bytes]") -> bool:
-        with self.changed:
-            if (number := self.take()) is None:
+    def _worker_once_needed(self, rank: int) -> "subprocess.Popen[bytes] | None":
+        with self._changed:
+            while self._next_loop(more_than=rank + 1):
+                self._changed.wait_for(lambda: self._is_closed, (rank + 1) * _SECONDS_BETWEEN_STARTS)
+                if not self._is_closed and self._n_waiting() > rank + 1:
+                    self._workers.append(_start_worker())
+                    return self._workers[-1]
+        return None
+
+    def _lend(self, worker: "subprocess.Popen[bytes]", loop: _Loop) -> bool:
+        with self._changed:
+            if (number := self._take(loop)) is None:
                 return False
-            self.lent += 1
+            loop.lent += 1
         try:
-            self.results[number] = _ask(worker, self.calls[number])
+            loop.results[number] = _ask(worker, (loop.function, loop.calls[number]))
         finally:
-            with self.changed:
-                self.lent -= 1
-                self.changed.notify_all()
+            with self._changed:
+                loop.lent -= 1
+                self._changed.notify_all()
         return True
 
 
@@ -114,12 +163,11 @@ def _ask(worker: Any, message: Any) -> Any:
 
 
 def _serve() -> None:
-    """A worker's life: it reads a function, then the arguments of each call. It ends at the first failure."""
+    """A worker reads a function with its arguments, or with None to import it. It ends at the first failure."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not pass for a reply.
     with contextlib.suppress(Exception), replies:
-        function, result = pickle.load(sys.stdin.buffer), None
         while True:
-            replies.write(pickle.dumps(result))
+            function, arguments = pickle.load(sys.stdin.buffer)
+            replies.write(pickle.dumps(None if arguments is None else function(*arguments)))
             replies.flush()
-            result = function(*pickle.load(sys.stdin.buffer))

@@ -1,11 +1,12 @@
 """Lays a figure's panels out for a page or a column, in one style, and saves it as PNG or PDF."""
 
+import contextlib
 import dataclasses
+import gc
 import io
 import logging
 import math
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import matplotlib.figure
@@ -62,8 +63,7 @@ class _Grid(NamedTuple):
 def render(figure: Figure, medium: Medium = PAGE) -> dict[str, bytes]:
     """The files of a page's figure by extension: PNG, and PDF if it is for papers. Equal figures give equal bytes."""
     with _styled(medium):
-        canvas = _drawn(figure, medium)
-        return {kind: _saved(canvas, kind) for kind in (("png", "pdf") if figure.for_papers else ("png",))}
+        return _files(_drawn(figure, medium), ("png", "pdf") if figure.for_papers else ("png",))
 
 
 def printed(figure: Figure, medium: Medium) -> bytes:
@@ -78,11 +78,24 @@ def medium_for_print(figure: Figure) -> Medium:
     return COLUMN if all(one.least <= COLUMN.width - one.labels for one in widths) else BOTH_COLUMNS
 
 
-def _styled(medium: Medium) -> AbstractContextManager[None]:
+@contextlib.contextmanager
+def _styled(medium: Medium) -> Iterator[None]:
     sizes = {"font.size": medium.points, "lines.linewidth": medium.points / 7, "lines.markersize": medium.points / 2}
     for ticks in ("xtick", "ytick"):
         sizes |= {f"{ticks}.labelsize": 0.9 * medium.points, f"{ticks}.major.size": medium.points / 3}
-    return matplotlib.style.context(["default", _STYLE, sizes])
+    was_collecting = gc.isenabled()
+    gc.disable()  # A figure is many objects that all live until it is saved, so searching them for garbage finds none.
+    try:
+        with matplotlib.style.context(["default", _STYLE, sizes]):
+            yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _files(canvas: matplotlib.figure.Figure, kinds: Sequence[str]) -> dict[str, bytes]:
+    """The canvas is garbage once this returns, and so goes at the first collection."""
+    return {kind: _saved(canvas, kind) for kind in kinds}
 
 
 def _saved(canvas: matplotlib.figure.Figure, kind: str) -> bytes:
@@ -125,8 +138,8 @@ def _drawn(figure: Figure, medium: Medium) -> matplotlib.figure.Figure:
         partner = next((axes for axes, other in zip(canvas.axes, panels, strict=False) if panel.shares_y(other)), None)
         axes = canvas.add_subplot(cells[row, column], sharey=partner)
         legend |= panel.draw(axes, medium, plot, looks)
-        # A label that a neighbour has already is not repeated.
-        if n < abreast or panels[n - abreast].title != panel.title:
+        # A label that a neighbour or the axis has already is not repeated.
+        if panel.title != panel.ylabel and (n < abreast or panels[n - abreast].title != panel.title):
             axes.set_title(medium.label(panel.title, plot + medium.em))
         if n + abreast >= len(panels) or panels[n + abreast].xlabel != panel.xlabel:
             axes.set_xlabel(medium.label(panel.xlabel, plot + medium.em))
@@ -145,8 +158,15 @@ def _drawn(figure: Figure, medium: Medium) -> matplotlib.figure.Figure:
         height += _draw_legend(canvas, legend, medium)
     canvas.set_figheight(height)
     canvas.get_layout_engine().execute(canvas)  # pyright: ignore[reportOptionalMemberAccess]
-    canvas.set_layout_engine("none")  # Laid out once, and not once more for every format.
+    _freeze_layout(canvas)
     return canvas
+
+
+def _freeze_layout(canvas: matplotlib.figure.Figure) -> None:
+    """Leaves everything where it stands. Otherwise each format would measure all the text several times more."""
+    canvas.set_layout_engine(None)  # Under "none", saving still begins with a dry run.
+    for axes in canvas.axes:
+        axes.set_title(axes.get_title(), y=axes.title.get_position()[1])
 
 
 def _draw_legend(canvas: matplotlib.figure.Figure, entries: Looks, medium: Medium) -> float:

@@ -35,10 +35,9 @@ def at_matched_quality(geometry: pd.DataFrame, quality: pd.DataFrame, score: str
         between = own[before] + share[:, None] * (own[after] - own[before])
         series = values.columns.to_frame(index=False)
         task, run = (curve.index.get_level_values(name)[0] for name in ("task", "run"))
-        parts += [
-            series.assign(task=task, run=run, level=level, score=direction * levels[level], value=between[level])
-            for level in range(_LEVELS)
-        ]
+        level, place = np.indices(between.shape).reshape(2, -1)
+        labels = series.iloc[place].assign(task=task, run=run, level=level, score=direction * levels[level])
+        parts.append(labels.assign(value=between.ravel()))
     return pd.concat(parts, ignore_index=True)
 
 

@@ -1,9 +1,11 @@
 """Puts the parts together as one page."""
 
 import collections
+import functools
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import pandas as pd
 from etils import epath
@@ -15,6 +17,7 @@ from .....stats.results import NEXT_SEED
 from ....conditions import without_order
 from ....estimates.frames import last
 from ....reports.kit import Block, Details, Page, Section, Table, count, join, save_table, write_page, write_paper
+from ....reports.kit.parallel import in_parallel, keeping_workers
 from ....reports.kit.publishing import publishing
 from ....reports.spread import fork_cautions
 from ....store.folders import refuse_overwriting
@@ -63,7 +66,7 @@ def write_report(
         refuse_overwriting(folder, ["manifest.json", "jobs", "geometry.*", "quality.*"])  # A sweep has jobs/.
     folder.mkdir(parents=True, exist_ok=True)  # Fails now, if it must, and not after the work.
     _LOG.info("Reporting on %s.", _size(tables))
-    with publishing(folder) as store:
+    with publishing(folder) as store, keeping_workers():
         page, results = _page(tables, quality, variant)
         if paper or store.has_paper:
             write_paper(page, tables.manifest, store.results)
@@ -110,16 +113,27 @@ def answer_questions(study: Study, quality: str | None) -> Iterator[Part]:
         yield from filter(None, [crossed_orders(study), learning_curves(study), evaluation_sets(study)])
         yield trajectories(study)
         return
-    first = own_run(study)
+    translates = study.manifest.get("kind") != PRETRAINING  # A language model also has only one task.
+    # The sentences come first, and so stay in this process, which shares their loop with the same workers.
+    questions = [functools.partial(sentence_quality, asked=quality), _of_corpus]
+    questions += [forced_against_beam, seeds_against_tasks] if translates else []
+    sentences, of_corpus, *others = in_parallel(_ask, [(question, study) for question in questions])
     yield from filter(None, [learning_curves(study), evaluation_sets(study)])
     yield trajectories(study)
-    yield first
-    yield from corpus_quality(study, first.tables)
-    sentences = sentence_quality(study, quality)
-    if study.manifest.get("kind") != PRETRAINING:
-        yield from (sentences, forced_against_beam(study), seeds_against_tasks(study))
-    elif sentences.has_evidence:  # A language model has one task, and translates nothing.
+    yield from of_corpus
+    if translates or sentences.has_evidence:
         yield sentences
+    yield from others
+
+
+def _of_corpus(study: Study) -> list[Part]:
+    first = own_run(study)
+    return [first, *corpus_quality(study, first.tables)]
+
+
+def _ask(question: Callable[[Study], Any], study: Study) -> Any:
+    """A worker imports this, and with it every question, before it is given one."""
+    return question(study)
 
 
 _HEADS = (
@@ -129,7 +143,7 @@ _HEADS = (
 _READING = (
     "A series is one indicator of one term at one layer; ρ is Spearman's, and brackets hold 95% intervals. "
     "Counts are adjusted for the number of series tried (a false discovery rate of 5%), and a series picked "
-    "as the strongest or weakest gets a second interval, which allows for that (Bonferroni). An interval of the mean "
+    "as the strongest or weakest gets a second interval, which allows for that. An interval of the mean "
     "narrows as seeds are added. The next-seed interval does not: it holds what one new seed would give, averaged "
     "over the tasks, and assumes that no rare kind of run is missing from these."
 )

@@ -11,11 +11,13 @@ from pyarrow import parquet
 from geomjax.errors import InputError
 
 from .....checkpoints.paths import matching
+from .....stats.codes import group_codes
 from ....estimates.geometry import is_rounding
 from .own_run import control_for
 from .study import SERIES, Study, require_columns
 
 _PLACE = ["run", "step", "sentence"]
+_TEXT = ["run", "scheme", "term", "indicator"]
 _PREFERRED_SCORES = ["chrf", "comet", "bleu", "loss"]  # BLEU is coarse for a single sentence.
 
 
@@ -59,7 +61,10 @@ def read_sentences(
     parts = [(rows.assign(file=number), values) for number, (rows, values) in enumerate(parts) if len(rows)]
     if not parts:
         return None
-    rows, values = (pd.concat(tables).sort_index() for tables in zip(*parts, strict=True))
+    rows, values = (pd.concat(tables, ignore_index=True) for tables in zip(*parts, strict=True))
+    rows = rows.set_index(_PLACE)
+    values = values.set_axis(rows.index).set_axis(pd.MultiIndex.from_tuples(values.columns, names=SERIES), axis=1)
+    rows, values = rows.sort_index(), values.sort_index()
     if "variant" in study.quality:  # The report may be on one of several.
         rows, values = (table.loc[table.index.isin(list(study.tasks), level="run")] for table in (rows, values))
     if rows.index.has_duplicates:
@@ -87,7 +92,8 @@ def _read(path: epath.Path, columns: list[str] | None) -> pyarrow.Table:
     """Those columns of a file or, given None, its names with no rows."""
     try:
         with path.open("rb") as stream:
-            file = parquet.ParquetFile(stream, page_checksum_verification=True)
+            labels = columns and ["decoding", *_TEXT]  # Few and much repeated, so far faster as categories.
+            file = parquet.ParquetFile(stream, read_dictionary=labels, page_checksum_verification=True)
             return file.schema_arrow.empty_table() if columns is None else file.read(columns)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path} is not a whole Parquet file ({error}). Measure it again, or remove it.") from error
@@ -101,10 +107,17 @@ def _spread(
     scored = [name for name in dict.fromkeys([score, control]) if name in found]  # A costly score may skip checkpoints.
     table = _read(path, [*needed, *scored]).to_pandas()
     table = table.loc[table["decoding"] == decoding]
-    table = table.assign(score=table.get(score, np.nan), control=table.get(control, np.nan))
-    table = table.astype(dict.fromkeys(["run", "scheme", "term", "indicator"], str)).set_index(_PLACE)
-    try:
-        values = table.set_index(SERIES, append=True)["value"].unstack(SERIES)
-    except ValueError as error:
-        raise InputError(f"{path} has several rows for one sentence and series. Measure it again.") from error
-    return table.loc[~table.index.duplicated(), ["length", "score", "control"]], values
+    if table.empty:
+        return table, table
+    # Both are numbered in the order in which they first appear.
+    row, column = (pd.factorize(group_codes(table, names))[0] for names in (_PLACE, SERIES))
+    if np.bincount(row * (column.max() + 1) + column).max() > 1:
+        raise InputError(f"{path} has several rows for one sentence and series. Measure it again.")
+    cells = np.full((row.max() + 1, column.max() + 1), np.nan, np.result_type(table["value"].dtype, np.float32))
+    cells[row, column] = table["value"]
+    rows, series = (table.iloc[np.unique(codes, return_index=True)[1]] for codes in (row, column))
+    place = {"run": rows["run"].astype(str), **{name: rows[name] for name in ("step", "sentence", "length")}}
+    scores = {"score": rows.get(score, np.nan), "control": rows.get(control, np.nan)}
+    labels = [list(map(str, series[name].tolist())) if name in _TEXT else series[name].tolist() for name in SERIES]
+    names = pd.Index(list(zip(*labels, strict=True)), tupleize_cols=False)
+    return pd.DataFrame(place | scores), pd.DataFrame(cells, columns=names)

@@ -1,10 +1,15 @@
 """Question 3: does an indicator follow the quality of single sentences?"""
 
 import functools
+import math
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..... import stats
+from .....stats.arrays import batches
+from .....stats.checks import FEWEST_RESAMPLES
 from ....estimates.frames import where
 from ....reports.kit import Block, Details, Note, Section, Table, count, percent
 from ....reports.kit.parallel import in_parallel
@@ -18,6 +23,7 @@ _TITLE = "Sentence-level quality"
 _QUESTION = "Does an indicator follow the quality of single sentences?"
 _OWN_QUESTION = "Does one follow its own run's quality on single sentences?"
 _RESAMPLES = 300  # The default interval needs only their standard deviation, which these give within 4%.
+_ROWS_AT_ONCE = 100_000
 _DESIGNS = {
     ("sentences", "none"): "across sentences",
     ("sentences", "length"): "across sentences, length partialled out",
@@ -32,7 +38,7 @@ _OWN_RUN = (
 
 
 class _Correlator:
-    """Correlates one series at a time, so that the long table is never in memory."""
+    """Correlates a few series at a time, so that the whole long table is never in memory."""
 
     def __init__(self, sentences: Sentences, tasks: dict[str, str]) -> None:
         rows = sentences.rows
@@ -45,8 +51,9 @@ class _Correlator:
         self._values = sentences.values
 
     def __call__(self, labels: verdicts.Row, confidence: float = 0.95) -> verdicts.Row:
-        table = self._rows.assign(value=self._values[tuple(labels[name] for name in SERIES)])
-        return _correlate(table, self._is_last, labels, confidence)
+        values = self._values.loc[:, [tuple(labels[name] for name in SERIES)]]
+        table = _long(self._rows, self._is_last, values, labels["across"])
+        return _correlate(table, labels["across"], labels["partial"], confidence=confidence).iloc[0].to_dict()
 
     def commonest_last_score(self) -> tuple[float, float]:
         """The score that most sentences have at the last checkpoints, and their share."""
@@ -55,41 +62,51 @@ class _Correlator:
 
     def everything(self) -> pd.DataFrame:
         varies = self._values.max() > self._values.min()
-        chosen = self._values.columns[varies] if varies.any() else self._values.columns
+        chosen = self._values.loc[:, varies] if varies.any() else self._values
         of_series = functools.partial(_under_each_design, self._rows, self._is_last)
-        found = in_parallel(of_series, [(series, self._values[series]) for series in chosen])
-        results = pd.DataFrame([row for rows in found for row in rows])
+        pieces = [(chosen.iloc[:, some],) for some in batches(chosen.shape[1], len(chosen), _ROWS_AT_ONCE)]
+        results = pd.concat(in_parallel(of_series, pieces), ignore_index=True)
         return stats.adjust_p_values(results, by=["across", "partial", "scheme"])
 
 
-def _under_each_design(rows: pd.DataFrame, is_last: pd.Series, series: tuple, values: pd.Series) -> list[verdicts.Row]:
-    table, results = rows.assign(value=values), []
+def _under_each_design(rows: pd.DataFrame, is_last: pd.Series, values: pd.DataFrame) -> pd.DataFrame:
+    """A row for each series and design."""
+    results = []
     for across, partial in _DESIGNS:
-        labels = {"across": across, "partial": partial, **dict(zip(SERIES, series, strict=True))}
-        result = _correlate(table, is_last, labels)
-        has_control = (across, partial) != ("checkpoints", "length") and pd.notna(result["estimate"])
-        control = _correlate(table, is_last, labels, y="other_score")["estimate"] if has_control else float("nan")
-        results.append({**result, "other_seed": control})
-    return results
+        table = _long(rows, is_last, values, across)
+        result = _correlate(table, across, partial).assign(other_seed=math.nan)
+        if (across, partial) != ("checkpoints", "length") and has(result, "estimate"):
+            control = _correlate(table, across, partial, y="other_score", resamples=FEWEST_RESAMPLES)
+            result["other_seed"] = control["estimate"].where(result["estimate"].notna())
+        labels = values.columns.to_frame(index=False).assign(across=across, partial=partial)
+        results.append(labels.loc[:, ["across", "partial", *SERIES]].join(result.drop(columns="series")))
+    return pd.concat(results).sort_index(kind="stable")
+
+
+def _long(rows: pd.DataFrame, is_last: pd.Series, values: pd.DataFrame, across: str) -> pd.DataFrame:
+    """The rows that a design reads, once for each series, which are numbered in `series`."""
+    kept = np.flatnonzero(is_last | (across == "checkpoints"))
+    series = np.repeat(np.arange(values.shape[1]), len(kept))
+    table = rows.iloc[np.tile(kept, values.shape[1])].reset_index(drop=True)
+    return table.assign(series=series, value=values.to_numpy()[kept].ravel("F"))
 
 
 def _correlate(
-    table: pd.DataFrame, is_last: pd.Series, labels: verdicts.Row, confidence: float = 0.95, y: str = "score"
-) -> verdicts.Row:
-    is_along = labels["across"] == "checkpoints"
-    result = stats.correlate(
-        table if is_along else table.loc[is_last],
+    table: pd.DataFrame, across: str, partial: str, y: str = "score", resamples: int = _RESAMPLES, **options: Any
+) -> pd.DataFrame:
+    return stats.correlate(
+        table,
         x="value",
         y=y,
         run="run",
         task="task",
+        by="series",
         sentence="sentence",
-        along="step" if is_along else None,
-        partial="length" if labels["partial"] == "length" else None,
-        confidence=confidence,
-        resamples=_RESAMPLES,
+        along="step" if across == "checkpoints" else None,
+        partial="length" if partial == "length" else None,
+        resamples=resamples,
+        **options,
     )
-    return {**labels, **result.iloc[0].to_dict()}
 
 
 def sentence_quality(study: Study, asked: str | None) -> Part:
@@ -142,8 +159,9 @@ def _own_run(study: Study, sentences: Sentences, asked: str | None) -> own_run.O
         if found is None or not any(kept := found.is_last & ~found.rows["run"].isin(list(study.diverged))):
             continue
         place = found.rows.loc[kept, ["task", "run", "sentence"]]
-        ranks = found.values.loc[kept].groupby(place["run"]).rank(pct=True).set_axis(pd.MultiIndex.from_frame(place))
-        tables[decoding] = ranks.melt(ignore_index=False).reset_index()
+        ranks = found.values.loc[kept].groupby(place["run"]).rank(pct=True)
+        every = ranks.columns.to_frame(index=False).merge(place, "cross")
+        tables[decoding] = every.assign(value=ranks.to_numpy().ravel("F"))
         if found is sentences:
             ranked = found.rows.loc[kept].groupby("run")[["score", "control"]].rank(pct=True)
             scores = place.assign(**{found.control: ranked["control"]}).assign(**{found.score: ranked["score"]})
