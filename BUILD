@@ -30,7 +30,7 @@ py_library(
     name = "experiments",
     srcs = glob(["experiments/**/*.py"]),
     data = glob([
-        "experiments/*/__init__.pyi",
+        "experiments/**/__init__.pyi",
         "experiments/flags/*",
         "experiments/scripts/*",
         "experiments/**/templates/*",

@@ -13,6 +13,7 @@ from PIL import Image
 import geomjax
 
 from ....checkpoints.storage import save_bytes
+from ...store.files import save_table as save_table  # The kit exports it.
 from ..notebook import shaded_text
 from . import style
 from .blocks import Figure, Page, Section

@@ -73,7 +73,8 @@ def _table_files(page: Page) -> Iterator[tuple[str, bytes]]:
 
 def _caption(headings: Sequence[str], caption: str) -> str:
     """On the page, the headings say what a table or figure is about."""
-    return " ".join([*(heading if heading.endswith((".", "?")) else f"{heading}." for heading in headings), caption])
+    unsaid = [heading for heading in headings if not caption.startswith(heading)]
+    return " ".join([*(heading if heading.endswith((".", "?")) else f"{heading}." for heading in unsaid), caption])
 
 
 def _names(texts: Sequence[str]) -> list[str]:

@@ -16,12 +16,13 @@ _SIGNS = {
     "^": r"\textasciicircum{}",
     '"': r"\texttt{\char34}",
     "`": r"\`{}",
+    "▁": r"\textvisiblespace{}",  # SentencePiece's mark for a space.
     "[": "{[}",  # At the start of a row, these two would be read as options of the row before.
     "*": "{*}",
 }
 # LaTeX reads these as they are, with its default fonts: printable ASCII, punctuation and most Latin letters.
 _NATIVE = " -~–—…‘’“”À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ-ăĆ-ďĒ-ėĚ-ĥĨ-ĭİıĴ-ķĹ-ľŁ-ňŌ-ťŨ-űŴ-žȘ-ț"
-_FOREIGN = f"[^{_NATIVE}{''.join(_MATHS)}]"
+_FOREIGN = f"[^{_NATIVE}{''.join(_MATHS)}▁]"
 # Doubled, the last three would merge into a dash or a quotation mark.
 _SPECIAL = re.compile(rf"[{re.escape(''.join(_SIGNS))}]|{_FOREIGN}|-(?=-)|'(?=')|,(?=,)")
 # pdfLaTeX stops at a character that it has no font for, and the other engines drop it. Its code point is safer.

@@ -154,8 +154,9 @@ def _scoring(manifest: Manifest) -> Iterator[str]:
         for key, noun in (("pairs", "sentence pair"), ("lines", "line")):
             if key in test:
                 yield f"The test set has {count(test[key], noun)}."
-    if "bleu" in signatures and "beam_size" in manifest.get("flags", {}):
-        yield f"Translations come from beam search with a beam of {manifest['flags']['beam_size']}."
+    beam = manifest.get("beam_size") or manifest.get("flags", {}).get("beam_size")
+    if "bleu" in signatures and beam:
+        yield f"Translations come from beam search with a beam of {beam}."
         if rules := dict.fromkeys(manifest.get("early_stopping", {}).values()):
             yield f"It stops {' or, by model, '.join(_STOPPING[rule] for rule in rules)}."
     for name, signature in signatures.items():
