@@ -15,6 +15,7 @@ from geomjax.errors import InputError
 
 from ..stats import read_table
 from ..stats.cells import MISSING, numbers_in
+from ..stats.forks import unnamed_parents
 from .marian.files import checkpoints_in
 
 _LOG = logging.getLogger(__name__)
@@ -82,6 +83,11 @@ def _columns(path: str) -> dict[str, list[Any]]:
     header = list(read_table(path, **options).columns)
     table = read_table(path, text=header, **options)
     names = _checked_names(list(map(str, table.columns)), path)
+    if parent := unnamed_parents(table.set_axis(names, axis=1), "run", ["task"]):
+        raise InputError(
+            f"in {path}, several runs share a {parent}, so they are not independent seeds. Name them PARENT-fork0, "
+            "PARENT-fork1 and so on, to count each parent once."
+        )
     return {name: list(map(_text, table.iloc[:, place])) for place, name in enumerate(names) if name in _KNOWN}
 
 

@@ -1,14 +1,17 @@
 """Forks of one parent share its luck, and so count as one cluster. A fork is named PARENT-forkN."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .arrays import Floats, Ints
+from .codes import group_codes
 
 _FORK = re.compile(r"(-fork\d+)+$")
+_PARENT = re.compile(r"parent([\W_]?(run|id|name|seed))*|fork(ed)?[\W_]?(from|of)", re.IGNORECASE)
 
 
 def parent_of(run: object) -> str:
@@ -22,6 +25,19 @@ def parent_codes(runs: Iterable[object]) -> Ints | None:
     if not any(isinstance(name, str) and _FORK.search(name) for name in names):
         return None
     return np.unique([parent_of(name) for name in names], return_inverse=True)[1][codes]
+
+
+def unnamed_parents(table: pd.DataFrame, run: str, within: Sequence[str]) -> str | None:
+    """A column that gives runs a parent in common, among several parents, where the runs' names do not say so."""
+    for name in table.columns.drop_duplicates(keep=False):
+        if name not in (run, *within) and _PARENT.fullmatch(str(name)):
+            rows = table.loc[table[name].notna() & table[run].notna()]
+            labels = {"cell": group_codes(rows, within), "parent": rows[name].astype(str), "run": rows[run]}
+            rows = pd.DataFrame(labels).drop_duplicates()
+            sizes: Any = rows.assign(run=rows["run"].map(parent_of)).groupby(["cell", "parent"])["run"].nunique()
+            if ((sizes > 1) & (sizes.groupby("cell").transform("size") > 1)).any():
+                return name
+    return None
 
 
 def averaging(parent: Ints) -> Floats:

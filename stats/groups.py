@@ -146,6 +146,12 @@ def split(
     for name in {roles.along, roles.sentence}.intersection(by):
         raise TableError(f"column {name!r} is in `by`, so it cannot also vary within a group. Name it once.")
     checks.refuse_numbered_parts(table, by)
+    cells = [name for name in (*by, roles.task, None if conditions is None else roles.along) if name is not None]
+    if roles.run is not None and roles.runs != "forks" and (name := forks.unnamed_parents(table, roles.run, cells)):
+        raise TableError(
+            f"several runs share a value of {name!r}, so they are not independent seeds. Name them PARENT-fork0, "
+            "PARENT-fork1 and so on, to count each parent once; or to count each run, give --runs=forks."
+        )
 
     outcomes = values if outcomes is None else outcomes
     series = [*by, roles.task, None if conditions is None else roles.along]

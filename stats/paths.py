@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 
+from .clustering import is_named_like_a_run
 from .sources import Source
 
 _SEED = re.compile(r"(?<![a-z])seed[-_=]?(\d+)", re.IGNORECASE)
@@ -16,6 +17,9 @@ _STEP = re.compile(
 )
 _UNITS = {"": 1, "k": 1_000, "m": 1_000_000}
 _EPOCH = re.compile(r"(?<![a-z])(?<!max[-_])epoch[-_=]?(\d+)(?![a-z\d]|\.\d)", re.IGNORECASE)
+_BARE_NUMBER = re.compile(r"(?<![\d.])\d+(?!\d|\.\d)")
+_SETTING = re.compile(r"(max|warmup)[-_][a-z]*[-_=]?$", re.IGNORECASE)
+_ROUND = 50
 _LAST_CHECKPOINT = re.compile(r"(?<![^/])(checkpoint[-_])?(final|last|latest|best|main)([-_](model|checkpoint))?/")
 
 
@@ -54,6 +58,26 @@ def number_in(label: str, column: str) -> str:
     if column in ("seed", "step") and label.isascii() and label.isdecimal():
         return str(int(label))
     return str(_numbers_in_path(label)[0].get(column, label))
+
+
+def numbered_like_steps(names: Sequence[str]) -> tuple[str, str] | None:
+    """Two names that differ only in a bare number, where most such numbers are as round as a checkpoint's.
+
+    model_1000.json and model_2000.json may be two steps of a run, or two seeds.
+    """
+    alike: dict[tuple[str, str], dict[int, str]] = {}
+    for name in names:
+        for number in _BARE_NUMBER.finditer(name):
+            before, after = name[: number.start()], name[number.end() :]
+            word = re.split(r"[\W_]", before.rstrip("-_=/"))[-1]
+            if not is_named_like_a_run(word) and not _SETTING.search(before):
+                alike.setdefault((before, after), {})[int(number[0])] = name
+    for by_number in alike.values():
+        # Steps that count from 0 end in 999.
+        are_round = [number for number in sorted(by_number) if number % _ROUND in (0, _ROUND - 1)]
+        if len(are_round) >= max(2, len(by_number) - 1) and are_round[-1] >= 2 * _ROUND - 1:
+            return by_number[are_round[0]], by_number[are_round[1]]
+    return None
 
 
 def distinct_parts(paths: Sequence[str]) -> list[str]:

@@ -54,6 +54,9 @@ def combined(
     if not are_named:
         _check_none_goes_on(table, file, origins, distinct, along)
 
+    if run not in table and not holds_runs and "file" not in text:
+        _check_no_bare_steps([origins[place] for place in distinct], [tables[place] for place in distinct], along)
+
     files = [origin.file for origin in origins]
     if run not in table and not holds_runs:
         runs = _run_labels(origins, seeds, as_numbers=run == "seed")
@@ -191,6 +194,21 @@ def _shared_rows(table: pd.DataFrame, hashes: np.ndarray, short: np.ndarray, lon
         last = last.loc[:, last.notna().iloc[0]].astype(str)
         return len(short) - (not last.iloc[0].equals(last.iloc[1]))
     return len(short)
+
+
+def _check_no_bare_steps(origins: Sequence[Origin], tables: Sequence[pd.DataFrame], along: str | None) -> None:
+    """One run's checkpoints must not pass for seeds. A file that holds a whole curve is no checkpoint."""
+    files = {}
+    for origin, table in zip(origins, tables, strict=True):
+        step = step_column(table, along)
+        is_curve = step is not None and len(table[step].dropna().unique()) > 1
+        if not (is_curve or {"run", "step"} & {*origin.labels} or {"step", "epoch"} & {*origin.found}):
+            files[origin.name] = origin.file
+    if alike := paths.numbered_like_steps(list(files)):
+        raise TableError(
+            f"{files[alike[0]]} and {files[alike[1]]} may be checkpoints of one run, or separate runs. Say which in "
+            "the pattern, with {step} or {run} in the place of that number, as in 'model_{step}.json'."
+        )
 
 
 def _check_none_goes_on(

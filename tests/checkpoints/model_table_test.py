@@ -85,3 +85,12 @@ def test_parquet(tmp_path):
     table.to_parquet(tmp_path / "models.parquet")
     found = [(model.run, model.seed, model.step) for model in models_in_table(tmp_path / "models.parquet")]
     assert found == [("0", 4, 1000), ("1", None, 2000)]
+
+
+def test_forks_are_named_as_forks(read):
+    def rows(mark):
+        return ["task,run,step,model,Parent", *(f"t,{p}{mark}{n},1,o/{p}{n},{p}" for p in "ab" for n in (0, 1))]
+
+    assert len(read(*rows("-fork"))) == 4
+    with pytest.raises(InputError, match=r"share a parent.*PARENT-fork0"):
+        read(*rows("_"))

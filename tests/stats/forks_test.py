@@ -110,3 +110,15 @@ def test_parents_are_not_taken_for_kinds_of_run():
 )
 def test_simulated_studies_keep_their_level(name, least, most):
     assert least <= forks.measure(name, 200) <= most
+
+
+@pytest.mark.parametrize("column", ["parent", "Parent run", "forked_from"])
+def test_forks_that_only_a_column_shows_do_not_pass_for_seeds(curves, column):
+    last = curves.query("step == 7 and task == 'a'").rename(columns={"parent": column})
+    renamed = last.assign(run=range(len(last)))
+    with pytest.raises(stats.TableError, match=f"share a value of '{column}'.*PARENT-fork0"):
+        stats.mean_interval(renamed, value="x", run="run")
+    assert stats.mean_interval(last, value="x", run="run")["n_runs"].tolist() == [4]
+    assert stats.mean_interval(renamed, value="x", run="run", runs="forks")["n_runs"].tolist() == [12]
+    assert stats.mean_interval(renamed, value="x", run="run", by=column)["n_runs"].tolist() == [3] * 4
+    assert stats.mean_interval(renamed.assign(**{column: "bert"}), value="x", run="run")["n_runs"].tolist() == [12]

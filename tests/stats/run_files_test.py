@@ -234,3 +234,41 @@ def test_rows_that_may_be_anything_else_are_kept(read, files):
 def test_the_user_may_settle_repeated_steps(read, choice, expected):
     table = read("log.csv", log((0, 1), (1, 2), (0, 3), (1, 6)), repeats=choice)
     assert table.to_numpy().tolist() == [[0, 0, expected[0]], [0, 1, expected[1]], [1, 0, 9], [1, 1, 8]]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        ("*.json", ["model_1000.json", "model_2000.json", "model_3000.json"]),
+        ("*.json", ["model_0.json", "model_50.json", "model_100.json", "model_137.json"]),
+        ("*.json", ["gpt2-999.json", "gpt2-1999.json"]),
+        ("*/*.json", [f"{run}/eval_{step}.json" for run in "ab" for step in (500, 1000)]),
+        ("*/*.json", [f"seed{seed}/model_{step}.json" for seed in (0, 1) for step in (500, 1000)]),
+        ("*/*.json", ["500/scores.json", "1000/scores.json"]),
+    ],
+)
+def test_bare_round_numbers_may_be_steps_or_runs(read, pattern, names):
+    with pytest.raises(stats.TableError, match=r"may be checkpoints of one run.*\{step\} or \{run\}"):
+        read(pattern, {name: json.dumps({"x": place}) for place, name in enumerate(names)})
+
+
+def test_the_pattern_says_what_bare_numbers_are(read):
+    files = scores("model_1000.csv", "model_2000.csv")
+    table = read("model_{step}.csv", files)
+    assert (table["step"].tolist(), table["run"].nunique()) == ([1000, 2000], 1)
+    assert read("model_{run}.csv", files)["run"].nunique() == read("model_{seed}.csv", files)["run"].nunique() == 2
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        scores("model_0.csv", "model_1.csv", "model_2.csv"),
+        scores("model_42.csv", "model_100.csv", "model_1234.csv", "model_2000.csv"),
+        scores("run_100.csv", "run_200.csv"),
+        scores("seed100.csv", "seed200.csv"),
+        scores("n1000_a.csv", "n1000_b.csv"),
+        {"model_100.csv": CURVE, "model_200.csv": OTHER},
+    ],
+)
+def test_other_numbered_files_are_runs(read, files):
+    assert read("*.csv", files)["run"].nunique() == len(files)
