@@ -3,8 +3,9 @@
 import dataclasses
 import hashlib
 import logging
+import types
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 from etils import epath
@@ -21,9 +22,10 @@ from ..conditions import DROPOUT_SEED, ORDER_SEED
 from ..estimates.numbering import varies_initialisation
 from ..store.folders import with_defaults
 from ..store.manifest import read_manifest
+from .built_in import recipe_of
 from .design import Design, TrainingData
 from .sampling import stream_seed
-from .settings import RunOptions
+from .settings import LearningOptions, RunOptions
 from .start import Beginning
 from .trainer import scalars_of
 
@@ -76,6 +78,19 @@ class Parents(Beginning):
                     )
                 forks[fork] = group, parent
         return forks
+
+    def check_rate(self, steps: int, decay: str | None = None) -> None:
+        """Of a built-in task: refuses a schedule that `steps` alone stretches to another rate where the forks begin."""
+        flags: Any = types.SimpleNamespace(**with_defaults(self.manifest["flags"], LearningOptions))
+        recipe = recipe_of(flags)
+        before, now = (float(one.rate(self.step)) for one in (recipe, dataclasses.replace(recipe, steps=steps)))
+        if decay in (None, recipe.decay) and before != now:
+            remedy = f"Keep --steps={recipe.steps}, or choose" if self.step < recipe.steps else "Choose"
+            raise InputError(
+                f"the parents' rate falls towards step {recipe.steps}. With --steps={steps}, it would jump from "
+                f"{before:.3g} to {now:.3g} where the forks begin, at step {self.step}. {remedy} the forks' own "
+                "schedule, as with --decay=constant and a --learning_rate; in Python, with an optimiser."
+            )
 
     def completing(self, data: TrainingData, settings: RunOptions) -> TrainingData:
         """For a loss that knows nothing of how the parents' weights are stored."""
@@ -136,6 +151,8 @@ def forked(design: Design, study: str, runs: str | None, step: int | None) -> De
         _LOG.warning(f"{run} diverged at step {broke_at}, and has no forks.")
     parents = Parents(found)
     _check_same_data(design, parents.manifest)
+    forks = parents.forks(design.settings)
+    parents.check_rate(design.settings.steps, cast(LearningOptions, design.settings).decay)
 
     def prepare(_: StudyCheckpoints, settings: RunOptions) -> TrainingData:
         data = design.prepare(parents.stored, settings)
@@ -148,7 +165,7 @@ def forked(design: Design, study: str, runs: str | None, step: int | None) -> De
             raise InputError(f"forks have the model of {parents.study}. Leave out the flags that change it.")
         return parents.forking(data, settings)
 
-    return dataclasses.replace(design, prepare=prepare, runs_together=len(parents.forks(design.settings)))
+    return dataclasses.replace(design, prepare=prepare, runs_together=len(forks))
 
 
 def _check_same_data(design: Design, parents: dict[str, Any]) -> None:
