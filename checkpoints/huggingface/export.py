@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import pathlib
+import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -22,6 +23,7 @@ from .families import make_plan
 from .generation import GENERATION_FILE
 from .plan import Conversion, Stored
 from .settings import Settings
+from .tensors import EXTRA_FILE
 
 # For each model_type: how its classes' names begin, how its language model's ends, and its base model's prefix.
 _CLASSES = {
@@ -118,6 +120,16 @@ def _write(
         for name, content in {**files, "config.json": json.dumps(settings, indent=2).encode()}.items():
             (unfinished / name).write_bytes(content)
         (unfinished / "model.safetensors").write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
+        if extra := checkpoint.params.get("extra"):
+            _save_extra(extra, unfinished / EXTRA_FILE)
+
+
+def _save_extra(extra: Mapping[str, Any], path: pathlib.Path) -> None:
+    """As `np.savez` does, but for any names: it would take `file` and `allow_pickle` for its own arguments."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in extra.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, np.asarray(array, np.float32))
 
 
 def _optional_tensors(checkpoint: Checkpoint) -> Iterator[str]:

@@ -24,7 +24,7 @@ from .generation import GENERATION_FILE, generation_settings, read_search, token
 from .lora import Adapter
 from .plan import Conversion
 from .settings import Settings
-from .tensors import Tensor, open_tensors
+from .tensors import Tensor, extra_params, open_tensors
 from .tokenizer import TOKENIZER_FILES, has_tokenizer, multilingual, read_tokenizer
 from .tokenizer.multilingual import Languages
 from .tokenizer.options import Options
@@ -98,7 +98,7 @@ def _load(named: ModelFiles, dtype: np.dtype, languages: Languages, shard: bool)
     return dataclasses.replace(
         outline,
         model=network(plan.config, dtype),
-        params=convert(plan, tensors, dtype, shard),
+        params=convert(plan, tensors, dtype, shard) | extra_params(named, dtype),
         pooler=_pooler(tensors, plan.config.stack().width, dtype) if is_bert else None,
         **ties_of(plan),
     )

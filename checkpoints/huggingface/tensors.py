@@ -17,6 +17,7 @@ from .files import ModelFiles
 from .settings import Settings
 
 _FLOATS = ("F16", "BF16", "F32", "F64")
+EXTRA_FILE = "extra_params.npz"  # Of a run that was exported. Some servers would load any .safetensors as the model's.
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
@@ -51,6 +52,18 @@ def open_tensors(files: ModelFiles, names: tuple[str, str] = _WEIGHTS) -> list[T
         shards = [file] if file in files else Settings(files.json(index), index).section("weight_map").values.values()
         return [tensor for path in files.paths(sorted(set(map(str, shards)))) for tensor in open_file(path)]
     raise InputError(f"it has neither {names[0]} nor {names[1]}. Save it with save_pretrained.")
+
+
+def extra_params(files: ModelFiles, dtype: np.dtype) -> dict[str, Any]:
+    """The entry `extra` of an exported run's `params`, or no entry."""
+    if EXTRA_FILE not in files:
+        return {}
+    path = files.path(EXTRA_FILE)
+    try:
+        with np.load(path) as stored:
+            return {"extra": {name: jnp.asarray(stored[name], dtype) for name in stored.files}}
+    except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
+        raise _damaged(path, error) from error
 
 
 def _open_safetensors(path: pathlib.Path) -> list[Tensor]:
