@@ -9,8 +9,8 @@ import pandas as pd
 from geomjax.compression.errors import SITES, isotropic_shares
 
 from ...estimates.frames import where
+from ...reports.correlation import is_positive
 from ...reports.kit import (
-    YES,
     Answer,
     Block,
     Details,
@@ -27,7 +27,6 @@ from ...reports.kit import (
     number,
     p_value,
     too_few,
-    verdict,
 )
 from . import figures
 from .correlations import CORRELATIONS, DIFFERENCES, FEWEST_MODELS, OVER_MODELS
@@ -115,20 +114,13 @@ def _which_tracks(correlations: pd.DataFrame, section: Section) -> Iterator[Answ
         return
     chosen = where(correlations, quality="loss", site=_SITE, positions="all", coefficient="spearman", over=OVER_MODELS)
     rows = {row["statistic"]: row for row in chosen.to_dict("records")}
-
-    def said(row: Mapping[Any, Any]) -> str:
-        if not math.isnan(row["low"]):
-            return verdict(row["low"], row["high"], side="above", margin=_SMALL, units="models")
-        return YES if row["p"] < 0.05 and row["estimate"] > 0 else too_few("models")
-
     own = rows["perpendicular"]
     meaning = f"Spearman's correlation over {own['n_runs']} models"
-    yield Answer(f"{question}?", said(own), _estimate(own), meaning, section=section)
+    yield Answer(f"{question}?", is_positive(own, _SMALL, "models"), _estimate(own), meaning, section=section)
     for statistic, (_, other) in DIFFERENCES.items():
         row, meaning = rows[statistic], "the difference between their correlations"
-        yield Answer(
-            f"Does it do so better than the {other} error?", said(row), _estimate(row), meaning, section=section
-        )
+        said = is_positive(row, _SMALL, "models")
+        yield Answer(f"Does it do so better than the {other} error?", said, _estimate(row), meaning, section=section)
 
 
 def _quality(summary: Summary) -> Section:

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ...estimates.frames import where
+from ...reports.correlation import is_positive
 from ...reports.kit import (
     YES,
     Answer,
@@ -183,9 +184,7 @@ def _correlations(tables: Tables) -> Iterator[Told]:
     for row in (
         where(rows, coefficient="pearson").loc[lambda some: some["other_model"].isna()].head(1).to_dict("records")
     ):
-        said = verdict(row["low"], row["high"], side="above", margin=_SMALL, units="relations")
-        if pd.isna(row["low"]):
-            said = YES if row["p"] < 0.05 and row["estimate"] > 0 else too_few("relations")
+        said = is_positive(row, _SMALL, "relations")
         meaning = f"Pearson's correlation across {count(row['n_relations'], 'relation')}"
         answers.append(
             Answer("Are the more faithful relations easier to edit?", said, interval_of(row), meaning, section=section)
