@@ -60,8 +60,8 @@ def weights_digest(checkpoint: Checkpoint) -> str:
 
 
 def decoding_rules(checkpoint: Checkpoint) -> list[tuple[str, Any]]:
-    """The rules of its search that are in force, which change its translations. Marian's way to stop is no setting."""
-    settings = [one for one in _settings(checkpoint.search) or [] if one != ("early_stopping", "marian")]
+    """The rules of its search that are in force, which change its translations."""
+    settings = _settings(checkpoint.search) or []
     return [(name, value) for name, value in settings if name in ("rules", "early_stopping", "word_penalty")]
 
 

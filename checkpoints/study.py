@@ -28,7 +28,7 @@ from geomjax.tuning import Division, as_tree
 from . import orbax_store
 from .bundle import Checkpoint, Tokenizer
 from .huggingface.conversion import note_pretrained
-from .paths import file_name, locate, matching
+from .paths import file_name, files_in, locate, matching
 from .running_text import RunningText
 from .start import StartRecord, read_frozen, read_tokenizer_fields
 from .storage import DamagedFileError, check_format, read_json, save_json, sha256, with_checksum
@@ -147,6 +147,12 @@ class StudyCheckpoints:
         if orbax_store.saved_steps(listing.parent) and not listing.exists():
             raise InputError(f"{listing} is missing, so the runs beside it have no names. Restore it from a copy.")
         return groups
+
+    def files(self) -> list[epath.Path]:
+        """Every file that geomjax keeps here."""
+        found = matching(self.folder, "model.json", "vocabularies/*.spm", "start/*", "group-*/*.json")
+        steps = (group.folder / str(step) for group in self.groups() for step in group.steps())
+        return [*found, *(step / name for step in steps for name in files_in(step))]
 
     def runs(self) -> list[Run]:
         """Lists the runs as tables do. Conditions stay in the order given, so the first is the baseline."""

@@ -18,6 +18,7 @@ _FOR_EACH = "Once for all models, or once for each."
 FORMATS = "Plain text, TSV, CSV, JSON Lines, Parquet, WMT's SGML or XML, or TMX; FILE:COLUMN chooses a column."
 RANGES = "A list, whose items may be ranges such as 5-8, or FIRST:LAST:STEP."
 PAPER = "Also write paper/: LaTeX tables, figures one column wide with their data, and a methods paragraph."
+DROP_FAILED = "Give p-values and next-seed intervals although runs failed: of the survivors."
 
 
 def flag(default: Any, help: str, **rules: Any) -> Any:
@@ -94,6 +95,7 @@ class Output:
         False, "Replace this command's results in --out, once the new ones are whole. Others never are.", decides=False
     )
     paper: bool = flag(False, PAPER, decides=False)
+    drop_failed: bool = flag(False, DROP_FAILED, decides=False)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

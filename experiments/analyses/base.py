@@ -128,7 +128,12 @@ class Analysis:
 
     @classmethod
     def between_runs(
-        cls, found: Found, folder_of: Callable[[ModelReference], epath.Path], tables: dict[str, Any], page: Page
+        cls,
+        options: Any,
+        found: Found,
+        folder_of: Callable[[ModelReference], epath.Path],
+        tables: dict[str, Any],
+        page: Page,
     ) -> tuple[dict[str, pd.DataFrame], Page]:
         """The tables and the page of a set of runs. Override it to add what compares the models' own folders."""
         return tables, page

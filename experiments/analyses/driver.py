@@ -1,8 +1,9 @@
 """Runs any analysis on one model, on every model of a set, or on every pair, through the store."""
 
 import dataclasses
+import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,11 +30,11 @@ from ..store.folders import changed_flags
 from ..store.manifest import new_manifest, read_manifest
 from ..store.mixing import joined
 from ..store.results import MANIFEST, PAGE, Manifest, Store, open_store
-from ..store.upgrade import holding_to_weights
+from ..store.upgrade import digest_marians_rule, holding_to_weights
 from ..store.user_code import code_of
 from .base import Analysis, Outcome, deciding_flags
 from .numbering import numbering_of, refuse_other_matches
-from .over_pairs import ONE_RUN, PairAnalysis, find_all
+from .over_pairs import ONE_RUN, PairAnalysis, find_all, side_by_side
 
 _LOG = logging.getLogger(__name__)
 _SUMS = "sums.parquet"
@@ -85,7 +86,8 @@ def _over_pairs(kind: type[PairAnalysis], options: Any, data: Any, found: Found 
             "analysis_version": kind.version,
         }
         flags, inputs = dataclasses.asdict(options), analysis.input_hashes
-        _begin(store, new_manifest(flags=flags, inputs=inputs, **known, identity=digest(known)), kind, options)
+        asked = new_manifest(flags=flags, inputs=inputs, **known, identity=digest(known))
+        _begin(store, asked, kind, options, (_load(model, options) for model in found.models))
         outcome = analysis.complete(store)
         store.save_tables(outcome.tables)
         return _publish(outcome, store, options)
@@ -145,8 +147,12 @@ def _asked(analysis: Analysis, code: dict[str, str] | None) -> Manifest:
     return new_manifest(flags=flags, inputs=inputs, **record | origin, identity=identity)
 
 
-def _begin(store: Store, asked: Manifest, kind: type[Analysis], options: Any) -> None:
+def _begin(
+    store: Store, asked: Manifest, kind: type[Analysis], options: Any, models: Iterable[Checkpoint] = ()
+) -> None:
+    """`models` are those whose digests `asked` holds."""
     if store.earlier and not options.overwrite:
+        digest_marians_rule(store.earlier, asked, models)
         deciding = deciding_flags(options)
         defaults = {field.name: field.default for field in dataclasses.fields(options) if field.name in deciding}
         is_users = not kind.__module__.startswith("geomjax.")
@@ -155,7 +161,9 @@ def _begin(store: Store, asked: Manifest, kind: type[Analysis], options: Any) ->
 
 
 def _run(analysis: Analysis, store: Store, asked: Manifest) -> Outcome:
-    _begin(store, asked, type(analysis), analysis.options)
+    options = analysis.options
+    compared = (_load(model, options) for one in options.choices()[1:] for model in find_all([one]).models)
+    _begin(store, asked, type(analysis), options, itertools.chain([analysis.checkpoint], compared))
     with holding_to_weights(store.folder, store.earlier, asked, store.results), computing(analysis.checkpoint):
         outcome = analysis.complete(store)
         for name, write in outcome.files.items():
@@ -196,7 +204,7 @@ class _OverRuns:
                 weights = {model: one["weights"] for model, one in facts.items()}
                 refuse_other_matches(options.matches, weights, options.dtype)
 
-            steps = [self._at_one_step(store, together, facts) for together in self._by_step()]
+            steps = [self._at_one_step(store, together, facts) for together in side_by_side(self._found)]
             failures = {str(model): one["failure"] for model, one in facts.items() if one["failure"]}
             if not any(steps):
                 raise InputError(next(iter(failures.values()), "no run gave a result."))
@@ -209,7 +217,7 @@ class _OverRuns:
                 self._numbering,
             )
             tables, page = self._kind.between_runs(
-                self._found, lambda one: store.nested(self._folders[one]), tables, page
+                options, self._found, lambda one: store.nested(self._folders[one]), tables, page
             )
             store.save_tables(tables)
             write_page(page, store.results)
@@ -269,13 +277,6 @@ class _OverRuns:
                 flags |= {name: getattr(self._options, name) for name in moved if flags.get(name)}
                 yield dataclasses.replace(self._options, **flags, extend=True)
 
-    def _by_step(self) -> list[list[ModelReference]]:
-        """The models to set side by side, with those that divergence took."""
-        models = [*self._found.models, *self._found.failed]
-        if self._found.is_final:
-            return [models]
-        return [[model for model in models if model.step == step] for step in sorted({one.step for one in models})]
-
     def _at_one_step(
         self, store: Store, models: Sequence[ModelReference], facts: dict[ModelReference, Manifest]
     ) -> AtStep | None:
@@ -286,7 +287,7 @@ class _OverRuns:
         runs = pd.DataFrame([model.labels for model in models]).astype({"seed": "Int64"})
         sums = [read_parquet(store.nested(self._folders[one]) / _SUMS) if one in measured else None for one in models]
         tokenizers = [facts[one]["tokenizer"] if one in measured else None for one in models]
-        return OverRuns(runs, sums, tokenizers, self._numbering).tables()
+        return OverRuns(runs, sums, tokenizers, self._numbering, drop_failed=self._options.drop_failed).tables()
 
     def _refuse_dropping(self, store: Store, asked: Manifest) -> None:
         """Runs and steps may be added, but none left out.

@@ -81,14 +81,14 @@ class Runs:
         table = read_own_table(path := locate(first.location) / "training.csv")
         table = with_diverged(table, path) if self.diverged else table
         table = table.loc[table["run"].isin([*(model.run for model in self._found.models), *self.diverged])]
-        evaluated = tuple(f"{name}_" for name in (read_manifest(locate(first.location)) or {}).get("evaluate") or ())
+        evaluated = tuple(f"{name}_" for name in self._manifest.get("evaluate") or ())
         means = [name for name in table.select_dtypes(float) if not name.startswith((*evaluated, "learning_rate"))]
         if "variant" in table:
             conditions = pd.DataFrame(map(condition_of, table["variant"]), index=table.index)
             table = table.join(conditions.rename(columns={name: f"{name}_condition" for name in table}))
         table = table.reset_index(drop=True)
         table.attrs["means_over_steps"] = means  # So that `variance_report` does not pass one for a final score.
-        return self._with_diverged(table)
+        return self._annotated(table)
 
     @property
     def barriers(self) -> pd.DataFrame:
@@ -129,7 +129,7 @@ class Runs:
         pieces = [labelled(results[model], _labels(model)) for model in models]
         table = pd.concat(pieces, ignore_index=True).astype({"seed": "Int64"})
         table.attrs[STARTS_DIFFER] = not numbering_of(self._found).keeps_numbers
-        return self._with_diverged(table)
+        return self._annotated(table)
 
     def measure_pairs(
         self, function: Callable[[Any, Any], Any], *, prepare: Callable[[Model], Any] | None = None
@@ -168,15 +168,18 @@ class Runs:
             if taken := [name for name in labels if name in rows]:
                 raise InputError(f"the table has a column {taken[0]!r} of its own. Give your result another name.")
             pieces.append(labelled(rows, labels))
-        return self._with_diverged(pd.concat(pieces, ignore_index=True).astype({"step": "Int64"}))
+        return self._annotated(pd.concat(pieces, ignore_index=True).astype({"step": "Int64"}))
 
-    def _with_diverged(self, table: pd.DataFrame) -> pd.DataFrame:
-        """So that `variance_report` can name even those that left no row; and say what the seeds drew."""
+    @property
+    def _manifest(self) -> dict[str, Any]:
+        """That of their study. Empty for models that were trained elsewhere."""
         first = self._found.models[0]
-        if first.in_study and (drawn := (read_manifest(locate(first.location)) or {}).get("start", {}).get("drawn")):
-            table.attrs["drawn"] = drawn
-        if self.diverged:
-            table.attrs["diverged"] = self.diverged
+        return (read_manifest(first.location) or {}) if first.in_study else {}
+
+    def _annotated(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Attaches what `variance_report` says of the runs, and cannot find in their rows."""
+        known = {"diverged": self.diverged, "drawn": self._manifest.get("start", {}).get("drawn")}
+        table.attrs.update({name: value for name, value in known.items() if value})
         return table
 
     def __len__(self) -> int:

@@ -3,7 +3,8 @@
     geomjax export --study=out/demo --run=russian-s0 --step=500 --out=models/russian-500
     geomjax export --study=out/sentiment --run=sentences-s0 --out=models/sentiment
 
-The folder holds the weights, with any adapters merged, the tokenizer, and any labels or settings of beam search.
+The folder holds the weights, with any adapters merged, the tokenizer, and any labels or settings of beam search. Any
+extra_params are in extra_params.npz, which geomjax.load reads and transformers does not.
 """
 
 import logging
@@ -28,7 +29,10 @@ _FLAGS = {
 
 def run(flag_values: flags.FlagValues) -> None:
     from ...checkpoints.huggingface.export import export_marian, export_pretrained
+    from ...checkpoints.paths import files_in, locate
     from ...checkpoints.study import load_run
+    from ..store.checksums import checksums_of
+    from ..store.manifest import write_manifest
 
     checkpoint = load_run(flag_values.study, flag_values.run, flag_values.step)
     files = getattr(checkpoint.tokenizer, "files", None) or {}
@@ -38,6 +42,8 @@ def run(flag_values: flags.FlagValues) -> None:
         if not flag_values.spelt_tags:
             _check_tags(checkpoint.tokenizer, flag_values.study)
         export_marian(checkpoint, flag_values.out)
+    out, given = locate(flag_values.out), {name: flag_values[name].value for name in _FLAGS}
+    write_manifest(out, flags=given, inputs={}, command="export", checksums=checksums_of(out, files_in(out)))
     _LOG.info("Wrote %s.", flag_values.out)
 
 

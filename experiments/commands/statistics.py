@@ -9,7 +9,7 @@ from absl import flags
 
 from geomjax.errors import InputError
 
-from ..options import flag
+from ..options import DROP_FAILED, flag
 from .command import Flags
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ _ARGUMENTS: Flags = {
         "rows",
         "forks",
     ),
-    "drop_failed": flag(False, "Give p-values and next-seed intervals although runs failed: of the survivors."),
+    "drop_failed": flag(False, DROP_FAILED),
     "confidence": flag(0.95, "The level of the intervals."),
     "resamples": flag(2_000, _DRAWS),
     "seed": flag(0, "The seed of those draws."),

@@ -54,7 +54,7 @@ def _run(studies: _Commands, analyses: _Commands, run_line: _RunLine, flag_value
     from ...checkpoints.paths import is_url, locate
     from ..reports.kit.publishing import mark_out_of_date
     from ..store.folders import refuse_overwriting
-    from ..training.sweeps.grid import expand
+    from ..training.sweeps.grid import expand, list_jobs
     from ..training.sweeps.launching import StudyJob, run_locally, run_on_slurm, slurm_options
     from ..training.sweeps.report import write_sweep_report
 
@@ -74,6 +74,7 @@ def _run(studies: _Commands, analyses: _Commands, run_line: _RunLine, flag_value
     elif waiting:
         logs = "slurm-logs" if is_url(out) else str(out / "jobs" / "logs")
         run_on_slurm(StudyJob(run_line), waiting, logs, options, wait=flag_values.wait)
+    list_jobs(out, {"command": flag_values.command, "grid": flag_values.grid})
     failed = [point.label for point in points if not point.is_finished()]
     if len(failed) < len(points):
         write_sweep_report(out, points, paper=flag_values.paper)

@@ -50,9 +50,11 @@ class OverRuns:
         sums: Sequence[pd.DataFrame | None],
         tokenizers: Sequence[str | None],
         numbering: Numbering | None = None,
+        *,
+        drop_failed: bool = False,
     ) -> None:
         self._runs, self._tokenizers = runs.reset_index(drop=True), pd.Series(tokenizers)
-        self._numbering = numbering or Numbering()
+        self._numbering, self._drop_failed = numbering or Numbering(), drop_failed
         self.conditions = [name for name in ("task", "variant") if name in runs]
         self._given = {model: rows for model, rows in enumerate(sums) if rows is not None}
         self._parts = list(dict.fromkeys(part for rows in self._given.values() for part in parts_in(rows)))
@@ -105,7 +107,9 @@ class OverRuns:
             condition = {name: members[name].iloc[0] for name in self.conditions}
             for rows, unit, note in self._results.observations(members.index):
                 rows = rows.assign(run=pd.Categorical(rows[_MODEL].map(members["run"].get), members["run"].unique()))
-                found = stats.mean_interval(rows, value="value", run="run", sentence=unit, by=GROUP)
+                found = stats.mean_interval(
+                    rows, value="value", run="run", sentence=unit, by=GROUP, drop_failed=self._drop_failed
+                )
                 tables.append(self._results.described(found, note).assign(**condition))
         return pd.concat(tables).loc[:, [*self.conditions, *self.keys, *OVER_RUNS]]
 
@@ -123,7 +127,7 @@ class OverRuns:
             for rows, unit, note in results.observations(partners.index) if len(partners) else ():
                 rows = rows.join(partners.rename(columns={"condition": "variant"}), on=_MODEL)
                 if rows.loc[:, "variant"].nunique() == 2:
-                    found = paired_differences(rows, [pair], by=[GROUP], sentence=unit)
+                    found = paired_differences(rows, [pair], by=[GROUP], sentence=unit, drop_failed=self._drop_failed)
                     tables.append(results.described(found, note, is_difference=True))
         columns = ["condition", "baseline", *self.keys, *PAIRED]
         return with_adjusted_p(pd.concat(tables)).loc[:, columns] if tables else pd.DataFrame(columns=columns)

@@ -32,6 +32,14 @@ def record_checksums(folder: epath.Path, *names: str) -> None:
     record_files(folder, checksums_of(folder, names))
 
 
+def list_files(folder: epath.Path, paths: Iterable[epath.Path]) -> None:
+    """Lists files without a checksum, and forgets any such that are gone."""
+    listed = (read_manifest(folder) or {}).get("checksums", {})
+    names = dict.fromkeys(str(path.relative_to(folder)) for path in paths)
+    staying = {name: one for name, one in listed.items() if one or name in names or (folder / name).exists()}
+    update_manifest(folder, checksums=staying | names)
+
+
 def is_own_table(path: PathLike) -> bool:
     """Whether geomjax wrote it. A report also takes tables that a user has laid out as a study's."""
     path = locate(path)

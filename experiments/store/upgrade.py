@@ -8,11 +8,12 @@ killed at any moment. It writes format 2 by its own rules and not through the st
 """
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,9 @@ from geomjax.errors import InputError
 
 from ...checkpoints.paths import files_in, inside, matching
 from ...checkpoints.storage import DamagedFileError, atomic_write, read_json, save_json, sha256, with_checksum
+
+if TYPE_CHECKING:
+    from ...checkpoints.bundle import Checkpoint
 
 Manifest = dict[str, Any]
 _Converted = Iterator[tuple[str, Any, dict[str, Any]]]  # Each unit's name, key and record.
@@ -150,12 +154,42 @@ def name_columns(manifest: Manifest, hashes: Mapping[str, str], languages_of: Ca
                 manifest[entry] = json.loads(json.dumps(manifest[entry]).replace(f'"{bare}"', json.dumps(content)))
 
 
-def refuse_older_translations(folder: epath.Path, manifest: Manifest, has_rules: Callable[[], bool]) -> None:
+def refuse_older_translations(folder: epath.Path, manifest: Manifest, load: Callable[[], "Checkpoint"]) -> None:
     """Both releases translated outside models without the rules in their generation settings."""
-    if "decoding_rules" not in manifest and has_rules():
+    from ...checkpoints.digests import decoding_rules  # Loads JAX, which reading a manifest must not.
+
+    if "decoding_rules" not in manifest and decoding_rules(_before_marians_rule(load())):
         raise InputError(
             f"{folder} was translated without the model's generation settings, which now apply. Choose another --study."
         )
+
+
+def searching_as_begun(manifest: Mapping[str, Any], model: "Checkpoint") -> "Checkpoint":
+    """A study that began while Marian's models stopped by transformers' rule keeps that, so its curves are alike."""
+    return model if "stops_as_marian" in manifest else _before_marians_rule(model)
+
+
+def digest_marians_rule(earlier: Manifest, asked: Manifest, models: Iterable["Checkpoint"]) -> None:
+    """A Marian model's digest lacked its rule for stopping. Where `earlier` has such a digest, it is given today's.
+
+    The keys of saved work hold the digest too, so that is all done again. `models` are loaded only if a digest differs.
+    """
+    from ...checkpoints.digests import model_digest  # Loads JAX, which reading a manifest must not.
+
+    def digests(manifest: Manifest) -> set[str]:
+        return set(re.findall(r"\b[0-9a-f]{64}\b", json.dumps([manifest.get("weights"), manifest.get("settings")])))
+
+    for model in models if digests(earlier) - digests(asked) else ():
+        if (before := _before_marians_rule(model)) is not model:
+            old, new = model_digest(before), model_digest(model)
+            for entry in {"weights", "settings"} & set(earlier):
+                earlier[entry] = json.loads(json.dumps(earlier[entry]).replace(old, new))
+
+
+def _before_marians_rule(model: "Checkpoint") -> "Checkpoint":
+    if model.search is None or model.search.early_stopping != "marian":
+        return model
+    return dataclasses.replace(model, search=dataclasses.replace(model.search, early_stopping=False))
 
 
 # Manifests.
@@ -163,6 +197,9 @@ def refuse_older_translations(folder: epath.Path, manifest: Manifest, has_rules:
 
 def _of_study(old: Manifest, folder: epath.Path) -> Manifest:
     new = _without(old, ["behaviour"])
+    written = _names(folder, ["training.csv", "test.parquet"])
+    written += _names(folder, [f"texts/{name}.txt" for name in ("test", *old.get("evaluations", ()))])
+    new["checksums"] = dict.fromkeys(written) | old.get("checksums", {})
     is_translation = old.get("kind") in ("trained study", "external study")
     if is_translation and "flags" in old and ("signatures" in old or matching(folder, "measurements/*.json")):
         new["flags"] = {"bleu_tokenizer": "13a"} | old["flags"]

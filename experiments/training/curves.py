@@ -12,9 +12,13 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ...checkpoints.paths import file_name, is_url
+from ...checkpoints.paths import file_name, is_url, matching
 
 _LABELS = ("task", "run", "variant", "seed", "step")
+
+
+def event_files(study: epath.Path) -> list[epath.Path]:
+    return matching(study, "tensorboard/*/events.out.tfevents.*")
 
 
 class Curves:

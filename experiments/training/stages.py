@@ -2,22 +2,25 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from etils import epath
 
 from ...checkpoints.paths import PathLike, locate
+from ...checkpoints.references import models_in_study
+from ...checkpoints.study import StudyCheckpoints
 from ..analyses.translation.external import measure_external
-from ..analyses.translation.measurer import StudyMeasurer, check_settings, measure
+from ..analyses.translation.measurer import StudyMeasurer, check_measurable, check_settings
 from ..analyses.translation.options import ExternalOptions, MeasureOptions
 from ..analyses.translation.sets import WRITES
 from ..inference import devices, hosts
 from ..inference.hardware import Hardware
 from ..inference.memory_budget import reporting_out_of_memory
 from ..reports.kit.publishing import changing_tables
+from ..store.checksums import list_files
 from ..store.folders import locking, own_manifest
-from .alongside import MeasuringAlongside, add_quality, drop_measured_weights
-from .curves import Curves
+from .alongside import Measurer, MeasuringAlongside, add_quality, drop_measured_weights
+from .curves import Curves, event_files
 from .design import Design
 from .training_stage import train
 
@@ -27,15 +30,10 @@ _LOG = logging.getLogger(__name__)
 def run_study(out: str, design: Design, measuring: MeasureOptions, hardware: Hardware, *, paper: bool) -> None:
     devices.start(hardware, design.runs_together)
     with working_in(out) as folder:
-        curves = Curves(folder) if design.settings.tensorboard else None
         with hosts.leader_first():
             own_manifest(folder, design.kind, WRITES)
             check_settings(folder, measuring)
-        with leader_changing_tables(folder):
-            with MeasuringAlongside(folder, lambda: StudyMeasurer(folder, measuring), curves) as alongside:
-                train(folder, design, hardware, alongside.saved, curves)
-            hosts.wait_for_all()
-            _measure(folder, measuring, curves)
+        train_and_measure(folder, design, hardware, lambda: StudyMeasurer(folder, measuring))
         if hosts.is_leader():
             from ..analyses.translation.report import write_report
 
@@ -56,14 +54,29 @@ def run_measuring(study: str, measuring: MeasureOptions, hardware: Hardware, ext
     devices.start(hardware)
     with working_in(study) as folder, leader_changing_tables(folder):
         if external == ExternalOptions():
-            _measure(folder, measuring, Curves(folder) if (folder / "tensorboard").exists() else None)
+            check_measurable(folder)
+            curves = Curves(folder) if (folder / "tensorboard").exists() else None
+            _measure(folder, StudyMeasurer(folder, measuring), curves)
         else:
             measure_external(folder, external, measuring)
     _LOG.info(f"Measured. Next: geomjax report --study={study}")
 
 
-def _measure(folder: epath.Path, measuring: MeasureOptions, curves: Curves | None) -> None:
-    measurer = measure(folder, measuring)
+def train_and_measure(folder: epath.Path, design: Design, hardware: Hardware, measurer: Callable[[], Measurer]) -> None:
+    """`measurer` is called only once the study's folder is laid out."""
+    curves = Curves(folder) if design.settings.tensorboard else None
+    with leader_changing_tables(folder):
+        with MeasuringAlongside(folder, measurer, curves) as alongside:
+            train(folder, design, hardware, alongside.saved, curves)
+        hosts.wait_for_all()
+        _measure(folder, measurer(), curves)
+
+
+def _measure(folder: epath.Path, measurer: Measurer, curves: Curves | None) -> None:
+    measurer.measure(models_in_study(folder)[0])
+    hosts.wait_for_all()
+    if hosts.is_leader():
+        measurer.gather()
     add_quality(curves, measurer)
     drop_measured_weights(folder, measurer)
 
@@ -75,7 +88,10 @@ def leader_changing_tables(study: epath.Path) -> contextlib.AbstractContextManag
 
 @contextlib.contextmanager
 def working_in(path: PathLike) -> Iterator[epath.Path]:
+    """Locks a study. Checkpoints and curves come and go as it trains, so they are listed when the work is done."""
     folder = locate(path)
     lock = locking(folder) if hosts.is_leader() else contextlib.nullcontext()
     with hosts.sharing_failure(), lock, reporting_out_of_memory("Lower --runs_at_once, or else --batch_size."):
         yield folder
+        if hosts.is_leader():
+            list_files(folder, [*StudyCheckpoints(folder).files(), *event_files(folder)])

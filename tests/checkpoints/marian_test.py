@@ -15,7 +15,8 @@ import yaml
 import geomjax
 from geomjax.beam_search import beam_search
 from geomjax.checkpoints.bundle import token_spans
-from geomjax.checkpoints.digests import tokenizer_digest
+from geomjax.checkpoints.digests import model_digest, tokenizer_digest
+from geomjax.checkpoints.marian import loading
 from geomjax.checkpoints.references import find_models
 from geomjax.errors import InputError
 from geomjax.experiments import cli
@@ -124,6 +125,36 @@ def test_decompose_takes_up_no_translations_that_stopped_by_another_rule(copy, t
         with pytest.raises(InterruptedError):
             run_analysis(Decompose, options, model)
     assert rules == [False, "marian"]
+
+
+def test_the_digest_holds_the_way_to_stop(copy):
+    checkpoint = geomjax.load(copy("post-norm")).checkpoint
+    older = dataclasses.replace(checkpoint, search=dataclasses.replace(checkpoint.search, early_stopping=False))
+    released = "0b6101d9892de2bdac8b05a4dc4d2779717bbd7621f3e7f41c807b475610e8de"  # As commit 0e4ba47 stored it.
+    assert model_digest(older) == released != model_digest(checkpoint)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [["dissect"], ["similarity", "--match=none", "--untrained=2", "--stack=encoder"]])
+def test_a_folder_whose_digests_lack_the_way_to_stop_goes_on(command, copy, tmp_path, monkeypatch, capsys):
+    def scaled(arrays):
+        return {name: x * 1.1 if x.dtype.kind == "f" else x for name, x in arrays.items()}
+
+    first, second = copy("post-norm", "a"), copy("post-norm", "b")
+    rewrite(second, change=scaled)
+    (tmp_path / "text.txt").write_text("".join(f"one two {n} three\n" for n in range(12)))
+    flags = [f"--model={first}", f"--model={second}", f"--input={tmp_path / 'text.txt'}"]
+    search = loading._search
+    with monkeypatch.context() as patch:
+        patch.setattr(loading, "_search", lambda *a, **k: dataclasses.replace(search(*a, **k), early_stopping=False))
+        assert cli.run([*command, *flags, f"--out={tmp_path / 'out'}"]) == 0
+    shutil.copytree(tmp_path / "out", tmp_path / "other")
+    assert cli.run([*command, *flags, f"--out={tmp_path / 'out'}"]) == 0
+    stored = (tmp_path / "out/manifest.json").read_text()
+    assert all(model_digest(geomjax.load(one)) in stored for one in (first, second))
+    rewrite(second, change=scaled)
+    assert cli.run([*command, *flags, f"--out={tmp_path / 'other'}"]) == 2
+    assert "other weights" in capsys.readouterr().err
 
 
 def test_a_folder_is_a_run_with_checkpoints(copy, tmp_path):

@@ -9,6 +9,7 @@ from geomjax.checkpoints.study import load_run
 from geomjax.experiments import cli
 from geomjax.experiments.analyses.translation import external
 from geomjax.experiments.inference import averaging
+from tests.listing import check_listed
 from tests.stand_ins import serve
 from tests.tiny_study import table
 
@@ -38,6 +39,7 @@ def test_marian_folders_give_the_tables_of_the_runs_they_came_from(exported, sto
     for name in ("quality", "geometry"):
         ours = table(stored_study, name).query("run == 'numbers-s0'").iloc[:, 3:]
         pd.testing.assert_frame_equal(table(exported / "out", name).iloc[:, 3:], ours, atol=1e-4)
+    check_listed(exported / "out")
 
     assert measure(exported, "t,mine,20,at 60", "t,mine,40,at 40", "t,mine,60,at 20") == 2
     assert "mine at step 20, which the table now lacks or gives other weights" in capsys.readouterr().err

@@ -15,6 +15,7 @@ from geomjax.checkpoints import orbax_store
 from geomjax.checkpoints.references import find_models
 from geomjax.checkpoints.study import Run, StudyCheckpoints
 from geomjax.errors import InputError
+from geomjax.experiments import cli
 from geomjax.experiments.analyses.numbering import numbering_of
 from geomjax.experiments.inference import devices
 from geomjax.experiments.training.sampling import stream_seed
@@ -24,6 +25,7 @@ from geomjax.experiments.training.trainer import Trainer
 from geomjax.models import Batch
 from geomjax.tuning import by_path
 from tests.checkpoints.tiny_gpt2 import random_tensors, write_model
+from tests.listing import check_listed
 from tests.random_run import random_run
 
 pytestmark = pytest.mark.slow
@@ -66,6 +68,7 @@ def test_seeds_begin_at_the_model_and_each_draws_its_head(model, study):
     assert [path for path in own if not np.array_equal(own[path], first[path])] == ["classifier/output/kernel"]
     assert [path for path in own if not np.array_equal(first[path], second[path])] == ["classifier/output/kernel"]
     assert numbering_of(find_models(study, runs="all")).keeps_numbers
+    check_listed(study)
 
 
 def test_a_run_is_a_plain_loop_that_leaves_out_the_frozen_gradients(model, study):
@@ -177,6 +180,24 @@ def test_adapters_change_their_kernels_by_a_low_rank(model, tmp_path):
             "self_attention"
         ]["value"]
     )
+
+
+def test_an_export_keeps_the_extra_params(model, tmp_path):
+    def scaled(model, params, ids, key):
+        return loss(model, params, ids, key) * params["extra"]["file"].sum() ** 2
+
+    def drawn(key):
+        return {"file": jax.random.normal(key, (3,))}
+
+    study, out = tmp_path / "study", tmp_path / "model"
+    geomjax.train(model, data, scaled, out=study, seeds=1, steps=2, extra_params=drawn)
+    cli.dispatch(["export", f"--study={study}", "--run=task-s0", f"--out={out}"])
+    trained = geomjax.load(study, run="task-s0").params
+    np.testing.assert_array_equal(np.load(out / "extra_params.npz")["file"], trained["extra"]["file"])
+    jax.tree.map(np.testing.assert_array_equal, geomjax.load(out).params, trained)
+    (out / "extra_params.npz").write_bytes((out / "extra_params.npz").read_bytes()[:-30])
+    with pytest.raises(InputError, match=r"extra_params\.npz"):
+        geomjax.load(out)
 
 
 def test_a_report_tells_the_head_from_the_order_and_from_dropout(study, tmp_path):

@@ -22,6 +22,7 @@ from geomjax.experiments.training.finetuning.encoding import UNSCORED, Encoded
 from geomjax.experiments.training.finetuning.settings import FinetuneOptions
 from geomjax.experiments.training.finetuning.task import read_task
 from tests import tiny_finetuning
+from tests.listing import check_listed
 from tests.stand_ins import overruled
 
 USUAL = ["--model=bert", "--input=train.tsv", "--test=dev.tsv", "--seeds=3", "--steps=48", "--checkpoint_every=16"]
@@ -114,6 +115,7 @@ def test_a_killed_study_resumes_exactly(inputs, study, tmp_path):
     finetune(f"--out={tmp_path}")
     for name in ("quality.csv", "training.csv", "predictions.parquet"):
         assert (tmp_path / name).read_bytes() == (study / name).read_bytes()
+    check_listed(tmp_path)
 
 
 @pytest.mark.slow
@@ -122,6 +124,7 @@ def test_forks_that_keep_their_parents_streams_reproduce_them(study, tmp_path):
     forks, parents = (pd.read_csv(folder / "quality.csv").query("step == 48") for folder in (tmp_path, study))
     assert forks["run"].tolist() == [f"{run}-fork0" for run in parents["run"]]
     assert forks["loss"].tolist() == parents["loss"].tolist()
+    check_listed(tmp_path)
 
 
 @pytest.mark.slow
@@ -160,6 +163,8 @@ def test_words_are_learnt_under_adapters_and_crossed_orders_and_export(tmp_path)
     assert "data order" in pd.read_csv(study / "crossed.csv")["factor"].tolist()
     cli.dispatch(["export", f"--study={study}", f"--run={run}", f"--out={tmp_path / 'model'}"])
     ours, exported = geomjax.load(study, run=run), geomjax.load(tmp_path / "model")
+    check_listed(study)
+    check_listed(tmp_path / "model")
     assert exported.model.config == ours.model.config
     jax.tree.map(np.testing.assert_array_equal, ours.params, exported.params)
 

@@ -10,7 +10,9 @@ import scipy.stats
 import geomjax
 from geomjax.errors import InputError
 from geomjax.experiments import cli
+from geomjax.experiments.commands import training
 from tests import own_task, tiny_study
+from tests.listing import check_listed
 
 pytestmark = pytest.mark.slow
 
@@ -48,6 +50,7 @@ def test_forks_go_their_own_ways(parents, forks):
     assert list(last["run"]) == ["task-s1-fork0", "task-s1-fork1", "task-s2-fork0", "task-s2-fork1"]
     assert list(last["seed"]) == [1, 1, 2, 2]
     assert len({*last["test_loss"], *geomjax.load_runs(parents).log.query("step == 40")["test_loss"]}) == 8
+    check_listed(forks)
 
 
 def test_the_barrier_is_the_highest_loss_between_two_forks(forks):
@@ -115,3 +118,10 @@ def test_a_translation_study_is_forked_from_the_command_line(tmp_path):
     np.testing.assert_equal(*jax.device_get([geomjax.load_runs(one).stacked(40) for one in (again, first)]))
     with pytest.raises(InputError, match="--holdout_one_in differs from the parents'"):
         cli.dispatch(["train", f"--fork={first}", "--fork_step=20", "--holdout_one_in=3", f"--out={tmp_path / 'leak'}"])
+
+    # The parents' rate holds until step 31 of 40, and then falls.
+    for step, steps, rates in ((40, 80, "0.0005 to 0.005"), (20, 22, "0.005 to 0.00273")):
+        with pytest.raises(InputError, match=f"would jump from {rates} where the forks begin"):
+            cli.dispatch(["train", f"--fork={first}", f"--fork_step={step}", f"--steps={steps}", f"--out={again}2"])
+    for flags in (["--fork_step=20", "--steps=30"], ["--steps=50", "--decay=constant"]):
+        assert training.read(cli.parse(["train", f"--fork={first}", "--out=new", *flags])[1], {}).design()

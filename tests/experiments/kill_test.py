@@ -12,6 +12,7 @@ import pytest
 from geomjax.experiments.analyses.decompose import reading
 from tests.experiments import every_analysis
 from tests.experiments.every_analysis import ANALYSES, change_weights, contents, run, tables
+from tests.listing import check_listed
 
 pytestmark = pytest.mark.slow
 
@@ -71,3 +72,4 @@ def test_a_kill_at_a_random_moment_changes_no_result(command, flags, tmp_path, m
     assert run(command, *flags) == 0, moment
     assert tables() == tables("unbroken"), moment
     assert set(contents()) == set(contents("unbroken")), moment
+    check_listed("out")

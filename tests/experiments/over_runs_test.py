@@ -1,5 +1,6 @@
 """Analyses over sets of runs, and the Python calls for them."""
 
+import dataclasses
 import gc
 import html
 import json
@@ -18,6 +19,7 @@ from geomjax import stats
 from geomjax.checkpoints import references
 from geomjax.errors import InputError
 from geomjax.experiments.analyses import driver
+from geomjax.experiments.analyses.library import Runs
 from geomjax.experiments.estimates.estimate import make_sums
 from geomjax.experiments.estimates.over_runs import OverRuns
 from geomjax.experiments.reports.kit import style, write_page
@@ -47,7 +49,7 @@ def page():
 
 
 @pytest.mark.usefixtures("drawing")  # So that each kind of page is checked, for one model and for several.
-@pytest.mark.parametrize("command", [command for command in ANALYSES if command != "lens"])
+@pytest.mark.parametrize("command", [command for command in ANALYSES if command not in ("lens", "similarity")])
 def test_each_runs_numbers_are_those_of_that_run_alone(command):
     assert run(command, "--run=all") == run(command, "--out=alone") == 0
     by_run, variance = pd.read_csv("out/by_run.csv"), pd.read_csv("out/variance.csv")
@@ -155,6 +157,23 @@ def test_runs_may_be_added_but_not_dropped_or_changed(monkeypatch, capsys):
     assert run("evaluate", "--run=value-s0,value-s1", "--overwrite") == 0
     assert sorted(path.name for path in pathlib.Path("out/runs").iterdir()) == ["value-s0", "value-s1"]
     assert run("lens", "--run=all", "--out=lens") == 2
+
+
+def test_drop_failed_gives_the_claims_of_the_survivors_alone(monkeypatch):
+    saved, _ = references.models_in_study("suppression_v1")
+    third = [dataclasses.replace(one, run=f"{one.variant}-s2", seed=2) for one in saved if one.seed == 0]
+    failed = [one for one in third if one.step == 40]
+    found = references.Found([one for one in saved if one.step == 40], {}, True)
+    failing = Runs(found._replace(failed=failed, diverged={one.run: 33 for one in failed}), np.dtype("float32"))
+    options = {"input": "results_v1/scored.txt", "windows": 4, "out": "out"}
+    barred = geomjax.analyse("evaluate", failing, **options)
+    dropped = geomjax.analyse("evaluate", failing, drop_failed=True, **options)
+    alone = geomjax.analyse("evaluate", Runs(found, np.dtype("float32")), **options)
+    for table, claim, n_failed in (("variance", "next_high", 1), ("paired", "p", 2)):
+        assert barred[table][claim].isna().all()
+        assert alone[table][claim].notna().any()
+        np.testing.assert_allclose(dropped[table][claim], alone[table][claim])
+        assert set(dropped[table]["n_failed"]) == {n_failed}
 
 
 @pytest.mark.usefixtures("drawing")

@@ -14,6 +14,7 @@ from geomjax.experiments.training.language.settings import LanguageModelOptions
 from geomjax.experiments.training.language.windows import windows
 from geomjax.experiments.training.sweeps import launching
 from tests.feeds import batches_of
+from tests.listing import check_listed
 from tests.tiny_study import ROOT, table
 
 pytestmark = pytest.mark.slow
@@ -36,6 +37,7 @@ def test_a_masked_model_learns_from_context_and_is_dissected_over_seeds(tmp_path
     page = (tmp_path / "report.html").read_text()
     assert "Learning curves" in page
     assert "beam decoding" not in page
+    check_listed(tmp_path)
 
 
 def test_masking_has_bert_s_shares_and_each_line_stands_alone():

@@ -13,6 +13,7 @@ from geomjax.experiments.analyses.library import analysis_named
 from geomjax.experiments.inference.terms import splitting
 from tests.experiments import every_analysis
 from tests.experiments.every_analysis import ANALYSES, arguments, change_weights, contents, run
+from tests.listing import check_listed
 from tests.manual_test import NAMES, flags_of
 
 pytestmark = pytest.mark.slow
@@ -27,7 +28,7 @@ def here(tmp_path, monkeypatch):
 @pytest.mark.parametrize("command", ANALYSES)
 def test_other_weights_need_overwrite_and_a_failed_overwrite_loses_nothing(command, monkeypatch, capsys):
     assert run(command) == 0
-    assert {*json.loads(contents()["manifest.json"])["checksums"], "manifest.json"} == set(contents())
+    check_listed("out")
     mine = [
         "figures/lens-final.png",
         "figures/sentence-9.png",
@@ -43,7 +44,7 @@ def test_other_weights_need_overwrite_and_a_failed_overwrite_loses_nothing(comma
 
     change_weights(monkeypatch)
     assert run(command) == 2
-    assert "had other weights" in capsys.readouterr().err
+    assert "other weights" in capsys.readouterr().err
     with monkeypatch.context() as patch:
         patch.setattr(driver, "write_page", lambda *_: pathlib.Path("absent").read_text())
         assert run(command, "--overwrite") == 2
@@ -51,7 +52,9 @@ def test_other_weights_need_overwrite_and_a_failed_overwrite_loses_nothing(comma
 
     assert run(command, "--overwrite") == run(command) == 0
     after = contents()
-    assert json.loads(after["manifest.json"])["weights"] != json.loads(before["manifest.json"])["weights"]
+    now, then = (json.loads(one["manifest.json"]) for one in (after, before))
+    entry = "settings" if command == "similarity" else "weights"  # It has those of each run.
+    assert now[entry] != then[entry]
     assert set(after) == set(before)
     assert [after[name] for name in mine] == [b"mine"] * len(mine)
     assert not pathlib.Path("out/.unfinished").exists()

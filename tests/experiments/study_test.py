@@ -22,6 +22,7 @@ from geomjax.experiments.training import trainer
 from geomjax.experiments.training.sampling import stream_key
 from geomjax.experiments.training.settings import STREAMS
 from geomjax.models import Batch, Tokens
+from tests.listing import check_listed
 from tests.tiny_study import ROOT, finish, start, table, training_flags, two_hosts, write_corpora
 
 pytestmark = pytest.mark.slow
@@ -68,9 +69,7 @@ def test_a_study_writes_the_fixed_files(study):
     manifest = json.loads((study / "manifest.json").read_text())
     assert 0 < manifest["max_reconstruction_error"] < 1e-5
     assert manifest["data"]["<far>/$x$"]["target_in_test"] > manifest["data"]["near"]["target_in_test"] >= 12
-    listed = {*manifest["checksums"], *json.loads((study / ".report.json").read_text())["checksums"], "manifest.json"}
-    written = {str(path.relative_to(study)) for path in study.rglob("*") if path.is_file()}
-    assert {name for name in written if not name.startswith((".", "checkpoints/"))} == listed
+    check_listed(study)
     assert manifest["early_stopping"] == dict.fromkeys(quality["run"], True)
     assert "nw:2" in manifest["signatures"]["chrf"]
     assert "&lt;far&gt;" in (study / "report.html").read_text()

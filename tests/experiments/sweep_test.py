@@ -13,6 +13,7 @@ from geomjax.experiments import cli
 from geomjax.experiments.training.sweeps.grid import Point, expand
 from geomjax.experiments.training.sweeps.report import write_sweep_report
 from tests import page_checks
+from tests.listing import check_listed
 from tests.tiny_study import ROOT, finish, start, table
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -84,6 +85,7 @@ def test_a_sweep_survives_preemption_skips_what_is_finished_and_reports(commands
         ((fast - slow).mean(), scipy.stats.ttest_rel(fast, slow).pvalue)
     )
     assert "learning_rate=0.01" in (out / "report.html").read_text()
+    check_listed(out)
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from geomjax.experiments.analyses.translation.measurer import StudyMeasurer
 from geomjax.experiments.store.manifest import read_manifest
 from geomjax.experiments.training import alongside, log
 from geomjax.experiments.training.settings import log_spaced
+from tests.listing import check_listed
 from tests.tiny_study import ROOT, table
 
 pytestmark = pytest.mark.slow
@@ -65,6 +66,7 @@ def test_a_running_study_has_a_report_that_says_so(study):
 def test_all_checkpoints_are_measured_and_only_some_kept(study):
     assert table(study, "quality").step.tolist() == table(study, "training").step.tolist() == [0, 1, 10, 20, 25, 40] * 6
     assert set(geomjax.load_runs(study).table.step) == {0, 20, 40}
+    check_listed(study)
     assert log_spaced(3, 100) == [1, 2, 5, 10, 22, 46, 100]
 
 

@@ -12,6 +12,7 @@ from geomjax.checkpoints import references
 from geomjax.experiments import cli
 from geomjax.experiments.analyses.base import Analysis
 from tests.experiments.planted_relation import planted
+from tests.listing import check_listed
 from tests.release import pin
 from tests.stand_ins import overruled
 
@@ -86,6 +87,7 @@ def test_the_same_command_goes_on_from_a_released_folder(name, released):
     assert_has_the_pinned_tables(folder, finished)
     assert {path: path.read_bytes() for path in saved} == saved
     assert not list(folder.glob(".unfinished*"))
+    check_listed(folder)
 
 
 @pytest.mark.parametrize(

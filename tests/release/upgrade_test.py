@@ -1,5 +1,6 @@
 """The upgrade alone, on every folder that a release stored. No model runs."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -7,6 +8,7 @@ import shutil
 import pytest
 from etils import epath
 
+from geomjax.checkpoints.huggingface.loading import load_pretrained
 from geomjax.checkpoints.storage import DamagedFileError
 from geomjax.errors import InputError
 from geomjax.experiments.store import upgrade
@@ -177,6 +179,12 @@ def test_columns_that_are_chosen_in_the_files_order_are_the_same_corpus(choice, 
 
 def test_translations_without_the_models_rules_are_not_extended(archives):
     folder = archives / "v2/finished/measure"
-    upgrade.refuse_older_translations(folder, read_manifest(folder), lambda: False)
+    model = load_pretrained(archives / "v2/finished/export")
+
+    def searching(**rules):
+        return lambda: dataclasses.replace(model, search=dataclasses.replace(model.search, **rules))
+
+    for load in (searching(), searching(early_stopping="marian")):  # The study keeps its own way to stop.
+        upgrade.refuse_older_translations(folder, read_manifest(folder), load)
     with pytest.raises(InputError, match="without the model's generation settings"):
-        upgrade.refuse_older_translations(folder, read_manifest(folder), lambda: True)
+        upgrade.refuse_older_translations(folder, read_manifest(folder), searching(word_penalty=1.0))

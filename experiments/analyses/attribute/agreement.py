@@ -16,7 +16,9 @@ RANKS, TOP = "rank correlation", "same top word"
 _FEWEST_WORDS = 3
 
 
-def agreement_tables(found: Found, words_of: Callable[[ModelReference], pd.DataFrame]) -> dict[str, pd.DataFrame]:
+def agreement_tables(
+    found: Found, words_of: Callable[[ModelReference], pd.DataFrame], *, drop_failed: bool = False
+) -> dict[str, pd.DataFrame]:
     """Every two runs of one task and condition, at each step. The pairs of a run that diverged have no value."""
     rows = []
     for models in side_by_side(found):
@@ -37,7 +39,9 @@ def agreement_tables(found: Found, words_of: Callable[[ModelReference], pd.DataF
     pairs = pairs.astype({"step": "Int64"})
     keys = [name for name in ("task", "variant", "step", "measure") if name in pairs and pairs[name].notna().all()]
     intervals = [
-        stats.pair_interval(pairs.loc[pairs["measure"] == measure], value="value", by=keys, bounds=(least, 1))
+        stats.pair_interval(
+            pairs.loc[pairs["measure"] == measure], value="value", by=keys, bounds=(least, 1), drop_failed=drop_failed
+        )
         for measure, least in ((RANKS, -1), (TOP, 0))
     ]
     chances = pairs.groupby(keys, as_index=False)["chance"].mean()

@@ -127,9 +127,16 @@ class Attribute(Analysis):
 
     @classmethod
     def between_runs(
-        cls, found: Found, folder_of: Callable[[ModelReference], epath.Path], tables: dict[str, Any], page: Page
+        cls,
+        options: Any,
+        found: Found,
+        folder_of: Callable[[ModelReference], epath.Path],
+        tables: dict[str, Any],
+        page: Page,
     ) -> tuple[dict[str, pd.DataFrame], Page]:
-        tables = tables | agreement_tables(found, lambda model: read_parquet(folder_of(model) / _WORDS))
+        tables = tables | agreement_tables(
+            found, lambda model: read_parquet(folder_of(model) / _WORDS), drop_failed=options.drop_failed
+        )
         return tables, page_over_runs(tables, page)
 
     def _windows(self) -> Iterator[list[Sentence]]:

@@ -77,11 +77,6 @@ class Decompose(Analysis):
         self._vector_bytes: dict[int, int] = {}  # By the first sentence of each window.
         self._survey()
 
-    def shared_settings(self) -> dict[str, Any]:
-        """The model's digest leaves out Marian's way to stop, so it must tell translations apart here."""
-        is_marian = self._translator and self._translator.search.early_stopping == "marian"
-        return super().shared_settings() | ({"early_stopping": "marian"} if is_marian else {})
-
     def work(self) -> Iterator[Unit]:
         self._bar = tqdm(total=self._sentences, desc="decomposing", unit=" sentences", mininterval=1, delay=1)
         with self._bar:

@@ -21,5 +21,4 @@ class SimilarityOptions(SeveralModels):
     tokens: int = flag(4096, "Of a longer input, whole texts are sampled until they have this many tokens.", least=16)
     untrained: int = flag(4, "Untrained models of each shape, whose pairs give the floors.", least=2, below=101)
     seed: int = flag(0, "Chooses the sample, its halves and the untrained weights.", least=0)
-    drop_failed: bool = flag(False, "Test and predict from the surviving runs, though some failed.", decides=False)
     dtype: str = flag("float32", "The type of the weights.", choices=("float32", "float64", "bfloat16"))

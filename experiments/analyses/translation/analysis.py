@@ -28,6 +28,7 @@ from ...store.diverged import labels_of, with_empty_rows
 from ...store.files import csv_bytes, save_parquet_parts
 from ...store.folders import MEASURING_AFRESH
 from ...store.kinds import DIRECTIONAL
+from ...store.upgrade import searching_as_begun
 from ..base import Analysis, Measured, Outcome, Saved, Unit
 from .measurement import Outputs, compute, tabulate
 from .options import MeasureOptions
@@ -42,10 +43,10 @@ class Measure(Analysis):
     """The geometry and quality of a study's checkpoints. It loads only those that it is asked to measure.
 
     Attributes:
+        manifest: The study's, by which an older one's models go on searching as they began.
         runs_a_call: A call with fewer checkpoints is filled up, so that one shape compiles.
         commits: Of the models on the Hub, whose weights are recorded since their names may move.
         diverged: The runs that diverged in training, whose later checkpoints are not among `models`.
-        stops_as_marian: False in a study that began while Marian's models stopped by transformers' rule, and keeps it.
     """
 
     name, Options = "measure", MeasureOptions
@@ -53,10 +54,10 @@ class Measure(Analysis):
     options: MeasureOptions
     test: TestSet
     models: Sequence[ModelReference]
+    manifest: Mapping[str, Any]
     runs_a_call: int = 1
     commits: Mapping[ModelReference, str | None] = dataclasses.field(default_factory=dict)
     diverged: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    stops_as_marian: bool = True
 
     def work(self) -> list[Unit]:
         """A unit needs no key beyond its name, since the study's manifest fixes the weights, text and flags."""
@@ -131,10 +132,7 @@ class Measure(Analysis):
         )
 
     def _load(self, model: ModelReference) -> Checkpoint:
-        checkpoint = model.load(self.options.dtype)
-        if self.stops_as_marian or checkpoint.search is None or checkpoint.search.early_stopping != "marian":
-            return checkpoint
-        return dataclasses.replace(checkpoint, search=dataclasses.replace(checkpoint.search, early_stopping=False))
+        return searching_as_begun(self.manifest, model.load(self.options.dtype))
 
     def _origin(self, model: ModelReference, checkpoint: Checkpoint, outputs: Outputs) -> dict[str, Any]:
         """What tells a model that was trained elsewhere from another. A tokenizer is known by the test's tokens."""

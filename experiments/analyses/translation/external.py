@@ -11,7 +11,7 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ....checkpoints.digests import decoding_rules, model_digest
+from ....checkpoints.digests import model_digest
 from ....checkpoints.huggingface.files import hub_commit
 from ....checkpoints.marian.files import files_read, is_marian_file
 from ....checkpoints.references import ModelReference, models_in_table
@@ -51,7 +51,7 @@ def measure_external(folder: epath.Path, external: ExternalOptions, settings: Me
         if manifest is not None and has_measurements(folder):
             _check_same_text(folder, manifest, hashes)
             _check_same_models(folder, manifest["models"], identities, commits, settings.dtype)
-            refuse_older_translations(folder, manifest, lambda: bool(decoding_rules(models[0].load(settings.dtype))))
+            refuse_older_translations(folder, manifest, lambda: models[0].load(settings.dtype))
             if hosts.is_leader():
                 update_manifest(folder, models=identities)
         elif hosts.is_leader():

@@ -1,7 +1,6 @@
 """The `measure` stage. It fills a study's folder in place, since hosts divide the work and training may go on."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from tqdm import tqdm
 from geomjax.errors import InputError
 from geomjax.models import StackConfig, TransformerConfig
 
-from ....checkpoints.references import ModelReference, model_of_run, models_in_study
+from ....checkpoints.references import ModelReference
 from ....checkpoints.study import StudyCheckpoints
 from ...estimates.frames import labelled
 from ...inference import hosts
@@ -30,7 +29,16 @@ from .measurement import series_of
 from .options import MeasureOptions
 from .quality import check_tokenizer, tokenizer_for
 from .scheduling import in_threads, plan_for
-from .sets import has_measurements, measurements_in, read_test_set, reads_running_text, set_folder, unit_name
+from .sets import (
+    has_measurements,
+    measured_models,
+    measurements_in,
+    read_test_set,
+    reads_running_text,
+    set_folder,
+    share_manifest,
+    unit_name,
+)
 
 
 class StudyMeasurer:
@@ -53,9 +61,9 @@ class StudyMeasurer:
         quiet: bool = False,
     ) -> None:
         """Computes the missing units of this host's share. It waits for no other host."""
-        schedule, stops = plan_for(models, self._settings), "stops_as_marian" in self._manifest
+        schedule = plan_for(models, self._settings)
         for folder, test in self._tests.items():
-            analysis = Measure(self._settings, test, models, schedule.runs, commits or {}, stops_as_marian=stops)
+            analysis = Measure(self._settings, test, models, self._manifest, schedule.runs, commits or {})
             _fill(measurements_in(folder), analysis, schedule.threads, quiet=quiet or not hosts.is_leader())
 
     def has(self, run: str, step: int) -> bool:
@@ -63,22 +71,13 @@ class StudyMeasurer:
 
     def gather(self) -> None:
         """Writes the tables of all that a trained study has measured, also where the weights have been deleted."""
-        tasks, diverged = list(self._manifest["data"]), models_in_study(self._folder)[1]
-        models = [
-            model_of_run(self._folder, run, step)
-            for run in sorted(StudyCheckpoints(self._folder).runs(), key=lambda run: tasks.index(run.task))
-            for step in self._manifest["checkpoint_steps"]
-            if step < diverged.get(run.name, math.inf) and self.has(run.name, step)
-        ]
-        self.write_tables(models, diverged)
+        self.write_tables(*measured_models(self._folder, self._manifest, self.has))
 
     def write_tables(self, models: Sequence[ModelReference], diverged: Mapping[str, int]) -> None:
         """Rebuilds the tables from these models' units, so a stopped study neither loses a row nor doubles one."""
         for name, folder in self.folders.items():
-            if name != MAIN_SET:
-                shared = {key: one for key, one in self._manifest.items() if key not in ("evaluations", "checksums")}
-                update_manifest(folder, **shared | {"test": self._manifest["evaluations"][name]})
-            analysis = Measure(self._settings, self._tests[folder], models, diverged=diverged)
+            share_manifest(self._folder, name, self._manifest)
+            analysis = Measure(self._settings, self._tests[folder], models, self._manifest, diverged=diverged)
             outcome = analysis.summarise(_ReadWhenAsked(measurements_in(folder), analysis.work()))
             outcome.files["geometry.csv"](folder / "geometry.csv")
             save_table(outcome.tables["quality"], folder / "quality.csv")
@@ -94,8 +93,8 @@ class StudyMeasurer:
             record_checksums(self._folder, "evaluations.csv")
 
 
-def measure(folder: epath.Path, settings: MeasureOptions) -> StudyMeasurer:
-    """Measures a study that geomjax trained."""
+def check_measurable(folder: epath.Path) -> None:
+    """Refuses a folder that is no trained study of translation or of language models."""
     manifest = read_manifest(folder)
     if manifest and manifest.get("kind") == OWN_TASK:
         raise InputError(
@@ -105,12 +104,6 @@ def measure(folder: epath.Path, settings: MeasureOptions) -> StudyMeasurer:
         raise InputError(f"{folder} is measured by geomjax finetune itself: repeat that. For terms, use decompose.")
     if manifest is None or not any(group.steps() for group in StudyCheckpoints(folder).groups()):
         raise InputError(f"{folder} holds no checkpoints. Run geomjax train first, or give --models.")
-    measurer = StudyMeasurer(folder, settings)
-    measurer.measure(models_in_study(folder)[0])
-    hosts.wait_for_all()
-    if hosts.is_leader():
-        measurer.gather()
-    return measurer
 
 
 def check_settings(folder: epath.Path, settings: MeasureOptions) -> None:

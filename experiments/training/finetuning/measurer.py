@@ -1,6 +1,5 @@
 """Scores each checkpoint of a fine-tuning on each set, as units of the study's store, and gathers their tables."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,16 +11,14 @@ from tqdm import tqdm
 
 from geomjax.errors import InputError
 
-from ....checkpoints.references import ModelReference, model_of_run, models_in_study
-from ....checkpoints.study import StudyCheckpoints
+from ....checkpoints.references import ModelReference
 from ....stats.failures import RECORD
-from ...analyses.translation.sets import measurements_in, set_folder, unit_name
+from ...analyses.translation.sets import measured_models, measurements_in, set_folder, share_manifest, unit_name
 from ...estimates.frames import labelled, stacked
 from ...inference import hosts
-from ...store.checksums import record_checksums
+from ...store.checksums import record_checksums, record_files
 from ...store.diverged import RUN_LABELS, labels_of, with_empty_rows
 from ...store.files import read_parquet, save_parquet_parts, save_table
-from ...store.kinds import MAIN_SET
 from ...store.manifest import read_manifest, update_manifest
 from ...store.units import Unit, UnitStore
 from .predictions import Predictions, predict
@@ -58,18 +55,11 @@ class FinetuningMeasurer:
 
     def gather(self) -> None:
         """Writes the tables of all that has been measured, also where the weights have been deleted."""
-        manifest, diverged = read_manifest(self._folder) or {}, models_in_study(self._folder)[1]
-        models = [
-            model_of_run(self._folder, run, step)
-            for run in StudyCheckpoints(self._folder).runs()
-            for step in manifest["checkpoint_steps"]
-            if step < diverged.get(run.name, math.inf) and self.has(run.name, step)
-        ]
+        manifest = read_manifest(self._folder) or {}
+        models, diverged = measured_models(self._folder, manifest, self.has)
         tables = {}
         for name, folder in self.folders.items():
-            if name != MAIN_SET:
-                shared = {key: one for key, one in manifest.items() if key not in ("evaluations", "checksums")}
-                update_manifest(folder, **shared | {"test": manifest["evaluations"][name]})
+            share_manifest(self._folder, name, manifest)
             tables[name] = _gather(folder, self._stores[name], models, diverged)
         if len(tables) > 1:
             save_table(stacked(tables, "set"), self._folder / "evaluations.csv")
@@ -97,6 +87,7 @@ def _gather(
     if parts := [folder / _file_of(model) for model in last.values() if (folder / _file_of(model)).exists()]:
         save_parquet_parts(map(read_parquet, parts), folder / "predictions.parquet")
     record_checksums(folder, "quality.csv", *["predictions.parquet"] * bool(parts))
+    record_files(folder, store.checksums())
     before = store.read(_START.name).get("quality") if store.has(_START.name) else None
     update_manifest(folder, diverged=diverged, signatures=signatures, before=before)
     return quality

@@ -2,17 +2,13 @@
 
 from typing import Any
 
-from ....checkpoints.references import models_in_study
 from ...inference import devices, hosts
 from ...inference.hardware import Hardware
 from ...store.folders import own_manifest
 from ...store.kinds import FINETUNING
-from ..alongside import MeasuringAlongside, add_quality, drop_measured_weights
-from ..curves import Curves
 from ..forks import forked
 from ..rerun import check_same_inputs
-from ..stages import leader_changing_tables, working_in
-from ..training_stage import train
+from ..stages import train_and_measure, working_in
 from .design import finetuning_design
 from .measurer import FinetuningMeasurer
 from .report import write_report
@@ -43,18 +39,7 @@ def finetune(
             check_same_inputs(original, design)
         if fork:
             design = forked(design, **fork)
-        curves = Curves(folder) if settings.tensorboard else None
-        measurer = FinetuningMeasurer(folder, task)
-        with leader_changing_tables(folder):
-            with MeasuringAlongside(folder, lambda: measurer, curves) as alongside:
-                train(folder, design, hardware, alongside.saved, curves)
-            hosts.wait_for_all()
-            measurer.measure(models_in_study(folder)[0])
-            hosts.wait_for_all()
-            if hosts.is_leader():
-                measurer.gather()
-            add_quality(curves, measurer)
-            drop_measured_weights(folder, measurer)
+        train_and_measure(folder, design, hardware, lambda: FinetuningMeasurer(folder, task))
         if hosts.is_leader():
             write_report(out, paper=paper)
         hosts.wait_for_all()

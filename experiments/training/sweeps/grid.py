@@ -8,8 +8,10 @@ from etils import epath
 
 from geomjax.errors import InputError
 
-from ....checkpoints.paths import file_name
+from ....checkpoints.paths import file_name, matching
 from ....checkpoints.storage import DamagedFileError, read_json, save_json
+from ...store.checksums import list_files
+from ...store.manifest import write_manifest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +58,13 @@ class Point:
 
     def _note(self, fact: str) -> epath.Path:
         return epath.Path(self.sweep) / "jobs" / f"{self.folder.name}.{fact}.json"
+
+
+def list_jobs(sweep: epath.Path, flags: Mapping[str, object]) -> None:
+    """Writes the manifest of jobs/, with the notes and Slurm's logs that it holds by now."""
+    if files := matching(jobs := sweep / "jobs", "*.finished.json", "*.job.json", "logs/[!.]*"):
+        write_manifest(jobs, flags=flags, inputs={}, command="sweep")
+        list_files(jobs, files)
 
 
 def expand(sweep: str, grid: Sequence[str], shared: Sequence[str], command: str = "study") -> list[Point]:
