@@ -74,13 +74,13 @@ def behind(view: View) -> Int[Array, "B T S"]:
 
 def masked_softmax(scores: Array, visible: Array) -> Array:
     """Hidden keys weigh exactly 0 however low the real scores are, also in a row that sees nothing."""
-    # On a CPU, XLA would compute `visible` anew for every head in every loop that reads it, but not a logarithm.
-    return _softmax_or_zeros(widened(scores), jnp.log(visible.astype(jnp.float32))).astype(scores.dtype)
+    # On a CPU, XLA would compute `visible` anew for every head in every loop that reads it, but not a root.
+    return _softmax_or_zeros(widened(scores), jnp.sqrt(visible.astype(jnp.float32))).astype(scores.dtype)
 
 
 @jax.custom_jvp
-def _softmax_or_zeros(scores: Array, log_visible: Array) -> Array:
-    scores = jnp.where(log_visible > -1, scores, -jnp.inf)
+def _softmax_or_zeros(scores: Array, visible: Array) -> Array:
+    scores = jnp.where(visible > 0.5, scores, -jnp.inf)
     highest = jnp.maximum(scores.max(-1, keepdims=True), jnp.finfo(scores.dtype).min)
     weights = jnp.exp(scores - highest)
     # The highest score weighs 1, so only a row that sees nothing has less.
