@@ -67,7 +67,8 @@ def crossed_variance(
 
     # A row without its factors' labels is dropped, and has not failed.
     used = table.assign(**{_ROW: np.where(is_labelled, np.arange(len(table)) + 1, np.nan)}).astype({_ROW: "Int64"})
-    labels, groups = split(used, [value], Roles(run=_ROW, drop_failed=True), by, one_row_each=False)
+    roles = Roles(run=_ROW, runs="forks", drop_failed=True)  # The factors say what rows share, a parent included.
+    labels, groups = split(used, [value], roles, by, one_row_each=False)
     rows = []
     for group in groups:
         rows += _components(group, {factor: renumber(code[group.rows]) for factor, code in codes.items()}, confidence)
