@@ -15,7 +15,7 @@ _PARITY = np.uint32(0x1BD11BDA)
 def random_words(key: Array, shape: tuple[int, ...]) -> UInt32[Array, "..."]:
     """What `jax.random.bits` gives for a default key. On a CPU, that makes five passes over two arrays."""
     size, words = math.prod(shape), jax.random.key_data(key)
-    half = np.uint32(-(-size // 2))
+    half = -(-size // 2)
     # XLA stores what leaves a loop. Anything else it would draw again for each use.
     halves = lax.map(
         lambda first: _encrypted(words, first + lax.iota(jnp.uint32, half)), np.array([0, half], np.uint32)
