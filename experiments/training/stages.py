@@ -1,34 +1,29 @@
 """The commands that train and measure a study, once their flags are read."""
 
-import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from etils import epath
 
-from ...checkpoints.paths import PathLike, locate
 from ...checkpoints.references import models_in_study
-from ...checkpoints.study import StudyCheckpoints
 from ..analyses.translation.external import measure_external
 from ..analyses.translation.measurer import StudyMeasurer, check_measurable, check_settings
 from ..analyses.translation.options import ExternalOptions, MeasureOptions
 from ..analyses.translation.sets import WRITES
 from ..inference import devices, hosts
 from ..inference.hardware import Hardware
-from ..inference.memory_budget import reporting_out_of_memory
-from ..reports.kit.publishing import changing_tables
-from ..store.checksums import list_files
-from ..store.folders import locking, own_manifest
+from ..store.folders import own_manifest
 from .alongside import Measurer, MeasuringAlongside, add_quality, drop_measured_weights
-from .curves import Curves, event_files
+from .curves import Curves
 from .design import Design
+from .study_folder import leader_changing_tables, working_in
 from .training_stage import train
 
 _LOG = logging.getLogger(__name__)
 
 
 def run_study(out: str, design: Design, measuring: MeasureOptions, hardware: Hardware, *, paper: bool) -> None:
-    devices.start(hardware, design.runs_together)
+    devices.start_training(hardware, design.runs_together)
     with working_in(out) as folder:
         with hosts.leader_first():
             own_manifest(folder, design.kind, WRITES)
@@ -42,7 +37,7 @@ def run_study(out: str, design: Design, measuring: MeasureOptions, hardware: Har
 
 
 def run_training(out: str, design: Design, hardware: Hardware) -> None:
-    devices.start(hardware, design.runs_together)
+    devices.start_training(hardware, design.runs_together)
     with working_in(out) as folder, leader_changing_tables(folder):
         train(
             folder, design, hardware, lambda group, step: None, Curves(folder) if design.settings.tensorboard else None
@@ -79,19 +74,3 @@ def _measure(folder: epath.Path, measurer: Measurer, curves: Curves | None) -> N
         measurer.gather()
     add_quality(curves, measurer)
     drop_measured_weights(folder, measurer)
-
-
-def leader_changing_tables(study: epath.Path) -> contextlib.AbstractContextManager[None]:
-    """`changing_tables` on the first host, which alone writes them."""
-    return changing_tables(study) if hosts.is_leader() else contextlib.nullcontext()
-
-
-@contextlib.contextmanager
-def working_in(path: PathLike) -> Iterator[epath.Path]:
-    """Locks a study. Checkpoints and curves come and go as it trains, so they are listed when the work is done."""
-    folder = locate(path)
-    lock = locking(folder) if hosts.is_leader() else contextlib.nullcontext()
-    with hosts.sharing_failure(), lock, reporting_out_of_memory("Lower --runs_at_once, or else --batch_size."):
-        yield folder
-        if hosts.is_leader():
-            list_files(folder, [*StudyCheckpoints(folder).files(), *event_files(folder)])

@@ -126,3 +126,8 @@ def test_neither_checking_nor_training_imports_babel():
     modules = "geomjax.experiments.checking.check, geomjax.experiments.training.own.library"
     code = f"import sys; sys.modules['babel'] = None; import {modules}"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+def test_training_from_python_imports_nothing_that_draws_or_scores():
+    code = "import sys; sys.modules.update(matplotlib=None, sacrebleu=None); import geomjax; geomjax.train"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

@@ -123,5 +123,9 @@ def test_a_translation_study_is_forked_from_the_command_line(tmp_path):
     for step, steps, rates in ((40, 80, "0.0005 to 0.005"), (20, 22, "0.005 to 0.00273")):
         with pytest.raises(InputError, match=f"would jump from {rates} where the forks begin"):
             cli.dispatch(["train", f"--fork={first}", f"--fork_step={step}", f"--steps={steps}", f"--out={again}2"])
+    with pytest.raises(InputError, match=r"With steps=80, it would jump from 0\.0005 to 0\.005"):
+        geomjax.train(
+            geomjax.load_runs(first, steps=40), {"near": own_task.data}, own_task.loss, steps=80, out=tmp_path / "own"
+        )
     for flags in (["--fork_step=20", "--steps=30"], ["--steps=50", "--decay=constant"]):
         assert training.read(cli.parse(["train", f"--fork={first}", "--out=new", *flags])[1], {}).design()

@@ -87,3 +87,8 @@ def test_a_short_loop_starts_no_process(monkeypatch):
     monkeypatch.setattr(parallel, "_start_worker", lambda: started.append(1))
     monkeypatch.setattr(parallel, "_SECONDS_BETWEEN_STARTS", 60)
     assert (parallel.in_parallel(pow, [(2, 3), (3, 2), (4, 2)]), started) == ([8, 9, 16], [])
+
+
+def test_matplotlib_waits_until_a_figure_is_drawn():
+    code = "import sys; from geomjax.experiments.reports.kit import *; print('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True).stdout == "False\n"

@@ -2,16 +2,21 @@
 
 import functools
 
-from matplotlib import font_manager
-
 # All are TrueType, the one kind that matplotlib embeds in a PDF as publishers ask. The first two come with it.
 _WANTED = [
     *("DejaVu Sans", "STIXGeneral", "WenQuanYi Micro Hei", "Droid Sans Fallback"),
     *(f"Noto Sans {script}" for script in ("SC", "JP", "KR", "Devanagari", "Bengali", "Tamil", "Telugu", "Thai")),
     *("Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic", "Nirmala UI", "Leelawadee UI"),
 ]
-_REGULAR = {font.name for font in font_manager.fontManager.ttflist if font.weight == 400}
-FONTS = [name for name in _WANTED if name in _REGULAR]  # Matplotlib warns of any other, at every label.
+
+
+@functools.cache
+def fonts() -> list[str]:
+    """Those that are installed. Matplotlib warns of any other, at every label."""
+    from matplotlib import font_manager
+
+    regular = {font.name for font in font_manager.fontManager.ttflist if font.weight == 400}
+    return [name for name in _WANTED if name in regular]
 
 
 def drawable(text: str) -> str:
@@ -21,5 +26,7 @@ def drawable(text: str) -> str:
 
 @functools.cache
 def _characters() -> set[int]:
-    files = (font_manager.findfont(font_manager.FontProperties(family=[name])) for name in FONTS)
+    from matplotlib import font_manager
+
+    files = (font_manager.findfont(font_manager.FontProperties(family=[name])) for name in fonts())
     return {code for file in files for code in font_manager.get_font(file).get_charmap()}

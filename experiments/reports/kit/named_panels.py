@@ -1,22 +1,26 @@
 """The panels whose rows have names: intervals and heat maps."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib import cm, collections, colors
-from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 
 from .lettering import drawable
 from .looks import GREY, INK, Look, Looks, Medium
 from .panels import Panel, Widths, ends, floats, tick_scale
 from .wording import shortened
+
+if TYPE_CHECKING:
+    from matplotlib import cm
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 _GAP = 0.45  # Between two blocks, in rows.
 _LONGEST_LABEL = 72  # Characters.
@@ -169,6 +173,8 @@ class HeatMap(_NamedRows):
 
     @property
     def _colors(self) -> cm.ScalarMappable:
+        from matplotlib import cm, colors
+
         return cm.ScalarMappable(colors.Normalize(*self.limits), "RdBu_r" if self.limits[0] < 0 else "Blues")
 
     def widths(self, medium: Medium) -> Widths:
@@ -187,6 +193,8 @@ class HeatMap(_NamedRows):
         return (self._down.span + 0.2) * self._row_height(medium, ems) + below + above + medium.em
 
     def draw(self, axes: Axes, medium: Medium, width: float, looks: Looks) -> Looks:
+        from matplotlib import collections
+
         values, cell = floats(self.rows, self.value), width / (self._across.span + 0.2)
         places = np.stack([self._across.of_rows, self._down.of_rows], axis=1)
         is_starred, is_boxed = self.rows.reindex(columns=["starred", "boxed"]).eq(True).to_numpy(bool, na_value=False).T

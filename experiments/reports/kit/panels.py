@@ -1,19 +1,22 @@
 """The panels that have two scales: curves and points. A panel is a table, and the roles of its columns."""
 
+from __future__ import annotations
+
 import abc
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib import ticker
-from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 
 from .lettering import drawable
 from .looks import COLORS, GREY, INK, Look, Looks, Medium
+
+if TYPE_CHECKING:  # Every analysis imports the panels, and matplotlib waits until one is drawn.
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)))
 _MOST_MARKERS = 25  # On one curve.
@@ -215,6 +218,8 @@ def scale_for(values: Any, factor: float = 3) -> str:
 
 def tick_scale(axis: Axis, room: float, *, is_whole: bool = False) -> None:
     """Gives a scale no more ticks than it has room for, in plain numbers."""
+    from matplotlib import ticker
+
     most, (low, high) = int(np.clip(room, 2, 8)), sorted(axis.get_view_interval())
     if axis.get_scale() == "log":
         a_decade = most / math.log10(high / low)

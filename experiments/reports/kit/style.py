@@ -1,5 +1,6 @@
 """Lays a figure's panels out for a page or a column, in one style, and saves it as PNG or PDF."""
 
+import base64
 import contextlib
 import dataclasses
 import gc
@@ -13,9 +14,10 @@ import matplotlib.figure
 import matplotlib.style
 from matplotlib import lines
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from PIL import Image
 
 from .blocks import Figure
-from .lettering import FONTS
+from .lettering import fonts
 from .looks import BOTH_COLUMNS, COLUMN, GREY, INK, PAGE, Looks, Medium, palette
 from .named_panels import HeatMap
 from .panels import Panel
@@ -33,7 +35,7 @@ _STYLE = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": "medium",
-    "font.family": FONTS,
+    "font.family": fonts(),
     "grid.color": "#E8EAEE",
     "grid.linewidth": 0.6,
     "legend.columnspacing": 1.2,
@@ -58,6 +60,23 @@ class _Grid(NamedTuple):
     abreast: int
     plot: float
     width: float
+
+
+class Picture(NamedTuple):
+    """A figure's files by extension, and for the page itself its data address and its width."""
+
+    files: dict[str, bytes]
+    address: str
+    inches: float
+
+
+def for_page(figure: Figure, medium: Medium) -> Picture:
+    """The page's own copy has a palette of 256 colours, which takes about a third of the space."""
+    files, buffer = render(figure, medium), io.BytesIO()
+    picture = Image.open(io.BytesIO(files["png"])).convert("RGB")
+    picture.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(buffer, "png")
+    address = "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return Picture(files, address, picture.width / DPI)
 
 
 def render(figure: Figure, medium: Medium = PAGE) -> dict[str, bytes]:

@@ -8,7 +8,8 @@ from ...store.folders import own_manifest
 from ...store.kinds import FINETUNING
 from ..forks import forked
 from ..rerun import check_same_inputs
-from ..stages import train_and_measure, working_in
+from ..stages import train_and_measure
+from ..study_folder import working_in
 from .design import finetuning_design
 from .measurer import FinetuningMeasurer
 from .report import write_report
@@ -29,7 +30,7 @@ def finetune(
 ) -> None:
     """`original` is the manifest of a study that is run again or forked, and `fork` holds the arguments of `forked`."""
     runs = len(settings.runs([FINETUNING]))
-    devices.start(hardware, min(runs, hardware.runs_at_once or runs))
+    devices.start_training(hardware, min(runs, hardware.runs_at_once or runs))
     with working_in(out) as folder:
         with hosts.leader_first():
             earlier = own_manifest(folder, FINETUNING, _WRITES)

@@ -33,8 +33,8 @@ from ..design import Design
 from ..forks import Parents
 from ..groups import discard_untrained, drop_weights
 from ..settings import ADAPTED, STREAMS, RunOptions, StartOptions
-from ..stages import leader_changing_tables, working_in
 from ..start import Beginning, Start
+from ..study_folder import leader_changing_tables, working_in
 from ..trainer import UntrainableError, scalars_of
 from .data import as_arrays, source_of
 from .design import OwnTask
@@ -224,6 +224,7 @@ def _parents_optimiser(parents: Parents, steps: int) -> Any:
         raise InputError(
             "forks go on with their parents' optimiser, and a study stores only its state. Give optimiser."
         )
+    parents.check_rate(max(parents.manifest["flags"]["steps"], steps))
     flags: Any = types.SimpleNamespace(**parents.manifest["flags"])
     recipe = dataclasses.replace(recipe_of(flags), steps=max(flags.steps, steps))
 

@@ -9,7 +9,6 @@ from etils import epath
 
 from .....checkpoints.storage import save_bytes
 from ....store.files import csv_bytes
-from .. import style
 from ..blocks import Page, Table
 from ..looks import COLUMN
 from ..outline import figures_of, safe_names, walk
@@ -46,6 +45,8 @@ def write_paper(page: Page, manifest: Mapping[str, Any], out: epath.Path) -> Non
 
 
 def _figure_files(page: Page) -> Iterator[tuple[str, bytes]]:
+    from .. import style  # Training imports this module, and draws nothing.
+
     above = {id(block): headings[:1] for block, headings in walk(page.sections)}
     found = [(part, above.get(id(figure), ())) for figure in figures_of(page) for part in figure.parts or [figure]]
     media = [(figure, style.medium_for_print(figure)) for figure, _ in found]
