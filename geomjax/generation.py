@@ -1,4 +1,4 @@
-"""Greedy or sampled continuation by a decoder-only model, with a cache, under an intervention."""
+"""Greedy or sampled continuation by a decoder, with a cache, under an intervention."""
 
 import functools
 from typing import Any
@@ -52,20 +52,27 @@ def continue_texts(
     rules: Rules | None = None,
     written: Int[Array, " B"] | int = 0,
     sampling: Sampling | None = None,
+    sources: Tokens | None = None,
 ) -> Int[Array, "B steps"]:
     """The likeliest next token, or a sampled one, `steps` times. Nothing ends a row.
 
-    Prompts are one a row, padded on either side. The last `written` tokens of each count as the model's own.
+    Prompts are one a row, padded on either side. The last `written` tokens of each count as the model's own. An
+    encoder-decoder has `sources`, and its prompts begin with its start token.
     """
-    if model.config.encoder is not None:
+    if model.config.encoder is not None and sources is None:
         raise InputError("only a decoder-only model can continue a text.")
     apply: Any = functools.partial(model.apply, params)
     rows, length = prompts.ids.shape
-    prompt = apply(Batch(prompts), intervention=intervention, method="run")
+    source = sources and apply(sources, intervention=intervention, method="read_source")
+    run = functools.partial(apply, intervention=intervention, source=source, method="run")
+    prompt = run(Batch(prompts, sources))
     prefix = Source(prompts, prompt.keys_values)
     lengths_B = prompts.mask.sum(-1)
     ids_BS = jnp.take_along_axis(jnp.asarray(prompts.ids), jnp.argsort(~prompts.mask, stable=True), -1)
-    given_BS = jnp.arange(length) < (lengths_B - written)[:, None]
+    if sources:
+        given = jnp.asarray(sources.ids), jnp.asarray(sources.mask)
+    else:
+        given = ids_BS, jnp.arange(length) < (lengths_B - written)[:, None]
 
     def extended(texts: Text, embedding_BD: Array) -> tuple[Text, Array]:
         logits_BV = apply(embedding_BD, method="logits")
@@ -78,12 +85,12 @@ def continue_texts(
         texts, previous, cache = carry
         tokens = Tokens(previous[:, None], (lengths_B + slot)[:, None], jnp.ones((rows, 1), jnp.int32))
         cache = cache._replace(filled=slot, ancestors=cache.ancestors.at[:, :, slot].set(True))
-        output = apply(Batch(tokens), intervention=intervention, prefix=prefix, cache=cache, method="run")
+        output = run(Batch(tokens, sources), prefix=prefix, cache=cache)
         texts, chosen = extended(texts, output.embedding[:, 0])
         return (texts, chosen, output.cache), chosen
 
     last = jnp.max(jnp.arange(length) * prompts.mask, -1)
-    texts = Text(jnp.pad(ids_BS, [(0, 0), (0, steps)]), lengths_B, jnp.broadcast_to(written, rows), ids_BS, given_BS)
+    texts = Text(jnp.pad(ids_BS, [(0, 0), (0, steps)]), lengths_B, jnp.broadcast_to(written, rows), *given)
     texts, first = extended(texts, prompt.embedding[jnp.arange(rows), last])
     cache = Cache.empty(model.config.stack(), rows, 1, steps, prompt.embedding.dtype)
     _, rest = jax.lax.scan(step, (texts, first, cache), jnp.arange(steps - 1, dtype=jnp.int32))

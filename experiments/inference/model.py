@@ -293,7 +293,7 @@ class Model(Checkpoint):
         It follows the model's own rules, such as a repetition penalty, and stops at an end token.
 
         Args:
-            text: The prompt; or an encoder-decoder's source, which is only decoded greedily.
+            text: The prompt; or an encoder-decoder's source.
             max_tokens: The most that are written.
             intervention: Applied throughout. Negative positions count from the prompt's end, and a patch without
                 positions covers the prompt alone.

@@ -16,7 +16,7 @@ from geomjax.models.trained_under import under
 
 from ...checkpoints.bundle import Checkpoint
 from ...checkpoints.huggingface.generation import other_methods, read_rules, token_ids
-from .batching import padded_length
+from .batching import Ids, padded_length
 from .continuing import STEPS, continue_until
 from .language_model import check_language_model, decode_after, encode_open
 from .loop import Inference
@@ -24,7 +24,6 @@ from .terms.budget import Budget
 from .terms.preparing import Translator, tokenize
 from .terms.request import Request, Sentence
 from .terms.texts import Sizes, forms_of, sentences_of
-from .translate import translate
 
 
 def sampling_of(count: int, seed: Any, temperature: Any, top_k: Any, top_p: Any) -> Sampling | None:
@@ -51,9 +50,8 @@ def generate(checkpoint: Checkpoint, text: Any, max_tokens: int, intervention: A
         prompts, found = written_ids(checkpoint, sentences, max_tokens, intervention, sampling)
         found = [ids[:-1] if ids[-1] in checkpoint.end_ids else ids for ids in found]
         return [decode_after(checkpoint.tokenizer, *both) for both in zip(prompts, found, strict=True)]
-    if sampling:
-        raise InputError("an encoder-decoder writes greedily, or with translate by beam search. It does not sample.")
-    return _greedy_translations(checkpoint, tokenize(checkpoint, request, sentences), max_tokens, intervention)
+    found = _written_targets(checkpoint, tokenize(checkpoint, request, sentences), max_tokens, intervention, sampling)
+    return list(map(checkpoint.tokenizer.decode, found))
 
 
 def translate_sentences(
@@ -94,39 +92,60 @@ def written_ids(
                 f"{config.stack().max_positions} positions. Lower max_tokens, or shorten it."
             )
 
-    def is_finished(_: int, ids: list[int]) -> bool:
-        return len(ids) >= max_tokens or any(token in checkpoint.end_ids for token in ids[-1:])
+    return prompts, _write(
+        checkpoint, prompts, None, max_tokens, checkpoint.end_ids, intervention, sampling, rules=rules
+    )
 
+
+def _written_targets(
+    checkpoint: Checkpoint, sentences: list[Sentence], max_tokens: int, intervention: Any, sampling: Sampling | None
+) -> list[list[int]]:
+    """What an encoder-decoder writes for tokenized sources, under the rules of its beam search."""
+    search = checkpoint.search
+    assert search is not None
+    # As in transformers, the last place is the end token's where the model asks for that.
+    most = max_tokens - (checkpoint.generation is not None and "forced_eos_token_id" in checkpoint.generation)
+    if most + 1 > (positions := checkpoint.model.config.stack().max_positions or math.inf):
+        raise InputError(f"the model has only {positions} positions. Lower max_tokens.")
+    rules, bans = search.rules or Rules(), (((token,), -math.inf) for token in search.banned_ids)
+    rules = dataclasses.replace(rules, sequence_bias=(*rules.sequence_bias, *bans))
+    prompts, sources = [[search.start_id]] * len(sentences), [one.source_ids or () for one in sentences]
+    forced = () if search.first_id is None else (search.first_id,)
+    return _write(
+        checkpoint, prompts, sources, most, (search.end_id,), intervention, sampling, rules=rules, forced=forced
+    )
+
+
+def _write(
+    checkpoint: Checkpoint,
+    prompts: Sequence[Ids],
+    sources: Sequence[Ids] | None,
+    most: int,
+    end_ids: Ids,
+    intervention: Any,
+    sampling: Sampling | None,
+    **decoding: Any,
+) -> list[list[int]]:
+    """Up to `most` tokens after each prompt. `decoding` has further keywords of `continue_until`."""
+
+    def is_finished(_: int, ids: list[int]) -> bool:
+        return len(ids) >= most or any(token in end_ids for token in ids[-1:])
+
+    if sources:
+        sizes = [Sizes(0, most + 1, len(ids)) for ids in sources]
+    else:
+        sizes = [Sizes(len(ids), len(ids) + most - 1, None) for ids in prompts]
     written = {}
-    for edit, numbers in forms_of(
-        config, intervention, [Sizes(len(x), len(x) + max_tokens - 1, None) for x in prompts]
-    ):
-        some = [prompts[number] for number in numbers]
+    for edit, numbers in forms_of(checkpoint.model.config, intervention, sizes):
+        some, read = [prompts[n] for n in numbers], sources and [sources[n] for n in numbers]
         # Unfinished texts are read again after so many steps, which should not cost more than the steps did.
-        steps = min(math.ceil(max_tokens / 4) * 4, max(STEPS, padded_length(max(map(len, some)))))
+        steps = min(math.ceil(most / 4) * 4, max(STEPS, padded_length(max(map(len, read or some)))))
         drawn = sampling and sampling.replace(keys=sampling.keys[numbers])
         found = continue_until(
-            checkpoint, some, is_finished, intervention=edit, rules=rules, sampling=drawn, steps=steps
+            checkpoint, some, is_finished, intervention=edit, sampling=drawn, steps=steps, sources=read, **decoding
         )
         written.update(zip(numbers, found, strict=True))
-    return prompts, [written[number] for number in range(len(prompts))]
-
-
-def _greedy_translations(
-    checkpoint: Checkpoint, sentences: list[Sentence], max_tokens: int, intervention: Any
-) -> list[str]:
-    assert checkpoint.search is not None
-    # Beam search forces an end token at its limit. In transformers that counts only where the model asks for it.
-    longest = max_tokens + (checkpoint.generation is None or "forced_eos_token_id" not in checkpoint.generation)
-    config, texts = checkpoint.model.config, {}
-    if longest > (config.stack().max_positions or math.inf):
-        raise InputError(f"the model has only {config.stack().max_positions} positions. Lower max_tokens.")
-    search = dataclasses.replace(checkpoint.search.with_beam(1), max_length=longest)
-    sources = [one.source_ids or () for one in sentences]
-    for edit, numbers in forms_of(config, intervention, [Sizes(0, longest, len(ids)) for ids in sources]):
-        found = translate(_edited(Inference(checkpoint), edit), [sources[number] for number in numbers], search)
-        texts.update(zip(numbers, map(checkpoint.tokenizer.decode, found), strict=True))
-    return [texts[number] for number in range(len(sources))]
+    return [written[number] for number in range(len(prompts))]
 
 
 def _edited(inference: Inference, intervention: Intervention | None) -> Inference:

@@ -20,6 +20,7 @@ _TEXT = "--input=results_v1/scored.txt --windows=4"
 ANALYSES = {
     "decompose": ("study_v1", "numbers-s1", "--input=pairs.tsv --heat_maps=0"),
     "attribute": ("study_v1", "numbers-s1", "--input=pairs.tsv --examples=0 --masked=2"),
+    "ablate": ("study_v1", "numbers-s1", "--input=pairs.tsv --heads=cross_attention.1"),
     "dissect": ("study_v1", "numbers-s1", "--input=sources.txt"),
     "probe": ("study_v1", "numbers-s1", "--task=labels --input=words.conll --trials=1 --epochs=1 --seeds=2"),
     "relations": (

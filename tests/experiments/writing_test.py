@@ -15,7 +15,10 @@ from geomjax.checkpoints.huggingface.files import in_folder
 from geomjax.checkpoints.huggingface.tokenizer import read_tokenizer
 from geomjax.errors import InputError
 from geomjax.experiments import cli
+from geomjax.experiments.analyses.ablate.report import missed_heads
+from geomjax.experiments.analyses.heads.report import strongest
 from geomjax.experiments.analyses.translation.quality import pseudo_values
+from geomjax.experiments.estimates.estimate import estimate, make_sums
 from geomjax.experiments.inference.model import Model
 from geomjax.generation import Sampling
 from geomjax.interventions import Replace
@@ -71,6 +74,33 @@ def test_samples_follow_the_models_probabilities_and_their_seed():
     assert again[0] == drawn[:32] != again[1]
 
 
+def test_an_encoder_decoder_samples_each_token_from_its_own_source():
+    model = dataclasses.replace(TRANSLATOR, params=jax.tree.map(lambda x: 3 * x, TRANSLATOR.params))
+    model = dataclasses.replace(model, search=dataclasses.replace(model.search, banned_ids=(0, 1, 2), max_length=41))
+    sources = ["кот", "a b"]
+    drawn = model.generate(sources * 500, 2, seed=1, top_k=2)
+
+    def chances(source):
+        """Of each text of two characters, from whole forward passes."""
+        found = {"": 1.0}
+        for step in range(2):
+            found, shorter = {}, found
+            for text, chance in shorter.items():
+                logits = model.logits(source, text + "a")[step].astype(float)
+                top = 3 + np.argsort(-logits[3:])[:2]
+                found |= {
+                    text + PIECES[n]: chance * p for n, p in zip(top, scipy.special.softmax(logits[top]), strict=True)
+                }
+        return found
+
+    expected = list(map(chances, sources))
+    assert expected[0].keys() != expected[1].keys()
+    for own, texts in zip(expected, (drawn[::2], drawn[1::2]), strict=True):
+        assert scipy.stats.chisquare(list(map(texts.count, own)), 500 * np.array(list(own.values()))).pvalue > 0.01
+    assert model.generate(sources * 16, 2, seed=1, top_k=2) == drawn[:32]
+    assert model.generate(sources, 40) == model.translate(sources, beam_size=1, length_factor=20)
+
+
 def test_top_p_keeps_the_fewest_tokens_that_reach_it():
     kept = jax.jit(Sampling.narrowed)(Sampling(None, top_p=0.75), np.log([[0.2, 0.5, 0.05, 0.15, 0.1]]))
     assert np.isfinite(kept[0]).tolist() == [True, True, False, True, False]
@@ -123,6 +153,49 @@ def test_pseudo_values_spread_as_resampled_corpus_scores_do():
     resampled = [bleu._compute_score_from_stats(counts[draw.integers(150, size=150)].sum(0)).score for _ in range(2000)]
     assert values.mean() == pytest.approx(bleu.corpus_score(texts, [references]).score)
     assert scipy.stats.sem(values) == pytest.approx(np.std(resampled), rel=0.06)
+
+
+def test_the_interval_of_a_change_in_bleu_covers_the_whole_corpus_and_finds_a_loss():
+    draw, studies, size = np.random.default_rng(0), 200, 60
+    references = [" ".join(map(str, draw.integers(30, size=draw.integers(4, 12)))) for _ in range(2000)]
+
+    def spoilt(texts, share):
+        return [
+            " ".join(w if draw.random() > rate else "x" for w in one.split())
+            for one in texts
+            for rate in [0.3 * (draw.random() < share)]
+        ]
+
+    before = spoilt(references, 0.7)
+    after = spoilt(before, 0.4)
+    truth = sacrebleu.corpus_bleu(after, [references]).score - sacrebleu.corpus_bleu(before, [references]).score
+    changes = []
+    for chosen in draw.integers(2000, size=(studies, size)):
+        wanted, *both = ([texts[n] for n in chosen] for texts in (references, after, before))
+        changes.append(np.subtract(*(pseudo_values(texts, wanted, "13a")["bleu"] for texts in both)))
+    rows = {"study": np.repeat(range(studies), size), "unit": [*range(size)] * studies, "total": np.ravel(changes)}
+    found = estimate(make_sums(rows | {"weight": 1}, "sentences"), by_label=True)
+    assert 0.91 <= np.mean((found.low < truth) & (truth < found.high)) <= 0.99
+    assert np.mean(found.high < 0) > 0.9
+
+
+def verdicts(answer, effect, units):
+    """What a page says in each of 200 studies of 24 heads, of which the first has this effect."""
+    values = np.random.default_rng(0).normal(size=(200, 24, units)) + effect * np.eye(24)[0, :, None]
+    means, widths = values.mean(-1), scipy.stats.sem(values, -1) * scipy.stats.t.ppf(0.975, units - 1)
+    labels = {"ablated": [f"head {n}" for n in range(24)], "attention": "", "layer": 1, "head": range(24)}
+    ends = ({"estimate": x, "low": x - w, "high": x + w, "n_units": units} for x, w in zip(means, widths, strict=True))
+    return [answer(pd.DataFrame(labels | one)).verdict for one in ends]
+
+
+@pytest.mark.parametrize(
+    ("answer", "units", "effect"),
+    [(lambda rows: missed_heads(rows, None)[-1], 100, -0.45), (lambda rows: strongest("patch", rows, None), 8, -2.5)],
+    ids=["ablate", "heads"],
+)
+def test_a_head_is_seldom_named_by_chance_and_a_real_one_is(answer, units, effect):
+    assert np.mean(["head " in said for said in verdicts(answer, 0, units)]) <= 0.06  # Unwidened, over 0.4.
+    assert np.mean([said.endswith("head 0") for said in verdicts(answer, effect, units)]) > 0.8
 
 
 def chatting(folder, template):

@@ -66,6 +66,7 @@ class Ablate(Analysis):
         self._config = checkpoint.model.config
         if checkpoint.search is None:
             raise InputError("only an encoder-decoder can translate. For another model's heads, use geomjax heads.")
+        self._beam_size = options.beam_size or checkpoint.search.beam_size
         heads = list(dict.fromkeys(head for name in options.heads for head in self._heads_named(name)))
         ablated = {_TOGETHER: heads} if options.together else {head.name: [head] for head in heads}
         self._ablated: dict[str, list[Head]] = {_UNEDITED: [], **ablated}
@@ -110,7 +111,8 @@ class Ablate(Analysis):
         signatures = quality.score(texts[_UNEDITED], self._references, self._tokenizer).signatures
         cut = {name: saved[name]["cut"] for name in self._ablated if saved[name]["cut"]}
         facts = {"signatures": signatures, "cut": cut, "dropped": self.data.dropped}
-        return Outcome(tables, functools.partial(make_page, self.options, tables, **facts), sums.values, facts)
+        page = functools.partial(make_page, self.options, tables, **facts)
+        return Outcome(tables, page, sums.values, facts | {"beam_size": self._beam_size})
 
     def _labels(self, name: str) -> dict[str, Any]:
         return {"heads": " ".join(self.options.heads)} if name == _TOGETHER else self._ablated[name][0]._asdict()

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from ...reports.heat_maps import heat_map
 from ...reports.kit import (
     NO,
     YES,
@@ -14,16 +15,19 @@ from ...reports.kit import (
     Page,
     Section,
     Table,
+    allowing_for_pick,
     count,
     interval_of,
     join,
     number,
+    overall,
     verdict,
 )
 
 _METRICS = {"bleu": "BLEU", "chrf": "chrF++"}
 _DRAWN, _EXAMPLES = 12, 8
 _MARGIN = 0.5  # The least fall in either score that matters.
+_IS_MISSED = "Does BLEU fall when one head is removed?"
 
 
 def make_page(
@@ -38,23 +42,20 @@ def make_page(
     how = "zero" if options.method == "zero" else "its mean over the pairs' tokens, first and end tokens apart"
     method = (
         f"A head's output is set to {how}, at every position, during beam search. Intervals are over sentences, "
-        "by the jackknife, paired with the unedited model's. Each holds alone."
+        "by the jackknife, paired with the unedited model's. Each holds for its ablation alone."
     )
     shown = changes.assign(shown=[interval_of(row) for row in changes.to_dict("records")])
     listed = shown.pivot(index="ablated", columns="metric", values="shown").loc[order].rename(columns=_METRICS)
     table = Table(listed.reset_index(), "The change in each score, with 95% intervals, as in changes.csv.")
-    section = Section("Changes", [method, table, f"sacreBLEU's signatures: {join(signatures.values())}."])
+    maps = _maps(changes.query("metric == 'bleu'")) if len(order) > _DRAWN else []
+    section = Section("Changes", [method, *maps, table, f"sacreBLEU's signatures: {join(signatures.values())}."])
     examples = _examples(tables["translations.parquet"], order[0])
 
     sentences, unedited = count(int(scores.at["bleu", "n_units"]), "sentence"), scores.loc["bleu"]
     said = f"{number(unedited['estimate'], 1)} BLEU"
-    answers = [Answer("How well does it translate unedited?", said, interval_of(unedited), f"on {sentences}")]
+    answers = [Answer("How well does it translate unedited?", said, interval_of(unedited, 1))]
     if len(order) > 1:
-        row = worst.loc["bleu"]
-        said = verdict(row["low"], row["high"], side="below", units="sentences")
-        meaning = f"change in BLEU without {order[0]}: the lowest of {len(order)}, so chance adds to it"
-        said = {YES: order[0], NO: "None is missed"}.get(said, said)
-        answers.append(Answer("Which head is missed most?", said, interval_of(row), meaning, section=section))
+        answers += missed_heads(changes.query("metric == 'bleu'"), section)
     for metric, row in worst.iterrows() if len(order) == 1 else ():
         said = verdict(row["low"], row["high"], side="below", margin=_MARGIN, units="sentences")
         question = f"Does {_METRICS[str(metric)]} fall without {join(options.heads, most=3)}?"
@@ -67,8 +68,8 @@ def make_page(
         counts = join((f"{many:,} under {name}" for name, many in cut.items()), most=3)
         cautions.append(f"Some translations never ended, and were cut: {counts}.")
     return Page(
-        "Translation without a head",
-        subtitle=options.short_name,
+        f"Translation by {options.short_name}, with heads removed",
+        subtitle=f"{sentences}. Heads are named KIND.LAYER.HEAD, with layers from 1 and heads from 0.",
         answers=answers,
         picture=Figure("changes", "The largest falls in BLEU, with 95% intervals over sentences.", [panel]),
         cautions=cautions,
@@ -77,10 +78,43 @@ def make_page(
     )
 
 
+def missed_heads(changes: pd.DataFrame, section: Section) -> list[Answer]:
+    """Whether BLEU falls without any of several heads, and without which most. Both allow for their number."""
+    rows = changes.sort_values("estimate", kind="stable").to_dict("records")
+    picked = [allowing_for_pick(row, len(rows)) for row in rows]
+    # A no needs every head, and so no widening. A head that changes no translation has no interval, and no part in it.
+    said = [
+        verdict(row["low"], wide["high"], side="below", margin=_MARGIN, units="sentences")
+        if row["estimate"] or pd.notna(row["low"])
+        else NO
+        for row, wide in zip(rows, picked, strict=True)
+    ]
+    first, allowing = rows[0], f"allowing for the pick among {count(len(rows), 'head')}"
+    if said[0] != YES:
+        meaning = f"the lowest change, without {first['ablated']}, {allowing}"
+        return [Answer(_IS_MISSED, overall(said), interval_of(picked[0]), meaning, section=section)]
+    rivals = [row["ablated"] for row in rows[1:] if row["low"] <= first["high"]]
+    meaning = f"change in BLEU, {allowing}" + (f"; {rivals[0]} may be missed as much" if rivals else "")
+    return [
+        Answer(_IS_MISSED, overall(said), meaning=f"each of {len(rows)} in turn", section=section),
+        Answer("Which head is missed most?", first["ablated"], interval_of(picked[0]), meaning, section=section),
+    ]
+
+
+def _maps(changes: pd.DataFrame) -> list[Figure]:
+    maps = []
+    for kind, rows in changes.groupby("attention", sort=False):
+        grid = rows.pivot(index="layer", columns="head", values="estimate")
+        axes: Any = {"rows": ("layer", list(map(str, grid.index))), "columns": ("head", list(map(str, grid.columns)))}
+        caption = f"The change in BLEU without each head of {kind}."
+        maps.append(heat_map(f"changes-{kind}", caption, grid.to_numpy(float), scale="change in BLEU", **axes))
+    return maps
+
+
 def _examples(translations: pd.DataFrame, name: str) -> Section:
     before, after = (translations.loc[translations["ablated"] == one].set_index("sentence") for one in ("none", name))
     both = before.loc[:, ["source", "reference"]].assign(unedited=before["translation"], ablated=after["translation"])
     changed = both.loc[both["unedited"] != both["ablated"]]
     text = f"The ablation {name} changes {len(changed):,} of {count(len(both), 'translation')}."
-    table = Table(changed.head(_EXAMPLES), "The first of them. All are in translations.parquet.")
+    table = Table(changed.head(_EXAMPLES), "The first translations that change. All are in translations.parquet.")
     return Section("Translations", [text, table] if len(changed) else [text])

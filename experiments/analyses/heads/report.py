@@ -6,22 +6,24 @@ import pandas as pd
 
 from ...reports.heat_maps import heat_map
 from ...reports.kit import (
+    YES,
     Answer,
     Figure,
     Page,
     Points,
     Section,
     Table,
+    allowing_for_pick,
     count,
     interval,
     interval_of,
     join,
-    number,
     verdict,
 )
 from .options import PATHS
 
 _LISTED, _ANSWERS = 10, 5
+_COUNTING = "Layers count from 1, and heads from 0."
 _METHODS = {
     "direct": ("Direct effect", "What each head's own output adds to the score. Later layers' use of it is left out."),
     "zero": ("Zero ablation", "The change in the score when a head's output is 0 at every position."),
@@ -52,32 +54,58 @@ def make_page(options: Any, first_tokens: list[str], tables: dict[str, pd.DataFr
     said = verdict(whole["low"], whole["high"], side="above", units="prompts")
     text = (
         f"The score is the answer's logit, less {baseline}. In the first prompt, the answer is the token "
-        f"{' against '.join(map(repr, first_tokens))}. Layers count from 1, and heads from 0."
+        f"{' against '.join(map(repr, first_tokens))}. A head that helps the answer has a positive direct effect, and "
+        "the score falls when it is ablated or patched."
     )
     sections = [Section("The score", [text])]
-    meaning = f"its logit less {baseline}, over {count(int(whole['n_units']), 'prompt')}"
+    meaning = f"is the score: the answer's logit less {baseline}"
     answers = [Answer("Does the model favour the answer?", said, interval_of(whole), meaning, section=sections[0])]
-    pictures = []
+    pictures, methods = [], [f"A prompt's score is the answer's logit, less {baseline}. {_COUNTING}"]
     for method, rows in tables["heads"].groupby("method", sort=False):
         title, meaning = _METHODS[str(method)]
         meaning += f" The receivers are {join(options.receivers)}." if method in PATHS else ""
-        largest = rows.sort_values("estimate", key=lambda x: -abs(x), kind="stable").head(_LISTED)
+        largest = rows.sort_values("estimate", key=lambda x: -abs(x), kind="stable").head(_LISTED).to_dict("records")
         caption = "The largest, with 95% intervals over prompts, each for that head alone. All are in heads.csv."
-        listed = Table(largest.loc[:, ["attention", "layer", "head", "estimate", "low", "high"]], caption)
+        shown = pd.DataFrame([{"head": _name(row), _scale(str(method)): interval_of(row)} for row in largest])
         maps = {kind: _map(str(method), str(kind), own) for kind, own in rows.groupby("attention", sort=False)}
-        sections.append(Section(title, [meaning, *maps.values(), listed]))
-        best = largest.to_dict("records")[0]
-        pictures.append(maps[best["attention"]])
-        question = f"{title}: which head is strongest?"
-        answers.append(Answer(question, _name(best), interval_of(best), _scale(str(method)), section=sections[-1]))
-    answers = answers[:_ANSWERS]
+        sections.append(Section(title, [meaning, *maps.values(), Table(shown, caption)]))
+        pictures.append(maps[largest[0]["attention"]])
+        answers.append(strongest(str(method), rows, sections[-1]))
+        methods.append(f"{title}: {meaning[0].lower()}{meaning[1:]}")
+    answers, prompts = answers[:_ANSWERS], int(whole["n_units"])
     if "confirmed" in tables:
         sections.append(_confirmed(tables["confirmed"]))
-        best = tables["confirmed"].query("part == 'neurons'").to_dict("records")[0]
-        meaning = f"when really patched, against an estimate of {number(best['gradient'])}"
-        question = "Which neuron has the strongest estimate?"
-        answers.append(Answer(question, _name(best), _ends(best, "patch"), meaning, section=sections[-1]))
-    return Page("Heads", subtitle=options.short_name, answers=answers, picture=pictures[0], sections=sections)
+        answers.append(_strongest_neuron(tables["confirmed"], len(tables["neurons"]), prompts, sections[-1]))
+    subtitle = f"{count(prompts, 'prompt')}. {_COUNTING} Brackets are 95% intervals over prompts."
+    about = {"answers": answers, "picture": pictures[0], "sections": sections, "methods": methods}
+    return Page(f"The heads of {options.short_name}", subtitle=subtitle, **about)
+
+
+def strongest(method: str, rows: pd.DataFrame, section: Section) -> Answer:
+    """Names the head with the largest effect, if that outlasts the pick, and the next if it may be as large."""
+    first, *rest = rows.sort_values("estimate", key=lambda x: -abs(x), kind="stable").to_dict("records")
+    picked = allowing_for_pick(first, len(rows))
+    said = verdict(picked["low"], picked["high"], units="prompts")
+    meaning = f"{_scale(method)}, allowing for the pick among {count(len(rows), 'head')}"
+    if said == YES:
+        least = min(abs(first["low"]), abs(first["high"]))
+        rivals = [_name(row).lower() for row in rest if max(abs(row["low"]), abs(row["high"])) >= least]
+        said = _name(first)
+        meaning += f"; {rivals[0]} may be as strong" if rivals else ""
+    else:
+        meaning = f"{_name(first).lower()}: {meaning}"
+    question = f"{_METHODS[method][0]}: which head is strongest?"
+    return Answer(question, said, interval_of(picked), meaning, section=section)
+
+
+def _strongest_neuron(confirmed: pd.DataFrame, among: int, prompts: int, section: Section) -> Answer:
+    best = confirmed.query("part == 'neurons'").to_dict("records")[0]
+    patched = {"estimate": best["patch"], "low": best["patch_low"], "high": best["patch_high"], "n_units": prompts}
+    picked = allowing_for_pick(patched, among)
+    said = verdict(picked["low"], picked["high"], units="prompts")
+    meaning = f"change when really patched, allowing for the pick among {count(among, 'neuron')}"
+    said, meaning = (_name(best), meaning) if said == YES else (said, f"{_name(best).lower()}: {meaning}")
+    return Answer("Which neuron has the strongest estimate?", said, interval_of(picked), meaning, section=section)
 
 
 def _confirmed(table: pd.DataFrame) -> Section:
@@ -119,7 +147,7 @@ def _map(method: str, kind: str, rows: pd.DataFrame) -> Figure:
     grid = rows.pivot(index="layer", columns="head", values="estimate")
     return heat_map(
         f"heads-{method}-{kind}",
-        f"{_METHODS[method][0]}, for each head of {kind.replace('_', '-')}: the mean over prompts.",
+        f"Each head of {kind.replace('_', '-')}, by {_METHODS[method][0].lower()}: the mean over prompts.",
         grid.to_numpy(),
         rows=("layer", list(map(str, grid.index))),
         columns=("head", list(map(str, grid.columns))),
