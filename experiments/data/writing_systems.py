@@ -40,6 +40,16 @@ def words(text: str) -> list[str]:
     return found
 
 
+def space_between(before: str, after: str) -> str:
+    """A space, or none in a script without them. Where the script changes, most of the first text decides."""
+    if unicodedata.category(before[-1])[0] == "P" and unicodedata.east_asian_width(before[-1]) in ("W", "F"):
+        return ""  # A wide stop or comma has its own space.
+    opening = [bool(unspaced_script(word[0])) for word in words(before)]
+    meeting = opening[-1:] + [bool(unspaced_script(word[0])) for word in words(after)[:1]]
+    votes = meeting if len(set(meeting)) == 1 else opening
+    return "" if 2 * sum(votes) > len(votes) else " "
+
+
 @functools.cache
 def _kind(character: str) -> tuple[bool, str | None]:
     return _is_in_words(character), unspaced_script(character)

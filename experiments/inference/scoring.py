@@ -45,7 +45,9 @@ def given_ids(
     wholes = encode_open(checkpoint, [one.text + more for one, more in zip(sentences, targets, strict=True)])
     for one, prompt, whole in zip(sentences, prompts, wholes, strict=True):
         if not 0 < len(prompt) < len(whole) or whole[: len(prompt)] != prompt:
-            raise InputError(f"{one.where} and its target meet inside a token. Put any space at the target's start.")
+            raise InputError(
+                f"{one.where} and its target meet inside a token. Move the split, with any space in the target."
+            )
         check_fits(whole[:-1], checkpoint.model.config.stack(), f"{one.where} with its target")
     return prompts, wholes
 

@@ -1,6 +1,7 @@
 """Whole answers by word, and `geomjax attribute`: its masking, and the agreement of seeds."""
 
 import dataclasses
+import json
 import math
 
 import jax
@@ -11,8 +12,11 @@ import scipy.special
 import scipy.stats
 
 import geomjax
+from geomjax.checkpoints.huggingface.tokenizer.chat import ChatTemplate
 from geomjax.errors import InputError
+from geomjax.experiments.analyses.attribute import faithfulness
 from geomjax.experiments.analyses.attribute.agreement import RANKS, TOP, compare
+from geomjax.experiments.data.writing_systems import space_between
 from geomjax.experiments.inference.terms.words import find_words
 from geomjax.models import Batch, Tokens
 from tests.experiments.tiny_checkpoints import PIECES, UNKNOWN, Characters, quick_compiling, tiny  # noqa: F401
@@ -128,6 +132,57 @@ def test_the_command_masks_as_by_hand_and_compares_seeds(tmp_path, monkeypatch):
     )
     assert tables["agreement"][["n_runs", "n_pairs"]].to_numpy().tolist() == [[3, 3]] * 2
     assert "Do seeds rank words alike" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("prompt", "more", "space"),
+    [
+        ("The cat", "sleeps", " "),
+        ("고양이가", "잔다", " "),
+        ("猫在", "睡觉", ""),
+        ("猫は", "iPhoneが好き", ""),
+        ("他买了iPhone", "手机", ""),
+        ("Answer：", "yes", ""),
+        ("The word for cat is", "猫", " "),
+        ("把下面翻译成英文 The cat", "sleeps", " "),
+        ("1 + 1 =", "2", " "),
+    ],
+)
+def test_a_space_parts_two_texts_only_where_their_script_has_them(prompt, more, space):
+    assert space_between(prompt, more) == space
+
+
+class Chatting(WithSpans):
+    chat = ChatTemplate(
+        "on {{ strftime_now('%B') | lower }}.{% for one in messages %}<{{ one.role }}> {{ one.content }}.{% endfor %}"
+        "{% if add_generation_prompt %}<assistant> {% endif %}",
+        {},
+    )
+
+
+def test_a_chats_markers_are_never_masked_and_its_reply_follows_as_in_the_template(tmp_path, monkeypatch):
+    model = dataclasses.replace(model_of("decoder"), tokenizer=Chatting())
+    serve(monkeypatch, lambda _: model)
+    monkeypatch.chdir(tmp_path)
+    chat = "on may.<user> hi.<assistant> no.<user> ok.<assistant> "
+    rows = [{"a": chat, "b": "so"}, {"a": "猫", "b": "猫"}, {"a": "<user> a", "b": "b"}]
+    (tmp_path / "texts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    masked, probabilities = [], faithfulness.probabilities
+    monkeypatch.setattr(
+        faithfulness, "probabilities", lambda run, each: masked.extend(each) or probabilities(run, each)
+    )
+    tables = geomjax.analyse("attribute", "tiny", input="texts.jsonl:a+b", out="out", examples=0)
+
+    assert tables["sentences"][["text", "answer"]].to_numpy().tolist() == [
+        [chat, "so"],
+        ["猫", "猫"],
+        ["<user> a", " b"],
+    ]
+    places = [{n for query, some in masked if query.sentence.number == number for n in some} for number in (0, 2)]
+    assert "".join(chat[n] for n in sorted(places[0])) == "hinook"
+    assert places[1] == set(range(8)), "this text is no chat"
+    words = pd.read_parquet("out/words.parquet").query("sentence == 0 and not is_special")
+    assert words["word"].tolist() == ["hi", "no", "ok"]
 
 
 def test_agreement_is_of_sizes_and_joins_words_that_one_tokenizer_parts():

@@ -18,6 +18,7 @@ from geomjax.errors import InputError
 from ....checkpoints.bundle import Checkpoint
 from ....checkpoints.references import Found, ModelReference
 from ...data.corpus import CorpusFile
+from ...data.writing_systems import space_between
 from ...estimates.estimate import estimate, make_sums
 from ...inference.scoring import given_ids
 from ...inference.terms import answers
@@ -46,6 +47,7 @@ class Attribute(Analysis):
     name = "attribute"
     Options = AttributeOptions
     headline = (("table", "aopc"),)
+    version = 2
 
     @classmethod
     def read(cls, options: Any) -> CorpusFile:
@@ -149,6 +151,8 @@ class Attribute(Analysis):
         else:
             windows = read_windows(self.data, self._request, self._decoding, chosen=self.options.decoding is not None)
             sentences = itertools.chain.from_iterable(windows)
+        if chat := answers.chat_of(self.checkpoint):
+            sentences = (one.replace(text=chat.restored(one.text)) for one in sentences)
         while window := list(itertools.islice(sentences, _SENTENCES_A_UNIT)):
             yield window
 
@@ -160,7 +164,7 @@ class Attribute(Analysis):
                 raise InputError(f"{one.where} lacks one of its two texts. Fill it in, or remove the line.")
         if answers.continues(checkpoint):
             if self._has_pairs:
-                given_ids(checkpoint, sentences, _continuations(sentences))
+                given_ids(checkpoint, sentences, self._continuations(sentences))
             else:
                 tokenize(checkpoint, self._request, sentences)
             return sentences
@@ -171,7 +175,7 @@ class Attribute(Analysis):
 
     def _answers(self, sentences: list[Sentence]) -> list[answers.Answer]:
         if answers.continues(self.checkpoint):
-            targets = _continuations(sentences) if self._has_pairs else None
+            targets = self._continuations(sentences) if self._has_pairs else None
             prompts = [one.replace(second=None) for one in sentences]
             return answers.continuations(self.checkpoint, prompts, targets, self.options.max_tokens, None)
         if self._translator:
@@ -179,12 +183,20 @@ class Attribute(Analysis):
             sentences = self._translator.translate(sentences)
         return answers.answers_to(self.inference, sentences)
 
+    def _continuations(self, sentences: list[Sentence]) -> list[str]:
+        """The reader strips each cell, so any space between a prompt and its continuation is put back."""
+        chat, found = answers.chat_of(self.checkpoint), []
+        for one in sentences:
+            gap, second = chat.gap_after(one.text) if chat else None, one.second or ""
+            found.append((space_between(one.text, second) if gap is None else gap) + second)
+        return found
+
     def _words(self, answer: answers.Answer, split: Contributions) -> pd.DataFrame:
         """What each word of the given text adds to the whole answer."""
         sentence = answer.query.sentence
         ids, text = (sentence.source_ids or sentence.ids)[: answer.given], sentence.source or sentence.text
         words = answers.units_of(self.checkpoint, ids, text, "word", source=self._request.has_source)
-        is_ordinary = np.isin(np.arange(len(ids)), answers.ordinary_positions(self.checkpoint, ids))
+        is_ordinary = np.isin(np.arange(len(ids)), answers.ordinary_positions(self.checkpoint, ids, text))
         columns = {
             "position": range(len(words.labels)),
             "word": words.labels,
@@ -192,11 +204,6 @@ class Attribute(Analysis):
         }
         totals = words.summed(answers.by_input(split)[: answer.given].sum(1, float))
         return pd.DataFrame({"sentence": sentence.number, **columns, "contribution": totals})
-
-
-def _continuations(sentences: list[Sentence]) -> list[str]:
-    """The reader strips each cell, so the space between a prompt and its continuation is put back."""
-    return [f" {one.second}" for one in sentences]
 
 
 def _stored(explanation: Explanation) -> str:

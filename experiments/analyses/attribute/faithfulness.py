@@ -17,14 +17,14 @@ _PERCENTS = range(10, 100, 10)
 def falls(inference: Inference, answers: Sequence[Answer], totals: Sequence[np.ndarray], seed: int) -> pd.DataFrame:
     """A row for each sentence (`unit`), `order` and `percent` masked, with the fall in probability as `total`.
 
-    `totals` are the tokens' contributions to each whole answer. Special tokens are never masked.
+    `totals` are the tokens' contributions to each whole answer. Special tokens and a chat's markers are never masked.
     """
     rows, passes = [], {}
     gradients = gradient_times_input(inference, [one.query for one in answers])
     for answer, total, gradient in zip(answers, totals, gradients, strict=True):
         query, sentence = answer.query, answer.query.sentence
         given = (sentence.source_ids or sentence.ids)[: answer.given]
-        places = np.array(ordinary_positions(inference.checkpoint, given), int)
+        places = np.array(ordinary_positions(inference.checkpoint, given, sentence.text), int)
         drawn = np.random.default_rng([seed, sentence.number]).random(len(given))
         passes[sentence.number, ()] = Masked(query)
         for order, scores in ((OURS, total), (GRADIENT, gradient), (RANDOM, drawn)):

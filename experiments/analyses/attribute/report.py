@@ -31,13 +31,18 @@ _LEAST_LEAD = 0.02  # In probability: a smaller lead would not matter.
 _LEAST_AGREEMENT = 0.1
 _MOST_TASKS = 3  # On the first screen.
 _MASKING = (
-    "The 10%, 20%, ... 90% of the input's tokens that each order ranks highest are masked, special tokens aside. AOPC "
-    "is the mean fall in the answer's probability, which for several tokens is their mean probability. A "
-    "regression's score or a multi-label logit has its sigmoid as its probability."
+    "The 10%, 20%, ... 90% of the input's tokens that each order ranks highest are masked, but never special tokens or "
+    "a chat template's own. AOPC is the mean fall in the answer's probability, which for several tokens is their mean "
+    "probability."
 )
+_LEAD = "more probability is lost when its top tokens are masked (AOPC)"
 _SHARE = (
     "For each token of an answer, the source's share is Σ|source| / (Σ|source| + Σ|prefix|) over the contributions of "
     "single tokens. The source is the given text, and the prefix is the answer so far. A sentence has their mean."
+)
+_PICTURE = (
+    "Tokens are masked in each order, the most important first. A faithful order lowers the answer's probability most. "
+    "Bands are 95% intervals."
 )
 _SHADING = "Red raises the logit of what stands on the left, and blue lowers it. Each line has a scale of its own."
 _AGREEMENT = (
@@ -60,6 +65,7 @@ def make_page(options: Any, about: About, tables: Tables) -> Page:
     methods = [f"{what} is split among the input's tokens under the {options.rule} rule."]
     if "aopc" in tables:
         how = "A masked token becomes the mask token." if about.has_mask else "A masked token's embedding is set to 0."
+        how += "" if about.has_softmax else " A score's probability is its sigmoid."
         picture, section = _faithfulness(tables, f"{_MASKING} {how}")
         answers += _leads(tables["lead"], section, "sentences")
         sections.append(section)
@@ -72,14 +78,18 @@ def make_page(options: Any, about: About, tables: Tables) -> Page:
         methods.append(_SHARE)
     blocks: list[Block] = []
     for number, one in enumerate(about.examples, 1):
-        blocks.append(Shaded(lines_of(one), _SHADING))
+        blocks.append(Shaded(lines_of(one)))
         if len(one.predicted) > 1:
             caption = f"{one.text} → {one.answer}"
             blocks.append(answer_figure(f"example-{number}", caption, matrix_rows(one), scale_of(one)))
-    sections += [Section("Examples", blocks)] if blocks else []
-    subtitle = f"{options.short_name}, on {count(len(tables['sentences']), 'sentence')}"
+    text = f"{_SHADING} Each word's contribution to each whole answer is in words.parquet."
+    sections += [Section("Examples", [text, *blocks])] if blocks else []
+    picture = picture or next((block for block in blocks if isinstance(block, Figure)), None)
+    subtitle = f"Its answers to {count(len(tables['sentences']), 'sentence')}, each split among the words that it read."
     about_page = {"cautions": about.cautions, "sections": sections, "methods": methods}
-    return Page("Attribution", subtitle=subtitle, answers=answers, picture=picture, **about_page)
+    return Page(
+        f"Attribution in {options.short_name}", subtitle=subtitle, answers=answers, picture=picture, **about_page
+    )
 
 
 def page_over_runs(tables: Tables, page: Page) -> Page:
@@ -128,7 +138,7 @@ def _faithfulness(tables: Tables, text: str) -> tuple[Figure, Section]:
         Curves(rows, "percent", series="order", title=str(task) if tasks.nunique() > 1 else "", **labels)
         for task, rows in masking.groupby(tasks, sort=False)
     ]
-    figure = Figure("masking", "A faithful order lowers the probability most. Bands are 95% intervals.", panels[:2])
+    figure = Figure("masking", _PICTURE, panels[:2])
     columns = ["task", "variant", "order", "estimate", "low", "high"]
     areas = Table(tables["aopc"].filter(columns), "The AOPC of each order.", digits=3)
     leads = Table(tables["lead"].filter(columns), f"The lead of {OURS} over each other order, by sentence.", digits=3)
@@ -140,8 +150,8 @@ def _leads(leads: pd.DataFrame, section: Section, units: str) -> list[Answer]:
     for order, name in ((GRADIENT, GRADIENT), (RANDOM, "a random order")):
         for suffix, row in _by_task(where(leads, order=order)):
             said = _is_positive(row, _LEAST_LEAD, units)
-            question = f"Is it more faithful than {name}{suffix}?"
-            answers.append(Answer(question, said, interval_of(row), "lead in AOPC", section=section))
+            question = f"Is attribution more faithful than {name}{suffix}?"
+            answers.append(Answer(question, said, interval_of(row), _LEAD, section=section))
     return answers
 
 

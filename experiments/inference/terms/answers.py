@@ -8,7 +8,8 @@ import numpy as np
 from geomjax.attribution import Contributions
 from geomjax.errors import InputError
 
-from ....checkpoints.bundle import Checkpoint, added_tokens
+from ....checkpoints.bundle import Checkpoint, added_tokens, token_spans
+from ....checkpoints.huggingface.tokenizer.chat import ChatTemplate
 from ..language_model import decode_after
 from ..loop import Inference
 from ..scoring import given_ids
@@ -82,10 +83,20 @@ def answer_positions(checkpoint: Checkpoint, sentence: Sentence) -> Sequence[int
     return positions
 
 
-def ordinary_positions(checkpoint: Checkpoint, ids: Sequence[int]) -> list[int]:
-    """Those of a given text's tokens that are not special."""
-    before, after = added_tokens(checkpoint.tokenizer, source=checkpoint.model.config.is_encoder_decoder)
-    return [position for position, token in enumerate(ids) if token not in (*before, *after, checkpoint.mask_id)]
+def ordinary_positions(checkpoint: Checkpoint, ids: Sequence[int], text: str = "") -> list[int]:
+    """Those of a given text's tokens that are not special, nor a chat template's own."""
+    tokenizer, source = checkpoint.tokenizer, checkpoint.model.config.is_encoder_decoder
+    before, after = added_tokens(tokenizer, source=source)
+    positions = [position for position, token in enumerate(ids) if token not in (*before, *after, checkpoint.mask_id)]
+    if (chat := chat_of(checkpoint)) and (own := chat.own_spans(text)):
+        spans = token_spans(tokenizer, text)
+        return [n for n in positions if not any(start <= spans[n][0] and spans[n][1] <= end for start, end in own)]
+    return positions
+
+
+def chat_of(checkpoint: Checkpoint) -> ChatTemplate | None:
+    """A decoder-only language model's chat template, if it has one."""
+    return getattr(checkpoint.tokenizer, "chat", None) if continues(checkpoint) else None
 
 
 def explain(
