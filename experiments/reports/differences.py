@@ -12,6 +12,7 @@ from .kit import (
     Answer,
     Section,
     Table,
+    allowing_for_pick,
     count,
     interval_of,
     overall,
@@ -41,7 +42,8 @@ def report_differences(
     sizes = paired.assign(is_clear=paired["p_adjusted"] < LEVEL, size=paired["estimate"].abs()).reset_index(drop=True)
     place = sizes.sort_values(["is_clear", "size"], ascending=False).index[0]
     top, verdict = rows[place], overall([difference_verdict(row) for row in rows])
-    meaning = f"the largest difference: {names[place]}"
+    meaning = f"the largest difference, allowing for the pick: {names[place]}"
+    top = allowing_for_pick(top, len(rows))
     return [Answer("Do the conditions differ?", verdict, _size(top), meaning, section=section)], section
 
 

@@ -19,6 +19,7 @@ from ...inference.language_model import check_language_model
 from ...options import name_and_path
 from ...reports.kit import join
 from ..base import Analysis, Outcome, Saved, Unit
+from ..evaluate.perplexity import independent_units
 from ..evaluate.tasks import KINDS, Data, make_tasks
 from ..evaluate.windows import Window, evenly_spaced, window_length
 from .calibration import Calibration, draw_calibration, read_opening
@@ -123,7 +124,8 @@ class Compress(Analysis):
         warnings = {one["folder"]: one["warning"] for one in records.values() if one["warning"]}
         for warning in warnings.values():
             _LOG.warning(warning)
-        page = functools.partial(make_page, Summary(self.options, tables, width, data, list(warnings.values())))
+        units = len(set(independent_units(next(iter(models.values()))["errors"])))
+        page = functools.partial(make_page, Summary(self.options, tables, width, data, list(warnings.values()), units))
         facts = {"models": {name: records[name]["folder"] for name in models}, "data": data, "warnings": warnings}
         return Outcome(tables._asdict(), page, lambda: sums, facts=facts)
 

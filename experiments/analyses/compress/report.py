@@ -18,6 +18,7 @@ from ...reports.kit import (
     Page,
     Section,
     Table,
+    allowing_for_pick,
     any_above,
     count,
     covers,
@@ -59,6 +60,7 @@ class Summary(NamedTuple):
     width: int
     data: Mapping[str, Any]
     warnings: Sequence[str]
+    error_units: int  # How many windows, passages or documents the errors' intervals are over.
 
 
 def make_page(summary: Summary) -> Page:
@@ -74,7 +76,7 @@ def make_page(summary: Summary) -> Page:
         subtitle=f"{count(len(models), 'compressed model')}, on {count(summary.data['scored']['tokens'], 'token')}",
         answers=[
             _cost(models, quality),
-            _leaning(errors, summary.width, direction),
+            _leaning(errors.assign(n_units=summary.error_units), summary.width, direction),
             *_which_tracks(tables.correlations, tracking),
         ],
         picture=figures.cost(models),
@@ -102,8 +104,10 @@ def _leaning(errors: pd.DataFrame, width: int, section: Section) -> Answer:
     rows = shares.sort_values("estimate").to_dict("records")
     said = any_above(rows, [control] * len(rows), "windows")
     meaning = f"the parallel share under {rows[-1]['method']}{', the largest' * (len(rows) > 1)}"
-    meaning += f", against {number(control, 3)}"
-    return Answer(question, said, interval_of(rows[-1], 3), meaning, section=section)
+    meaning += f", against {number(control, 3)}{'; allowing for the pick' * (len(rows) > 1)}"
+    return Answer(
+        question, said, interval_of(allowing_for_pick(rows[-1], len(rows), (0, 1)), 3), meaning, section=section
+    )
 
 
 def _which_tracks(correlations: pd.DataFrame, section: Section) -> Iterator[Answer]:

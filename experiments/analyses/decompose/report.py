@@ -79,9 +79,13 @@ def make_page(summary: Summary) -> Page:
     name = options.short_name
     version = options.revision or (options.step and f"step {options.step}")
     title = f"What the embeddings of {name}{f' ({version})' if version else ''} are made of"
-    return Page(
-        title, subtitle=subtitle, answers=answers, picture=picture, cautions=summary.warnings, sections=sections
-    )
+    methods = [
+        f"We split the embeddings of the {summary.request.stack} under the {options.scheme} scheme, in "
+        f"{count(summary.sentences, 'sentence')}. A term z's share of an embedding e is z·e / ‖e‖², averaged over "
+        "all tokens, with 95% intervals that are bootstrapped over sentences."
+    ]
+    about = {"cautions": summary.warnings, "sections": sections, "methods": methods}
+    return Page(title, subtitle=subtitle, answers=answers, picture=picture, **about)
 
 
 def _over_depth(shares: pd.DataFrame, section: Section) -> list[Answer]:

@@ -1,5 +1,6 @@
 """The page of `geomjax dissect`."""
 
+import math
 import pathlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from ...reports.kit import (
     Page,
     Section,
     Table,
+    allowing_for_pick,
     any_above,
     count,
     interval_of,
@@ -130,8 +132,9 @@ def _linearity(table: pd.DataFrame, rank: pd.DataFrame, facts: Mapping[str, Any]
     else:
         rows = table.dropna(subset="estimate").sort_values("estimate").to_dict("records")
         said = any_above(rows, [_LINEAR] * len(rows), "sentences")
-        meaning = f"the highest held-out r², at layer {rows[-1]['layer']}"
-        linear = Answer(question, said, interval_of(rows[-1]), meaning, section=section)
+        meaning = f"the highest held-out r², at layer {rows[-1]['layer']}, allowing for the pick"
+        picked = allowing_for_pick(rows[-1], len(rows), (-math.inf, 1))
+        linear = Answer(question, said, interval_of(picked), meaning, section=section)
     last = rank.iloc[-1]
     meaning = f"in the last layer; 99% of its squared length lies in {last['rank_99']}"
     said = f"{last['rank']} of {facts['width']}"
@@ -178,10 +181,9 @@ def _comparison(table: pd.DataFrame, name: str, baseline: str) -> _Part:
         candidates = rows.loc[is_clear] if is_clear.any() else rows
         top = candidates.loc[candidates["estimate"].abs().fillna(-1).idxmax()]
         said = YES if is_clear.any() else f"{NO}, by under {_SMALL}" if is_small else too_few("sentences")
-        meaning = f"the largest difference: {top['term']}, layer {top['layer']}"
-        return Answer(
-            f"Does {name} differ from {baseline} in {measure}?", said, interval_of(top, 3), meaning, section=section
-        )
+        meaning = f"the largest difference: {top['term']}, layer {top['layer']}, allowing for the pick"
+        size = interval_of(allowing_for_pick(top, len(rows)), 3)
+        return Answer(f"Does {name} differ from {baseline} in {measure}?", said, size, meaning, section=section)
 
     return _Part(section, [answer(measure, rows) for measure, rows in parts.items()], drawn[0])
 

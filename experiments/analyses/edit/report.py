@@ -12,7 +12,7 @@ from geomjax.directional.measuring import MEASURES
 
 from .... import stats
 from ...estimates.differences import ADJUSTMENT
-from ...estimates.frames import where
+from ...estimates.frames import ENDS, where
 from ...reports.kit import (
     NO,
     YES,
@@ -24,6 +24,7 @@ from ...reports.kit import (
     Page,
     Section,
     Table,
+    allowing_for_pick,
     any_above,
     count,
     covers,
@@ -62,7 +63,7 @@ def make_page(options: EvaluateOptions, tables: Tables, units: Tables) -> Page:
     answers, sections = [], [Section("Scores", [_unedited(scores, units)])]
     if "edits" in tables:
         sections.append(Section("Perplexity", list(_perplexity_blocks(tables["edits"]))))
-        answers += _costs(tables["edits"], sections[-1])
+        answers += _costs(tables["edits"], _count_units(units["text"]), sections[-1])
     if "contrasts" in tables:
         sections.append(Section("One edit against another", list(_contrast_blocks(tables["contrasts"]))))
         answers += _contrast_answers(tables["contrasts"], sections[-1])
@@ -75,7 +76,7 @@ def make_page(options: EvaluateOptions, tables: Tables, units: Tables) -> Page:
         sections.append(_audit(tables["audit"], units["audit"]))
     if "parts" in tables:
         sections.append(_parts(tables["parts"]))
-        answers.append(_parallel_share(tables["parts"], sections[-1]))
+        answers.append(_parallel_share(tables["parts"], _count_units(units["parts"]), sections[-1]))
     name = options.short_name
     title = f"Directional edits of {name}" if "edits" in tables else f"Scores of {name}"
     subtitle, cautions = _about(scores, units)
@@ -134,6 +135,10 @@ def _unedited_rows(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.loc[rows["edit"] == UNEDITED.edit]
 
 
+def _count_units(rows: pd.DataFrame) -> int:
+    return len(set(independent_units(rows)))
+
+
 def _level(row: Mapping[str, Any]) -> str:
     if row["metric"] != "loss":
         return _points(row)
@@ -172,17 +177,19 @@ def _removals(edits: pd.DataFrame) -> dict[str, pd.DataFrame]:
     }
 
 
-def _costs(edits: pd.DataFrame, section: Section) -> Iterator[Answer]:
+def _costs(edits: pd.DataFrame, n_units: int, section: Section) -> Iterator[Answer]:
     groups = {f"removing the {part} part": rows for part, rows in _removals(edits).items() if len(rows)}
     real = edits.loc[~edits["control"] & ((edits["parallel"] != 1) | (edits["perpendicular"] != 1))]
     for what, rows in (groups or {"an edit": real}).items():
-        ordered = rows.dropna(subset="perplexity_ratio").sort_values("perplexity_ratio").to_dict("records")
-        if ordered:
+        if len(known := rows.dropna(subset="perplexity_ratio")):
             ratios = rows[["perplexity_ratio", "perplexity_ratio_low", "perplexity_ratio_high"]].to_numpy(float)
-            logs = [dict(zip(("estimate", "low", "high"), row, strict=True)) for row in np.log(ratios)]
+            logs = [dict(zip(ENDS, row, strict=True), n_units=n_units) for row in np.log(ratios)]
             said = any_above(logs, [math.log(_COSTLY)] * len(logs), "windows")
-            size = f"× {_with_ends(ordered[0], 'perplexity_ratio')}"
-            meaning = f"{'at the least, ' * (len(ordered) > 1)}under {ordered[0]['edit']}"
+            least = int(np.nanargmin(ratios[:, 0]))
+            picked = allowing_for_pick(logs[least], len(known))
+            with np.errstate(over="ignore"):
+                size = f"× {_ratio(*np.exp([picked[end] for end in ENDS]))}"
+            meaning = f"under {rows['edit'].iloc[least]}" + ", the least, allowing for the pick" * (len(known) > 1)
             yield Answer(f"Does {what} raise perplexity by over 1%?", said, size, meaning, section=section)
 
 
@@ -313,9 +320,9 @@ def _parts(parts: pd.DataFrame) -> Section:
     return Section("The parts of each update", [figure, listed])
 
 
-def _parallel_share(parts: pd.DataFrame, section: Section) -> Answer:
+def _parallel_share(parts: pd.DataFrame, n_units: int, section: Section) -> Answer:
     rows = parts.loc[parts["layer"].isna() & (parts["measure"] == "parallel_energy")].drop_duplicates("site")
-    rows = rows.to_dict("records")
+    rows = rows.assign(n_units=n_units).to_dict("records")
     said = any_above(rows, [row["isotropic"] for row in rows], "windows")
     meaning = f"percent of the energy at {_site(rows[0])}, against {number(100 * rows[0]['isotropic'], 1)}"
     return Answer(

@@ -20,6 +20,7 @@ from ...reports.kit import (
     Page,
     Section,
     Table,
+    allowing_for_pick,
     count,
     interval,
     interval_of,
@@ -158,17 +159,18 @@ def _terms(means: pd.DataFrame) -> list[Part]:
     caption = "Means over pairs, with 95% intervals over seeds, and floors in brackets. All are in similarity.csv."
     section = Section("Terms", [figures.by_term(last), Details("Every measure", [Table(table, caption)])])
     gains = (terms["estimate"] - terms["floor"]).groupby(terms["term"]).mean().sort_values()
-    top = where(terms, term=gains.index[-1]).iloc[0]
+    top = where(terms, term=gains.index[-1]).iloc[0].to_dict()
     meaning = f"its CKA in {top['condition']}" if terms["condition"].nunique() > 1 else "its CKA"
-    meaning += f", against {number(top['floor'])} untrained; the least is {gains.index[0]}"
-    return [
-        (
-            Answer(
-                "Which term stands highest above its floor?", top["term"], interval_of(top), meaning, section=section
-            ),
-            section,
-        )
-    ]
+    meaning += f", allowing for the pick, against {number(top['floor'])} untrained"
+    top = allowing_for_pick(top, len(gains), (-1, 1))
+    said = _above_floor(top)
+    if said == YES:
+        said = top["term"]
+    else:
+        meaning = f"{top['term']} leads: {meaning}"
+        said = "None" if all(_above_floor(row) == NO for row in terms.to_dict("records")) else said.replace(NO, TOO_FEW)
+    question = "Which term stands highest above its floor?"
+    return [(Answer(question, said, interval_of(top), meaning, section=section), section)]
 
 
 def _predictions(means: pd.DataFrame) -> list[Part]:
