@@ -53,7 +53,7 @@ def outlier_section(spread: Spread, outliers: pd.DataFrame) -> tuple[Answer, Sec
         caption = "Where one run alone differs. The other runs tie, so no test applies."
         blocks.append(Table(_named(spread, pd.DataFrame(lone)), caption, digits=4))
     reach = _reach(min(map(len, cells), default=0), len(cells))
-    limit = f"the test finds a run that is {number(reach, 1)} standard deviations from the rest, and no nearer"
+    limit = f"a run would have to lie {number(reach, 1)} standard deviations from the rest to be found"
     limit = limit if reach < _HOPELESS else "so few runs can hide almost any outlier"
     if not len(outliers) and not lone:
         blocks.append(

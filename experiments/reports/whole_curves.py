@@ -76,16 +76,17 @@ def arrival_section(
         blocks.append(named_curves("arrival", caption, curves, titles, [], axes, threshold))
     blocks.append(Table(pd.DataFrame(listing), "When each run arrived, as in arrivals.csv."))
     section = Section("When each seed gets there", blocks)
+    shown = results[: 1 if len(results) > _MOST_ANSWERS else None]
+    among = f", in the first of {len(results):,} results" * (len(shown) < len(results))
     answers = [
         Answer(
             f"When does {row['result']} {goal}?",
-            f"{row['arrived']} do",
+            f"Half the runs by {spread.along} {median:,.10g}" if math.isfinite(median) else f"Only {row['arrived']} do",
             row["median [95%]"],
-            f"the median {spread.along}"
-            + (f", in the first of {len(results):,} results" * (len(results) > _MOST_ANSWERS)),
+            f"the median; {row['arrived']} get there{among}",
             section=section,
         )
-        for row in results[: 1 if len(results) > _MOST_ANSWERS else None]
+        for row, median in zip(shown, medians["estimate"], strict=False)
     ]
     return answers, section
 

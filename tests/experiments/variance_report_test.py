@@ -79,7 +79,8 @@ def test_a_threshold_counts_every_run(table, tmp_path):
     counts = ["estimate", "low", "n_reached", "n_censored", "n_failed", "n_runs"]
     assert medians.loc["plain", counts].tolist() == [300, 200, 8, 1, 1, 10]
     assert pd.read_csv(tmp_path / "arrivals.csv").query("outcome != 'reached'").run.tolist() == [0, 2, 7]
-    assert "When does plain rise to 0.68? 8 of 10 runs do 300 [200, ∞]" in words_of(tmp_path / "report.html")
+    said = "When does plain rise to 0.68? Half the runs by step 300 300 [200, ∞] the median; 8 of 10 runs get there"
+    assert said in words_of(tmp_path / "report.html")
 
 
 def test_a_run_that_dips_and_recovers_is_named(tmp_path):
