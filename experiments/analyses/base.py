@@ -56,6 +56,7 @@ class Analysis:
 
     name: ClassVar[str]
     Options: ClassVar[type]
+    subject: ClassVar[str] = ""  # What it measures, for the title of a page over runs. By default its name.
     units: ClassVar[str] = "sentences"  # What its intervals resample.
     takes_sets: ClassVar[bool] = True  # Whether its results can be averaged over runs.
     follows_matches: ClassVar[bool] = False  # Whether its options have `matches` and `follow`, as those of heads do.

@@ -210,6 +210,7 @@ class _OverRuns:
                 raise InputError(next(iter(failures.values()), "no run gave a result."))
             tables, page = report_over_runs(
                 self._kind.name,
+                self._kind.subject,
                 [step for step in steps if step],
                 dict(self._kind.headline),
                 self._found.diverged,

@@ -28,8 +28,8 @@ from .terms.texts import Sizes, forms_of, sentences_of
 
 def sampling_of(count: int, seed: Any, temperature: Any, top_k: Any, top_p: Any) -> Sampling | None:
     """A stream of draws for each of so many texts; or None for greedy decoding."""
-    _check_whole("seed", seed, 0)
-    _check_whole("top_k", top_k, 1)
+    check_whole("seed", seed, 0)
+    check_whole("top_k", top_k, 1)
     if temperature is not None and not (isinstance(temperature, Real) and 0 <= float(temperature) < math.inf):
         raise InputError(f"temperature is a number from 0 up, not {temperature!r}.")
     if top_p is not None and not (isinstance(top_p, Real) and 0 < float(top_p) <= 1):
@@ -42,7 +42,7 @@ def sampling_of(count: int, seed: Any, temperature: Any, top_k: Any, top_p: Any)
 
 def generate(checkpoint: Checkpoint, text: Any, max_tokens: int, intervention: Any, **drawing: Any) -> list[str]:
     """`drawing` has the keywords of `sampling_of`."""
-    _check_whole("max_tokens", 0 if max_tokens is None else max_tokens, 1)
+    check_whole("max_tokens", 0 if max_tokens is None else max_tokens, 1)
     request = Request.of(checkpoint.model.config, "sublayer")
     sentences = sentences_of(request, text, None)
     sampling = sampling_of(len(sentences), **drawing)
@@ -165,6 +165,6 @@ def _rules(checkpoint: Checkpoint) -> Rules | None:
     return read_rules(settings, checkpoint.model.config.stack().vocabulary_size, token_ids(settings, "eos_token_id"))
 
 
-def _check_whole(name: str, value: Any, least: int) -> None:
+def check_whole(name: str, value: Any, least: int) -> None:
     if value is not None and not (isinstance(value, Integral) and int(value) >= least):
         raise InputError(f"{name} is a whole number from {least} up, not {value!r}.")

@@ -67,10 +67,9 @@ def outlier_section(spread: Spread, outliers: pd.DataFrame) -> tuple[Answer, Sec
     if found := outliers.to_dict("records") or lone:
         row, others = found[0], len({(one["task"], one["run"]) for one in found}) - 1
         verdict = f"Yes: {run_label(row['run'])}" + (f" and {others} more" if others else "")
-        rest = f"the others have {row['others_mean']:.4g}" if len(outliers) else "the others tie"
-        return Answer(
-            question, verdict, f"{row['value']:.4g}", f"for {spread.name_of(row)}; {rest}", section=section
-        ), section
+        value, mean = (f"{row.get(name, math.nan):.4g}".replace("-", "−") for name in ("value", "others_mean"))
+        rest = f"the others have {mean}" if len(outliers) else "the others tie"
+        return Answer(question, verdict, value, f"for {spread.name_of(row)}; {rest}", section=section), section
     no = f"{NO}, among the survivors" if spread.final_intervals.loc[:, "n_failed"].any() else NO
     return Answer(question, no if reach <= _FAR else TOO_FEW, meaning=limit, section=section), section
 

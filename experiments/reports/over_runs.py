@@ -36,6 +36,7 @@ _NEGLIGIBLE = 0.05  # Of the largest result of its kind. No seeds are planned fo
 
 def report_over_runs(
     command: str,
+    subject: str,
     steps: Sequence[AtStep],
     headline: Mapping[str, Any],
     diverged: Mapping[str, int],
@@ -99,14 +100,14 @@ def report_over_runs(
     tables |= {"map": labelled(mapped)} if len(mapped) else {}
     tables |= {"findings": labelled(findings.drop(columns=["question", "where"]))} if len(findings) else {}
     models = len(by_run.loc[:, ["run", "step"]].drop_duplicates())
-    sizes = f"{count(len(order), 'run')}, {count(models, 'model')} in all."
+    sizes = count(len(order), "run") + f", {count(models, 'checkpoint')} in all" * (models > len(order)) + "."
     methods = [*main.methods(), BOUNDED_METHOD, *([HOLDING_METHOD] if len(findings) else []), *pooling, *left_out]
     if len(mapped):
         methods.append(run_map.METHOD)
     if len(paired):
         methods.append(f"Conditions are paired by seed, with {ADJUSTMENT} of p at each step; {covers(paired)}.")
     page = Page(
-        f"{command} over seeds",
+        f"{subject or command}, over seeds",
         subtitle=sizes,
         answers=at_most(answers, _MOST_ANSWERS),
         picture=drawn.picture(),
@@ -162,7 +163,7 @@ def _quantity(labels: Mapping[Any, Any], command: str) -> str:
     """What a result's metric is called. That is "value" where another of its keys names the quantity."""
     table, metric = str(labels.get("table", command)), labels["metric"]
     if metric not in ("estimate", "value", SUM):
-        return metric.replace("_", " ")
+        return "change in " * (table == "changes") + metric.replace("_", " ")
     is_named = any(pd.notna(labels.get(key)) for key in QUANTITIES if key != "metric") and table not in _QUANTITIES
     quantity = "value" if is_named else _QUANTITIES.get(table, table)
     return f"{_SUMMED} {quantity}" if metric == SUM else quantity

@@ -32,6 +32,7 @@ ANALYSES = {
     "edit": ("suppression_v1", "value-s1", f"{_TEXT} --site=attention --audit_windows=1"),
     "compress": ("suppression_v1", "value-s1", f"{_TEXT} --methods=rtn3,rtn2"),
     "heads": ("suppression_v1", "value-s1", "--input=prompts.jsonl"),
+    "similarity": ("suppression_v1", "none-s0,none-s1", "--input=results_v1/scored.txt --tokens=256"),
     "lens": ("suppression_v1", "none-s1", "--prompt=one"),
 }
 

@@ -67,6 +67,11 @@ def test_each_runs_numbers_are_those_of_that_run_alone(command):
         for rows in (own.dropna(subset="rank"), own.query("metric == 'sum'")):
             np.testing.assert_allclose(rows.groupby(["method", "layer"])["value"].sum(), alone, atol=1e-9)
         own = own.query("table == 'score'")
+    if command == "ablate":  # Likewise, and its tables have a row for each metric.
+        for name, rows in own.loc[~own["metric"].str.endswith("_sum")].groupby("table"):
+            alone = pd.read_csv(f"alone/{name}.csv").groupby("metric")["estimate"].sum()
+            np.testing.assert_allclose(rows.groupby("metric")["value"].sum(), alone, atol=1e-9)
+        own = own.iloc[:0]
     for (name, metric), rows in own.groupby(["table", "metric"]):
         alone = pd.read_csv(f"alone/{name}.csv")
         rows = rows.drop(columns=["table", "metric"]).rename(columns={**RENAMED, "value": "over_runs"})

@@ -49,6 +49,7 @@ class Ablate(Analysis):
     """A unit is the test set's translations under one ablation."""
 
     name = "ablate"
+    subject = "Translation with heads removed"
     Options = AblateOptions
     headline = (("table", "changes"), ("metric", "bleu"))
 

@@ -45,6 +45,7 @@ _LONGEST_SHOWN = 48  # Rows of a matrix in the report.
 
 class Attribute(Analysis):
     name = "attribute"
+    subject = "Attribution"
     Options = AttributeOptions
     headline = (("table", "aopc"),)
     version = 2

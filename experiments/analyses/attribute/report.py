@@ -127,7 +127,7 @@ def page_over_runs(tables: Tables, page: Page) -> Page:
         answers += [_share(shares.iloc[0], sections[-1])] if len(shares) == 1 else []
     methods = [*[_MASKING] * ("aopc" in of_table), *[_AGREEMENT] * ("agreement" in tables), *page.methods]
     own = {"answers": answers[:6] or page.answers, "picture": picture or page.picture, "methods": methods}
-    return dataclasses.replace(page, title="Attribution over seeds", sections=[*sections, *page.sections], **own)
+    return dataclasses.replace(page, sections=[*sections, *page.sections], **own)
 
 
 def _faithfulness(tables: Tables, text: str) -> tuple[Figure, Section]:

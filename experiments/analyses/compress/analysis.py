@@ -45,6 +45,7 @@ class Compress(Analysis):
     """A unit of work is one model: the dense one, a method's, or a user's copy."""
 
     name = "compress"
+    subject = "Compression"
     Options = CompressOptions
     headline = (("table", "compression"), ("metric", "perplexity_ratio"))
 

@@ -39,6 +39,7 @@ class Decompose(Analysis):
     """A unit is a window of sentences: their files, and their totals."""
 
     name = "decompose"
+    subject = "The terms' shares"
     Options = DecomposeOptions
     headline = (("table", "shares"),)
     version = 2

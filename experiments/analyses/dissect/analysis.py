@@ -23,6 +23,7 @@ class Dissect(Analysis):
     """A unit of work is one model's pass over the text."""
 
     name = "dissect"
+    subject = "An encoder's terms"
     Options = DissectOptions
     headline = (("table", "importance"),)
     version = 2

@@ -37,6 +37,7 @@ class Evaluate(Analysis):
     """A unit of work is one task, or one measurement of the text, under one edit."""
 
     name = "evaluate"
+    subject = "A language model's scores"
     Options = EvaluateOptions
     headline = (("table", "scores"),)
 
@@ -114,6 +115,7 @@ class Evaluate(Analysis):
 
 class Edit(Evaluate):
     name = "edit"
+    subject = "Directional edits"
     Options = EditOptions
     headline = (("table", "edits"), ("metric", "perplexity_ratio"))
 

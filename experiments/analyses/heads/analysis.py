@@ -32,6 +32,7 @@ class Heads(Analysis):
     """A unit is one method on `MOST_ROWS` prompts."""
 
     name = "heads"
+    subject = "The heads' effects"
     Options = HeadsOptions
     headline = (("table", "heads"),)
     follows_matches = True

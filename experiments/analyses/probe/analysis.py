@@ -20,6 +20,7 @@ class Probe(Analysis):
     """A unit of work is one split's terms, or one round of training. Each is fetched when it is needed."""
 
     name = "probe"
+    subject = "Probes of the terms"
     Options = ProbeOptions
     headline = (("table", "scores"), ("labels", "real"))
     version = 2

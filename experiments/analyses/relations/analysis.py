@@ -48,6 +48,7 @@ class Relations(Analysis):
     """A unit of work is one file of a trial: its screening, its outcomes if enough facts are known, or an operator."""
 
     name = "relations"
+    subject = "Linear relations"
     Options = RelationsOptions
     headline = (("table", "relations"), ("method", "lre"))
 

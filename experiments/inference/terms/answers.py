@@ -13,7 +13,7 @@ from ....checkpoints.huggingface.tokenizer.chat import ChatTemplate
 from ..language_model import decode_after
 from ..loop import Inference
 from ..scoring import given_ids
-from ..writing import written_ids
+from ..writing import check_whole, written_ids
 from .backward import Query, check_rule, split_logits
 from .budget import Budget
 from .explanation import PREFIX, SOURCE, Explanation
@@ -116,8 +116,7 @@ def explain(
 
 def check_explaining(by: str, rule: str, max_tokens: int) -> None:
     check_rule(rule)
-    if not isinstance(max_tokens, int | np.integer) or max_tokens < 1:
-        raise InputError(f"max_tokens is a whole number from 1 up, not {max_tokens!r}.")
+    check_whole("max_tokens", 0 if max_tokens is None else max_tokens, 1)
     if by not in ("word", "token"):
         raise InputError(f"a whole answer is explained by word or by token, not by {by!r}. For that, use attribute.")
 
