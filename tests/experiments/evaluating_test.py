@@ -16,9 +16,11 @@ from geomjax.checkpoints.digests import digest
 from geomjax.directional.edits import Edit
 from geomjax.errors import InputError
 from geomjax.experiments.analyses.evaluate import choice, perplexity, retrieval
+from geomjax.experiments.analyses.evaluate.tables import metric_sums
 from geomjax.experiments.analyses.evaluate.windows import cut_windows
 from geomjax.experiments.data.documents import Documents
 from geomjax.experiments.data.questions import Question, read_questions
+from geomjax.experiments.estimates.estimate import estimate
 from geomjax.models.sites import chain
 from tests.experiments.tiny_language_model import CHECKPOINT, END, START, TEXT, Ascii, log_probability, log_softmax
 
@@ -72,6 +74,12 @@ def test_the_paired_interval_is_the_t_interval_of_windows_or_of_documents():
     broken = perplexity.summarise_perplexity(baseline.assign(nll=[np.nan, *after[1:]]), baseline)
     assert (broken.pop("note"), broken.pop("generalises_over")) == ("a score is not finite", "")
     assert np.isnan(list(broken.values())).all()
+
+
+def test_no_interval_reaches_a_perplexity_below_one():
+    scores = pd.DataFrame({"window": [0, 1], "document": 0, "nll": [20.0, 40.0], "tokens": 10})
+    found = estimate(metric_sums("text", "loss", scores, None), by_label=True).iloc[0]
+    assert_allclose([found["low"], found["high"]], [0, scipy.stats.ttest_1samp([2, 4], 0).confidence_interval().high])
 
 
 def test_packed_choices_score_as_they_do_alone():

@@ -1,6 +1,7 @@
 """scores.csv: each task's metrics for several versions of one model, and their change from a baseline."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -40,12 +41,16 @@ def metric_sums(
     """The sums of one score, or of its paired difference from the baseline's. `options` are those of `make_sums`."""
     column, is_change = KINDS[kind].metrics[score], baseline is not None
     totals = scores[column].to_numpy() if baseline is None else change_from(baseline, scores, column, KINDS[kind].key)
+    if score.endswith("accuracy"):
+        bounds = (-1 if is_change else 0, 1)
+    else:
+        bounds = (0, math.inf) if score.endswith("loss") and not is_change else None
+    options |= {"bounds": bounds, "is_change": is_change, "score": score}
     if kind == "text":
-        return window_sums(scores, totals, scores["tokens"], is_change=is_change, score=score, **options)
-    bounds = (-1 if is_change else 0, 1) if score.endswith("accuracy") else None
+        return window_sums(scores, totals, scores["tokens"], **options)
     rows = {"unit": np.arange(len(scores)), "total": totals, "weight": 1}
     units = "questions" if kind == "choice" else "contexts"
-    return make_sums(rows, units, bounds=bounds, is_change=is_change, score=score, **options)
+    return make_sums(rows, units, **options)
 
 
 def score_sums(tasks: Iterable[Scores], key: str) -> pd.DataFrame:
