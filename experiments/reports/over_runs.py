@@ -223,5 +223,5 @@ def _other_tables(everything: Spread, labels: pd.DataFrame) -> Section:
         "For its own page, give the same command its --run and --step, with that folder as --out."
     ]
     tables = list(labels.groupby("table", sort=False)) if "table" in labels else []
-    blocks += [Details(f"Every result: {name}", [_part_of(everything, own).listing()]) for name, own in tables]
+    blocks += [Details(f"The table {name}", [_part_of(everything, own).listing()]) for name, own in tables]
     return Section("Every result", blocks)
