@@ -17,6 +17,7 @@ from .kit import (
     interval_of,
     overall,
     p_cell,
+    p_value,
     span,
     survives,
 )
@@ -62,7 +63,10 @@ def difference_answer(row: Any, about: str, section: Section) -> Answer:
     question = f"Does {row['condition']} differ from {row['baseline']}" + (f" in {about}?" if about else "?")
     meaning = f"the mean difference over {count(int(row['n_runs']), 'seed' if row.get('paired', True) else 'run')}"
     meaning += f"; {count(int(row['n_failed']), 'run')} failed" if row["n_failed"] else ""
-    return Answer(question, difference_verdict(row), _size(row), meaning, section=section)
+    said = difference_verdict(row)
+    if said == TOO_FEW and row["low"] * row["high"] > 0 and pd.notna(row["p_adjusted"]):
+        meaning += f"; but among all comparisons, {p_value(row['p_adjusted'], 'adjusted p')}"
+    return Answer(question, said, _size(row), meaning, section=section)
 
 
 def difference_table(paired: pd.DataFrame, names: list[str], digits: int | None = None) -> pd.DataFrame:

@@ -78,9 +78,11 @@ class OwnRun:
     def answer(self, question: str, section: Section) -> Answer:
         """Under the decoding that the page shows, with any other that answers otherwise."""
         (_, shown), *others = self.by_decoding().items()
-        meaning = "the strongest link, allowing for the pick" + (
-            f"; all lie within ±{WEAK}" if shown.said == NO else ""
-        )
+        meaning = "the strongest link, allowing for the pick"
+        if shown.said == NO:
+            meaning += f"; all lie within ±{WEAK}"
+        elif shown.said == TOO_FEW and shown.found:
+            meaning += "; but the test misses its positive control"
         meaning += "".join(f". Under {name}: {one.said.lower()}" for name, one in others if one.said != shown.said)
         return verdicts.answer_of(question, [shown], meaning, section)
 

@@ -167,7 +167,9 @@ def follows(family: pd.DataFrame, reestimate: Reestimate, among: int, *, is_barr
         return Verdict(CANNOT_TELL, {"note": usual_note(family)})
     bounded = defined.dropna(subset="low")
     clear = defined.loc[is_clear(defined)]
-    candidates = next(rows for rows in (clear, bounded, defined) if len(rows))
+    # A yes is best shown by a series whose interval still excludes zero once it allows for the pick.
+    outlasting = clear.loc[clear["p"] * among < LEVEL]
+    candidates = next(rows for rows in (outlasting, clear, bounded, defined) if len(rows))
     top = largest(candidates, candidates["estimate"].abs())
     covers = "" if bounded.empty else bounded["generalises_over"].mode().iloc[0]
     if is_barred:
