@@ -123,6 +123,8 @@ def _leaders(spread: Spread, means: pd.DataFrame) -> pd.DataFrame:
         is_barred=_is_barred(means),
     ).loc[labels[key].notna().to_numpy()]
     tops = means.loc[means.groupby("family")["estimate"].idxmax()]
+    if key == "term" and "layer" in labels:  # That the input leads before any layer has written is no finding.
+        tops = tops.loc[(tops["depth"] != 0) | ~tops["name"].isin(["input", "target"])]
     values = spread.final.merge(means.loc[:, [*CELL, "family", "name"]])
     own = values.merge(tops.loc[:, CELL]).loc[:, ["family", "run", "series", "value"]]
     leads = values.merge(own, on=["family", "run"], suffixes=("", "_top")).query("series != series_top")

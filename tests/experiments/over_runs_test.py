@@ -276,7 +276,7 @@ def test_an_analysis_is_one_call_that_returns_its_tables():
 def test_the_manuals_new_analysis_gets_everything_from_the_seams():
     module, use = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text("utf-8"), re.DOTALL)[-2:]
     assert len(module.splitlines()) < 80
-    pathlib.Path("sentences.txt").write_text("one two three\ntwo\nthree four five six\n")
+    pathlib.Path("test.txt").write_text("one two three\ntwo\nthree four five six\n")
     names = {"__name__": __name__}
     exec(module + use.replace('"out/lm"', '"suppression_v1"').replace("out/entropy", "out"), names)
     assert len(names["tables"]["variance"]) == 3 * (2 + 1)  # Variants; ranks and their sum.
@@ -287,15 +287,15 @@ def test_the_manuals_new_analysis_gets_everything_from_the_seams():
     model = geomjax.load("suppression_v1", run="none-s0").checkpoint
     attention = model.params["params"]["decoder"]["blocks"]["self_attention"]
     attention["key"] = jax.tree.map(lambda x: 0 * x, attention["key"])
-    found = geomjax.analyse(names["AttentionEntropy"], model, input="sentences.txt")["entropy"]
-    lengths = map(len, model.tokenizer.encode(pathlib.Path("sentences.txt").read_text().splitlines()))
+    found = geomjax.analyse(names["AttentionEntropy"], model, input="test.txt")["entropy"]
+    lengths = map(len, model.tokenizer.encode(pathlib.Path("test.txt").read_text().splitlines()))
     np.testing.assert_allclose(
         found["estimate"], np.concatenate([np.log(np.arange(n) + 1) for n in lengths]).mean(), 1e-5
     )
 
-    pathlib.Path("sentences.txt").write_text("two\n" + "one two " * 200)
+    pathlib.Path("test.txt").write_text("two\n" + "one two " * 200)
     with pytest.raises(InputError, match=r"the text that begins 'one.* tokens, but the model has \d+ positions"):
-        geomjax.analyse(names["AttentionEntropy"], model, input="sentences.txt")
+        geomjax.analyse(names["AttentionEntropy"], model, input="test.txt")
 
 
 @pytest.mark.usefixtures("drawing")

@@ -191,6 +191,12 @@ def layered(**formulas):
     return table.assign(share=values + np.random.default_rng(0).normal(0, 0.01, len(table)))
 
 
+def test_that_the_input_leads_at_layer_zero_is_no_finding(tmp_path):
+    table = layered(input=lambda run, layer: 1 / layer + 0.01 * run, bias=lambda run, layer: 0)
+    geomjax.variance_report(table.assign(layer=table.layer - 1), value="share", by=["layer", "term"], out=tmp_path)
+    assert set(pd.read_csv(tmp_path / "findings.csv")["layer"]) == {1, 2}
+
+
 def test_the_highest_term_holds_only_where_its_lead_does_in_the_next_seed(tmp_path):
     leads = {1: lambda run: 0.3, 2: lambda run: 0.3 - 0.4 * (run == 0), 3: lambda run: 0.04 + 0.6 * (run % 2)}
     table = layered(a=lambda run, layer: 0.2 + leads[layer](run), b=lambda run, layer: 0.2, c=lambda run, layer: 0)

@@ -106,6 +106,7 @@ class Similarity(PairAnalysis):
         data = {"lines": sample.n_lines, "texts": len(sample.texts[0]), "rows": len(sample.types)}
         about = About(
             **data,
+            runs=list(dict.fromkeys(model.run for model in self.found.models)),
             by_word=sample.by_word,
             untrained=self.options.untrained,
             depths=sorted({self._models.stack_of(model).layers for model in self._models.weights}),

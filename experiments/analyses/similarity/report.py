@@ -32,6 +32,7 @@ from ...reports.kit import (
     verdict,
 )
 from ...reports.leading import gap
+from ...reports.spread import digits_for
 from . import figures
 from .activations import EMBEDDING, PROBED_ROWS
 from .tables import BETWEEN, at_last_step
@@ -46,6 +47,7 @@ Part = tuple[Answer, Section]
 class About:
     """What was compared, and on what."""
 
+    runs: Sequence[str]
     lines: int
     texts: int
     rows: int
@@ -78,7 +80,8 @@ def make_page(about: About, tables: Mapping[str, pd.DataFrame]) -> Page:
     answers, sections = [answer for answer, _ in parts], [section for _, section in parts]
     failed = f"{join(about.failed)} failed. Every score from there on is of the survivors."
     methods = _methods(about) + ([run_map.METHOD] if "map" in tables else [])
-    sample = f"{count(about.rows, 'word' if about.by_word else 'token')} of {count(about.texts, 'text')}"
+    who = join(about.runs) if len(about.runs) == 2 else count(len(about.runs), "run")
+    sample = f"{who}, on {count(about.rows, 'word' if about.by_word else 'token')} of {count(about.texts, 'text')}."
     sections.append(Section("Method", _methods(about)))
     return Page(
         "How alike are the runs?",
@@ -111,7 +114,7 @@ def _against_floor(question: str, rows: pd.DataFrame, meaning: str, section: Sec
         return Answer(question, CANNOT_TELL, meaning="the last layer does not vary", section=section)
     records = rows.assign(gain=rows["estimate"] - rows["floor"]).sort_values("gain").to_dict("records")
     least, said = records[0], overall(list(map(_above_floor, records)))
-    meaning += f" in {least['condition']}" * (len(rows) > 1) + f", against {number(least['floor'])} untrained"
+    meaning += f" under {least['condition']}" * (len(rows) > 1) + f", against {number(least['floor'])} untrained"
     return Answer(question, said, interval_of(least), meaning, section=section)
 
 
@@ -160,8 +163,8 @@ def _terms(means: pd.DataFrame) -> list[Part]:
     section = Section("Terms", [figures.by_term(last), Details("Every measure", [Table(table, caption)])])
     gains = (terms["estimate"] - terms["floor"]).groupby(terms["term"]).mean().sort_values()
     top = where(terms, term=gains.index[-1]).iloc[0].to_dict()
-    meaning = f"its CKA in {top['condition']}" if terms["condition"].nunique() > 1 else "its CKA"
-    meaning += f", allowing for the pick, against {number(top['floor'])} untrained"
+    meaning = f"its CKA under {top['condition']}" if terms["condition"].nunique() > 1 else "its CKA"
+    meaning += ", allowing for the pick" * bool(pd.notna(top["low"])) + f", against {number(top['floor'])} untrained"
     top = allowing_for_pick(top, len(gains), (-1, 1))
     said = _above_floor(top)
     if said == YES:
@@ -199,9 +202,8 @@ def _tasks(tests: pd.DataFrame) -> Part:
             said = RUNS_FAILED if row["n_failed"] else TOO_FEW
         else:
             said = YES if row["p"] < 0.05 else NO if row["high"] < _SMALL else TOO_FEW
-        return Answer(
-            question, said, interval_of(row), "CKA within a condition, less that across", section=section
-        ), section
+        size = interval_of(row, digits_for(row))
+        return Answer(question, said, size, "CKA within a condition, less that across", section=section), section
     return Answer(question, CANNOT_TELL, meaning="the last layer does not vary", section=section), section
 
 
