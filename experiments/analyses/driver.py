@@ -69,7 +69,7 @@ def run_analysis(kind: type[Analysis], options: Any, models: Found | Checkpoint 
     with open_store(options.out, kind.name) as store:
         analysis = kind(options, data, _load(models.models[0], options) if isinstance(models, Found) else models)
         outcome = _run(analysis, store, _asked(analysis, _user_code(kind, options)))
-        return _publish(outcome, store, options)
+        return _publish(outcome, store, options, is_of_one_model=True)
 
 
 def _over_pairs(kind: type[PairAnalysis], options: Any, data: Any, found: Found | Checkpoint) -> Tables:
@@ -90,14 +90,15 @@ def _over_pairs(kind: type[PairAnalysis], options: Any, data: Any, found: Found 
         _begin(store, asked, kind, options, (_load(model, options) for model in found.models))
         outcome = analysis.complete(store)
         store.save_tables(outcome.tables)
-        return _publish(outcome, store, options)
+        return _publish(outcome, store, options, is_of_one_model=False)
 
 
-def _publish(outcome: Outcome, store: Store, options: Any) -> Tables:
+def _publish(outcome: Outcome, store: Store, options: Any, *, is_of_one_model: bool) -> Tables:
     page = outcome.page()
     write_page(page, store.results)
     if options.paper or store.has_paper:
-        write_paper(_with_methods(page, outcome), store.manifest | dict(outcome.facts), store.results)
+        page = _with_methods(page, outcome) if is_of_one_model else page
+        write_paper(page, store.manifest | dict(outcome.facts), store.results)
     store.finish(**outcome.facts)
     if outcome.failure:
         raise InputError(outcome.failure)

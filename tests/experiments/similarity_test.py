@@ -201,6 +201,9 @@ def test_tasks_steps_and_a_failed_run(runs_of, text, tmp_path):
         assert test["p"] == pytest.approx(1 / 35)
         assert sign * (test["within"] - test["across"]) == pytest.approx(test["estimate"])
         assert test["within"] > 0
+    methods = (out / "paper/methods.tex").read_text()
+    assert "over new seeds" in methods
+    assert "weights fixed" not in methods
     assert {"terms.pdf", "map.pdf", "history.pdf"} <= {path.name for path in (out / "figures").iterdir()}
 
 

@@ -46,7 +46,8 @@ def _training(manifest: Manifest) -> Iterator[str]:
     flags = manifest.get("flags", {})
     if "steps" not in flags and "seeds" not in flags:
         return
-    text = f"We trained {_MODELS.get(manifest.get('kind', ''), 'models')}"
+    models = _MODELS.get(manifest.get("kind", ""), "models")
+    text = f"We trained {'masked ' * (flags.get('objective') == 'masked')}{models}"
     if tasks := [task.partition("=")[0] for task in flags.get("task") or [] if isinstance(flags["task"], list)]:
         text += f" on {count(len(set(tasks)), 'task')} ({join(dict.fromkeys(tasks), _ALL)})"
     if "steps" in flags:
