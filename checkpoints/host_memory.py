@@ -33,7 +33,7 @@ def _limits() -> list[int]:
 
 
 def return_freed_memory() -> None:
-    """glibc would keep the buffers that weights passed through, which lie between the weights."""
+    """glibc would keep freed buffers, such as those that weights passed through, if they lie between others."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -24,6 +24,7 @@ from etils import epath
 
 from geomjax.errors import InputError
 
+from .host_memory import return_freed_memory
 from .paths import is_url
 from .storage import read_json, save_json
 
@@ -188,6 +189,7 @@ class Writer:
             self._manager.wait_until_finished()
         except (OSError, ValueError) as error:
             raise self._failure(error) from error
+        return_freed_memory()  # Or each checkpoint would leave most of its size behind, in its threads' heaps.
         while len(self._resumable) > _RESUMABLE_STEPS:
             step = self._resumable.pop(0)
             if jax.process_index() == 0 and step not in kept_steps(self._folder):

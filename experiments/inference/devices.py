@@ -154,7 +154,7 @@ def _share_one_heap() -> None:
 def _trim_after_compiling(event: str, duration_secs: float, **_: object) -> None:
     """The compiler leaves its memory in pieces too small for any array."""
     if event.endswith("backend_compile_duration"):
-        ctypes.CDLL(None).malloc_trim(0)
+        host_memory.return_freed_memory()
 
 
 def on_cpu() -> bool:

@@ -28,6 +28,7 @@ from .trainer import Trainer, loops
 _LOG = logging.getLogger(__name__)
 
 _NEVER_RECOMPUTED = 0.3  # A generous share of a step's activations.
+_SPARE = 0.8  # The share of the memory that training plans for.
 
 Saved = Callable[[Group, int], None]  # Is told of each checkpoint as it begins to be written.
 
@@ -44,8 +45,8 @@ def runs_that_fit(data: TrainingData, hardware: Hardware) -> int:
                 f"{devices.device_memory() / 2**30:.1f}. Leave out --runs_at_once, so they take turns; or {smaller}."
             )
         return hardware.runs_at_once
-    state, working, room = _memory(data, hardware)
-    if state + working / jax.device_count() > room:
+    (state, working, room), count = _memory(data, hardware), _usable_devices(data)
+    if state + working / count > room:
         needed = (state + working) / 2**30
         raise InputError(
             f"one run needs about {needed:.1f} GiB, and a device has {room / 2**30:.1f} to spare. Lower "
@@ -53,7 +54,7 @@ def runs_that_fit(data: TrainingData, hardware: Hardware) -> int:
         )
     each = int((room - working) // state if loops(hardware) else room // (state + working))
     # Where not even one run fits a device, fewer runs than devices split their batches.
-    together = each * jax.device_count() if each > 0 else 1
+    together = each * count if each > 0 else 1
     if together < len(data.runs):
         _LOG.info(f"{len(data.runs)} runs are too many for the memory, so they take turns, {together} at a time.")
     return together
@@ -74,7 +75,7 @@ def check_disk(stored: StudyCheckpoints, data: TrainingData, plan: RunOptions, c
 def fitted(hardware: Hardware, data: TrainingData) -> Hardware:
     """Turns rematerialisation on where a run would not fit without it."""
     state, working, room = _memory(data, hardware)
-    if hardware.rematerialise or state + working / jax.device_count() <= room:
+    if hardware.rematerialise or state + working / _usable_devices(data) <= room:
         return hardware
     _LOG.info("To fit in memory, each block's activations are computed twice.")
     return dataclasses.replace(hardware, rematerialise=True)
@@ -82,17 +83,36 @@ def fitted(hardware: Hardware, data: TrainingData) -> Hardware:
 
 def _memory(data: TrainingData, hardware: Hardware) -> tuple[float, float, float]:
     """Bytes: of one run's state, of what its step needs besides, and that a device has for those."""
-    # Weights and two moments, and the copy that is being saved. On a CPU, their next values share that memory too.
-    state, working = 3 * data.weight_bytes * (3 if devices.on_cpu() else 2), data.working_bytes
+    working = data.working_bytes
     if hardware.rematerialise:  # One block's activations stay, and each block's input, and the logits.
         config, gradients = data.description.config, 2 * data.weight_bytes
         blocks = sum(stack.layers for stack in (config.encoder, config.decoder) if stack)
         working = min(working, gradients + (working - gradients) * (1 / blocks + _NEVER_RECOMPUTED))
-    return state, working, 0.8 * devices.device_memory() - data.shared_bytes
+    room = _SPARE * devices.device_memory() * jax.device_count() / _usable_devices(data) - data.shared_bytes
+    return _state_bytes(data), working, room
+
+
+def _state_bytes(data: TrainingData) -> float:
+    """Weights and two moments, and the copy that is being saved.
+
+    On a CPU, the same memory holds the step's own copies of them, and the buffers of the files.
+    """
+    return 3 * data.weight_bytes * (5 if devices.on_cpu() else 2)
+
+
+def _usable_devices(data: TrainingData) -> int:
+    """A host's cores share its memory, so where each cannot have a run of its own, fewer serve as devices."""
+    count = jax.device_count()
+    if not devices.on_cpu() or jax.process_count() > 1:
+        return count
+    one_run = _state_bytes(data) + data.working_bytes + data.shared_bytes
+    return max(1, min(count, int(_SPARE * devices.device_memory() * count // one_run)))
 
 
 def _devices_for(group: Group, data: TrainingData, hardware: Hardware) -> Sequence[Any]:
     """Each core that becomes a device needs its own working memory."""
+    if jax.device_count() > 1:
+        return jax.devices()[: _usable_devices(data)]
     state, working, room = _memory(data, hardware)
     further = (room - len(group.runs) * state - working) // (working + data.shared_bytes)
     return devices.for_runs(len(group.runs), most=1 + int(further))
@@ -146,6 +166,7 @@ def train_group(
             step, scalars, diverged_at = snapshot.step, snapshot.scalars, snapshot.diverged_at
             log.add(group.runs, step, scalars, diverged_at)  # First, so that no checkpoint lacks its rows.
             trainer.save(writer, snapshot)
+            del snapshot  # Or its copy of every weight and moment would stay until the next checkpoint.
             saved(group, step)
             for run, broke_at in zip(group.runs, diverged_at, strict=True):
                 if broke_at > done:

@@ -177,8 +177,8 @@ class Trainer:
                 if waiting:
                     yield waiting()
                     waiting = None
-            own = state if last == checkpoints[-1] else _copied(state)
-            waiting, done = self._snapshot(last, last - done, own, summaries), last
+            waiting = self._snapshot(last, last - done, state if last == checkpoints[-1] else _copied(state), summaries)
+            done = last
         for count, _ in jax.block_until_ready(running):
             advanced(count)
         if waiting:

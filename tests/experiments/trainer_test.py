@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import types
+import weakref
 
 import jax
 import numpy as np
@@ -68,6 +69,26 @@ def test_a_run_that_would_not_fit_is_rematerialised_before_it_is_refused(memory,
     else:
         assert hardware == dataclasses.replace(Hardware(), rematerialise=rematerialises)
         assert groups.runs_that_fit(data, hardware) >= 1
+
+
+@pytest.mark.parametrize(("host", "devices_used", "together"), [(40_000, 8, 16), (8_000, 3, 3), (2_500, 1, 1)])
+def test_cores_that_cannot_each_hold_a_run_pool_their_memory(host, devices_used, together, monkeypatch):
+    monkeypatch.setattr(jax, "device_count", lambda: 8)
+    monkeypatch.setattr(jax, "devices", lambda: list(range(8)))
+    monkeypatch.setattr(devices, "device_memory", lambda: host // 8)
+    sizes = {"weight_bytes": 100, "working_bytes": 300, "shared_bytes": 0}
+    data = types.SimpleNamespace(description=types.SimpleNamespace(config=CONFIG, start=None), runs=[0] * 99, **sizes)
+    assert groups.fitted(Hardware(), data) == Hardware()
+    assert groups.runs_that_fit(data, Hardware()) == together
+    assert len(groups._devices_for(None, data, Hardware())) == devices_used
+
+
+def test_a_checkpoints_copy_is_let_go_once_it_is_saved():
+    one = trainer(Hardware())
+    snapshots = one.train(one.start(), 0, [1, 2, 3])
+    first = weakref.ref(jax.tree.leaves(next(snapshots).state)[0])
+    next(snapshots)
+    assert first() is None
 
 
 def test_from_python_all_cores_train_and_programs_are_cached_but_jax_is_left_as_it_was(tmp_path):
