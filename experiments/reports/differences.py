@@ -1,6 +1,7 @@
 """Paired differences between conditions, as answers and a section."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -35,7 +36,7 @@ def report_differences(
     """
     paired = paired.assign(margin=list(seed_sd))
     rows = paired.to_dict("records")
-    names = [", ".join(filter(None, [f"{row['condition']} − {row['baseline']}", about(row)])) for row in rows]
+    names = [", ".join(filter(None, [difference_name(row), about(row)])) for row in rows]
     caption = "Each condition less its baseline."
     section = Section("Paired differences", [text, Table(difference_table(paired, names), caption)])
     if len(rows) <= _MOST_ANSWERS:
@@ -46,6 +47,10 @@ def report_differences(
     meaning = f"the largest difference, allowing for the pick: {names[place]}"
     top = allowing_for_pick(top, len(rows))
     return [Answer("Do the conditions differ?", verdict, _size(top), meaning, section=section)], section
+
+
+def difference_name(row: Any) -> str:
+    return f"{_spaced(row['condition'])} − {_spaced(row['baseline'])}"
 
 
 def difference_verdict(row: Any) -> str:
@@ -60,7 +65,8 @@ def difference_verdict(row: Any) -> str:
 
 
 def difference_answer(row: Any, about: str, section: Section) -> Answer:
-    question = f"Does {row['condition']} differ from {row['baseline']}" + (f" in {about}?" if about else "?")
+    condition, baseline = _spaced(row["condition"]), _spaced(row["baseline"])
+    question = f"Does {condition} differ from {baseline}" + (f" in {about}?" if about else "?")
     meaning = f"the mean difference over {count(int(row['n_runs']), 'seed' if row.get('paired', True) else 'run')}"
     meaning += f"; {count(int(row['n_failed']), 'run')} failed" if row["n_failed"] else ""
     said = difference_verdict(row)
@@ -88,6 +94,11 @@ def difference_table(paired: pd.DataFrame, names: list[str], digits: int | None 
         }
 
     return pd.DataFrame(map(cells, names, paired.to_dict("records")))
+
+
+def _spaced(condition: object) -> str:
+    """With a space between its settings, so that a line never breaks inside a number."""
+    return re.sub(r"\+(?=\w+=)", ", ", str(condition))
 
 
 def _size(row: Any) -> str:

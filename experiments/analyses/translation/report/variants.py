@@ -7,13 +7,13 @@ from .....stats.bounds import Bounds
 from ....conditions import without_order
 from ....estimates.differences import against_baseline, by_seed, every_pair, paired_differences
 from ....estimates.frames import stacked
-from ....reports.differences import difference_answer, difference_table
+from ....reports.differences import difference_answer, difference_name, difference_table
 from ....reports.kit import Block, Curves, Figure, Intervals, Names, Note, Section, Table, interval_of, palette
 from ....store.kinds import VARIANTS
 from . import missing
 from .part import Part
 from .study import Study, score_name
-from .verdicts import LEVEL, Row
+from .verdicts import LEVEL
 
 _TITLE = "Paired differences"
 _QUESTION = "Do the variants differ?"
@@ -56,7 +56,7 @@ def compare_variants(study: Study) -> Part:
         f" The {len(differences)} comparisons at the last step are one family: p is adjusted by Holm's method, and the "
         "joint intervals are Bonferroni's."
     )
-    listing = difference_table(judged, list(map(_name, judged.to_dict("records"))), _DIGITS)
+    listing = difference_table(judged, list(map(difference_name, judged.to_dict("records"))), _DIGITS)
     listing.insert(len(listing.columns) - 2, "sd of one seed's", differences["sd"].to_numpy())
     own = pd.DataFrame(
         {"variant": row["variant"], "mean [95%]": interval_of(row, _DIGITS), "sd": seed_sd[row["variant"]]}
@@ -102,16 +102,15 @@ def _seed_differences(final: pd.DataFrame, variant: str, baseline: str) -> pd.Se
     return (wide.loc[:, variant] - wide.loc[:, baseline]).dropna()
 
 
-def _name(row: Row) -> str:
-    return f"{row['condition']} − {row['baseline']}"
-
-
 def _figures(
     final: pd.DataFrame, differences: pd.DataFrame, by_step: pd.DataFrame, score: str
 ) -> tuple[Figure, Figure]:
     """The differences at the last step, and over training."""
     rows, baseline = differences.to_dict("records"), differences["baseline"].iloc[0]
-    seeds = {_name(row): _seed_differences(final, row["condition"], row["baseline"]).to_frame("value") for row in rows}
+    seeds = {
+        difference_name(row): _seed_differences(final, row["condition"], row["baseline"]).to_frame("value")
+        for row in rows
+    }
     single = pd.concat(seeds, names=["comparison"]).reset_index()
     last = stacked({"last step": differences.assign(comparison=list(seeds)), "one seed": single}, "mark")
     panels = [
