@@ -28,9 +28,13 @@ def answers(tables: Sequence[pd.DataFrame], sections: Sequence[Section], operato
             Answer(question, token_label(last["prediction"]), number(last["probability"]), meaning, section=section)
         )
         read = best.loc[(best["lens"] == "attribute") & (best["layer"] == operator_layer)]
-        for row in read.nlargest(1, "probability").to_dict("records"):
+        # An operator gives one and the same object for tokens that are no subject, often very surely.
+        shares = read["prediction"].value_counts(normalize=True)
+        usual = shares.index[(shares > 0.5) & (shares < 1)]
+        for row in read.loc[~read["prediction"].isin(usual)].nlargest(1, "probability").to_dict("records"):
             question = f"What does the operator read most surely in it, at layer {operator_layer}?"
-            meaning = f"its probability, at the token {token_label(row['token'])}"
+            meaning = f"its probability, at the token “{token_label(row['token'])}”"
+            meaning += "".join(f"; apart from {token_label(one)}, which it reads at most tokens" for one in usual)
             found.append(
                 Answer(question, token_label(row["prediction"]), number(row["probability"]), meaning, section=section)
             )
