@@ -59,6 +59,7 @@ def test_each_runs_numbers_are_those_of_that_run_alone(command):
         == "estimate low high next_low next_high seed_sd n_runs generalises_over note n_failed"
     )
     assert variance["n_runs"].max() == 2
+    assert command != "probe" or "with shuffled labels" in page()
     assert variance["generalises_over"].str.startswith("new seeds and ").any()
 
     own = by_run.loc[by_run["run"] == ANALYSES[command][1]].iloc[:, 4:].drop(columns="variant", errors="ignore")

@@ -6,12 +6,17 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import pandas as pd
+from etils import epath
+
 from ....checkpoints.bundle import Checkpoint
+from ....checkpoints.references import Found, ModelReference
 from ...data.senses import keys_beside
+from ...reports.kit import Page
 from ..base import Analysis, Outcome, Saved, Unit
 from .extraction import Arrays
 from .options import ProbeOptions
-from .report import make_page
+from .report import make_page, page_over_runs
 from .splits import Splits, read_splits
 from .tasks import run_task
 
@@ -50,6 +55,17 @@ class Probe(Analysis):
         }
         page = functools.partial(make_page, probes, self.options.short_name, self.options.task)
         return Outcome(tables | {"predictions.parquet": probes.predictions}, page, lambda: [probes.sums], facts)
+
+    @classmethod
+    def between_runs(
+        cls,
+        options: Any,
+        found: Found,
+        folder_of: Callable[[ModelReference], epath.Path],
+        tables: dict[str, Any],
+        page: Page,
+    ) -> tuple[dict[str, pd.DataFrame], Page]:
+        return tables, page_over_runs(tables["variance"], page)
 
     def _arrays(self, kind: str, key: str, compute: Callable[[], Arrays]) -> Arrays:
         self._fetched[kind] += 1

@@ -1,8 +1,11 @@
 """The page of `geomjax probe`."""
 
+import dataclasses
+
 import pandas as pd
 
 from ...estimates.differences import ADJUSTMENT
+from ...estimates.frames import groups_of, where
 from ...reports.kit import (
     NO,
     YES,
@@ -17,6 +20,7 @@ from ...reports.kit import (
     covers,
     interval_of,
     number,
+    overall,
     p_cell,
     too_few,
     verdict,
@@ -31,6 +35,7 @@ _TASKS = {"words": "Masked words", "senses": "Word senses", "labels": "Token lab
 _PROBES = {"head": "The model's own head", "learned": "A learned linear probe", "neighbours": "Nearest neighbours"}
 _METRICS = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
 _FEW_WORDS = 1000
+_MOST_ANSWERS = 6
 _SMALL = 0.01  # A smaller gain in score is of no interest.
 
 
@@ -80,6 +85,23 @@ def make_page(probes: Probes, model: str, task: str) -> Page:
         sections=sections,
         methods=methods,
     )
+
+
+def page_over_runs(variance: pd.DataFrame, page: Page) -> Page:
+    """First says whether each probe reads anything, since differences between subsets mean nothing otherwise."""
+    rows = where(variance, table="scores", subset=WHOLE).dropna(subset="estimate")
+    answers = []
+    for name, of_probe in rows.groupby("probe", sort=False):
+        of_groups = (own.drop_duplicates("labels", keep="last") for _, own in of_probe.groupby(groups_of(of_probe)))
+        scores = [own.set_index("labels").to_dict("index") for own in of_groups]
+        pairs = [(own["real"], own["shuffled"]) for own in scores if {"real", "shuffled"} <= own.keys()]
+        if pairs:
+            said = overall([verdict(*gap(*pair), side="above", margin=_SMALL) for pair in pairs])
+            real, shuffled = min(pairs, key=lambda pair: pair[0]["estimate"] - pair[1]["estimate"])
+            meaning = f"its {_METRICS[real['score']]}, against {number(shuffled['estimate'], 3)} with shuffled labels"
+            question = f"Can {_PROBES[str(name)].lower()} read the embedding?"
+            answers.append(Answer(question, said, interval_of(real, 3), meaning, section=page.sections[-1]))
+    return dataclasses.replace(page, answers=[*answers, *page.answers][:_MOST_ANSWERS])
 
 
 def _one_probe(probes: Probes, name: str) -> tuple[Section, list[Answer]]:
