@@ -65,7 +65,7 @@ def for_each_token(vector: Float[Array, " D"], shape: tuple[int, ...]) -> Float[
 def _for_each_token_jvp(shape: tuple[int, ...], primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # With one row of ones, XLA would make a sum of the product again.
     ones = jnp.ones((2, math.prod(shape[:-1])), tangents[0].dtype)
-    outer = jnp.einsum("kn,kd->nd", ones, jnp.pad(tangents[0][None], [(0, 1), (0, 0)]), precision="highest")
+    outer = jnp.einsum("kn,kd->nd", ones, jnp.pad(tangents[0][None], [(0, 1), (0, 0)]))
     return for_each_token(*primals, shape), outer.reshape(shape)
 
 

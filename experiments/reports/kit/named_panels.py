@@ -26,7 +26,6 @@ _GAP = 0.45  # Between two blocks, in rows.
 _LONGEST_LABEL = 72  # Characters.
 _CELL_POINTS = 6.3  # The size of the text in a cell.
 _NUMBER_INCHES = 0.25  # The width of a cell that holds a number.
-_FAINT = 0.05  # Within this share of the scale, a cell looks empty.
 _DARK = 0.58  # From this share of the scale on, a cell's text is white.
 
 
@@ -210,7 +209,7 @@ class HeatMap(_NamedRows):
 
         shows_numbers = self.has_numbers and cell >= _NUMBER_INCHES
         # In grey, the two ends of a signed scale are equally dark.
-        is_dashed = (values < _FAINT * min(self.limits[0], 0)) & (medium.is_print and not shows_numbers)
+        is_dashed = (values < 0) & (medium.is_print and not shows_numbers)
         inks = np.where(abs(values) > _DARK * self.limits[1], "white", INK)
         axes.scatter(places[is_dashed, 0], places[is_dashed, 1], 9, list(inks[is_dashed]), marker="_", linewidths=0.7)
         texts = self.rows[self.text] if self.text else [_short(value) if shows_numbers else "" for value in values]
