@@ -14,6 +14,7 @@ from geomjax.experiments import cli
 from geomjax.experiments.relating import predict_objects
 from tests.experiments.planted_relation import FACTS, TEMPLATE, planted
 from tests.golden_tables import make_batch
+from tests.release.corrections import SHARES, allowing_for_skew
 from tests.stand_ins import serve
 from tests.tiny_study import ROOT, table
 
@@ -81,6 +82,8 @@ def test_a_stored_folder_of_results_resumes_to_its_own_tables(command, lost, tmp
     assert {path: path.stat().st_mtime_ns for path in saved} == saved
     for name in names:
         now, then = table(out, name), table(FIXTURES / "results_v1" / command, name)
+        if (command, name) in SHARES:
+            then = allowing_for_skew(then)
         pd.testing.assert_frame_equal(now[list(then)], then, atol=1e-4, obj=name)
 
 

@@ -286,7 +286,10 @@ def test_a_failed_background_save_surfaces_and_loses_nothing(copy, flags):
     process = start("train", f"--out={copy}", *flags)
     while "training pairs" not in process.stderr.readline():
         assert process.poll() is None
-    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (12_000, 12_000))
+    limit = (
+        2 * (copy / "manifest.json").stat().st_size
+    )  # The manifest must fit, so that it is the checkpoint that fails.
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (limit, limit))
     _, messages = process.communicate()
     assert process.returncode == 2, messages
     assert "cannot save a checkpoint" in messages

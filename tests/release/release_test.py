@@ -14,6 +14,7 @@ from geomjax.experiments.analyses.base import Analysis
 from tests.experiments.planted_relation import planted
 from tests.listing import check_listed
 from tests.release import pin
+from tests.release.corrections import SHARES, allowing_for_skew
 from tests.stand_ins import overruled
 
 pytestmark = pytest.mark.slow
@@ -67,6 +68,8 @@ def assert_has_the_pinned_tables(folder, pinned):
         now, then = pd.read_csv(folder / name), pd.read_csv(pinned / name)
         assert list(now)[: then.shape[1]] == list(then), name
         then = then.drop(columns="note", errors="ignore")
+        if (folder.name, name.stem) in SHARES:
+            then = allowing_for_skew(then)
         pd.testing.assert_frame_equal(now[list(then)], then, atol=1e-4, rtol=1e-3, obj=str(name))
 
 

@@ -45,7 +45,7 @@ def metric_sums(
         bounds = (-1 if is_change else 0, 1)
     else:
         bounds = (0, math.inf) if score.endswith("loss") and not is_change else None
-    options |= {"bounds": bounds, "is_change": is_change, "score": score}
+    options = {"bounds": bounds, "is_change": is_change, "score": score, **options}
     if kind == "text":
         return window_sums(scores, totals, scores["tokens"], **options)
     rows = {"unit": np.arange(len(scores)), "total": totals, "weight": 1}

@@ -71,7 +71,8 @@ def write_report(
         if paper or store.has_paper:
             write_paper(page, tables.manifest, store.results)
         for name, table in results.items():
-            save_table(last(last(table, NEXT_SEED), ["n_failed"]), store.results / f"{name}.csv")
+            ordered = last(last(table, NEXT_SEED), ["n_failed", "family_low", "family_high"])
+            save_table(ordered, store.results / f"{name}.csv")
         path = folder / write_page(page, store.results).name
     _LOG.info("Wrote %s.", path)
     return path
