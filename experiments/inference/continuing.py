@@ -1,5 +1,6 @@
 """Continuations of prompts of any length, each ended where its caller says."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,7 +42,7 @@ def continue_until(
         return [*prompts[number], *written[number]]
 
     def padded(ids: Ids) -> int:
-        return min(padded_length(len(ids)), positions or padded_length(len(ids)))
+        return min(padded_length(len(ids)), positions or sys.maxsize)
 
     waiting = [number for number in range(len(prompts)) if not is_finished(number, written[number])]
     while waiting:

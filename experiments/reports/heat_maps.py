@@ -37,6 +37,13 @@ def heat_map(
     return Figure(name, caption, [panel])
 
 
+def map_of_heads(name: str, caption: str, heads: pd.DataFrame, scale: str) -> Figure:
+    """`heads` has a row for each layer and head, with its estimate."""
+    grid = heads.pivot(index="layer", columns="head", values="estimate")
+    rows, columns = ("layer", list(map(str, grid.index))), ("head", list(map(str, grid.columns)))
+    return heat_map(name, caption, grid.to_numpy(float), rows=rows, columns=columns, scale=scale)
+
+
 def answer_figure(name: str, caption: str, cells: pd.DataFrame, scale: str) -> Figure:
     """An explanation's matrix: what was read runs down, and what was predicted runs across."""
     largest = float(np.abs(cells["contribution"].to_numpy()).max()) or 1

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...reports.heat_maps import heat_map
+from ...reports.heat_maps import map_of_heads
 from ...reports.kit import (
     NO,
     YES,
@@ -102,13 +102,10 @@ def missed_heads(changes: pd.DataFrame, section: Section) -> list[Answer]:
 
 
 def _maps(changes: pd.DataFrame) -> list[Figure]:
-    maps = []
-    for kind, rows in changes.groupby("attention", sort=False):
-        grid = rows.pivot(index="layer", columns="head", values="estimate")
-        axes: Any = {"rows": ("layer", list(map(str, grid.index))), "columns": ("head", list(map(str, grid.columns)))}
-        caption = f"The change in BLEU without each head of {kind}."
-        maps.append(heat_map(f"changes-{kind}", caption, grid.to_numpy(float), scale="change in BLEU", **axes))
-    return maps
+    return [
+        map_of_heads(f"changes-{kind}", f"The change in BLEU without each head of {kind}.", rows, "change in BLEU")
+        for kind, rows in changes.groupby("attention", sort=False)
+    ]
 
 
 def _examples(translations: pd.DataFrame, name: str) -> Section:

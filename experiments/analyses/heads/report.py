@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...reports.heat_maps import heat_map
+from ...reports.heat_maps import map_of_heads
 from ...reports.kit import (
     YES,
     Answer,
@@ -144,12 +144,5 @@ def _scale(method: str) -> str:
 
 
 def _map(method: str, kind: str, rows: pd.DataFrame) -> Figure:
-    grid = rows.pivot(index="layer", columns="head", values="estimate")
-    return heat_map(
-        f"heads-{method}-{kind}",
-        f"Each head of {kind.replace('_', '-')}, by {_METHODS[method][0].lower()}: the mean over prompts.",
-        grid.to_numpy(),
-        rows=("layer", list(map(str, grid.index))),
-        columns=("head", list(map(str, grid.columns))),
-        scale=_scale(method),
-    )
+    caption = f"Each head of {kind.replace('_', '-')}, by {_METHODS[method][0].lower()}: the mean over prompts."
+    return map_of_heads(f"heads-{method}-{kind}", caption, rows, _scale(method))

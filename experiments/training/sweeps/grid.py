@@ -62,7 +62,7 @@ class Point:
 
 def list_jobs(sweep: epath.Path, flags: Mapping[str, object]) -> None:
     """Writes the manifest of jobs/, with the notes and Slurm's logs that it holds by now."""
-    if files := matching(jobs := sweep / "jobs", "*.finished.json", "*.job.json", "logs/[!.]*"):
+    if files := matching(jobs := sweep / "jobs", "*.finished.json", "*.job.json", "logs/*"):
         write_manifest(jobs, flags=flags, inputs={}, command="sweep")
         list_files(jobs, files)
 
