@@ -14,7 +14,7 @@ from geomjax.directional.suppression import split_off_edit, with_gate
 from geomjax.models import Batch, Transformer, TransformerConfig
 from geomjax.models.head import Head
 from geomjax.token_loss import total_loss
-from geomjax.training import Condition, Objective, Scalar, cross_entropy
+from geomjax.training import Condition, Objective, Scalar, cross_entropy, global_norm
 
 
 class Examples(NamedTuple):
@@ -69,7 +69,11 @@ class Recipe:
     def _optimiser(self) -> optax.GradientTransformation:
         """Checkpoints store its state under optax's key paths, so this chain may not change."""
         adamw = optax.adamw(lambda done: self.rate(done + 1), b2=self.adam_beta2, weight_decay=self.weight_decay)
-        return optax.chain(optax.clip_by_global_norm(self.clip_norm), adamw)
+        return optax.chain(optax.stateless(self._clipped), adamw)
+
+    def _clipped(self, gradients: Any, _: Any) -> Any:
+        """As `optax.clip_by_global_norm`, but with the norm that the step takes anyway."""
+        return optax.tree.scale(jnp.minimum(1, self.clip_norm / global_norm(gradients)), gradients)
 
     def _initial(self, config: TransformerConfig, key: Array) -> Any:
         params = self._zero_embedding(config, Transformer(config).initial_params(key))

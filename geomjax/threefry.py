@@ -6,27 +6,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, UInt32
+from jaxtyping import Array, Int, UInt32
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
 
 
-def random_words(key: Array, shape: tuple[int, ...]) -> UInt32[Array, "..."]:
-    """What `jax.random.bits` gives for a default key. On a CPU, that makes five passes over two arrays."""
+def random_words(key: Array, streams: Int[Array, " S"], shape: tuple[int, ...]) -> UInt32[Array, "S ..."]:
+    """Independent draws of one shape, by number. Stream 0 is what `jax.random.bits` gives, in five passes on a CPU.
+
+    The number is the counter's upper word. A key folded for each draw would cost the compiler a loop of its own.
+    """
     size, words = math.prod(shape), jax.random.key_data(key)
     half = -(-size // 2)
-    # XLA stores what leaves a loop. Anything else it would draw again for each use.
-    halves = lax.map(
-        lambda first: _encrypted(words, first + lax.iota(jnp.uint32, half)), np.array([0, half], np.uint32)
-    )
-    return halves.ravel()[:size].reshape(shape)
+
+    def draw(number: Array) -> Array:
+        stream, first = streams[number // 2].astype(jnp.uint32), number % 2 * half
+        return _encrypted(words, stream, first + lax.iota(jnp.uint32, half))
+
+    # XLA stores what leaves a loop, so even one stream takes two turns. Anything else it would draw again for each use.
+    halves = lax.map(draw, jnp.arange(2 * len(streams), dtype=jnp.uint32))
+    return halves.reshape(len(streams), -1)[:, :size].reshape(len(streams), *shape)
 
 
 @jax.jit
-def _encrypted(key: UInt32[Array, " K"], counters: UInt32[Array, " N"]) -> UInt32[Array, " N"]:
+def _encrypted(key: UInt32[Array, " K"], upper: UInt32[Array, ""], lower: UInt32[Array, " N"]) -> UInt32[Array, " N"]:
     keys = key[0], key[1], key[0] ^ key[1] ^ _PARITY
-    left, right = jnp.full_like(counters, keys[0]), counters + keys[1]
+    left, right = jnp.full_like(lower, upper + keys[0]), lower + keys[1]
     for group in range(1, 6):
         for bits in _ROTATIONS[(group - 1) % 2]:
             left += right

@@ -16,6 +16,7 @@ from geomjax.precision import full_precision
 Scalar = Float[Array, ""]
 Condition = Mapping[str, Any]  # The scalars that differ among the runs of one call, such as the learning rate.
 GRADIENT_NORM = "|gradient|"  # Its name among a step's scalars.
+_JOINED = 2**16  # The most elements of an array that is copied to save compiling.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,11 +84,19 @@ def train_step(
     rule = objective.optimiser(condition)
     updates, optimiser = update(rule, gradients, state.optimiser, state.params, loss, lambda at: loss_at(at)[0])
     params = optax.apply_updates(state.params, updates)
-    norm = optax.tree.norm(gradients)
-    size = optax.tree.norm(params) if skips_bad_steps(optimiser) else loss + norm
+    norm = global_norm(gradients)
+    size = global_norm(params) if skips_bad_steps(optimiser) else loss + norm
     breaks_now = (state.progress.diverged_at == 0) & ~jnp.isfinite(size)
     progress = Progress(step, jnp.where(breaks_now, step, state.progress.diverged_at))
     return RunState(params, optimiser, progress), {"loss": loss, **logs, GRADIENT_NORM: norm}
+
+
+def global_norm(tree: Any) -> Scalar:
+    """Small arrays are joined first, since each sum is several kernels to compile."""
+    leaves = jax.tree.leaves(tree)
+    small = [leaf.ravel() for leaf in leaves if leaf.size <= _JOINED]
+    joined = [jnp.concatenate(small)] if small else []
+    return optax.tree.norm([*joined, *(leaf for leaf in leaves if leaf.size > _JOINED)])
 
 
 def update(

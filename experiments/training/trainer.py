@@ -24,6 +24,7 @@ from geomjax.training import (
 )
 
 from ...checkpoints import orbax_store
+from ...checkpoints.host_memory import usable_cores
 from ...checkpoints.study import Group, Record, Run
 from ..conditions import STREAM_SEEDS
 from ..inference import devices
@@ -77,15 +78,14 @@ class Trainer:
         # at every turn. There a program takes one step, and the host queues a dispatch's steps without waiting.
         self._is_stepwise = not (self._loop and devices.on_cpu())
         self._numbers = mesh.share(list(np.arange(STEPS_A_DISPATCH + 1, dtype=np.int32)))
-        self._compiling: dict[Any, concurrent.futures.Future] = {}
+        self._compiling: list[concurrent.futures.Future] = []
         self._start = mesh.map(self._start_one, loop=self._loop, options=devices.compiler_options(runs_once=True))
         self._advance = mesh.map(self._advance_one, loop=self._loop, donate=True, options=devices.compiler_options())
         self._evaluate = mesh.map(self._evaluate_one, loop=self._loop, options=devices.compiler_options())
         self._scored = mesh.map(lambda state, *_: (scored_params(state), None), loop=self._loop)
 
     def start(self) -> RunState:
-        if compiling := self._compiling.pop("start", None):
-            compiling.result()
+        self._wait_for_programs()  # The state would add to the compiler's memory, which is the peak for a small model.
         return self._start(*self._start_arguments(self.mesh.share(self.objective.inherited)))[0]
 
     def traced(self, done: int) -> list[Any]:
@@ -101,12 +101,12 @@ class Trainer:
         """Compiles each program in another thread, while this one traces the next or reads the first state."""
         if jax.process_count() > 1:  # Hosts must compile in the same order.
             return
-        pool = concurrent.futures.ThreadPoolExecutor()
+        pool = concurrent.futures.ThreadPoolExecutor(max(usable_cores() - 1, 1))  # This thread takes a core.
         if will_start:
             program = self._start.trace(*self._start_arguments(self.mesh.as_if_shared(self.objective.inherited)))
-            self._compiling["start"] = pool.submit(program.lower().compile)
+            self._compiling.append(pool.submit(program.lower().compile))
         for program in self.traced(done):
-            self._compiling[program] = pool.submit(program.lower().compile)
+            self._compiling.append(pool.submit(program.lower().compile))
         pool.shutdown(wait=False)
 
     def save(self, writer: orbax_store.Writer, snapshot: Snapshot) -> None:
@@ -140,8 +140,7 @@ class Trainer:
 
     def advance(self, state: RunState, own: Any, count: int) -> tuple[RunState, Any]:
         """Starts a dispatch, and uses up `state`. Returns the next, and the scalars' totals with `diverged_at`."""
-        while self._compiling:
-            self._compiling.popitem()[1].result()
+        self._wait_for_programs()
         carry, summary = (state, self._no_totals()), None
         for number in range(count) if self._is_stepwise else [count]:
             carry, summary = self._advance(carry, own, self._shared_with(number))
@@ -205,6 +204,10 @@ class Trainer:
             return Snapshot(step, state, scalars, diverged_at, weights)
 
         return finish
+
+    def _wait_for_programs(self) -> None:
+        while self._compiling:
+            self._compiling.pop().result()
 
     def _start_arguments(self, inherited: Any) -> tuple[Any, Any, Any]:
         return self.mesh.place(stream_keys(self.runs, "initialisation", self._plan)), self._conditions, inherited

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
@@ -15,7 +14,7 @@ from geomjax.models.attention import Attention, KeysValues, Memory, Sites, View,
 from geomjax.models.cache import Cache
 from geomjax.models.config import StackConfig
 from geomjax.models.inputs import Tokens
-from geomjax.models.layers import FeedForward, Norm, dropout
+from geomjax.models.layers import FeedForward, Norm, dropout, dropout_masks
 from geomjax.models.pages import PagedCache, Pages
 from geomjax.models.sites import Heads, Intervention, Neurons, Projection, State, Update, Values, Weights
 
@@ -127,12 +126,13 @@ class Block(nn.Module):
                 memory = Memory([edited], memory.parts)
             return self.cross_attention(x, memory, view, around.layer, cross_sites)
 
-        for number, kind in enumerate(self.kinds):
+        count = len(self.kinds)
+        masks = dropout_masks(self.dropout_rate, around.dropout_key, x.shape, count, first=count * around.layer)
+        for kind, kept in zip(self.kinds, masks, strict=True):
             branch_input = (block_input, block_terms) if self.config.parallel_branches else (x, ledger)
             branch, update, update_terms = self._branch(kind, functools.partial(run_branch, kind), *branch_input)
             edited, readings[kind] = intervention.at_update(Update(**where, value=update, stream=x, branch=branch))
-            key = None if around.dropout_key is None else jax.random.fold_in(around.dropout_key, number)
-            x = x + dropout(edited, self.dropout_rate, key)
+            x = x + dropout(edited, self.dropout_rate, kept)
             ledger = ledger + update_terms.through_edit(update, edited)
             if self.config.norm_placement == "after":
                 x, ledger = normalise(self.norm[kind], x, ledger)

@@ -11,7 +11,16 @@ from jaxtyping import Array, Float
 
 from geomjax.ledger import Rule
 from geomjax.models.config import ClassifierConfig, HeadConfig, StackConfig
-from geomjax.models.layers import Linear, Norm, activated, dropout, for_each_token, weight_initializer, widened
+from geomjax.models.layers import (
+    Linear,
+    Norm,
+    activated,
+    dropout,
+    dropout_masks,
+    for_each_token,
+    weight_initializer,
+    widened,
+)
 
 _NEW_WEIGHTS = nn.initializers.normal(0.02)  # As in transformers.
 
@@ -66,12 +75,12 @@ class Classifier(nn.Module):
         """The logits of each token, were it the one that is read."""
         config, stack = self.config, self.stack
         rate = self.dropout_rate if config.dropout is None else config.dropout * (self.dropout_rate > 0)
-        keys = (None, None) if dropout_key is None else jax.random.split(dropout_key)
+        of_input, of_hidden = dropout_masks(rate, dropout_key, x.shape, 2)
         if config.hidden:
-            x = dropout(x, rate, keys[0]) if config.drops_input else x
+            x = dropout(x, rate, of_input) if config.drops_input else x
             x = activated(config.hidden, Linear(stack, stack.width, stack.width, True, name="hidden")(x), rule)
         output = Linear(stack, stack.width, len(config.labels), config.bias, name="output")
-        return widened(output(dropout(x, rate, keys[1])))
+        return widened(output(dropout(x, rate, of_hidden)))
 
 
 def new_classifier(config: ClassifierConfig, stack: StackConfig, key: Array, dtype: DTypeLike) -> dict[str, Any]:

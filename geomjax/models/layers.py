@@ -8,7 +8,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from geomjax.ledger import Branch, Rescaling, Rule, Stream
 from geomjax.models.config import Experts, StackConfig
@@ -209,11 +209,20 @@ def routing_weights(scores_BTE: Array, experts: Experts) -> Float[Array, "B T E"
     return weights_BTE.astype(scores_BTE.dtype)
 
 
-def dropout(x: Stream, rate: float | Float[Array, ""], key: Array | None) -> Stream:
-    """A row's mask does not depend on how many rows follow it, so padding a batch changes nothing."""
+def dropout_masks(
+    rate: float | Float[Array, ""], key: Array | None, shape: tuple[int, ...], count: int, first: Array | int = 0
+) -> list[Bool[Array, "..."] | None]:
+    """What each of `count` dropouts keeps. They are numbered from `first`, and no two under one key share a number.
+
+    A row's mask does not depend on how many rows follow it, so padding a batch changes nothing.
+    """
     if key is None or (not isinstance(rate, jax.Array) and rate == 0):
-        return x
+        return [None] * count
     # Random bits are dear on a CPU, so each 32 decide two elements. The rate is kept to 1 part in 65,536.
-    words = random_words(key, (*x.shape[:-1], (x.shape[-1] + 1) // 2))
-    draws = jnp.concatenate([words >> 16, words & 0xFFFF], -1)[..., : x.shape[-1]]
-    return jnp.where(draws >= jnp.round(rate * 2**16).astype(jnp.uint32), (x / (1 - rate)).astype(x.dtype), 0)
+    streams = random_words(key, first + jnp.arange(count), (*shape[:-1], (shape[-1] + 1) // 2))
+    least = jnp.round(rate * 2**16).astype(jnp.uint32)
+    return [jnp.concatenate([words >> 16, words & 0xFFFF], -1)[..., : shape[-1]] >= least for words in streams]
+
+
+def dropout(x: Stream, rate: float | Float[Array, ""], kept: Bool[Array, "..."] | None) -> Stream:
+    return x if kept is None else jnp.where(kept, (x / (1 - rate)).astype(x.dtype), 0)

@@ -15,7 +15,7 @@ from geomjax.models.block import Block, BlockContext, BlockOutput, normalise
 from geomjax.models.cache import Cache
 from geomjax.models.config import StackConfig
 from geomjax.models.inputs import Tokens, same_sequence
-from geomjax.models.layers import Norm, dropout, weight_initializer, widened
+from geomjax.models.layers import Norm, dropout, dropout_masks, weight_initializer, widened
 from geomjax.models.pages import PagedCache, Pages
 from geomjax.models.positions import relative_buckets, sinusoids
 from geomjax.models.sites import Intervention, State
@@ -100,7 +100,7 @@ class Stack(nn.Module):
         first = State(layer=jnp.int32(0), tokens=tokens, value=x, before=token_embedding.astype(x.dtype))
         edited, first_reading = (context.intervention or Intervention()).at_state(first)
         x, ledger = edited, ledger.through_edit(x, edited)
-        x = dropout(x, self.dropout_rate, _key_of(context, 0))
+        x = dropout(x, self.dropout_rate, *dropout_masks(self.dropout_rate, context.dropout_key, x.shape, 1))
         output = self.through(x, tokens, ledger, context)
         readings = output.readings | {"state": _prepend(first_reading, output.readings["state"])}
         return output._replace(layers=_prepend(ledger.read(x), output.layers), readings=readings)
@@ -121,7 +121,7 @@ class Stack(nn.Module):
                 from_source = source.pages  # Whole: taking one layer's out would copy them.
             seen = source and source_view and (from_source, source_view, source.tokens)
             narrowed = self._narrow(view, layer, x.dtype)
-            around = BlockContext(layer, tokens, narrowed, seen, from_prefix, intervention, _key_of(context, layer))
+            around = BlockContext(layer, tokens, narrowed, seen, from_prefix, intervention, context.dropout_key)
             out = cast(BlockOutput, block.apply({"params": self._used(params)}, *carry, around))
             return (out.stream, out.ledger, out.cache), (out.ledger.read(out.stream), out.readings, out.keys_values)
 
@@ -235,10 +235,6 @@ def _after_prefix(view: View, prefix: Tokens) -> View:
         visible=jnp.concatenate([visible, view.visible], -1),
         key_positions=jnp.concatenate([positions, view.key_positions], -1),
     )
-
-
-def _key_of(context: Context, layer: Array | int) -> Array | None:
-    return None if context.dropout_key is None else jax.random.fold_in(context.dropout_key, layer)
 
 
 def _prepend(first: Any, rest: Any) -> Any:

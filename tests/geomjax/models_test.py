@@ -5,10 +5,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.random import threefry_2x32
 
 from geomjax.models import Batch, Tokens, Transformer, TransformerConfig
 from geomjax.models.attention import masked_softmax
-from geomjax.models.layers import dropout, for_each_token
+from geomjax.models.layers import dropout, dropout_masks, for_each_token
 from geomjax.threefry import random_words
 from tests.tiny_models import CONFIGS, SOURCES, TARGETS, batch_for, random_model, stack
 
@@ -48,7 +49,8 @@ def test_the_program_does_not_grow_with_depth():
 
 
 def test_dropout_keeps_the_mean_and_ignores_later_rows():
-    short, long = (dropout(jnp.ones((rows, 50, 101)), 0.25, jax.random.key(0)) for rows in (20, 40))
+    shapes = (20, 50, 101), (40, 50, 101)
+    short, long = (dropout(jnp.ones(one), 0.25, dropout_masks(0.25, jax.random.key(0), one, 2)[1]) for one in shapes)
     assert float((long == 0).mean()) == pytest.approx(0.25, abs=0.005)
     assert float(long.mean()) == pytest.approx(1, abs=0.007)
     np.testing.assert_array_equal(short, long[:20])
@@ -58,8 +60,13 @@ def test_dropout_keeps_the_mean_and_ignores_later_rows():
 def test_dropout_draws_the_bits_that_jax_would(shape):
     keys = jax.random.split(jax.random.key(5), 3)
     expected = jnp.stack([jax.random.bits(key, shape, jnp.uint32) for key in keys])
-    np.testing.assert_array_equal(jax.vmap(lambda key: random_words(key, shape))(keys), expected)
-    np.testing.assert_array_equal(random_words(jax.random.key_data(keys[0]), shape), expected[0])
+    streams = jnp.array([0, 7])
+    drawn = jax.vmap(lambda key: random_words(key, streams, shape))(keys)
+    np.testing.assert_array_equal(drawn[:, 0], expected)
+    np.testing.assert_array_equal(random_words(words := jax.random.key_data(keys[0]), streams, shape), drawn[0])
+    lower = jnp.arange(expected[0].size, dtype=jnp.uint32)
+    left, right = threefry_2x32(words, jnp.stack([jnp.full_like(lower, 7), lower]))
+    np.testing.assert_array_equal(drawn[0, 1].ravel(), left ^ right)
 
 
 def test_a_broadcast_bias_has_the_derivatives_of_a_plain_one():
