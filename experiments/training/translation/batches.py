@@ -117,10 +117,14 @@ class Batches:
 
 
 def row_widths(stores: Mapping[str, TokenStore]) -> tuple[int, int]:
-    """Source and target: wide enough for any pair, and in the ratio of the task with the longest sources."""
+    """Source and target: wide enough for any pair, and near the ratio of the task with the longest sources.
+
+    Rounding often makes the two equal, and then the encoder and the decoder share their compiled kernels.
+    """
     source, target = np.max([store.longest for store in stores.values()], axis=0)
     ratio = max(len(store.source.ids) / len(store.target.ids) for store in stores.values())
-    return 8 * math.ceil(max(source, target * ratio) / 8), 8 * math.ceil(max(target, source / ratio) / 8)
+    for_source, for_target = round(target * ratio / 8), round(source / ratio / 8)
+    return 8 * max(math.ceil(source / 8), for_source), 8 * max(math.ceil(target / 8), for_target)
 
 
 def _ranks_by_size(widths: tuple[int, int]) -> Int[np.ndarray, "source_length target_length"]:
