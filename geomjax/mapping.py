@@ -9,6 +9,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from geomjax.compiling import compiler_options
+
 
 def map_rows(function: Callable[..., Any], static: tuple[Any, ...], params: Any, *by_row: Any) -> Any:
     """Calls `function(*static, params, *by_row)`, compiled, with rows shared among this host's devices.
@@ -66,7 +68,7 @@ def _compiled_in_turn(function: Callable[..., Any], static: tuple[Any, ...], sha
         results = jax.lax.map(lambda share: function(*static, params, *share), by_share)
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), results)
 
-    return jax.jit(call)
+    return jax.jit(call, compiler_options=compiler_options())
 
 
 @functools.lru_cache(maxsize=64)
@@ -74,11 +76,9 @@ def _compiled_by_row(function: Callable[..., Any], static: tuple[Any, ...], devi
     def call(params: Any, by_row: Any) -> Any:
         return function(*static, params, *by_row)
 
-    if devices == 1:
-        return jax.jit(call)
     rows = PartitionSpec("rows")
     shared = jax.shard_map(call, mesh=_local_mesh(), in_specs=(PartitionSpec(), rows), out_specs=rows, check_vma=False)
-    return jax.jit(shared)
+    return jax.jit(call if devices == 1 else shared, compiler_options=compiler_options())
 
 
 def _local_mesh() -> Mesh:

@@ -9,6 +9,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from geomjax.compiling import compiler_options
+
 _BY_RUN, _WHOLE = PartitionSpec("runs"), PartitionSpec()
 
 
@@ -72,12 +74,12 @@ class RunMesh:
         *,
         loop: bool,
         donate: bool = False,
-        options: Any = None,
+        runs_once: bool = False,
     ) -> Any:
         """Compiles `function(state, by_run, shared) -> (state, summary)` over a run axis, which leads all but `shared`.
 
         Each device takes its runs one after another if `loop`, else together. `donate` reuses the state's memory.
-        The summary should be small, as every host gets all of it. `options` are the compiler's.
+        The summary should be small, as every host gets all of it. A program that `runs_once` is optimised less.
         """
 
         def in_turn(state: Any, by_run: Any, shared: Any) -> Any:
@@ -90,6 +92,7 @@ class RunMesh:
             mapped = jax.vmap(function, (0, 0, None), spmd_axis_name="runs")
         summary = _WHOLE if self.mesh.is_multi_process else _BY_RUN  # One host's devices need not wait for each other.
         shardings = NamedSharding(self.mesh, _BY_RUN), NamedSharding(self.mesh, summary)
+        options = compiler_options(runs_once=runs_once)
         return jax.jit(mapped, out_shardings=shardings, donate_argnums=(0,) if donate else (), compiler_options=options)
 
     def _put(self, tree: Any, spec: PartitionSpec) -> Any:

@@ -96,13 +96,6 @@ def _hide_false_alarms(hide: bool) -> None:
             importlib.import_module("jaxlib.utils").absl_set_min_log_level(3 if hide else 1)
 
 
-def compiler_options(*, runs_once: bool = False) -> dict[str, Any] | None:
-    """A CPU's programs compile sooner at level 1, and run as fast. Level 0 would round initial weights otherwise."""
-    if not on_cpu() or "optimization_level" in os.environ.get("XLA_FLAGS", ""):
-        return None
-    return {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": runs_once}
-
-
 def for_runs(runs: int, most: int) -> Sequence[Any]:
     """The devices that these runs train on. Where JAX has the whole CPU as one, up to `most` of its cores.
 

@@ -79,9 +79,9 @@ class Trainer:
         self._is_stepwise = not (self._loop and devices.on_cpu())
         self._numbers = mesh.share(list(np.arange(STEPS_A_DISPATCH + 1, dtype=np.int32)))
         self._compiling: list[concurrent.futures.Future] = []
-        self._start = mesh.map(self._start_one, loop=self._loop, options=devices.compiler_options(runs_once=True))
-        self._advance = mesh.map(self._advance_one, loop=self._loop, donate=True, options=devices.compiler_options())
-        self._evaluate = mesh.map(self._evaluate_one, loop=self._loop, options=devices.compiler_options())
+        self._start = mesh.map(self._start_one, loop=self._loop, runs_once=True)
+        self._advance = mesh.map(self._advance_one, loop=self._loop, donate=True)
+        self._evaluate = mesh.map(self._evaluate_one, loop=self._loop)
         self._scored = mesh.map(lambda state, *_: (scored_params(state), None), loop=self._loop)
 
     def start(self) -> RunState:
