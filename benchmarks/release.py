@@ -3,7 +3,7 @@
 git worktree add ../release 0e4ba47
 python -m benchmarks.release --release=../release --pairs=rus-eng.tsv.gz
 
-Each command starts with an empty cache, so it compiles everything. `benchmarks.speed` has the rows for training.
+Each command starts with an empty cache, so it compiles everything. `benchmarks.speed` times single steps.
 """
 
 import os
@@ -21,12 +21,18 @@ from geomjax import stats
 
 FLAGS = flags.FLAGS
 flags.DEFINE_string("release", None, "A checkout of the release.", required=True)
-flags.DEFINE_string("pairs", "cldr:ru", "Parallel text for the measure row, as for geomjax study.")
-flags.DEFINE_list("rows", ["measure", "demo"], "What to time.")
+flags.DEFINE_string("pairs", "cldr:ru", "Parallel text for the train and measure rows, as for geomjax study.")
+flags.DEFINE_list("rows", ["train", "measure", "demo"], "What to time.")
 flags.DEFINE_integer("rounds", 1, "Timings of each side.")
 flags.DEFINE_string("trained", None, "A folder in which the measure row keeps its study, to train it only once.")
 
 Command = Callable[[pathlib.Path], list[str]]  # Prepares a folder, and returns the arguments that work in it.
+
+
+def train(scratch: pathlib.Path) -> Command:
+    """`train`, four `small` runs for 48 steps"""
+    sizes = ["--size=small", "--seeds=4", "--max_length=48", "--steps=48", "--checkpoint_every=16"]
+    return lambda out: ["train", f"--task=a={FLAGS.pairs}", f"--out={out}", *sizes]
 
 
 def measure(scratch: pathlib.Path) -> Command:
@@ -63,24 +69,34 @@ def last_bleu(study: pathlib.Path) -> str:
     return f"{found['estimate']:.1f} [{found['low']:.1f}, {found['high']:.1f}]"
 
 
+def _measured_alike(new: pathlib.Path, old: pathlib.Path) -> str:
+    return (
+        f"indicators {largest_difference(new, old, 'geometry.csv', 'value'):.0e}, "
+        f"loss {largest_difference(new, old, 'quality.csv', 'loss'):.0e}, "
+        f"BLEU {largest_difference(new, old, 'quality.csv', 'bleu'):.0e}"
+    )
+
+
+# Where each side trains its own weights, it has its own rounding and dropout masks.
+COMPARISONS: dict[Callable[..., Command], Callable[[pathlib.Path, pathlib.Path], str]] = {
+    train: lambda new, old: f"loss {largest_difference(new, old, 'training.csv', 'loss'):.0e}",
+    measure: _measured_alike,
+    demo: lambda new, old: f"last BLEU {last_bleu(new)} and {last_bleu(old)}",
+}
+
+
 def main(_: list[str]) -> None:
     print("| Command | Seconds | The release's | Ratio | Peak MB | The release's | Largest differences |")
     print("|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         scratch = pathlib.Path(name)
         os.environ["GEOMJAX_CACHE"] = str(scratch / "cache")
-        for row in (row for row in (measure, demo) if row.__name__ in FLAGS.rows):
+        for row in (row for row in COMPARISONS if row.__name__ in FLAGS.rows):
             command = row(scratch)
             for number in range(FLAGS.rounds):
                 new, old = (scratch / f"{row.__name__}-{side}-{number}" for side in ("new", "old"))
                 now, before = cold(command, new, ROOT), cold(command, old, pathlib.Path(FLAGS.release))
-                differences = (
-                    f"indicators {largest_difference(new, old, 'geometry.csv', 'value'):.0e}, "
-                    f"loss {largest_difference(new, old, 'quality.csv', 'loss'):.0e}, "
-                    f"BLEU {largest_difference(new, old, 'quality.csv', 'bleu'):.0e}"
-                )
-                if row is demo:  # Each side trained its own weights, and rounded in its own way.
-                    differences = f"last BLEU {last_bleu(new)} and {last_bleu(old)}"
+                differences = COMPARISONS[row](new, old)
                 times = f"{now.seconds:.1f} | {before.seconds:.1f} | {before.seconds / now.seconds:.2f}"
                 print(
                     f"| {row.__doc__} | {times} | {now.peak_mb:.0f} | {before.peak_mb:.0f} | {differences} |",

@@ -11,6 +11,7 @@ import jax
 from etils import epath
 
 from geomjax.errors import InputError
+from geomjax.recipe import Recipe
 from geomjax.training import Objective
 
 from ...checkpoints import orbax_store
@@ -79,10 +80,15 @@ class Parents(Beginning):
                 forks[fork] = group, parent
         return forks
 
+    @property
+    def recipe(self) -> Recipe:
+        """Of a built-in task."""
+        flags: Any = types.SimpleNamespace(**with_defaults(self.manifest["flags"], LearningOptions))
+        return recipe_of(flags)
+
     def check_rate(self, steps: int, decay: str | None = None) -> None:
         """Of a built-in task: refuses a schedule that `steps` alone stretches to another rate where the forks begin."""
-        flags: Any = types.SimpleNamespace(**with_defaults(self.manifest["flags"], LearningOptions))
-        recipe = recipe_of(flags)
+        recipe = self.recipe
         before, now = (float(one.rate(self.step)) for one in (recipe, dataclasses.replace(recipe, steps=steps)))
         if decay in (None, recipe.decay) and before != now:
             remedy = f"Keep --steps={recipe.steps}, or choose" if self.step < recipe.steps else "Choose"

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -27,7 +26,6 @@ from ...inference.model import Model, ModelLike
 from ...options import flag, from_keywords
 from ...store.kinds import LANGUAGE_MODEL, OWN_TASK, PRETRAINING, TRANSLATION
 from .. import training_stage
-from ..built_in import recipe_of
 from ..curves import Curves
 from ..design import Design
 from ..forks import Parents
@@ -224,9 +222,8 @@ def _parents_optimiser(parents: Parents, steps: int) -> Any:
         raise InputError(
             "forks go on with their parents' optimiser, and a study stores only its state. Give optimiser."
         )
-    parents.check_rate(max(parents.manifest["flags"]["steps"], steps))
-    flags: Any = types.SimpleNamespace(**parents.manifest["flags"])
-    recipe = dataclasses.replace(recipe_of(flags), steps=max(flags.steps, steps))
+    recipe = dataclasses.replace(parents.recipe, steps=max(parents.recipe.steps, steps))
+    parents.check_rate(recipe.steps)
 
     def optimiser(learning_rate: Any = recipe.learning_rate, weight_decay: Any = recipe.weight_decay) -> Any:
         return recipe.objective(parents.config).optimiser(
