@@ -6,33 +6,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Int, UInt32
+from jaxtyping import Array, UInt32
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
 
 
-def random_words(key: Array, streams: Int[Array, " S"], shape: tuple[int, ...]) -> UInt32[Array, "S ..."]:
-    """Independent draws of one shape, by number. Stream 0 is what `jax.random.bits` gives, in five passes on a CPU.
+def random_words(key: Array, count: int, shape: tuple[int, ...]) -> UInt32[Array, "count ..."]:
+    """`jax.random.bits(fold_in(key, n), shape)` for each n below `count`, which on a CPU makes five passes for each.
 
-    The number is the counter's upper word. A key folded for each draw would cost the compiler a loop of its own.
+    They are drawn in one loop, since every loop is several kernels to compile.
     """
-    size, words = math.prod(shape), jax.random.key_data(key)
+    keys = jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(count)))
+    size = math.prod(shape)
     half = -(-size // 2)
 
-    def draw(number: Array) -> Array:
-        stream, first = streams[number // 2].astype(jnp.uint32), number % 2 * half
-        return _encrypted(words, stream, first + lax.iota(jnp.uint32, half))
+    def draw(turn: Array) -> Array:
+        return _encrypted(keys[turn // 2], turn % 2 * half + lax.iota(jnp.uint32, half))
 
-    # XLA stores what leaves a loop, so even one stream takes two turns. Anything else it would draw again for each use.
-    halves = lax.map(draw, jnp.arange(2 * len(streams), dtype=jnp.uint32))
-    return halves.reshape(len(streams), -1)[:, :size].reshape(len(streams), *shape)
+    # XLA stores what leaves a loop, so even one draw takes two turns. Anything else it would draw again for each use.
+    halves = lax.map(draw, jnp.arange(2 * count, dtype=jnp.uint32))
+    return halves.reshape(count, -1)[:, :size].reshape(count, *shape)
 
 
 @jax.jit
-def _encrypted(key: UInt32[Array, " K"], upper: UInt32[Array, ""], lower: UInt32[Array, " N"]) -> UInt32[Array, " N"]:
+def _encrypted(key: UInt32[Array, " K"], counters: UInt32[Array, " N"]) -> UInt32[Array, " N"]:
     keys = key[0], key[1], key[0] ^ key[1] ^ _PARITY
-    left, right = jnp.full_like(lower, upper + keys[0]), lower + keys[1]
+    left, right = jnp.full_like(counters, keys[0]), counters + keys[1]
     for group in range(1, 6):
         for bits in _ROTATIONS[(group - 1) % 2]:
             left += right

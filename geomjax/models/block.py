@@ -126,8 +126,7 @@ class Block(nn.Module):
                 memory = Memory([edited], memory.parts)
             return self.cross_attention(x, memory, view, around.layer, cross_sites)
 
-        count = len(self.kinds)
-        masks = dropout_masks(self.dropout_rate, around.dropout_key, x.shape, count, first=count * around.layer)
+        masks = dropout_masks(self.dropout_rate, around.dropout_key, x.shape, len(self.kinds))
         for kind, kept in zip(self.kinds, masks, strict=True):
             branch_input = (block_input, block_terms) if self.config.parallel_branches else (x, ledger)
             branch, update, update_terms = self._branch(kind, functools.partial(run_branch, kind), *branch_input)

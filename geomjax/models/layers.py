@@ -210,18 +210,19 @@ def routing_weights(scores_BTE: Array, experts: Experts) -> Float[Array, "B T E"
 
 
 def dropout_masks(
-    rate: float | Float[Array, ""], key: Array | None, shape: tuple[int, ...], count: int, first: Array | int = 0
+    rate: float | Float[Array, ""], key: Array | None, shape: tuple[int, ...], count: int
 ) -> list[Bool[Array, "..."] | None]:
-    """What each of `count` dropouts keeps. They are numbered from `first`, and no two under one key share a number.
+    """What each of `count` dropouts keeps.
 
-    A row's mask does not depend on how many rows follow it, so padding a batch changes nothing.
+    A row's mask does not depend on how many rows follow it, so padding a batch changes nothing. The masks may not
+    change: a released study of a user's task is known by training it again.
     """
     if key is None or (not isinstance(rate, jax.Array) and rate == 0):
         return [None] * count
     # Random bits are dear on a CPU, so each 32 decide two elements. The rate is kept to 1 part in 65,536.
-    streams = random_words(key, first + jnp.arange(count), (*shape[:-1], (shape[-1] + 1) // 2))
+    draws = random_words(key, count, (*shape[:-1], (shape[-1] + 1) // 2))
     least = jnp.round(rate * 2**16).astype(jnp.uint32)
-    return [jnp.concatenate([words >> 16, words & 0xFFFF], -1)[..., : shape[-1]] >= least for words in streams]
+    return [jnp.concatenate([words >> 16, words & 0xFFFF], -1)[..., : shape[-1]] >= least for words in draws]
 
 
 def dropout(x: Stream, rate: float | Float[Array, ""], kept: Bool[Array, "..."] | None) -> Stream:

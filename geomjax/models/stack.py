@@ -121,7 +121,7 @@ class Stack(nn.Module):
                 from_source = source.pages  # Whole: taking one layer's out would copy them.
             seen = source and source_view and (from_source, source_view, source.tokens)
             narrowed = self._narrow(view, layer, x.dtype)
-            around = BlockContext(layer, tokens, narrowed, seen, from_prefix, intervention, context.dropout_key)
+            around = BlockContext(layer, tokens, narrowed, seen, from_prefix, intervention, _key_of(context, layer))
             out = cast(BlockOutput, block.apply({"params": self._used(params)}, *carry, around))
             return (out.stream, out.ledger, out.cache), (out.ledger.read(out.stream), out.readings, out.keys_values)
 
@@ -235,6 +235,11 @@ def _after_prefix(view: View, prefix: Tokens) -> View:
         visible=jnp.concatenate([visible, view.visible], -1),
         key_positions=jnp.concatenate([positions, view.key_positions], -1),
     )
+
+
+def _key_of(context: Context, layer: Array) -> Array | None:
+    """Layers count from 1. The embedding's mask has the number 0."""
+    return None if context.dropout_key is None else jax.random.fold_in(context.dropout_key, layer)
 
 
 def _prepend(first: Any, rest: Any) -> Any:

@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.extend.random import threefry_2x32
 
 from geomjax.models import Batch, Tokens, Transformer, TransformerConfig
 from geomjax.models.attention import masked_softmax
@@ -59,14 +58,9 @@ def test_dropout_keeps_the_mean_and_ignores_later_rows():
 @pytest.mark.parametrize("shape", [(), (7,), (3, 5, 9), (4, 6)])
 def test_dropout_draws_the_bits_that_jax_would(shape):
     keys = jax.random.split(jax.random.key(5), 3)
-    expected = jnp.stack([jax.random.bits(key, shape, jnp.uint32) for key in keys])
-    streams = jnp.array([0, 7])
-    drawn = jax.vmap(lambda key: random_words(key, streams, shape))(keys)
-    np.testing.assert_array_equal(drawn[:, 0], expected)
-    np.testing.assert_array_equal(random_words(words := jax.random.key_data(keys[0]), streams, shape), drawn[0])
-    lower = jnp.arange(expected[0].size, dtype=jnp.uint32)
-    left, right = threefry_2x32(words, jnp.stack([jnp.full_like(lower, 7), lower]))
-    np.testing.assert_array_equal(drawn[0, 1].ravel(), left ^ right)
+    expected = [[jax.random.bits(jax.random.fold_in(key, n), shape, jnp.uint32) for n in range(2)] for key in keys]
+    np.testing.assert_array_equal(jax.vmap(lambda key: random_words(key, 2, shape))(keys), expected)
+    np.testing.assert_array_equal(random_words(jax.random.key_data(keys[0]), 1, shape), expected[0][:1])
 
 
 def test_a_broadcast_bias_has_the_derivatives_of_a_plain_one():
