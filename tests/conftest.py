@@ -1,11 +1,13 @@
+import gc
 import importlib.metadata
-import io
 import os
 import pathlib
 import shutil
 
 import hypothesis
 import pytest
+
+from tests.undrawn import leave_figures_blank, start_no_workers
 
 # Set before JAX starts, so that no test depends on which ran first.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
@@ -18,6 +20,9 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLD_E
 # One cache for every worker, every process that a test starts, and every run of the tests. It keeps small programs too.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(pathlib.Path(__file__).parents[1] / ".pytest_cache/compiled"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+# Tracing takes a third of the time. It is slowed by recording pytest's deep stacks, and by collecting garbage often.
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+gc.set_threshold(100_000)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -25,12 +30,11 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
-    """Drawing takes longer than all the rest, so figures are blank unless a test is marked `drawing`.
+    """Figures are blank unless a test is marked `drawing`.
 
     This is a hook, and no fixture, so that it also holds while the fixtures of a module are made. Every
     report that a test writes is checked too.
     """
-    from geomjax.experiments.reports.kit import parallel, style
     from geomjax.experiments.store.results import PAGE, Store
     from tests.page_checks import check_page
 
@@ -42,20 +46,10 @@ def pytest_runtest_protocol(item):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Store, "finish", finish)
-        patch.setattr(parallel, "_spare_cores", lambda: 0)  # The tests keep every core busy already.
+        start_no_workers(patch.setattr)
         if not item.get_closest_marker("drawing"):
-            patch.setattr(style, "render", blank_figure)
-            patch.setattr(style, "printed", lambda *_: b"%PDF")
+            leave_figures_blank(patch.setattr)
         return (yield)
-
-
-def blank_figure(figure, medium=None):
-    from PIL import Image
-
-    files = {extension: io.BytesIO() for extension in (["png", "pdf"] if figure.for_papers else ["png"])}
-    for extension, file in files.items():
-        Image.new("RGB", (2, 2)).save(file, extension, creationDate=None, modDate=None)
-    return {extension: file.getvalue() for extension, file in files.items()}
 
 
 @pytest.fixture(scope="session")

@@ -40,9 +40,10 @@ def training_flags(data):
 
 
 def start(*arguments, devices=1, **options):
-    """The command in a process of its own, on this many CPU devices."""
+    """The command in a process of its own, on this many CPU devices. A study's figures are blank."""
     environment = os.environ | {"PYTHONPATH": str(ROOT), "JAX_NUM_CPU_DEVICES": str(devices)}
-    command = [sys.executable, "-m", "geomjax.experiments", *map(str, arguments)]
+    module = "tests.undrawn" if arguments[0] in ("study", "suppress") else "geomjax.experiments"
+    command = [sys.executable, "-m", module, *map(str, arguments)]
     return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, **options)
 
 
@@ -56,11 +57,11 @@ def finish(process):
 
 
 @contextlib.contextmanager
-def two_hosts(*arguments):
+def two_hosts(*arguments, devices=1):
     with socket.socket() as spare:
         spare.bind(("127.0.0.1", 0))
         cluster = [f"--coordinator=127.0.0.1:{spare.getsockname()[1]}", "--process_count=2"]
-    processes = [start(*arguments, *cluster, f"--process_index={n}") for n in range(2)]
+    processes = [start(*arguments, *cluster, f"--process_index={n}", devices=devices) for n in range(2)]
     try:
         yield processes
     finally:

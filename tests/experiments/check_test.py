@@ -16,7 +16,7 @@ from geomjax.experiments.inference.hardware import Hardware
 from geomjax.experiments.inference.loop import Inference
 from geomjax.experiments.training import trainer
 from geomjax.ledger import Ledger
-from tests.tiny_study import ROOT, finish, start, two_hosts
+from tests.tiny_study import ROOT, finish, two_hosts
 
 
 def read(folder):
@@ -31,19 +31,15 @@ def assert_passed(folder, count, checks=7):
 
 
 @pytest.mark.cluster
-def test_it_passes_and_times_on_four_devices(tmp_path):
-    finish(start("check", f"--out={tmp_path}", "--runs=8", devices=4))
-    (timing,) = assert_passed(tmp_path, 4)["timings"]
-    assert timing["step_ms"] == pytest.approx(8 * timing["step_of_a_run_ms"])
-    assert 0 <= timing["idle_share"] < 1
-
-
-@pytest.mark.cluster
-def test_it_passes_on_two_processes(tmp_path):
-    with two_hosts("check", f"--out={tmp_path}", "--runs=") as processes:
+def test_it_passes_and_times_on_two_hosts_with_two_devices_each(tmp_path):
+    with two_hosts("check", f"--out={tmp_path}", "--runs=8", devices=2) as processes:
         for process in processes:
             finish(process)
-    assert assert_passed(tmp_path, 2)["hosts"] == 2
+    found = assert_passed(tmp_path, 4)
+    assert found["hosts"] == 2
+    (timing,) = found["timings"]
+    assert timing["step_ms"] == pytest.approx(8 * timing["step_of_a_run_ms"])
+    assert 0 <= timing["idle_share"] < 1
 
 
 @pytest.mark.cluster

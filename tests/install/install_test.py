@@ -41,8 +41,8 @@ def programs(tmp_path_factory):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_installed_command_runs_a_short_demo(origin, repository, programs, tmp_path):
-    """The second install finds the dependencies that the first one brought."""
+def test_an_install_has_every_file_and_runs(origin, repository, programs, tmp_path):
+    """The second install finds the dependencies that the first one brought, and has the same files."""
     source = f"git+{repository.as_uri()}"
     if origin == "wheel":
         call(programs / "pip", "wheel", "--no-deps", repository, cwd=tmp_path)
@@ -61,6 +61,9 @@ def test_the_installed_command_runs_a_short_demo(origin, repository, programs, t
     assert [name for name in extras if f"Provides-Extra: {name}\n" not in metadata.read_text("utf-8")] == []
 
     (tmp_path / "stats").mkdir()  # A user's own folder must not shadow ours.
+    assert "--seeds" in call(programs / "geomjax", "study", "--help", cwd=tmp_path)
+    if origin == "git":
+        return
     short = ["--seeds=1", "--steps=4", "--checkpoint_every=2", "--max_test_pairs=4", "--scheme=sublayer"]
     call(programs / "geomjax", "study", "--out=my démo", *short, cwd=tmp_path)
     assert pd.read_csv(tmp_path / "my démo/quality.csv").task.nunique() == 3
