@@ -35,6 +35,7 @@ def pytest_runtest_protocol(item):
     This is a hook, and no fixture, so that it also holds while the fixtures of a module are made. Every
     report that a test writes is checked too.
     """
+    from geomjax.experiments.inference import devices
     from geomjax.experiments.store.results import PAGE, Store
     from tests.page_checks import check_page
 
@@ -46,6 +47,7 @@ def pytest_runtest_protocol(item):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Store, "finish", finish)
+        patch.setattr(devices, "forget_programs", lambda: None)  # Later tests need them again.
         start_no_workers(patch.setattr)
         if not item.get_closest_marker("drawing"):
             leave_figures_blank(patch.setattr)

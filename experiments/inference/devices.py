@@ -150,6 +150,12 @@ def _trim_after_compiling(event: str, duration_secs: float, **_: object) -> None
         host_memory.return_freed_memory()
 
 
+def forget_programs() -> None:
+    """A study's compiled programs hold over 100 MB, which its report can use."""
+    jax.clear_caches()
+    gc.collect()
+
+
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 

@@ -29,6 +29,7 @@ def run_study(out: str, design: Design, measuring: MeasureOptions, hardware: Har
             own_manifest(folder, design.kind, WRITES)
             check_settings(folder, measuring)
         train_and_measure(folder, design, hardware, lambda: StudyMeasurer(folder, measuring))
+        devices.forget_programs()
         if hosts.is_leader():
             from ..analyses.translation.report import write_report
 
