@@ -1,5 +1,6 @@
 """The runs that train together: how many fit, who they are, and their training from the last whole checkpoint."""
 
+import contextlib
 import dataclasses
 import itertools
 import logging
@@ -161,7 +162,7 @@ def train_group(
     label = f"Training {len(group.runs)} runs" if len(group.runs) > 1 else "Training 1 run"
     label += f" of {group.variant}" if group.variant else ""
     bar = tqdm(desc=label, total=plan.steps, initial=done, unit="step", disable=not hosts.is_leader(), mininterval=1)
-    with bar, orbax_store.Writer(group.folder) as writer:
+    with contextlib.closing(trainer), bar, orbax_store.Writer(group.folder) as writer:
         for snapshot in trainer.train(state, done, ahead, bar.update, data.is_untried):
             step, scalars, diverged_at = snapshot.step, snapshot.scalars, snapshot.diverged_at
             log.add(group.runs, step, scalars, diverged_at)  # First, so that no checkpoint lacks its rows.

@@ -84,6 +84,10 @@ class Trainer:
         self._evaluate = mesh.map(self._evaluate_one, loop=self._loop)
         self._scored = mesh.map(lambda state, *_: (scored_params(state), None), loop=self._loop)
 
+    def close(self) -> None:
+        """Its programs refer back to it, so it would hold them and the frozen weights until a rare full collection."""
+        del self._start, self._advance, self._evaluate
+
     def start(self) -> RunState:
         self._wait_for_programs()  # The state would add to the compiler's memory, which is the peak for a small model.
         return self._start(*self._start_arguments(self.mesh.share(self.objective.inherited)))[0]

@@ -1,6 +1,7 @@
 """However the trainer lays its work out, a seed trains alike."""
 
 import dataclasses
+import gc
 import os
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from geomjax.experiments.training.settings import RunOptions
 from geomjax.experiments.training.trainer import Trainer
 from geomjax.models import Batch, HeadConfig, Transformer, TransformerConfig
 from geomjax.training import Objective
+from tests import own_task
 from tests.tiny_models import stack
 from tests.tiny_study import ROOT
 
@@ -89,6 +91,15 @@ def test_a_checkpoints_copy_is_let_go_once_it_is_saved():
     first = weakref.ref(jax.tree.leaves(next(snapshots).state)[0])
     next(snapshots)
     assert first() is None
+
+
+def test_a_finished_training_holds_nothing_until_garbage_is_collected(tmp_path, monkeypatch, request):
+    trainers, start = [], Trainer.start
+    monkeypatch.setattr(Trainer, "start", lambda self: trainers.append(weakref.ref(self)) or start(self))
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    own_task.train(tmp_path / "out", steps=2)
+    assert [one() for one in trainers] == [None]
 
 
 def test_from_python_all_cores_train_and_programs_are_cached_but_jax_is_left_as_it_was(tmp_path):
