@@ -274,7 +274,9 @@ class Spread:
         return Section("Seeds needed", blocks)
 
     def _answer(self, row: Any, section: Section | None) -> Answer:
-        question, digits = f"What will the next seed give for {self.name_of(row)}?", digits_for(row)
+        name = self.name_of(row)
+        name = f"{self.quantity} in {name}" if name == row["task"] else name
+        question, digits = f"What will the next seed give for {name}?", digits_for(row)
         if not row["n_runs"]:
             return Answer(question, "Every run failed" if row["n_failed"] else CANNOT_TELL, section=section)
         meaning = f"the mean of {count(int(row['n_runs']), 'run')}"
