@@ -2,6 +2,7 @@ import csv
 import json
 import resource
 import shutil
+import time
 
 import jax
 import numpy as np
@@ -103,6 +104,24 @@ def test_the_tables_are_those_of_the_run_loaded_alone(study, monkeypatch):
     assert quality.chrf.item() == pytest.approx(sacrebleu.corpus_chrf(hypotheses, references, word_order=2).score)
     assert quality.bleu.item() > 0
     assert quality.bleu.item() == pytest.approx(sacrebleu.corpus_bleu(hypotheses, references).score)
+
+
+def test_a_study_killed_and_resumed_gives_the_tables_of_an_unbroken_one(study, flags, tmp_path):
+    for pattern in (
+        "checkpoints/group-0/20*",
+        "measurements/*.json",
+    ):  # During a save, and during measurement.
+        process = start("study", f"--out={tmp_path}", *flags)
+        while not any(tmp_path.glob(pattern)):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.005)
+        process.kill()
+        process.communicate()
+        assert not (tmp_path / "quality.csv").exists()
+    train_and_measure(tmp_path, *flags)
+    for name in ("training", "quality", "geometry"):
+        pd.testing.assert_frame_equal(table(tmp_path, name), table(study, name), check_exact=True)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "sentences"), pd.read_parquet(study / "sentences"))
 
 
 def test_seeds_trained_apart_and_added_later_match_those_trained_together(study, flags, tmp_path):
@@ -267,9 +286,8 @@ def test_a_failed_background_save_surfaces_and_loses_nothing(copy, flags):
     process = start("train", f"--out={copy}", *flags)
     while "training pairs" not in process.stderr.readline():
         assert process.poll() is None
-    limit = (
-        2 * (copy / "manifest.json").stat().st_size
-    )  # The manifest must fit, so that it is the checkpoint that fails.
+    # The manifest must fit, so that it is the checkpoint that fails.
+    limit = 2 * (copy / "manifest.json").stat().st_size
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (limit, limit))
     _, messages = process.communicate()
     assert process.returncode == 2, messages
