@@ -76,9 +76,11 @@ def _compiled_by_row(function: Callable[..., Any], static: tuple[Any, ...], devi
     def call(params: Any, by_row: Any) -> Any:
         return function(*static, params, *by_row)
 
+    if devices == 1:
+        return jax.jit(call, compiler_options=compiler_options())
     rows = PartitionSpec("rows")
     shared = jax.shard_map(call, mesh=_local_mesh(), in_specs=(PartitionSpec(), rows), out_specs=rows, check_vma=False)
-    return jax.jit(call if devices == 1 else shared, compiler_options=compiler_options())
+    return jax.jit(shared, compiler_options=compiler_options())
 
 
 def _local_mesh() -> Mesh:

@@ -30,7 +30,7 @@ _SPELT_OUT = ("site", "parallel", "perpendicular", "layers", "heads_per_group", 
 # What the plain estimates of the built-in tables are.
 _QUANTITIES = {"shares": "share", "heads": "effect", "differences": "score less the whole embedding's"}
 _SUMMED = "layer's summed"
-_MOST_ANSWERS = 6
+MOST_ANSWERS = 6
 _NEGLIGIBLE = 0.05  # Of the largest result of its kind. No seeds are planned for a smaller one.
 
 
@@ -109,7 +109,7 @@ def report_over_runs(
     page = Page(
         f"{subject or command}, over seeds",
         subtitle=sizes,
-        answers=at_most(answers, _MOST_ANSWERS),
+        answers=at_most(answers, MOST_ANSWERS),
         picture=drawn.picture(),
         cautions=cautions,
         sections=sections,

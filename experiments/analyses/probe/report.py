@@ -26,6 +26,7 @@ from ...reports.kit import (
     verdict,
 )
 from ...reports.leading import gap, leader
+from ...reports.over_runs import MOST_ANSWERS
 from ...reports.spread import at_most
 from ..dissect import figures
 from ..dissect.encoder import TERMS
@@ -36,7 +37,6 @@ _TASKS = {"words": "Masked words", "senses": "Word senses", "labels": "Token lab
 _PROBES = {"head": "The model's own head", "learned": "A learned linear probe", "neighbours": "Nearest neighbours"}
 _METRICS = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
 _FEW_WORDS = 1000
-_MOST_ANSWERS = 6
 _SMALL = 0.01  # A smaller gain in score is of no interest.
 
 
@@ -102,7 +102,7 @@ def page_over_runs(variance: pd.DataFrame, page: Page) -> Page:
             meaning = f"its {_METRICS[real['score']]}, against {number(shuffled['estimate'], 3)} with shuffled labels"
             question = f"Can {_PROBES[str(name)].lower()} read the embedding?"
             answers.append(Answer(question, said, interval_of(real, 3), meaning, section=page.sections[-1]))
-    return dataclasses.replace(page, answers=at_most([*answers, *page.answers], _MOST_ANSWERS))
+    return dataclasses.replace(page, answers=at_most([*answers, *page.answers], MOST_ANSWERS))
 
 
 def _one_probe(probes: Probes, name: str) -> tuple[Section, list[Answer]]:
